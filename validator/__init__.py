@@ -1,0 +1,3 @@
+"""Find out which CUDA, cuDNN and torch combinations really work on a driver and GPU."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,48 @@
+"""NVIDIA's `nvidia/cuda` images and the systems under them."""
+
+from dataclasses import dataclass
+
+from validator import versions
+from validator.catalog.tables import table
+
+DEFAULT_TEMPLATE = "nvidia/cuda:{cuda}-{flavor}-{os}"
+FLAVORS = ("base", "runtime", "devel")
+
+
+@dataclass(frozen=True)
+class System:
+    python: str
+    glibc: str
+
+
+# In the order in which they are picked as a default.
+SYSTEMS = {
+    "ubuntu24.04": System(python="3.12", glibc="2.39"),
+    "ubuntu22.04": System(python="3.10", glibc="2.35"),
+    "ubuntu26.04": System(python="3.14", glibc="2.43"),
+    "ubuntu20.04": System(python="3.8", glibc="2.31"),
+    "ubuntu18.04": System(python="3.6", glibc="2.27"),
+}
+
+
+def patches(cuda: str, os: str | None = None) -> list[str]:
+    """The known X.Y.Z images that match `cuda`, newest first."""
+    found = [v for v, row in table("images").items() if versions.matches(cuda, v) and os in (None, *row["os"])]
+    return sorted(found, key=versions.parts, reverse=True)
+
+
+def systems(cuda: str) -> list[str]:
+    """The Ubuntu releases with an image of this CUDA, best default first. An unknown CUDA gets the current ones."""
+    return [os for os in SYSTEMS if patches(versions.trim(cuda, 2), os)] or ["ubuntu24.04", "ubuntu26.04"]
+
+
+def cudnn_token(cuda: str) -> str:
+    """How the tags of this CUDA spell "with cuDNN"."""
+    minor = versions.parts(cuda)[:2]
+    return "cudnn8" if minor < (12, 3) else "cudnn9" if minor == (12, 3) else "cudnn"
+
+
+def image_cudnn(cuda: str) -> str | None:
+    """The cuDNN inside the `-cudnn-` image of this X.Y.Z."""
+    cudnn: str | None = table("images").get(cuda, {}).get("cudnn")
+    return cudnn

@@ -1,0 +1,53 @@
+"""Exit codes, the errors that end a command, and the ones that end a single cell."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    UNKNOWN = 3
+    INTERRUPTED = 130
+
+
+class ValidatorError(Exception):
+    """Ends the command. The message names the cause and the next step, and is shown without a traceback."""
+
+    exit_code = Exit.UNKNOWN
+
+
+class UsageError(ValidatorError):
+    """A bad flag, matrix file or report."""
+
+    exit_code = Exit.USAGE
+
+
+class HostError(ValidatorError):
+    """No usable GPU or backend, so no cell can run."""
+
+
+class CellProblem(Exception):
+    """Ends one cell before its probe has a say. `cause` is an id from the cause registry."""
+
+    verdict = "error"
+
+    def __init__(self, cause: str, summary: str, fix: str | None = None) -> None:
+        super().__init__(summary)
+        self.cause, self.summary, self.fix = cause, summary, fix
+
+
+class DoesNotExist(CellProblem):
+    """An index or a registry said for certain that there is no such wheel or tag."""
+
+    verdict = "skip"
+
+
+class CombinationFault(CellProblem):
+    """The combination itself cannot be installed or started."""
+
+    verdict = "fail"
+
+
+class Cancelled(Exception):
+    """The run was interrupted while this work was under way."""

@@ -1,0 +1,142 @@
+"""One record for each cell, host and GPU model. Every format is drawn from these."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from validator import __version__
+
+Verdict = Literal["pass", "limited", "fail", "skip", "error", "unverified"]
+Blame = Literal["combination", "image", "host", "infrastructure", "nobody", "unknown"]
+Status = Literal["pass", "fail", "unsupported", "not-run"]
+
+
+class Record(BaseModel):
+    # Fields from a later release survive a load and a save.
+    model_config = ConfigDict(extra="allow", populate_by_name=True)
+
+
+class Gpu(Record):
+    name: str
+    compute_capability: str | None = None
+    memory_bytes: int | None = None
+    brand: str | None = None
+    count: int = 1
+
+
+class Host(Record):
+    id: str
+    arch: str
+    driver: str | None = None
+    driver_cuda: str | None = Field(None, description="The newest CUDA that the host's own driver implements.")
+    gpus: list[Gpu] = []
+    wsl: bool = False
+    engine: str | None = None
+    gpu_route: str | None = Field(None, description="How containers got the GPU: cdi, hook or runtime.")
+
+
+class Finding(Record):
+    """A cause, worded for one cell."""
+
+    id: str
+    blame: Blame
+    summary: str
+    fix: str
+
+
+class CheckResult(Record):
+    name: str
+    status: Status
+    feature: str | None = None
+    optional: bool = Field(False, description="Its failure limits the cell, and fails it only if required.")
+    detail: str = ""
+    ended: Literal["mismatch", "exception", "crash", "timeout"] | None = Field(None, description="How it failed.")
+    cause: str | None = None
+    error: float | None = Field(None, description="The largest error over the float64 reference's largest value.")
+    tolerance: float | None = None
+    first_seconds: float | None = None
+    steady_seconds: float | None = Field(None, description="The median of the calls after the first.")
+    steady_spread: float | None = Field(None, description="The interquartile range of those calls, in seconds.")
+    peak_memory_bytes: int | None = None
+    seconds: float | None = Field(None, description="The whole check, its reference included.")
+    facts: dict[str, Any] = {}
+    output: str = Field("", description="The end of what a failed check printed.")
+
+
+class Pin(Record):
+    """One wheel of a lock."""
+
+    name: str
+    version: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+
+
+class Resolved(Record):
+    image: str | None = None
+    digest: str | None = None
+    image_bytes: int | None = None
+    python: str | None = None
+    torch: str | None = Field(None, description="The release with its build: 2.8.0+cu128.")
+    cudnn: str | None = None
+    cudnn_pinned: str | None = Field(None, description="The cuDNN that this torch build asks for.")
+    lock: list[Pin] = []
+    kernel_lock: list[Pin] = []
+    image_requirement: list[str] = Field([], description="The image's NVIDIA_REQUIRE_* expressions.")
+    image_requirement_met: bool | None = None
+
+
+class Loaded(Record):
+    """What the probe's processes had mapped."""
+
+    python: str | None = None
+    torch: str | None = None
+    torch_cuda: str | None = None
+    torch_archs: list[str] = []
+    cudnn: str | None = None
+    cudnn_compiled: str | None = None
+    cudnn_pinned: str | None = None
+    nvrtc: str | None = None
+    cuda_python: str | None = None
+    libcuda: str | None = None
+    driver_cuda: str | None = None
+    forward_compat: bool | None = None
+    libraries: dict[str, list[str]] = Field({}, description="Paths, for the kernel and the torch process.")
+
+
+class CellResult(Record):
+    id: str
+    host: str | None = None
+    gpu: str | None = None
+    backend: str | None = None
+    suite: str | None = None
+    predicted: bool = False
+    verdict: Verdict | None = None
+    expected: bool = Field(False, description="The matrix expects this verdict, for this cause.")
+    expectation: dict[str, str] | None = None
+    included: bool = Field(False, description="An include row named this cell.")
+    required: list[str] = []
+    features: dict[str, Status] = {}
+    notes: list[str] = []
+    requested: dict[str, str] = {}
+    resolved: Resolved = Resolved()
+    loaded: Loaded = Loaded()
+    checks: list[CheckResult] = []
+    causes: list[Finding] = []
+    ran_on_gpu: bool = False
+    exclusive: bool = Field(False, description="No other cell or process used the GPU while it was timed.")
+    seconds: float | None = None
+    log: str | None = Field(None, description="The cell's log, relative to the report.")
+
+
+class Report(Record):
+    schema_version: Literal[1] = Field(1, alias="schema")
+    tool: str = f"validator {__version__}"
+    started: str | None = None
+    interrupted: bool = False
+    hosts: list[Host] = []
+    cells: list[CellResult] = []
+
+    def to_json(self) -> str:
+        return self.model_dump_json(by_alias=True, indent=1) + "\n"

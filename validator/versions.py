@@ -1,0 +1,38 @@
+"""Versions as text, compared by whole numeric components."""
+
+import re
+from collections.abc import Iterable
+
+
+def parts(version: str) -> tuple[int, ...]:
+    """The leading numbers: `2.10.0+cu128` gives (2, 10, 0), and a word gives ()."""
+    found = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def trim(version: str, length: int) -> str:
+    """The first `length` numbers, as text."""
+    return ".".join(map(str, parts(version)[:length]))
+
+
+def matches(prefix: str, version: str) -> bool:
+    """Whether `version` starts with `prefix` by whole components: 2.11 matches 2.11.0, and 2.1 does not."""
+    wanted, _, wanted_build = prefix.partition("+")
+    actual, _, actual_build = version.partition("+")
+    components = wanted.split(".")
+    return actual.split(".")[: len(components)] == components and wanted_build in ("", actual_build)
+
+
+def newest(versions: Iterable[str]) -> str:
+    return max(versions, key=parts)
+
+
+def build_of(cuda: str) -> str:
+    """torch's name for a CUDA version: 12.8.1 gives cu128."""
+    return "cu" + trim(cuda, 2).replace(".", "")
+
+
+def cuda_of(build: str) -> str:
+    """The CUDA version behind torch's name for it: cu128 gives 12.8."""
+    digits = build.removeprefix("cu")
+    return f"{digits[:-1]}.{digits[-1]}"
