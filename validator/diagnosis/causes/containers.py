@@ -1,0 +1,203 @@
+"""The engine, its way to the GPU, and the registries that it pulls from."""
+
+from validator.diagnosis.causes import conditions, messages
+from validator.diagnosis.causes.messages import REGISTRY_REQUEST, UNREACHABLE
+from validator.diagnosis.causes.model import Cause, certain, likely, possible
+
+_NVML_UNKNOWN = ("failed to initialize nvml: unknown error", "nvmlerror_unknown: unknown error")
+_NO_ACCESS = ("pull access denied", "requested access to the resource is denied")
+
+CAUSES = (
+    Cause(
+        "container-toolkit-missing",
+        "host",
+        summary="the engine has no way to hand a GPU to a container",
+        fix="install nvidia-container-toolkit, run `nvidia-ctk runtime configure --runtime=docker`, restart Docker",
+        signs=(
+            certain(
+                "could not select device driver",
+                'unknown (?:or invalid)? runtime (?:name:|specified) "?nvidia',
+                r"nvidia-container-(?:runtime|toolkit|cli)(?:-hook)?\"?: (?:executable file not found|no such file)",
+                'no runtime for "nvidia" is configured',
+                "failed to discover gpu vendor from cdi: no known gpu vendor found",
+            ),
+            likely("invoking the nvidia container runtime hook directly"),
+        ),
+    ),
+    Cause(
+        "cdi-device-unresolvable",
+        "host",
+        summary="the engine cannot resolve the GPU's CDI name: the spec is missing, stale or out of its sight",
+        fix="run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, then check the name in `nvidia-ctk cdi list`",
+        signs=(
+            certain("unresolvable cdi devices", "cdi device injection failed", "failed to inject cdi devices"),
+            certain('could not select device driver "cdi"', "error: setting up cdi devices"),
+        ),
+        explains=("container-toolkit-missing",),
+    ),
+    Cause(
+        "gpu-not-attached",
+        "infrastructure",
+        summary="the process sees no NVIDIA driver, as in a container that was started without a GPU",
+        fix="start the container with --gpus all or a CDI device (in a pod, request nvidia.com/gpu); "
+        "outside a container, install the driver",
+        signs=(
+            certain("the nvidia driver was not detected"),
+            likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
+            possible(*messages.NO_DEVICE, "nvidia-smi: (?:command)? not found"),
+            possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.runtime_beyond_driver(facts)),
+        ),
+        explains=("no-gpu", "driver-too-old", "libcuda-dev-link-missing"),
+    ),
+    Cause(
+        "daemon-cannot-see-driver",
+        "host",
+        summary="the container engine cannot load the driver's libraries",
+        fix="if nvidia-smi works on the host, use the native Docker engine in place of Docker Desktop or the snap; "
+        "if not, install the driver",
+        signs=(
+            certain(
+                r"initialization error: load library failed: .{0,60} lib(?:nvidia-ml|cuda)\.so",
+                "failed to initialize nvml: error_library_not_found",
+            ),
+            likely("initialization error: driver (?:rpc)? error"),
+        ),
+        explains=("gpu-not-attached", "cdi-device-unresolvable"),
+    ),
+    Cause(
+        "gpu-access-revoked",
+        "host",
+        summary="the container has no access to the GPU's device nodes, as happens after a systemd reload",
+        fix="restart the container; to prevent it, attach the GPU through CDI or use the cgroupfs driver, "
+        "and leave no-cgroups off",
+        signs=(likely(*_NVML_UNKNOWN, "failed to initialize nvml: insufficient permissions"),),
+        explains=("no-gpu", "gpu-not-attached"),
+    ),
+    Cause(
+        "driver-libs-baked-into-image",
+        "image",
+        summary="the image holds driver files that collide with the ones the runtime mounts",
+        fix="delete libcuda.so* and libnvidia-* from /usr/lib in the image, and never install a driver in one",
+        signs=(certain("mount error: file creation failed: .{0,400} file exists"),),
+    ),
+    Cause(
+        "shm-too-small",
+        "infrastructure",
+        summary="/dev/shm is too small for NCCL or the data loader; Docker's default is 64 MB",
+        fix="start the container with --shm-size=1g or more; in a pod, mount a Memory emptyDir at /dev/shm",
+        signs=(
+            certain(
+                "error while creating shared memory segment",
+                "nccl warn .{0,20} posix_fallocate failed",
+                "failed to extend /dev/shm",
+                r"insufficient shared memory \(shm\)",
+                "workers are out of shared memory",
+                "unable to write to file </torch_",
+                r"unable to allocate shared memory ?\(shm\)",
+                "/dev/shm .{0,60} no space left on device",
+                "no space left on device: '/dev/shm",
+                "insufficient space in /dev/shm",
+            ),
+            likely("is killed by signal: bus error"),
+        ),
+        explains=("disk-full",),
+    ),
+    Cause(
+        "docker-daemon-unreachable",
+        "infrastructure",
+        summary="the Docker engine is not running, or this user may not use it",
+        fix="start Docker, check DOCKER_HOST, and for 'permission denied' join the docker group; "
+        "or use --backend local",
+        signs=(
+            certain(
+                "error while fetching server api version",
+                "connect to (?:the)? docker (?:daemon|api)",
+                "is the docker daemon running",
+                "docker daemon is not running",
+                "(?:cannot|unable to) connect to podman",
+                r"docker\.sock: connect: (?:permission denied|no such file|connection refused)",
+                "error during connect: .{0,300} (?:docker_engine|dockerdesktop|/v1\\.\\d\\d/)",
+            ),
+        ),
+        explains=("registry-unreachable", "index-unreachable"),
+    ),
+    Cause(
+        "needs-docker",
+        "infrastructure",
+        summary="this cell tests an image, which the local backend cannot do",
+        fix="run it with --backend docker, or leave the cell out",
+    ),
+    Cause(
+        "engine-error",
+        "infrastructure",
+        summary="the container engine refused a request",
+        fix="read the engine's message in the log, and run `validator doctor`",
+        signs=(possible("error response from daemon:", "oci runtime create failed", r"docker\.errors\.apierror:"),),
+        catch_all=True,
+    ),
+    Cause(
+        "image-build-failed",
+        "infrastructure",
+        summary="a step of the image's build failed",
+        fix="read the step's output in the log; behind a proxy or a mirror, check the settings for apt",
+        signs=(possible("did not complete successfully: exit code", "' returned a non-zero code:"),),
+        catch_all=True,
+    ),
+    Cause(
+        "image-tag-not-found",
+        "infrastructure",
+        summary="the registry has no such image: the tag never existed, or was deleted",
+        fix="pick a tag that the registry lists; nvidia/cuda tags have three numbers, as in 12.8.1-runtime-ubuntu24.04",
+        signs=(
+            certain(
+                "manifest[_ ]?unknown",
+                "manifest for .{1,250} not found",
+                "no matching manifest for",
+                "no match for platform in manifest",
+                r"failed to resolve (?:source metadata for|reference|image) .{1,400}: not found",
+                r"docker\.io/[\w./-]{1,120}:[\w.-]{1,128}: not found",
+                r"nvcr\.io/[\w./-]{1,120}:[\w.-]{1,128}: not found",
+                r"tag [\w.-]{1,128} not found in repository",
+            ),
+            likely("no such image:"),
+            possible(*_NO_ACCESS),
+        ),
+    ),
+    Cause(
+        "registry-rate-limit",
+        "infrastructure",
+        summary="the registry's pull quota is used up",
+        fix="run `docker login`, wait for the quota to renew, or point base_image at a mirror",
+        signs=(
+            certain(
+                "reached your (?:unauthenticated)? pull rate limit", "toomanyrequests: (?:you|rate|retry|too|data)"
+            ),
+            certain(*(rf"{request} .{{0,400}} too many requests" for request in REGISTRY_REQUEST)),
+        ),
+        explains=("index-rate-limit", "image-tag-not-found"),
+    ),
+    Cause(
+        "registry-auth-failed",
+        "infrastructure",
+        summary="the registry refused access: the credentials are missing or wrong, or there is no such repository",
+        fix="check the image's name, and run `docker login` for its registry",
+        signs=(
+            certain(
+                "unauthorized: (?:authentication required|incorrect username)",
+                "no basic auth credentials",
+                "error getting credentials - err",
+            ),
+            likely(
+                *_NO_ACCESS,
+                *(rf"{request} .{{0,400}} (?:unauthorized|403 forbidden|denied: )" for request in REGISTRY_REQUEST),
+            ),
+        ),
+    ),
+    Cause(
+        "registry-unreachable",
+        "infrastructure",
+        summary="the engine cannot reach the image registry",
+        fix="check the engine's own DNS, proxy and CA settings, or point base_image at a mirror",
+        signs=(certain(*(rf"{request} .{{0,400}} {UNREACHABLE}" for request in REGISTRY_REQUEST)),),
+    ),
+)

@@ -1,0 +1,193 @@
+"""The machine or its GPU is in no state to run anything."""
+
+from validator.diagnosis.causes import conditions, messages
+from validator.diagnosis.causes.messages import cuda_error
+from validator.diagnosis.causes.model import Cause, certain, likely, possible
+
+_NO_USABLE_GPU = ("no-gpu", "gpu-not-attached")
+_BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
+_UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
+
+CAUSES = (
+    Cause(
+        "nvml-version-mismatch",
+        "host",
+        summary="the driver's libraries and the loaded kernel module are of different versions",
+        fix="reboot or reload the nvidia modules, and hold the driver's packages back from unattended upgrades",
+        signs=(
+            certain(
+                "driver/library version mismatch",
+                "nvml_?error_?lib_?rm_?version_?mismatch",
+                "rm has detected an nvml/rm version mismatch",
+                "api mismatch: the client .{0,60} has the version",
+            ),
+            likely(r"kernel version [\d.]+ does not match dso version"),
+            likely(*messages.SYSTEM_MISMATCH, when=conditions.host_libcuda),
+            possible(*messages.SYSTEM_MISMATCH),
+        ),
+        explains=(*_NO_USABLE_GPU, "compat-libcuda-shadows-driver", "forward-compat-unsupported-gpu", "driver-wedged"),
+    ),
+    Cause(
+        "fabric-manager-not-running",
+        "host",
+        summary="this NVSwitch host has no working fabric manager, so CUDA cannot start although nvidia-smi works",
+        fix="install nvidia-fabricmanager at exactly the version of {the_driver}, "
+        "then run `systemctl enable --now nvidia-fabricmanager`",
+        signs=(
+            certain(
+                *cuda_error(802, "system not yet initialized", "cuda_?error_?system_?not_?ready"),
+                "fabric manager nvidia gpu driver interface version .{0,20} don't match",
+                "failed to start .{0,40} nvidia fabric manager",
+            ),
+        ),
+        explains=_NO_USABLE_GPU,
+    ),
+    Cause(
+        "driver-wedged",
+        "host",
+        summary="CUDA fails to start with an unknown error, as it does after a suspend or without nvidia_uvm",
+        fix="stop what uses the GPU and run `rmmod nvidia_uvm && modprobe nvidia_uvm`, or reboot",
+        signs=(
+            likely(
+                "cuda unknown error - this may be due to an incorrectly set up environment",
+                "cuinit .{0,40} (?:cuda_error_unknown|unknown error (?!\\(\\d)|999(?!\\d))",
+                "cudagetdevicecount .{0,40} (?:999(?!\\d)|unknown error)",
+                "failed to initialize cuda: unknown error",
+                r"cuda runtime error \((?:999|30)\) : unknown error at .{0,120} thcgeneral",
+                r"unknown error \(error 999\)",
+            ),
+            possible(*_UNKNOWN, "cuda driver initialization failed"),
+        ),
+        explains=_NO_USABLE_GPU,
+    ),
+    Cause(
+        "gpu-hardware-fault",
+        "host",
+        summary="{the_gpu} reports a hardware fault or has dropped off the bus",
+        fix="read the Xid lines in dmesg and `nvidia-smi -q -d ECC`, reboot, and replace the GPU if it recurs",
+        signs=(
+            certain(
+                *cuda_error(214, "uncorrectable (?:ecc|nvlink) error (?:encountered|detected)"),
+                "cuda_?error_?(?:ecc|nvlink)_?uncorrectable",
+                "fallen off the bus",
+                "gpu is lost",
+                "nvml_?error_?gpu_?is_?lost",
+                "gpu requires reset",
+                "unable to determine the device handle for gpu",
+                r"xid \(pci:[\da-f:.]+\): (?:48|64|74|79|95),",
+            ),
+        ),
+        explains=(*_NO_USABLE_GPU, "driver-wedged", "gpu-access-revoked", "gpu-busy-exclusive"),
+    ),
+    Cause(
+        "driver-not-loaded",
+        "host",
+        summary="the NVIDIA kernel driver is not loaded",
+        fix="install the driver and run `modprobe nvidia`; after a kernel update rebuild the module, "
+        "and sign it under Secure Boot (WSL uses the driver of Windows)",
+        signs=(
+            certain(
+                "couldn't communicate with the nvidia driver",
+                "nvml (?:error)? :? driver not loaded",
+                "nvml_?error_?driver_?not_?loaded",
+                "module nvidia not found in directory",
+                "could not insert 'nvidia'",
+            ),
+            possible(*messages.NO_DRIVER),
+        ),
+        explains=(*_NO_USABLE_GPU, "driver-too-old"),
+    ),
+    Cause(
+        "no-gpu",
+        "host",
+        summary="no NVIDIA GPU is visible",
+        fix="check `nvidia-smi -L` and CUDA_VISIBLE_DEVICES; on a host without a GPU, --allow-no-gpu checks the rest",
+        signs=(
+            certain("wsl environment detected but no adapters were found"),
+            likely(*messages.NO_DEVICE, "nvidia-smi .{0,20} no devices were found"),
+            possible("no devices were found"),
+        ),
+    ),
+    Cause(
+        "wrong-gpu",
+        "infrastructure",
+        summary="the GPU that was asked for is not the one that the process got",
+        fix="compare --gpus and CUDA_VISIBLE_DEVICES with `nvidia-smi -L`; a UUID is safer than an index",
+        signs=(
+            likely(
+                *cuda_error(101, "invalid device ordinal"),
+                "nvidia-container-cli[.a-z]{0,5}: device error: .{0,60} unknown device",
+            ),
+        ),
+    ),
+    Cause(
+        "gpu-busy-exclusive",
+        "host",
+        summary="{the_gpu} is busy or unavailable, usually because another process holds it in exclusive mode",
+        fix="wait for that process and use --jobs 1, or allow sharing with `nvidia-smi -c DEFAULT`",
+        signs=(
+            certain("exclusive-thread device already in use", "cuda_?error_?device_?already_?in_?use"),
+            certain(*_BUSY, beside=("cuda",)),
+        ),
+    ),
+    Cause(
+        "gpu-out-of-memory",
+        "host",
+        summary="{the_gpu} has too little free memory",
+        fix="stop what else holds its memory (nvidia-smi lists it), pick another GPU, or run less at once",
+        signs=(
+            certain(
+                *cuda_error(2, "cuda_?error_?out_?of_?memory", "cudaerrormemoryallocation"),
+                "cuda (?:runtime)? (?:error|failure|failed with error)? [:']* out of memory",
+                r"cuda\]: out of memory",
+                "cudamalloc failed: out of memory",
+                "error 2: out of memory",
+                r"torch\.(?:cuda\.)?outofmemoryerror:",
+                r"cupy\.cuda\.memory\.outofmemoryerror",
+                "cu(?:blas|dnn|sparse|solver)_status_alloc_failed",
+                "cudnn_status_internal_error_device_allocation_failed",
+                "oom when allocating tensor .{0,200} gpu",
+                "resource_?exhausted:? out of memory",
+                r"free memory on device .{0,50} on startup is less than desired",
+                "no available memory for the cache blocks",
+            ),
+            likely("bfcarena.{0,200} failed to allocate memory for requested buffer"),
+            possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),
+        ),
+        explains=("cudnn-no-execution-plan",),
+    ),
+    Cause(
+        "host-out-of-memory",
+        "host",
+        summary="the host or the container ran out of main memory",
+        fix="lower --jobs, or give the engine or the pod more memory",
+        signs=(
+            certain(
+                "oomkilled (?![\"']?[:=] false)",
+                "out of memory: kill(?:ed)? process",
+                "oom[-_]kill event",
+                "defaultcpuallocator: (?:can't allocate|not enough) memory",
+                "cudnn_status_internal_error_host_allocation_failed",
+            ),
+            likely(r"\[errno 12\] cannot allocate memory", "std::bad_alloc (?!: (?:cuda|out_of_memory|rmm))"),
+            possible("is killed by signal: killed", r"exit(?:ed with)? code:? 137 (?!\d)", "non-zero code: 137"),
+        ),
+    ),
+    Cause(
+        "disk-full",
+        "infrastructure",
+        summary="there is no room left for layers, wheels or temporary files",
+        fix="free space (`validator clean`, `docker system df`), or move Docker's data root or VALIDATOR_HOME",
+        signs=(
+            certain(
+                "no space left on device",
+                "disk quota exceeded",
+                "you don't have enough free space in",
+                "not enough space on the disk",
+                "low on resource: ephemeral-storage",
+                without=("inotify",),
+            ),
+        ),
+        explains=("download-corrupt",),
+    ),
+)

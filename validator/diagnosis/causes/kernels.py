@@ -1,0 +1,160 @@
+"""Device code is not there for this GPU, or cannot be compiled for it."""
+
+from validator.diagnosis.causes import conditions, messages
+from validator.diagnosis.causes.model import Cause, certain, likely, possible
+
+_ARCH_WARNING = (
+    "is not compatible with the current pytorch installation",
+    "which is of (?:cuda|compute) capability",
+    "minimum and maximum cuda capability supported",
+)
+_PTXAS_REJECTS_GPU = (
+    "is not defined for option '?gpu-name",
+    r"ptx \.version [\d.]+ does not support \.target",
+    r"unsupported \.target 'sm_",
+)
+_NOT_TRITON = ("nvcc", "cmake", "xla")
+
+CAUSES = (
+    Cause(
+        "arch-not-in-wheel",
+        "combination",
+        summary=(
+            "{the_torch} has no kernels for {the_gpu}, only for {torch_archs}",
+            "this build has no kernels for {the_gpu}",
+        ),
+        fix=(
+            "use a build with kernels for {sm}, such as torch {fitting_torch}, and rebuild extensions for it",
+            "use a build of torch and of each extension with kernels for {sm}, which CUDA {gpu_toolkits} can compile",
+            "use a build that lists this GPU: a newer CUDA build for a new GPU, an older one for an old GPU",
+        ),
+        signs=(
+            certain(*messages.NO_KERNEL_IMAGE, "pytorch no longer supports this gpu because it is too old"),
+            certain(*_ARCH_WARNING, when=conditions.torch_lacks_kernels),
+            likely(
+                *_ARCH_WARNING,
+                when=lambda facts: not (conditions.torch_has_kernels(facts) or conditions.torch_lacks_kernels(facts)),
+            ),
+            likely("cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction"),
+            possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
+        ),
+        explains=("benign-arch-warning", "cudnn-no-execution-plan"),
+    ),
+    Cause(
+        "benign-arch-warning",
+        "nobody",
+        summary="torch warns about {the_gpu}, but it has kernels that run on it",
+        fix="nothing to do: code for an earlier minor of the same architecture runs on this GPU",
+        signs=(likely(*_ARCH_WARNING, when=conditions.torch_has_kernels),),
+    ),
+    Cause(
+        "nvrtc-arch-unsupported",
+        "combination",
+        summary="the CUDA compiler that was loaded does not know {the_gpu}",
+        fix=(
+            "use an image and a torch build of CUDA {gpu_toolkits}, whose compilers accept {sm}",
+            "use an image and a torch build whose CUDA knows this GPU: newer for a new GPU, older for an old one",
+        ),
+        signs=(
+            certain("invalid value for --gpu-architecture", "unsupported gpu architecture '?(?:compute|sm)_"),
+            certain("nvcc fatal : value '(?:sm|compute)_\\w+' is not defined for option"),
+            certain("nvrtc_error_invalid_option", when=conditions.toolkit_lacks_gpu),
+            likely(*_PTXAS_REJECTS_GPU, beside=_NOT_TRITON, without=messages.TRITON),
+            possible("nvrtc_error_invalid_option"),
+        ),
+    ),
+    Cause(
+        "nvrtc-builtins-missing",
+        "image",
+        summary="NVRTC cannot open its libnvrtc-builtins library",
+        fix=(
+            "reinstall {nvrtc_package}, and put the directory that holds libnvrtc-builtins on the loader path",
+            "install the libnvrtc-builtins of the same version as libnvrtc, and put it on the loader path",
+        ),
+        signs=(
+            certain(
+                "failed to (?:open|load) (?:lib)?nvrtc-builtins",
+                "nvrtc: error: failed to load builtins",
+                "nvrtc_error_builtin_operation_failure",
+                *messages.missing(r"libnvrtc-builtins\.so"),
+            ),
+        ),
+        explains=("cudnn-no-execution-plan",),
+    ),
+    Cause(
+        "triton-ptxas-too-old",
+        "combination",
+        summary="the ptxas that Triton ships does not know {the_gpu}",
+        fix=(
+            "set TRITON_PTXAS_PATH to the ptxas of CUDA {gpu_toolkits}, or move to a newer torch and Triton",
+            "set TRITON_PTXAS_PATH to the ptxas of a toolkit that knows this GPU, or move to a newer torch and Triton",
+        ),
+        signs=(
+            certain(*_PTXAS_REJECTS_GPU, beside=messages.TRITON),
+            likely(*_PTXAS_REJECTS_GPU, without=_NOT_TRITON),
+            likely(r"' is not a recognized processor for this target", beside=(r"'sm_\d+a?' is not a recognized",)),
+        ),
+    ),
+    Cause(
+        "triton-ptxas-newer-than-driver",
+        "combination",
+        summary="Triton's ptxas is of a newer CUDA major than {the_driver} can load",
+        fix=(
+            "set TRITON_PTXAS_PATH to the ptxas of CUDA {driver_toolkit}, or {update_driver}",
+            "set TRITON_PTXAS_PATH to a ptxas of the CUDA major that nvidia-smi shows, or {update_driver}",
+        ),
+        signs=(
+            certain(r"triton error \[cuda\]: device kernel image is invalid"),
+            likely(*messages.INVALID_IMAGE, beside=messages.TRITON),
+        ),
+    ),
+    Cause(
+        "triton-no-c-compiler",
+        "image",
+        summary="Triton and torch.compile need a C compiler at run time, and there is none",
+        fix="install gcc and g++ in the image (or use the devel flavor), or point CC and CXX at a compiler",
+        signs=(
+            certain("failed to find c compiler", r"no working c\+\+ compiler found", "compiler: cl is not found"),
+            likely(
+                r"no such file or directory: '[\w/.-]{0,60}(?:gcc|g\+\+|cc|clang)'",
+                r"cannot execute 'cc1",
+                r"fatal error: (?:stdlib|stdio)\.h: no such file",
+                beside=messages.TRITON,
+            ),
+        ),
+    ),
+    Cause(
+        "triton-no-python-headers",
+        "image",
+        summary="Triton compiles a Python extension at run time, and Python.h is missing",
+        fix=(
+            "install Python's headers in the image (python{python}-dev on Ubuntu)",
+            "install Python's headers in the image (python3-dev on Ubuntu)",
+        ),
+        signs=(
+            certain(
+                r"python\.h'? :? (?:no such file|file not found)",
+                r"include file '?python\.h'? not found",
+                r"fatal error: python\.h:",
+            ),
+            possible(r"/(?:main|cuda_utils)\.c', .{0,900} returned non-zero exit status"),
+        ),
+    ),
+    Cause(
+        "libcuda-dev-link-missing",
+        "image",
+        summary="the unversioned name libcuda.so is missing, although the driver's libcuda.so.1 may be there",
+        fix="link libcuda.so to libcuda.so.1 (under WSL, put /usr/lib/wsl/lib on the loader path); "
+        "for linking, LIBRARY_PATH=/usr/local/cuda/lib64/stubs is enough",
+        signs=(
+            certain(
+                "cannot find -lcuda (?!rt|devrt|_)",
+                "unable to find library -lcuda (?!rt|devrt|_)",
+                r"libcuda\.so cannot (?:be)? found",
+            ),
+            certain(r"libcuda\.so: cannot open shared object", without=messages.missing(r"libcuda\.so\.1")),
+            possible(r"'-lcuda', .{0,900} returned non-zero exit status"),
+        ),
+        explains=("cudnn-sublibrary-not-found",),
+    ),
+)

@@ -1,0 +1,144 @@
+"""A library or a package in the environment is missing, or clashes with another."""
+
+from validator.diagnosis.causes import messages
+from validator.diagnosis.causes.model import Cause, certain, likely, possible
+
+_CUDA_NAMES = (
+    "(?:cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|cufile|nccl"
+    "|nvrtc|nvjitlink|nvtoolsext|nvshmem_host|npp[a-z]{1,4}|nvjpeg)(?:lt)?"
+)
+
+CAUSES = (
+    Cause(
+        "nvjitlink-symbol-mismatch",
+        "combination",
+        summary="an older libnvJitLink was loaded in place of the one that {the_torch} needs",
+        fix=(
+            "take the older toolkit off LD_LIBRARY_PATH, or use an image of CUDA {torch_cuda} or a later minor",
+            "take the older toolkit off LD_LIBRARY_PATH, or install the nvJitLink that the symbol's suffix names",
+        ),
+        signs=(
+            certain(
+                "undefined symbol: _{0,2}nvjitlink",
+                r"version libnvjitlink\.so[.\d]{0,8} not defined",
+                "undefined reference to .__nvjitlink",
+            ),
+        ),
+    ),
+    Cause(
+        "cublas-library-mix",
+        "combination",
+        summary="libcublas and libcublasLt come from different installs",
+        fix="load both from one place: take the toolkit off LD_LIBRARY_PATH, or use the toolkit of torch's own build",
+        signs=(
+            certain(
+                r"libcublas\.so[.\d]{0,16} : (?:undefined)? symbol:? \w{1,200},? version libcublaslt",
+                "undefined symbol: cublaslt",
+                r"version libcublaslt\.so[.\d]{0,8} not defined",
+            ),
+            possible(
+                "cublas_status_invalid_value when calling", "cublas_status_not_initialized when calling .cublaslt"
+            ),
+        ),
+    ),
+    Cause(
+        "nccl-symbol-mismatch",
+        "image",
+        summary="an older NCCL was loaded in place of the one that {the_torch} needs",
+        fix="keep one nvidia-nccl package, at the version that torch pins, and take other copies off LD_LIBRARY_PATH",
+        signs=(certain("undefined symbol: nccl", "undefined reference to .nccl"),),
+    ),
+    Cause(
+        "cuda-library-not-found",
+        "image",
+        summary="a CUDA library is missing, or is there only in another major version",
+        fix="install the library in the major that the message names (reinstalling torch with its dependencies "
+        "brings its own), and put it on the loader path",
+        signs=(
+            certain(*messages.missing(rf"lib{_CUDA_NAMES}\.so"), without=("dso_loader",)),
+            likely(
+                *messages.missing(rf"lib{_CUDA_NAMES}\.so"),
+                rf"{_CUDA_NAMES}64_[\d_]+\.dll'? (?:is)? not found",
+                "cannot dlopen some gpu libraries",
+                "unable to load cu(?:dnn|sparse|blas|solver|fft|pti). is it installed",
+            ),
+        ),
+    ),
+    Cause(
+        "wrong-library-loaded",
+        "image",
+        summary="a library in the process is not the one that was asked for",
+        fix="remove the other copy, or take it out of LD_LIBRARY_PATH, LD_PRELOAD and ld.so.conf",
+        signs=(likely(r"undefined symbol: \w{1,200}, version lib(?:cudart|cupti|cusparse|cusolver|cufft)\.so"),),
+    ),
+    Cause(
+        "torch-cpu-only",
+        "image",
+        summary="{the_torch} was built without CUDA",
+        fix=(
+            "install a CUDA build of torch (+cuXY, for CUDA {driver_major} or older) in place of the CPU one",
+            "install a CUDA build of torch (+cuXY) in place of the CPU one",
+        ),
+        signs=(
+            certain(
+                "torch not compiled with cuda (?:enabled|support)",
+                "pytorch is not linked with support for cuda devices",
+                "cannot initialize cuda without aten_cuda library",
+            ),
+            likely("module 'torch._c' has no attribute '_cuda_(?:setdevice|getdevicecount)'"),
+            likely(
+                "on a cuda device but torch.cuda.is_available\\(\\) is false",
+                "invalid cuda 'device=",
+                "torch is not able to use gpu",
+                when=lambda facts: "+cpu" in (facts.torch or ""),
+            ),
+        ),
+        explains=("no-gpu",),
+    ),
+    Cause(
+        "torch-not-installed",
+        "image",
+        summary="this Python has no torch",
+        fix="install torch in it, or put the Python that has torch first on PATH",
+        signs=(certain("no module named '?torch'", "importerror: no module named torch (?![a-z_.])"),),
+    ),
+    Cause(
+        "python-missing",
+        "image",
+        summary="the image has no Python that can be run",
+        fix="install Python 3.8 or later in the image, or put it on PATH",
+        signs=(
+            certain(
+                r"python[\d.]{0,5}\"?: executable file not found",
+                r"executable file .python[\d.]{0,5}. not found",
+            ),
+            likely(r"python[\d.]{0,5}: (?:command)? not found", r"env: '?python[\d.]{0,5}'?: no such file"),
+        ),
+    ),
+    Cause(
+        "numpy-abi-mismatch",
+        "image",
+        summary="a module was compiled for another major version of NumPy, as torch before 2.3 was for NumPy 1",
+        fix="install 'numpy<2', or move to releases built for NumPy 2 (torch 2.3 or later)",
+        signs=(
+            likely(
+                r"compiled using numpy 1\.x cannot be run in",
+                "_array_api not found",
+                r"numpy\.dtype size changed, may indicate binary incompatibility\. expected 96",
+                "module compiled against a[bp]i version",
+                r"numpy\.core\.multiarray failed to import",
+            ),
+            likely("runtimeerror: numpy is not available", without=("no module named 'numpy'",)),
+        ),
+    ),
+    Cause(
+        "glibc-too-old",
+        "image",
+        summary="a binary needs a newer glibc or libstdc++ than the system has",
+        fix="use a newer base system (torch 2.7 and later need glibc 2.28), or an older wheel",
+        signs=(
+            certain(r"glibc_[\d.]+ ['\"`]? not found"),
+            likely(r"glibcxx_[\d.]+ ['\"`]? not found", r"cxxabi_[\d.]+ ['\"`]? not found"),
+        ),
+    ),
+)

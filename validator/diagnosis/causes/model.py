@@ -1,0 +1,69 @@
+"""What an entry of the registry is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from validator.diagnosis.facts import Facts
+from validator.reports.model import Blame
+
+Wording = str | tuple[str, ...]
+"""Templates over `wording.placeholders`. The first whose placeholders are all known is used; the last needs none."""
+
+Condition = Callable[[Facts], bool]
+
+
+class Weight(IntEnum):
+    POSSIBLE = 1
+    """The text has other causes too, and nothing singles this one out."""
+    LIKELY = 2
+    """The usual cause of the text, or a real fault that may be only a warning."""
+    CERTAIN = 3
+
+
+@dataclass(frozen=True)
+class Sign:
+    """Text that shows a cause.
+
+    Patterns are lower-case regular expressions. White space is removed from both them and the log, so a wrapped line
+    still matches and `\\b` means nothing. Start each with plain text and bound every gap, to keep the search fast.
+    """
+
+    weight: Weight
+    patterns: tuple[str, ...]
+    beside: tuple[str, ...] = ()
+    """One of these must be somewhere in the log too."""
+    without: tuple[str, ...] = ()
+    """None of these may be anywhere in the log."""
+    when: Condition | None = None
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    blame: Blame
+    summary: Wording
+    fix: Wording
+    signs: tuple[Sign, ...] = ()
+    explains: tuple[str, ...] = ()
+    """Causes whose text this one also brings about, and which are not reported beside it."""
+    catch_all: bool = False
+    """It says only which step failed, so any other guess comes first."""
+
+
+def certain(
+    *patterns: str, beside: tuple[str, ...] = (), without: tuple[str, ...] = (), when: Condition | None = None
+) -> Sign:
+    return Sign(Weight.CERTAIN, patterns, beside, without, when)
+
+
+def likely(
+    *patterns: str, beside: tuple[str, ...] = (), without: tuple[str, ...] = (), when: Condition | None = None
+) -> Sign:
+    return Sign(Weight.LIKELY, patterns, beside, without, when)
+
+
+def possible(
+    *patterns: str, beside: tuple[str, ...] = (), without: tuple[str, ...] = (), when: Condition | None = None
+) -> Sign:
+    return Sign(Weight.POSSIBLE, patterns, beside, without, when)

@@ -1,0 +1,70 @@
+"""What validator itself concludes about a check or a run."""
+
+from validator.diagnosis.causes import messages
+from validator.diagnosis.causes.model import Cause, possible
+
+CAUSES = (
+    Cause(
+        "wrong-results",
+        "combination",
+        summary="a computation on {the_gpu} does not match its reference",
+        fix="do not ship this combination; if other combinations are wrong too, test the GPU (`dcgmi diag -r 3`)",
+        signs=(possible(*messages.NOT_CLOSE),),
+        catch_all=True,
+    ),
+    Cause(
+        "feature-unsupported",
+        "combination",
+        summary="a required feature cannot be used with this combination on {the_gpu}",
+        fix="drop it from `require`, or pick a GPU, torch release or image flavor that has it",
+    ),
+    Cause(
+        "not-a-cuda-cell",
+        "nobody",
+        summary="this cell asks for a CPU build, so there is nothing to test on a GPU",
+        fix="nothing to do; exclude `cuda: cpu` to hide the row",
+    ),
+    Cause(
+        "check-crashed",
+        "unknown",
+        summary="the process crashed, and nothing that it printed says why",
+        fix="read the end of the log, and look for Xid lines in dmesg",
+        signs=(
+            possible(
+                r"segmentation fault \(core dumped\)",
+                "fatal python error: (?:segmentation fault|aborted|illegal instruction)",
+            ),
+        ),
+        catch_all=True,
+    ),
+    Cause(
+        "check-timeout",
+        "unknown",
+        summary="a check did not finish in time",
+        fix="run the cell alone on an idle GPU; if it hangs again, the log names the check",
+    ),
+    Cause(
+        "unknown",
+        "unknown",
+        summary="it failed for a reason that validator does not recognise",
+        fix="read the end of the log",
+    ),
+    Cause(
+        "probe-incomplete",
+        "infrastructure",
+        summary="the probe's output stops before its end marker, so the result is not known",
+        fix="run the cell again; if it recurs, find what stops the container, such as a memory limit or an eviction",
+    ),
+    Cause(
+        "interrupted",
+        "infrastructure",
+        summary="the run was interrupted before this cell finished",
+        fix="run it again; --only selects single cells",
+    ),
+    Cause(
+        "internal-error",
+        "infrastructure",
+        summary="validator itself failed, which says nothing about the combination",
+        fix="report it as a bug, with the traceback from the log",
+    ),
+)
