@@ -27,13 +27,16 @@ def driver_cuda(facts: Facts) -> str | None:
 
 
 def runs_on(archs: Iterable[str], gpu: int) -> bool:
-    """Whether code built for one of `archs` (`sm_86`, `compute_90`, `86`) runs on the GPU with this sm number."""
+    """Whether code built for one of `archs` runs on the GPU with this sm number.
+
+    PTX (`compute_37`) does not count: the cuBLAS and cuDNN beside such a build still lack the GPU.
+    """
     for arch in archs:
-        if not (found := re.search(r"(\d+)(a?)", arch)):
+        if not (found := re.match(r"sm_(\d+)(a?)", arch)):
             continue
         built, exact_only = int(found[1]), bool(found[2])
         same_family = built // 10 == gpu // 10 and not _JETSON & {built, gpu}
-        if built == gpu or (built < gpu and not exact_only and (same_family or arch.startswith("compute"))):
+        if built == gpu or (built < gpu and not exact_only and same_family):
             return True
     return False
 
@@ -53,6 +56,10 @@ def only_bindings_beyond_driver(facts: Facts) -> bool:
 
 def driver_covers_runtime(facts: Facts) -> bool:
     return bool(driver_cuda(facts) and major(facts.torch_cuda or facts.cuda)) and not runtime_beyond_driver(facts)
+
+
+def driver_covers_torch(facts: Facts) -> bool:
+    return bool(facts.torch_cuda) and driver_covers_runtime(facts)
 
 
 def bindings_may_be_beyond_driver(facts: Facts) -> bool:

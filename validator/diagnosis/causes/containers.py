@@ -5,6 +5,7 @@ from validator.diagnosis.causes.messages import REGISTRY_REQUEST, UNREACHABLE
 from validator.diagnosis.causes.model import Cause, certain, likely, possible
 
 _NVML_UNKNOWN = ("failed to initialize nvml: unknown error", "nvmlerror_unknown: unknown error")
+_SOCKET_ERROR = r"connectionerror: \('connection aborted\.', (?:filenotfounderror|permissionerror|error\(2,)"
 _NO_ACCESS = ("pull access denied", "requested access to the resource is denied")
 
 CAUSES = (
@@ -32,6 +33,7 @@ CAUSES = (
         signs=(
             certain("unresolvable cdi devices", "cdi device injection failed", "failed to inject cdi devices"),
             certain('could not select device driver "cdi"', "error: setting up cdi devices"),
+            likely(r"stat nvidia\.com/gpu=\w{1,40}: no such file", r"cannot stat .?/usr/lib.{1,60}libnvidia"),
         ),
         explains=("container-toolkit-missing",),
     ),
@@ -44,7 +46,8 @@ CAUSES = (
         signs=(
             certain("the nvidia driver was not detected"),
             likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
-            possible(*messages.NO_DEVICE, "nvidia-smi: (?:command)? not found"),
+            likely("error: failed to infer device type", "0 active drivers \\(\\[\\]\\)"),
+            possible(*messages.NO_DEVICE, *messages.CUDA_UNAVAILABLE, "nvidia-smi: (?:command)? not found"),
             possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.runtime_beyond_driver(facts)),
         ),
         explains=("no-gpu", "driver-too-old", "libcuda-dev-link-missing"),
@@ -98,7 +101,7 @@ CAUSES = (
                 "no space left on device: '/dev/shm",
                 "insufficient space in /dev/shm",
             ),
-            likely("is killed by signal: bus error"),
+            likely("is killed by signal: bus error", "unexpected bus error encountered in worker"),
         ),
         explains=("disk-full",),
     ),
@@ -114,10 +117,13 @@ CAUSES = (
                 "connect to (?:the)? docker (?:daemon|api)",
                 "is the docker daemon running",
                 "docker daemon is not running",
-                "(?:cannot|unable to) connect to podman",
+                "connect to podman",
+                r"max retries exceeded with url: /v1\.\d\d/(?:images|containers|info|version|_ping)",
                 r"docker\.sock: connect: (?:permission denied|no such file|connection refused)",
                 "error during connect: .{0,300} (?:docker_engine|dockerdesktop|/v1\\.\\d\\d/)",
             ),
+            likely(_SOCKET_ERROR, beside=("docker",)),
+            possible(_SOCKET_ERROR),
         ),
         explains=("registry-unreachable", "index-unreachable"),
     ),
@@ -159,7 +165,7 @@ CAUSES = (
                 r"nvcr\.io/[\w./-]{1,120}:[\w.-]{1,128}: not found",
                 r"tag [\w.-]{1,128} not found in repository",
             ),
-            likely("no such image:"),
+            likely("no such image:", r"failed to solve: [\w./-]{1,120}:[\w.-]{1,128}: not found"),
             possible(*_NO_ACCESS),
         ),
     ),
@@ -170,7 +176,9 @@ CAUSES = (
         fix="run `docker login`, wait for the quota to renew, or point base_image at a mirror",
         signs=(
             certain(
-                "reached your (?:unauthenticated)? pull rate limit", "toomanyrequests: (?:you|rate|retry|too|data)"
+                "reached your (?:unauthenticated)? pull rate limit",
+                "toomanyrequests: (?:you|rate|retry|too|data)",
+                "error response from daemon: toomanyrequests",
             ),
             certain(*(rf"{request} .{{0,400}} too many requests" for request in REGISTRY_REQUEST)),
         ),

@@ -24,7 +24,12 @@ CAUSES = (
                 "cudnn version (?:incompatibility|mismatch): pytorch",
                 r"pytorch was compiled against [(\d, .)]+ but (?:found runtime version|linked against)",
                 r"loaded runtime cudnn library: [\d.]+ .{0,40} but source was compiled with",
-                r"outdated cudnn installation found",
+                "outdated cudnn installation found",
+                r"found cudnn version \d+, but jax was built against",
+            ),
+            likely(
+                "undefined symbol: cudnn",
+                without=(r"libcudnn\w{0,30}\.so[.\d]{0,16} : undefined symbol", f"version lib{_PART}"),
             ),
         ),
         explains=("cudnn-no-execution-plan",),
@@ -68,6 +73,7 @@ CAUSES = (
                 "invalid handle. cannot load symbol cudnn",
                 "cudnn_status_not_supported_sublibrary_unavailable",
                 rf"could not load library (?:lib)?{_PART}",
+                rf"please make sure (?:lib)?{_PART}",
             ),
         ),
         explains=("cudnn-no-execution-plan",),
@@ -83,15 +89,22 @@ CAUSES = (
         signs=(
             certain(
                 "could not (?:load library|open) libnvrtc",
-                "applied workaround for cudnn issue, install nvrtc",
                 r"could not load library libcudnn\w{0,30}\.so[.\d]{0,8} error: libnvrtc",
                 r"unable to load any of \{ libnvrtc",
             ),
             certain(*messages.NO_PLAN, beside=(*messages.missing(r"libnvrtc[a-z-]{0,9}\.so"), "open libnvrtc")),
-            likely("cudnn_status_(?:not_supported_)?runtime_prerequisite_missing"),
+            likely(
+                "cudnn_status_(?:not_supported_)?runtime_prerequisite_missing",
+                "applied workaround for cudnn issue, install nvrtc",
+            ),
             possible(*messages.NO_PLAN),
         ),
-        explains=("cudnn-no-execution-plan", "cuda-library-not-found", "cudnn-sublibrary-not-found"),
+        explains=(
+            "cudnn-no-execution-plan",
+            "cuda-library-not-found",
+            "cudnn-sublibrary-not-found",
+            "nvrtc-builtins-missing",
+        ),
     ),
     Cause(
         "cudnn-no-execution-plan",

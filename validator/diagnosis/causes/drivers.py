@@ -54,7 +54,7 @@ CAUSES = (
             ),
             certain(*messages.INSUFFICIENT_DRIVER, when=conditions.runtime_beyond_driver),
             likely(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_runtime(facts)),
-            possible(*messages.INSUFFICIENT_DRIVER),
+            possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_torch(facts)),
             likely(*messages.INVALID_IMAGE, without=messages.TRITON, when=conditions.runtime_beyond_driver),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
         ),
@@ -149,7 +149,7 @@ CAUSES = (
         "image-requires-newer-driver",
         "combination",
         summary=(
-            "the image asks for a CUDA {newer_toolkit} driver, so the container is refused on {the_driver}",
+            "the image asks for a CUDA {newer_toolkit} driver, and {the_driver} is older, so the container is refused",
             "the image's NVIDIA_REQUIRE_CUDA does not accept {the_driver}, so the container is refused",
         ),
         fix=(
@@ -170,9 +170,11 @@ CAUSES = (
         fix="update the NVIDIA Container Toolkit to 1.14.4 or later, or Docker Desktop to 4.31 or later",
         signs=(
             certain("error 500: named symbol not found"),
+            likely("library init failure: 500", "cuinit err: 500"),
             likely(
                 "cuinit .{0,40} (?:named symbol not found|cuda_error_not_found)",
-                "(?:initialize cuda|cudagetdevicecount) .{0,40} named symbol not found",
+                "initialize cuda: named symbol not found",
+                "cudagetdevicecount .{0,40} named symbol not found",
                 r"named symbol not found \(error 500\)",
             ),
             likely(*_SYMBOL_NOT_FOUND, without=("cumodulegetfunction",), when=lambda facts: facts.wsl),

@@ -21,7 +21,9 @@ CAUSES = (
                 "rm has detected an nvml/rm version mismatch",
                 "api mismatch: the client .{0,60} has the version",
             ),
-            likely(r"kernel version [\d.]+ does not match dso version"),
+            likely(
+                r"kernel version [\d.]+ does not match dso version", "failed to initialize nvml: function not found"
+            ),
             likely(*messages.SYSTEM_MISMATCH, when=conditions.host_libcuda),
             possible(*messages.SYSTEM_MISMATCH),
         ),
@@ -50,8 +52,12 @@ CAUSES = (
         signs=(
             likely(
                 "cuda unknown error - this may be due to an incorrectly set up environment",
-                "cuinit .{0,40} (?:cuda_error_unknown|unknown error (?!\\(\\d)|999(?!\\d))",
-                "cudagetdevicecount .{0,40} (?:999(?!\\d)|unknown error)",
+                "cuinit .{0,40} (?:cuda_error_unknown|unknown error (?!\\(\\d))",
+                "cuinit (?:err|failed|returned):? 999",
+                "library init failure: 999",
+                "/dev/nvidia-uvm'?: no such file",
+                "cudagetdevicecount .{0,40} (?:returned 999|unknown error)",
+                "error 999: unknown error",
                 "failed to initialize cuda: unknown error",
                 r"cuda runtime error \((?:999|30)\) : unknown error at .{0,120} thcgeneral",
                 r"unknown error \(error 999\)",
@@ -105,7 +111,7 @@ CAUSES = (
         signs=(
             certain("wsl environment detected but no adapters were found"),
             likely(*messages.NO_DEVICE, "nvidia-smi .{0,20} no devices were found"),
-            possible("no devices were found"),
+            possible("no devices were found", *messages.CUDA_UNAVAILABLE),
         ),
     ),
     Cause(
@@ -150,6 +156,9 @@ CAUSES = (
                 "resource_?exhausted:? out of memory",
                 r"free memory on device .{0,50} on startup is less than desired",
                 "no available memory for the cache blocks",
+                "out of memory (?:while trying to allocate|allocating) \\d",
+                "out of memory error on gpu",
+                "cumemalloc failed: out of memory",
             ),
             likely("bfcarena.{0,200} failed to allocate memory for requested buffer"),
             possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),

@@ -3,7 +3,9 @@
 from validator.diagnosis.causes.messages import UNREACHABLE
 from validator.diagnosis.causes.model import Cause, certain, likely, possible
 
-_REQUEST = ("failed to (?:fetch|download)", "could not fetch url", "could not install packages due to")
+_FETCH = r"failed to (?:fetch|download) (?:and build)? :? `? (?:https?:|[\w.-]{1,60} (?:==|@))"
+_REQUEST = (_FETCH, "could not fetch url", "could not install packages due to")
+_APT_FAILED = ("unable to locate package", "unable to fetch some archives", "has no installation candidate")
 _LOOKS_ABSENT = ("no-matching-wheel", "dependency-conflict")
 
 CAUSES = (
@@ -27,6 +29,7 @@ CAUSES = (
                 "was not found in the (?:package registry|provided package locations)",
                 "unable to find installation candidates for",
                 "requires a different python:",
+                r"python version \([^)]{1,30}\) does not satisfy python",
                 r"because only [\w.\[\]{}<>=!,+'-]{1,200} (?:is|are) available and you require",
             ),
         ),
@@ -74,6 +77,13 @@ CAUSES = (
                 without=("some index files failed to download",),
             ),
             likely("after connection broken by", beside=("no matching distribution", "could not find a version")),
+            likely(
+                "temporary failure resolving '",
+                "could not resolve '",
+                "could not connect to .{1,80}:(?:80|443)",
+                beside=_APT_FAILED,
+            ),
+            likely("packages were unavailable because the network was disabled"),
             possible("temporary failure resolving '", "error sending request for url"),
         ),
         explains=_LOOKS_ABSENT,
@@ -93,7 +103,6 @@ CAUSES = (
                     rf"{request} .{{0,600}} (?:401 unauthorized|403 forbidden|40[13] client error)"
                     for request in _REQUEST
                 ),
-                without=("failed to fetch (?:anonymous|oauth) token",),
             ),
         ),
         explains=(*_LOOKS_ABSENT, "index-unreachable"),
@@ -116,7 +125,7 @@ CAUSES = (
         "infrastructure",
         summary="the mirror lacks a file that is known to exist",
         fix="sync the mirror or add the wheel to the folder of wheels, or use the upstream index",
-        signs=(likely("http error 404 while getting", r"failed to (?:fetch|download) .{0,600} \(404 not found\)"),),
+        signs=(likely("http error 404 while getting", rf"{_FETCH} .{{0,600}} \(404 not found\)"),),
     ),
     Cause(
         "download-corrupt",
@@ -133,10 +142,12 @@ CAUSES = (
             ),
             likely(
                 r"wheel '[\w.-]{1,80}' located at .{1,300} is invalid",
-                "failed to (?:extract archive|unzip wheel)",
+                "failed to (?:extract archive|unzip wheel|read from zip file)",
+                "has an invalid package format",
                 r"\.whl .{0,200} (?:invalid zip|not a zip file|bad crc)",
             ),
         ),
+        explains=("dependency-conflict",),
     ),
     Cause(
         "python-unavailable",

@@ -13,6 +13,7 @@ _PTXAS_REJECTS_GPU = (
     r"ptx \.version [\d.]+ does not support \.target",
     r"unsupported \.target 'sm_",
 )
+_JUST_ABOVE_RANGE = (r"which is of cuda capability (\d+)\.\d\. minimum and maximum .{0,100} - \(\1\.\d\)",)
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 
 CAUSES = (
@@ -33,9 +34,11 @@ CAUSES = (
             certain(*_ARCH_WARNING, when=conditions.torch_lacks_kernels),
             likely(
                 *_ARCH_WARNING,
+                without=_JUST_ABOVE_RANGE,
                 when=lambda facts: not (conditions.torch_has_kernels(facts) or conditions.torch_lacks_kernels(facts)),
             ),
             likely("cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction"),
+            likely(r"fatal: kernel .{1,120} is for sm\d+-sm\d+, but was built for"),
             possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
         ),
         explains=("benign-arch-warning", "cudnn-no-execution-plan"),
@@ -45,7 +48,7 @@ CAUSES = (
         "nobody",
         summary="torch warns about {the_gpu}, but it has kernels that run on it",
         fix="nothing to do: code for an earlier minor of the same architecture runs on this GPU",
-        signs=(likely(*_ARCH_WARNING, when=conditions.torch_has_kernels),),
+        signs=(likely(*_JUST_ABOVE_RANGE), likely(*_ARCH_WARNING, when=conditions.torch_has_kernels)),
     ),
     Cause(
         "nvrtc-arch-unsupported",
@@ -92,7 +95,8 @@ CAUSES = (
         signs=(
             certain(*_PTXAS_REJECTS_GPU, beside=messages.TRITON),
             likely(*_PTXAS_REJECTS_GPU, without=_NOT_TRITON),
-            likely(r"' is not a recognized processor for this target", beside=(r"'sm_\d+a?' is not a recognized",)),
+            possible(r"/ptxas[a-z-]{0,10}', .{0,300} returned non-zero exit status 255", beside=messages.TRITON),
+            possible(r"'sm_\d+a?' is not a recognized processor for this target"),
         ),
     ),
     Cause(

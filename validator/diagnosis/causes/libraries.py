@@ -1,5 +1,6 @@
 """A library or a package in the environment is missing, or clashes with another."""
 
+from validator import versions
 from validator.diagnosis.causes import messages
 from validator.diagnosis.causes.model import Cause, certain, likely, possible
 
@@ -20,6 +21,7 @@ CAUSES = (
         signs=(
             certain(
                 "undefined symbol: _{0,2}nvjitlink",
+                "symbol _{0,2}nvjitlink\\w{1,40},? version",
                 r"version libnvjitlink\.so[.\d]{0,8} not defined",
                 "undefined reference to .__nvjitlink",
             ),
@@ -58,7 +60,11 @@ CAUSES = (
             certain(*messages.missing(rf"lib{_CUDA_NAMES}\.so"), without=("dso_loader",)),
             likely(
                 *messages.missing(rf"lib{_CUDA_NAMES}\.so"),
-                rf"{_CUDA_NAMES}64_[\d_]+\.dll'? (?:is)? not found",
+                *messages.missing(r"libtorch_cuda_(?:cu|cpp|linalg)\.so"),
+                r"cu(?:blas|blaslt|dart|dnn|fft|rand|solver|sparse)64_[\d_]+\.dll'? (?:is)? not found",
+                "cannot load cudnn shared library",
+                "unable to load cudnn dso",
+                "failed to create cudaexecutionprovider. require cudnn",
                 "cannot dlopen some gpu libraries",
                 "unable to load cu(?:dnn|sparse|blas|solver|fft|pti). is it installed",
             ),
@@ -86,12 +92,9 @@ CAUSES = (
                 "cannot initialize cuda without aten_cuda library",
             ),
             likely("module 'torch._c' has no attribute '_cuda_(?:setdevice|getdevicecount)'"),
-            likely(
-                "on a cuda device but torch.cuda.is_available\\(\\) is false",
-                "invalid cuda 'device=",
-                "torch is not able to use gpu",
-                when=lambda facts: "+cpu" in (facts.torch or ""),
-            ),
+            likely(*messages.CUDA_UNAVAILABLE, when=lambda facts: "+cpu" in (facts.torch or "")),
+            likely(*messages.missing(r"lib(?:torch|c10)_cuda\.so")),
+            possible(*messages.CUDA_UNAVAILABLE, when=lambda facts: not facts.torch_cuda),
         ),
         explains=("no-gpu",),
     ),
@@ -128,7 +131,11 @@ CAUSES = (
                 "module compiled against a[bp]i version",
                 r"numpy\.core\.multiarray failed to import",
             ),
-            likely("runtimeerror: numpy is not available", without=("no module named 'numpy'",)),
+            likely(
+                "runtimeerror: numpy is not available",
+                without=("no module named 'numpy'",),
+                when=lambda facts: versions.parts(facts.torch or "") < (2, 3),
+            ),
         ),
     ),
     Cause(

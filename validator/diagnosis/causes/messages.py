@@ -6,9 +6,9 @@ def cuda_error(number: int, *wordings: str) -> tuple[str, ...]:
     code = rf"[:=(]* {number} (?!\d|\.\d)"
     return (
         *wordings,
-        rf"cuda (?:runtime|driver)? (?:api)? (?:error|failure) (?:code|status)? {code}",
-        rf"cuda (?:_error_t|getdevicecount (?:\(\))? (?:returned|failed)) {code}",
-        rf"cuinit (?:\(0?\))? :? (?:failed|returned|err)? (?:with)? (?:error)? (?:code)? {code}",
+        rf"cuda (?:(?:runtime|driver)? (?:api|library init)? (?:error|failure) (?:code|status)?"
+        rf"|_error_t|getdevicecount (?:\(\))? (?:returned|failed)) {code}",
+        rf"cuinit (?:\(0?\))? :? (?:failed|returned|err) (?:with)? (?:error)? (?:code)? {code}",
     )
 
 
@@ -20,6 +20,7 @@ def missing(library: str) -> tuple[str, ...]:
         rf"{library} [.\d*\[\]-]{{0,16}} (?:is)? not found (?:in the system path|or cannot be loaded)",
         rf"failed to dlopen ['\"]? {library}",
         rf"could not (?:load|open|dlopen) (?:dynamic)? library ['\"]? {library} [.\d]{{0,16}} ['\"]",
+        rf"couldn't open cuda library {library}",
         rf"failure finding ['\"]? {library}",
     )
 
@@ -48,10 +49,20 @@ NO_DRIVER = (
     "the nvidia driver was not detected",
     "cuda driver library cannot be found",
     "nvml shared library not found",
+    r"cuinit: unknown error \(303\)",
+    r"libcuda\.so\.1: file too short",
+    "unable to find libcuda.so dso loaded into this program",
     "nvmlerror_librarynotfound",
     "nvidia-smi couldn't find libnvidia-ml",
     *missing(r"libcuda\.so\.1"),
     *missing(r"libnvidia-ml\.so"),
+)
+CUDA_UNAVAILABLE = (
+    r"on a cuda device but torch\.cuda\.is_available\(\) is false",
+    "invalid cuda 'device=",
+    "torch is not able to use gpu",
+    "no supported gpu backend found",
+    "only supported with gpus, no gpus found",
 )
 NO_PLAN = (
     "no execution plans support the graph",
@@ -72,10 +83,9 @@ HANDLE_FAILED = (
     "dnn library initialization failed",
 )
 NOT_CLOSE = ("tensor-likes are not close", "greatest absolute difference:", "not equal to tolerance rtol")
-CONTAINER = ("docker", "container", "podman", "kubelet", "kubectl")
 TRITON = ("triton", "inductor")
 REGISTRY_REQUEST = (
-    r"/v2/",
+    r"/v2/ (?:\"?:|[\w./-]{1,150}/(?:manifests|blobs)/)",
     "failed to resolve (?:source metadata|reference)",
     "failed to (?:authorize|fetch (?:anonymous|oauth) token)",
     "error pulling image",

@@ -30,7 +30,7 @@ def _driver(facts: Facts) -> dict[str, str | None]:
     limit = conditions.driver_cuda(facts)
     served = [cuda for cuda in toolkits.known() if limit and versions.parts(cuda) <= versions.parts(limit)]
     name = "Windows driver" if facts.wsl else "driver"
-    runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if _may_exceed(major(cuda), major(limit))), None)
+    runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if major(cuda) > major(limit)), None)
     newer = not limit or conditions.toolkit_newer_than_driver(facts)
     toolkit = versions.trim(facts.cuda or "", 2) if newer else None
     return {
@@ -48,18 +48,13 @@ def _driver(facts: Facts) -> dict[str, str | None]:
     }
 
 
-def _may_exceed(needed: int, limit: int) -> bool:
-    """An unknown limit is 0, so any known need may exceed it."""
-    return needed > limit
-
-
 def _past_table(cuda: str) -> bool:
     return versions.parts(cuda) > versions.parts(toolkits.known()[-1])
 
 
 def _update_for_major(facts: Facts, cuda: str | None) -> str:
     """Any driver of a CUDA major runs the cubins of all its minors, so the major's first one is enough."""
-    helps = _may_exceed(major(cuda), major(conditions.driver_cuda(facts)))
+    helps = major(cuda) > major(conditions.driver_cuda(facts))
     return _update(facts, f"{major(cuda)}.0" if helps else None)
 
 
@@ -90,7 +85,7 @@ def _fitting_torch(facts: Facts) -> str | None:
         wheel = wheels.pypi_torch(release, facts.arch or "x86_64")
         if (
             wheel
-            and conditions.runs_on(map(str, wheel.archs), conditions.sm(facts))
+            and conditions.runs_on(wheel.archs, conditions.sm(facts))
             and not conditions.beyond_driver(facts, versions.cuda_of(wheel.build))
         ):
             return None if conditions.torch_has_kernels(facts) else f"{release}+{wheel.build}"
@@ -104,7 +99,6 @@ def _libraries(facts: Facts) -> dict[str, str | None]:
         "the_cudnn": f"cuDNN {facts.cudnn}" if facts.cudnn else "cuDNN",
         "torch_archs": " ".join(facts.torch_archs) if conditions.torch_lacks_kernels(facts) else None,
         "torch_cuda": facts.torch_cuda if major(facts.torch_cuda) else None,
-        "runtime_major": versions.trim(runtime, 1),
         "nvrtc_package": wheels.nvrtc_package(runtime) if major(runtime) else None,
         "cudnn_package": wheels.cudnn_package(runtime) if major(runtime) else None,
         "cudnn": facts.cudnn,

@@ -1,0 +1,80 @@
+"""Reduces a pasted log to what its tools said."""
+
+import re
+
+_ESCAPED = re.compile(r"\\{1,4}(u[0-9a-fA-F]{4}|x1b|033|[\"'/]|[nrt])")
+_WINDOWS_PATH = re.compile(r"(\b[A-Za-z]:\\[^\s\"']{1,400})")
+_CONTROLS = {"n": "\n", "r": "\n", "t": " ", "x1b": "\x1b", "033": "\x1b"}
+_COLOUR = re.compile(r"(?:\x1b|\^\[|\u241b|\ufffd)\[[0-9;?]{0,30}[A-Za-z]|\[[0-9;]{1,20}m")
+_PLAIN = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "&gt;": ">", "&lt;": "<", "&quot;": '"'}
+_PLAIN |= {"&#39;": "'", "\x00": "", "\ufeff": "", "\u200b": "", "%20": " "}
+_PREFIX = re.compile(
+    r"""(?:\s*(?:
+        \[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d[.,\d]*(?:Z|[+-]\d\d:?\d\d)?\]?:?(?:\ std(?:out|err)\ [FP])?
+      | \[?\d\d:\d\d:\d\d[.,\d]*\]?
+      | [A-Z][a-z]{2}\ +\d+\ \d\d:\d\d:\d\d\ \S{1,64}\ \S{1,64}:        # syslog
+      | \#\d+\ (?:\d+\.\d+\ )? | \d+\.\d{1,3}\                          # docker build
+      | \[[\w/.:, -]{1,80}\]:?(?=\s) | \[(?:rank|default)\d+\]:         # ranks, pods, steps
+      | \([\w .=:,-]{0,60}pid=[\w .=,]{1,40}\)                          # vLLM and Ray workers
+      | (?:ERROR|WARNING|INFO)\ \d\d-\d\d\ \d\d:\d\d:\d\d
+      | [EWIV]\d{4}\ [\d:.]{8,16}\ +\d+\ \S{1,200}\]                    # glog
+      | -{0,4}>\ \d+\  | \d{1,5}\ (?=\ |\#|if\ |raise\ )                 # source listings
+      | [\w.-]{1,60}\ +\|(?=\s)                                         # docker compose
+      | \d{1,4}:(?=\s) | E(?=\s\s) | [>|\u2500-\u257f]                  # srun, pytest, quotes and boxes
+    )){1,8}""",
+    re.VERBOSE,
+)
+# Lines that quote an error's words without reporting one: source code, shell commands and advice.
+_MENTION = re.compile(
+    r"""(?:\#\s|//\s|\+\ |\$\ )?(?:echo|e?grep|printf)\s
+      | \#\s+(?:[a-z]|(?:If|This|Note|NOTE|TODO|Fix|Avoid|Workaround|See)\b)(?!.*(?:Error|error:))
+      | (?:el)?if\s.*:$ | except\b.*:$ | assert\s | (?:print|warnings\.warn|logger\.\w+)\(
+      | (?:HEAD\ is\ now\ at|Switched\ to)\s
+      | (?i:(?:(?:note|tip|hint|info):\s*)?(?:if\ you\ (?:see|get|hit|encounter|run\ into)|to\ (?:avoid|prevent))\s)
+      | \S{1,300}::.{1,300}\s(?:PASSED|SKIPPED|XFAIL) | (?:PASSED|SKIPPED|XFAIL)\s
+    """,
+    re.VERBOSE,
+)
+_RAISE = re.compile(r"""raise \w+\((?:\s*(?:\d+\s+)?f?(?:"[^"\n]{0,300}"|'[^'\n]{0,300}')){1,10}""")
+# A longer line may be a whole log that lost its line breaks, so it is kept whatever it starts with.
+_LONGEST_MENTION = 600
+# Errors that their tool goes on to recover from.
+_RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failure")
+
+
+def clean(text: str) -> str:
+    """The log without escapes, colour, per-line prefixes and lines that only mention an error."""
+    text = _COLOUR.sub("", _unescape(text))
+    for mark, plain in _PLAIN.items():
+        text = text.replace(mark, plain)
+    lines = (_without_prefix(line) for line in text.splitlines())
+    return _RAISE.sub("raise (", "\n".join(line for line in lines if line and not _is_harmless(line)))
+
+
+def squeeze(text: str) -> str:
+    """Lower case with no white space, so that neither spacing nor wrapping matters."""
+    return "".join(text.lower().split())
+
+
+def _unescape(text: str) -> str:
+    """Undoes JSON's and Python's escapes, except in Windows paths, where `\\n` may start a directory's name."""
+    if "\\" not in text:
+        return text
+    pieces = _WINDOWS_PATH.split(text)
+    pieces[::2] = [_ESCAPED.sub(_character, piece) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def _character(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code[1:], 16)) if code[0] == "u" else _CONTROLS.get(code, code)
+
+
+def _without_prefix(line: str) -> str:
+    line = line.strip()
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() if prefix else 0 :].strip(" \t|\u2502")
+
+
+def _is_harmless(line: str) -> bool:
+    return len(line) <= _LONGEST_MENTION and (bool(_MENTION.match(line)) or any(words in line for words in _RECOVERED))

@@ -1,0 +1,94 @@
+"""Finds the causes that a log shows."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from validator.diagnosis import logfacts, logs
+from validator.diagnosis.causes import CAUSES, Cause, describe
+from validator.diagnosis.causes.model import Sign, Weight
+from validator.diagnosis.facts import Facts
+from validator.reports.model import Finding
+
+
+@dataclass(frozen=True)
+class _Hit:
+    cause: Cause
+    weight: Weight
+    position: int
+
+
+def match(text: str, facts: Facts, *, guesses: bool = True) -> list[str]:
+    """Cause ids, the root first; none for a healthy log.
+
+    With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.
+    """
+    log = logs.clean(text)
+    hits = _ranked(log, logfacts.complete(facts, log))
+    return [hit.cause.id for hit in hits if guesses or hit.weight > Weight.POSSIBLE]
+
+
+def explain(text: str, facts: Facts) -> list[Finding]:
+    """The causes of `match`, worded with `facts` and with what the log itself tells. Guesses say that they are."""
+    log = logs.clean(text)
+    facts = logfacts.complete(facts, log)
+    findings = []
+    for hit in _ranked(log, facts):
+        finding = describe(hit.cause.id, facts)
+        if hit.weight == Weight.POSSIBLE:
+            finding.summary = f"possibly: {finding.summary}"
+        findings.append(finding)
+    return findings
+
+
+def _ranked(log: str, facts: Facts) -> list[_Hit]:
+    search = _Search(logs.squeeze(log))
+    hits = [hit for cause in CAUSES.values() if (hit := _best_hit(cause, search, facts))]
+    roots = [hit for hit in hits if hit.weight > Weight.POSSIBLE]
+    faults = [hit for hit in roots if hit.cause.blame != "nobody"]
+
+    def is_worth_telling(hit: _Hit) -> bool:
+        if hit.weight > Weight.POSSIBLE:
+            return not any(hit.cause.id in root.cause.explains and root.weight >= hit.weight for root in roots)
+        # A guess stays as another reading of text that only probably means something else, or for want of better.
+        return not faults or (
+            all(fault.weight < Weight.CERTAIN for fault in faults)
+            and any(fault.position == hit.position for fault in faults)
+        )
+
+    def rank(hit: _Hit) -> tuple[bool, int, bool, int]:
+        return hit.cause.blame == "nobody", -hit.weight, hit.cause.catch_all, hit.position
+
+    return sorted(filter(is_worth_telling, hits), key=rank)
+
+
+class _Search:
+    """Looks for each pattern at most once."""
+
+    def __init__(self, squeezed: str) -> None:
+        self._text = squeezed
+        self._positions: dict[str, int | None] = {}
+
+    def first(self, patterns: tuple[str, ...]) -> int | None:
+        for pattern in set(patterns) - self._positions.keys():
+            found = _compiled(pattern).search(self._text)
+            self._positions[pattern] = found.start() if found else None
+        return min((at for pattern in patterns if (at := self._positions[pattern]) is not None), default=None)
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.VERBOSE)
+
+
+def _best_hit(cause: Cause, search: _Search, facts: Facts) -> _Hit | None:
+    hits = [_Hit(cause, sign.weight, at) for sign in cause.signs if (at := _position(sign, search, facts)) is not None]
+    return max(hits, key=lambda hit: (hit.weight, -hit.position), default=None)
+
+
+def _position(sign: Sign, search: _Search, facts: Facts) -> int | None:
+    if (sign.when and not sign.when(facts)) or (position := search.first(sign.patterns)) is None:
+        return None
+    if (sign.beside and search.first(sign.beside) is None) or search.first(sign.without) is not None:
+        return None
+    return position
