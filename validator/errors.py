@@ -1,6 +1,7 @@
 """Exit codes, the errors that end a command, and the ones that end a single cell."""
 
 from enum import IntEnum
+from typing import Literal
 
 
 class Exit(IntEnum):
@@ -24,13 +25,17 @@ class UsageError(ValidatorError):
 
 
 class HostError(ValidatorError):
-    """No usable GPU or backend, so no cell can run."""
+    """No usable GPU or backend, so no cell can run. `problem` is what the cells that were still to run get."""
+
+    def __init__(self, message: str, problem: "CellProblem | None" = None) -> None:
+        super().__init__(message)
+        self.problem = problem or CellProblem("engine-error", message)
 
 
 class CellProblem(Exception):
     """Ends one cell before its probe has a say. `cause` is an id from the cause registry."""
 
-    verdict = "error"
+    verdict: Literal["error", "skip", "fail"] = "error"
 
     def __init__(self, cause: str, summary: str, fix: str | None = None) -> None:
         super().__init__(summary)

@@ -25,6 +25,10 @@ SYSTEMS = {
 }
 
 
+def releases() -> list[str]:
+    return list(table("images"))
+
+
 def patches(cuda: str, os: str | None = None) -> list[str]:
     """The known X.Y.Z images that match `cuda`, newest first."""
     found = [v for v, row in table("images").items() if versions.matches(cuda, v) and os in (None, *row["os"])]

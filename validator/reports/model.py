@@ -28,11 +28,11 @@ class Host(Record):
     id: str
     arch: str
     driver: str | None = None
-    driver_cuda: str | None = Field(None, description="The newest CUDA that the host's own driver implements.")
+    driver_cuda: str | None = Field(default=None, description="The newest CUDA that the host's own driver implements.")
     gpus: list[Gpu] = []
     wsl: bool = False
     engine: str | None = None
-    gpu_route: str | None = Field(None, description="How containers got the GPU: cdi, hook or runtime.")
+    gpu_route: str | None = Field(default=None, description="How containers got the GPU: cdi, hook or runtime.")
 
 
 class Finding(Record):
@@ -48,19 +48,23 @@ class CheckResult(Record):
     name: str
     status: Status
     feature: str | None = None
-    optional: bool = Field(False, description="Its failure limits the cell, and fails it only if required.")
+    optional: bool = Field(default=False, description="Its failure limits the cell, and fails it only if required.")
     detail: str = ""
-    ended: Literal["mismatch", "exception", "crash", "timeout"] | None = Field(None, description="How it failed.")
+    ended: Literal["mismatch", "exception", "crash", "timeout"] | None = Field(
+        default=None, description="How it failed."
+    )
     cause: str | None = None
-    error: float | None = Field(None, description="The largest error over the float64 reference's largest value.")
+    error: float | None = Field(
+        default=None, description="The largest error over the float64 reference's largest value."
+    )
     tolerance: float | None = None
     first_seconds: float | None = None
-    steady_seconds: float | None = Field(None, description="The median of the calls after the first.")
-    steady_spread: float | None = Field(None, description="The interquartile range of those calls, in seconds.")
+    steady_seconds: float | None = Field(default=None, description="The median of the calls after the first.")
+    steady_spread: float | None = Field(default=None, description="The interquartile range of those calls, in seconds.")
     peak_memory_bytes: int | None = None
-    seconds: float | None = Field(None, description="The whole check, its reference included.")
+    seconds: float | None = Field(default=None, description="The whole check, its reference included.")
     facts: dict[str, Any] = {}
-    output: str = Field("", description="The end of what a failed check printed.")
+    output: str = Field(default="", description="The end of what a failed check printed.")
 
 
 class Pin(Record):
@@ -76,14 +80,15 @@ class Pin(Record):
 class Resolved(Record):
     image: str | None = None
     digest: str | None = None
+    image_pinned: str | None = Field(default=None, description="By digest, or by id for an image from no registry.")
     image_bytes: int | None = None
     python: str | None = None
-    torch: str | None = Field(None, description="The release with its build: 2.8.0+cu128.")
+    torch: str | None = Field(default=None, description="The release with its build: 2.8.0+cu128.")
     cudnn: str | None = None
-    cudnn_pinned: str | None = Field(None, description="The cuDNN that this torch build asks for.")
+    cudnn_pinned: str | None = Field(default=None, description="The cuDNN that this torch build asks for.")
     lock: list[Pin] = []
     kernel_lock: list[Pin] = []
-    image_requirement: list[str] = Field([], description="The image's NVIDIA_REQUIRE_* expressions.")
+    image_requirement: list[str] = Field(default=[], description="The image's NVIDIA_REQUIRE_* expressions.")
     image_requirement_met: bool | None = None
 
 
@@ -102,7 +107,7 @@ class Loaded(Record):
     libcuda: str | None = None
     driver_cuda: str | None = None
     forward_compat: bool | None = None
-    libraries: dict[str, list[str]] = Field({}, description="Paths, for the kernel and the torch process.")
+    libraries: dict[str, list[str]] = Field(default={}, description="Paths, for the kernel and the torch process.")
 
 
 class CellResult(Record):
@@ -113,9 +118,9 @@ class CellResult(Record):
     suite: str | None = None
     predicted: bool = False
     verdict: Verdict | None = None
-    expected: bool = Field(False, description="The matrix expects this verdict, for this cause.")
+    expected: bool = Field(default=False, description="The matrix expects this verdict, for this cause.")
     expectation: dict[str, str] | None = None
-    included: bool = Field(False, description="An include row named this cell.")
+    included: bool = Field(default=False, description="An include row named this cell.")
     required: list[str] = []
     features: dict[str, Status] = {}
     notes: list[str] = []
@@ -125,13 +130,16 @@ class CellResult(Record):
     checks: list[CheckResult] = []
     causes: list[Finding] = []
     ran_on_gpu: bool = False
-    exclusive: bool = Field(False, description="No other cell or process used the GPU while it was timed.")
+    exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
     seconds: float | None = None
-    log: str | None = Field(None, description="The cell's log, relative to the report.")
+    log: str | None = Field(default=None, description="The cell's log, relative to the report.")
+
+    def is_fatal(self, check: CheckResult) -> bool:
+        return check.status == "fail" and (not check.optional or check.feature in self.required)
 
 
 class Report(Record):
-    schema_version: Literal[1] = Field(1, alias="schema")
+    schema_version: Literal[1] = Field(default=1, alias="schema")
     tool: str = f"validator {__version__}"
     started: str | None = None
     interrupted: bool = False

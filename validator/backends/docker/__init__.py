@@ -1,0 +1,1 @@
+"""Cells in containers, through the Docker SDK."""

@@ -1,0 +1,187 @@
+"""The Docker backend: a thin image for each base, and environments in one shared volume."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from validator import versions
+from validator.backends import gpus, local
+from validator.backends.bundle import ProbePlan
+from validator.backends.docker import containers, images, probes, routes
+from validator.backends.docker.containers import FOLDER, Spec, StartRefused
+from validator.backends.docker.engine import ENGINE_ERRORS, RUN_LABEL, Engine, engine_faults, problem
+from validator.backends.gpus import Device, Machine, UnusableGpu
+from validator.backends.interface import BackendOptions, Base
+from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
+from validator.catalog.images import SYSTEMS
+from validator.diagnosis import text
+from validator.diagnosis.causes import CAUSES, describe
+from validator.diagnosis.evidence import Transcript
+from validator.diagnosis.facts import Facts
+from validator.errors import CellProblem, CombinationFault
+from validator.planning.locks import Platform, filename, local_path
+from validator.planning.sources import Sources
+from validator.planning.stacks import Stack
+from validator.reports.model import Host, Pin
+from validator.tasks import Task
+
+
+class DockerBackend:
+    name = "docker"
+    has_images = True
+    store_path = probes.STORE
+
+    def __init__(self, sources: Sources, options: BackendOptions) -> None:
+        self._sources, self._options = sources, options
+        self.engine = Engine()
+        info = self.engine.info
+        host = Host(id=info["Name"], arch=gpus.normal_arch(info["Architecture"]), engine=info["ServerVersion"])
+        self.machine = Machine(host)
+        self.images = images.Images(self.engine, sources, host.arch, options.pull)
+        self._store = Store(Inventory())
+        self.routes: list[str] = []
+        self._proof = threading.Lock()
+
+    def open(self) -> Machine:
+        with engine_faults():
+            self.network = self.engine.install_network(self._sources.network)
+            if self._options.gpus == "none":
+                return self.machine
+            self.routes, refusal = routes.available(self.engine, self._options.route)
+        here = local.survey() if self.engine.is_local else None
+        if here and here["gpus"]:
+            self.machine = self.machine.with_survey(here, self._options.gpus)
+        if self.routes:
+            return self.machine
+        if here and (here["gpus"] or gpus.hardware_present()):
+            if here["error"]:
+                raise UnusableGpu(gpus.survey_fault(here, "driver-not-loaded"), here["error"])
+            raise self._unusable(refusal, "container-toolkit-missing")
+        if not self._options.allow_no_gpu:
+            raise gpus.NoGpu() if here else gpus.NoGpu(f"the engine at {self.engine.endpoint} has no GPU to attach")
+        return self.machine
+
+    def _facts(self) -> Facts:
+        host = self.machine.host
+        return Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl)
+
+    def _unusable(self, words: str, otherwise: str) -> UnusableGpu:
+        return UnusableGpu(describe(next(iter(text.match(words, self._facts())), otherwise), self._facts()), words)
+
+    def prove_gpus(self, base: Base, task: Task) -> Machine:
+        """Several wrong requests start a container with no GPU and no error, so only a probe inside can tell."""
+        with self._proof, engine_faults():
+            if self.routes and not self.machine.host.gpu_route:
+                task.stage("proving GPU access")
+                refusals = []
+                for route in self.routes:
+                    try:
+                        self.machine = self._survey(base, route, task)
+                        return self.machine
+                    except UnusableGpu as refusal:
+                        task.log(f"route {route}: {refusal}")
+                        refusals.append(refusal)
+                first = refusals[0].finding
+                if first.blame in ("image", "combination"):
+                    raise CombinationFault(first.id, first.summary, first.fix)
+                raise refusals[0]
+        return self.machine
+
+    def _survey(self, base: Base, route: str, task: Task) -> Machine:
+        host_config, env = routes.attach(self.engine, route)
+        # This image's own demands on the driver are its cell's business, not the host's.
+        env |= {"NVIDIA_DISABLE_REQUIRE": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        try:
+            transcript = probes.run(self.engine, base, ProbePlan(survey=True, check_timeout=6), host_config, env, task)
+        except StartRefused as refused:
+            raise self._unusable(str(refused), "engine-error") from None
+        found = transcript.survey
+        if not found:
+            raise self._unusable(transcript.tail(5), "driver-wedged")
+        if found["error"] or not found["gpus"]:
+            fault = gpus.survey_fault(found, "gpu-not-attached")
+            if not found["gpus"] or fault.blame not in ("image", "combination"):
+                raise UnusableGpu(fault, found["error"])
+        machine = self.machine.with_survey(found, self._options.gpus)
+        # From Docker 29.2 a plain GPU request may be served by CDI, whose specs leave this mark.
+        machine.host.gpu_route = "cdi" if route == "hook" and transcript.visible_devices == "void" else route
+        self.routes = [route]
+        return machine
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        glibc = SYSTEMS[stack.os].glibc if stack.os in SYSTEMS else "2.28"
+        return Platform(images.expected_python(stack), self.machine.host.arch, glibc)
+
+    def inventory(self) -> Inventory:
+        with engine_faults():
+            # Made here, or the first container would make it without our label.
+            self.engine.api.create_volume(self.engine.store, labels=self.engine.labels("store"))
+            for thin in self.engine.api.images(filters=self.engine.filters("thin"))[:3]:
+                for line in self._installer(thin["Id"], {}, Task()):
+                    if line.startswith("{"):
+                        self._store.inventory = Inventory.parse(line)
+                        return self._store.inventory
+        return self._store.inventory
+
+    def base(self, stack: Stack, task: Task) -> Base:
+        with engine_faults():
+            return self.images.thin(stack, task)
+
+    def existing(self, image: str | None, task: Task) -> Base:
+        with engine_faults():
+            return self.images.existing(str(image), task)
+
+    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
+        def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
+            uploads = {package_key(p): (f"wheels/{filename(p.url)}", path) for p in missing if (path := local_path(p))}
+            places = {key: Path(FOLDER, name).as_uri() for key, (name, _) in uploads.items()}
+            files: dict[str, bytes | Path] = dict(uploads.values())
+            files["job.json"] = json.dumps({**job, "uv": f"{images.TOOLS}/uv", "uploads": places}).encode()
+            return self._installer(base.handle, files, task)
+
+        with engine_faults():
+            self._store.install(environments, run, task)
+
+    def _installer(self, image: str, files: dict[str, bytes | Path], task: Task) -> Iterator[str]:
+        """Without files it only lists the store. Logins and certificates go with the container."""
+        command = [
+            images.PYTHON,
+            "-I",
+            f"{FOLDER}/installer.py",
+            probes.STORE,
+            *([f"{FOLDER}/job.json"] if files else []),
+        ]
+        network = self.network if files else "none"
+        env = {**routes.NO_GPU_ENV, **self._sources.proxy_env(), "NETRC": f"{FOLDER}/netrc", "UV_NO_WRAP": "1"}
+        files = {**files, "installer.py": INSTALLER, "netrc": self._sources.netrc().encode()}
+        if self._sources.ca_bundle:
+            files["ca.pem"], env["SSL_CERT_FILE"] = self._sources.ca_bundle, f"{FOLDER}/ca.pem"
+        volume = {"binds": {self.engine.store: {"bind": probes.STORE, "mode": "rw"}}}
+        spec = Spec(image, command, files=files, env=env, network=network, host_config=volume)
+        return containers.lines(self.engine, spec, INSTALL_SECONDS, task)
+
+    def attachment(self, devices: Sequence[Device]) -> tuple[dict[str, Any], dict[str, str]]:
+        return routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
+
+    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
+        with engine_faults():
+            try:
+                return probes.run(self.engine, base, plan, *self.attachment(devices), task)
+            except StartRefused as refused:
+                task.log(str(refused))
+                facts = replace(self._facts(), cuda=versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None)
+                found = text.explain(str(refused), facts)
+                if not found:
+                    raise problem(f"the container did not start: {refused}", "engine-error") from None
+                kind = CombinationFault if CAUSES[found[0].id].blame in ("image", "combination") else CellProblem
+                raise kind(found[0].id, found[0].summary, found[0].fix) from None
+
+    def close(self) -> None:
+        with suppress(*ENGINE_ERRORS):
+            for left in self.engine.api.containers(all=True, filters={"label": f"{RUN_LABEL}={self.engine.run_id}"}):
+                self.engine.api.remove_container(left["Id"], force=True, v=True)
+        self.engine.close()

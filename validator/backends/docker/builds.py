@@ -1,0 +1,103 @@
+"""Builds images from the Dockerfiles in `images/`."""
+
+import collections
+import hashlib
+import io
+import platform
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import requests
+
+import validator
+from validator.backends.docker import archives
+from validator.backends.docker.engine import Engine, problem, stream_error
+from validator.backends.gpus import normal_arch
+from validator.errors import CellProblem
+from validator.planning.indexes import network_problem
+from validator.planning.locks import Locker, Platform, find_uv, local_path
+from validator.planning.sources import Sources
+from validator.support import home
+from validator.tasks import Task
+
+STALL_SECONDS = 1800
+
+
+def recipe(name: str) -> bytes:
+    """From the wheel, or from a checkout."""
+    package = Path(validator.__file__).parent
+    folder = package / "images" if (package / "images").is_dir() else package.parent / "images"
+    return (folder / name).read_bytes().replace(b"\r\n", b"\n")
+
+
+def uv_binary(sources: Sources, arch: str) -> Path:
+    """A uv that runs on the engine: this machine's own where it can, else the one in uv's wheel."""
+    if sys.platform == "linux" and normal_arch(platform.machine()) == arch and platform.libc_ver()[0] == "glibc":
+        return Path(find_uv()).resolve()
+    (pin,) = Locker(sources).lock(["uv"], Platform("3.12", arch, "2.28"))
+    binary = home() / "cache" / "tools" / f"uv-{pin.version}-{arch}"
+    if not binary.exists():
+        path = local_path(pin)
+        try:
+            wheel = path.read_bytes() if path else sources.get(pin.url).content
+        except requests.RequestException as error:
+            raise network_problem("index", pin.url, error) from None
+        if pin.sha256 and hashlib.sha256(wheel).hexdigest() != pin.sha256:
+            raise CellProblem("download-corrupt", f"{pin.url} does not match its hash")
+        with zipfile.ZipFile(io.BytesIO(wheel)) as files:
+            binary.parent.mkdir(parents=True, exist_ok=True)
+            draft = binary.with_name(f"{binary.name}.part")
+            draft.write_bytes(files.read(next(name for name in files.namelist() if name.endswith("/scripts/uv"))))
+            draft.replace(binary)
+    return binary
+
+
+def site_arguments(sources: Sources) -> dict[str, str]:
+    """Logins go in a proxy variable, the one kind of argument that Docker keeps out of an image's history."""
+    arguments = {"APT_MIRROR": sources.apt_mirror, "PYTHON_MIRROR": sources.python_mirror, "FTP_PROXY": sources.netrc()}
+    return {name: value for name, value in arguments.items() if value} | sources.proxy_env()
+
+
+def build(
+    engine: Engine,
+    context: archives.Files,
+    tag: str,
+    arguments: Mapping[str, str],
+    labels: Mapping[str, str],
+    network: str | None,
+    task: Task,
+) -> None:
+    def events() -> Iterator[dict[str, Any]]:
+        yield from engine.api.build(
+            fileobj=archives.stream(context),
+            custom_context=True,
+            tag=tag,
+            buildargs=dict(arguments),
+            labels=dict(labels),
+            network_mode=network,
+            rm=True,
+            forcerm=True,
+            decode=True,
+        )
+
+    said: collections.deque[str] = collections.deque(maxlen=12)
+    try:
+        for event in task.follow(events(), STALL_SECONDS, renewed=True):
+            for line in filter(str.strip, _plain(event.get("stream", "")).splitlines()):
+                task.log(line)
+                if not line.startswith((" --->", "Step ", "Removing intermediate")):
+                    said.append(line.strip())
+            if failure := stream_error(event):
+                task.log(failure)
+                cause = "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
+                raise problem(" ".join(said) or failure, cause)
+    except TimeoutError:
+        raise CellProblem("image-build-failed", f"building {tag} printed nothing for {STALL_SECONDS} s") from None
+
+
+def _plain(text: str) -> str:
+    """The builder colours what a step prints to stderr."""
+    return text.replace("\x1b[91m", "").replace("\x1b[0m", "")

@@ -1,0 +1,155 @@
+"""The connection to a Docker engine, and the labels on all that we make there."""
+
+import json
+import os
+import re
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.context import ContextAPI
+from docker.utils.config import load_general_config
+
+from validator.diagnosis import text
+from validator.diagnosis.causes import describe
+from validator.diagnosis.facts import Facts
+from validator.errors import CellProblem, HostError, UsageError
+
+STORE_LABEL = "validator.store"
+RUN_LABEL = "validator.run"
+KIND_LABEL = "validator.kind"
+DEFAULT_SOCKET = "/var/run/docker.sock"
+ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
+_SILENCE_SECONDS = 300
+
+
+def _context() -> str | None:
+    name = os.environ.get("DOCKER_CONTEXT") or load_general_config().get("currentContext")
+    return name if name and name != "default" else None
+
+
+def configured() -> bool:
+    """A client alone is not an engine."""
+    return bool(os.environ.get("DOCKER_HOST") or _context() or Path(DEFAULT_SOCKET).exists() or os.name == "nt")
+
+
+def endpoint() -> str:
+    if os.environ.get("DOCKER_HOST"):
+        return os.environ["DOCKER_HOST"]
+    name = _context()
+    if not name:
+        return "npipe:////./pipe/docker_engine" if os.name == "nt" else f"unix://{DEFAULT_SOCKET}"
+    # The SDK would take an unknown context for the local socket, and test the wrong machine.
+    context = ContextAPI.get_context(name)
+    if not context:
+        raise HostError(f"there is no Docker context {name!r}; `docker context ls` lists them")
+    return str(context.Host)
+
+
+def message(error: BaseException) -> str:
+    """The engine's own words, without the SDK's wrapping."""
+    return " ".join(str(getattr(error, "explanation", None) or error).split())
+
+
+def stream_error(event: dict[str, Any]) -> str | None:
+    """Once an answer has begun, a failure arrives as an event inside an HTTP 200."""
+    found = (event.get("errorDetail") or {}).get("message") or event.get("error")
+    return str(found) if found else None
+
+
+def problem(words: str, otherwise: str) -> CellProblem:
+    disk_full = "disk-full" in text.match(words, Facts(), guesses=False)
+    return CellProblem("disk-full" if disk_full else otherwise, words[-600:])
+
+
+@contextmanager
+def engine_faults() -> Iterator[None]:
+    """Whatever goes wrong with the engine is never the cell's fault."""
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise problem(f"Docker refused: {message(error)}", "engine-error") from None
+    except ENGINE_ERRORS as error:
+        raise problem(f"lost the Docker engine: {message(error)}", "docker-daemon-unreachable") from None
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.endpoint = endpoint()
+        self.store = os.environ.get("VALIDATOR_STORE") or "validator-store"
+        if not re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", self.store):
+            raise UsageError("VALIDATOR_STORE names a Docker volume: use lower-case letters, digits and dashes")
+        self.run_id = secrets.token_hex(6)
+        self._local = threading.local()
+        self._clients: list[Any] = []
+        self._version: str | None = None
+        try:
+            self.info: dict[str, Any] = self._connect(timeout=20).info()
+        except ENGINE_ERRORS as error:
+            raise self._unreachable(error) from None
+        if self.info.get("OSType", "linux") != "linux":
+            raise HostError(f"the engine at {self.endpoint} runs Windows containers; switch it to Linux containers")
+
+    def _connect(self, timeout: int) -> Any:
+        api: Any = docker.from_env(timeout=timeout, version=self._version).api
+        # A build asks every credential helper, and one broken helper aborts it. Our bases are pulled beforehand.
+        api._set_auth_headers = lambda headers: None
+        self._version = api.api_version
+        self._clients.append(api)
+        return api
+
+    def _unreachable(self, error: BaseException) -> HostError:
+        words = message(error)
+        if "Permission denied" in words:
+            why, fix = "permission denied", "join the `docker` group and log in again, or use sudo"
+        else:
+            known = re.search(r"No such file or directory|Connection refused|timed out", words)
+            why, fix = known[0].lower() if known else words, describe("docker-daemon-unreachable", Facts()).fix
+        found = CellProblem(
+            "docker-daemon-unreachable", f"cannot reach the Docker engine at {self.endpoint}: {why}", fix
+        )
+        return HostError(f"{found} [{found.cause}]\n  fix: {fix}\n  To do without Docker, pass --backend local.", found)
+
+    @property
+    def api(self) -> Any:
+        """This thread's client: the SDK makes no promise about sharing one."""
+        if not hasattr(self._local, "api"):
+            self._local.api = self._connect(_SILENCE_SECONDS)
+        return self._local.api
+
+    @property
+    def is_local(self) -> bool:
+        return self.endpoint.startswith(("unix:", "npipe:"))
+
+    @property
+    def is_podman(self) -> bool:
+        return "podman" in json.dumps(self.api.version().get("Components")).lower()
+
+    def labels(self, kind: str) -> dict[str, str]:
+        return {STORE_LABEL: self.store, KIND_LABEL: kind}
+
+    def filters(self, kind: str | None = None) -> dict[str, list[str]]:
+        return {"label": [f"{STORE_LABEL}={self.store}", *([f"{KIND_LABEL}={kind}"] if kind else [])]}
+
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        try:
+            return dict(self.api.inspect_image(image))
+        except docker.errors.NotFound:
+            return None
+
+    def install_network(self, chosen: str | None) -> str | None:
+        """An engine that was started without its bridge can only reach an index through the host's network."""
+        names = {network["Name"] for network in self.api.networks()}
+        if chosen and chosen not in names:
+            raise UsageError(f"network: the engine has no network {chosen!r}; it has {', '.join(sorted(names))}")
+        return chosen or (None if names & {"bridge", "podman"} else "host")
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()

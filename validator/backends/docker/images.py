@@ -1,0 +1,112 @@
+"""From a stack to the thin image that its cell runs in."""
+
+from dataclasses import replace
+from typing import Any
+
+from validator import versions
+from validator.backends.docker import builds, containers, pulls, routes
+from validator.backends.docker.containers import Spec
+from validator.backends.docker.engine import Engine
+from validator.backends.interface import Base
+from validator.catalog.images import SYSTEMS
+from validator.errors import CellProblem
+from validator.planning import bases
+from validator.planning.locks import Platform
+from validator.planning.registries import Reference, Registries, environment
+from validator.planning.sources import Sources
+from validator.planning.stacks import Stack
+from validator.support import Once, fingerprint
+from validator.tasks import Task
+
+TOOLS = "/opt/validator"
+PYTHON = f"{TOOLS}/python"
+_DESCRIBE = (
+    "import os, platform, sys; "
+    "print('python', platform.python_version(), platform.libc_ver()[1] or 0, os.path.realpath(sys.executable))"
+)
+
+
+def expected_python(stack: Stack) -> str:
+    own = SYSTEMS[stack.os].python if stack.os in SYSTEMS else None
+    return own if own and stack.fits(own) else stack.best_python
+
+
+class Images:
+    def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
+        self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
+        self._registries = Registries(sources)
+        self._once = Once()
+
+    def existing(self, image: str, task: Task) -> Base:
+        details = self._once(image, lambda: self._fetch(image, task))
+        repository = Reference.parse(image)
+        digests = [d for d in details.get("RepoDigests") or [] if Reference.parse(d).same_repository(repository)]
+        pinned = image if "@" in image else digests[0] if digests else details["Id"]
+        return Base(
+            details["Id"],
+            image=image,
+            digest=pinned.rpartition("@")[2],
+            pinned=pinned,
+            size=details.get("Size"),
+            env=environment(details.get("Config")),
+        )
+
+    def _fetch(self, image: str, task: Task) -> dict[str, Any]:
+        details = None if self._always_pull else self._engine.inspect(image)
+        if not details:
+            pulls.pull(self._engine, image, task)
+            details = self._engine.inspect(image)
+        if not details:
+            raise CellProblem("registry-unreachable", f"the pull of {image} ended without an image")
+        return details
+
+    def _base(self, stack: Stack, task: Task) -> Base:
+        template = stack.base_image or self._sources.base_image
+        options = bases.possible(template, stack)
+        local = self._once(tuple(options), lambda: [option for option in options if self._engine.inspect(option)])
+        offline = local and not self._sources.index
+        for image in bases.candidates(template, stack, None if offline else self._registries, local):
+            try:
+                return self.existing(image, task)
+            except CellProblem as problem:
+                if problem.cause != "image-tag-not-found" or "@" in image:
+                    raise
+        raise bases.missing(template, stack)
+
+    def thin(self, stack: Stack, task: Task) -> Base:
+        base = self._base(stack, task)
+        # What a system's name says about its Python is only a guess for a site's own base, so look before choosing.
+        wanted = stack.python or ""
+        thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))
+        if thin.platform and not stack.fits(thin.platform.python):
+            wanted = stack.best_python
+            thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))
+        return replace(base, handle=thin.handle, platform=thin.platform, python=thin.python)
+
+    def _build(self, base: Base, python: str, stack: Stack, task: Task) -> Base:
+        uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
+        recipes = {
+            "Dockerfile": builds.recipe("thin.Dockerfile"),
+            "tools/add-python.sh": builds.recipe("add-python.sh"),
+        }
+        arguments = {"BASE": base.handle, "PYTHON": python, **stack.system.arguments()}
+        tag = f"validator/{self._engine.store}:{fingerprint(recipes, arguments, uv.stat().st_size)}"
+        if not self._engine.inspect(tag):
+            task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
+            certificates = {"tools/ca.pem": self._sources.ca_bundle} if self._sources.ca_bundle else {}
+            builds.build(
+                self._engine,
+                {**recipes, "tools/uv": uv, **certificates},
+                tag,
+                arguments | builds.site_arguments(self._sources),
+                self._engine.labels("thin"),
+                self._engine.install_network(self._sources.network),
+                task,
+            )
+        spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)
+        said = list(containers.lines(self._engine, spec, 120, task))
+        described = [line.split(" ", 3) for line in said if line.startswith("python ")]
+        if not described:
+            raise CellProblem("image-build-failed", f"the Python in {tag} does not start: {' '.join(said)[-300:]}")
+        _, version, glibc, path = described[0]
+        return Base(tag, Platform(version, self._arch, glibc), f"{path} {versions.trim(version, 2)}")

@@ -1,0 +1,81 @@
+"""The ways in which an engine can attach a GPU, and which of them this one has."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from docker.types import DeviceRequest
+
+from validator.backends.docker import archives, containers
+from validator.backends.docker.containers import Spec, StartRefused
+from validator.backends.docker.engine import Engine
+from validator.backends.gpus import Device
+from validator.tasks import Task
+
+ROUTES = ("cdi", "hook", "runtime")
+NO_GPU_ENV = {"NVIDIA_VISIBLE_DEVICES": "void"}
+"""NVIDIA's images ask for every GPU, and get them wherever `nvidia` is the default runtime."""
+_CDI_KIND = "nvidia.com/gpu"
+_NO_SUCH_ROUTE = re.compile(
+    r"could not select device driver|unresolvable CDI devices|(unknown|invalid) runtime|no known GPU vendor|"
+    r"failed to discover GPU vendor",
+    re.IGNORECASE,
+)
+_NO_DRIVER = re.compile(r"driver not loaded|libnvidia-ml\.so\.1: cannot open|no adapters were found|ERROR_LIBRARY_NOT")
+
+
+def _cdi_names(engine: Engine) -> set[str]:
+    listed = (device.get("ID", "").partition("=") for device in engine.info.get("DiscoveredDevices") or [])
+    return {name for kind, _, name in listed if kind == _CDI_KIND}
+
+
+def attach(engine: Engine, route: str, devices: Sequence[Device] = ()) -> tuple[dict[str, Any], dict[str, str]]:
+    """The host configuration and the variables that attach these GPUs, or all of them."""
+    uuids = [device.uuid for device in devices]
+    if route == "runtime":
+        return {"runtime": "nvidia"}, {"NVIDIA_VISIBLE_DEVICES": ",".join(uuids) or "all"}
+    if route == "hook":
+        return {
+            "device_requests": [DeviceRequest(device_ids=uuids, count=0 if uuids else -1, capabilities=[["gpu"]])]
+        }, {}
+    # A spec may lack a GPU's UUID (WSL has only `all`). The probe picks its GPU by UUID in any case.
+    known = _cdi_names(engine)
+    names = uuids if uuids and set(uuids) <= known else ["all"] if "all" in known or not known else sorted(known)
+    return {"device_requests": [DeviceRequest(driver="cdi", device_ids=[f"{_CDI_KIND}={n}" for n in names])]}, {}
+
+
+def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
+    """The routes worth trying, best first, and the engine's words about the last one that it lacks.
+
+    An engine does not list the hook, nor CDI devices before API 1.50. But it looks for the route before it looks
+    for the command, so starting an empty image tells, with nothing pulled.
+    """
+    found, refusal = [], ""
+    for route in [wanted] if wanted else ROUTES:
+        if route == "cdi" and _cdi_names(engine) and not wanted:
+            found.append(route)
+        elif route == "runtime" and "nvidia" not in (engine.info.get("Runtimes") or {}):
+            refusal = refusal or "the engine has no runtime named nvidia"
+        elif route == "hook" and engine.is_podman:  # It drops such a request without a word.
+            refusal = "Podman attaches GPUs through CDI only: unresolvable CDI devices"
+        else:
+            words = _start_empty(engine, route)
+            if _NO_SUCH_ROUTE.search(words) or _NO_DRIVER.search(words):
+                refusal = words
+            else:
+                found.append(route)
+    return found, refusal
+
+
+def _start_empty(engine: Engine, route: str) -> str:
+    name = f"validator/{engine.store}:empty"
+    if not engine.inspect(name):
+        labels = [f"LABEL {key}={value}" for key, value in engine.labels("empty").items()]
+        engine.api.import_image_from_data(b"".join(archives.stream({"empty": b""})), *name.split(":"), changes=labels)
+    host_config, env = attach(engine, route)
+    try:
+        with containers.created(engine, Spec(name, ["/absent"], env=env, host_config=host_config), Task()) as container:
+            containers.start(engine, container)
+    except StartRefused as refused:
+        return str(refused)
+    return ""

@@ -1,0 +1,157 @@
+"""Fills the store. It runs where the store is, under the cell's own Python (3.8+), with only the standard library.
+
+    installer.py STORE [JOB]      without a job, prints what the store holds
+
+    packages/KEY/   one wheel, unpacked once by uv. It appears by a rename, so it is whole or absent.
+    envs/KEY/       a virtual environment of hard links into packages/. It counts once it has its marker.
+
+A job's lines of output are `stored KEY` for each wheel and `complete` at the end; any other line is an error's text.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Iterator
+
+MARKER = ".complete"
+DOWNLOADS = 8
+BYTECODE = f".{sys.implementation.cache_tag}.pyc"
+
+
+class InstallError(Exception):
+    pass
+
+
+def inventory(store: Path) -> dict[str, Any]:
+    nearest = next(folder for folder in (store, *store.parents) if folder.exists())
+    return {
+        "packages": [path.name for path in store.glob("packages/*")],
+        "environments": [path.parent.name for path in store.glob(f"envs/*/{MARKER}")],
+        "free_bytes": shutil.disk_usage(nearest).free,
+    }
+
+
+@contextlib.contextmanager
+def locked(store: Path, key: str) -> Iterator[None]:
+    """Against other runs. The kernel frees the lock of a killed process."""
+    with (store / "locks" / key).open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def uv(job: dict[str, Any], *arguments: object) -> None:
+    command = [job["uv"], "--no-config", "--quiet", *map(str, arguments), "--python", sys.executable]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise InstallError(done.stdout.strip() or f"uv ended with status {done.returncode}")
+
+
+def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
+    package, staging = store / "packages" / pin["key"], store / "staging" / pin["key"]
+    with locked(store, pin["key"]):
+        if not package.exists():
+            shutil.rmtree(staging, ignore_errors=True)
+            try:
+                _unpack(job, pin, staging).rename(package)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        compiled = package / f"compiled{BYTECODE}"
+        if not compiled.exists():
+            # Environments are read-only, so without this every import would compile. A file that fails is no loss.
+            command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", "/tests?/", str(package / "site")]
+            many = sum(1 for _ in (package / "site").rglob("*.py")) > 500
+            subprocess.run(command + ["-j", str(min(8, len(os.sched_getaffinity(0))))] * many, capture_output=True)
+            compiled.touch()
+    sys.stdout.write(f"stored {pin['key']}\n")
+    sys.stdout.flush()
+
+
+def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
+    """Into `site`, for what goes to site-packages, and `prefix`, for scripts and data."""
+    prefix, wanted = staging / "package" / "prefix", staging / "wanted.txt"
+    prefix.mkdir(parents=True)
+    url = job.get("uploads", {}).get(pin["key"], pin["url"])
+    checked = f" --hash=sha256:{pin['sha256']}" if pin["sha256"] and not url.startswith("file:") else ""
+    wanted.write_text(f"{pin['name']} @ {url}{checked}\n")
+    options = ["--no-deps", "--no-index", "--link-mode", "hardlink", "--cache-dir", staging / "cache"]
+    uv(job, "pip", "install", "--requirement", wanted, "--prefix", prefix, *options)
+    next(prefix.glob("lib*/python*/*-packages/*.dist-info")).parent.rename(prefix.with_name("site"))
+    prefix.with_name("python").write_text(sys.executable)
+    return prefix.parent
+
+
+def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
+    environment, keys = store / "envs" / key, [pin["key"] for pin in job["environments"][key]]
+    with locked(store, key):
+        if (environment / MARKER).exists():
+            return
+        shutil.rmtree(environment, ignore_errors=True)
+        uv(job, "venv", "--no-project", "--no-cache", environment)
+        site = next(environment.glob("lib/python*/site-packages"))
+        for package in (store / "packages" / key for key in keys):
+            _add_scripts(package, environment)
+            _link(package / "site", site)
+            _link(package / "prefix", environment)
+        (environment / MARKER).write_text("\n".join(keys))
+
+
+def _add_scripts(package: Path, environment: Path) -> None:
+    """They name the Python that unpacked them, and must name the environment's."""
+    unpacker = (package / "python").read_bytes()
+    for script in package.glob("prefix/bin/*"):
+        if script.is_file() and script.stat().st_size < 1 << 20 and (text := script.read_bytes()).startswith(b"#!"):
+            copy = environment / "bin" / script.name
+            if not os.path.lexists(copy):
+                copy.write_bytes(text.replace(unpacker, bytes(environment / "bin" / "python"), 1))
+                copy.chmod(0o755)
+
+
+def _link(source: Path, target: Path) -> None:
+    for folder, _, names in os.walk(source):
+        there = os.path.join(target, os.path.relpath(folder, source))
+        if names:
+            os.makedirs(there, exist_ok=True)
+        for name in names:
+            if folder.endswith("__pycache__") and not name.endswith(BYTECODE):
+                continue
+            try:
+                os.link(os.path.join(folder, name), os.path.join(there, name))
+            except FileExistsError:  # Wheels of one namespace each bring its __init__.py.
+                pass
+            except OSError:  # Some network and container file systems have no hard links.
+                shutil.copy2(os.path.join(folder, name), there)
+
+
+def install(store: Path, job: dict[str, Any]) -> None:
+    for folder in ("packages", "envs", "staging", "locks"):
+        (store / folder).mkdir(parents=True, exist_ok=True)
+    pins = {pin["key"]: pin for pins in job["environments"].values() for pin in pins}
+    # torch goes first, so that its bytecode is compiled while the rest arrives.
+    ordered = sorted(pins.values(), key=lambda pin: (pin["name"] != "torch", -(pin["size"] or 0)))
+    with ThreadPoolExecutor(DOWNLOADS) as pool:
+        list(pool.map(lambda pin: add_package(store, job, pin), ordered))
+    for key in job["environments"]:
+        add_environment(store, job, key)
+
+
+def main(store: str, job: str | None = None) -> None:
+    if not job:
+        print(json.dumps(inventory(Path(store))))
+        return
+    try:
+        install(Path(store), json.loads(Path(job).read_text()))
+    except (InstallError, OSError) as error:
+        sys.exit(str(error))
+    print("complete")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

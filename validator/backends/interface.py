@@ -1,0 +1,72 @@
+"""What the runner asks of a backend."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from validator.backends.bundle import ProbePlan
+from validator.backends.gpus import Device, Machine
+from validator.backends.store import Environment, Inventory
+from validator.diagnosis.evidence import Transcript
+from validator.planning.locks import Platform
+from validator.planning.stacks import Stack
+from validator.tasks import Task
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    gpus: str | None = None
+    allow_no_gpu: bool = False
+    route: str | None = None
+    pull: bool = False
+    python: str | None = None
+    """The interpreter whose environment the local backend tests as it is."""
+
+
+@dataclass(frozen=True)
+class Base:
+    """What a cell runs on: an image, or a Python of this machine."""
+
+    handle: str
+    """The image's id, or the interpreter's path."""
+    platform: Platform | None = None
+    """None for an existing image or environment, into which nothing is installed."""
+    python: str | None = None
+    image: str | None = None
+    digest: str | None = None
+    pinned: str | None = None
+    """A reference to exactly this image."""
+    size: int | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Backend(Protocol):
+    name: str
+    has_images: bool
+    machine: Machine
+    """All that is known of the host so far."""
+    store_path: str
+    """Where the probe sees the store."""
+
+    def open(self) -> Machine:
+        """Quickly, downloading nothing. Raises HostError if no cell could run."""
+
+    def prove_gpus(self, base: Base, task: Task) -> Machine:
+        """The machine as cells will see it. The work is done once."""
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        """A guess that costs nothing, for announcing the downloads."""
+
+    def inventory(self) -> Inventory: ...
+
+    def base(self, stack: Stack, task: Task) -> Base: ...
+
+    def existing(self, image: str | None, task: Task) -> Base:
+        """An image as it is, or with None the current Python environment."""
+
+    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None: ...
+
+    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,149 @@
+"""Cells in virtual environments on this machine, for GPU pods and laptops without Docker."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from validator import versions
+from validator.backends import gpus, processes
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan
+from validator.backends.gpus import Device, Machine
+from validator.backends.interface import BackendOptions, Base
+from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store
+from validator.diagnosis.evidence import Transcript
+from validator.errors import CellProblem, HostError
+from validator.planning.locks import Platform, find_uv, one_line
+from validator.planning.sources import Sources
+from validator.planning.stacks import Stack
+from validator.reports.model import Pin
+from validator.support import Once, home
+from validator.tasks import Task
+
+NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"
+_DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
+
+
+def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
+    with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+        archive = Path(folder, "probe.pyz")
+        archive.write_bytes(replace(plan, scratch=folder).archive())
+        command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
+        return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
+
+
+def survey() -> dict[str, Any]:
+    """In a process of its own: a broken driver can hang or crash whoever calls it."""
+    transcript = run_probe(sys.executable, ProbePlan(survey=True, check_timeout=6), Task())
+    if transcript.survey is None:
+        raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
+    return transcript.survey
+
+
+class LocalBackend:
+    name = "local"
+    has_images = False
+
+    def __init__(self, sources: Sources, options: BackendOptions) -> None:
+        self._sources, self._options = sources, options
+        self.store_path = str(home() / "store")
+        self.machine = gpus.this_machine()
+        self._store = Store(Inventory())
+        self._once = Once()
+
+    def open(self) -> Machine:
+        if sys.platform != "linux":
+            raise HostError("the local backend needs Linux; use WSL, or set DOCKER_HOST to a Linux engine")
+        if self._options.gpus == "none":
+            return self.machine
+        found = survey()
+        if found["gpus"] and not found["error"]:
+            self.machine = self.machine.with_survey(found, self._options.gpus)
+        elif found["gpus"] or gpus.hardware_present():
+            otherwise = "gpu-not-attached" if found["driver"] else "driver-not-loaded"
+            raise gpus.UnusableGpu(gpus.survey_fault(found, otherwise), found["error"])
+        elif not self._options.allow_no_gpu:
+            raise gpus.NoGpu
+        return self.machine
+
+    def prove_gpus(self, base: Base, task: Task) -> Machine:
+        return self.machine
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        own = platform.python_version()
+        return self._platform(own if stack.fits(own) else stack.best_python)
+
+    def _platform(self, python: str) -> Platform:
+        return Platform(python, self.machine.host.arch, platform.libc_ver()[1])
+
+    def inventory(self) -> Inventory:
+        from validator.backends import installer
+
+        self._store.inventory = Inventory.parse(json.dumps(installer.inventory(Path(self.store_path))))
+        return self._store.inventory
+
+    def base(self, stack: Stack, task: Task) -> Base:
+        if stack.cudnn == "image":
+            raise CellProblem("needs-docker", "`cudnn: image` tests an image's cuDNN, and this backend has no images")
+        if stack.fits(platform.python_version()):
+            version, path = platform.python_version(), os.path.realpath(sys.executable)
+        else:
+            version, path = self._once((stack.python, stack.torch.pythons), lambda: self._other_python(stack, task))
+        return Base(path, self._platform(version), python=f"{path} {versions.trim(version, 2)}", notes=(NO_IMAGE,))
+
+    def _other_python(self, stack: Stack, task: Task) -> tuple[str, str]:
+        """One that this machine has, else one that uv fetches."""
+        env = self._sources.uv_env() | {"UV_PYTHON_INSTALL_DIR": f"{self.store_path}/pythons"}
+        wanted = [stack.best_python, *([] if stack.python else reversed(stack.torch.pythons))]
+
+        def find(request: str) -> tuple[str, str] | None:
+            command = [find_uv(), "python", "find", "--system", "--no-project", "--no-cache", f"cpython@{request}"]
+            found = subprocess.run(command, env=env, capture_output=True, text=True)
+            if found.returncode:
+                return None
+            version, _, path = subprocess.check_output(
+                [found.stdout.strip(), "-I", "-c", _DESCRIBE], text=True
+            ).partition(" ")
+            return version, path.strip()
+
+        if present := next(filter(None, map(find, wanted)), None):
+            return present
+        task.stage(f"fetching Python {stack.best_python}")
+        mirror = ["--mirror", self._sources.python_mirror] if self._sources.python_mirror else []
+        command = [find_uv(), "python", "install", "--no-bin", "--no-cache", *mirror, stack.best_python]
+        said = "\n".join(self._with_logins(command, env, task))
+        task.log(said)
+        if fetched := find(stack.best_python):
+            return fetched
+        raise CellProblem("python-unavailable", f"Python {stack.best_python} could not be had: {one_line(said)[:300]}")
+
+    def _with_logins(self, command: list[str], env: dict[str, str], task: Task) -> Iterator[str]:
+        with self._sources.netrc_env() as logins:
+            yield from processes.lines(command, env | logins, INSTALL_SECONDS, task)
+
+    def existing(self, image: str | None, task: Task) -> Base:
+        if image:
+            raise CellProblem("needs-docker", f"{image} is an image, and the local backend runs none")
+        python = self._options.python or sys.executable
+        return Base(python, notes=(f"tested the environment of {python}",))
+
+    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
+        def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
+            with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+                Path(folder, "job.json").write_text(json.dumps({**job, "uv": find_uv()}), "utf-8")
+                command = [base.handle, "-I", str(INSTALLER), self.store_path, f"{folder}/job.json"]
+                yield from self._with_logins(command, self._sources.uv_env(), task)
+
+        self._store.install(environments, run, task)
+
+    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
+        return run_probe(base.handle, plan, task)
+
+    def close(self) -> None:
+        pass

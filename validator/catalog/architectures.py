@@ -1,0 +1,32 @@
+"""Which compiled code runs on which GPU."""
+
+import re
+from collections.abc import Iterable
+
+from validator import versions
+
+_JETSON = {53, 62, 72, 87, 101, 110}
+
+
+def sm(capability: str) -> int:
+    """8.6 gives 86."""
+    major, minor = versions.parts(capability)[:2]
+    return major * 10 + minor
+
+
+def runs_on(targets: Iterable[str], capability: str) -> bool:
+    """Whether any of these targets (sm_86, sm_90a, compute_90) serves the GPU. Plain membership is the wrong test."""
+    gpu = sm(capability)
+    for found in filter(None, (re.fullmatch(r"(sm|compute)_(\d+)([af]?)", target) for target in targets)):
+        kind, number, suffix = found[1], int(found[2]), found[3]
+        if number == gpu or (number < gpu and suffix != "a" and kind == "compute"):
+            return True
+        if number < gpu and suffix != "a" and number // 10 == gpu // 10 and not _JETSON & {number, gpu}:
+            return True
+    return False
+
+
+def cudnn_serves(cudnn: str, capability: str) -> bool:
+    version, gpu = versions.parts(cudnn)[:2], sm(capability)
+    oldest = 75 if version >= (9, 11) else 50 if version >= (8, 8) else 35
+    return gpu >= oldest and (gpu < 100 or version >= (9, 7))

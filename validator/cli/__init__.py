@@ -1,0 +1,62 @@
+"""The command line. Each command parses, calls and prints, and imports what it needs late so that `--help` is quick."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+import typer
+
+from validator import __version__
+from validator.cli import diagnose, maintain, matrices
+from validator.errors import Exit, ValidatorError
+from validator.redact import redact
+
+app = typer.Typer(
+    help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": matrices.run,
+    "check": matrices.check,
+    "list": matrices.list_cells,
+    "doctor": diagnose.doctor,
+    "explain": diagnose.explain,
+    "clean": maintain.clean,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"validator {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="validator")
+    except ValidatorError as error:
+        print(f"error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except Exception:
+        import traceback
+
+        # Python's own exit status, 1, would read as a failed cell.
+        print(f"{redact(traceback.format_exc())}error: this is a bug in validator", file=sys.stderr)
+        sys.exit(Exit.UNKNOWN)

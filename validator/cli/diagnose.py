@@ -1,0 +1,92 @@
+"""The commands that look for a cause."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from validator.cli import options as flag
+from validator.errors import Exit, HostError, UsageError
+
+if TYPE_CHECKING:
+    from validator.diagnosis.facts import Facts
+
+MAX_LOG_BYTES = 256 << 20
+
+
+def doctor(
+    matrix_file: Annotated[Path | None, Argument(metavar="[MATRIX]", help="Also ask all that it needs.")] = None,
+    backend: flag.Backend = flag.BackendName.auto,
+    site: flag.Settings = None,
+    form: flag.OutputFormat = flag.Format.table,
+) -> None:
+    """Tell whether this host is able to run cells, and if not, why."""
+    from validator.cli import inputs, output
+    from validator.doctor import examine
+    from validator.matrix import expand, reader
+    from validator.matrix.model import Matrix
+    from validator.planning import sources
+    from validator.reports import table
+    from validator.support import counted
+
+    matrix = inputs.adjusted(reader.read(matrix_file) if matrix_file else Matrix(""), site)
+    found = examine(sources.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
+    problems, lines = sum(seen.status == "problem" for seen in found), []
+    for seen in found:
+        lines += table.wrap(seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:15}")
+        lines += table.wrap(seen.fix, f"{'fix: ':>24}") if seen.fix else []
+    lines += ["", f"{counted(problems, 'problem')} found." if problems else "This host can run cells."]
+    output.show(form.value, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)
+    raise typer.Exit(Exit.UNKNOWN if problems else Exit.OK)
+
+
+def explain(
+    log: Annotated[str, Argument(metavar="FILE|-", help="The log, or - to read stdin.")],
+    driver: Annotated[str | None, Option(metavar="VERSION", help="The driver of the host that failed.")] = None,
+    cuda: Annotated[str | None, Option(metavar="X.Y", help="The CUDA toolkit that was in use.")] = None,
+    form: flag.OutputFormat = flag.Format.table,
+) -> None:
+    """Name the cause and the fix for an error log."""
+    from validator.cli import output
+    from validator.diagnosis import text
+    from validator.reports import table
+
+    causes = text.explain(_read(log), _facts(driver, cuda))
+    lines = [line for cause in causes for line in (*table.finding_lines(cause), "")]
+    ending = ["The likeliest root cause is first."] if len(causes) > 1 else []
+    lines = [*lines, *ending] if ending else lines[:-1] or ["No known cause is in this log."]
+    output.show(form.value, {"causes": [cause.model_dump() for cause in causes]}, lines)
+
+
+def _read(name: str) -> str:
+    from validator.matrix.document import sniff_encoding
+
+    try:
+        with open(sys.stdin.fileno() if name == "-" else name, "rb") as file:
+            data = file.read(MAX_LOG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{name}: cannot read the log: {error.strerror}") from None
+    if len(data) > MAX_LOG_BYTES:
+        raise UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
+    return data.decode(sniff_encoding(data), "replace")
+
+
+def _facts(driver: str | None, cuda: str | None) -> "Facts":
+    """Those given, else this host's."""
+    from validator.backends import gpus, local
+    from validator.catalog import toolkits
+    from validator.cli import inputs
+    from validator.diagnosis.facts import Facts
+
+    cuda = inputs.single("cuda", cuda) if cuda else None
+    if driver:
+        return Facts(driver=inputs.driver(driver), driver_cuda=toolkits.driver_cuda(inputs.driver(driver)), cuda=cuda)
+    try:
+        host = gpus.this_machine().with_survey(local.survey()).host
+    except HostError:
+        return Facts(cuda=cuda)
+    gpu, capability = (host.gpus[0].name, host.gpus[0].compute_capability) if len(host.gpus) == 1 else (None, None)
+    return Facts(host.driver, host.driver_cuda, gpu, capability, wsl=host.wsl, cuda=cuda)

@@ -1,0 +1,82 @@
+"""A matrix from a file and from flags."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from validator.errors import UsageError
+from validator.matrix import reader, settings, spellings
+from validator.matrix.document import suggest
+from validator.matrix.model import Matrix
+from validator.probe.checks import features
+
+DEFAULT_FILE = Path("matrix.yaml")
+
+
+def matrix_from(path: Path | None, axes: Mapping[str, Sequence[str] | None]) -> Matrix:
+    """A flag replaces the file's axis of the same name. With flags and no file, no file is read."""
+    given = {axis: _axis(axis, values) for axis, values in axes.items() if values}
+    if not path and not given and not DEFAULT_FILE.exists():
+        raise UsageError("there is no matrix.yaml here; name a matrix file, or pass --cuda and --torch, or --image")
+    matrix = reader.read(path or DEFAULT_FILE) if path or not given else Matrix("the command line")
+    return replace(matrix, axes={**matrix.axes, **given})
+
+
+def _axis(axis: str, values: Sequence[str]) -> tuple[str, ...]:
+    words = [word for value in values for word in ([value] if spellings.is_range(value) else value.split(","))]
+    try:
+        for value in values:
+            if re.fullmatch(r"\d\d?,\d\d?", value):
+                spellings.value(axis, value)
+        return tuple(dict.fromkeys(spellings.value(axis, word.strip()) for word in words))
+    except spellings.BadValue as error:
+        raise UsageError(f"--{axis}: {error}") from None
+
+
+def single(axis: str, value: str) -> str:
+    values = _axis(axis, [value])
+    if len(values) > 1 or spellings.is_range(values[0]):
+        raise UsageError(f"--{axis} takes one version here")
+    return values[0]
+
+
+def driver(text: str) -> str:
+    found = re.fullmatch(r"[rR]?(\d{3}(\.\d+){0,2})", text.strip())
+    if not found:
+        raise UsageError(f"--driver {text}: give the driver's version as nvidia-smi shows it, such as 535.104.05")
+    return found[1]
+
+
+def required(flags: Sequence[str] | None) -> tuple[str, ...]:
+    names = [name.strip().lower() for flag in flags or () for name in flag.split(",")]
+    for name in names:
+        if name not in features():
+            raise UsageError(f"--require: unknown feature {name!r}; {suggest(name, features())}")
+    return tuple(names)
+
+
+def adjusted(
+    matrix: Matrix,
+    site: Sequence[str] | None = None,
+    require: Sequence[str] | None = None,
+    suite: str | None = None,
+    timeout: float | None = None,
+) -> Matrix:
+    changes = {}
+    for pair in site or ():
+        key, _, value = pair.partition("=")
+        key = spellings.key(key)
+        if key not in settings.KEYS or not value:
+            raise UsageError(f"--set takes KEY=VALUE with a site setting as KEY; {suggest(key, settings.KEYS)}")
+        try:
+            changes[key] = settings.value(key, value, Path.cwd())
+        except spellings.BadValue as error:
+            raise UsageError(f"--set: {error}") from None
+    return replace(
+        matrix,
+        site=replace(matrix.site, **changes),
+        require=tuple(dict.fromkeys((*matrix.require, *required(require)))),
+        suite=suite or matrix.suite,
+        timeout=timeout or matrix.timeout,
+    )

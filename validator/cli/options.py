@@ -1,0 +1,51 @@
+"""Flags that several commands share."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Format(str, Enum):
+    table = "table"
+    json = "json"
+
+
+class BackendName(str, Enum):
+    auto = "auto"
+    docker = "docker"
+    local = "local"
+
+
+class Suite(str, Enum):
+    quick = "quick"
+    standard = "standard"
+    full = "full"
+
+
+class Route(str, Enum):
+    cdi = "cdi"
+    hook = "hook"
+    runtime = "runtime"
+
+
+DEFAULT_OUT = Path("validator-out")
+
+MatrixFile = Annotated[Path | None, Argument(metavar="[MATRIX]", help="The matrix file.  [default: matrix.yaml]")]
+Cuda = Annotated[list[str] | None, Option(metavar="X.Y", help="CUDA toolkits. Repeat an axis, or use commas.")]
+Cudnn = Annotated[list[str] | None, Option(metavar="VERSION", help="cuDNN: a version, bundled, latest or image.")]
+Torch = Annotated[list[str] | None, Option(metavar="VERSION", help="torch: a version, a build, latest or nightly.")]
+Python = Annotated[list[str] | None, Option(metavar="X.Y", help="Python versions.")]
+Image = Annotated[list[str] | None, Option(metavar="REF", help="An existing image, tested as it is.")]
+Only = Annotated[list[str] | None, Option(metavar="CELL", help="Only these: an id, a glob, or cuda=12.8,torch=2.8.")]
+Require = Annotated[list[str] | None, Option(metavar="FEATURE", help="Fail a cell that lacks this feature.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A site setting, such as wheelhouse.")]
+SuiteName = Annotated[Suite | None, Option("--suite", help="Which checks run.  [default: standard]")]
+Timeout = Annotated[float | None, Option(min=1, metavar="SECONDS", help="The deadline for each check.  [default: 120]")]
+Backend = Annotated[BackendName, Option(help="auto is docker where an engine is configured, else local.")]
+Gpus = Annotated[str | None, Option(metavar="LIST", help="all, none, or indexes or UUIDs with commas.  [default: all]")]
+Attach = Annotated[Route | None, Option(help="How Docker attaches the GPU.  [default: the first that works]")]
+AllowNoGpu = Annotated[bool, Option("--allow-no-gpu", help="On a host with no GPU, check all that needs none.")]
+Strict = Annotated[bool, Option("--strict", help="Exit 1 also on limited, unverified, skip and a surprise pass.")]
+OutputFormat = Annotated[Format, Option("--format", help="What goes to stdout.")]

@@ -1,0 +1,95 @@
+"""What a probe said, and what the cell was supposed to be."""
+
+import collections
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from validator.probe import protocol
+from validator.probe.checks import CHECKS
+from validator.reports.model import CheckResult, Loaded
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What must be mapped. For an existing image or environment nothing is prescribed but the GPU."""
+
+    gpu: str | None = None
+    environment: str | None = None
+    """The folder that torch, and a cuDNN from a wheel, must come from."""
+    torch: str | None = None
+    cudnn: str | None = None
+    cudnn_place: str | None = None
+    """`wheel` or `image`."""
+    cuda: str | None = None
+    python: str | None = None
+
+
+class Transcript:
+    """Reads a probe's output, in which events stand among banners and warnings."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self.begun = self.ended = False
+        self.running: str | None = None
+        self.visible_devices: str | None = None
+        self.survey: dict[str, Any] | None = None
+        self.results: dict[str, CheckResult] = {}
+        self.libraries: dict[str, list[str]] = {}
+        self.notes: list[str] = []
+        self._text: collections.deque[str] = collections.deque(maxlen=400)
+
+    def feed(self, line: str) -> str:
+        """Takes in a line, and gives it as it should stand in the cell's log."""
+        text, event = protocol.split(self._token, line.rstrip("\r"))
+        if text.strip():
+            self._text.append(text[:2000])
+        said = self._take(event) if event else ""
+        return "\n".join(filter(None, [text, said]))
+
+    def _take(self, event: dict[str, Any]) -> str:
+        kind = event.pop("event", None)
+        if kind == "begin":
+            self.begun, self.visible_devices = True, event.get("visible_devices")
+            return f"probe started with Python {event.get('python')} at {event.get('executable')}"
+        if kind == "start":
+            self.running = event.get("check")
+            return f"{self.running}: started"
+        if kind == "result":
+            return self._result(event)
+        if kind == "survey":
+            self.survey = event
+            return f"driver {event['driver']}, GPUs: {', '.join(gpu['name'] for gpu in event['gpus'])} {event['error']}"
+        self.ended |= kind == "end"
+        return "probe ended" if kind == "end" else ""
+
+    def _result(self, event: dict[str, Any]) -> str:
+        name, mapped = str(event.pop("check", "")), event.pop("libraries", [])
+        check = CHECKS.get(name)
+        if check:
+            event.update(feature=check.feature, optional=check.optional)
+        try:
+            result = self.results[name] = CheckResult(name=name, **event)
+        except ValidationError:
+            return f"{name}: an unreadable result"
+        known = self.libraries.setdefault(check.group, []) if check else []
+        new = [path for path in mapped if path not in known]
+        known += new
+        lines = [f"{name}: {result.status} {result.detail}".rstrip(), *(f"    mapped {path}" for path in new)]
+        return "\n".join(lines)
+
+    def tail(self, count: int) -> str:
+        return "\n".join(list(self._text)[-count:])
+
+    def fact(self, name: str) -> Any:
+        return next((r.facts[name] for r in self.results.values() if r.facts.get(name) is not None), None)
+
+    def mapped(self, group: str, prefix: str) -> list[str]:
+        return [path for path in self.libraries.get(group, []) if path.rpartition("/")[2].startswith(prefix)]
+
+    def loaded(self) -> Loaded:
+        libcuda = next(iter(self.mapped("torch", "libcuda.") + self.mapped("kernel", "libcuda.")), None)
+        facts = {name: value for name in Loaded.model_fields if (value := self.fact(name)) is not None}
+        compat = "/compat/" in libcuda if libcuda else None
+        return Loaded(**facts, libcuda=libcuda, forward_compat=compat, libraries=self.libraries)

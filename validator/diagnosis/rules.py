@@ -1,0 +1,153 @@
+"""The cause of one failed check: from structured evidence first, and from its text second."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from validator import versions
+from validator.catalog import architectures
+from validator.diagnosis import identity, text
+from validator.diagnosis.causes import CAUSES
+from validator.diagnosis.evidence import Transcript
+from validator.diagnosis.facts import Facts
+from validator.reports.model import CheckResult
+
+ENOUGH_MEMORY = 2 << 30
+_CUDNN_CHECKS = ("cudnn", "conv", "batch-norm", "gru", "lstm", "attention", "defect", "training")
+_SIGKILL = -9
+
+
+@dataclass(frozen=True)
+class Case:
+    check: CheckResult
+    transcript: Transcript
+    facts: Facts
+
+    @property
+    def words(self) -> str:
+        return f"{self.check.output}\n{self.check.detail}"
+
+    @property
+    def uses_cudnn(self) -> bool:
+        return self.check.name.startswith(_CUDNN_CHECKS)
+
+    def newer_than_driver(self, cuda: str | None, places: int) -> bool:
+        driver = self.facts.driver_cuda
+        return bool(cuda and driver and versions.parts(cuda)[:places] > versions.parts(driver)[:places])
+
+
+def _killed(case: Case) -> str | None:
+    """Our own kills are reported as timeouts, so this one came from outside."""
+    return "host-out-of-memory" if case.check.facts.get("exit") == _SIGKILL else None
+
+
+def _libcuda(case: Case) -> str | None:
+    path = case.facts.libcuda or ""
+    if case.check.name not in ("driver", "torch-gpu"):
+        return None
+    if "/stubs/" in path:
+        return "stub-libcuda-loaded"
+    if re.search(r"\b803\b", case.check.detail):
+        return "compat-libcuda-shadows-driver" if "/compat/" in path else "nvml-version-mismatch"
+    return "gpu-not-attached" if not path and case.check.ended == "exception" and case.check.name == "driver" else None
+
+
+def _torch_build(case: Case) -> str | None:
+    facts = case.facts
+    if case.check.name != "torch-gpu":
+        return None
+    if case.newer_than_driver(facts.torch_cuda, 1):
+        return "driver-too-old"
+    covered = not (facts.capability and facts.torch_archs) or architectures.runs_on(facts.torch_archs, facts.capability)
+    return None if covered else "arch-not-in-wheel"
+
+
+def _toolkit(case: Case) -> str | None:
+    if not case.check.name.startswith("kernel-") or case.check.ended != "exception":
+        return None
+    known, target = case.transcript.fact("nvrtc_archs"), case.check.facts.get("target", "")
+    if known and target and int(target.rpartition("_")[2]) not in known:
+        return "nvrtc-arch-unsupported"
+    if case.newer_than_driver(case.facts.cuda, 1):
+        return "driver-too-old"
+    return "ptx-unsupported-toolchain" if "(222)" in case.check.detail else None
+
+
+def _cudnn(case: Case) -> str | None:
+    facts, loaded = case.facts, versions.parts(case.facts.cudnn or "")
+    if case.check.name == "torch-import" and "libcudnn.so" in case.words and loaded:
+        pinned = versions.parts(case.transcript.fact("cudnn_pinned") or "")
+        return "cudnn-version-incompatible" if pinned and pinned[0] != loaded[0] else None
+    if not case.uses_cudnn:
+        return None
+    if len(identity.folders(case.transcript.mapped("torch", "libcudnn"))) > 1:
+        return "cudnn-sublibrary-mismatch"
+    if facts.capability and loaded and not architectures.cudnn_serves(facts.cudnn or "", facts.capability):
+        return "cudnn-arch-dropped" if versions.parts(facts.capability) < (7, 5) else None
+    load = case.transcript.results.get("cudnn-load")
+    if load and load.cause == "cudnn-version-incompatible":
+        return load.cause
+    if "nvrtc_trouble" in case.check.facts and re.search(r"(?i)execution plan|engine config|nvrtc", case.words):
+        return "cudnn-needs-nvrtc" if case.check.facts["nvrtc_trouble"] else "cudnn-no-execution-plan"
+    return None
+
+
+def _cublas(case: Case) -> str | None:
+    mixed = len(identity.folders(case.transcript.mapped("torch", "libcublas"))) > 1
+    return "cublas-library-mix" if mixed and "CUBLAS_STATUS" in case.words else None
+
+
+def _compiler(case: Case) -> str | None:
+    if case.check.name != "compile" or case.check.ended != "exception" or "c_compiler" not in case.check.facts:
+        return None
+    if not case.check.facts["c_compiler"]:
+        return "triton-no-c-compiler"
+    return None if case.check.facts["python_headers"] else "triton-no-python-headers"
+
+
+def _numpy(case: Case) -> str | None:
+    too_new = versions.parts(case.check.facts.get("numpy", "")) >= (2,)
+    return "numpy-abi-mismatch" if too_new and versions.parts(case.facts.torch or "") < (2, 3) else None
+
+
+def _crowded(case: Case) -> str | None:
+    free = case.transcript.fact("free_memory_bytes")
+    starved = re.search(r"NOT_INITIALIZED|ALLOC|INTERNAL_ERROR|unable to find (an|a valid)", case.words)
+    return "gpu-out-of-memory" if free is not None and free < ENOUGH_MEMORY and starved else None
+
+
+def _said_by_the_check(case: Case) -> str | None:
+    return case.check.cause if case.check.cause in CAUSES else None
+
+
+def _in_the_text(case: Case) -> str | None:
+    """An ambiguous message must not be read as a cause that the evidence rules out."""
+    ruled_out = {"benign-arch-warning", "tf32-tolerance"}
+    if (case.transcript.fact("free_memory_bytes") or 0) >= ENOUGH_MEMORY and "out of memory" not in case.words:
+        ruled_out.add("gpu-out-of-memory")
+    if len(identity.folders(case.transcript.mapped("torch", "libcublas"))) == 1:
+        ruled_out.add("cublas-library-mix")
+    if (gate := case.transcript.results.get("torch-gpu")) and gate.status == "pass":
+        ruled_out |= {"driver-wedged", "gpu-not-attached", "wsl-toolkit-too-old", "driver-too-old"}
+    return next((cause for cause in text.match(case.words, case.facts, guesses=False) if cause not in ruled_out), None)
+
+
+_RULES: tuple[Callable[[Case], str | None], ...] = (
+    _killed,
+    _crowded,
+    _libcuda,
+    _torch_build,
+    _toolkit,
+    _cudnn,
+    _said_by_the_check,
+    _cublas,
+    _compiler,
+    _numpy,
+    _in_the_text,
+)
+
+
+def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> str:
+    case = Case(check, transcript, facts)
+    otherwise = {"crash": "check-crashed", "timeout": "check-timeout"}.get(check.ended or "", "unknown")
+    return next(filter(None, (rule(case) for rule in _RULES)), otherwise)

@@ -1,0 +1,173 @@
+"""From a probe's transcript to a cell's verdict, causes, features and notes."""
+
+from collections.abc import Sequence
+
+from validator import versions
+from validator.catalog import requirements
+from validator.diagnosis import identity, rules, text
+from validator.diagnosis.causes import CAUSES, describe
+from validator.diagnosis.evidence import Transcript, Wanted
+from validator.diagnosis.facts import Facts
+from validator.reports.model import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
+
+_NOT_THE_CELL = ("host", "infrastructure")
+_ONE_FEATURE_ONLY = ("shm-too-small",)
+"""The host's fault, but one that leaves the other checks' results standing."""
+_VAGUE = ("unknown", "check-crashed", "check-timeout")
+_WORDED_BY_EVIDENCE = (
+    *_VAGUE,
+    "wrong-results",
+    "cudnn-wrong-results",
+    "cudnn-not-used",
+    "cudnn-performance-regression",
+    "cudnn-sublibrary-mismatch",
+    "wrong-library-loaded",
+    "wrong-gpu",
+    "torch-not-installed",
+    "tf32-tolerance",
+)
+
+
+def facts_for(cell: CellResult, host: Host) -> Facts:
+    loaded, gpu = cell.loaded, _gpu(cell, host)
+    return Facts(
+        driver=host.driver,
+        driver_cuda=loaded.driver_cuda or host.driver_cuda,
+        gpu=cell.gpu,
+        capability=gpu.compute_capability if gpu else None,
+        arch=host.arch,
+        wsl=host.wsl,
+        cuda=loaded.nvrtc or cell.requested.get("cuda"),
+        cuda_python=loaded.cuda_python,
+        libcuda=loaded.libcuda,
+        python=loaded.python or cell.resolved.python,
+        torch=loaded.torch or cell.resolved.torch,
+        torch_cuda=loaded.torch_cuda,
+        torch_archs=tuple(loaded.torch_archs),
+        cudnn=loaded.cudnn or cell.resolved.cudnn,
+        cudnn_compiled=loaded.cudnn_compiled,
+    )
+
+
+def _gpu(cell: CellResult, host: Host) -> Gpu | None:
+    return next((gpu for gpu in host.gpus if gpu.name == cell.gpu), None)
+
+
+def requirement_met(cell: CellResult, host: Host) -> bool | None:
+    """Whether the host meets what the image declares, which is apart from whether the image ran."""
+    gpu = _gpu(cell, host)
+    if not (gpu and cell.resolved.image_requirement):
+        return None
+    known = {"cuda": host.driver_cuda, "driver": host.driver, "arch": gpu.compute_capability, "brand": gpu.brand}
+    return requirements.met(cell.resolved.image_requirement, known)
+
+
+def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequence[str], wanted: Wanted) -> None:
+    """Fills `cell` in."""
+    cell.loaded = transcript.loaded()
+    facts = facts_for(cell, host)
+    silent = [name for name in planned if name not in transcript.results]
+    absent = {name: CheckResult(name=name, status="not-run", detail="the probe gave no result") for name in silent}
+    probed = [transcript.results.get(name) or absent[name] for name in planned]
+    for check in probed:
+        if check.status == "fail":
+            check.cause = rules.cause_of(check, transcript, facts)
+            check.optional &= not check.facts.get("control_failed")
+    cell.checks = [identity.identify(transcript, wanted), *probed]
+    cell.features = _features(cell.checks)
+    cell.ran_on_gpu = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
+    cell.causes = _findings(cell, facts)
+    lacking = [feature for feature in cell.required if cell.features.get(feature) == "unsupported"]
+    for feature in lacking:
+        why = next(check.detail for check in cell.checks if check.feature == feature)
+        cell.causes.insert(0, describe("feature-unsupported", facts, f"{feature} is required, but {why}"))
+    cell.verdict = _verdict(cell, complete=transcript.ended and not silent, lacking=bool(lacking))
+    if cell.verdict == "error" and not any(cause.blame in _NOT_THE_CELL for cause in cell.causes):
+        missed = next((f"{c.name}: {c.detail}" for c in probed if _was_due(c)), "it printed no end marker")
+        summary = f"the probe did not finish ({missed}). Its last output: {_squeeze(transcript.tail(3)) or 'none'}"
+        cell.causes.insert(0, describe("probe-incomplete", facts, summary))
+    if cell.ran_on_gpu and "benign-arch-warning" in text.match(transcript.tail(400), facts):
+        cell.causes.append(describe("benign-arch-warning", facts))
+    cell.notes += [*transcript.notes, *_notes(cell)]
+
+
+def _was_due(check: CheckResult) -> bool:
+    return check.status == "not-run" and check.detail != "needs a GPU"
+
+
+def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
+    failed = [check for check in cell.checks if check.status == "fail"]
+    hosts = [c for c in failed if CAUSES[str(c.cause)].blame in _NOT_THE_CELL and c.cause not in _ONE_FEATURE_ONLY]
+    fatal = [check for check in failed if cell.is_fatal(check) and check not in hosts]
+    # On a broken host any failure may be a consequence. Only those that never touch the GPU still stand.
+    if hosts:
+        return (
+            "fail"
+            if any(c.name in ("torch-import", "cudnn-load") and c.cause not in _VAGUE for c in fatal)
+            else "error"
+        )
+    if fatal or lacking:
+        return "error" if fatal and all(check.cause in _ONE_FEATURE_ONLY for check in fatal) else "fail"
+    if not complete or any(_was_due(check) for check in cell.checks):
+        return "error"
+    if not cell.ran_on_gpu:
+        return "unverified"
+    return "limited" if failed else "pass"
+
+
+def _features(checks: Sequence[CheckResult]) -> dict[str, Status]:
+    """A feature is unsupported only if none of its checks applies."""
+    order: tuple[Status, ...] = ("fail", "not-run", "pass", "unsupported")
+    names = dict.fromkeys(check.feature for check in checks if check.feature)
+    return {name: min((c.status for c in checks if c.feature == name), key=order.index) for name in names}
+
+
+def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
+    """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel."""
+
+    def rank(check: CheckResult) -> tuple[bool, ...]:
+        elsewhere = CAUSES[str(check.cause)].blame in _NOT_THE_CELL and check.cause not in _ONE_FEATURE_ONLY
+        toolkit = check.name.startswith(("nvrtc", "kernel-"))
+        return not elsewhere, not cell.is_fatal(check), check.status != "fail", check.cause in _VAGUE, toolkit
+
+    found: dict[str, Finding] = {}
+    for check in sorted((check for check in cell.checks if check.cause in CAUSES), key=rank):
+        cause = str(check.cause)
+        if cause not in found:
+            found[cause] = describe(cause, facts, _evidence(check) if cause in _WORDED_BY_EVIDENCE else _missing(check))
+    return list(found.values())
+
+
+def _missing(check: CheckResult) -> str | None:
+    return _squeeze(check.detail) if check.cause == "cuda-library-not-found" else None
+
+
+def _evidence(check: CheckResult) -> str:
+    detail = _squeeze(check.detail)
+    if check.cause != "unknown":
+        return detail if check.name == "identity" else f"{check.name}: {detail}"
+    end = _squeeze("\n".join(check.output.splitlines()[-3:]))
+    return (
+        f"{check.name} failed for an unknown reason. The log ends: {end if detail[:40] in end else f'{end} {detail}'}"
+    )
+
+
+def _squeeze(words: str) -> str:
+    words = " ".join(words.split())
+    return words if len(words) <= 400 else f"{words[:400]}..."
+
+
+def _notes(cell: CellResult) -> list[str]:
+    loaded, notes = cell.loaded, []
+    if loaded.forward_compat:
+        notes.append(f"ran on a forward-compatibility libcuda, {loaded.libcuda}, not on the host's")
+    compiled, pinned = loaded.cudnn_compiled, loaded.cudnn_pinned
+    if compiled and pinned and versions.parts(compiled)[:2] != versions.parts(pinned)[:2]:
+        notes.append(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
+    reasons: dict[str, list[str]] = {}
+    for check in cell.checks:
+        if check.status == "unsupported":
+            reasons.setdefault(check.detail, []).append(check.name)
+        elif check.name == "attention-default" and check.facts.get("backend") not in ("cudnn", None):
+            notes.append(f"by default, attention runs on the {check.facts['backend']} backend, not on cuDNN")
+    return notes + [f"unsupported: {', '.join(names)} ({reason})" for reason, names in reasons.items()]

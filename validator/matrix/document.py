@@ -1,0 +1,170 @@
+"""Turns a file's bytes into a tree of text values that know their line."""
+
+import codecs
+import difflib
+import itertools
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from validator.errors import UsageError
+from validator.redact import redact
+
+MAX_BYTES = 2 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_CURLY_QUOTED = re.compile("[\u201c\u201d\u201e\u2018\u2019](.*)[\u201c\u201d\u2018\u2019]")
+_ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | list[tuple[Node, Node]]"
+    kind: str
+    where: str
+
+    def error(self, message: str) -> UsageError:
+        return UsageError(redact(f"{self.where}: {message}"))
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str):
+            hint = "; quote it if it starts with a brace" if self.kind == "mapping" else ""
+            raise self.error(f"{what} must be a single value, not a {self.kind}{hint}")
+        if not self.value:
+            raise self.error(f"{what} is empty; give it a value or remove it")
+        return self.value
+
+    def items(self) -> "list[Node]":
+        """A list's entries. A single value stands for a list of one."""
+        if self.kind == "list":
+            return [item for item in self.value if isinstance(item, Node)]
+        return [self] if self.value != "" else []
+
+    def pairs(self, what: str) -> "list[tuple[Node, Node]]":
+        if self.kind != "mapping":
+            raise self.error(f"{what} must be `key: value` pairs, not a {self.kind}")
+        return [pair for pair in self.value if isinstance(pair, tuple)]
+
+    def fields(self, what: str, known: Collection[str], spell: Callable[[str], str]) -> "dict[str, Node]":
+        """A mapping's values under their proper keys."""
+        found: dict[str, Node] = {}
+        for key, value in self.pairs(what):
+            name = spell(key.text("a key"))
+            if name not in known:
+                raise key.error(f"unknown key {key.value!r} in {what}; {suggest(name, known)}")
+            if name in found:
+                raise key.error(f"{name!r} is given twice in {what}; merge it with {found[name].where}")
+            found[name] = Node(value.value, value.kind, key.where)
+        return found
+
+
+def suggest(word: str, known: Collection[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of: {', '.join(known)}"
+
+
+def load(path: Path) -> Node:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the matrix file: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path}: a matrix file may have at most {MAX_BYTES >> 20} MB")
+    return parse(_decode(data, str(path)), str(path))
+
+
+def sniff_encoding(data: bytes) -> str:
+    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), None)
+    if not encoding and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return encoding or "utf-8-sig"
+
+
+def _decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode(sniff_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16; save the file as UTF-8") from None
+
+
+def parse(text: str, name: str) -> Node:
+    text = text.translate(_ODD_SPACES)
+    try:
+        _check_depth(text, name)
+        documents = [d for d in yaml.compose_all(text, _LOADER) if d.value != ""]
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, name) from None
+    if not documents:
+        raise UsageError(f"{name}:1: the file is empty; give it `cuda:` and `torch:` values")
+    if len(documents) > 1:
+        raise UsageError(f"{name}:{documents[1].start_mark.line + 1}: a second YAML document; remove the `---`")
+    return _Builder(name).build(documents[0], 0)
+
+
+def _check_depth(text: str, name: str) -> None:
+    """Before composing, which recurses."""
+    depth = 0
+    for event in yaml.parse(text, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise UsageError(
+                f"{name}:{getattr(event.start_mark, 'line', 0) + 1}: nested more than {MAX_DEPTH} levels deep"
+            )
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> UsageError:
+    mark, lines = getattr(error, "problem_mark", None), text.splitlines() or [""]
+    number = min(mark.line if mark else text.count("\n", 0, getattr(error, "position", 0)), len(lines) - 1)
+    line = lines[number]
+    if "\t" in line:
+        fix = "YAML allows no tabs here; use spaces"
+    elif re.search(r"[\[,:-]\s*[>!]=?\s*\d", line):
+        fix = 'put the range in quotes, as in ">=2.8"'
+    elif re.search("[\u201c\u201d\u2018\u2019]", line):
+        fix = "use straight quotes"
+    else:
+        fix = "check the brackets, quotes and indentation on this line and the one before"
+    problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+    return UsageError(redact(f"{name}:{number + 1}: not valid YAML ({problem}); {fix}"))
+
+
+class _Builder:
+    def __init__(self, name: str) -> None:
+        self._name, self._count = name, 0
+
+    def build(self, node: Any, depth: int) -> Node:
+        where = f"{self._name}:{node.start_mark.line + 1}"
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > MAX_VALUES:
+            raise UsageError(f"{where}: aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels; use fewer")
+        if node.tag.startswith("!"):
+            raise UsageError(f"{where}: YAML reads a leading `!` as a tag; put the value in quotes")
+        if isinstance(node, yaml.ScalarNode):
+            quoted = _CURLY_QUOTED.fullmatch(node.value) if not node.style else None
+            return Node((quoted[1] if quoted else node.value).strip(), "single value", where)
+        if isinstance(node, yaml.SequenceNode):
+            self._refuse_decimal_commas(node.value, where)
+            return Node([self.build(item, depth + 1) for item in node.value], "list", where)
+        pairs = [(self.build(key, depth + 1), self.build(value, depth + 1)) for key, value in node.value]
+        own = [pair for pair in pairs if pair[0].value != "<<"]
+        for parent in (parent for key, value in pairs if key.value == "<<" for parent in value.items()):
+            own += [pair for pair in parent.pairs("`<<`") if all(pair[0].value != key.value for key, _ in own)]
+        return Node(own, "mapping", where)
+
+    @staticmethod
+    def _refuse_decimal_commas(items: list[Any], where: str) -> None:
+        """YAML reads `[9,10]` as two numbers."""
+        for left, right in itertools.pairwise(items):
+            touching = left.end_mark.index + 1 == right.start_mark.index
+            if touching and all(re.fullmatch(r"\d\d?", str(n.value)) and not n.style for n in (left, right)):
+                a, b = left.value, right.value
+                raise UsageError(f"{where}: {a},{b} is ambiguous; write {a}.{b} for one version or `{a}, {b}` for two")

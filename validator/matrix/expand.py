@@ -1,0 +1,134 @@
+"""From a Matrix to its cells, by GitHub Actions' rules for `exclude` and `include`."""
+
+import fnmatch
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from packaging.specifiers import SpecifierSet
+
+from validator import versions
+from validator.catalog import images, wheels
+from validator.errors import UsageError
+from validator.matrix import spellings
+from validator.matrix.document import suggest
+from validator.matrix.model import AXES, DEFAULTS, Cell, Matrix, Row, value_matches
+
+MAX_CELLS = 100_000
+
+Published = Callable[[str], Sequence[str]]
+"""Gives the released versions on an axis, for ranges to choose from."""
+
+
+def built_in(axis: str) -> Sequence[str]:
+    if axis == "cuda":
+        return images.releases()
+    if axis == "cudnn":
+        return [v for major in ("11", "12", "13") for v in wheels.cudnn_releases(major, "x86_64")]
+    if axis == "os":
+        return [name.removeprefix("ubuntu") for name in images.SYSTEMS]
+    torches = [wheels.pypi_torch(release, "x86_64") for release in wheels.torch_releases()]
+    return wheels.torch_releases() if axis == "torch" else [p for torch in torches if torch for p in torch.pythons]
+
+
+def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
+    axes = {axis: _spread(matrix, axis, published) for axis in AXES if axis in matrix.axes}
+    existing = [Cell(image=image) for image in axes.pop("image", [])]
+    if math.prod(map(len, axes.values())) > MAX_CELLS:
+        raise UsageError(f"{matrix.source}: the axes make more than {MAX_CELLS:,} cells; split the matrix")
+    combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()) if axes]
+    combinations = [row for row in combinations if not _excluded(matrix, _cell(row))]
+    added, named = _apply_includes(matrix, combinations, set(axes))
+    cells = [_cell(row, id(row) in named) for row in combinations]
+    for cell in cells:
+        _require_stack(cell, matrix.source, "the matrix")
+    unique: dict[str, Cell] = {}
+    for cell in (*cells, *(cell for cell in existing if not _excluded(matrix, cell)), *added):
+        if cell.included or cell.id not in unique:
+            unique[cell.id] = cell
+    if not unique:
+        why = "`exclude` removes them all" if matrix.exclude and matrix.axes else "give `cuda:` and `torch:` values"
+        raise UsageError(f"{matrix.source}: the matrix has no cells; {why}")
+    return list(unique.values())
+
+
+def _cell(row: Row, included: bool = False) -> Cell:
+    return Cell(**row, included=included)
+
+
+def _excluded(matrix: Matrix, cell: Cell) -> bool:
+    return any(cell.matches(selector) for selector in matrix.exclude)
+
+
+def _require_stack(cell: Cell, where: str, what: str) -> None:
+    missing = [axis for axis in ("cuda", "torch") if not getattr(cell, axis)]
+    if missing and not cell.image:
+        raise UsageError(f"{where}: {what} makes a cell with no {' and no '.join(missing)}; add a {missing[0]} value")
+
+
+def _apply_includes(matrix: Matrix, combinations: list[dict[str, str]], axes: set[str]) -> tuple[list[Cell], set[int]]:
+    """A row extends each combination whose own values it leaves alone, and is a new cell if there is none."""
+    added, named = [], set()
+    for include in matrix.include:
+        row = include.row
+        fixed = [axis for axis in row if axis in axes]
+        fitting = [c for c in combinations if all(value_matches(axis, row[axis], c[axis]) for axis in fixed)]
+        if "image" in row or not fitting:
+            added.append(_cell(row, included=True))
+            _require_stack(added[-1], include.where, "this include row matches no combination, and so")
+            continue
+        for combination in fitting:
+            combination.update({axis: value for axis, value in row.items() if axis not in axes})
+            if axes <= row.keys() | DEFAULTS.keys() and len(fitting) == 1:
+                named.add(id(combination))
+    return added, named
+
+
+def _spread(matrix: Matrix, axis: str, published: Published) -> list[str]:
+    values = []
+    for value in matrix.axes[axis]:
+        found = _newest_of_each_minor(axis, value, published(axis)) if spellings.is_range(value) else [value]
+        if not found:
+            raise UsageError(f"{matrix.source}: no known {axis} version lies in {value!r}; widen it or name a version")
+        values += found
+    return list(dict.fromkeys(values))
+
+
+def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> list[str]:
+    """As a prefix, so that a new patch keeps the cell's id; spelled out only where the range stops inside a minor."""
+    allowed, chosen = SpecifierSet(wanted), []
+    for _, group in itertools.groupby(sorted(set(released), key=versions.parts), lambda v: versions.parts(v)[:2]):
+        patches = list(group)
+        inside = [patch for patch in patches if patch in allowed]
+        if inside:
+            chosen.append(".".join(inside[-1].split(".")[:2]) if inside[-1] == patches[-1] else inside[-1])
+    return [f"ubuntu{release}" for release in chosen] if axis == "os" else chosen
+
+
+def select(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
+    """The cells that `--only` names: by id, by a glob over ids, or by `axis=value,axis=value`."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        if "=" in pattern:
+            selector = _selector(pattern)
+            found = [cell.id for cell in cells if cell.matches(selector)]
+        else:
+            found = [cell.id for cell in cells if cell.id == pattern or fnmatch.fnmatchcase(cell.id, pattern)]
+        if not found:
+            raise UsageError(f"--only {pattern} matches no cell; `validator list` shows their ids")
+        chosen.update(found)
+    return [cell for cell in cells if cell.id in chosen or not patterns]
+
+
+def _selector(pattern: str) -> Row:
+    selector = {}
+    for pair in pattern.split(","):
+        key, _, text = (part.strip() for part in pair.partition("="))
+        axis = spellings.key(key)
+        if axis not in AXES:
+            raise UsageError(f"--only {pattern}: unknown axis {key!r}; {suggest(axis, AXES)}")
+        try:
+            selector[axis] = spellings.value(axis, text, selector=True)
+        except spellings.BadValue as error:
+            raise UsageError(f"--only {pattern}: {error}") from None
+    return selector

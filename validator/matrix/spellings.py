@@ -1,0 +1,118 @@
+"""The many ways in which people write keys and versions, each brought to one form."""
+
+import re
+from collections.abc import Callable
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from validator import versions
+from validator.catalog.images import FLAVORS
+
+_KEY_ALIASES = {
+    "pytorch": "torch",
+    "cuda_toolkit": "cuda",
+    "toolkit": "cuda",
+    "toolkit_short": "cuda",
+    "cu_dnn": "cudnn",
+    "py_torch": "torch",
+    "py": "python",
+    "flavour": "flavor",
+    "container_image": "image",
+    "images": "image",
+    "requires": "require",
+    "site": "settings",
+}
+RANGE_AXES = ("cuda", "cudnn", "torch", "python", "os")
+
+
+class BadValue(ValueError):
+    """Its message says what would be right."""
+
+
+def key(text: str) -> str:
+    """`cuda-version`, `cudaVer` and `CUDA` all give `cuda`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-\s]+", "_", text).lower()
+    words = re.sub(r"_?(versions?|ver)$", "", words) or words
+    return _KEY_ALIASES.get(words, words)
+
+
+def is_range(value: str) -> bool:
+    return value.startswith(("<", ">", "!=", "~="))
+
+
+def value(axis: str, text: str, *, selector: bool = False) -> str:
+    """A selector may stop at the major version, where a cell must name the minor too."""
+    if axis == "image":
+        return image(text)
+    text = text.lower()
+    if is_range(text) and axis in RANGE_AXES:
+        return _range(text)
+    if comma := re.fullmatch(r"v?(\d+),(\d+)", text):
+        raise BadValue(f"{axis} {text!r} has a comma; write {comma[1]}.{comma[2]}")
+    text = re.sub(r"^(==\s*)?v?(?=\d)|\.[*x]$", "", text)
+    if selector and re.fullmatch(r"\d\d?", text) and axis != "os":
+        return text
+    normalise, hint = _AXES[axis]
+    normal = normalise(text)
+    if normal is None:
+        raise BadValue(f"{text!r} is not a valid {axis} value; write {hint}")
+    return normal
+
+
+def image(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/\[\]-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII) or "://" in text:
+        raise BadValue("this is not an image reference; write REPOSITORY:TAG, with no login in it")
+    return text
+
+
+def _range(text: str) -> str:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise BadValue(f'{text!r} is not a valid range; write it like ">=12.4,<13"') from None
+    return text.replace(" ", "")
+
+
+def _keep(pattern: str, text: str) -> str | None:
+    return text if re.fullmatch(pattern, text, re.ASCII) else None
+
+
+def _cuda(text: str) -> str | None:
+    if packed := re.fullmatch(r"(?:\+?cu(?:da)?(\d{2,3})|(\d{3}))", text):
+        return versions.cuda_of(packed[1] or packed[2])
+    text = re.sub(r"^cu(da)?[-\s]?", "", text)
+    return versions.trim(text, 3) if _keep(r"\d\d?(\.\d+){1,3}", text) else _keep("cpu", text)
+
+
+def _cudnn(text: str) -> str | None:
+    text = re.sub(r"^cudnn[-\s]?", "", text)
+    if _keep(r"9\d{4}", text):  # as torch.backends.cudnn.version() prints it
+        return f"9.{int(text[1:3])}.{int(text[3:])}"
+    if _keep(r"[78]\d{3}", text):
+        return f"{text[0]}.{text[1]}.{int(text[2:])}"
+    return _keep(r"bundled|latest|image|\d\d?(\.\d+){0,3}(\.(dev|post)\d+)?", text)
+
+
+def _torch(text: str) -> str | None:
+    return _keep(r"latest|nightly|\d+(\.\d+){1,2}((a|b|rc)\d+|\.dev\d+|\.post\d+)?(\+cu\d{2,3})?", text)
+
+
+def _python(text: str) -> str | None:
+    text = re.sub(r"^(python|py|cp)[-\s]?", "", text)
+    return f"3.{text[1:]}" if _keep(r"3\d\d?", text) else _keep(r"3\.\d\d?(\.\d+)?", text)
+
+
+def _os(text: str) -> str | None:
+    text = re.sub(r"[-_\s]+(?=\d)", "", text)
+    text = re.sub(r"^(ubuntu)?(\d\d)\.?(04|10)$", r"ubuntu\2.\3", text)
+    return None if re.match(r"windows|macos|.*latest", text) else _keep(r"[a-z][a-z0-9._-]*", text)
+
+
+_AXES: dict[str, tuple[Callable[[str], str | None], str]] = {
+    "cuda": (_cuda, "a version such as 12.8, 12.8.1 or cu128"),
+    "cudnn": (_cudnn, "bundled, latest, image or a version such as 9.24"),
+    "torch": (_torch, "latest, nightly or a version such as 2.10, 2.11.0 or 2.8.0+cu126"),
+    "python": (_python, "a version such as 3.12"),
+    "os": (_os, "the system in the base image's tag, such as ubuntu24.04"),
+    "flavor": (lambda text: text if text in FLAVORS else None, "base, runtime or devel"),
+}

@@ -1,0 +1,199 @@
+"""Turns requirements into an exact list of wheels, with uv, downloading none of them."""
+
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
+
+from packaging import tags
+from packaging.utils import parse_wheel_filename
+
+from validator import versions
+from validator.errors import CellProblem, CombinationFault, HostError
+from validator.planning.sources import Sources
+from validator.reports.model import Pin
+from validator.support import Once, fingerprint, home, tomllib, write_atomically
+
+LOCK_LIFETIME = 24 * 3600
+_MANYLINUX = (17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
+_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What decides which wheels can be installed."""
+
+    python: str
+    arch: str
+    glibc: str
+
+    @property
+    def manylinux(self) -> int:
+        return max((minor for minor in _MANYLINUX if (2, minor) <= versions.parts(self.glibc)), default=17)
+
+    def tags(self) -> list[tags.Tag]:
+        """Best first."""
+        names = [f"manylinux_2_{minor}" for minor in range(self.manylinux, 4, -1)]
+        platforms = [
+            f"{name}_{self.arch}" for name in (*names, "manylinux2014", "manylinux2010", "manylinux1", "linux")
+        ]
+        python = versions.parts(self.python)[:2]
+        abi = "cp{}{}".format(*python)
+        return [*tags.cpython_tags(python, [abi], platforms), *tags.compatible_tags(python, abi, platforms)]
+
+
+def find_uv() -> str:
+    try:
+        from uv import find_uv_bin
+
+        return find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        found = shutil.which("uv")
+        if not found:
+            raise HostError("uv is not installed; reinstall validator, or put uv on PATH") from None
+        return found
+
+
+def filename(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def local_path(pin: Pin) -> Path | None:
+    return Path(url2pathname(urlsplit(pin.url).path)) if pin.url.startswith("file:") else None
+
+
+def download_problem(text: str, fallback: str) -> CellProblem:
+    """Names the cause of a uv failure that has to do with fetching or storing."""
+    signs = {
+        "disk-full": r"No space left on device|Disk quota exceeded",
+        "download-corrupt": r"Hash mismatch|CRC|[Ii]nvalid (zip|Zip)|end of central directory",
+        "index-auth-failed": r"\b(401 Unauthorized|403 Forbidden|407 Proxy)|Missing credentials",
+        "index-rate-limit": r"\b429 Too Many",
+        "mirror-incomplete": r"\b404 Not Found",
+        "index-unreachable": r"Failed to (fetch|download)|error sending request|timed out|server error",
+    }
+    cause = next((cause for cause, sign in signs.items() if re.search(sign, text)), fallback)
+    return CellProblem(cause, one_line(text))
+
+
+def one_line(text: str) -> str:
+    lines = [re.sub(r"^[^\w`(]+", "", line) for line in text.splitlines() if not line.startswith(("warning", "Using"))]
+    return " ".join(" ".join(lines).split())[:700]
+
+
+class Locker:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._once = Once()
+        self._cache = home() / "cache"
+
+    def lock(
+        self,
+        requirements: list[str],
+        platform: Platform,
+        overrides: tuple[str, ...] = (),
+        extra_index: str | None = None,
+    ) -> list[Pin]:
+        options = self._options(platform, extra_index)
+        key = fingerprint(requirements, overrides, options, self._folder_state())
+        return self._once(key, lambda: self._cached(key, requirements, overrides, options, platform))
+
+    def _options(self, platform: Platform, extra_index: str | None) -> list[str]:
+        target = f"{platform.arch}-manylinux_2_{platform.manylinux}"
+        options = ["--python-version", versions.trim(platform.python, 2), "--python-platform", target]
+        if self._sources.wheelhouse:
+            options += ["--find-links", self._sources.wheelhouse.as_uri()]
+        indexes = [index for index in (self._sources.index, extra_index) if index]
+        if len(indexes) == 2:  # The main index wins ties, so a wheel that both have is stored once.
+            options += ["--index", indexes[0], "--index-strategy", "unsafe-best-match"]
+        return options + (["--default-index", indexes[-1]] if indexes else ["--no-index"])
+
+    def _folder_state(self) -> list[Any]:
+        folder = self._sources.wheelhouse
+        return [(path.name, _identity(path)) for path in sorted(folder.glob("*.whl"))] if folder else []
+
+    def _cached(
+        self, key: str, requirements: list[str], overrides: tuple[str, ...], options: list[str], platform: Platform
+    ) -> list[Pin]:
+        saved = self._cache / "locks" / f"{key}.json"
+        try:
+            if time.time() - saved.stat().st_mtime < LOCK_LIFETIME:
+                return [Pin(**pin) for pin in json.loads(saved.read_text("utf-8"))]
+        except (OSError, ValueError):
+            pass
+        ranks = {tag: rank for rank, tag in reversed(list(enumerate(platform.tags())))}
+        pins = [self._pin(package, ranks) for package in self._compile(requirements, overrides, options)]
+        write_atomically(saved, json.dumps([pin.model_dump() for pin in pins]))
+        return pins
+
+    def _compile(self, requirements: list[str], overrides: tuple[str, ...], options: list[str]) -> list[dict[str, Any]]:
+        with tempfile.TemporaryDirectory() as folder, self._sources.netrc_env() as logins:
+            Path(folder, "wanted.in").write_text("\n".join(requirements), "utf-8")
+            Path(folder, "overrides.txt").write_text("\n".join(overrides), "utf-8")
+            command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", *options]
+            command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
+            command += ["--cache-dir", str(self._cache / "uv"), *(["--override", "overrides.txt"] if overrides else [])]
+            env = self._sources.uv_env() | logins
+            try:
+                done = subprocess.run(
+                    command, cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=_SECONDS
+                )
+            except subprocess.TimeoutExpired:
+                raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
+            if done.returncode:
+                raise _resolver_problem(done.stderr)
+            packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
+            for entry in (e for package in packages for e in package.get("wheels", [package.get("archive")]) if e):
+                if "url" not in entry:
+                    entry["url"] = Path(folder, entry["path"]).resolve().as_uri()
+            return packages
+
+    def _pin(self, package: dict[str, Any], ranks: dict[tags.Tag, int]) -> Pin:
+        def rank(entry: dict[str, Any]) -> int:
+            return min(ranks.get(tag, len(ranks)) for tag in parse_wheel_filename(filename(entry["url"]))[3])
+
+        entry = min(package.get("wheels") or [package["archive"]], key=rank)
+        version = str(parse_wheel_filename(filename(entry["url"]))[1])
+        url = re.sub(r"(?<=://)[^/]+@", "", entry["url"])
+        pin = Pin(name=package["name"], version=version, url=url, size=entry.get("size"))
+        pin.sha256 = entry.get("hashes", {}).get("sha256")
+        if path := local_path(pin):
+            pin.size, pin.sha256 = path.stat().st_size, self._once(path, lambda: self._digest(path))
+        return pin
+
+    def _digest(self, path: Path) -> str:
+        """Hashing gigabytes takes seconds, so the answer is kept for as long as the file is untouched."""
+        saved = self._cache / "digests" / fingerprint(path, _identity(path))
+        if not saved.exists():
+            digest = hashlib.sha256()
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 22):
+                    digest.update(chunk)
+            write_atomically(saved, digest.hexdigest())
+        return saved.read_text("utf-8")
+
+
+def _identity(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def _resolver_problem(text: str) -> CellProblem:
+    problem = download_problem(text, "install-failed")
+    if "No solution found" not in text or problem.cause == "index-auth-failed":
+        return problem
+    words = one_line(text)
+    if re.search(r"matching platform tag", words) and "manylinux" in words.partition("hint")[2]:
+        return CombinationFault("glibc-too-old", words)
+    if re.search(r"was not found in|there (is|are) no versions? of|has no (usable )?wheels", words):
+        return CellProblem("mirror-incomplete", words)
+    return CombinationFault("dependency-conflict", words)

@@ -1,0 +1,170 @@
+"""Asks an image registry for its tags and for an image's configuration, pulling no layer."""
+
+import base64
+import ipaddress
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urljoin
+
+import requests
+
+from validator import redact
+from validator.errors import CellProblem
+from validator.planning.indexes import http_problem, network_problem
+from validator.planning.sources import Sources
+from validator.support import Once
+
+_HUB, _HUB_API = "docker.io", "registry-1.docker.io"
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
+)
+DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    repository: str
+    """As written, with its registry."""
+    tag: str
+    """A tag or a digest."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        name, _, digest = text.partition("@")
+        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
+        return cls(repository, digest or tag)
+
+    @property
+    def registry(self) -> str:
+        first, slash, _ = self.repository.partition("/")
+        return first if slash and (re.search(r"[.:]", first) or first == "localhost") else _HUB
+
+    @property
+    def path(self) -> str:
+        path = self.repository.removeprefix(f"{self.registry}/")
+        return f"library/{path}" if self.registry == _HUB and "/" not in path else path
+
+    def same_repository(self, other: "Reference") -> bool:
+        return (self.registry, self.path) == (other.registry, other.path)
+
+
+@dataclass(frozen=True)
+class RemoteImage:
+    digest: str | None
+    env: dict[str, str]
+    download_bytes: int
+
+
+class Registries:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._once = Once()
+        self._authorization: dict[str, str] = {}
+
+    def tags(self, repository: str) -> list[str]:
+        """Raises CellProblem unless the registry gives a definite answer."""
+        return self._once(repository, lambda: self._list(Reference(repository, "")))
+
+    def image(self, text: str, arch: str) -> RemoteImage | None:
+        """None if the registry has no such image for this CPU."""
+        return self._once((text, arch), lambda: self._inspect(Reference.parse(text), DOCKER_ARCHS.get(arch, arch)))
+
+    def _list(self, image: Reference) -> list[str]:
+        found: list[str] = []
+        page: str | None = "tags/list"
+        while page and (response := self._get(image, page)) is not None:
+            found += _json(response).get("tags") or []
+            page = response.links.get("next", {}).get("url")
+        return found
+
+    def _inspect(self, image: Reference, arch: str) -> RemoteImage | None:
+        response = self._get(image, f"manifests/{image.tag}")
+        if response is None:
+            return None
+        digest, manifest = response.headers.get("Docker-Content-Digest"), _json(response)
+        if "manifests" in manifest:
+            ours = [m["digest"] for m in manifest["manifests"] if m.get("platform", {}).get("architecture") == arch]
+            if not ours:
+                return None
+            manifest = _json(self._get(image, f"manifests/{ours[0]}"))
+        config = _json(self._get(image, f"blobs/{manifest.get('config', {}).get('digest')}"))
+        if config.get("architecture") != arch:
+            return None
+        size = sum(layer["size"] for layer in manifest["layers"])
+        return RemoteImage(digest, environment(config.get("config")), size)
+
+    def _get(self, image: Reference, path: str) -> requests.Response | None:
+        host = _HUB_API if image.registry == _HUB else image.registry
+        for scheme in ("http", "https") if _is_loopback(host) else ("https",):
+            url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)
+            try:
+                response = self._authorized(image, url)
+            except requests.RequestException as error:
+                raise network_problem("registry", url, error) from None
+            if response.status_code != 400:  # A TLS port's answer to plain HTTP
+                break
+        if response.status_code == 404 and re.search("(NAME|MANIFEST|BLOB)_UNKNOWN|NOT_FOUND", response.text):
+            return None
+        if not response.ok:
+            raise http_problem("registry", url, response.status_code)
+        return response
+
+    def _authorized(self, image: Reference, url: str) -> requests.Response:
+        def ask() -> requests.Response:
+            known = self._authorization.get(image.repository)
+            return self._sources.get(url, {"Accept": _MANIFESTS} | ({"Authorization": known} if known else {}), 1)
+
+        response = ask()
+        if response.status_code != 401:
+            return response
+        scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
+        challenge, basic = dict(re.findall(r'(\w+)="([^"]*)"', rest)), _docker_login(image.registry)
+        if scheme.lower() == "bearer" and "realm" in challenge:
+            query = urlencode({"service": challenge.get("service", ""), "scope": f"repository:{image.path}:pull"})
+            granted = self._sources.get(f"{challenge['realm']}?{query}", {"Authorization": basic} if basic else {}, 1)
+            if not granted.ok:
+                return granted
+            token = _json(granted).get("token") or _json(granted).get("access_token")
+            self._authorization[image.repository] = f"Bearer {token}"
+        elif basic:
+            self._authorization[image.repository] = basic
+        return ask()
+
+
+def environment(config: dict[str, Any] | None) -> dict[str, str]:
+    """The variables in an image's `Config`."""
+    return {name: value for name, _, value in (entry.partition("=") for entry in (config or {}).get("Env") or [])}
+
+
+def _json(response: requests.Response | None) -> dict[str, Any]:
+    try:
+        if response is not None:
+            return dict(response.json())
+    except (ValueError, TypeError):
+        pass
+    raise CellProblem("registry-unreachable", "the registry's answer was incomplete or not JSON")
+
+
+def _is_loopback(host: str) -> bool:
+    name = re.sub(r":\d+$", "", host).strip("[]")
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _docker_login(registry: str) -> str | None:
+    """What `docker login` saved for this registry, as a header's value."""
+    from docker import auth, errors
+
+    try:
+        saved = auth.load_config().resolve_authconfig(registry) or {}
+    except errors.DockerException:
+        return None
+    user, password = (saved.get(key) or saved.get(key.title()) for key in ("username", "password"))
+    if not (user and password):
+        return None
+    redact.remember(password)
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()

@@ -1,0 +1,163 @@
+"""The site's settings made ready for use: variables filled in, the host's settings inherited, logins set apart."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import requests
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+from requests.adapters import HTTPAdapter, Retry
+
+from validator import redact
+from validator.catalog.images import DEFAULT_TEMPLATE
+from validator.errors import UsageError
+from validator.matrix import settings
+from validator.matrix.model import Site
+from validator.matrix.spellings import BadValue
+from validator.planning.inherited import PROXIES, host_settings
+
+PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
+TORCH_INDEX = "https://download.pytorch.org/whl"
+TIMEOUT = (10, 30)
+"""Seconds to connect, and seconds of silence."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """No URL here holds a login, so none can reach a lock, a log or an image. They travel apart, as a netrc."""
+
+    base_image: str = DEFAULT_TEMPLATE
+    index: str | None = PYPI
+    """None when a folder of wheels stands alone."""
+    torch_index: str | None = TORCH_INDEX
+    apt_mirror: str | None = None
+    python_mirror: str | None = None
+    wheelhouse: Path | None = None
+    ca_bundle: Path | None = None
+    network: str | None = None
+    proxies: Mapping[str, str] = field(default_factory=dict, repr=False)
+    logins: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+
+    def netrc(self) -> str:
+        def word(text: str) -> str:
+            plain = re.fullmatch(r'[^\s"\\#]+', text)
+            return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+        return "".join(f"machine {h} login {word(u)} password {word(p)}\n" for h, (u, p) in self.logins.items())
+
+    @contextmanager
+    def netrc_env(self) -> Iterator[dict[str, str]]:
+        """The variable that hands the logins to uv, for as long as the block lasts."""
+        with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+            Path(folder, "netrc").write_text(self.netrc(), "utf-8")
+            yield {"NETRC": str(Path(folder, "netrc"))} if self.logins else {}
+
+    def proxy_env(self) -> dict[str, str]:
+        return {name: value for key, value in self.proxies.items() for name in (key, key.upper())}
+
+    def uv_env(self) -> dict[str, str]:
+        """The whole environment for a uv on this machine. The host's UV_* could add a CPU wheel's index."""
+        kept = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
+        env = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(("UV_", "VIRTUAL_ENV", "CONDA_"))}
+        env.update(self.proxy_env(), UV_NO_CONFIG="1", UV_NO_PROGRESS="1", NO_COLOR="1", UV_NO_WRAP="1")
+        return env | ({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})
+
+    def get(self, url: str, headers: Mapping[str, str] | None = None, retries: int = 3) -> requests.Response:
+        """Retries only what may pass by itself: a rate limit, a server's fault, a dropped connection."""
+        retry = Retry(
+            total=retries,
+            connect=min(retries, 1),
+            read=min(retries, 1),
+            backoff_factor=0.5,
+            status_forcelist=(429, 500, 502, 503, 504),
+            respect_retry_after_header=False,  # It can ask for hours.
+            raise_on_status=False,
+        )
+        direct = requests.utils.should_bypass_proxies(url, self.proxies.get("no_proxy"))
+        proxies = {s: "" if direct else self.proxies.get(f"{s}_proxy", "") for s in ("http", "https")}
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, HTTPAdapter(max_retries=retry))
+            return session.get(
+                url,
+                headers=headers,
+                auth=None if "Authorization" in (headers or {}) else self.logins.get(urlsplit(url).hostname or ""),
+                proxies=proxies,
+                verify=str(self.ca_bundle) if self.ca_bundle else True,
+                timeout=TIMEOUT,
+            )
+
+
+def prepare(site: Site) -> Sources:
+    given = {key: _fill(key, value) for key, value in asdict(site).items() if value}
+    inherited = host_settings()
+    if "wheelhouse" in given:
+        inherited.pop("index_url", None)
+    else:
+        inherited = {"index_url": PYPI, "torch_index_url": TORCH_INDEX, **inherited}
+    values, logins = {**inherited, **given}, {}
+    for key in (*settings.URL_KEYS, *PROXIES[:2]):
+        if key in values:
+            bare, login = _split_login(key, values[key])
+            if key in settings.URL_KEYS:
+                values[key] = bare
+                if login := login or requests.utils.get_netrc_auth(bare):
+                    logins[urlsplit(bare).hostname or ""] = login
+            if login:
+                redact.remember(login[1] or login[0])
+    return Sources(
+        base_image=_template(values.get("base_image", DEFAULT_TEMPLATE)),
+        index=values.get("index_url"),
+        torch_index=values.get("torch_index_url"),
+        apt_mirror=values.get("apt_mirror"),
+        python_mirror=values.get("python_mirror"),
+        wheelhouse=_existing(values, "wheelhouse", folder=True),
+        ca_bundle=_existing(values, "ca_bundle", folder=False),
+        network=values.get("network"),
+        proxies={key: values[key] for key in PROXIES if key in values},
+        logins=logins,
+    )
+
+
+def _fill(key: str, value: str) -> str:
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise UsageError(f"{key} uses ${{{found[1]}}}, which is not set; set it in the environment")
+        if re.search("TOKEN|SECRET|PASS|KEY", found[1].upper()):
+            redact.remember(os.environ[found[1]])
+        return os.environ[found[1]]
+
+    try:
+        return settings.value(key, re.sub(r"\$\{(\w+)\}", variable, value), Path.cwd())
+    except BadValue as error:
+        raise UsageError(str(error)) from None
+
+
+def _split_login(key: str, url: str) -> tuple[str, tuple[str, str] | None]:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        raise UsageError(f"{key} is not a valid URL; percent-encode any / ? # or [ in its password") from None
+    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+    return bare, (unquote(parts.username or ""), unquote(parts.password or "")) if "@" in parts.netloc else None
+
+
+def _template(text: str) -> str:
+    """A repository alone takes NVIDIA's tags."""
+    tagged = re.search(r"[:@{]", text.rpartition("/")[2])
+    return text if tagged else f"{text}:{DEFAULT_TEMPLATE.partition(':')[2]}"
+
+
+def _existing(values: Mapping[str, str], key: str, folder: bool) -> Path | None:
+    if key not in values:
+        return None
+    path = Path(values[key]).expanduser().absolute()
+    if not (path.is_dir() if folder else path.is_file()):
+        raise UsageError(f"{key}: there is no such {'folder' if folder else 'file'} as {path}")
+    return path

@@ -1,0 +1,133 @@
+"""From a cell to the wheels that it needs."""
+
+from dataclasses import dataclass, field
+
+from validator import versions
+from validator.catalog import images, toolkits
+from validator.catalog import wheels as catalog
+from validator.errors import CellProblem, DoesNotExist
+from validator.matrix.model import DEFAULTS, Cell
+from validator.planning.indexes import Indexes
+from validator.planning.locks import Locker, Platform
+from validator.planning.sources import Sources
+from validator.planning.torch_builds import TorchBuild, TorchFinder, newest_match
+from validator.reports.model import Pin
+from validator.support import Once
+
+
+@dataclass(frozen=True)
+class SystemNeeds:
+    """What a cell's image needs besides Python."""
+
+    compiler: bool = False
+    packages: tuple[str, ...] = ()
+
+    def arguments(self) -> dict[str, str]:
+        """As `images/add-python.sh` takes them."""
+        return {"COMPILER": "1" if self.compiler else "", "SYSTEM_PACKAGES": " ".join(self.packages)}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A cell whose torch and cuDNN are known to exist."""
+
+    cuda: str
+    torch: TorchBuild
+    cudnn: str
+    """`bundled`, `image` or an exact version."""
+    python: str | None
+    """Set only if the cell asks for one."""
+    os: str
+    flavor: str
+    system: SystemNeeds = field(default_factory=SystemNeeds)
+    base_image: str | None = None
+    """Exactly this base, in place of the site's template."""
+
+    def fits(self, python: str) -> bool:
+        minor = versions.trim(python, 2)
+        return minor in self.torch.pythons and (not self.python or versions.matches(self.python, python))
+
+    @property
+    def best_python(self) -> str:
+        """For where the system's own does not fit: the fitting one nearest to 3.12, which has the most wheels."""
+        return self.python or min(self.torch.pythons, key=lambda python: abs(versions.parts(python)[1] - 12))
+
+
+@dataclass(frozen=True)
+class Locks:
+    torch: list[Pin]
+    kernel: list[Pin]
+    """Kept apart: beside torch, cuda-python would take torch's NVRTC and lend it to cuDNN."""
+    cudnn_pinned: str | None = None
+
+
+def cudnn_pin(pins: list[Pin]) -> Pin | None:
+    return next((pin for pin in pins if pin.name.startswith("nvidia-cudnn-cu")), None)
+
+
+class Resolver:
+    def __init__(self, sources: Sources, arch: str) -> None:
+        self.indexes, self.locker, self.arch = Indexes(sources), Locker(sources), arch
+        self._torch = TorchFinder(self.indexes, self.locker, arch)
+        self._once = Once()
+
+    def stack(self, cell: Cell) -> Stack:
+        cuda, wanted = str(cell.cuda), str(cell.torch)
+        if cuda == "cpu":
+            raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
+        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._torch.find(cuda, wanted))
+        if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
+            summary = f"torch {torch.label} has no wheel for Python {cell.python}"
+            self._blame_mirror(summary, cell.python, torch)
+            raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
+        cudnn = cell.cudnn or DEFAULTS["cudnn"]
+        if cudnn not in ("bundled", "image"):
+            package = catalog.cudnn_package(torch.cuda)
+            cudnn = self._release(package, cudnn, catalog.cudnn_releases(torch.cuda, self.arch))
+        pythons = [versions.trim(cell.python, 2)] if cell.python else torch.pythons
+        systems = images.systems(cuda)
+        os = cell.os or next((os for os in systems if images.SYSTEMS[os].python in pythons), systems[0])
+        return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+
+    def _blame_mirror(self, summary: str, python: str, torch: TorchBuild) -> None:
+        known = catalog.pypi_torch(torch.version.public, self.arch)
+        if known and versions.trim(python, 2) in known.pythons and not (torch.index or self.indexes.main_is_pypi):
+            raise CellProblem("mirror-incomplete", f"{summary} in {self.indexes.main_name}, although one exists")
+
+    def _release(self, package: str, wanted: str, known: list[str]) -> str:
+        offered = [wheel for wheel in self.indexes.main(package) if wheel.runs_on(self.arch)]
+        if found := newest_match(wanted, offered):
+            return str(found)
+        summary = f"{self.indexes.main_name} has no {package} {wanted} for {self.arch}"
+        if not self.indexes.main_is_pypi and any(wanted == "latest" or versions.matches(wanted, v) for v in known):
+            raise CellProblem("mirror-incomplete", f"{summary}, although it exists")
+        minors = sorted({versions.trim(str(w.version), 2) for w in offered if w.version.major}, key=versions.parts)
+        fix = f"its releases run from {minors[0]} to {minors[-1]}; choose one of them" if minors else None
+        raise DoesNotExist("no-matching-wheel", summary, fix)
+
+    def locks(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> Locks:
+        torch = stack.torch
+        # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
+        wanted = [f"torch==={torch.version}", "numpy<2" if torch.version.release < (2, 3) else "numpy"]
+        pins = self.locker.lock(wanted, platform, extra_index=torch.index)
+        pinned = cudnn_pin(pins)
+        if stack.cudnn != "bundled" and not pinned:
+            summary = f"torch {torch.label} has its cuDNN built in, so no other can take its place"
+            raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
+        if stack.cudnn == "image":
+            pins = [pin for pin in pins if pin is not pinned]
+        elif pinned and stack.cudnn not in ("bundled", pinned.version):
+            # Holding the rest still makes cuDNN the only difference between two cells.
+            held = [f"{pin.name}==={pin.version}" for pin in pins if pin is not pinned]
+            pins = self.locker.lock(wanted + held, platform, (f"{pinned.name}=={stack.cudnn}",), torch.index)
+        return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel), pinned.version if pinned else None)
+
+    def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> list[Pin]:
+        # cuda-bindings has no release for every toolkit, and any of the same major will do.
+        name = "cuda-bindings" if versions.parts(platform.python) >= (3, 9) else "cuda-python"
+        wanted = [f"{name}=={versions.parts(stack.cuda)[0]}.*"]
+        if nvrtc_wheel:
+            package, minor = catalog.nvrtc_package(stack.cuda), versions.trim(stack.cuda, 2)
+            known = [cuda for cuda in toolkits.known() if versions.parts(cuda) >= (11, 7)]
+            wanted.append(f"{package}=={self._release(package, minor, known)}")
+        return self.locker.lock(wanted, platform)

@@ -1,0 +1,1 @@
+"""What runs inside a cell. It needs only Python 3.8's standard library, and imports nothing from the controller."""

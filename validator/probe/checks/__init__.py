@@ -1,0 +1,11 @@
+"""Every check. They run in the order of these imports, and of their definitions."""
+
+from ..registry import CHECKS, features, select
+
+# Attention comes before anything else that uses NVRTC: a copy that is already mapped would be lent to cuDNN.
+# isort: off
+from . import kernel, startup, convolution, recurrent, attention, linear_algebra, defects, workloads, cudnn_parts  # noqa: F401
+
+# isort: on
+
+__all__ = ["CHECKS", "features", "select"]

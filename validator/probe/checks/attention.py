@@ -1,0 +1,101 @@
+"""cuDNN's fused attention, whose kernels cuDNN compiles at run time with NVRTC."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from functools import partial
+from typing import Any, Sequence
+
+from ..context import Context, Failure, numbers
+from ..cuda_api import Ctypes
+from ..registry import check
+from .compare import Function, before_ampere, compare, random, require_cudnn
+from .kernel import SOURCE
+
+SHAPE = (2, 4, 128, 64)
+
+
+def no_cudnn_attention(ctx: Context) -> str | None:
+    oldest = (2, 8) if ctx.capability >= (10, 0) else (2, 5)
+    if ctx.torch_version < oldest and not before_ampere(ctx):
+        return "cuDNN attention needs torch {}.{} on this GPU".format(*oldest)
+    return before_ampere(ctx)
+
+
+def through_cudnn(ctx: Context, q: Any, k: Any, v: Any, **options: Any) -> Any:
+    backends = importlib.import_module("torch.nn.attention")
+    with backends.sdpa_kernel(backends.SDPBackend.CUDNN_ATTENTION):
+        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+    require_cudnn(output, "CudnnAttention")
+    return output
+
+
+def reference(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    scores = q @ k.transpose(-2, -1) / q.shape[-1] ** 0.5
+    if causal:
+        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:]).triu(1).bool(), float("-inf"))
+    return scores.softmax(-1) @ v
+
+
+def _nvrtc_trouble(ctx: Context) -> str | None:
+    """What keeps cuDNN from compiling in this process, found the way cuDNN looks: by name."""
+    major = numbers(ctx.torch.version.cuda)[0]
+    try:
+        library = ctypes.CDLL(f"libnvrtc.so.{'11.2' if major == 11 else major}")
+        Ctypes(library).compile(SOURCE, "--gpu-architecture=compute_80", "PTX")
+    except (OSError, Failure) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def compare_attention(
+    ctx: Context,
+    attend: Function,
+    inputs: dict[str, Any],
+    precision: str,
+    expected: Function,
+    finite_only: Sequence[str] = (),
+) -> None:
+    try:
+        terms = inputs["k"].shape[2]
+        compare(ctx, attend, inputs, terms=terms, precision=precision, reference=expected, finite_only=finite_only)
+    except RuntimeError:
+        ctx.facts["nvrtc_trouble"] = _nvrtc_trouble(ctx)
+        raise
+
+
+def _attend(ctx: Context, precision: str, causal: bool) -> None:
+    attend, expected = partial(through_cudnn, ctx, is_causal=causal), partial(reference, causal=causal)
+    compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
+
+
+@check("attention", feature="attention", obstacle=no_cudnn_attention, cause="cudnn-wrong-results")
+def attention(ctx: Context) -> None:
+    _attend(ctx, "bfloat16", causal=True)
+
+
+@check(
+    "attention-fp16", suite="standard", feature="attention", obstacle=no_cudnn_attention, cause="cudnn-wrong-results"
+)
+def attention_fp16(ctx: Context) -> None:
+    _attend(ctx, "float16", causal=False)
+
+
+def _no_fused_attention(ctx: Context) -> str | None:
+    return None if ctx.torch_version >= (2, 0) else "needs torch 2.0"
+
+
+@check("attention-default", suite="standard", obstacle=_no_fused_attention)
+def attention_default(ctx: Context) -> None:
+    """Whichever backend torch picks by itself must be right too. Which one that is differs by GPU and release."""
+
+    def attend(q: Any, k: Any, v: Any) -> Any:
+        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        node = type(output.grad_fn).__name__
+        ctx.facts["backend"] = next((b.lower() for b in ("Cudnn", "Flash", "Efficient") if b in node), "math")
+        return output
+
+    inputs = {name: random(ctx, *SHAPE) for name in "qkv"}
+    compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=True))
+    ctx.result["detail"] = f"the default attention backend is {ctx.facts['backend']}"

@@ -1,0 +1,119 @@
+"""Runs a torch computation on the GPU and on the CPU in float64, forward and backward, and compares them."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from typing import Any, Callable, Iterator, Sequence
+
+from ..context import Context, Failure, Mismatch
+from ..tolerances import TF32_DRIFT_FACTOR, tolerance
+
+DEVICE = "cuda"
+
+Function = Callable[..., Any]
+
+
+def random(ctx: Context, *shape: int) -> Any:
+    """The same values in every cell and every run, whichever checks came before."""
+    seed = zlib.crc32(repr((next(ctx.draws), shape)).encode())
+    return ctx.torch.randn(shape, dtype=ctx.torch.float64, generator=ctx.torch.Generator().manual_seed(seed))
+
+
+@contextlib.contextmanager
+def tf32(ctx: Context, allowed: bool) -> Iterator[None]:
+    backends = (ctx.torch.backends.cudnn, ctx.torch.backends.cuda.matmul)
+    before = [backend.allow_tf32 for backend in backends]
+    for backend in backends:
+        backend.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        for backend, value in zip(backends, before):
+            backend.allow_tf32 = value
+
+
+def before_ampere(ctx: Context) -> str | None:
+    return None if ctx.capability >= (8, 0) else "needs compute capability 8.0"
+
+
+def relative_error(got: Any, expected: Any) -> float:
+    if got.shape != expected.shape:
+        raise Mismatch(f"the result has shape {tuple(got.shape)}, not {tuple(expected.shape)}")
+    got, expected = got.detach().cpu().to(expected.dtype), expected.detach()
+    return float((got - expected).abs().max() / expected.abs().max().clamp_min(1e-30))
+
+
+def require_cudnn(output: Any, node: str) -> None:
+    """The autograd node names the backend that ran forward, and that will run backward."""
+    if node not in type(output.grad_fn).__name__:
+        raise Failure(f"ran as {type(output.grad_fn).__name__}, not through cuDNN", "cudnn-not-used")
+
+
+def compare(
+    ctx: Context,
+    function: Function,
+    inputs: dict[str, Any],
+    *,
+    terms: int,
+    precision: str = "float32",
+    reference: Function | None = None,
+    backward: bool = True,
+    finite_only: Sequence[str] = (),
+) -> None:
+    """`terms` is the longest sum behind any value. Gradients named in `finite_only` have no usable reference.
+
+    `precision` is a dtype's name, `tf32`, or `forced-tf32` where TF32 cannot be switched off.
+    """
+    if precision == "tf32":
+        _compare_tf32(ctx, lambda: _errors(ctx, function, reference, inputs, "float32", backward), terms)
+        return
+    forced = precision == "forced-tf32"
+    with tf32(ctx, False):
+        errors = _errors(ctx, function, reference, inputs, "float32" if forced else precision, backward)
+    for name, error in errors.items():
+        if name not in finite_only or not error < float("inf"):
+            ctx.judge(_label(name), error, tolerance("tf32" if forced else precision, terms))
+
+
+def _label(name: str) -> str:
+    return "the output" if name == "output" else f"the gradient of {name}"
+
+
+def _errors(
+    ctx: Context, function: Function, reference: Function | None, inputs: dict[str, Any], dtype: str, backward: bool
+) -> dict[str, float]:
+    torch = ctx.torch
+    rounded = [value.to(getattr(torch, dtype)) for value in inputs.values()]
+    exact = [value.double().requires_grad_(backward) for value in rounded]
+    on_gpu = [value.to(DEVICE).requires_grad_(backward) for value in rounded]
+    expected = [(reference or function)(*exact)]
+    upstream = random(ctx, *expected[0].shape).to(rounded[0].dtype)
+    if backward:
+        expected += torch.autograd.grad(expected[0], exact, upstream.double())
+    upstream = upstream.to(DEVICE)
+
+    def run() -> list[Any]:
+        output = function(*on_gpu)
+        return [output, *(torch.autograd.grad(output, on_gpu, upstream) if backward else ())]
+
+    got = ctx.timed(run, torch.cuda.synchronize)
+    if got[0].device.type != DEVICE:
+        raise Failure(f"the result was computed on the {got[0].device.type}", "wrong-results")
+    return {name: relative_error(*pair) for name, pair in zip(["output", *inputs], zip(got, expected))}
+
+
+def _compare_tf32(ctx: Context, measure: Callable[[], dict[str, float]], terms: int) -> None:
+    with tf32(ctx, True):
+        drift = measure()
+    with tf32(ctx, False):
+        for name, error in measure().items():
+            if not error <= tolerance("float32", terms):
+                ctx.judge(f"{_label(name)}, with TF32 off,", error, tolerance("float32", terms))
+    for name, error in drift.items():
+        ctx.judge(_label(name), error, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
+    worst = max(drift.values())
+    if worst > tolerance("float32", terms):
+        ctx.result["detail"] = f"drifts by {worst:.1e} under TF32; the drift vanishes with TF32 off"
+    if worst > tolerance("tf32", terms):
+        ctx.result["cause"] = "tf32-tolerance"

@@ -1,0 +1,103 @@
+"""cuDNN convolution and batch normalisation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..context import Context, Failure
+from ..registry import Obstacle, check
+from .compare import DEVICE, before_ampere, compare, random, require_cudnn
+
+
+def default_backend(ctx: Context, x: Any, weight: Any, groups: int = 1) -> str:
+    """The backend that torch picks for this convolution, and for its backward pass."""
+    ones, zeros = [1] * (x.dim() - 2), [0] * (x.dim() - 2)
+    padding = [size // 2 for size in weight.shape[2:]]
+    return str(ctx.torch._C._select_conv_backend(x, weight, None, ones, padding, ones, False, zeros, groups).name)
+
+
+def convolve(
+    ctx: Context,
+    shape: tuple[int, ...],
+    filters: tuple[int, ...],
+    precision: str,
+    *,
+    channels_last: bool = False,
+    prove_backward: bool = True,
+) -> None:
+    """Forward calls cuDNN by name, where the usual entry point could fall back without a word."""
+    torch, groups = ctx.torch, shape[1] // filters[1]
+    ones, padding = [1] * len(shape[2:]), [size // 2 for size in filters[2:]]
+
+    def through_cudnn(x: Any, weight: Any) -> Any:
+        if channels_last:
+            x, weight = (value.to(memory_format=torch.channels_last) for value in (x, weight))
+        backend = ctx.facts["backend"] = default_backend(ctx, x, weight, groups)
+        if prove_backward and backend != "Cudnn":
+            raise Failure(f"the backward pass would run as {backend}, not through cuDNN", "cudnn-not-used")
+        allow_tf32 = torch.backends.cudnn.allow_tf32
+        return torch.cudnn_convolution(x, weight, padding, ones, ones, groups, False, False, allow_tf32)
+
+    def reference(x: Any, weight: Any) -> Any:
+        return getattr(torch.nn.functional, f"conv{len(ones)}d")(x, weight, padding=padding, groups=groups)
+
+    inputs = {"the input": random(ctx, *shape), "the weight": random(ctx, *filters)}
+    terms = max(math.prod(filters[1:]), math.prod(shape) // shape[1])
+    compare(ctx, through_cudnn, inputs, terms=terms, precision=precision, reference=reference)
+
+
+def _register(
+    name: str,
+    precision: str,
+    shape: tuple[int, ...] = (4, 32, 16, 16),
+    filters: tuple[int, ...] = (32, 32, 3, 3),
+    suite: str = "standard",
+    feature: str | None = None,
+    obstacle: Obstacle | None = None,
+    channels_last: bool = False,
+) -> None:
+    @check(name, suite=suite, feature=feature, obstacle=obstacle, cause="cudnn-wrong-results")
+    def body(ctx: Context) -> None:
+        convolve(ctx, shape, filters, precision, channels_last=channels_last)
+
+
+_register("conv", "float32", suite="quick")
+_register("conv-tf32", "tf32", feature="tf32", obstacle=before_ampere)
+_register("conv-fp16", "float16", feature="fp16")
+_register("conv-bf16", "bfloat16", feature="bf16", obstacle=before_ampere)
+_register("conv-channels-last", "float16", channels_last=True)
+_register("conv-depthwise", "float16", filters=(32, 1, 3, 3), channels_last=True)
+_register("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
+
+
+@check("batch-norm", cause="cudnn-wrong-results")
+def batch_norm(ctx: Context) -> None:
+    def normalise(x: Any, weight: Any, bias: Any) -> Any:
+        mean, variance = x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
+        output = ctx.torch.nn.functional.batch_norm(x, mean, variance, weight, bias, training=True)
+        if x.device.type == DEVICE:
+            require_cudnn(output, "CudnnBatchNorm")
+        return output
+
+    inputs = {"the input": random(ctx, 8, 16, 12, 12), "the weight": random(ctx, 16), "the bias": random(ctx, 16)}
+    compare(ctx, normalise, inputs, terms=8 * 12 * 12)
+
+
+@check("conv-default", suite="standard", feature="cudnn-default", optional=True)
+def conv_default(ctx: Context) -> None:
+    """Ordinary convolutions should pick cuDNN by themselves. Off it they are several times slower and larger."""
+    torch, backends = ctx.torch, {}
+    for dtype in ["float32", "float16"] + ([] if before_ampere(ctx) else ["bfloat16"]):
+        for dims in (2, 3):
+            x, weight = (
+                torch.zeros(shape, dtype=getattr(torch, dtype), device=DEVICE, requires_grad=True)
+                for shape in ((2, 16) + (8,) * dims, (32, 16) + (3,) * dims)
+            )
+            backends[f"conv{dims}d {dtype}"] = default_backend(ctx, x, weight)
+    ctx.facts["backends"] = backends
+    fallen = [f"{case} ({backend})" for case, backend in backends.items() if backend != "Cudnn"]
+    if fallen:
+        raise Failure(f"torch does not use cuDNN by default for {', '.join(fallen)}", "cudnn-performance-regression")
+    inputs = {"the input": random(ctx, 4, 16, 12, 12), "the weight": random(ctx, 16, 16, 3, 3)}
+    compare(ctx, torch.nn.functional.conv2d, inputs, terms=4 * 12 * 12)

@@ -1,0 +1,112 @@
+"""Known cuDNN defects that fit in a small tensor. Each runs a control first, which the defect is known to spare."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, Callable
+
+from ..context import Context, Mismatch
+from ..registry import Obstacle, check
+from .attention import compare_attention, no_cudnn_attention, reference, through_cudnn
+from .compare import DEVICE, random
+from .convolution import convolve
+
+WIDTH = 64
+Case = Callable[[Context, bool], None]
+
+
+def defect(name: str, trigger: str, obstacle: Obstacle | None = None) -> Callable[[Case], Case]:
+    """Registers `case(ctx, triggered)`, which runs once as the control and once with the trigger."""
+
+    def register(case: Case) -> Case:
+        @check(
+            name, suite="standard", feature="no-defects", optional=True, obstacle=obstacle, cause="cudnn-wrong-results"
+        )
+        def body(ctx: Context) -> None:
+            try:
+                case(ctx, False)
+            except Mismatch as error:
+                ctx.facts["control_failed"] = True  # That is not the known defect, so it fails the cell.
+                raise Mismatch(f"{error}, even without {trigger}") from None
+            try:
+                case(ctx, True)
+            except Mismatch as error:
+                raise Mismatch(f"{error} with {trigger}; the control is clean") from None
+
+        return case
+
+    return register
+
+
+def _very_negative_logits(ctx: Context, heads: int, queries: int, keys: int) -> dict[str, Any]:
+    """Every logit is near -120, where exp() of its negation overflows float32."""
+    return {
+        "q": random(ctx, 1, heads, queries, WIDTH) * 0.01 - 15**0.5,
+        "k": random(ctx, 1, heads, keys, WIDTH) * 0.01 + 15**0.5,
+        "v": random(ctx, 1, heads, keys, WIDTH),
+    }
+
+
+def _compare_extremes(ctx: Context, attend: Callable[..., Any], inputs: dict[str, Any], causal: bool) -> None:
+    # With near-equal keys the true gradients of q and k are differences of large terms, which bf16 cannot resolve.
+    compare_attention(ctx, attend, inputs, "bfloat16", partial(reference, causal=causal), finite_only=("q", "k"))
+
+
+@defect("defect-attention-mask", "a boolean mask, length 704 and very negative logits", no_cudnn_attention)
+def attention_mask(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#196678: lengths of 64 modulo 128."""
+    length = 704 if triggered else 640
+    mask = ctx.torch.ones(length, length, dtype=ctx.torch.bool, device=DEVICE).tril()
+    inputs = _very_negative_logits(ctx, 1, length, length)
+    _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v, attn_mask=mask), inputs, causal=True)
+
+
+def _no_single_query(ctx: Context) -> str | None:
+    obstacle = no_cudnn_attention(ctx)
+    if obstacle:
+        return obstacle
+    torch = ctx.torch
+    q, k = (
+        torch.zeros(1, 2, length, WIDTH, dtype=torch.bfloat16, device=DEVICE, requires_grad=True) for length in (1, 128)
+    )
+    offered = torch.backends.cuda.can_use_cudnn_attention(
+        torch.backends.cuda.SDPAParams(q, k, k, None, 0.0, False, False)
+    )
+    return None if offered else "this torch never sends a single query to cuDNN"
+
+
+@defect("defect-attention-one-query", "one query and very negative logits", _no_single_query)
+def attention_one_query(ctx: Context, triggered: bool) -> None:
+    """NVIDIA/cudnn-frontend#1072 and #160."""
+    inputs = _very_negative_logits(ctx, 2, 1, 128)
+    if not triggered:
+        inputs.update(q=random(ctx, *inputs["q"].shape), k=random(ctx, *inputs["k"].shape))
+    _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v), inputs, causal=False)
+
+
+@defect("defect-attention-strides", "a transposed output gradient", no_cudnn_attention)
+def attention_strides(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#141147: the gradient arrives with other strides than the output has."""
+
+    def merge_heads(output: Any) -> Any:
+        return output.transpose(1, 2).flatten(2) if triggered else output
+
+    compare_attention(
+        ctx,
+        lambda q, k, v: merge_heads(through_cudnn(ctx, q, k, v)),
+        {name: random(ctx, 2, 4, 128, WIDTH) for name in "qkv"},
+        "float16",
+        lambda q, k, v: merge_heads(reference(q, k, v, False)),
+    )
+
+
+@defect("defect-conv-batch", "an fp16 batch of 1251")
+def conv_batch(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#59515. torch runs a 1D convolution as this 2D one."""
+    convolve(ctx, (1251 if triggered else 1250, 8, 1, 8), (8, 8, 1, 3), "float16")
+
+
+@defect("defect-conv-3d", "a 3x1x1 kernel in fp16")
+def conv_3d(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#40275. Some releases of torch take the backward pass off cuDNN, as `conv-default` shows."""
+    convolve(ctx, (1, 8, 5, 7, 13), (8, 8, 3, 1, 1), "float16" if triggered else "float32", prove_backward=False)

@@ -1,0 +1,58 @@
+"""torch imports, accepts its cuDNN and runs a kernel of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import re
+import sys
+from importlib import metadata
+
+from ..context import Context, Failure
+from ..registry import check
+from .compare import compare, random
+
+
+def _pinned_cudnn() -> str | None:
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for requirement in metadata.requires("torch") or []:
+            found = re.match(r"nvidia[-_]cudnn[-_]cu\d+\s*\(?==\s*([\d.]+)", requirement)
+            if found:
+                return found[1]
+    return None
+
+
+@check("torch-import", gpu=False, gate=True)
+def torch_import(ctx: Context) -> None:
+    ctx.facts.update(python=sys.version.split()[0], prefix=os.path.realpath(sys.prefix), cudnn_pinned=_pinned_cudnn())
+    if not importlib.util.find_spec("torch"):
+        raise Failure(f"{sys.executable} has no torch", "torch-not-installed")
+    torch = ctx.torch
+    ctx.facts.update(torch=str(torch.__version__), torch_cuda=torch.version.cuda)
+    if not torch.version.cuda:
+        raise Failure(f"torch {torch.__version__} is not a CUDA build", "torch-cpu-only")
+    ctx.facts["torch_archs"] = (torch._C._cuda_getArchFlags() or "").split()
+
+
+@check("cudnn-load", gpu=False)
+def cudnn_load(ctx: Context) -> None:
+    torch = ctx.torch
+    if not torch.backends.cudnn.is_available():
+        raise Failure("this torch was built without cuDNN", "cudnn-not-used")
+    compiled, loaded = torch._C._cudnn.getCompileVersion(), torch._C._cudnn.getRuntimeVersion()
+    ctx.facts.update(cudnn=".".join(map(str, loaded)), cudnn_compiled=".".join(map(str, compiled)))
+    # torch's own test of this raises on the first call only, and a variable can switch it off.
+    if loaded[0] != compiled[0] or loaded[1] < compiled[1]:
+        message = "torch was compiled against cuDNN {cudnn_compiled} but loaded {cudnn}".format(**ctx.facts)
+        raise Failure(message, "cudnn-version-incompatible")
+    torch.backends.cudnn.version()
+
+
+@check("torch-gpu", gate=True)
+def torch_gpu(ctx: Context) -> None:
+    torch = ctx.torch
+    torch.cuda.init()
+    ctx.facts.update(gpu=torch.cuda.get_device_name(), compute_capability=".".join(map(str, ctx.capability)))
+    ctx.facts["free_memory_bytes"] = torch.cuda.mem_get_info()[0]
+    compare(ctx, lambda x, y: x * y + x.sin(), {"x": random(ctx, 64, 64), "y": random(ctx, 64, 64)}, terms=1)

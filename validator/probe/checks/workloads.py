@@ -1,0 +1,101 @@
+"""What a training job needs beyond single operators."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shutil
+import sys
+import sysconfig
+from typing import Any
+
+from ..context import Context, Failure, Mismatch
+from ..registry import check
+from ..tolerances import tolerance
+from .compare import DEVICE, compare, random, relative_error
+
+SHM_NEEDED = 256 << 20
+TRAINING_STEPS = 40
+# The first Python that each release's compiler does not support.
+_DYNAMO_LIMITS = (((2, 0), (3, 11)), ((2, 3), (3, 12)), ((2, 5), (3, 13)), ((2, 9), (3, 14)))
+
+
+def _no_compiler_stack(ctx: Context) -> str | None:
+    if ctx.torch_version < (2, 0):
+        return "needs torch 2.0"
+    if any(ctx.torch_version[:2] <= torch and sys.version_info >= python for torch, python in _DYNAMO_LIMITS):
+        return "this torch cannot compile on this Python"
+    return None if ctx.capability >= (7, 0) else "Triton needs compute capability 7.0"
+
+
+@check("compile", suite="full", feature="compile", optional=True, obstacle=_no_compiler_stack, slow=True)
+def torch_compile(ctx: Context) -> None:
+    ctx.facts["c_compiler"] = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    ctx.facts["python_headers"] = os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+    def gate(x: Any, y: Any) -> Any:
+        return (x.sin() * y.sigmoid()).sum(-1)
+
+    inputs = {"x": random(ctx, 64, 256), "y": random(ctx, 64, 256)}
+    compare(ctx, ctx.torch.compile(gate, fullgraph=True), inputs, terms=256, reference=gate)
+    # torch can be told to swallow a compiler's failure and run the plain function.
+    if not any(files for _, _, files in os.walk(os.environ["TRITON_CACHE_DIR"])):
+        raise Failure("torch.compile returned without compiling a Triton kernel")
+
+
+def _no_nccl(ctx: Context) -> str | None:
+    return None if hasattr(ctx.torch._C, "_nccl_all_reduce") else "this torch was built without NCCL"
+
+
+@check("nccl", suite="full", feature="nccl", optional=True, obstacle=_no_nccl)
+def nccl(ctx: Context) -> None:
+    torch, collectives = ctx.torch, importlib.import_module("torch.cuda.nccl")
+    gpus = ctx.facts["gpus"] = torch.cuda.device_count()
+    shares = [random(ctx, 1 << 16).float() for _ in range(gpus)]
+    sent = [share.to(f"{DEVICE}:{index}") for index, share in enumerate(shares)]
+    received = [torch.zeros_like(share) for share in sent]
+    ctx.timed(lambda: collectives.all_reduce(sent, received), lambda: [torch.cuda.synchronize(i) for i in range(gpus)])
+    expected = torch.stack(shares).double().sum(0)
+    for index, total in enumerate(received):
+        ctx.judge(f"the sum on GPU {index}", relative_error(total, expected), tolerance("float32", gpus))
+    ctx.result["detail"] = f"across {gpus} GPUs" if gpus > 1 else "on one GPU, so no link between GPUs was tested"
+
+
+@check("shared-memory", suite="full", feature="shm", optional=True)
+def shared_memory(ctx: Context) -> None:
+    """A data loader's workers hand over their batches through /dev/shm."""
+    free = ctx.facts["shm_free_bytes"] = shutil.disk_usage("/dev/shm").free
+    if free < SHM_NEEDED:
+        message = f"/dev/shm has {free >> 20} MB free; data loaders and NCCL need at least {SHM_NEEDED >> 20} MB"
+        raise Failure(message, "shm-too-small")
+    torch = ctx.torch
+    samples = random(ctx, 16, 1 << 16).float()
+    loader = torch.utils.data.DataLoader(samples, batch_size=4, num_workers=2, multiprocessing_context="fork")
+    loaded = ctx.timed(lambda: torch.cat([batch.to(DEVICE) for batch in loader]), torch.cuda.synchronize)
+    ctx.judge("the loaded data", relative_error(loaded, samples), tolerance("float32", 0))
+
+
+@check("training", suite="full", feature="training")
+def training(ctx: Context) -> None:
+    torch, nn = ctx.torch, ctx.torch.nn
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 10 * 10, 4)]
+    model, images, labels = nn.Sequential(*layers), random(ctx, 32, 3, 12, 12), torch.arange(32) % 4
+    expected = nn.functional.cross_entropy(model.double()(images), labels)
+    model, images, labels = model.float().to(DEVICE), images.float().to(DEVICE), labels.to(DEVICE)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.5)
+
+    def step() -> Any:
+        optimiser.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    first = ctx.timed(step, torch.cuda.synchronize)
+    ctx.judge("the first loss", relative_error(first, expected), tolerance("tf32", 16 * 10 * 10))
+    last = [step() for _ in range(TRAINING_STEPS)][-1]
+    if not float(last) < float(first) / 2:
+        raise Mismatch(f"the loss went from {float(first):.3f} to {float(last):.3f}, and should at least halve")
+    ctx.result["detail"] = f"the loss fell from {float(first):.3f} to {float(last):.3f}"

@@ -1,0 +1,136 @@
+"""Runs each group of checks in a worker process, and accounts for every check whatever becomes of the worker."""
+
+from __future__ import annotations
+
+import collections
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from typing import Any
+
+from . import child, protocol
+from .checks import CHECKS
+
+SLOW_FACTOR = 3
+LOG_BYTES_PER_CHECK = 1 << 16
+TAIL_LINES = 60
+_JIT_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+
+
+class Output:
+    """What one check prints: its start goes to the log, and its end is kept for diagnosis."""
+
+    def __init__(self, label: str) -> None:
+        self._label, self._room = label, LOG_BYTES_PER_CHECK
+        self._tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
+
+    def add(self, line: str) -> None:
+        line = line[:2000]
+        self._tail.append(line)
+        if self._room > 0:
+            self._room -= len(line) + len(self._label) + 4
+            protocol.write(f"[{self._label}] {line}" + ("\n[the rest is left out]" if self._room <= 0 else ""))
+
+    def tail(self) -> str:
+        return "\n".join(self._tail)[-12000:]
+
+
+class Group:
+    def __init__(self, plan: dict[str, Any], launcher: list[str], name: str, env: dict[str, str]) -> None:
+        self._plan, self._env = plan, env
+        python = plan["pythons"].get(name)
+        # A provisioned environment is isolated from PYTHONPATH and the like; an existing one is taken as it is.
+        self._command = [*([python, "-I"] if python else [sys.executable]), "-B", *launcher, "work"]
+        self._deadline = time.monotonic() + plan["deadline"]
+        self._todo = [check for check in plan["checks"] if CHECKS[check].group == name]
+
+    def run(self) -> None:
+        if not self._plan["gpu"]:
+            self._leave_out([name for name in self._todo if CHECKS[name].gpu], "needs a GPU")
+        while self._todo:
+            if time.monotonic() > self._deadline:
+                self._leave_out(self._todo, "the cell's deadline had passed")
+            else:
+                with child.Child(self._command + self._todo, self._env) as worker:
+                    self._follow(worker)
+
+    def _leave_out(self, names: list[str], reason: str) -> None:
+        for name in list(names):
+            self._todo.remove(name)
+            protocol.emit(self._plan["token"], "result", check=name, status="not-run", detail=reason)
+
+    def _follow(self, worker: child.Child) -> None:
+        """Returns when this worker is of no more use, with at least one more check accounted for."""
+        may_stop = False
+        while self._todo:
+            name, output, started = self._todo[0], Output(self._todo[0]), False
+            seconds = self._plan["check_timeout"] * (SLOW_FACTOR if CHECKS[name].slow else 1)
+            began = time.monotonic()
+            try:
+                while (line := worker.read_line(min(began + seconds, self._deadline))) is not None:
+                    text, event = protocol.split(self._plan["token"], line)
+                    if text.strip():
+                        output.add(text)
+                    if event and event.get("check") == name:
+                        if event.pop("event") == "result":
+                            break
+                        started = True
+                        protocol.emit(self._plan["token"], "start", check=name)
+                else:
+                    if may_stop and not started:
+                        return
+                    self._finish(name, _crash(worker.returncode or 0), output)
+                    return
+            except TimeoutError:
+                detail = f"no result after {time.monotonic() - began:.0f} s"
+                self._finish(name, {"status": "fail", "ended": "timeout", "detail": detail}, output)
+                return
+            self._finish(name, event, output)
+            may_stop = event["status"] == "fail"
+
+    def _finish(self, name: str, result: dict[str, Any], output: Output) -> None:
+        self._todo.remove(name)
+        failed = result["status"] == "fail"
+        protocol.emit(self._plan["token"], "result", **{**result, "check": name, "output": output.tail() * failed})
+        if failed and CHECKS[name].gate:
+            pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
+            self._leave_out(pointless, f"{name} failed")
+
+
+def _crash(code: int) -> dict[str, Any]:
+    names = {int(number): number.name for number in signal.Signals}
+    how = f"was killed by {names.get(-code, -code)}" if code < 0 else f"exited with status {code}"
+    return {"status": "fail", "ended": "crash", "detail": f"the process {how}", "facts": {"exit": code}}
+
+
+def supervise(plan: dict[str, Any], launcher: list[str]) -> None:
+    scratch = tempfile.mkdtemp(prefix="validator-", dir=plan["scratch"])
+
+    def stop(number: int, _: object) -> None:
+        for running in list(child.RUNNING):
+            running.kill()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(128 + number)
+
+    import resource  # Unix only, and the controller imports this module anywhere.
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would dump gigabytes.
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    env = {**os.environ, **plan["env"], "TMPDIR": scratch}
+    env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
+    for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
+        env[variable] = tempfile.mkdtemp(dir=scratch)
+    groups = [Group(plan, launcher, name, env) for name in ("kernel", "torch")]
+    threads = [threading.Thread(target=group.run) for group in groups]
+    for thread in threads:
+        thread.start()
+        if plan["serial"]:
+            thread.join()
+    for thread in threads:
+        thread.join()
+    shutil.rmtree(scratch, ignore_errors=True)

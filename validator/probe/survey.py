@@ -1,0 +1,116 @@
+"""Asks the driver which GPUs there are, and proves that CUDA can use them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import re
+import uuid
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from typing import Any
+
+from . import maps
+from .cuda_api import CAPABILITY_ATTRIBUTES, Api, Ctypes, CudaError, cuda_version
+
+_WINDOWS = os.name == "nt"
+_COMPUTE_MODE = 20
+# NVML's brand numbers, under the names that NVIDIA_REQUIRE_CUDA uses.
+_BRANDS = (
+    "unknown quadro tesla nvs grid geforce titan vapps vpc vcs vws cloudgaming quadrortx nvidiartx nvidia geforcertx "
+    "titanrtx"
+)
+
+
+def describe_device(api: Api, index: int) -> dict[str, Any]:
+    device = api.driver("cuDeviceGet", index, out=c_int)
+    name, raw_uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    api.driver("cuDeviceGetName", name, len(name), device)
+    mig = b"MIG" in name.value
+    api.driver("cuDeviceGetUuid_v2" if mig else "cuDeviceGetUuid", raw_uuid, device)
+    return {
+        "index": index,
+        "uuid": f"{'MIG' if mig else 'GPU'}-{uuid.UUID(bytes=raw_uuid.raw)}",
+        "name": name.value.decode(errors="replace"),
+        "compute_capability": ".".join(str(api.attribute(number, device)) for number in CAPABILITY_ATTRIBUTES),
+        "memory_bytes": api.driver("cuDeviceTotalMem", device, out=c_size_t),
+        "exclusive_mode": api.attribute(_COMPUTE_MODE, device) != 0,
+    }
+
+
+def _ask_cuda() -> dict[str, Any]:
+    api = Ctypes(libcuda="nvcuda.dll" if _WINDOWS else "libcuda.so.1")
+    found: dict[str, Any] = {"gpus": []}
+    try:
+        found["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
+        api.driver("cuInit", 0)
+        found["gpus"] = [describe_device(api, i) for i in range(api.driver("cuDeviceGetCount", out=c_int))]
+    except (OSError, CudaError) as error:
+        found["error"] = str(error)
+    if not _WINDOWS and os.path.exists("/proc/self/maps"):
+        found["libcuda"] = next(iter(maps.find(r"libcuda\.so")), None)
+    return found
+
+
+def _ask_nvml() -> dict[str, Any]:
+    try:
+        nvml = ctypes.CDLL("nvml.dll" if _WINDOWS else "libnvidia-ml.so.1")
+    except OSError:
+        return {"gpus": []}
+    status = nvml.nvmlInit_v2()
+    if status:
+        nvml.nvmlErrorString.restype = ctypes.c_char_p
+        return {"gpus": [], "error": f"Failed to initialize NVML: {nvml.nvmlErrorString(status).decode()}"}
+
+    def text(name: str, *args: Any) -> str:
+        buffer = ctypes.create_string_buffer(96)
+        getattr(nvml, name)(*args, buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    count, brands, gpus = c_uint(), _BRANDS.split(), []
+    nvml.nvmlDeviceGetCount_v2(byref(count))
+    for index in range(count.value):
+        handle, brand, major, minor, processes = c_void_p(), c_uint(), c_int(), c_int(), c_uint()
+        if nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(handle)):
+            continue
+        nvml.nvmlDeviceGetBrand(handle, byref(brand))
+        nvml.nvmlDeviceGetCudaComputeCapability(handle, byref(major), byref(minor))
+        nvml.nvmlDeviceGetComputeRunningProcesses(handle, byref(processes), None)  # Sets the count that it needs.
+        gpus.append(
+            {
+                "index": index,
+                "uuid": text("nvmlDeviceGetUUID", handle),
+                "name": text("nvmlDeviceGetName", handle),
+                "compute_capability": f"{major.value}.{minor.value}",
+                "brand": brands[brand.value] if brand.value < len(brands) else "unknown",
+                "busy": processes.value > 0,
+            }
+        )
+    return {"driver": text("nvmlSystemGetDriverVersion"), "gpus": gpus}
+
+
+def kernel_driver() -> str | None:
+    """The version of the loaded kernel module."""
+    try:
+        with open("/proc/driver/nvidia/version", encoding="utf-8") as file:
+            found = re.search(r"\s(\d{3}\.\d+(\.\d+)?)\s", file.readline())
+    except OSError:
+        return None
+    return found[1] if found else None
+
+
+def survey() -> dict[str, Any]:
+    nvml, cuda = _ask_nvml(), _ask_cuda()
+    managed = {gpu["uuid"]: gpu for gpu in nvml["gpus"]}
+    gpus = [{**managed.get(gpu["uuid"], {}), **gpu} for gpu in cuda["gpus"]]
+    for gpu in gpus:  # Users know a GPU by nvidia-smi's index, which CUDA_VISIBLE_DEVICES does not shift.
+        gpu["index"] = managed.get(gpu["uuid"], gpu)["index"]
+    return {
+        "arch": platform.machine(),
+        "wsl": os.path.exists("/dev/dxg"),
+        "driver": nvml.get("driver") or kernel_driver(),
+        "driver_cuda": cuda.get("driver_cuda"),
+        "libcuda": cuda.get("libcuda"),
+        "gpus": gpus or nvml["gpus"],
+        "error": "\n".join(filter(None, [nvml.get("error"), cuda.get("error")])) if not gpus else "",
+    }

@@ -1,0 +1,56 @@
+"""Finds the NVRTC and the nvcc that the kernel checks should use."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from .context import numbers
+
+
+def _wheel_folders() -> list[str]:
+    patterns = ("nvidia/cu[0-9]*/lib", "nvidia/cuda_nvrtc/lib", "torch/lib")
+    found = [f for root in sys.path for p in patterns for f in sorted(glob.glob(os.path.join(glob.escape(root), p)))]
+    return found + ([os.path.join(sys.prefix, "lib")] if os.path.isdir(os.path.join(sys.prefix, "conda-meta")) else [])
+
+
+def _homes() -> list[str]:
+    return [home for home in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda") if home]
+
+
+def _system_folders() -> list[str]:
+    """In the loader's order, then the toolkit's usual home."""
+    folders = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
+    if ldconfig:
+        cache = subprocess.run([ldconfig, "-p"], capture_output=True, text=True, errors="replace").stdout
+        folders += re.findall(r"libnvrtc\.so.* => (.*)/", cache)
+    return folders + [os.path.join(home, "lib64") for home in _homes()]
+
+
+def find_nvrtc(sources: list[str]) -> str | None:
+    """The first NVRTC in `sources`, each of which is `system` or `wheel`."""
+    for source in sources:
+        for folder in _system_folders() if source == "system" else _wheel_folders():
+            names = os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
+            found = [name for name in names if re.fullmatch(r"libnvrtc(-[0-9a-f]{8})?\.so(\.\d+)+", name)]
+            if found:
+                return os.path.join(folder, max(found, key=lambda name: numbers(name.split(".so.")[1])))
+    return None
+
+
+def load_nvrtc(path: str) -> ctypes.CDLL:
+    """Map this copy first, so that cuda-python takes it and no other."""
+    # NVRTC opens its builtins by bare name, which fails for a copy that is not on the loader's path.
+    for builtins in glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "libnvrtc-builtins.so.*")):
+        ctypes.CDLL(builtins, ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+
+
+def find_nvcc() -> str | None:
+    return shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{home}/bin" for home in _homes()))

@@ -1,0 +1,40 @@
+"""Reports on disk."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from validator.errors import UsageError
+from validator.redact import redact
+from validator.reports.model import Report
+from validator.support import write_atomically
+
+NAME = "report.json"
+MAX_BYTES = 512 << 20
+
+
+def save(report: Report, path: Path) -> None:
+    write_atomically(path, redact(report.to_json()))
+
+
+def load(path: Path) -> Report:
+    """`path` is a report, or the folder that a run wrote."""
+    path = path / NAME if path.is_dir() else path
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path}: a report may have at most {MAX_BYTES >> 20} MB")
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the report: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not JSON ({error}); give the {NAME} that `validator run` wrote") from None
+    if not isinstance(data, dict) or "schema" not in data or "cells" not in data:
+        raise UsageError(f"{path}: not a report; give the {NAME} that `validator run` wrote")
+    if data["schema"] != 1:
+        raise UsageError(f"{path}: this report has schema {data['schema']!r}; upgrade validator to read it")
+    try:
+        return Report.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"{path}: a damaged report: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

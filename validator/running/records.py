@@ -1,0 +1,36 @@
+"""A cell's record, before and apart from its probe."""
+
+import re
+
+from validator.diagnosis.causes import describe
+from validator.diagnosis.verdict import facts_for
+from validator.errors import CellProblem
+from validator.matrix.model import Cell, Matrix
+from validator.redact import redact
+from validator.reports.model import CellResult, Host
+from validator.support import fingerprint
+
+
+def blank(cell: Cell, matrix: Matrix) -> CellResult:
+    """All that the matrix alone says."""
+    expectation = None
+    if expected := matrix.expectation(cell):
+        wording = {"verdict": expected.verdict, "cause": expected.cause, "reason": expected.reason}
+        expectation = {key: value for key, value in wording.items() if value}
+    return CellResult(
+        id=cell.id,
+        requested=cell.requested,
+        included=cell.included,
+        expectation=expectation,
+        required=list(matrix.require),
+    )
+
+
+def end_with(record: CellResult, problem: CellProblem, host: Host) -> None:
+    record.verdict = problem.verdict
+    record.causes = [describe(problem.cause, facts_for(record, host), redact(problem.summary), problem.fix)]
+
+
+def log_name(cell_id: str) -> str:
+    safe = re.sub(r"[^\w.+-]", "_", cell_id)[:100]
+    return f"logs/{safe}.log" if safe == cell_id else f"logs/{safe}-{fingerprint(cell_id)[:8]}.log"
