@@ -11,9 +11,9 @@ import docker
 from tests.support.services import Unavailable
 from validator.backends.docker import archives
 from validator.catalog.wheels import nvrtc_package
+from validator.matrix.model import Site
 from validator.planning import sources
 from validator.planning.locks import find_uv
-from validator.matrix.model import Site
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validator-tests"
 SYSTEM = "validator-test/system:latest"

@@ -2,12 +2,11 @@
 
 import signal
 import sys
-from collections.abc import Callable
 
 import typer
 
 from validator import __version__
-from validator.cli import diagnose, maintain, matrices
+from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping
 from validator.errors import Exit, ValidatorError
 from validator.redact import redact
 
@@ -19,16 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-COMMANDS: dict[str, Callable[..., None]] = {
-    "run": matrices.run,
-    "check": matrices.check,
-    "list": matrices.list_cells,
-    "doctor": diagnose.doctor,
-    "explain": diagnose.explain,
-    "clean": maintain.clean,
-}
-for name, command in COMMANDS.items():
-    app.command(name)(command)
+for module in (matrices, choosing, shipping, reporting, diagnose, maintain):
+    for name, command in module.COMMANDS.items():
+        app.command(name)(command)
 
 
 def _print_version(wanted: bool) -> None:

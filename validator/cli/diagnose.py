@@ -90,3 +90,6 @@ def _facts(driver: str | None, cuda: str | None) -> "Facts":
         return Facts(cuda=cuda)
     gpu, capability = (host.gpus[0].name, host.gpus[0].compute_capability) if len(host.gpus) == 1 else (None, None)
     return Facts(host.driver, host.driver_cuda, gpu, capability, wsl=host.wsl, cuda=cuda)
+
+
+COMMANDS: flag.Commands = {"doctor": doctor, "explain": explain}

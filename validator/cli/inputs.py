@@ -42,17 +42,18 @@ def single(axis: str, value: str) -> str:
 
 
 def driver(text: str) -> str:
-    found = re.fullmatch(r"[rR]?(\d{3}(\.\d+){0,2})", text.strip())
-    if not found:
-        raise UsageError(f"--driver {text}: give the driver's version as nvidia-smi shows it, such as 535.104.05")
-    return found[1]
+    try:
+        return spellings.driver(text)
+    except spellings.BadValue as error:
+        raise UsageError(f"--driver: {error}") from None
 
 
-def required(flags: Sequence[str] | None) -> tuple[str, ...]:
+def required(flags: Sequence[str] | None, own: Sequence[str] = ()) -> tuple[str, ...]:
     names = [name.strip().lower() for flag in flags or () for name in flag.split(",")]
+    known = [*features(), *own]
     for name in names:
-        if name not in features():
-            raise UsageError(f"--require: unknown feature {name!r}; {suggest(name, features())}")
+        if name not in known:
+            raise UsageError(f"--require: unknown feature {name!r}; {suggest(name, known)}")
     return tuple(names)
 
 
@@ -76,7 +77,7 @@ def adjusted(
     return replace(
         matrix,
         site=replace(matrix.site, **changes),
-        require=tuple(dict.fromkeys((*matrix.require, *required(require)))),
+        require=tuple(dict.fromkeys((*matrix.require, *required(require, matrix.own_features)))),
         suite=suite or matrix.suite,
         timeout=timeout or matrix.timeout,
     )

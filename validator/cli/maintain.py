@@ -28,3 +28,6 @@ def clean(
     ]
     removed = [{"kind": item.kind, "name": item.name, "bytes": item.size} for item in items]
     output.show(form.value, {"dry_run": dry_run, "removed": removed}, lines if items else ["Nothing to remove."])
+
+
+COMMANDS: flag.Commands = {"clean": clean}

@@ -119,3 +119,6 @@ def list_cells(
     matrix = inputs.matrix_from(matrix_file, {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python})
     cells = expand.select(expand.expand(matrix), only or [])
     output.show_report(Report(cells=[records.blank(cell, matrix) for cell in cells]), form.value)
+
+
+COMMANDS: flag.Commands = {"run": run, "check": check, "list": list_cells}

@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -29,6 +30,8 @@ class Route(str, Enum):
     hook = "hook"
     runtime = "runtime"
 
+
+Commands = dict[str, Callable[..., None]]
 
 DEFAULT_OUT = Path("validator-out")
 

@@ -4,7 +4,8 @@ import codecs
 import difflib
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import yaml
 
 from validator.errors import UsageError
+from validator.matrix.spellings import BadValue
 from validator.redact import redact
 
 MAX_BYTES = 2 << 20
@@ -40,6 +42,26 @@ class Node:
         if not self.value:
             raise self.error(f"{what} is empty; give it a value or remove it")
         return self.value
+
+    def flag(self, what: str) -> bool:
+        word = self.text(what).lower()
+        if word not in ("true", "yes", "on", "false", "no", "off"):
+            raise self.error(f"{what} must be true or false")
+        return word in ("true", "yes", "on")
+
+    def seconds(self, what: str) -> float:
+        text = self.text(what).removesuffix("s").strip()
+        if not text.replace(".", "", 1).isdecimal() or not float(text):
+            raise self.error(f"{what} must be a number of seconds above 0")
+        return float(text)
+
+    @contextmanager
+    def located(self) -> Iterator[None]:
+        """Gives a bad value's message this node's line."""
+        try:
+            yield
+        except BadValue as error:
+            raise self.error(str(error)) from None
 
     def items(self) -> "list[Node]":
         """A list's entries. A single value stands for a list of one."""

@@ -1,5 +1,6 @@
 """What a matrix file says, once it is normalised."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,6 +17,18 @@ def value_matches(axis: str, wanted: str, actual: str | None) -> bool:
     if actual is None:
         return False
     return wanted == actual or (axis not in ("os", "image") and versions.matches(wanted, actual))
+
+
+def is_torch_source(value: str) -> bool:
+    """Whether a value on the torch axis names a wheel or an index, not a version."""
+    return value.endswith(".whl") or "://" in value
+
+
+def _brief(value: str) -> str:
+    """A wheel by its file's version, and an index by the end of its address."""
+    if value.endswith(".whl"):
+        return "wheel-" + "-".join(re.split(r"[/\\]", value)[-1].removesuffix(".whl").split("-")[1:3])
+    return "index-" + re.sub(r"[^\w.]+", "-", value.partition("://")[2]).strip("-") if "://" in value else value
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,7 @@ class Cell:
         words = []
         for axis, value in self.requested.items():
             if value != DEFAULTS.get(axis):
+                value = _brief(value)
                 label = {"python": "py", "os": "", "flavor": ""}.get(axis, axis)
                 words.append(label + value if value[0].isdigit() or not label else f"{label}-{value}")
         return "-".join(words) or "current-environment"
@@ -80,6 +94,67 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Package:
+    kind: str
+    """`requirement`, or a path to `requirements`, a `wheel` or a `project`."""
+    text: str
+    where: str
+
+
+@dataclass(frozen=True)
+class OwnCheck:
+    name: str
+    kind: str
+    """`run`, `script` or `pytest`."""
+    command: str
+    folder: str
+    """Where its paths start."""
+    files: tuple[str, ...] = ()
+    timeout: float | None = None
+    network: bool = False
+    optional: bool = False
+    feature: str | None = None
+    where: str = ""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What the user adds to the cells that match the selector."""
+
+    selector: Row = field(default_factory=dict)
+    packages: tuple[Package, ...] = ()
+    system_packages: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    checks: tuple[OwnCheck, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of host that the chosen cell must work on."""
+
+    name: str
+    driver: str
+    gpu: str
+    """A compute capability or a common name."""
+    arch: str | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    registry: str | None = None
+    """The repository that built cells are pushed to."""
+    context: str | None = None
+    namespace: str | None = None
+    selector: str | None = None
+    resource: str = "nvidia.com/gpu"
+    runtime_class: str | None = None
+    tolerations: tuple[str, ...] = ()
+    """Each as kubectl spells a taint: KEY[=VALUE][:EFFECT]."""
+    pull_secrets: tuple[str, ...] = ()
+    every_node: bool = False
+
+
+@dataclass(frozen=True)
 class Include:
     row: Row
     where: str
@@ -89,6 +164,8 @@ class Include:
 class Matrix:
     source: str
     """The file's name, for messages."""
+    folder: str = "."
+    """Where relative paths start."""
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     include: tuple[Include, ...] = ()
     exclude: tuple[Row, ...] = ()
@@ -97,6 +174,26 @@ class Matrix:
     suite: str | None = None
     timeout: float | None = None
     site: Site = field(default_factory=Site)
+    extras: tuple[Extras, ...] = ()
+    targets: tuple[Target, ...] = ()
+    cluster: Cluster = field(default_factory=Cluster)
+
+    @property
+    def own_features(self) -> list[str]:
+        return [check.feature for extras in self.extras for check in extras.checks if check.feature]
+
+    def extras_for(self, cell: Cell) -> Extras:
+        """Later entries add to earlier ones, and win where a name repeats. An existing image takes only checks."""
+        matching = [extras for extras in self.extras if cell.matches(extras.selector)]
+        checks = tuple({check.name: check for extras in matching for check in extras.checks}.values())
+        if not cell.torch:
+            return Extras(checks=checks)
+        return Extras(
+            packages=tuple(package for extras in matching for package in extras.packages),
+            system_packages=tuple(sorted({name for extras in matching for name in extras.system_packages})),
+            env={name: value for extras in matching for name, value in extras.env.items()},
+            checks=checks,
+        )
 
     def expectation(self, cell: Cell) -> Expectation | None:
         return next((expected for expected in self.expect if cell.matches(expected.selector)), None)

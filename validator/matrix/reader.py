@@ -1,18 +1,19 @@
 """From a document's tree to a Matrix."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from validator.diagnosis.causes import CAUSES
-from validator.matrix import document, settings, spellings
+from validator.matrix import document, extras, fleets, settings, spellings
 from validator.matrix.document import Node
-from validator.matrix.model import AXES, Expectation, Include, Matrix, Row, Site
+from validator.matrix.model import AXES, Cluster, Expectation, Extras, Include, Matrix, Row, Site
 from validator.probe.checks import features
 from validator.probe.registry import SUITES
 
 _MATRIX_KEYS = (*AXES, "include", "exclude")
-_TOP_KEYS = ("matrix", *_MATRIX_KEYS, "expect", "require", "suite", "timeout", "settings", *settings.KEYS)
+_RUN_KEYS = ("expect", "require", "suite", "timeout", "targets", "kubernetes", "overrides", *extras.KEYS)
+_TOP_KEYS = ("matrix", *_MATRIX_KEYS, *_RUN_KEYS, "settings", *settings.KEYS)
 _EXPECTABLE = ("fail", "limited", "skip", "pass")
 
 
@@ -28,25 +29,22 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
     def entries(key: str) -> list[Node]:
         return top[key].items() if key in top else []
 
-    return Matrix(
+    matrix = Matrix(
         source=source,
+        folder=str(folder.absolute()),
         axes={axis: _axis(axis, top[axis]) for axis in AXES if axis in top},
         include=tuple(Include(_row(node, "an include row", selector=False), node.where) for node in entries("include")),
         exclude=tuple(_row(node, "an exclude row", selector=True) for node in entries("exclude")),
         expect=tuple(_expectation(node) for node in entries("expect")),
-        require=tuple(_choice(node, "feature", features()) for node in entries("require")),
         suite=_choice(top["suite"], "suite", SUITES) if "suite" in top else None,
-        timeout=_seconds(top["timeout"], "timeout") if "timeout" in top else None,
+        timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
         site=Site(**{key: _setting(key, top[key], folder) for key in settings.KEYS if key in top}),
+        extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
+        targets=tuple(fleets.target(node) for node in entries("targets")),
+        cluster=fleets.cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
     )
-
-
-@contextmanager
-def _located(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except spellings.BadValue as error:
-        raise node.error(str(error)) from None
+    known = [*features(), *matrix.own_features]
+    return replace(matrix, require=tuple(_choice(node, "feature", known) for node in entries("require")))
 
 
 def _lift(top: dict[str, Node], section: str, keys: Collection[str]) -> None:
@@ -60,7 +58,7 @@ def _lift(top: dict[str, Node], section: str, keys: Collection[str]) -> None:
 
 
 def _value(axis: str, node: Node, selector: bool = False) -> str:
-    with _located(node):
+    with node.located():
         return spellings.value(axis, node.text(axis), selector=selector)
 
 
@@ -100,6 +98,14 @@ def _expectation(node: Node) -> Expectation:
     )
 
 
+def _override(node: Node, folder: Path) -> Extras:
+    fields = node.fields("an override", (*AXES, *extras.KEYS), spellings.key)
+    selector = _values(fields, selector=True)
+    if not selector or not fields.keys() & set(extras.KEYS):
+        raise node.error(f"an override needs an axis to pick its cells, and one of {', '.join(extras.KEYS)}")
+    return extras.read(fields, selector, folder)
+
+
 def _choice(node: Node, what: str, known: Collection[str]) -> str:
     word = node.text(what).lower()
     if word not in known:
@@ -107,13 +113,6 @@ def _choice(node: Node, what: str, known: Collection[str]) -> str:
     return word
 
 
-def _seconds(node: Node, what: str) -> float:
-    text = node.text(what).removesuffix("s").strip()
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise node.error(f"{what} must be a number of seconds above 0")
-    return float(text)
-
-
 def _setting(key: str, node: Node, folder: Path) -> str:
-    with _located(node):
+    with node.located():
         return settings.value(key, node.text(key), folder)

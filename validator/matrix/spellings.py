@@ -1,12 +1,15 @@
 """The many ways in which people write keys and versions, each brought to one form."""
 
+import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from validator import versions
 from validator.catalog.images import FLAVORS
+from validator.matrix.model import is_torch_source
 
 _KEY_ALIASES = {
     "pytorch": "torch",
@@ -44,6 +47,10 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     """A selector may stop at the major version, where a cell must name the minor too."""
     if axis == "image":
         return image(text)
+    if axis == "torch" and is_torch_source(text):
+        if re.search(r"://[^/]*@", text) or ("://" in text and text.endswith(".whl")):
+            raise BadValue("torch takes a wheel's path, or an index's URL with its login in ~/.netrc")
+        return text.rstrip("/")
     text = text.lower()
     if is_range(text) and axis in RANGE_AXES:
         return _range(text)
@@ -63,6 +70,25 @@ def image(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/\[\]-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII) or "://" in text:
         raise BadValue("this is not an image reference; write REPOSITORY:TAG, with no login in it")
     return text
+
+
+def path(text: str, folder: Path) -> str:
+    """Relative paths start at `folder`."""
+    return os.path.normpath(folder.absolute() / os.path.expanduser(text))
+
+
+def driver(text: str) -> str:
+    found = re.fullmatch(r"[rR]?(\d{3}(\.\d+){0,2})", text.strip())
+    if not found:
+        raise BadValue(f"{text!r} is not a driver's version; write it as nvidia-smi does, such as 535.104.05")
+    return found[1]
+
+
+def arch(text: str) -> str:
+    known = {"x86_64": "x86_64", "x86-64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+    if text.lower() not in known:
+        raise BadValue(f"{text!r} is not a CPU architecture that CUDA wheels exist for; write x86_64 or aarch64")
+    return known[text.lower()]
 
 
 def _range(text: str) -> str:

@@ -32,6 +32,7 @@ class Host(Record):
     gpus: list[Gpu] = []
     wsl: bool = False
     engine: str | None = None
+    nodes: list[str] = Field(default=[], description="The Kubernetes nodes that this host stands for.")
     gpu_route: str | None = Field(default=None, description="How containers got the GPU: cdi, hook or runtime.")
 
 
@@ -88,6 +89,10 @@ class Resolved(Record):
     cudnn_pinned: str | None = Field(default=None, description="The cuDNN that this torch build asks for.")
     lock: list[Pin] = []
     kernel_lock: list[Pin] = []
+    download_bytes: int | None = Field(default=None, description="Of the wheels, with nothing in the store.")
+    system_packages: list[str] = []
+    compiler: bool = Field(default=False, description="The image has a C compiler and Python's headers added.")
+    env: dict[str, str] = Field(default={}, description="The matrix's variables, with ${NAME} left as it is.")
     image_requirement: list[str] = Field(default=[], description="The image's NVIDIA_REQUIRE_* expressions.")
     image_requirement_met: bool | None = None
 
@@ -110,6 +115,13 @@ class Loaded(Record):
     libraries: dict[str, list[str]] = Field(default={}, description="Paths, for the kernel and the torch process.")
 
 
+class Prediction(Record):
+    """What `plan` would have said of a cell that was then measured."""
+
+    verdict: Verdict
+    causes: list[str] = []
+
+
 class CellResult(Record):
     id: str
     host: str | None = None
@@ -118,6 +130,7 @@ class CellResult(Record):
     suite: str | None = None
     predicted: bool = False
     verdict: Verdict | None = None
+    prediction: Prediction | None = None
     expected: bool = Field(default=False, description="The matrix expects this verdict, for this cause.")
     expectation: dict[str, str] | None = None
     included: bool = Field(default=False, description="An include row named this cell.")
@@ -138,11 +151,23 @@ class CellResult(Record):
         return check.status == "fail" and (not check.optional or check.feature in self.required)
 
 
+class TargetHost(Record):
+    """A kind of host that the chosen cell must work on."""
+
+    name: str
+    driver: str
+    gpu: str
+    arch: str | None = None
+
+
 class Report(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     tool: str = f"validator {__version__}"
     started: str | None = None
     interrupted: bool = False
+    command: list[str] = Field(default=[], description="Runs these cells again; add --only ID for one of them.")
+    settings: dict[str, str] = Field(default={}, description="The matrix's site settings, without logins.")
+    targets: list[TargetHost] = []
     hosts: list[Host] = []
     cells: list[CellResult] = []
 

@@ -1,0 +1,90 @@
+"""Reads the user's own packages, variables and checks."""
+
+import re
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from validator.matrix import spellings
+from validator.matrix.document import Node
+from validator.matrix.model import Extras, OwnCheck, Package, Row
+from validator.probe.checks import CHECKS
+
+KEYS = ("packages", "system_packages", "env", "checks")
+_KINDS = ("run", "script", "pytest")
+_CHECK_KEYS = ("name", *_KINDS, "files", "timeout", "network", "optional", "feature")
+_RESERVED = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
+
+
+def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
+    def entries(key: str) -> list[Node]:
+        return fields[key].items() if key in fields else []
+
+    checks = [(_check(node, folder), node) for node in entries("checks")]
+    for index, (check, node) in enumerate(checks):
+        if check.name in (*CHECKS, "identity", *(earlier.name for earlier, _ in checks[:index])):
+            raise node.error(f"there is already a check named {check.name!r}; choose another name")
+    return Extras(
+        selector,
+        packages=tuple(_package(node, folder) for node in entries("packages")),
+        system_packages=tuple(_system_package(node) for node in entries("system_packages")),
+        env=_variables(fields["env"]) if entries("env") else {},
+        checks=tuple(check for check, _ in checks),
+    )
+
+
+def _package(node: Node, folder: Path) -> Package:
+    text = node.text("a package")
+    if found := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)|([^\s@]+\.(?:txt|in))", text):
+        return Package("requirements", spellings.path(found[1] or found[2], folder), node.where)
+    if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or text.endswith(".whl")):
+        return Package("wheel" if text.endswith(".whl") else "project", spellings.path(text, folder), node.where)
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        hint = "write NAME>=VERSION, -r FILE, a path that ends in .whl, or a project's path that starts with ./"
+        raise node.error(f"{text!r} is not a package; {hint}") from None
+    if re.search(r"://[^/]*@", text):
+        raise node.error("a package's URL may hold no login; put the login in index_url or in ~/.netrc")
+    return Package("requirement", text, node.where)
+
+
+def _system_package(node: Node) -> str:
+    name = node.text("a system package")
+    if not re.fullmatch(r"[A-Za-z0-9][\w.+:=~-]*", name, re.ASCII):
+        raise node.error(f"{name!r} is not a system package's name; write one for each entry, such as libgl1")
+    return name
+
+
+def _variables(node: Node) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, value in node.pairs("env"):
+        name = key.text("a variable's name")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in found:
+            raise key.error(f"{name!r} is not a variable's name, or is given twice")
+        if name in _RESERVED:
+            raise key.error(f"validator sets {name} itself; choose GPUs with --gpus")
+        found[name] = value.text(name) if value.value != "" else ""
+    return found
+
+
+def _check(node: Node, folder: Path) -> OwnCheck:
+    fields = node.fields("a check", _CHECK_KEYS, lambda key: {"command": "run"}.get(key, spellings.key(key)))
+    kinds = [kind for kind in _KINDS if kind in fields]
+    if len(kinds) != 1 or "name" not in fields:
+        raise node.error("a check needs a name, and exactly one of run, script and pytest")
+    name = " ".join(fields["name"].text("name").split())
+    optional = fields["optional"].flag("optional") if "optional" in fields else False
+    feature = fields["feature"].text("feature").lower() if "feature" in fields else None
+    return OwnCheck(
+        name=name,
+        kind=kinds[0],
+        command=fields[kinds[0]].text(kinds[0]),
+        folder=str(folder.absolute()),
+        files=tuple(item.text("a file") for item in fields["files"].items()) if "files" in fields else (),
+        timeout=fields["timeout"].seconds("timeout") if "timeout" in fields else None,
+        network=fields["network"].flag("network") if "network" in fields else False,
+        optional=optional,
+        feature=feature or (name.lower() if optional else None),
+        where=node.where,
+    )
