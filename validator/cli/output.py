@@ -1,27 +1,91 @@
 """Results go to stdout, and everything else to stderr."""
 
 import json
+import os
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from validator.errors import ValidatorError
 from validator.redact import redact
-from validator.reports import table
+from validator.reports import formats, logs, markdown
 from validator.reports.model import Report
+from validator.reports.scrub import plain, printable, redacted
+from validator.support import write_atomically
+
+if TYPE_CHECKING:
+    from validator.reports.diff import Diff
+
+STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary altogether.
 
 
 def write(text: str) -> None:
-    sys.stdout.write(redact(text))
+    emit(redact(text))
+
+
+def emit(text: str) -> None:
+    """For text that was redacted before it was marked up."""
+    sys.stdout.write(text)
     sys.stdout.flush()
 
 
 def say(message: str) -> None:
-    print(redact(table.plain(message)), file=sys.stderr, flush=True)
+    print(redact(plain(message)), file=sys.stderr, flush=True)
 
 
 def show(form: str, data: Any, lines: Iterable[str]) -> None:
-    write(json.dumps(data, indent=1) + "\n" if form == "json" else "".join(f"{line}\n" for line in lines))
+    if form == "json":
+        emit(json.dumps(redacted(data), indent=1) + "\n")
+    else:
+        write("".join(f"{line}\n" for line in lines))
 
 
-def show_report(report: Report, form: str) -> None:
-    write(report.to_json() if form == "json" else table.render(report))
+def show_report(report: Report, form: str, folder: Path | None = None, strict: bool = False) -> None:
+    """`folder` is where the report's logs are."""
+    show_with_logs(report, form, logs.locate(report, folder), strict)
+
+
+def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool = False) -> None:
+    if form != "table" and hasattr(sys.stdout, "reconfigure"):  # A document is UTF-8 whatever the terminal is.
+        sys.stdout.reconfigure(encoding="utf-8")
+    emit(formats.render(report, form, log_files, strict))
+
+
+def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: bool = False) -> None:
+    """Writes report.md, .csv, .xml or .html into the folder that holds the report's logs."""
+    log_files = logs.locate(report, folder)
+    for form in forms:
+        text, path = formats.render(report, form, log_files, strict), folder / formats.FILE_NAMES[form]
+        try:
+            write_atomically(path, text)
+        except OSError as error:
+            raise ValidatorError(f"{path}: cannot write the report: {error.strerror}") from None
+
+
+def step_summary(report: Report) -> None:
+    """In GitHub Actions, adds the report to the job's page."""
+    _add_to_summary(lambda room: markdown.render(printable(report), room))
+
+
+def diff_summary(found: "Diff") -> None:
+    """In GitHub Actions, adds the comparison to the job's page."""
+    from validator.reports import diff
+
+    _add_to_summary(lambda _: diff.render_markdown(found))
+
+
+def _add_to_summary(render: Callable[[int], str]) -> None:
+    """A summary that cannot be written never changes a command's result."""
+    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
+    try:
+        with open(path, "ab") as file:
+            room = STEP_SUMMARY_BYTES - os.fstat(file.fileno()).st_size
+            data = f"\n{render(room - 1)}".encode()
+            if len(data) <= room:
+                file.write(data)
+            else:
+                say("warning: the step summary is full, so nothing was added to it")
+    except OSError as error:
+        say(f"warning: cannot write the step summary to {path}: {error.strerror}")

@@ -1,5 +1,138 @@
 """The commands that read reports."""
 
-from validator.cli import options as flag
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-COMMANDS: flag.Commands = {}
+import typer
+from typer import Argument, Option
+
+from validator.cli import options as flag
+from validator.errors import Exit, UsageError
+from validator.reports.thresholds import Thresholds
+
+if TYPE_CHECKING:
+    from validator.reports.merge import Merged
+    from validator.reports.model import Report
+
+
+class ReportFormat(str, Enum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+    csv = "csv"
+    junit = "junit"
+    html = "html"
+
+
+class DiffFormat(str, Enum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+
+
+class SchemaName(str, Enum):
+    matrix = "matrix"
+    report = "report"
+
+
+def report(
+    paths: Annotated[list[Path], Argument(metavar="REPORT...", help="A report.json, or the folder of a run.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write every format, and the logs, there.")] = None,
+    gate: Annotated[bool, Option("--gate", help="Exit as `run` would for these results.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit as `run --strict` would; 1 also if stacks differ.")] = False,
+    form: Annotated[ReportFormat, Option("--format", help="What goes to stdout.")] = ReportFormat.table,
+) -> None:
+    """Render a report again, or merge those of several hosts or shards."""
+    from validator.cli import output
+    from validator.reports import files, merge, stacks
+
+    merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
+    if out:
+        if len(paths) > 1 and any(path.resolve() in (out.resolve(), (out / files.NAME).resolve()) for path in paths):
+            raise UsageError(f"--out {out} would overwrite one of the reports to merge; name another folder")
+        _save(merged, out, strict)
+    elif len(paths) > 1 and form.value == "json":
+        for cell in merged.report.cells:
+            cell.log = None  # No folder holds the logs under their merged names.
+    if differing := merge.mismatched(merged.report):
+        output.say(f"warning: hosts ran different images or wheels for {stacks.brief(differing)}")
+    output.show_with_logs(merged.report, form.value, merged.logs, strict)
+    output.step_summary(merged.report)
+    if gate or strict:
+        raise typer.Exit(Exit.FAILED if strict and differing else _gate(merged.report, strict))
+
+
+def _gate(whole: "Report", strict: bool) -> Exit:
+    """A prediction or a listed cell neither opens the gate nor fails it."""
+    from validator.reports import outcome
+
+    measured = [cell for cell in whole.cells if cell.verdict and not cell.predicted]
+    code = outcome.exit_code(whole.model_copy(update={"cells": measured}), strict)
+    return code or (Exit.UNKNOWN if len(measured) < len(whole.cells) else Exit.OK)
+
+
+def _save(merged: "Merged", out: Path, strict: bool) -> None:
+    import shutil
+
+    from validator.cli import output
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, source in merged.logs.items():
+            target = (out / name).resolve()
+            if target != source and target.is_relative_to(out.resolve()):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, target)
+    except OSError as error:
+        raise UsageError(f"--out {out}: cannot write there: {error.strerror}") from None
+    output.save_reports(merged.report, out, ("json", "markdown", "csv", "junit", "html"), strict)
+    output.say(f"The reports and the logs are in {out}.")
+
+
+def _factor(what: str) -> object:
+    return Option(metavar="FACTOR", help=f"How many times {what} may grow; inf for no limit.")
+
+
+def diff(
+    old: Annotated[Path, Argument(metavar="OLD", help="The baseline: a report.json, or the folder of a run.")],
+    new: Annotated[Path | None, Argument(metavar="[NEW]", help="With --across, leave out to look inside OLD.")] = None,
+    across: Annotated[str | None, Option(metavar="AXIS", help="Pair cells that differ only in this axis.")] = None,
+    max_drift: Annotated[float, _factor("a check's error")] = Thresholds.max_drift,
+    max_slowdown: Annotated[float, _factor("a call's time")] = Thresholds.max_slowdown,
+    max_memory: Annotated[float, _factor("peak GPU memory")] = Thresholds.max_memory,
+    time_noise_ms: Annotated[
+        float, Option(metavar="MS", help="The most slowdown that is put down to launch overhead.")
+    ] = Thresholds.time_noise_ms,
+    memory_noise_mb: Annotated[
+        float, Option(metavar="MB", help="Growth in memory that never counts.")
+    ] = Thresholds.memory_noise_mb,
+    form: Annotated[DiffFormat, Option("--format", help="What goes to stdout.")] = DiffFormat.table,
+) -> None:
+    """Show what changed between two runs, and exit 1 on a regression."""
+    from validator.cli import output
+    from validator.matrix import spellings
+    from validator.reports import diff as diffs
+    from validator.reports import files
+
+    if not (new or across):
+        raise UsageError("give a second report, or --across AXIS to compare the cells inside this one")
+    limits = Thresholds(max_drift, max_slowdown, max_memory, time_noise_ms, memory_noise_mb)
+    before = files.load(old)
+    found = diffs.compare(before, files.load(new) if new else before, limits, across and spellings.key(across))
+    text = diffs.render_markdown(found) if form is DiffFormat.markdown else diffs.render(found)
+    output.show(form.value, found.to_data(), text.splitlines())
+    output.diff_summary(found)
+    raise typer.Exit(found.exit_code)
+
+
+def schema(name: Annotated[SchemaName, Argument(metavar="matrix|report", help="Which file's schema.")]) -> None:
+    """Print the JSON Schema of a matrix file or of report.json."""
+    from validator.cli import output
+    from validator.matrix import schema as of_matrix
+    from validator.reports import schema as of_report
+
+    output.show("json", (of_matrix if name is SchemaName.matrix else of_report).schema(), ())
+
+
+COMMANDS: flag.Commands = {"report": report, "diff": diff, "schema": schema}

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from validator.errors import UsageError
-from validator.redact import redact
 from validator.reports.model import Report
+from validator.reports.scrub import redacted
 from validator.support import write_atomically
 
 NAME = "report.json"
@@ -15,7 +15,12 @@ MAX_BYTES = 512 << 20
 
 
 def save(report: Report, path: Path) -> None:
-    write_atomically(path, redact(report.to_json()))
+    write_atomically(path, redacted(report).to_json())
+
+
+def folder_of(path: Path) -> Path:
+    """What the log names in the report at `path` are relative to."""
+    return path if path.is_dir() else path.parent
 
 
 def load(path: Path) -> Report:

@@ -9,7 +9,7 @@ RAN = ("pass", "limited", "fail", "unverified")
 def meets_expectation(cell: CellResult) -> bool:
     """The cause must be one that decided the verdict: a mere limitation does not excuse a failure."""
     expectation = cell.expectation
-    if not expectation or expectation["verdict"] != cell.verdict:
+    if not expectation or expectation.get("verdict") != cell.verdict:
         return False
     incidental = {c.cause for c in cell.checks if c.cause} - {c.cause for c in cell.checks if cell.is_fatal(c)}
     deciding = [cause.id for cause in cell.causes if cell.verdict != "fail" or cause.id not in incidental]

@@ -1,24 +1,21 @@
 """A report as text that fits 100 columns."""
 
-import re
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tabulate import tabulate
 
-from validator.reports.model import CellResult, Finding, Host, Report
-from validator.reports.outcome import surprising_pass
+from validator.reports.model import CellResult, Finding, Report
+from validator.reports.scrub import plain as plain
+from validator.reports.views import Section, across_hosts, sections, stack
+from validator.reports.views import describe_host as describe_host
+from validator.reports.views import notes as notes
+from validator.reports.views import summary as summary
+from validator.reports.views import verdict_text as verdict_text
 from validator.support import counted
 
 WIDTH = 100
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_ORDER = ("pass", "limited", "unverified", "fail", "skip", "error")
-
-
-def plain(text: str) -> str:
-    """Without what would move a terminal's cursor or colour it."""
-    return _CONTROL.sub("", text)
+_LABEL_WIDTH = 24
 
 
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
@@ -50,52 +47,33 @@ def simple(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int =
     return heading + [line for lines in body for line in lines]
 
 
-def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None) -> str:
-    if not host:
-        return "unknown host"
-    gpu = next((gpu for gpu in host.gpus if gpu.name == gpu_name), None)
-    parts = [f"{gpu.name} (sm_{(gpu.compute_capability or '?').replace('.', '')})" if gpu else "no GPU", host.arch]
-    if host.driver:
-        parts.append(f"driver {host.driver}" + (f" (CUDA {host.driver_cuda})" if host.driver_cuda else ""))
-    if backend:
-        parts.append(f"{backend} backend" + (f", GPU by {host.gpu_route}" if host.gpu_route else ""))
-    return ", ".join(parts)
-
-
-def verdict_text(cell: CellResult) -> str:
-    marks = [mark for mark, holds in (("predicted", cell.predicted), ("expected", cell.expected)) if holds]
-    return f"{cell.verdict or '-'}" + (f" ({', '.join(marks)})" if marks else "")
-
-
-def notes(cell: CellResult) -> list[str]:
-    expectation, found = cell.expectation or {}, list(cell.notes)
-    wanted = " with ".join(filter(None, [expectation.get("verdict"), expectation.get("cause")]))
-    if cell.expected and "reason" in expectation:
-        found.insert(0, f"expected: {expectation['reason']}")
-    elif expectation and not cell.expected and (surprising_pass(cell) or cell.verdict in ("fail", "limited", "skip")):
-        found.insert(0, f"unexpected: the matrix expects {wanted}")
-    return found
-
-
-def summary(report: Report) -> str:
-    counts = Counter(cell.verdict for cell in report.cells)
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _ORDER if counts[verdict])  # type: ignore[index]
-    verified = sum(cell.ran_on_gpu and cell.verdict in ("pass", "limited", "fail") for cell in report.cells)
-    start = "Interrupted. " if report.interrupted else "Predicted: " if any(c.predicted for c in report.cells) else ""
-    return f"{start}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
-
-
 def render(report: Report) -> str:
     if all(cell.verdict is None for cell in report.cells):
         return _listing(report.cells)
-    hosts, lines = {host.id: host for host in report.hosts}, []
-    sections: dict[tuple[str | None, str | None, str | None], list[CellResult]] = {}
-    for cell in report.cells:
-        sections.setdefault((cell.host, cell.gpu, cell.backend), []).append(cell)
-    for (host, gpu, backend), cells in sections.items():
-        title = describe_host(hosts.get(host or ""), gpu, backend)
-        lines += [*wrap(f"{host}: {title}" if len(hosts) > 1 else title), "", *_section(cells), ""]
+    parts, lines = sections(report), []
+    for part in parts:
+        title = f"{part.label}: {part.description}" if len(parts) > 1 else part.description
+        lines += [*wrap(title), "", *_section(part.cells), ""]
+    if len(parts) > 1:
+        lines += _overview(parts)
     return "\n".join([*lines, *wrap(summary(report))]) + "\n"
+
+
+def _overview(parts: list[Section]) -> Iterator[str]:
+    """Cells by hosts, in as many tables as the width needs."""
+    records = across_hosts(parts)
+    columns = [[verdict_text(cell) if cell else "-" for cell in cells] for cells in zip(*records.values(), strict=True)]
+    labels = [part.label for part in parts]
+    if max(map(len, labels)) > _LABEL_WIDTH:
+        labels = [f"[{number}]" for number in range(1, len(parts) + 1)]
+        for label, part in zip(labels, parts, strict=True):
+            yield from wrap(part.label, f"{label} ")
+        yield ""
+    width = max(*(len(label) + 2 for label in labels), *(len(text) for column in columns for text in column)) + 2
+    step = (WIDTH - min(40, max(6, *map(len, records)))) // width
+    for start in range(0, len(parts), step):
+        rows = list(zip(records, *columns[start : start + step], strict=True))
+        yield from (*simple(rows, ["cell", *labels[start : start + step]]), "")
 
 
 def _section(cells: list[CellResult]) -> Iterator[str]:
@@ -120,13 +98,7 @@ def _section(cells: list[CellResult]) -> Iterator[str]:
 
 
 def _row(cell: CellResult) -> list[str]:
-    """What was loaded; in brackets, what was resolved but never seen in a process."""
-
-    def show(loaded: str | None, resolved: str | None) -> str:
-        return (loaded or (f"({resolved})" if resolved else "-"))[:26]
-
-    torch, cudnn = show(cell.loaded.torch, cell.resolved.torch), show(cell.loaded.cudnn, cell.resolved.cudnn)
-    return [cell.id, torch, cudnn, cell.loaded.nvrtc or "-", verdict_text(cell)]
+    return [cell.id, *(version[:26] for version in stack(cell)), verdict_text(cell)]
 
 
 def _listing(cells: list[CellResult]) -> str:

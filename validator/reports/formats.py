@@ -1,0 +1,32 @@
+"""Renders a report in any format, without credentials."""
+
+from validator.errors import UsageError
+from validator.reports import junit, markdown, spreadsheet, table
+from validator.reports.logs import Logs
+from validator.reports.model import Report
+from validator.reports.scrub import printable, redacted
+
+FILE_NAMES = {
+    "table": "report.txt",
+    "json": "report.json",
+    "markdown": "report.md",
+    "csv": "report.csv",
+    "junit": "report.xml",
+    "html": "report.html",
+}
+
+
+def render(report: Report, form: str, logs: Logs | None = None, strict: bool = False) -> str:
+    """`strict` makes JUnit count as failures what `--strict` does."""
+    if form not in FILE_NAMES:
+        raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
+    if form == "json":
+        return redacted(report).to_json()
+    report = printable(report)
+    if form == "html":
+        from validator.reports import page  # jinja2 is slow to import.
+
+        return page.render(report, logs or {})
+    if form == "junit":
+        return junit.render(report, logs or {}, strict)
+    return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)

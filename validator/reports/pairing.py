@@ -1,0 +1,109 @@
+"""Decides which record is compared with which."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from validator import versions
+from validator.matrix.model import DEFAULTS
+from validator.reports import views
+from validator.reports.model import CellResult, Host, Report
+
+
+@dataclass(eq=False)
+class Placed:
+    """A record with its host."""
+
+    cell: CellResult
+    host: Host
+    label: str
+
+
+@dataclass
+class Pairing:
+    pairs: list[tuple[Placed, Placed]] = field(default_factory=list)
+    missing: list[Placed] = field(default_factory=list)
+    added: list[Placed] = field(default_factory=list)
+    alone: list[Placed] = field(default_factory=list)
+    """Inside one report, those with no neighbour on the axis."""
+
+
+Key = Callable[[Placed], Hashable]
+
+# From the closest likeness to the loosest. Hardware comes before names, which CI runners change on every run.
+_SAME_HOST: tuple[Key, ...] = (
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver, p.cell.backend, p.host.id),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver, p.cell.backend),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.id),
+    lambda p: (p.cell.gpu, p.host.arch),
+)
+
+
+def between(old: Report, new: Report, axis: str | None) -> Pairing:
+    before, after = _placed(old, axis), _placed(new, axis)
+    likenesses: list[Key] = [*_SAME_HOST, *([lambda _: None] if _one_host(old) and _one_host(new) else [])]
+    identities: list[Key] = [lambda p: p.cell.id, *([lambda p: _rest(p, axis)] if axis else [])]
+    partner: dict[Placed, Placed] = {}
+    for identity in identities:
+        for likeness in likenesses:
+            taken = set(partner.values())
+            free = _grouped((p for p in before if p not in taken), identity, likeness)
+            for placed in after:
+                if placed not in partner and (waiting := free.get((identity(placed), likeness(placed)))):
+                    partner[placed] = waiting.pop(0)
+    for likeness in likenesses if axis else ():  # Further new values are held against the newest old one.
+        groups = _grouped((p for p in before if p.cell.verdict != "skip"), identities[-1], likeness)
+        for placed in after:
+            if placed not in partner and (group := groups.get((identities[-1](placed), likeness(placed)))):
+                partner[placed] = group[-1]
+    taken = set(partner.values())
+    return Pairing(
+        pairs=[(partner[placed], placed) for placed in after if placed in partner],
+        missing=[placed for placed in before if placed not in taken],
+        added=[placed for placed in after if placed not in partner],
+    )
+
+
+def within(report: Report, axis: str) -> Pairing:
+    """Each value of the axis against the one before it, stepping over combinations that do not exist."""
+    cells = _placed(report, axis)
+    groups = _grouped((p for p in cells if p.cell.verdict != "skip"), lambda p: _rest(p, axis), _SAME_HOST[0])
+    pairs = [pair for group in groups.values() for pair in pairwise(group)]
+    paired = {placed for pair in pairs for placed in pair}
+    return Pairing(pairs, alone=[placed for placed in cells if placed not in paired])
+
+
+def _one_host(report: Report) -> bool:
+    repeated = any(count > 1 for count in Counter(cell.id for cell in report.cells).values())
+    return not repeated and len({cell.host for cell in report.cells}) == 1
+
+
+def _placed(report: Report, axis: str | None) -> list[Placed]:
+    hosts = {host.id: host for host in report.hosts}
+    found = [
+        Placed(cell, hosts.get(cell.host or "") or Host(id=cell.host or "", arch=""), section.label)
+        for section in views.sections(report)
+        for cell in section.cells
+    ]
+    return sorted(found, key=lambda placed: _version(placed.cell, axis)) if axis else found
+
+
+def _version(cell: CellResult, axis: str) -> tuple[int, ...]:
+    """`bundled` and `latest` stand where their version does. Values without one keep the matrix's order."""
+    known = (getattr(cell.resolved, axis, None), getattr(cell.loaded, axis, None), cell.requested.get(axis))
+    text = next(filter(None, known), "") if axis != "image" else ""
+    return versions.parts(text.removeprefix("ubuntu"))
+
+
+def _rest(placed: Placed, axis: str | None) -> Hashable:
+    requested = placed.cell.requested.items()
+    return frozenset((key, value) for key, value in requested if key != axis and value != DEFAULTS.get(key))
+
+
+def _grouped(cells: Iterable[Placed], identity: Key, likeness: Key) -> dict[Hashable, list[Placed]]:
+    groups: dict[Hashable, list[Placed]] = {}
+    for placed in cells:
+        groups.setdefault((identity(placed), likeness(placed)), []).append(placed)
+    return groups

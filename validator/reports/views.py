@@ -1,0 +1,123 @@
+"""What every format says about a report, apart from how it is laid out."""
+
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+
+from validator.reports.model import CellResult, CheckResult, Host, Report
+from validator.reports.outcome import surprising_pass
+
+VERDICTS = ("pass", "limited", "unverified", "fail", "skip", "error")
+_AXIS_FLAGS = ("cuda", "cudnn", "torch", "python", "image")
+
+
+@dataclass
+class Section:
+    """The cells of one host, GPU model and backend."""
+
+    label: str
+    """Short, and unique in its report."""
+    description: str
+    cells: list[CellResult] = field(default_factory=list)
+
+
+def sections(report: Report) -> list[Section]:
+    hosts = {host.id: host for host in report.hosts}
+    groups: dict[tuple[str | None, str | None, str | None], list[CellResult]] = {}
+    for cell in report.cells:
+        groups.setdefault((cell.host, cell.gpu, cell.backend), []).append(cell)
+    found = []
+    for (host, gpu, backend), cells in groups.items():
+        siblings = [key for key in groups if key[0] == host]
+        words = [host or "unknown host"]
+        words += [gpu or "no GPU"] * any(key[1] != gpu for key in siblings)
+        words += [backend or "no backend"] * any(key[2] != backend for key in siblings)
+        found.append(Section(", ".join(words), describe_host(hosts.get(host or ""), gpu, backend), cells))
+    return found
+
+
+def across_hosts(parts: list[Section]) -> dict[str, list[CellResult | None]]:
+    """For each cell id, its record in each section."""
+    by_id = [{cell.id: cell for cell in part.cells} for part in parts]
+    return {name: [cells.get(name) for cells in by_id] for known in by_id for name in known}
+
+
+def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None) -> str:
+    if not host:
+        return "unknown host"
+    gpu = next((gpu for gpu in host.gpus if gpu.name == gpu_name), None)
+    parts = [f"{gpu.name} (sm_{(gpu.compute_capability or '?').replace('.', '')})" if gpu else "no GPU", host.arch]
+    if host.driver:
+        parts.append(f"driver {host.driver}" + (f" (CUDA {host.driver_cuda})" if host.driver_cuda else ""))
+    if backend:
+        parts.append(f"{backend} backend" + (f", GPU by {host.gpu_route}" if host.gpu_route else ""))
+    return ", ".join(parts)
+
+
+def verdict_text(cell: CellResult) -> str:
+    marks = [mark for mark, holds in (("predicted", cell.predicted), ("expected", cell.expected)) if holds]
+    return f"{cell.verdict or '-'}" + (f" ({', '.join(marks)})" if marks else "")
+
+
+def stack(cell: CellResult) -> list[str]:
+    """torch, cuDNN and NVRTC as loaded; in brackets, what was resolved but never seen in a process."""
+
+    def show(loaded: str | None, resolved: str | None) -> str:
+        return loaded or (f"({resolved})" if resolved else "-")
+
+    loaded, resolved = cell.loaded, cell.resolved
+    return [show(loaded.torch, resolved.torch), show(loaded.cudnn, resolved.cudnn), loaded.nvrtc or "-"]
+
+
+def notes(cell: CellResult) -> list[str]:
+    expectation, found = cell.expectation or {}, list(cell.notes)
+    wanted = " with ".join(filter(None, [expectation.get("verdict"), expectation.get("cause")]))
+    if cell.expected and "reason" in expectation:
+        found.insert(0, f"expected: {expectation['reason']}")
+    elif expectation and not cell.expected and (surprising_pass(cell) or cell.verdict in ("fail", "limited", "skip")):
+        found.insert(0, f"unexpected: the matrix expects {wanted}")
+    return found
+
+
+def summary(report: Report) -> str:
+    counts = Counter(str(cell.verdict) for cell in report.cells)
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]) or "No verdicts"
+    predicted = sum(cell.predicted for cell in report.cells)
+    if predicted:
+        tally = f"Predicted: {tally}" if predicted == len(report.cells) else f"{tally} ({predicted} only predicted)"
+    verified = sum(c.ran_on_gpu and not c.predicted and c.verdict in ("pass", "limited", "fail") for c in report.cells)
+    return f"{'Interrupted. ' * report.interrupted}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
+
+
+def own_command(cell: CellResult) -> list[str]:
+    """In a merge of runs with different commands, each record keeps its own."""
+    command = getattr(cell, "command", None)
+    return [str(word) for word in command] if isinstance(command, list) else []
+
+
+def rerun_command(report: Report, cell: CellResult) -> str:
+    command = own_command(cell) or report.command
+    if command[1:2] == ["check"]:
+        return shlex.join(command)
+    if command:
+        return shlex.join([*command, "--only", cell.id])
+    words = ["validator", "run" if cell.requested else "check"]
+    if cell.requested.keys() - _AXIS_FLAGS:  # Only a matrix file can name the other axes.
+        words += ["--only", cell.id]
+    else:
+        words += [word for axis, value in cell.requested.items() for word in (f"--{axis}", value)]
+    words += ["--backend", cell.backend] if cell.backend and cell.requested else []
+    return shlex.join([*words, *(["--suite", cell.suite] if cell.suite else [])])
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "us")
+    return f"{seconds:.0f} s" if seconds >= 100 else f"{seconds * scale:.3g} {unit}"
+
+
+def accuracy(check: CheckResult) -> str:
+    if check.error is None:
+        return ""
+    return f"{check.error:.1e}" + (f" of {check.tolerance:.1e}" if check.tolerance else "")
