@@ -14,14 +14,22 @@ def sm(capability: str) -> int:
     return major * 10 + minor
 
 
-def runs_on(targets: Iterable[str], capability: str) -> bool:
-    """Whether any of these targets (sm_86, sm_90a, compute_90) serves the GPU. Plain membership is the wrong test."""
+def is_jetson(capability: str) -> bool:
+    return sm(capability) in _JETSON
+
+
+def runs_on(targets: Iterable[str], capability: str, cuda: str = "") -> bool:
+    """Whether any of these targets (sm_86, sm_90a, compute_90) serves the GPU. Plain membership is the wrong test.
+
+    `cuda` is the toolkit that compiled them: from 13.2, Xavier and Orin run the code of their desktop siblings.
+    """
     gpu = sm(capability)
+    loners = _JETSON - {gpu} if gpu in (72, 87) and versions.parts(cuda) >= (13, 2) else _JETSON
     for found in filter(None, (re.fullmatch(r"(sm|compute)_(\d+)([af]?)", target) for target in targets)):
         kind, number, suffix = found[1], int(found[2]), found[3]
         if number == gpu or (number < gpu and suffix != "a" and kind == "compute"):
             return True
-        if number < gpu and suffix != "a" and number // 10 == gpu // 10 and not _JETSON & {number, gpu}:
+        if number < gpu and suffix != "a" and number // 10 == gpu // 10 and not loners & {number, gpu}:
             return True
     return False
 

@@ -23,6 +23,20 @@ SYSTEMS = {
     "ubuntu20.04": System(python="3.8", glibc="2.31"),
     "ubuntu18.04": System(python="3.6", glibc="2.27"),
 }
+_OTHER_GLIBCS = {
+    "2.17": ("centos7", "ubi7"),
+    "2.23": ("ubuntu16.04",),
+    "2.28": ("centos8", "ubi8", "rockylinux8", "oraclelinux8"),
+    "2.34": ("ubi9", "rockylinux9", "oraclelinux9", "amzn2023"),
+    "2.38": ("azl3",),
+    "2.39": ("ubi10", "rockylinux10"),
+}
+
+
+def glibc(os: str) -> str | None:
+    if os in SYSTEMS:
+        return SYSTEMS[os].glibc
+    return next((version for version, names in _OTHER_GLIBCS.items() if os in names), None)
 
 
 def releases() -> list[str]:
@@ -50,3 +64,18 @@ def image_cudnn(cuda: str) -> str | None:
     """The cuDNN inside the `-cudnn-` image of this X.Y.Z."""
     cudnn: str | None = table("images").get(cuda, {}).get("cudnn")
     return cudnn
+
+
+def excused_branches(cuda: str) -> list[int] | None:
+    """The older driver branches that this CUDA's images accept, by forward compatibility. None if not known."""
+    branches: list[int] | None = table("image_gates").get(versions.trim(cuda, 2), {}).get("branches")
+    return branches
+
+
+def requirement(cuda: str) -> str | None:
+    """The NVIDIA_REQUIRE_CUDA of this CUDA's images."""
+    minor = versions.trim(cuda, 2)
+    if not (gate := table("image_gates").get(minor)):
+        return None
+    excused = [f"brand={brand},driver>={n},driver<{n + 1}" for n in gate["branches"] for brand in gate["brands"]]
+    return " ".join([f"cuda>={minor}", *excused])

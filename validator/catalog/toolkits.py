@@ -1,6 +1,7 @@
 """CUDA toolkits, and the drivers and GPUs that go with them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from validator import versions
 from validator.catalog.tables import table
@@ -17,6 +18,7 @@ class Toolkit:
     """The sm numbers that its NVRTC accepts."""
 
 
+@cache
 def toolkit(cuda: str) -> Toolkit | None:
     row = table("toolkits").get(versions.trim(cuda, 2))
     return Toolkit(**row) if row else None
@@ -27,8 +29,30 @@ def known() -> list[str]:
     return list(table("toolkits"))
 
 
+@cache
 def driver_cuda(driver: str) -> str | None:
     """The newest known CUDA that this driver's branch implements, for when the driver itself cannot be asked."""
     branch = versions.parts(driver)[:1]
     served = [cuda for cuda, row in table("toolkits").items() if versions.parts(row["driver"])[:1] <= branch]
     return served[-1] if served else None
+
+
+def first_driver(sm: int) -> str | None:
+    """The first driver for this GPU. None if it is older than the table, or unknown to it."""
+    rows = list(table("toolkits").values())
+    return None if sm in rows[0]["archs"] else next((row["driver"] for row in rows if sm in row["archs"]), None)
+
+
+def last_branch(sm: int) -> int | None:
+    """The last driver branch for a GPU that NVIDIA has retired."""
+    return 470 if sm < 50 else 580 if sm < 75 else None
+
+
+def is_windows_driver(driver: str) -> bool:
+    """Linux has two-part numbers too (570.169), but its branches go in fives, and Windows counts on (572.83)."""
+    numbers = versions.parts(driver)
+    return len(numbers) == 2 and numbers[0] > 450 and numbers[0] % 5 != 0
+
+
+def newest() -> Toolkit:
+    return Toolkit(**table("toolkits")[known()[-1]])

@@ -1,6 +1,7 @@
 """torch builds and NVIDIA's wheels."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from validator import versions
 from validator.catalog.tables import table
@@ -15,6 +16,29 @@ class PypiTorch:
     cudnn: str
     cudnn_compiled: str | None
     archs: list[str]
+    download_bytes: int | None = None
+    """With all that it requires."""
+
+
+@dataclass(frozen=True)
+class KnownBuild:
+    """One build of one release, from whichever index has it."""
+
+    pythons: tuple[str, ...]
+    archs: tuple[str, ...]
+    cudnn: str | None
+    cudnn_compiled: str | None
+    on_pypi: bool
+    download_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Triton:
+    """The compiler behind one torch release's `torch.compile`."""
+
+    ptxas: str | None = None
+    """The CUDA version of the newest ptxas that it ships."""
+    newest_python: str | None = None
 
 
 def torch_releases() -> list[str]:
@@ -31,15 +55,39 @@ def torch_builds(release: str, arch: str) -> list[str]:
     """The builds known to exist on any index. One that is missing here is unknown, not impossible."""
     if release not in table("torch_pypi"):
         return []
-    if arch == "x86_64":
-        return list(table("torch_builds").get(versions.trim(release, 2), {}))
-    on_pypi = pypi_torch(release, arch)
-    return [on_pypi.build] if on_pypi else []
+    on_pypi, wanted = pypi_torch(release, arch), (versions.trim(release, 2), arch)
+    on_index = {build for minor, build, cpu in map(str.split, table("torch_builds")) if (minor, cpu) == wanted}
+    return sorted(on_index | ({on_pypi.build} if on_pypi else set()))
+
+
+@cache
+def known_build(release: str, build: str, arch: str) -> KnownBuild | None:
+    if not (usual := pypi_torch(release, "x86_64")):
+        return None
+    wheel = pypi_torch(release, arch)
+    if wheel and wheel.build == build:
+        compiled = wheel.cudnn_compiled or (usual.cudnn_compiled if usual.cudnn == wheel.cudnn else None)
+        return KnownBuild(tuple(wheel.pythons), tuple(wheel.archs), wheel.cudnn, compiled, True, wheel.download_bytes)
+    row = table("torch_builds").get(f"{versions.trim(release, 2)} {build} {arch}")
+    if not row:
+        return None
+    return KnownBuild(tuple(usual.pythons), tuple(row["archs"]), row["cudnn"], row.get("cudnn_compiled"), False)
 
 
 def build_lines() -> set[str]:
     """Every cuXY that some release was built for."""
-    return {build for builds in table("torch_builds").values() for build in builds}
+    on_pypi = {wheel["build"] for wheels in table("torch_pypi").values() for wheel in wheels.values()}
+    return on_pypi | {key.split()[1] for key in table("torch_builds")}
+
+
+def triton(release: str) -> Triton:
+    return Triton(**table("triton").get(versions.trim(release, 2), {}))
+
+
+def glibc_needed(release: str, build: str, cudnn: str | None) -> str:
+    if versions.parts(release) >= (2, 7) or versions.parts(versions.cuda_of(build)) >= (12, 6):
+        return "2.28"
+    return "2.27" if versions.parts(cudnn or "") >= (9,) else "2.17"
 
 
 def cudnn_package(cuda: str) -> str:

@@ -1,0 +1,100 @@
+"""From the rules' remarks to a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from validator.diagnosis.causes import describe
+from validator.diagnosis.facts import Facts
+from validator.planning.prediction import drivers, features, libraries
+from validator.planning.prediction.remarks import Gap, Note, Remark, Trouble
+from validator.planning.prediction.situation import Place, Situation
+from validator.planning.stacks import Stack
+from validator.probe import checks
+from validator.reports.model import CellResult, Finding, Gpu, Host, Prediction, Verdict
+
+_FATAL, _POSSIBLE, _LIMITING, _UNTESTED = range(4)
+_describe = lru_cache(maxsize=4096)(describe)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    verdict: Verdict
+    findings: list[Finding] = field(default_factory=list)
+    """Every cause that applies, the root first."""
+    shown: list[str] = field(default_factory=list)
+    """The ids of those that a run of this suite should show."""
+    notes: list[str] = field(default_factory=list)
+    hinges: bool = False
+    """The outcome hangs on forward compatibility or on the attach route, as a note says."""
+
+
+def foresee(record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool) -> Prediction:
+    """Offline, for the record's suite and required features."""
+    outlook = forecast(record, stack, host, gpu, has_images)
+    return Prediction(verdict=outlook.verdict, causes=outlook.shown)
+
+
+def forecast(
+    record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool, more: Sequence[Remark] = ()
+) -> Forecast:
+    """As `foresee`, with the causes worded. `more` is what the caller knows besides."""
+    case, suite = Situation.of(record, stack, Place.of(host, gpu), has_images), record.suite or "standard"
+    remarks = [*more, *(remark for rule in (*libraries.RULES, *drivers.RULES) for remark in rule(case))]
+    obstacles = {name: why for name, check in checks.CHECKS.items() if (why := features.obstacle(case, check))}
+    remarks = [remark for remark in remarks if not (isinstance(remark, Trouble) and remark.check in obstacles)]
+    planned = {
+        check.name: not check.optional or check.feature in case.required
+        for check in checks.select(suite, case.required)
+        if check.name not in obstacles
+    }
+    if "compile" in planned and features.lacks_c_compiler(case):
+        remarks.append(Trouble("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one"))
+    for feature in case.required:
+        names = [name for name, check in checks.CHECKS.items() if check.feature == feature]
+        if not names:
+            remarks.append(Gap(f"only a run can tell about {feature}"))
+        elif all(name in obstacles for name in names):
+            summary = f"{feature} is required, but {obstacles[names[0]]}"
+            remarks.append(Trouble("feature-unsupported", "torch-import", summary))
+    return conclude(remarks, planned, case.facts(), brief=suite == "quick")
+
+
+def conclude(remarks: Sequence[Remark], planned: Mapping[str, bool], facts: Facts, brief: bool = False) -> Forecast:
+    """`planned` has the checks that will run, and whether each one's failure fails the cell.
+
+    With `brief`, the causes that none of them shows are only named in a note.
+    """
+
+    def weight(trouble: Trouble) -> int:
+        if not trouble.check or trouble.check not in planned:
+            return _UNTESTED
+        return _POSSIBLE if not trouble.certain else _FATAL if planned[trouble.check] else _LIMITING
+
+    troubles: dict[str, Trouble] = {}
+    for trouble in sorted((remark for remark in remarks if isinstance(remark, Trouble)), key=weight):
+        troubles.setdefault(trouble.cause, trouble)
+    weights = {cause: weight(trouble) for cause, trouble in troubles.items()}
+    verdict = _verdict(set(weights.values()), any(isinstance(remark, Gap) for remark in remarks))
+    notes = [remark.text for remark in remarks if not isinstance(remark, Trouble)]
+    untested = [cause for cause in troubles if weights[cause] == _UNTESTED]
+    if untested and (brief or verdict != "fail"):
+        notes.append(f"not tested by this suite, so not in the verdict: {', '.join(untested)}")
+    order: tuple[int, ...] = (_FATAL, _POSSIBLE, _LIMITING) if verdict == "fail" else (_LIMITING, _POSSIBLE)
+    order += () if brief else (_UNTESTED,)
+    listed = [troubles[cause] for wanted in order for cause in troubles if weights[cause] == wanted]
+    return Forecast(
+        verdict,
+        [_describe(trouble.cause, facts, trouble.summary, trouble.fix) for trouble in listed],
+        [cause for cause in troubles if weights[cause] in (_FATAL, _LIMITING)],
+        list(dict.fromkeys(notes)),
+        any(isinstance(remark, Note) and remark.hinges for remark in remarks),
+    )
+
+
+def _verdict(weights: set[int], facts_missing: bool) -> Verdict:
+    if _FATAL in weights:
+        return "fail"
+    if facts_missing:
+        return "unverified"
+    return "limited" if _LIMITING in weights else "unverified" if _POSSIBLE in weights else "pass"

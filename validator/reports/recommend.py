@@ -1,0 +1,247 @@
+"""The cell to ship, among those measured to work on every host."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from validator import versions
+from validator.catalog import architectures, gpus, toolkits
+from validator.errors import Exit, UsageError, ValidatorError
+from validator.reports.model import CellResult, Report, TargetHost
+
+
+class NothingWorks(ValidatorError):
+    exit_code = Exit.FAILED
+
+
+class Unmeasured(ValidatorError):
+    """A host that counts has no measurement, so nothing is known."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
+
+    host: str
+    arch: str | None
+    driver: str | None
+    gpu: str | None
+    capability: str | None
+
+    def __str__(self) -> str:
+        return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
+
+
+Trial = tuple[Seat, CellResult]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One stack, with every measurement of it."""
+
+    cell: CellResult
+    trials: list[Trial]
+
+    @property
+    def verdict(self) -> str:
+        return "limited" if any(cell.verdict == "limited" for _, cell in self.trials) else "pass"
+
+    @property
+    def forward_compat(self) -> bool:
+        return any(cell.loaded.forward_compat for _, cell in self.trials)
+
+    @property
+    def torch(self) -> str:
+        return self.cell.loaded.torch or self.cell.resolved.torch or self.cell.requested.get("torch", "")
+
+    @property
+    def cuda(self) -> str:
+        return self.cell.requested.get("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
+
+    @property
+    def cudnn(self) -> str:
+        return self.cell.loaded.cudnn or self.cell.resolved.cudnn or ""
+
+    @property
+    def own_cudnn(self) -> bool:
+        asked = self.cell.requested.get("cudnn", "bundled")
+        return asked == "bundled" or (
+            asked != "image" and self.cell.resolved.cudnn_pinned == (self.cell.resolved.cudnn or "")
+        )
+
+    @property
+    def size(self) -> int | None:
+        """The base image and the wheels."""
+        resolved = self.cell.resolved
+        wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
+        return (resolved.image_bytes or 0) + wheels or None
+
+    @property
+    def oldest_driver(self) -> str | None:
+        """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
+        torch_cuda = self.cell.loaded.torch_cuda or versions.cuda_of(self.torch.partition("+")[2])
+        toolkit, runtime = toolkits.toolkit(self.cuda), toolkits.toolkit(torch_cuda)
+        if not toolkit:
+            return None
+        without_ptx = any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
+        floors = [
+            toolkit.minor_compat_driver if without_ptx else toolkit.driver,
+            runtime and runtime.minor_compat_driver,
+        ]
+        floors += [toolkits.first_driver(architectures.sm(s.capability)) for s, _ in self.trials if s.capability]
+        return versions.newest(floor for floor in floors if floor)
+
+
+def _descending(version: str) -> tuple[int, ...]:
+    return tuple(-number for number in (*versions.parts(version), 0, 0, 0, 0)[:4])
+
+
+def _newness(candidate: Candidate) -> tuple[int, ...]:
+    return _descending(candidate.torch) + _descending(versions.trim(candidate.cuda, 2))
+
+
+PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
+    "newest": _newness,
+    "smallest": lambda candidate: (not candidate.size, candidate.size or 0),
+    "oldest-driver": lambda candidate: (not candidate.oldest_driver, *versions.parts(candidate.oldest_driver or "")),
+}
+
+
+def best(reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = ()) -> CellResult:
+    return ranked(reports, prefer, require)[0].cell
+
+
+def ranked(reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = ()) -> list[Candidate]:
+    """The stacks that work everywhere, the best first. If there is none, the error names the smallest change."""
+    if prefer not in PREFERENCES:
+        raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
+    trials = [trial for report in reports for trial in _trials(report)]
+    seats = list(dict.fromkeys([*(seat for seat, _ in trials), *(s for report in reports for s in _idle(report))]))
+    measured = [(seat, cell) for seat, cell in trials if _measured(cell)]
+    _refuse_unmeasured(reports, seats, measured)
+
+    def rank(candidate: Candidate) -> tuple[object, ...]:
+        equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), _descending(candidate.cudnn))
+        return candidate.verdict != "pass", PREFERENCES[prefer](candidate), *equals, not candidate.cell.resolved.image
+
+    by_id: dict[str, list[Trial]] = {}
+    for trial in measured:
+        by_id.setdefault(trial[1].id, []).append(trial)
+    candidates = sorted((candidate for same in by_id.values() for candidate in _stacks(same)), key=rank)
+    obstacles = [list(_obstacles(candidate, by_id[candidate.cell.id], seats, require)) for candidate in candidates]
+    if working := [candidate for candidate, found in zip(candidates, obstacles, strict=True) if not found]:
+        return working
+    candidate, found = min(zip(candidates, obstacles, strict=True), key=lambda pair: sum(cost for cost, _ in pair[1]))
+    steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in found))
+    raise NothingWorks(
+        f"no cell was measured to work on every host. The smallest change is to {candidate.cell.id}:{steps}"
+    )
+
+
+def _trials(report: Report) -> Iterator[Trial]:
+    hosts = {host.id: host for host in report.hosts}
+    for cell in report.cells:
+        host = hosts.get(cell.host or "")
+        if not host:
+            yield Seat(cell.host or "an unnamed host", None, None, cell.gpu, None), cell
+        elif cell.gpu or not host.gpus:  # Else it ended before it reached one of the host's GPUs.
+            capability = next((gpu.compute_capability for gpu in host.gpus if gpu.name == cell.gpu), None)
+            yield Seat(host.id, host.arch, host.driver, cell.gpu, capability), cell
+
+
+def _idle(report: Report) -> Iterator[Seat]:
+    """A GPU counts even if no cell reached it."""
+    for host in report.hosts:
+        yield from (Seat(host.id, host.arch, host.driver, gpu.name, gpu.compute_capability) for gpu in host.gpus)
+
+
+def _measured(cell: CellResult) -> bool:
+    denied = "ran_on_gpu" in cell.model_fields_set and not cell.ran_on_gpu
+    works = cell.verdict in ("pass", "limited") and not denied
+    return bool(cell.gpu) and not cell.predicted and (works or cell.verdict == "fail")
+
+
+def _refuse_unmeasured(reports: Sequence[Report], seats: list[Seat], measured: list[Trial]) -> None:
+    covered = {seat for seat, _ in measured}
+    if not covered:
+        raise Unmeasured(
+            "no cell was measured on a GPU, and predictions do not count; use `validator run` on a GPU host"
+        )
+    for target in (target for report in reports for target in report.targets):
+        if not any(_stands_for(seat, target) for seat in covered):
+            raise Unmeasured(
+                f"the target {target.name!r} (GPU {target.gpu}, driver {target.driver}) is unmeasured; "
+                "run the matrix on such a host and add its report"
+            )
+    for seat in seats:
+        if seat not in covered:
+            raise Unmeasured(f"no cell was measured on {seat}; run the matrix on a GPU there, or leave its report out")
+
+
+def _stands_for(seat: Seat, target: TargetHost) -> bool:
+    wanted, actual = gpus.identify(target.gpu), gpus.identify(seat.gpu or "")
+    if wanted and not wanted.name:
+        same_gpu = wanted.capability == seat.capability
+    else:
+        same_gpu = wanted == actual if wanted else target.gpu.lower() in (seat.gpu or "").lower()
+    return same_gpu and versions.matches(target.driver, seat.driver or "") and target.arch in (None, seat.arch)
+
+
+def _same_stack(one: Trial, other: Trial) -> bool:
+    """Between CPU architectures the files differ, and only the versions can agree."""
+    (seat, cell), (other_seat, other_cell) = one, other
+
+    def outline(cell: CellResult) -> tuple[str | None, ...]:
+        resolved = cell.resolved
+        image = resolved.digest or resolved.image_pinned or resolved.image
+        return image, versions.trim(resolved.python or "", 2), resolved.torch, resolved.cudnn
+
+    seen = [(getattr(cell.loaded, name), getattr(other_cell.loaded, name)) for name in ("torch", "cudnn")]
+    if outline(cell) != outline(other_cell) or any(a and b and a != b for a, b in seen):
+        return False
+    ours, theirs = ({pin.name: pin for pin in c.resolved.lock} for c in (cell, other_cell))
+    pairs = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
+    files_differ = ours.keys() != theirs.keys() or any(a.sha256 and b.sha256 and a.sha256 != b.sha256 for a, b in pairs)
+    return all(a.version == b.version for a, b in pairs) and not (files_differ and seat.arch == other_seat.arch)
+
+
+def _stacks(same_id: list[Trial]) -> list[Candidate]:
+    groups: list[list[Trial]] = []
+    for trial in same_id:
+        group = next((group for group in groups if all(_same_stack(trial, member) for member in group)), None)
+        if group:
+            group.append(trial)
+        else:
+            groups.append([trial])
+    return [Candidate(group[0][1], group) for group in groups]
+
+
+def _obstacles(
+    candidate: Candidate, same_id: list[Trial], seats: list[Seat], require: Sequence[str]
+) -> Iterator[tuple[int, str]]:
+    """What keeps it from being shipped, each with a rough cost: a rerun is a smaller change than a repair."""
+    for seat in seats:
+        cells = [cell for place, cell in candidate.trials if place == seat]
+        # One that failed before its image was known cannot be told from this stack.
+        unplaced = [c for place, c in same_id if place == seat and not (c.resolved.image or c.checks or cells)]
+        if failed := [cell for cell in (*cells, *unplaced) if cell.verdict == "fail"]:
+            root = "".join(f" ({cause.id}): {cause.fix}" for cause in failed[0].causes[:1])
+            yield 3 + len(failed[0].causes), f"it fails on {seat}{root}"
+        elif not cells and any(place == seat for place, _ in same_id):
+            yield 1, f"{seat} ran another image or other wheels under this id; repeat it there with `run --locked`"
+        elif not cells:
+            yield 1, f"it was not measured on {seat}; run it there"
+        else:
+            yield from (found for feature in require if (found := _lacking(feature, cells, seat)))
+
+
+def _lacking(feature: str, cells: list[CellResult], seat: Seat) -> tuple[int, str] | None:
+    statuses = {cell.features.get(feature) for cell in cells}
+    if "fail" in statuses:
+        causes = {check.cause for cell in cells for check in cell.checks if check.feature == feature}
+        fixes = [cause.fix for cell in cells for cause in cell.causes if cause.id in causes]
+        return 2, f"{feature} fails on {seat}; stop requiring it" + "".join(f", or {fix}" for fix in fixes[:1])
+    if "pass" in statuses:
+        return None
+    if "unsupported" in statuses:
+        return 2, f"{feature} is unsupported on {seat}; stop requiring it"
+    return 1, f"{feature} was not tested on {seat}; run it there with --require {feature}"
