@@ -16,15 +16,6 @@ if TYPE_CHECKING:
     from validator.reports.model import Report
 
 
-class ReportFormat(str, Enum):
-    table = "table"
-    json = "json"
-    markdown = "markdown"
-    csv = "csv"
-    junit = "junit"
-    html = "html"
-
-
 class DiffFormat(str, Enum):
     table = "table"
     json = "json"
@@ -41,7 +32,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write every format, and the logs, there.")] = None,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would for these results.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit as `run --strict` would; 1 also if stacks differ.")] = False,
-    form: Annotated[ReportFormat, Option("--format", help="What goes to stdout.")] = ReportFormat.table,
+    form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
     """Render a report again, or merge those of several hosts or shards."""
     from validator.cli import output
@@ -96,7 +87,7 @@ def _factor(what: str) -> object:
 
 def diff(
     old: Annotated[Path, Argument(metavar="OLD", help="The baseline: a report.json, or the folder of a run.")],
-    new: Annotated[Path | None, Argument(metavar="[NEW]", help="With --across, leave out to look inside OLD.")] = None,
+    new: Annotated[Path | None, Argument(metavar="NEW", help="With --across, leave out to look inside OLD.")] = None,
     across: Annotated[str | None, Option(metavar="AXIS", help="Pair cells that differ only in this axis.")] = None,
     max_drift: Annotated[float, _factor("a check's error")] = Thresholds.max_drift,
     max_slowdown: Annotated[float, _factor("a call's time")] = Thresholds.max_slowdown,
@@ -120,8 +111,10 @@ def diff(
     limits = Thresholds(max_drift, max_slowdown, max_memory, time_noise_ms, memory_noise_mb)
     before = files.load(old)
     found = diffs.compare(before, files.load(new) if new else before, limits, across and spellings.key(across))
-    text = diffs.render_markdown(found) if form is DiffFormat.markdown else diffs.render(found)
-    output.show(form.value, found.to_data(), text.splitlines())
+    if form is DiffFormat.markdown:
+        output.emit(diffs.render_markdown(found))
+    else:
+        output.show(form.value, found.to_data(), diffs.render(found).splitlines())
     output.diff_summary(found)
     raise typer.Exit(found.exit_code)
 

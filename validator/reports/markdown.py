@@ -64,7 +64,7 @@ def _details(report: Report, part: views.Section, cell: CellResult, many_hosts: 
         passed = sum(check.status == "pass" for check in cell.checks)
         yield from (f"<details><summary>{passed} of {len(cell.checks)} checks passed</summary>", "")
         yield from table(
-            ("check", "status", "error of tolerance", "detail"),
+            ("check", "status", "error (tolerance)", "detail"),
             ([check.name, check.status, views.accuracy(check), check.detail[:300]] for check in cell.checks),
         )
         yield from ("</details>", "")

@@ -120,4 +120,4 @@ def duration(seconds: float | None) -> str:
 def accuracy(check: CheckResult) -> str:
     if check.error is None:
         return ""
-    return f"{check.error:.1e}" + (f" of {check.tolerance:.1e}" if check.tolerance else "")
+    return f"{check.error:.1e}" + (f" ({check.tolerance:.1e})" if check.tolerance else "")
