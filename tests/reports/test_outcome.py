@@ -1,0 +1,58 @@
+import pytest
+
+from tests.reports.builders import cause, cell, check, report
+from validator.reports.outcome import exit_code, meets_expectation
+
+
+def expecting(verdict, expectation, **fields):
+    record = cell(verdict, expectation=expectation, **fields)
+    record.expected = meets_expectation(record)
+    return record
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "usual", "strict"),
+    [
+        ("pass", 0, 0),
+        ("pass limited", 0, 1),
+        ("unverified", 0, 1),
+        ("pass skip", 0, 1),
+        ("pass fail", 1, 1),
+        ("pass error", 3, 3),
+        ("fail error", 1, 1),
+        ("skip", 3, 1),
+        ("", 3, 3),
+    ],
+)
+def test_exit_codes(verdicts, usual, strict):
+    result = report(*map(cell, verdicts.split()))
+    assert (exit_code(result), exit_code(result, strict=True)) == (usual, strict)
+
+
+def test_an_interrupt_wins():
+    assert exit_code(report(cell("fail"), interrupted=True)) == 130
+
+
+def test_an_included_cell_must_exist():
+    assert exit_code(report(cell(), cell("skip", included=True))) == 1
+
+
+@pytest.mark.parametrize(("expected_cause", "code"), [("old-cudnn", 0), ("another", 1), ("no-compiler", 1)])
+def test_only_the_deciding_cause_excuses_a_failure(expected_cause, code):
+    checks = [check("load", "fail", cause="old-cudnn"), check("compile", "fail", cause="no-compiler", optional=True)]
+    causes = [cause("old-cudnn"), cause("no-compiler")]
+    record = expecting("fail", {"verdict": "fail", "cause": expected_cause}, checks=checks, causes=causes)
+    assert exit_code(report(record)) == code
+
+
+def test_an_expected_failure_that_passes_matters_only_when_strict():
+    result = report(expecting("pass", {"verdict": "fail"}))
+    assert (exit_code(result), exit_code(result, strict=True)) == (0, 1)
+
+
+def test_expecting_a_failure_does_not_excuse_an_error():
+    assert exit_code(report(expecting("error", {"verdict": "fail"}))) == 3
+
+
+def test_expecting_a_pass_refuses_a_limited_cell():
+    assert exit_code(report(expecting("limited", {"verdict": "pass"}))) == 1
