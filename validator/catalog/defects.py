@@ -53,6 +53,15 @@ DEFECTS = (
     ),
     Defect(
         _WRONG,
+        "cuDNN attention gives wrong gradients when one shape is used with two gradient layouts",
+        _NO_CUDNN_ATTENTION,
+        "measured on an H100",
+        check="defect-attention-plan-reuse",
+        torch="==2.11.*",
+        sms=(90,),
+    ),
+    Defect(
+        _WRONG,
         "bf16 Conv3d gives wrong values on inputs of several GB",
         "use cuDNN 9.15 or later, or run that convolution in fp32",
         "pytorch/pytorch#163539",

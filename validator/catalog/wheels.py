@@ -71,7 +71,8 @@ def known_build(release: str, build: str, arch: str) -> KnownBuild | None:
     row = table("torch_builds").get(f"{versions.trim(release, 2)} {build} {arch}")
     if not row:
         return None
-    return KnownBuild(tuple(usual.pythons), tuple(row["archs"]), row["cudnn"], row.get("cudnn_compiled"), False)
+    compiled, size = row.get("cudnn_compiled"), row.get("download_bytes")
+    return KnownBuild(tuple(usual.pythons), tuple(row["archs"]), row["cudnn"], compiled, False, size)
 
 
 def build_lines() -> set[str]:

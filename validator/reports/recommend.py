@@ -1,11 +1,12 @@
 """The cell to ship, among those measured to work on every host."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from validator import versions
-from validator.catalog import architectures, gpus, toolkits
+from validator.catalog import gpus
 from validator.errors import Exit, UsageError, ValidatorError
+from validator.reports import stacks
+from validator.reports.candidates import Candidate, Seat, Trial
 from validator.reports.model import CellResult, Report, TargetHost
 
 
@@ -15,80 +16,6 @@ class NothingWorks(ValidatorError):
 
 class Unmeasured(ValidatorError):
     """A host that counts has no measurement, so nothing is known."""
-
-
-@dataclass(frozen=True)
-class Seat:
-    """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
-
-    host: str
-    arch: str | None
-    driver: str | None
-    gpu: str | None
-    capability: str | None
-
-    def __str__(self) -> str:
-        return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
-
-
-Trial = tuple[Seat, CellResult]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One stack, with every measurement of it."""
-
-    cell: CellResult
-    trials: list[Trial]
-
-    @property
-    def verdict(self) -> str:
-        return "limited" if any(cell.verdict == "limited" for _, cell in self.trials) else "pass"
-
-    @property
-    def forward_compat(self) -> bool:
-        return any(cell.loaded.forward_compat for _, cell in self.trials)
-
-    @property
-    def torch(self) -> str:
-        return self.cell.loaded.torch or self.cell.resolved.torch or self.cell.requested.get("torch", "")
-
-    @property
-    def cuda(self) -> str:
-        return self.cell.requested.get("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
-
-    @property
-    def cudnn(self) -> str:
-        return self.cell.loaded.cudnn or self.cell.resolved.cudnn or ""
-
-    @property
-    def own_cudnn(self) -> bool:
-        asked = self.cell.requested.get("cudnn", "bundled")
-        return asked == "bundled" or (
-            asked != "image" and self.cell.resolved.cudnn_pinned == (self.cell.resolved.cudnn or "")
-        )
-
-    @property
-    def size(self) -> int | None:
-        """The base image and the wheels."""
-        resolved = self.cell.resolved
-        wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
-        return (resolved.image_bytes or 0) + wheels or None
-
-    @property
-    def oldest_driver(self) -> str | None:
-        """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
-        torch_cuda = self.cell.loaded.torch_cuda or versions.cuda_of(self.torch.partition("+")[2])
-        toolkit, runtime = toolkits.toolkit(self.cuda), toolkits.toolkit(torch_cuda)
-        if not toolkit:
-            return None
-        without_ptx = any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
-        floors = [
-            toolkit.minor_compat_driver if without_ptx else toolkit.driver,
-            runtime and runtime.minor_compat_driver,
-        ]
-        floors += [toolkits.first_driver(architectures.sm(s.capability)) for s, _ in self.trials if s.capability]
-        return versions.newest(floor for floor in floors if floor)
 
 
 def _descending(version: str) -> tuple[int, ...]:
@@ -187,21 +114,20 @@ def _stands_for(seat: Seat, target: TargetHost) -> bool:
 
 
 def _same_stack(one: Trial, other: Trial) -> bool:
-    """Between CPU architectures the files differ, and only the versions can agree."""
-    (seat, cell), (other_seat, other_cell) = one, other
+    """A run without an image says nothing about one, and an image from no registry is known only by its id."""
+    same_arch = one[0].arch == other[0].arch
 
-    def outline(cell: CellResult) -> tuple[str | None, ...]:
+    def outline(cell: CellResult) -> tuple[object, ...]:
         resolved = cell.resolved
         image = resolved.digest or resolved.image_pinned or resolved.image
-        return image, versions.trim(resolved.python or "", 2), resolved.torch, resolved.cudnn
+        return (
+            image if same_arch else bool(image),
+            versions.trim(resolved.python or "", 2),
+            resolved.torch,
+            resolved.cudnn,
+        )
 
-    seen = [(getattr(cell.loaded, name), getattr(other_cell.loaded, name)) for name in ("torch", "cudnn")]
-    if outline(cell) != outline(other_cell) or any(a and b and a != b for a, b in seen):
-        return False
-    ours, theirs = ({pin.name: pin for pin in c.resolved.lock} for c in (cell, other_cell))
-    pairs = [(ours[name], theirs[name]) for name in ours.keys() & theirs.keys()]
-    files_differ = ours.keys() != theirs.keys() or any(a.sha256 and b.sha256 and a.sha256 != b.sha256 for a, b in pairs)
-    return all(a.version == b.version for a, b in pairs) and not (files_differ and seat.arch == other_seat.arch)
+    return outline(one[1]) == outline(other[1]) and not stacks.differences(one[1], other[1], same_arch)
 
 
 def _stacks(same_id: list[Trial]) -> list[Candidate]:

@@ -123,4 +123,4 @@ def _gate(case: Situation) -> Remarks:
             yield Note(f"hangs on the attach route: NVIDIA's hook may refuse an image that asks for cuda>={cuda}", True)
 
 
-RULES = (_runtimes, _forward_compatibility, _gate, _ptx, _host)
+RULES = (_host, _runtimes, _forward_compatibility, _gate, _ptx)

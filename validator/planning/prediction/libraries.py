@@ -122,10 +122,12 @@ def _triton(case: Situation) -> Remarks:
 
 
 def _defects(case: Situation) -> Remarks:
-    if case.cudnn and case.place.sm:
-        for defect in defects.matching(
-            case.stack.torch.version.base_version, versions.trim(case.cudnn, 4), case.place.sm
-        ):
+    release = case.stack.torch.version.base_version
+    sibling = wheels.pypi_torch(release, "x86_64") if case.stack.cudnn == "bundled" else None
+    # Where a build's pin is not known, that of the same release on PyPI is the best guess.
+    cudnn = case.cudnn or (sibling and sibling.cudnn)
+    if cudnn and case.place.sm:
+        for defect in defects.matching(release, versions.trim(cudnn, 4), case.place.sm):
             yield Trouble(defect.cause, defect.check, f"{defect.summary} ({defect.source})", defect.fix)
 
 

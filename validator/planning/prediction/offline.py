@@ -1,0 +1,111 @@
+"""A cell's stack from the built-in tables. What is newer than they are is assumed to exist, and marked as a gap."""
+
+from functools import cache
+
+from packaging.version import Version
+
+from validator import versions
+from validator.catalog import images, toolkits, wheels
+from validator.errors import CellProblem, DoesNotExist
+from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.planning import bases
+from validator.planning.prediction.remarks import Gap, Remark, Trouble
+from validator.planning.stacks import Stack
+from validator.planning.torch_builds import TorchBuild, preferred_builds
+
+_ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
+_INDEX_FULLY_KNOWN_BEFORE = (2, 9)
+_TAGS_FULLY_KNOWN_BEFORE = (13,)
+
+
+class Unknowable(CellProblem):
+    """Only an index, or the wheel itself, can tell what this cell is."""
+
+
+def stack(cell: Cell, arch: str) -> tuple[Stack, list[Remark]]:
+    cuda, wanted = str(cell.cuda), str(cell.torch)
+    if cuda == "cpu":
+        raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
+    if is_torch_source(wanted) or wanted == "nightly":
+        raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
+    torch, doubts = _torch(versions.trim(cuda, 2), wanted, arch)
+    if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
+        summary = f"torch {torch.label} has no wheel for Python {cell.python}"
+        raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
+    cudnn, more = _cudnn(cell.cudnn or DEFAULTS["cudnn"], torch, arch)
+    pythons = (versions.trim(cell.python, 2),) if cell.python else torch.pythons
+    os = cell.os or _system(cuda, pythons)
+    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"]), [*doubts, *more]
+
+
+@cache
+def _system(cuda: str, pythons: tuple[str, ...]) -> str:
+    systems = images.systems(cuda)
+    return next((os for os in systems if images.SYSTEMS[os].python in pythons), systems[0])
+
+
+@cache
+def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Remark, ...]]:
+    wanted, _, spelled = text.partition("+")
+    releases = sorted(wheels.torch_releases(), key=versions.parts)
+    matching = [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]
+    if not matching:
+        within_table = versions.parts(releases[0]) <= versions.parts(wanted) < versions.parts(releases[-1])[:2]
+        if within_table and wanted == versions.trim(wanted, 3):
+            raise DoesNotExist("no-matching-wheel", f"there is no torch {wanted}", "choose a torch release that exists")
+        return TorchBuild(Version(wanted), spelled or versions.build_of(cuda), _ANY_PYTHON), ()
+    release, builds = matching[-1], wheels.torch_builds(matching[-1], arch)
+    for build in [spelled] if spelled else preferred_builds(cuda):
+        if known := wheels.known_build(release, build, arch):
+            return TorchBuild(Version(release), build, known.pythons), ()
+    what = f"{release}+{spelled}" if spelled else f"{release} for CUDA {versions.parts(cuda)[0]}"
+    fix = f"use CUDA {' or '.join(map(versions.cuda_of, builds))} with it, or " if builds else ""
+    fix += "choose another torch"
+    if not (spelled and _may_exist(release, spelled, builds, newest=release == releases[-1])):
+        cpu_only = "" if wheels.pypi_torch(release, arch) else ", and PyPI's wheel is CPU-only"
+        raise DoesNotExist("no-matching-wheel", f"there is no torch {what} on {arch}{cpu_only}", fix)
+    doubt = Trouble("no-matching-wheel", "torch-import", f"no torch {what} is known; the index can tell", fix, False)
+    return TorchBuild(Version(release), spelled, _ANY_PYTHON), (doubt,)
+
+
+def _may_exist(release: str, build: str, known: list[str], newest: bool) -> bool:
+    """The PyTorch index holds more builds of recent releases than were ever announced."""
+    lines = wheels.build_lines()
+    if versions.parts(release) < _INDEX_FULLY_KNOWN_BEFORE or (build not in lines and build < max(lines)):
+        return False
+    return newest or bool(known and min(known) < build < max(known))
+
+
+@cache
+def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[Remark, ...]]:
+    if wanted == "bundled":
+        return wanted, ()
+    known = wheels.known_build(torch.version.public, torch.build, arch)
+    if known and not known.on_pypi and torch.version.release < (2, 2):
+        summary = f"torch {torch.label} has its cuDNN built in, so no other can take its place"
+        raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
+    if wanted == "image":
+        return wanted, ()
+    package, releases = wheels.cudnn_package(torch.cuda), wheels.cudnn_releases(torch.cuda, arch)
+    if matching := [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]:
+        return versions.newest(matching), ()
+    newest = versions.newest(wheels.cudnn_releases(toolkits.known()[-1], "x86_64"))
+    if not releases and wanted == "latest":
+        raise Unknowable("unknown", f"the built-in facts know no {package} for {arch}")
+    if not releases or versions.parts(wanted)[:2] >= versions.parts(newest)[:2]:
+        return wanted, (Gap(f"the built-in facts do not describe {package} {wanted}"),)
+    fix = f"its releases run from {versions.trim(releases[0], 2)} to {versions.trim(releases[-1], 2)}"
+    raise DoesNotExist("no-matching-wheel", f"there is no {package} {wanted} for {arch}", f"{fix}; choose one of them")
+
+
+def base(template: str, stack: Stack) -> tuple[str | None, list[Remark]]:
+    """The newest base that NVIDIA is known to have published. A site's own bases are its own business."""
+    if known := bases.known(template, stack):
+        return known[0], []
+    if template != images.DEFAULT_TEMPLATE:
+        return None, []
+    old = versions.parts(toolkits.known()[0]) <= versions.parts(stack.cuda) < _TAGS_FULLY_KNOWN_BEFORE
+    listed_patch = len(versions.parts(stack.cuda)) < 3 or versions.parts(stack.cuda)[0] >= 12
+    if (old and listed_patch and stack.os in images.SYSTEMS) or (stack.cudnn, stack.flavor) == ("image", "base"):
+        raise bases.missing(template, stack)
+    return None, [Gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]
