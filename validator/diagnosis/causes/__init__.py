@@ -3,7 +3,7 @@
 To add one, add an entry to the module of its topic and a row to docs/causes.md.
 """
 
-from validator.diagnosis.causes import containers, cudnn, drivers, hosts, installs, kernels, libraries, runs
+from validator.diagnosis.causes import clusters, containers, cudnn, drivers, hosts, installs, kernels, libraries, runs
 from validator.diagnosis.causes.model import Cause
 from validator.diagnosis.causes.wording import fill, placeholders
 from validator.diagnosis.facts import Facts
@@ -13,7 +13,7 @@ __all__ = ["CAUSES", "Cause", "describe"]
 
 CAUSES: dict[str, Cause] = {
     cause.id: cause
-    for topic in (drivers, hosts, kernels, cudnn, libraries, containers, installs, runs)
+    for topic in (drivers, hosts, kernels, cudnn, libraries, containers, clusters, installs, runs)
     for cause in topic.CAUSES
 }
 

@@ -1,0 +1,48 @@
+"""Runs cells as Kubernetes Jobs, with one backend for each class of GPU nodes."""
+
+from contextlib import closing
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from validator.backends.interface import Backend, BackendOptions
+from validator.errors import HostError
+from validator.matrix.model import Cluster, Target
+from validator.planning.sources import Sources
+from validator.tasks import Progress, Silence
+
+if TYPE_CHECKING:
+    from validator.backends.kubernetes.api import Api
+
+
+def connect(
+    cluster: Cluster, sources: Sources, options: BackendOptions, jobs: int, progress: Progress
+) -> list[Backend]:
+    """The backends share one connection, one image builder and one limit of `jobs` Jobs in flight."""
+    api = _api(cluster)
+    from validator.backends.kubernetes import fleet
+
+    try:
+        return [*fleet.backends(api, cluster, sources, options, jobs, progress)]
+    except BaseException:
+        api.close()
+        raise
+
+
+def node_targets(cluster: Cluster, progress: Progress | None = None) -> list[Target]:
+    """The cluster's classes, as hosts to predict for. It only lists the nodes."""
+    with closing(_api(cluster)) as api:
+        from validator.backends.kubernetes import fleet
+
+        return fleet.targets(api, cluster, progress or Silence())
+
+
+def _api(cluster: Cluster) -> "Api":
+    if not find_spec("kubernetes"):
+        raise HostError(
+            "the Kubernetes client is not installed; install validator with its `kubernetes` extra, "
+            "as in `pip install '.[kubernetes]'`"
+        )
+    from validator.backends.kubernetes.api import Api
+    from validator.backends.kubernetes.patience import Patience
+
+    return Api(cluster, Patience.from_environment())

@@ -1,0 +1,191 @@
+"""The backend for one class of nodes."""
+
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator import versions
+from validator.backends import gpus
+from validator.backends.bundle import ProbePlan
+from validator.backends.docker.probes import STORE
+from validator.backends.gpus import Device, Machine
+from validator.backends.interface import BackendOptions, Base
+from validator.backends.kubernetes.images import Builder, Pushed
+from validator.backends.kubernetes.jobs import Jobs
+from validator.backends.kubernetes.manifests import USER
+from validator.backends.kubernetes.nodes import NodeClass
+from validator.backends.kubernetes.pods import StartRefused
+from validator.backends.kubernetes.probes import Prober
+from validator.backends.sourcebuild import WheelJob
+from validator.backends.store import Environment, Inventory
+from validator.diagnosis import text
+from validator.diagnosis.evidence import Transcript
+from validator.diagnosis.facts import Facts
+from validator.errors import CellProblem, CombinationFault, UsageError
+from validator.planning.locks import Platform
+from validator.planning.registries import Reference, Registries
+from validator.planning.stacks import Stack
+from validator.reports.model import Finding
+from validator.tasks import Progress, Task
+
+_CELLS_OWN = ("image", "combination")
+_NCCL_GPUS = 2
+_ATTACH_FIX = "check the device plugin; where NVIDIA's runtime is not the nodes' default, pass --runtime-class nvidia"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the classes of a run have in common."""
+
+    jobs: Jobs
+    builder: Builder
+    registries: Registries
+    options: BackendOptions
+    progress: Progress
+    release: Callable[[str], None]
+    """Each class calls it with its name when it is done."""
+
+
+class KubernetesBackend:
+    name = "kubernetes"
+    has_images = True
+    store_path = STORE
+
+    def __init__(self, node_class: NodeClass, shared: Shared) -> None:
+        self._class, self._shared, self._builder = node_class, shared, shared.builder
+        self._prober = Prober(shared.jobs, node_class)
+        self._unproven = bool(node_class.gpus) and shared.options.gpus != "none"
+        self.machine = node_class.machine(self._unproven)
+        self._proof = threading.Lock()
+        self._fault: CellProblem | None = None
+        """What is wrong with this class, whatever the cell. The other classes go on."""
+
+    def open(self) -> Machine:
+        return self.machine
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        if not self._builder.registry:
+            raise UsageError(
+                "cells that are built must be pushed to where the nodes can pull them; "
+                "name a repository with --registry, or with `registry` under `kubernetes:`"
+            )
+        return replace(self._builder.docker().expected_platform(stack), arch=self._class.arch)
+
+    def inventory(self) -> Inventory:
+        return self._builder.inventory()
+
+    def base(self, stack: Stack, task: Task) -> Base:
+        docker = self._builder.docker()
+        if docker.machine.host.arch != self._class.arch:
+            summary = f"these nodes are {self._class.arch}, but the Docker engine builds for {docker.machine.host.arch}"
+            fix = f"run them apart, with --selector and with DOCKER_HOST naming an {self._class.arch} engine"
+            raise CellProblem("image-build-failed", summary, fix)
+        return docker.base(stack, task)
+
+    def existing(self, image: str | None, task: Task) -> Base:
+        """The nodes may have a login or a mirror that this machine lacks, so only they can say that it is missing."""
+        name, notes = str(image), (f"ran as user {USER}, since a restricted pod may not be root",)
+        try:
+            found = self._shared.registries.image(name, self._class.arch)
+        except CellProblem as problem:
+            task.log(f"the image's digest is not known beforehand: {problem.summary}")
+            found = None
+        if not (found and found.digest):
+            digest = name.partition("@")[2] or None
+            return Base(name, image=name, digest=digest, pinned=digest and name, notes=notes)
+        pinned = f"{Reference.parse(name).repository}@{found.digest}"
+        return Base(pinned, image=name, digest=found.digest, pinned=pinned, env=found.env, notes=notes)
+
+    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
+        self._builder.install(base, environments, task)
+
+    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
+        return self._builder.docker().build_wheel(base, job, task)
+
+    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
+        raise UsageError("the kubernetes backend opens no shell; use --backend docker on a host like these nodes")
+
+    def prove_gpus(self, base: Base, task: Task) -> Machine:
+        """Labels are only a claim, and spell a GPU's name in their own way, so one Job looks first."""
+        with self._proof:
+            if self._unproven and not self._fault:
+                image = self._builder.bare(base, task) if base.platform else base.handle
+                task.stage("proving GPU access")
+                # This image's own demands on the driver are its cell's business, not the class's.
+                env = {"NVIDIA_DISABLE_REQUIRE": "1"}
+                self._take_survey(*self._run(base, image, ProbePlan(survey=True, check_timeout=6), 1, env, task))
+            if self._fault:
+                raise CellProblem(self._fault.cause, self._fault.summary, self._fault.fix)
+        return self.machine
+
+    def _take_survey(self, transcript: Transcript, node: str) -> None:
+        found = transcript.survey
+        if not found:
+            cause = "driver-wedged" if transcript.begun else "probe-incomplete"
+            raise CellProblem(cause, f"the look at the GPU of {node} gave no answer: {transcript.tail(3)[-400:]}")
+        fault = gpus.survey_fault(found, "gpu-not-attached") if found["error"] or not found["gpus"] else None
+        if found["gpus"] and not (fault and fault.blame not in _CELLS_OWN):
+            seen = self.machine.with_survey(found)
+            device = seen.devices[0]
+            self._fault = self._mislabelled(node, device.name, device.compute_capability, seen.host.driver)
+            if not self._fault:
+                self.machine, self._unproven = self._class.with_device(seen, device), False
+        elif fault and fault.blame in _CELLS_OWN:
+            raise _problem(fault)
+        elif self._shared.options.allow_no_gpu and not (
+            found["driver"] or found["libcuda"] or "NVML" in found["error"]
+        ):
+            self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
+            self.machine, self._unproven = self._class.machine(with_gpus=False), False
+        elif fault and fault.id != "gpu-not-attached":
+            self._fault = CellProblem(fault.id, f"on {node}, {fault.summary}", fault.fix)
+        else:
+            self._fault = CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", _ATTACH_FIX)
+
+    def _mislabelled(
+        self, node: str, gpu: str | None, capability: str | None, driver: str | None
+    ) -> CellProblem | None:
+        words = self._class.contradiction(gpu, capability, driver)
+        return CellProblem("node-labels-wrong", f"{node} is not what its labels say: {words}") if words else None
+
+    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
+        image = self._builder.cell(base, plan.pythons, task) if base.platform else base.handle
+        count = min(len(devices), _NCCL_GPUS if "nccl" in plan.checks else 1)
+        transcript, node = self._run(base, image, plan, count, {}, task)
+        # The survey saw one node of the class, and this may be another.
+        seen = (transcript.fact("gpu"), transcript.fact("compute_capability"), _host_driver(transcript))
+        if devices and (wrong := self._mislabelled(node, *seen)):
+            raise wrong
+        if devices and seen[0] not in (None, devices[0].name):
+            summary = f"the checks ran on {seen[0]} in place of {devices[0].name}"
+            raise CellProblem("wrong-gpu", summary, f"{node} has GPUs of several models; test it with --backend docker")
+        if len(self._class.nodes) > 1:
+            transcript.notes.append(f"ran on {node}")
+        return transcript
+
+    def _run(
+        self, base: Base, image: Pushed | str, plan: ProbePlan, count: int, env: Mapping[str, str], task: Task
+    ) -> tuple[Transcript, str]:
+        try:
+            return self._prober.run(image, plan, count, env, task)
+        except StartRefused as refused:
+            task.log(refused.words)
+            host, cuda = self.machine.host, versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None
+            found = text.explain(refused.words, Facts(driver=host.driver, driver_cuda=host.driver_cuda, cuda=cuda))
+            raise _problem(found[0]) if found and "nvidia" in refused.words.lower() else refused from None
+
+    def close(self) -> None:
+        self._shared.release(self._class.name)
+
+
+def _problem(finding: Finding) -> CellProblem:
+    return (CombinationFault if finding.blame in _CELLS_OWN else CellProblem)(finding.id, finding.summary, finding.fix)
+
+
+def _host_driver(transcript: Transcript) -> str | None:
+    """The driver's library carries its version in its name. An image's own copy says nothing of the node."""
+    loaded = transcript.loaded()
+    found = re.search(r"libcuda\.so\.(\d{3}(\.\d+)+)$", loaded.libcuda or "")
+    return found[1] if found and not loaded.forward_compat else None

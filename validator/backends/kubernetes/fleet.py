@@ -1,0 +1,128 @@
+"""From a cluster to its classes of nodes, and to a backend for each."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from validator.backends.gpus import NoGpu
+from validator.backends.interface import BackendOptions
+from validator.backends.kubernetes import manifests, nodes
+from validator.backends.kubernetes.api import Api, Object, Refused
+from validator.backends.kubernetes.backend import KubernetesBackend, Shared
+from validator.backends.kubernetes.images import Builder
+from validator.backends.kubernetes.jobs import Jobs
+from validator.backends.kubernetes.manifests import Launch
+from validator.backends.kubernetes.nodes import Census, NodeClass
+from validator.diagnosis.causes import describe
+from validator.diagnosis.facts import Facts
+from validator.errors import CellProblem, HostError, UsageError
+from validator.matrix.model import Cluster, Target
+from validator.planning.registries import Registries
+from validator.planning.sources import Sources
+from validator.support import counted
+from validator.tasks import Progress
+
+_REPOSITORY = re.compile(r"[\w.\[\]:-]+(/[a-z0-9]+([._-]+[a-z0-9]+)*)+")
+
+
+def backends(
+    api: Api, cluster: Cluster, sources: Sources, options: BackendOptions, limit: int, progress: Progress
+) -> list[KubernetesBackend]:
+    _check(cluster, options)
+    jobs, builder = Jobs(api, cluster, limit), Builder(cluster.registry, sources, options)
+    with _fatal():
+        classes = _classes(_nodes(api, cluster), cluster, options, progress)
+        jobs.open(Launch("", classes[0], "validator", ["true"], 60, gpus=min(1, classes[0].gpus)))
+    progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
+    for found in classes:
+        progress.say(f"  {found.name}: {_listed(found.nodes)}")
+    in_use = {found.name for found in classes}
+
+    def release(name: str) -> None:
+        if name in in_use:
+            in_use.remove(name)
+            if not in_use:
+                _close(api, jobs, builder, progress)
+
+    shared = Shared(jobs, builder, Registries(sources), options, progress, release)
+    return [KubernetesBackend(found, shared) for found in classes]
+
+
+def targets(api: Api, cluster: Cluster, progress: Progress) -> list[Target]:
+    with _fatal():
+        classes = _census(_nodes(api, cluster), cluster, progress).classes
+    found = [Target(c.name, c.driver, c.capability, c.arch) for c in classes if c.driver and c.capability]
+    if not found:
+        raise HostError(f"no node offers {cluster.resource} and has GPU Feature Discovery's labels to predict from")
+    return found
+
+
+def _check(cluster: Cluster, options: BackendOptions) -> None:
+    if options.gpus not in (None, "all", "none"):
+        raise UsageError("Kubernetes picks the GPU, so --gpus can only be all or none; choose nodes with --selector")
+    if cluster.registry and not _REPOSITORY.fullmatch(cluster.registry):
+        raise UsageError(f"registry {cluster.registry!r}: name a repository with no tag, as in HOST/team/validator")
+    if cluster.namespace and not re.fullmatch(r"[a-z0-9-]{1,63}", cluster.namespace):
+        raise UsageError(f"namespace {cluster.namespace!r}: use lower-case letters, digits and dashes")
+    for text in cluster.tolerations:
+        manifests.toleration(text)
+
+
+@contextmanager
+def _fatal() -> Iterator[None]:
+    try:
+        yield
+    except CellProblem as problem:
+        if isinstance(problem, Refused) and problem.status in (400, 422):
+            raise UsageError(f"{problem.summary}; check the `kubernetes:` settings and flags") from None
+        fix = describe(problem.cause, Facts(), fix=problem.fix).fix
+        raise HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem) from None
+
+
+def _nodes(api: Api, cluster: Cluster) -> list[Object]:
+    found, _ = api.items("/api/v1/nodes", None, labelSelector=cluster.selector)
+    if not found:
+        raise HostError(
+            f"no node matches the selector {cluster.selector}" if cluster.selector else "there are no nodes"
+        )
+    return found
+
+
+def _census(listed: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
+    found = nodes.census(listed, cluster.resource, cluster.every_node)
+    if found.unlabelled:
+        why = "GPU Feature Discovery has not labelled them; --every-node takes them in"
+        progress.say(f"Left out, because {why}: {', '.join(found.unlabelled)}.")
+    if found.not_offering:
+        why = f"they offer no {cluster.resource}; check the device plugin, or pass --resource"
+        progress.say(f"Left out, because {why}: {', '.join(found.not_offering)}.")
+    return found
+
+
+def _classes(
+    listed: Sequence[Object], cluster: Cluster, options: BackendOptions, progress: Progress
+) -> list[NodeClass]:
+    found = _census(listed, cluster, progress)
+    if found.classes:
+        return found.classes
+    if options.gpus != "none":
+        if found.unlabelled:
+            raise HostError("no GPU node has GPU Feature Discovery's labels; install it, or pass --every-node")
+        if found.not_offering:
+            raise HostError(f"no GPU node offers {cluster.resource}; check the device plugin, or pass --resource")
+        if not options.allow_no_gpu:
+            raise NoGpu(f"no node offers {cluster.resource}")
+    if classes := nodes.without_gpus(listed):
+        return classes
+    raise HostError("no node runs Linux")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _close(api: Api, jobs: Jobs, builder: Builder, progress: Progress) -> None:
+    if left := jobs.close():
+        progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {_listed(left)}.")
+    builder.close()
+    api.close()

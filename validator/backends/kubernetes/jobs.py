@@ -1,0 +1,212 @@
+"""A Job's whole life: its turn, its creation, the wait for its pod, its log and its removal."""
+
+import json
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from validator.backends.kubernetes import manifests, pods
+from validator.backends.kubernetes.api import Api, Refused, Unreachable
+from validator.backends.kubernetes.manifests import Launch
+from validator.backends.kubernetes.pods import State, Step
+from validator.backends.kubernetes.watch import Watch
+from validator.errors import CellProblem
+from validator.matrix.model import Cluster
+from validator.tasks import POLL_SECONDS, Deadline, Task
+
+ENTRYPOINT_SECONDS = 45
+MOST_LOG_BYTES = 32 << 20
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 3, 60
+_CONFLICTS = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    lines: list[str]
+
+
+class Jobs:
+    def __init__(self, api: Api, cluster: Cluster, limit: int) -> None:
+        self._api, self._cluster, self._limit, self._patience = api, cluster, limit, api.patience
+        self._run = secrets.token_hex(6)
+        self._watch = Watch(api, self._run)
+        self._turns: list[Launch] = []
+        self._changed = threading.Condition()
+        self._existing: dict[str, str] = {}
+        """The class of each Job that may exist."""
+        self._stuck: set[str] = set()
+        """The classes whose last Job waited in vain."""
+
+    def open(self, sample: Launch) -> None:
+        """Has the server check a Job without creating it, so that a refusal comes before any image is built."""
+        job = manifests.job(manifests.job_name("", self._run), self._run, sample, self._cluster, self._patience)
+        try:
+            self._api.once("POST", self._api.path("jobs"), job, dryRun="All")
+        except Refused as refused:
+            if refused.cause != "quota-exceeded":
+                raise
+        self._watch.start()
+
+    def close(self) -> list[str]:
+        """Gives the Jobs that could not be removed."""
+        self._watch.stop()
+        for name in list(self._existing):
+            if not self._remove(name):
+                break
+        return list(self._existing)
+
+    def run(self, launch: Launch, sign_of_life: str, task: Task) -> Outcome:
+        """An image's own entrypoint is given up on if `sign_of_life` is not soon in the log."""
+        manifests.check_size(launch)
+        with self._turn(launch, task):
+            name = self._create(launch, task)
+            try:
+                task.log(f"Job {self._api.namespace}/{name} runs {launch.image}")
+                node = self._await_start(name, launch, task).node
+                task.stage(f"running on {node}")
+                if (
+                    launch.own_entrypoint
+                    and (state := self._await_end(name, ENTRYPOINT_SECONDS, task)).step < Step.ENDED
+                ):
+                    lines = self._log(name, task)
+                    if not any(sign_of_life in line for line in lines):
+                        return Outcome(state, lines)
+                state = self._await_end(name, launch.seconds, task)
+                return Outcome(state, self._log(name, task))
+            finally:
+                self._remove(name)
+
+    @contextmanager
+    def _turn(self, launch: Launch, task: Task) -> Iterator[None]:
+        """A class gets no more turns than it has GPUs, which leaves the rest to classes that can use them."""
+
+        def free() -> bool:
+            held = sum(other.gpus for other in self._turns if other.node_class is launch.node_class)
+            return len(self._turns) < self._limit and (not held or held + launch.gpus <= launch.node_class.gpus)
+
+        with self._changed:
+            while not free():
+                task.check()
+                self._changed.wait(POLL_SECONDS)
+            self._turns.append(launch)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._turns.remove(launch)
+                self._changed.notify_all()
+
+    def _queue_seconds(self, launch: Launch) -> float:
+        return self._patience.queue_again if launch.node_class.name in self._stuck else self._patience.queue
+
+    def _create(self, launch: Launch, task: Task) -> str:
+        limit, pause, conflicts = Deadline(self._queue_seconds(launch)), 0.5, 0
+        while True:
+            task.check()
+            name = manifests.job_name(launch.cell, secrets.token_hex(5))
+            self._existing[name] = launch.node_class.name
+            try:
+                job = manifests.job(name, self._run, launch, self._cluster, self._patience)
+                uid = json.loads(self._api.call("POST", self._api.path("jobs"), task, job))["metadata"]["uid"]
+                self._api.call(
+                    "POST", self._api.path(launch.files_kind), task, manifests.files(name, self._run, launch, uid)
+                )
+                return name
+            except BaseException as error:
+                self._remove(name)
+                if not isinstance(error, Refused):
+                    raise
+                # A conflict is most often our own request, sent again because its answer was lost.
+                conflicts += error.status == 409
+                if not ("exceeded quota" in error.summary or error.status == 409) or conflicts > _CONFLICTS:
+                    raise
+                if self._watch.any_placed(list(self._existing)):
+                    limit.reset(self._queue_seconds(launch))
+                elif limit.passed:
+                    self._stuck.add(launch.node_class.name)
+                    raise
+            task.sleep(pause := min(2 * pause, self._patience.queue_again))
+
+    def _state(self, name: str) -> State:
+        if fault := self._watch.fault:
+            raise CellProblem(fault.cause, fault.summary)
+        state = self._watch.state(name)
+        if state.trouble and state.final:
+            raise state.trouble
+        return state
+
+    def _await_start(self, name: str, launch: Launch, task: Task) -> State:
+        ours, look = launch.node_class.name, _FIRST_LOOK_SECONDS
+        queue, next_look = Deadline(self._queue_seconds(launch)), Deadline(look)
+        trouble: CellProblem | None = None
+        task.stage("waiting for a node", passing=True)
+        while (state := self._state(name)).step < Step.STARTING:
+            if state.step is Step.NO_POD and (next_look.passed or queue.passed):
+                state = pods.explained(state, self._warnings(name, task))
+                next_look.reset(look := min(2 * look, _LONGEST_LOOK_SECONDS))
+            trouble = state.trouble or trouble
+            if trouble and state.final:
+                raise trouble
+            # Time behind our own Jobs does not count: any of them may fill a quota, and this class's fill its GPUs.
+            rivals = [job for job, owner in self._existing.copy().items() if owner == ours or state.step is Step.NO_POD]
+            if self._watch.any_placed(rivals):
+                queue.reset(self._queue_seconds(launch))
+            elif queue.passed and (trouble or state.step is Step.NO_POD):
+                self._stuck.add(ours)
+                raise trouble or CellProblem("job-refused", "the Job got no pod; a queueing system may be holding it")
+            task.sleep(POLL_SECONDS)
+        self._stuck.discard(ours)
+        return self._await_container(name, task)
+
+    def _await_container(self, name: str, task: Task) -> State:
+        look, troubled_since = _FIRST_LOOK_SECONDS, None
+        limit, next_look = Deadline(self._patience.start), Deadline(look)
+        while (state := self._state(name)).step < Step.RUNNING:
+            task.stage(f"starting on {state.node}", passing=True)
+            if not state.trouble and next_look.passed:
+                state = pods.explained(state, self._warnings(self._watch.pod_name(name), task))
+                next_look.reset(look := min(2 * look, _LONGEST_LOOK_SECONDS))
+            if state.trouble:
+                troubled_since = troubled_since or time.monotonic()
+                if time.monotonic() - troubled_since > self._patience.retry:
+                    raise state.trouble
+            if limit.passed:
+                raise pods.StartRefused(f"it was still being set up on {state.node} after {self._patience.start:.0f} s")
+            task.sleep(POLL_SECONDS)
+        return state
+
+    def _await_end(self, name: str, seconds: float, task: Task) -> State:
+        limit = Deadline(seconds)
+        while (state := self._state(name)).step < Step.ENDED and not limit.passed:
+            task.sleep(POLL_SECONDS)
+        return state
+
+    def _warnings(self, name: str, task: Task) -> list[pods.Pod]:
+        found, _ = self._api.items(self._api.path("events"), task, fieldSelector=f"involvedObject.name={name}")
+        return [*found]
+
+    def _log(self, name: str, task: Task) -> list[str]:
+        path = self._api.path("pods", f"{self._watch.pod_name(name)}/log")
+        try:
+            text = self._api.call("GET", path, task, container=manifests.CONTAINER, limitBytes=MOST_LOG_BYTES)
+        except Refused as refused:
+            if refused.cause == "cluster-access-denied":
+                raise
+            raise CellProblem("probe-incomplete", f"the pod's log could not be read. {refused.summary}") from None
+        return text.decode("utf-8", "replace").split("\n")
+
+    def _remove(self, name: str) -> bool:
+        """One attempt, so that Ctrl-C stays quick. What is left is tried again at the end."""
+        try:
+            self._api.once("DELETE", self._api.path("jobs", name), propagationPolicy="Background")
+        except Unreachable:
+            return False
+        except Refused as refused:
+            if refused.status != 404:
+                return False
+        self._existing.pop(name, None)
+        return True

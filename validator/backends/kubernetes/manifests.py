@@ -1,0 +1,161 @@
+"""The objects that one probe needs: a Job, and the ConfigMap or Secret that holds its files."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from validator.backends.kubernetes.nodes import NodeClass
+from validator.backends.kubernetes.patience import Patience
+from validator.errors import CellProblem, UsageError
+from validator.matrix.model import Cluster
+from validator.support import size_text
+
+CONTAINER = "probe"
+FOLDER = "/.validator/probe"
+SCRATCH = "/.validator/scratch"
+USER = 65532
+RUN_LABEL, JOB_LABEL, NETWORK_LABEL = "validator/run", "validator/job", "validator/network"
+KEPT_SECONDS = 600
+"""How long a finished Job stays if the controller has died."""
+MOST_BYTES = 1 << 20
+_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One start of the probe on a class of nodes."""
+
+    cell: str
+    node_class: NodeClass
+    image: str
+    command: Sequence[str]
+    seconds: float
+    """How long it may run."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    gpus: int = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+    own_entrypoint: bool = False
+    secret: bool = False
+    network: bool = False
+
+    @property
+    def files_kind(self) -> str:
+        return "secrets" if self.secret else "configmaps"
+
+
+def job_name(cell: str, unique: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", cell.lower())[:36].strip("-")
+    return f"validator-{slug or 'probe'}-{unique}"
+
+
+def toleration(text: str) -> dict[str, str]:
+    found = re.fullmatch(r"([\w./-]+)(?:=([\w.-]*))?(?::(\w+))?", text)
+    if not found or found[3] not in (None, *_EFFECTS):
+        raise UsageError(f"toleration {text!r}: write KEY[=VALUE][:EFFECT], with an effect of {', '.join(_EFFECTS)}")
+    match = {"operator": "Exists"} if found[2] is None else {"operator": "Equal", "value": found[2]}
+    return {"key": found[1], **match, **({"effect": found[3]} if found[3] else {})}
+
+
+def job(name: str, run: str, launch: Launch, cluster: Cluster, patience: Patience) -> dict[str, Any]:
+    labels = {**_labels(name, run), NETWORK_LABEL: "allowed" if launch.network else "none"}
+    about = {"validator/cell": launch.cell, "validator/class": launch.node_class.name}
+    pod = {
+        "labels": labels,
+        "annotations": {**about, "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "labels": labels, "annotations": about},
+        "spec": {
+            "backoffLimit": 0,
+            # A backstop for a controller that has died. It allows for a wait behind another of our Jobs.
+            "activeDeadlineSeconds": int(patience.queue + 2 * (patience.start + launch.seconds)),
+            "ttlSecondsAfterFinished": KEPT_SECONDS,
+            "template": {"metadata": pod, "spec": _pod(name, launch, cluster)},
+        },
+    }
+
+
+def _labels(name: str, run: str) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": "validator", RUN_LABEL: run, JOB_LABEL: name}
+
+
+def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
+    # A term can name only one node, and terms are alternatives.
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        for node in launch.node_class.nodes
+    ]
+    gpu_taints = dict.fromkeys(f"{key}:NoSchedule" for key in ("nvidia.com/gpu", cluster.resource))
+    source = {"secret": {"secretName": name}} if launch.secret else {"configMap": {"name": name}}
+    return {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 5,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "nodeSelector": dict(launch.node_class.labels),
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+        "tolerations": [toleration(text) for text in (*gpu_taints, *cluster.tolerations)],
+        "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
+        **({"runtimeClassName": cluster.runtime_class} if cluster.runtime_class else {}),
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(launch, cluster)],
+        "volumes": [
+            {"name": "probe", **{kind: {**where, "defaultMode": 0o555} for kind, where in source.items()}},
+            {"name": "scratch", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}},
+        ],
+    }
+
+
+def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
+    # Our user is in no image's /etc/passwd, and torch asks for a name and a home.
+    env = {"USER": "validator", "HOME": SCRATCH, **launch.env}
+    if not launch.gpus:  # CUDA images ask for every GPU, and would get those of other pods.
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"
+    return {
+        "name": CONTAINER,
+        "image": launch.image,
+        # A node may hold an older image under the same tag.
+        "imagePullPolicy": "IfNotPresent" if "@" in launch.image else "Always",
+        "args" if launch.own_entrypoint else "command": list(launch.command),
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        "resources": {
+            "requests": {"cpu": "250m", "memory": "2Gi"},
+            "limits": {cluster.resource: str(launch.gpus)} if launch.gpus else {},
+        },
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": [
+            {"name": "probe", "mountPath": FOLDER, "readOnly": True},
+            {"name": "scratch", "mountPath": SCRATCH},
+            {"name": "shm", "mountPath": "/dev/shm"},
+        ],
+    }
+
+
+def check_size(launch: Launch) -> None:
+    size = sum(len(name) + len(content) for name, content in launch.files.items())
+    if size > MOST_BYTES:
+        summary = f"the probe and your checks' files take {size_text(size)} packed, and Kubernetes delivers 1 MiB"
+        raise CellProblem("probe-too-large", summary)
+
+
+def files(name: str, run: str, launch: Launch, job_uid: str) -> dict[str, Any]:
+    """The Job owns it, so it goes when the Job goes."""
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
+    encoded = {file: base64.b64encode(content).decode() for file, content in launch.files.items()}
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret" if launch.secret else "ConfigMap",
+        "metadata": {"name": name, "labels": _labels(name, run), "ownerReferences": [owner]},
+        "immutable": True,
+        "data" if launch.secret else "binaryData": encoded,
+    }

@@ -1,0 +1,159 @@
+"""Groups nodes into classes by GPU Feature Discovery's labels, and checks those labels against what a probe saw."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from validator import versions
+from validator.backends.gpus import Device, Machine, normal_arch
+from validator.catalog import toolkits
+from validator.reports.model import Gpu, Host
+
+Node = Mapping[str, Any]
+
+_PREFIX = "nvidia.com/"
+_OLD_DRIVER = ("cuda.driver.major", "cuda.driver.minor", "cuda.driver.rev")
+_CAPABILITY = ("gpu.compute.major", "gpu.compute.minor")
+_LONGEST_LABEL = 63
+
+
+@dataclass(frozen=True)
+class NodeClass:
+    name: str
+    arch: str
+    nodes: tuple[str, ...]
+    product: str | None = None
+    """As the label spells it. It is None for an unlabelled node, and so are the driver and the capability."""
+    driver: str | None = None
+    capability: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Those that make a node one of this class."""
+    gpus: int = 0
+    """How many its nodes offer in all. With 0, it is a class of nodes that have none."""
+    gpus_per_node: int = 1
+    shared: bool = False
+    """Other pods may use a GPU at the same time."""
+
+    def machine(self, with_gpus: bool) -> Machine:
+        """What the labels alone say."""
+        host = Host(id=self.name, arch=self.arch, nodes=list(self.nodes))
+        if not (with_gpus and self.product and self.driver and self.capability):
+            return Machine(host)
+        host.driver, host.driver_cuda = self.driver, toolkits.driver_cuda(self.driver)
+        return self.with_device(Machine(host), Device(0, "", self.product, self.capability))
+
+    def with_device(self, machine: Machine, device: Device) -> Machine:
+        """Kubernetes picks the GPU, so a device stands for any of the class's and has no UUID."""
+        devices = [replace(device, index=i, uuid="", busy=self.shared) for i in range(self.gpus_per_node)]
+        facts = {name: getattr(device, name) for name in ("name", "compute_capability", "memory_bytes", "brand")}
+        return Machine(machine.host.model_copy(update={"gpus": [Gpu(count=len(devices), **facts)]}), tuple(devices))
+
+    def contradiction(self, gpu: str | None, capability: str | None, driver: str | None) -> str | None:
+        """How what a probe saw differs from the labels. What either side does not know is not compared."""
+        if gpu and self.product and not same_product(self.product, gpu):
+            return f"its GPU is {gpu}, not {self.product}"
+        if capability and self.capability and capability != self.capability:
+            return f"its GPU's compute capability is {capability}, not {self.capability}"
+        if driver and self.driver and versions.parts(driver) != versions.parts(self.driver):
+            return f"its driver is {driver}, not {self.driver}"
+        return None
+
+
+@dataclass(frozen=True)
+class Census:
+    classes: list[NodeClass]
+    unlabelled: list[str]
+    """GPU nodes that are in no class."""
+    not_offering: list[str]
+    """Nodes that are labelled as having a GPU, but do not offer the resource."""
+
+
+def same_product(label: str, name: str) -> bool:
+    """A label has dashes for spaces, may gain a MIG profile or `-SHARED`, and may be cut short to make room."""
+
+    def model(text: str) -> str:
+        return re.sub(r"[^a-z0-9]", "", re.split(r"[- ]MIG[- ]|-SHARED$", text)[0].lower())
+
+    return model(name) == model(label) or (len(label) >= _LONGEST_LABEL - 1 and model(name).startswith(model(label)))
+
+
+def census(nodes: Sequence[Node], resource: str, every_node: bool) -> Census:
+    groups: dict[Any, list[NodeClass]] = {}
+    unlabelled, not_offering = [], []
+    for node in sorted(nodes, key=_name):
+        single = _class_of(node, resource)
+        if not single.gpus:
+            not_offering += [_name(node)] if single.product else []
+        elif every_node:
+            groups[_name(node)] = [replace(single, name=_name(node))]
+        elif single.product:
+            groups.setdefault((single.product, single.driver, single.capability, single.arch), []).append(single)
+        else:
+            unlabelled.append(_name(node))
+    classes = [_merged(same) for same in groups.values()]
+    names = Counter(found.name for found in classes)
+    classes = [replace(c, name=f"{c.name}-cc{c.capability}") if names[c.name] > 1 else c for c in classes]
+    return Census(sorted(classes, key=lambda found: found.name), unlabelled, not_offering)
+
+
+def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
+    """One class for each CPU architecture."""
+    groups: dict[str, list[str]] = {}
+    for node in sorted(nodes, key=_name):
+        if node["status"].get("nodeInfo", {}).get("operatingSystem") != "windows":
+            groups.setdefault(_arch(node), []).append(_name(node))
+    return [NodeClass(f"no-gpu-{arch}", arch, tuple(names)) for arch, names in sorted(groups.items())]
+
+
+def _name(node: Node) -> str:
+    return str(node["metadata"]["name"])
+
+
+def _arch(node: Node) -> str:
+    label = (node["metadata"].get("labels") or {}).get("kubernetes.io/arch")
+    return normal_arch(label or node["status"].get("nodeInfo", {}).get("architecture") or "amd64")
+
+
+def _count(quantity: str | None) -> int:
+    found = re.fullmatch(r"(\d+)(k?)", quantity or "")
+    return int(found[1]) * (1000 if found[2] else 1) if found else 0
+
+
+def _class_of(node: Node, resource: str) -> NodeClass:
+    """The class that would hold this node alone."""
+    given = node["metadata"].get("labels") or {}
+    labels = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX) and value}
+    offered, arch = _count(node["status"].get("capacity", {}).get(resource)), _arch(node)
+    # Under MIG's mixed strategy, each profile is a resource with labels of its own.
+    kind = resource.removeprefix(_PREFIX).removesuffix(".shared")
+    kind = kind if f"{kind}.product" in labels else "gpu"
+    product = labels.get(f"{kind}.product", "")
+    shared = _count(labels.get(f"{kind}.replicas")) > 1 or product.endswith("-SHARED") or resource.endswith(".shared")
+    per_node = 1 if shared or "MIG" in product else max(1, offered)
+    plain = NodeClass(_name(node), arch, (_name(node),), gpus=offered, gpus_per_node=per_node, shared=shared)
+    full = "cuda.driver-version.full"
+    driver_keys = [full] if full in labels else [key for key in _OLD_DRIVER if key in labels]
+    if not (product and (full in labels or len(driver_keys) > 1) and all(key in labels for key in _CAPABILITY)):
+        return plain
+    driver = ".".join(labels[key] for key in driver_keys)
+    return replace(
+        plain,
+        name=f"{product}-{driver}" + ("" if arch == "x86_64" else f"-{arch}"),
+        product=product,
+        driver=driver,
+        capability=".".join(labels[key] for key in _CAPABILITY),
+        labels={_PREFIX + key: labels[key] for key in (f"{kind}.product", *driver_keys, *_CAPABILITY)},
+    )
+
+
+def _merged(same: Sequence[NodeClass]) -> NodeClass:
+    return replace(
+        same[0],
+        nodes=tuple(name for single in same for name in single.nodes),
+        labels={key: value for key, value in same[0].labels.items() if all(key in single.labels for single in same)},
+        gpus=sum(single.gpus for single in same),
+        gpus_per_node=max(single.gpus_per_node for single in same),
+        shared=any(single.shared for single in same),
+    )
