@@ -1,7 +1,17 @@
 """Versions as text, compared by whole numeric components."""
 
+import operator
 import re
 from collections.abc import Iterable
+
+_OPERATORS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 
 
 def parts(version: str) -> tuple[int, ...]:
@@ -21,6 +31,18 @@ def matches(prefix: str, version: str) -> bool:
     actual, _, actual_build = version.partition("+")
     components = wanted.split(".")
     return actual.split(".")[: len(components)] == components and wanted_build in ("", actual_build)
+
+
+def within(wanted: str, version: str) -> bool:
+    """Whether `version` lies in a range such as `>=2.8,!=2.9`. A bound stands for all its patches, as a prefix does."""
+
+    def holds(bound: str) -> bool:
+        number = bound.lstrip("<>=!~")
+        sign, limit = bound.removesuffix(number), parts(number)
+        actual = (*parts(version), *[0] * len(limit))[: len(limit)]
+        return actual >= limit and actual[:-1] == limit[:-1] if sign == "~=" else bool(_OPERATORS[sign](actual, limit))
+
+    return all(holds(bound.strip()) for bound in wanted.split(","))
 
 
 def newest(versions: Iterable[str]) -> str:

@@ -24,14 +24,22 @@ def matrix_from(path: Path | None, axes: Mapping[str, Sequence[str] | None]) -> 
 
 
 def _axis(axis: str, values: Sequence[str]) -> tuple[str, ...]:
-    words = [word for value in values for word in ([value] if spellings.is_range(value) else value.split(","))]
     try:
-        for value in values:
-            if re.fullmatch(r"\d\d?,\d\d?", value):
-                spellings.value(axis, value)
-        return tuple(dict.fromkeys(spellings.value(axis, word.strip()) for word in words))
+        return tuple(dict.fromkeys(spellings.value(axis, word) for value in values for word in _words(value)))
     except spellings.BadValue as error:
         raise UsageError(f"--{axis}: {error}") from None
+
+
+def _words(value: str) -> list[str]:
+    """Commas part values, except between the bounds of a range, and in `12,8`, which is left whole to be refused."""
+    words: list[str] = []
+    for word in value.split(","):
+        bounds = words and spellings.is_range(words[-1]) and spellings.is_range(word.strip())
+        if bounds or (words and re.fullmatch(r"\d\d?,\d\d?", f"{words[-1]},{word}")):
+            words[-1] += f",{word.strip()}"
+        else:
+            words.append(word.strip())
+    return words
 
 
 def single(axis: str, value: str) -> str:
@@ -68,7 +76,9 @@ def adjusted(
     for pair in site or ():
         key, _, value = pair.partition("=")
         key = spellings.key(key)
-        if key not in settings.KEYS or not value:
+        if key in settings.KEYS and not value:
+            raise UsageError(f"--set {key} has no value; write {key}=VALUE")
+        if key not in settings.KEYS:
             raise UsageError(f"--set takes KEY=VALUE with a site setting as KEY; {suggest(key, settings.KEYS)}")
         try:
             changes[key] = settings.value(key, value, Path.cwd())

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from validator.errors import UsageError
+from validator.matrix import spellings
 from validator.matrix.spellings import BadValue
 from validator.redact import redact
 
@@ -23,6 +24,7 @@ MAX_VALUES = 200_000
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _CURLY_QUOTED = re.compile("[\u201c\u201d\u201e\u2018\u2019](.*)[\u201c\u201d\u2018\u2019]")
+_NULLS = ("~", "null", "Null", "NULL")
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
 
 
@@ -51,7 +53,7 @@ class Node:
 
     def seconds(self, what: str) -> float:
         text = self.text(what).removesuffix("s").strip()
-        if not text.replace(".", "", 1).isdecimal() or not float(text):
+        if not re.fullmatch(r"\d{1,7}(\.\d+)?", text) or not float(text):
             raise self.error(f"{what} must be a number of seconds above 0")
         return float(text)
 
@@ -147,16 +149,24 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str) -> UsageError:
     mark, lines = getattr(error, "problem_mark", None), text.splitlines() or [""]
     number = min(mark.line if mark else text.count("\n", 0, getattr(error, "position", 0)), len(lines) - 1)
     line = lines[number]
-    if "\t" in line:
+    problem = str(getattr(error, "problem", None) or getattr(error, "reason", ""))
+    if "nesting" in problem:  # The scanner reads ahead, and can meet a limit of its own first.
+        fix = f"nothing may be nested more than {MAX_DEPTH} levels deep"
+    elif "\t" in line:
         fix = "YAML allows no tabs here; use spaces"
+    elif line.lstrip().startswith("```"):
+        fix = "remove the Markdown fences around the text"
     elif re.search(r"[\[,:-]\s*[>!]=?\s*\d", line):
         fix = 'put the range in quotes, as in ">=2.8"'
     elif re.search("[\u201c\u201d\u2018\u2019]", line):
         fix = "use straight quotes"
     else:
         fix = "check the brackets, quotes and indentation on this line and the one before"
-    problem = getattr(error, "problem", None) or getattr(error, "reason", "")
     return UsageError(redact(f"{name}:{number + 1}: not valid YAML ({problem}); {fix}"))
+
+
+def _is_bare_number(node: Any) -> bool:
+    return isinstance(node, yaml.ScalarNode) and not node.style and bool(re.fullmatch(r"\d\d?", node.value))
 
 
 class _Builder:
@@ -167,26 +177,34 @@ class _Builder:
         where = f"{self._name}:{node.start_mark.line + 1}"
         self._count += 1
         if depth > MAX_DEPTH or self._count > MAX_VALUES:
-            raise UsageError(f"{where}: aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels; use fewer")
+            raise UsageError(
+                f"{where}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels, aliases included; split it"
+            )
         if node.tag.startswith("!"):
             raise UsageError(f"{where}: YAML reads a leading `!` as a tag; put the value in quotes")
         if isinstance(node, yaml.ScalarNode):
+            if not node.style and node.value in _NULLS:
+                return Node("", "single value", where)
             quoted = _CURLY_QUOTED.fullmatch(node.value) if not node.style else None
             return Node((quoted[1] if quoted else node.value).strip(), "single value", where)
         if isinstance(node, yaml.SequenceNode):
             self._refuse_decimal_commas(node.value, where)
             return Node([self.build(item, depth + 1) for item in node.value], "list", where)
+        self._refuse_decimal_commas([part for pair in node.value for part in pair], where)
         pairs = [(self.build(key, depth + 1), self.build(value, depth + 1)) for key, value in node.value]
         own = [pair for pair in pairs if pair[0].value != "<<"]
+        taken = {spellings.key(str(key.value)) for key, _ in own} if len(own) < len(pairs) else set()
         for parent in (parent for key, value in pairs if key.value == "<<" for parent in value.items()):
-            own += [pair for pair in parent.pairs("`<<`") if all(pair[0].value != key.value for key, _ in own)]
+            inherited = [pair for pair in parent.pairs("`<<`") if spellings.key(pair[0].text("a key")) not in taken]
+            taken.update(spellings.key(key.text("a key")) for key, _ in inherited)
+            own += inherited
         return Node(own, "mapping", where)
 
     @staticmethod
     def _refuse_decimal_commas(items: list[Any], where: str) -> None:
-        """YAML reads `[9,10]` as two numbers."""
+        """YAML reads `[9,10]` as two numbers, and `{cuda: 12,8}` as a value and a key."""
         for left, right in itertools.pairwise(items):
             touching = left.end_mark.index + 1 == right.start_mark.index
-            if touching and all(re.fullmatch(r"\d\d?", str(n.value)) and not n.style for n in (left, right)):
+            if touching and all(_is_bare_number(item) for item in (left, right)):
                 a, b = left.value, right.value
                 raise UsageError(f"{where}: {a},{b} is ambiguous; write {a}.{b} for one version or `{a}, {b}` for two")

@@ -3,9 +3,7 @@
 import fnmatch
 import itertools
 import math
-from collections.abc import Callable, Sequence
-
-from packaging.specifiers import SpecifierSet
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from validator import versions
 from validator.catalog import images, wheels
@@ -18,6 +16,9 @@ MAX_CELLS = 100_000
 
 Published = Callable[[str], Sequence[str]]
 """Gives the released versions on an axis, for ranges to choose from."""
+
+Key = tuple[str, ...]
+"""One value from each axis."""
 
 
 def built_in(axis: str) -> Sequence[str]:
@@ -34,22 +35,40 @@ def built_in(axis: str) -> Sequence[str]:
 def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
     axes = {axis: _spread(matrix, axis, published) for axis in AXES if axis in matrix.axes}
     existing = [Cell(image=image) for image in axes.pop("image", [])]
-    if math.prod(map(len, axes.values())) > MAX_CELLS:
-        raise UsageError(f"{matrix.source}: the axes make more than {MAX_CELLS:,} cells; split the matrix")
-    combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()) if axes]
-    combinations = [row for row in combinations if not _excluded(matrix, _cell(row))]
-    added, named = _apply_includes(matrix, combinations, set(axes))
-    cells = [_cell(row, id(row) in named) for row in combinations]
+    _limit(matrix, math.prod(map(len, axes.values())))
+    combinations = {key: dict(zip(axes, key, strict=True)) for key in itertools.product(*axes.values()) if axes}
+    for selector in matrix.exclude:
+        if Cell().matches({axis: value for axis, value in selector.items() if axis not in axes}):
+            for key in _fitting(axes, selector):
+                combinations.pop(key, None)
+    added, named = _apply_includes(matrix, axes, combinations)
+    cells = [_cell(row, key in named) for key, row in combinations.items()]
     for cell in cells:
         _require_stack(cell, matrix.source, "the matrix")
     unique: dict[str, Cell] = {}
     for cell in (*cells, *(cell for cell in existing if not _excluded(matrix, cell)), *added):
-        if cell.included or cell.id not in unique:
-            unique[cell.id] = cell
+        first = unique.setdefault(name := cell.id, cell)
+        if first.torch != cell.torch:
+            raise UsageError(f"{matrix.source}: torch {first.torch} and {cell.torch} both make {name}; rename one")
+        if cell.included:
+            unique[name] = cell
+    _limit(matrix, len(unique))
     if not unique:
         why = "`exclude` removes them all" if matrix.exclude and matrix.axes else "give `cuda:` and `torch:` values"
         raise UsageError(f"{matrix.source}: the matrix has no cells; {why}")
     return list(unique.values())
+
+
+def _limit(matrix: Matrix, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"{matrix.source}: the matrix makes more than {MAX_CELLS:,} cells; split it")
+
+
+def _fitting(axes: Mapping[str, Sequence[str]], row: Row) -> Iterator[Key]:
+    """The combinations that agree with the row on every axis that both have."""
+    return itertools.product(
+        *([v for v in values if axis not in row or value_matches(axis, row[axis], v)] for axis, values in axes.items())
+    )
 
 
 def _cell(row: Row, included: bool = False) -> Cell:
@@ -66,21 +85,22 @@ def _require_stack(cell: Cell, where: str, what: str) -> None:
         raise UsageError(f"{where}: {what} makes a cell with no {' and no '.join(missing)}; add a {missing[0]} value")
 
 
-def _apply_includes(matrix: Matrix, combinations: list[dict[str, str]], axes: set[str]) -> tuple[list[Cell], set[int]]:
+def _apply_includes(
+    matrix: Matrix, axes: Mapping[str, Sequence[str]], combinations: dict[Key, dict[str, str]]
+) -> tuple[list[Cell], set[Key]]:
     """A row extends each combination whose own values it leaves alone, and is a new cell if there is none."""
     added, named = [], set()
     for include in matrix.include:
         row = include.row
-        fixed = [axis for axis in row if axis in axes]
-        fitting = [c for c in combinations if all(value_matches(axis, row[axis], c[axis]) for axis in fixed)]
-        if "image" in row or not fitting:
+        fitting = [] if "image" in row else [key for key in _fitting(axes, row) if key in combinations]
+        if not fitting:
             added.append(_cell(row, included=True))
             _require_stack(added[-1], include.where, "this include row matches no combination, and so")
-            continue
-        for combination in fitting:
-            combination.update({axis: value for axis, value in row.items() if axis not in axes})
-            if axes <= row.keys() | DEFAULTS.keys() and len(fitting) == 1:
-                named.add(id(combination))
+        elif len(fitting) == 1 and axes.keys() <= row.keys() | DEFAULTS.keys():
+            named.update(fitting)
+        more = {axis: value for axis, value in row.items() if axis not in axes}
+        for key in fitting:
+            combinations[key].update(more)
     return added, named
 
 
@@ -96,10 +116,10 @@ def _spread(matrix: Matrix, axis: str, published: Published) -> list[str]:
 
 def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> list[str]:
     """As a prefix, so that a new patch keeps the cell's id; spelled out only where the range stops inside a minor."""
-    allowed, chosen = SpecifierSet(wanted), []
+    chosen = []
     for _, group in itertools.groupby(sorted(set(released), key=versions.parts), lambda v: versions.parts(v)[:2]):
         patches = list(group)
-        inside = [patch for patch in patches if patch in allowed]
+        inside = [patch for patch in patches if versions.within(wanted, patch)]
         if inside:
             chosen.append(".".join(inside[-1].split(".")[:2]) if inside[-1] == patches[-1] else inside[-1])
     return [f"ubuntu{release}" for release in chosen] if axis == "os" else chosen
@@ -127,6 +147,8 @@ def _selector(pattern: str) -> Row:
         axis = spellings.key(key)
         if axis not in AXES:
             raise UsageError(f"--only {pattern}: unknown axis {key!r}; {suggest(axis, AXES)}")
+        if axis in selector or spellings.is_range(text):
+            raise UsageError(f"--only {pattern}: give {axis} one version or prefix, and repeat --only for more")
         try:
             selector[axis] = spellings.value(axis, text, selector=True)
         except spellings.BadValue as error:

@@ -49,9 +49,10 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
 
 def _lift(top: dict[str, Node], section: str, keys: Collection[str]) -> None:
     """A section's keys may also stand at the top level, but not in both places."""
-    if section not in top:
+    given = top.pop(section, None)
+    if not given or not given.items():
         return
-    for key, node in top.pop(section).fields(f"`{section}`", keys, spellings.key).items():
+    for key, node in given.fields(f"`{section}`", keys, spellings.key).items():
         if key in top:
             raise node.error(f"{key!r} is given twice; merge it with {top[key].where}")
         top[key] = node

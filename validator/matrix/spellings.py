@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from validator import versions
 from validator.catalog.images import FLAVORS
 from validator.matrix.model import is_torch_source
@@ -26,6 +24,9 @@ _KEY_ALIASES = {
     "site": "settings",
 }
 RANGE_AXES = ("cuda", "cudnn", "torch", "python", "os")
+_LONGEST = 64
+_MAJORS = {"cuda": r"(?:cu(?:da)?[-\s]?)?(\d\d?)", "torch": r"(\d)", "python": r"(3)"}
+_BUILD = r"cu([1-9]\d\d|[7-9]\d)"  # cu13 names a major version, and is no spelling of 1.3.
 
 
 class BadValue(ValueError):
@@ -35,7 +36,7 @@ class BadValue(ValueError):
 def key(text: str) -> str:
     """`cuda-version`, `cudaVer` and `CUDA` all give `cuda`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-\s]+", "_", text).lower()
-    words = re.sub(r"_?(versions?|ver)$", "", words) or words
+    words = re.sub(r"_?versions?$|_ver$|(?<=cuda)ver$", "", words) or words
     return _KEY_ALIASES.get(words, words)
 
 
@@ -54,16 +55,19 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     text = text.lower()
     if is_range(text) and axis in RANGE_AXES:
         return _range(text)
+    if axis == "torch":
+        text = re.sub(r"^(py)?torch[-\s]?", "", text)
     if comma := re.fullmatch(r"v?(\d+),(\d+)", text):
         raise BadValue(f"{axis} {text!r} has a comma; write {comma[1]}.{comma[2]}")
     text = re.sub(r"^(==\s*)?v?(?=\d)|\.[*x]$", "", text)
-    if selector and re.fullmatch(r"\d\d?", text) and axis != "os":
-        return text
     normalise, hint = _AXES[axis]
-    normal = normalise(text)
-    if normal is None:
-        raise BadValue(f"{text!r} is not a valid {axis} value; write {hint}")
-    return normal
+    if normal := normalise(text):
+        return normal
+    if selector and axis in _MAJORS and (major := re.fullmatch(_MAJORS[axis], text, re.ASCII)):
+        return major[1]
+    if re.fullmatch(r"[\w.+]+(, ?[\w.+]+| \d[\w.+]*)+", text):
+        hint = "several values as a list in brackets, with commas between them"
+    raise BadValue(f"{text[:80]!r} is not a valid {axis} value; write {hint}")
 
 
 def image(text: str) -> str:
@@ -78,7 +82,7 @@ def path(text: str, folder: Path) -> str:
 
 
 def driver(text: str) -> str:
-    found = re.fullmatch(r"[rR]?(\d{3}(\.\d+){0,2})", text.strip())
+    found = re.fullmatch(r"[rR]?(\d{3}(\.\d{1,4}){0,2})", text.strip(), re.ASCII)
     if not found:
         raise BadValue(f"{text!r} is not a driver's version; write it as nvidia-smi does, such as 535.104.05")
     return found[1]
@@ -92,21 +96,22 @@ def arch(text: str) -> str:
 
 
 def _range(text: str) -> str:
-    try:
-        SpecifierSet(text)
-    except InvalidSpecifier:
-        raise BadValue(f'{text!r} is not a valid range; write it like ">=12.4,<13"') from None
-    return text.replace(" ", "")
+    bounds = [bound.replace(" ", "") for bound in re.split(r",|(?<=\d) +(?=[<>!~])", text)]
+    number = r"\d{1,9}"
+    pattern = rf"([<>]=?|[!=]=){number}(\.{number}){{0,3}}(\.\*)?|~={number}(\.{number}){{1,3}}"
+    if not all(_keep(pattern, bound) for bound in bounds):
+        raise BadValue(f'{text[:80]!r} is not a valid range; write it like ">=12.4,<13"')
+    return ",".join(bound.removesuffix(".*") for bound in bounds)
 
 
 def _keep(pattern: str, text: str) -> str | None:
-    return text if re.fullmatch(pattern, text, re.ASCII) else None
+    return text if len(text) <= _LONGEST and re.fullmatch(pattern, text, re.ASCII) else None
 
 
 def _cuda(text: str) -> str | None:
-    if packed := re.fullmatch(r"(?:\+?cu(?:da)?(\d{2,3})|(\d{3}))", text):
-        return versions.cuda_of(packed[1] or packed[2])
-    text = re.sub(r"^cu(da)?[-\s]?", "", text)
+    text = re.sub(r"^\+?cu(da)?[-\s]?", "", text)
+    if _keep(_BUILD, f"cu{text}"):
+        return versions.cuda_of(text)
     return versions.trim(text, 3) if _keep(r"\d\d?(\.\d+){1,3}", text) else _keep("cpu", text)
 
 
@@ -120,7 +125,7 @@ def _cudnn(text: str) -> str | None:
 
 
 def _torch(text: str) -> str | None:
-    return _keep(r"latest|nightly|\d+(\.\d+){1,2}((a|b|rc)\d+|\.dev\d+|\.post\d+)?(\+cu\d{2,3})?", text)
+    return _keep(rf"(latest|nightly|\d+(\.\d+){{1,2}}((a|b|rc|\.dev|\.post)\d+)?)(\+{_BUILD})?", text)
 
 
 def _python(text: str) -> str | None:
