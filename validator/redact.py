@@ -1,10 +1,12 @@
 """Keeps credentials out of everything that is printed or saved."""
 
+import json
 import re
 from urllib.parse import quote
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
-_QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|signature|sig|credential|password|key)=)[^&\s\"']+")
+_USERINFO = re.compile(r"(?<=://)[^/\s\"]+@")
+_HEADER = re.compile(r"(?i)(authorization['\"]?: ?['\"]?(?:basic|bearer) )[\w+/=.~-]+")
+_QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|signature|sig|credential|password|key)=)[^&\s\"'\\]+")
 _SHORTEST = 6  # A shorter secret would blank out ordinary words and version numbers.
 _secrets: set[str] = set()
 
@@ -12,10 +14,10 @@ _secrets: set[str] = set()
 def remember(secret: str) -> None:
     """Have `redact` hide this value wherever it appears from now on."""
     if len(secret) >= _SHORTEST:
-        _secrets.update({secret, quote(secret, safe="")})
+        _secrets.update({secret, quote(secret, safe=""), json.dumps(secret)[1:-1]})
 
 
 def redact(text: str) -> str:
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
-    return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("***@", text))
+    return _HEADER.sub(r"\1***", _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("***@", text)))

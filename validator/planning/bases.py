@@ -43,6 +43,10 @@ def candidates(template: str, stack: Stack, registries: Registries | None, local
     if found:
         return found[:1]
     if listed is not None:
+        repository = Reference.parse(options[0]).repository
+        if registries and not registries.tags(repository):
+            summary = f"the registry has no images in {repository}"
+            raise CellProblem("mirror-incomplete", summary, "push the image to the mirror, or correct base_image")
         raise missing(template, stack)
     expected = known(template, stack)
     return expected + [option for option in options[-4:] if option not in expected]

@@ -86,8 +86,10 @@ class Indexes:
 
     def main(self, project: str) -> list[Wheel]:
         """From the folder of wheels and the main index."""
-        folder, index = self.sources.wheelhouse, self.sources.index
-        return (in_folder(folder, project) if folder else []) + (self.page(index, project) if index else [])
+        return self.folder(project) + (self.page(self.sources.index, project) if self.sources.index else [])
+
+    def folder(self, project: str) -> list[Wheel]:
+        return in_folder(self.sources.wheelhouse, project) if self.sources.wheelhouse else []
 
     def torch_index(self, build: str, channel: str = "") -> str | None:
         base = self.sources.torch_index

@@ -11,12 +11,16 @@ from validator.errors import UsageError
 from validator.support import tomllib
 
 PROXIES = ("http_proxy", "https_proxy", "no_proxy")
+SYSTEM_FOLDER = Path("/etc")
 
 
 def host_settings() -> dict[str, str]:
     """Only the main index, proxies and certificates. Extra indexes and find-links could bring in a CPU-only torch."""
     pip, env = _pip_settings(), os.environ
-    certificates = [env.get(name) for name in ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE")] + [pip.get("cert")]
+    certificates = [
+        *map(env.get, ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")),
+        pip.get("cert"),
+    ]
     indexes = [env.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")]
     indexes += [*_uv_indexes(), pip.get("index-url")]
     choices: dict[str, list[str | None]] = {
@@ -25,14 +29,20 @@ def host_settings() -> dict[str, str]:
         **{key: [env.get(key), env.get(key.upper())] for key in PROXIES},
     }
     for key in PROXIES[:2]:
-        choices[key] = [*choices[key], env.get("PIP_PROXY"), pip.get("proxy")]
+        choices[key] = [
+            *choices[key],
+            env.get("all_proxy"),
+            env.get("ALL_PROXY"),
+            env.get("PIP_PROXY"),
+            pip.get("proxy"),
+        ]
     return {key: value for key, values in choices.items() if (value := next(filter(None, values), None))}
 
 
 def _config_folders() -> list[Path]:
     """The user's first."""
     user = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or Path.home() / ".config"
-    return [Path(user), Path("/etc")]
+    return [Path(user), SYSTEM_FOLDER]
 
 
 def _pip_settings() -> dict[str, str]:
@@ -40,16 +50,17 @@ def _pip_settings() -> dict[str, str]:
     if chosen == os.devnull:
         return {}
     user = _config_folders()[0] / "pip"
-    files: list[str | Path] = [
-        "/etc/xdg/pip/pip.conf",
-        "/etc/pip.conf",
+    files = [
+        SYSTEM_FOLDER / "xdg/pip/pip.conf",
+        SYSTEM_FOLDER / "pip.conf",
         Path.home() / ".pip/pip.conf",
+        Path.home() / "Library/Application Support/pip/pip.conf",
         user / "pip.conf",
         user / "pip.ini",
     ]
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read([*files, Path(sys.prefix, "pip.conf"), *([chosen] if chosen else [])], encoding="utf-8")
+        parser.read([*files, Path(sys.prefix, "pip.conf"), *([chosen] if chosen else [])], encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
         where = getattr(error, "source", "a pip.conf")
         raise UsageError(f"pip's settings in {where} cannot be read; mend them, or set PIP_CONFIG_FILE") from None
@@ -57,14 +68,17 @@ def _pip_settings() -> dict[str, str]:
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
 
-def _uv_indexes() -> Iterator[str | None]:
+def _uv_indexes() -> Iterator[str]:
     chosen = os.environ.get("UV_CONFIG_FILE")
+    if not chosen and os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+        return
     for path in [Path(chosen)] if chosen else [folder / "uv/uv.toml" for folder in _config_folders()]:
         try:
-            config = tomllib.loads(path.read_text("utf-8"))
+            config = tomllib.loads(path.read_text("utf-8-sig"))
+            urls = [index.get("url") for index in config.get("index", []) if index.get("default")]
+            urls += [config.get("index-url"), config.get("pip", {}).get("index-url")]
         except OSError:
             continue
-        except ValueError as error:
-            raise UsageError(f"uv's settings in {path} cannot be read: {error}") from None
-        yield from (index.get("url") for index in config.get("index", []) if index.get("default"))
-        yield from (config.get("index-url"), config.get("pip", {}).get("index-url"))
+        except (ValueError, AttributeError, TypeError):
+            raise UsageError(f"uv's settings in {path} cannot be read; mend them, or set UV_NO_CONFIG=1") from None
+        yield from (url for url in urls if isinstance(url, str))

@@ -1,25 +1,26 @@
 """Asks an image registry for its tags and for an image's configuration, pulling no layer."""
 
-import base64
 import ipaddress
 import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode, urljoin
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
 from validator import redact
 from validator.errors import CellProblem
 from validator.planning.indexes import http_problem, network_problem
-from validator.planning.sources import Sources
+from validator.planning.sources import Sources, basic_authorization
 from validator.support import Once
 
 _HUB, _HUB_API = "docker.io", "registry-1.docker.io"
+_HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 )
+_MOST_PAGES = 1000
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -39,11 +40,13 @@ class Reference:
     @property
     def registry(self) -> str:
         first, slash, _ = self.repository.partition("/")
-        return first if slash and (re.search(r"[.:]", first) or first == "localhost") else _HUB
+        named = slash and (re.search(r"[.:]", first) or first == "localhost")
+        return first if named and first not in _HUB_NAMES else _HUB
 
     @property
     def path(self) -> str:
-        path = self.repository.removeprefix(f"{self.registry}/")
+        first, _, rest = self.repository.partition("/")
+        path = rest if rest and first in (self.registry, *_HUB_NAMES) else self.repository
         return f"library/{path}" if self.registry == _HUB and "/" not in path else path
 
     def same_repository(self, other: "Reference") -> bool:
@@ -69,15 +72,26 @@ class Registries:
 
     def image(self, text: str, arch: str) -> RemoteImage | None:
         """None if the registry has no such image for this CPU."""
-        return self._once((text, arch), lambda: self._inspect(Reference.parse(text), DOCKER_ARCHS.get(arch, arch)))
+        try:
+            return self._once((text, arch), lambda: self._inspect(Reference.parse(text), DOCKER_ARCHS.get(arch, arch)))
+        except (KeyError, TypeError, AttributeError):
+            raise _incomplete() from None
 
     def _list(self, image: Reference) -> list[str]:
+        response = self._get(image, "tags/list")
+        if response is None:
+            return []
         found: list[str] = []
-        page: str | None = "tags/list"
-        while page and (response := self._get(image, page)) is not None:
-            found += _json(response).get("tags") or []
-            page = response.links.get("next", {}).get("url")
-        return found
+        for _ in range(_MOST_PAGES):
+            tags = _json(response).get("tags", "absent")
+            if response is None or not isinstance(tags, list | None):
+                break
+            found += tags or []
+            if "next" not in response.links:
+                return found
+            following = urlsplit(response.links["next"]["url"])  # Its host is ignored: the token is for this one.
+            response = self._get(image, f"{following.path or 'tags/list'}?{following.query}")
+        raise _incomplete()
 
     def _inspect(self, image: Reference, arch: str) -> RemoteImage | None:
         response = self._get(image, f"manifests/{image.tag}")
@@ -85,12 +99,12 @@ class Registries:
             return None
         digest, manifest = response.headers.get("Docker-Content-Digest"), _json(response)
         if "manifests" in manifest:
-            ours = [m["digest"] for m in manifest["manifests"] if m.get("platform", {}).get("architecture") == arch]
+            ours = [m["digest"] for m in manifest["manifests"] if _is_for(m.get("platform", {}), arch)]
             if not ours:
                 return None
             manifest = _json(self._get(image, f"manifests/{ours[0]}"))
         config = _json(self._get(image, f"blobs/{manifest.get('config', {}).get('digest')}"))
-        if config.get("architecture") != arch:
+        if not _is_for({"os": config.get("os"), "architecture": config["architecture"]}, arch):
             return None
         size = sum(layer["size"] for layer in manifest["layers"])
         return RemoteImage(digest, environment(config.get("config")), size)
@@ -123,9 +137,11 @@ class Registries:
         challenge, basic = dict(re.findall(r'(\w+)="([^"]*)"', rest)), _docker_login(image.registry)
         if scheme.lower() == "bearer" and "realm" in challenge:
             query = urlencode({"service": challenge.get("service", ""), "scope": f"repository:{image.path}:pull"})
-            granted = self._sources.get(f"{challenge['realm']}?{query}", {"Authorization": basic} if basic else {}, 1)
-            if not granted.ok:
-                return granted
+            realm = challenge["realm"]
+            asking = f"{realm}{'&' if '?' in realm else '?'}{query}"
+            granted = self._sources.get(asking, {"Authorization": basic} if basic else {}, 1)
+            if not granted.ok:  # Its 404 would say nothing about the image.
+                raise http_problem("registry", realm, granted.status_code)
             token = _json(granted).get("token") or _json(granted).get("access_token")
             self._authorization[image.repository] = f"Bearer {token}"
         elif basic:
@@ -144,7 +160,15 @@ def _json(response: requests.Response | None) -> dict[str, Any]:
             return dict(response.json())
     except (ValueError, TypeError):
         pass
-    raise CellProblem("registry-unreachable", "the registry's answer was incomplete or not JSON")
+    raise _incomplete()
+
+
+def _incomplete() -> CellProblem:
+    return CellProblem("registry-unreachable", "the registry's answer was incomplete or not JSON")
+
+
+def _is_for(platform: dict[str, Any], arch: str) -> bool:
+    return platform.get("architecture") == arch and platform.get("os") in ("linux", None)
 
 
 def _is_loopback(host: str) -> bool:
@@ -167,4 +191,4 @@ def _docker_login(registry: str) -> str | None:
     if not (user and password):
         return None
     redact.remember(password)
-    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+    return basic_authorization(user, password)

@@ -1,5 +1,6 @@
 """The site's settings made ready for use: variables filled in, the host's settings inherited, logins set apart."""
 
+import base64
 import os
 import re
 import tempfile
@@ -7,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 import requests
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -26,6 +28,8 @@ TORCH_INDEX = "https://download.pytorch.org/whl"
 TIMEOUT = (10, 30)
 """Seconds to connect, and seconds of silence."""
 
+Login = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -41,7 +45,7 @@ class Sources:
     ca_bundle: Path | None = None
     network: str | None = None
     proxies: Mapping[str, str] = field(default_factory=dict, repr=False)
-    logins: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+    logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
 
     def netrc(self) -> str:
         def word(text: str) -> str:
@@ -78,19 +82,32 @@ class Sources:
             respect_retry_after_header=False,  # It can ask for hours.
             raise_on_status=False,
         )
-        direct = requests.utils.should_bypass_proxies(url, self.proxies.get("no_proxy"))
-        proxies = {s: "" if direct else self.proxies.get(f"{s}_proxy", "") for s in ("http", "https")}
         with requests.Session() as session:
+            session.trust_env = False  # Or a ~/.netrc entry would replace a registry's token.
             for scheme in ("http://", "https://"):
-                session.mount(scheme, HTTPAdapter(max_retries=retry))
-            return session.get(
-                url,
-                headers=headers,
-                auth=None if "Authorization" in (headers or {}) else self.logins.get(urlsplit(url).hostname or ""),
-                proxies=proxies,
-                verify=str(self.ca_bundle) if self.ca_bundle else True,
-                timeout=TIMEOUT,
-            )
+                session.mount(scheme, _SiteAdapter(self, retry))
+            verify = str(self.ca_bundle) if self.ca_bundle else True
+            return session.get(url, headers=headers, verify=verify, timeout=TIMEOUT)
+
+
+class _SiteAdapter(HTTPAdapter):
+    """Picks the proxy and the login for each request anew, since a redirect may lead to another host."""
+
+    def __init__(self, sources: Sources, retry: Retry) -> None:
+        super().__init__(max_retries=retry)
+        self._sources = sources
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        url, proxies = str(request.url), self._sources.proxies
+        if login := self._sources.logins.get(urlsplit(url).hostname or "") or requests.utils.get_netrc_auth(url):
+            request.headers.setdefault("Authorization", basic_authorization(*login))
+        direct = requests.utils.should_bypass_proxies(url, proxies.get("no_proxy"))
+        options["proxies"] = {} if direct else {s: proxies.get(f"{s}_proxy", "") for s in ("http", "https")}
+        return super().send(request, *args, **options)
+
+
+def basic_authorization(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def prepare(site: Site) -> Sources:
@@ -100,16 +117,12 @@ def prepare(site: Site) -> Sources:
         inherited.pop("index_url", None)
     else:
         inherited = {"index_url": PYPI, "torch_index_url": TORCH_INDEX, **inherited}
-    values, logins = {**inherited, **given}, {}
-    for key in (*settings.URL_KEYS, *PROXIES[:2]):
-        if key in values:
-            bare, login = _split_login(key, values[key])
-            if key in settings.URL_KEYS:
-                values[key] = bare
-                if login := login or requests.utils.get_netrc_auth(bare):
-                    logins[urlsplit(bare).hostname or ""] = login
-            if login:
-                redact.remember(login[1] or login[0])
+    values = {**inherited, **given}
+    for key in values.keys() & PROXIES[:2]:
+        values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"
+        _split_login(key, values[key])
+    urls = {key: _split_login(key, values[key]) for key in settings.URL_KEYS if key in values}
+    values.update({key: bare for key, (bare, _) in urls.items()})
     return Sources(
         base_image=_template(values.get("base_image", DEFAULT_TEMPLATE)),
         index=values.get("index_url"),
@@ -120,8 +133,21 @@ def prepare(site: Site) -> Sources:
         ca_bundle=_existing(values, "ca_bundle", folder=False),
         network=values.get("network"),
         proxies={key: values[key] for key in PROXIES if key in values},
-        logins=logins,
+        logins=_logins(urls),
     )
+
+
+def _logins(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
+    """By host, as a netrc has them. One in a URL wins over the user's own netrc."""
+    logins: dict[str, Login] = {}
+    for key, (url, login) in sorted(urls.items(), key=lambda item: not item[1][1]):
+        host = urlsplit(url).hostname or ""
+        if login and logins.setdefault(host, login) != login:
+            raise UsageError(f"{key} has another login for {host} than a setting before it; use one login for a host")
+        if host not in logins and (saved := requests.utils.get_netrc_auth(url)):
+            logins[host] = saved
+            redact.remember(saved[1] or saved[0])
+    return logins
 
 
 def _fill(key: str, value: str) -> str:
@@ -130,7 +156,8 @@ def _fill(key: str, value: str) -> str:
             raise UsageError(f"{key} uses ${{{found[1]}}}, which is not set; set it in the environment")
         if re.search("TOKEN|SECRET|PASS|KEY", found[1].upper()):
             redact.remember(os.environ[found[1]])
-        return os.environ[found[1]]
+        in_login = re.search(r"://[^/]*$", value[: found.start()]) and re.match(r"[^/]*@", value[found.end() :])
+        return quote(os.environ[found[1]].strip(), safe=":%") if in_login else os.environ[found[1]]
 
     try:
         return settings.value(key, re.sub(r"\$\{(\w+)\}", variable, value), Path.cwd())
@@ -138,14 +165,19 @@ def _fill(key: str, value: str) -> str:
         raise UsageError(str(error)) from None
 
 
-def _split_login(key: str, url: str) -> tuple[str, tuple[str, str] | None]:
+def _split_login(key: str, url: str) -> tuple[str, Login | None]:
+    """Also has the login hidden from all output."""
     try:
         parts = urlsplit(url)
         _ = parts.port
     except ValueError:
         raise UsageError(f"{key} is not a valid URL; percent-encode any / ? # or [ in its password") from None
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
-    return bare, (unquote(parts.username or ""), unquote(parts.password or "")) if "@" in parts.netloc else None
+    if "@" not in parts.netloc:
+        return bare, None
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    redact.remember(password or user)
+    return bare, (user, password)
 
 
 def _template(text: str) -> str:

@@ -54,6 +54,19 @@ def newest_match(wanted: str, offered: list[Wheel]) -> Version | None:
     return Version(max(found).public) if found else None
 
 
+def _newest(wanted: str, offered: list[Wheel]) -> Version | None:
+    if wanted != "nightly":
+        return newest_match(wanted, offered)
+    return max((Version(w.version.public) for w in offered if w.version.is_devrelease and not w.yanked), default=None)
+
+
+def _is_build(wheel: Wheel, build: str) -> bool:
+    """A build's page also lists PyPI's wheels, CPU ones among them. Of its own, only some for Arm lack the label."""
+    return wheel.version.local == build or (
+        not wheel.version.local and any(tag.platform == "linux_aarch64" for tag in wheel.tags)
+    )
+
+
 class TorchFinder:
     def __init__(self, indexes: Indexes, locker: Locker, arch: str) -> None:
         self._indexes, self._locker, self._arch = indexes, locker, arch
@@ -62,8 +75,8 @@ class TorchFinder:
         wanted, _, spelled = torch.partition("+")
         builds = [spelled] if spelled else preferred_builds(cuda)
         channel = "nightly" if wanted == "nightly" or ".dev" in wanted else ""
-        main = [] if wanted == "nightly" else self._usable(self._indexes.main("torch"))
-        release = newest_match(wanted, main)
+        main = self._usable(self._indexes.folder("torch") if wanted == "nightly" else self._indexes.main("torch"))
+        release = _newest(wanted, main)
         on_main = self._by_build([wheel for wheel in main if release and wheel.version.public == release.public])
         known = catalog.torch_builds(str(release or self._known_release(wanted)), self._arch)
         unanswered: list[tuple[str, CellProblem]] = []
@@ -96,12 +109,10 @@ class TorchFinder:
         return versions.newest(known) if known else None
 
     def _on_torch_index(self, index: str, wanted: str, build: str) -> list[Wheel]:
-        offered = [w for w in self._usable(self._indexes.page(index, "torch")) if w.version.local in (build, None)]
-        if wanted == "nightly":
-            release = max((wheel.version for wheel in offered), default=None)
-        else:
-            release = newest_match(wanted, offered)
-        return [wheel for wheel in offered if release and wheel.version.public == release.public]
+        offered = [wheel for wheel in self._usable(self._indexes.page(index, "torch")) if _is_build(wheel, build)]
+        release = _newest(wanted, offered)
+        offered = [wheel for wheel in offered if release and wheel.version.public == release.public]
+        return [wheel for wheel in offered if wheel.version.local] or offered
 
     def _by_build(self, offered: list[Wheel]) -> dict[str, list[Wheel]]:
         plain = [wheel for wheel in offered if not wheel.version.local]
@@ -135,6 +146,8 @@ class TorchFinder:
             known = self._known_release(torch)
             if known and not self._indexes.main_is_pypi:
                 return CellProblem("mirror-incomplete", f"{summary}, although {known} exists")
+            if not self._indexes.main("torch"):
+                return CellProblem("mirror-incomplete", f"{self._indexes.main_name} has no torch at all")
             return DoesNotExist("no-matching-wheel", summary, "choose a torch release that exists")
         wanted = torch if "+" in torch else f"{release or torch} for CUDA {versions.parts(cuda)[0]}"
         if unanswered:
@@ -142,11 +155,22 @@ class TorchFinder:
             return CellProblem(
                 problem.cause, f"only the PyTorch index can tell if there is a torch {wanted}, but {problem}"
             )
+        mirror = self._indexes.sources.torch_index
+        if torch == "nightly" and mirror != TORCH_INDEX and _has_nightlies(cuda):
+            return CellProblem("mirror-incomplete", f"{mirror or self._indexes.main_name} has no torch {wanted}")
         others = sorted({*catalog.torch_builds(str(release), self._arch), *on_main} - {"cpu"})
         fix = f"use CUDA {' or '.join(map(versions.cuda_of, others))} with it, or " if others else ""
         return DoesNotExist(
             "no-matching-wheel", f"there is no torch {wanted} on {self._arch}", fix + "choose another torch"
         )
+
+
+def _has_nightlies(cuda: str) -> bool:
+    """They are built for the CUDA major of the newest release, at the least."""
+    return any(
+        versions.trim(versions.cuda_of(build), 1) == versions.trim(cuda, 1)
+        for build in catalog.torch_builds(versions.newest(catalog.torch_releases()), "x86_64")
+    )
 
 
 def _doubts(chosen: str, unanswered: list[tuple[str, CellProblem]]) -> tuple[str, ...]:
