@@ -13,7 +13,10 @@ from validator.running.lease import store_lease
 from validator.support import home
 
 # VALIDATOR_HOME may be a folder with other things in it, so only these names are ours.
-_OURS = {"store": ("packages", "envs", "staging", "locks", "pythons"), "cache": ("uv", "locks", "digests", "tools")}
+_OURS = {
+    "store": ("packages", "envs", "staging", "locks", "pythons"),
+    "cache": ("uv", "locks", "digests", "tools", "platforms", "sources", "built"),
+}
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,9 @@ POLL_SECONDS = 0.1
 
 
 class Progress(Protocol):
+    def expect(self, total: int) -> None:
+        """How many cells will finish."""
+
     def say(self, message: str) -> None:
         """A line about the run as a whole."""
 
@@ -27,6 +30,9 @@ class Progress(Protocol):
 
 
 class Silence:
+    def expect(self, total: int) -> None:
+        pass
+
     def say(self, message: str) -> None:
         pass
 

@@ -62,11 +62,13 @@ def system(client):
     return SYSTEM
 
 
-def cuda_base(client, tag, cuda, more_libraries=()):
+def cuda_base(client, tag, cuda, more_libraries=(), python=False):
+    """With `python`, the tests that are not about adding one are spared the wait for it."""
     wheel = unpacked(f"{nvrtc_package(cuda)}=={cuda.rpartition('.')[0]}.*")
     libraries = [*wheel.rglob("libnvrtc.so.*"), *wheel.rglob("libnvrtc-builtins.so.*"), *more_libraries]
     steps = f"""
         FROM {system(client)}
+        {"RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3" if python else ""}
         COPY lib64/ /usr/local/cuda/lib64/
         COPY banner /opt/nvidia/nvidia_entrypoint.sh
         ENV CUDA_VERSION={cuda} NVIDIA_VISIBLE_DEVICES=all NVIDIA_REQUIRE_CUDA="cuda>={cuda.rpartition(".")[0]}"

@@ -5,7 +5,7 @@ import json
 import secrets
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,8 +20,26 @@ GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True)
+class OwnRun:
+    """One of the user's checks, or the import of a local package."""
+
+    name: str
+    kind: str
+    command: str
+    timeout: float
+    files: Mapping[str, Path] = field(default_factory=dict)
+    feature: str | None = None
+    optional: bool = False
+    network: bool = False
+
+
+@dataclass(frozen=True)
 class ProbePlan:
     checks: tuple[str, ...] = ()
+    own: tuple[OwnRun, ...] = ()
+    protect: str | None = None
+    """The store's folder, where no container keeps the user's checks from writing to it."""
+    has_secrets: bool = False
     survey: bool = False
     """List the GPUs instead of running checks."""
     gpu: bool = False
@@ -37,14 +55,37 @@ class ProbePlan:
     token: str = field(default_factory=lambda: secrets.token_hex(6))
 
     @property
-    def deadline(self) -> float:
-        """For the whole probe: room for a slow check and two others to hang, and for the rest to run."""
+    def names(self) -> list[str]:
+        return [*self.checks, *(own.name for own in self.own)]
+
+    @property
+    def network(self) -> bool:
+        return any(own.network for own in self.own)
+
+    @property
+    def _built_in_deadline(self) -> float:
+        """Room for a slow check and two others to hang, and for the rest to run."""
         return self.check_timeout * (SLOW_FACTOR + 2) + 60
 
+    @property
+    def deadline(self) -> float:
+        return self._built_in_deadline + sum(own.timeout for own in self.own)
+
+    def by_network(self) -> list["ProbePlan"]:
+        """Checks that ask for the network get a probe of their own, so that no other has it."""
+        offline = replace(self, own=tuple(own for own in self.own if not own.network))
+        online = replace(self, checks=(), own=tuple(own for own in self.own if own.network))
+        return [offline, online] if online.own else [offline]
+
     def archive(self) -> bytes:
-        buffer = io.BytesIO(_code())
-        with zipfile.ZipFile(buffer, "a") as archive:
-            archive.writestr("plan.json", json.dumps({**asdict(self), "deadline": self.deadline}))
+        buffer, plan = io.BytesIO(_code()), {**asdict(self), "deadline": self._built_in_deadline}
+        members = {path: f"own/{n}" for n, path in enumerate({p: None for own in self.own for p in own.files.values()})}
+        for own in plan["own"]:
+            own["files"] = {name: members[path] for name, path in own["files"].items()}
+        with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("plan.json", json.dumps(plan))
+            for path, member in members.items():
+                archive.writestr(member, path.read_bytes())
         return buffer.getvalue()
 
     def transcribe(self, lines: Iterator[str], task: Task) -> Transcript:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from validator.backends.bundle import ProbePlan
 from validator.backends.gpus import Device, Machine
+from validator.backends.sourcebuild import WheelJob
 from validator.backends.store import Environment, Inventory
 from validator.diagnosis.evidence import Transcript
 from validator.planning.locks import Platform
@@ -37,6 +39,7 @@ class Base:
     pinned: str | None = None
     """A reference to exactly this image."""
     size: int | None = None
+    user: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -68,5 +71,11 @@ class Backend(Protocol):
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None: ...
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript: ...
+
+    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
+        """The wheel, on this machine."""
+
+    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
+        """Runs a command, or with none a shell, inside the cell and on this terminal. Gives its exit status."""
 
     def close(self) -> None: ...

@@ -3,6 +3,8 @@
 import json
 import os
 import platform
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,21 +14,26 @@ from pathlib import Path
 from typing import Any
 
 from validator import versions
-from validator.backends import gpus, processes
+from validator.backends import gpus, processes, sourcebuild
 from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
+from validator.backends.sourcebuild import BUILD_SECONDS, WheelJob
 from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, HostError
 from validator.planning.locks import Platform, find_uv, one_line
 from validator.planning.sources import Sources
 from validator.planning.stacks import Stack
+from validator.probe import toolkit
 from validator.reports.model import Pin
 from validator.support import Once, home
 from validator.tasks import Task
 
 NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"
+_BUILD_VARIABLES = re.compile(
+    r"CC|CXX|\w*FLAGS|(CUDA|NVCC|TORCH|CMAKE|USE|FORCE|BUILD)_\w+|\w*(LIBRARY|INCLUDE|C)_?PATH"
+)
 _DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
 
 
@@ -143,7 +150,35 @@ class LocalBackend:
         self._store.install(environments, run, task)
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
-        return run_probe(base.handle, plan, task)
+        return run_probe(base.handle, replace(plan, protect=self.store_path if plan.pythons else None), task)
+
+    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
+        env = {name: value for name, value in self._sources.uv_env().items() if not name.startswith("PYTHON")}
+        env |= {"PATH": f"{job.environment}/bin{os.pathsep}{env.get('PATH', os.defpath)}", **job.env}
+
+        def build(out: Path) -> Iterator[str]:
+            with tempfile.TemporaryDirectory(prefix="validator-") as folder:  # A build writes into its source.
+                for name, path in job.source.files.items():
+                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(path, Path(folder, name))
+                yield from processes.lines(job.command(find_uv(), folder, str(out)), env, BUILD_SECONDS, task)
+
+        tools = [shutil.which(name, path=env["PATH"]) for name in ("cc", "c++")] + [toolkit.find_nvcc()]
+        compilers = [(os.path.realpath(tool), os.stat(tool).st_mtime) for tool in tools if tool]
+        variables = {name: value for name, value in env.items() if _BUILD_VARIABLES.fullmatch(name)}
+        return sourcebuild.cached(job, (base.python, compilers, variables), build, task)
+
+    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
+        folder = os.path.dirname(plan.pythons["torch"])
+        env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+        env |= {**plan.env, "VIRTUAL_ENV": os.path.dirname(folder), "PATH": f"{folder}{os.pathsep}{env['PATH']}"}
+        with tempfile.TemporaryDirectory(prefix="validator-") as scratch:
+            Path(scratch, "probe.pyz").write_bytes(replace(plan, protect=self.store_path).archive())
+            confined = [base.handle, "-I", "-B", f"{scratch}/probe.pyz", "confine", "online"]
+            if subprocess.run([*confined, "true"], capture_output=True).returncode:
+                print(f"Change nothing in {self.store_path}: every cell shares its files.", file=sys.stderr)
+                confined = []
+            return subprocess.run([*confined, *(command or [os.environ.get("SHELL", "/bin/sh")])], env=env).returncode
 
     def close(self) -> None:
         pass

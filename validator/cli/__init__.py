@@ -7,7 +7,7 @@ import typer
 
 from validator import __version__
 from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping
-from validator.errors import Exit, ValidatorError
+from validator.errors import CellProblem, Exit, ValidatorError
 from validator.redact import redact
 
 app = typer.Typer(
@@ -46,6 +46,13 @@ def main() -> None:
     except ValidatorError as error:
         print(f"error: {redact(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except CellProblem as problem:  # From a command that works on one cell, outside a run
+        from validator.diagnosis.causes import describe
+        from validator.diagnosis.facts import Facts
+
+        found = describe(problem.cause, Facts(), problem.summary, problem.fix)
+        print(redact(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}"), file=sys.stderr)
+        sys.exit(Exit.FAILED if problem.verdict == "fail" else Exit.UNKNOWN)
     except Exception:
         import traceback
 

@@ -1,17 +1,12 @@
 """The commands that list and run cells."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Option
 
 from validator.cli import options as flag
-from validator.errors import Exit, UsageError
-
-if TYPE_CHECKING:
-    from validator.matrix.model import Cell, Matrix
-    from validator.running.options import RunOptions
+from validator.errors import UsageError
 
 
 def run(
@@ -28,27 +23,71 @@ def run(
     gpus: flag.Gpus = None,
     attach: flag.Attach = None,
     allow_no_gpu: flag.AllowNoGpu = False,
-    jobs: Annotated[int | None, Option(min=1, metavar="N", help="Probes at once.  [default: 2 to 8, by cores]")] = None,
+    jobs: flag.Jobs = None,
     timeout: flag.Timeout = None,
     pull: Annotated[bool, Option("--pull", help="Pull images even if the engine has their tag.")] = False,
     site: flag.Settings = None,
+    locked: Annotated[Path | None, Option(metavar="REPORT", help="Repeat a run with its digests and pins.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the finished cells of the report in --out.")] = False,
+    rerun_failed: Annotated[bool, Option("--rerun-failed", help="Like --resume, and run failures again.")] = False,
+    fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first unexpected failure.")] = False,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only this share of the cells.")] = None,
+    skip_predicted_failures: Annotated[
+        bool, Option("--skip-predicted-failures", help="Do not measure what `plan` says will fail.")
+    ] = False,
+    baseline: Annotated[Path | None, Option(metavar="REPORT", help="Also exit 1 on a regression from it.")] = None,
+    max_drift: Annotated[float | None, Option(min=1, metavar="FACTOR", help="As for `validator diff`.")] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where report.json and the logs go.")] = flag.DEFAULT_OUT,
+    save: Annotated[list[flag.ReportFormat] | None, Option(help="Also write this format into --out.")] = None,
     strict: flag.Strict = False,
-    form: flag.OutputFormat = flag.Format.table,
+    form: flag.ReportFormatFlag = flag.ReportFormat.table,
+    registry: flag.Registry = None,
+    context: flag.Context = None,
+    namespace: flag.Namespace = None,
+    selector: flag.Selector = None,
+    toleration: flag.Toleration = None,
+    resource: flag.Resource = None,
+    runtime_class: flag.RuntimeClass = None,
+    pull_secret: flag.PullSecret = None,
+    every_node: flag.EveryNode = False,
 ) -> None:
     """Provision each cell, probe it on the GPU, and tabulate what works."""
     from validator.backends.interface import BackendOptions
-    from validator.cli import inputs
-    from validator.matrix import expand
+    from validator.cli import inputs, runs
+    from validator.reports import files
     from validator.running.options import RunOptions, default_jobs
+    from validator.running.shards import shard_of
 
-    matrix = inputs.matrix_from(
-        matrix_file, {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
+    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
+    pinned = files.load(locked) if locked else None
+    matrix, cells = runs.cells_for(matrix_file, axes, site, only, pinned)
+    cluster = {
+        "registry": registry,
+        "context": context,
+        "namespace": namespace,
+        "selector": selector,
+        "resource": resource,
+        "runtime_class": runtime_class,
+        "every_node": every_node,
+        "tolerations": tuple(toleration or ()),
+        "pull_secrets": tuple(pull_secret or ()),
+    }
+    matrix = runs.with_cluster(inputs.adjusted(matrix, None, require, suite and suite.value, timeout), cluster)
+    options = RunOptions(
+        backend=backend.value,
+        access=BackendOptions(gpus, allow_no_gpu, attach and attach.value, pull),
+        jobs=jobs or default_jobs(),
+        out=out,
+        locked=pinned,
+        resume=runs.earlier_report(out, must_exist=rerun_failed) if resume or rerun_failed else None,
+        rerun_failed=rerun_failed,
+        fail_fast=fail_fast,
+        skip_predicted_failures=skip_predicted_failures,
+        command=runs.command_again(),
     )
-    matrix = inputs.adjusted(matrix, site, require, suite and suite.value, timeout)
-    cells = expand.select(expand.expand(matrix), only or [])
-    access = BackendOptions(gpus, allow_no_gpu, attach and attach.value, pull)
-    _execute(matrix, cells, RunOptions(backend.value, access, jobs or default_jobs(), out), strict, form.value)
+    cells = shard_of(cells, shard) if shard else cells
+    gate = runs.Gate(strict, runs.baseline_for(baseline, cells if only or shard else None), max_drift)
+    runs.execute(matrix, cells, options, gate, form.value, [name.value for name in save or ()])
 
 
 def check(
@@ -60,17 +99,17 @@ def check(
     timeout: flag.Timeout = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write report.json and the log there.")] = None,
     strict: flag.Strict = False,
-    form: flag.OutputFormat = flag.Format.table,
+    form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
     """Probe the current Python environment as it is, installing nothing."""
     from validator.backends.interface import BackendOptions
-    from validator.cli import inputs
+    from validator.cli import inputs, runs
     from validator.matrix.model import Cell, Matrix
     from validator.running.options import RunOptions
 
     matrix = inputs.adjusted(Matrix("the command line"), None, require, suite and suite.value, timeout)
     access = BackendOptions(gpus, allow_no_gpu, python=_current_python(python))
-    _execute(matrix, [Cell()], RunOptions("local", access, 1, out), strict, form.value)
+    runs.execute(matrix, [Cell()], RunOptions("local", access, 1, out), runs.Gate(strict), form.value)
 
 
 def _current_python(chosen: str | None) -> str:
@@ -85,20 +124,6 @@ def _current_python(chosen: str | None) -> str:
         raise UsageError(f"--python {chosen}: there is no such program")
     on_path = shutil.which("python") or shutil.which("python3")
     return on_path if on_path and not importlib.util.find_spec("torch") else sys.executable
-
-
-def _execute(matrix: "Matrix", cells: "list[Cell]", options: "RunOptions", strict: bool, form: str) -> None:
-    from validator import runner
-    from validator.cli import output, progress
-    from validator.reports import files, outcome
-
-    with progress.display(len(cells)) as display:
-        report = runner.run(matrix, cells, options, display)
-    saved = options.out and (options.out / files.NAME).exists()
-    if options.out and saved:
-        output.say(f"The report and the logs are in {options.out}.\n")
-    output.show_report(report, form)
-    raise typer.Exit(outcome.exit_code(report, strict) or (Exit.UNKNOWN if options.out and not saved else Exit.OK))
 
 
 def list_cells(

@@ -13,10 +13,20 @@ class Format(str, Enum):
     json = "json"
 
 
+class ReportFormat(str, Enum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+    csv = "csv"
+    junit = "junit"
+    html = "html"
+
+
 class BackendName(str, Enum):
     auto = "auto"
     docker = "docker"
     local = "local"
+    kubernetes = "kubernetes"
 
 
 class Suite(str, Enum):
@@ -52,3 +62,16 @@ Attach = Annotated[Route | None, Option(help="How Docker attaches the GPU.  [def
 AllowNoGpu = Annotated[bool, Option("--allow-no-gpu", help="On a host with no GPU, check all that needs none.")]
 Strict = Annotated[bool, Option("--strict", help="Exit 1 also on limited, unverified, skip and a surprise pass.")]
 OutputFormat = Annotated[Format, Option("--format", help="What goes to stdout.")]
+ReportFormatFlag = Annotated[ReportFormat, Option("--format", help="What goes to stdout.")]
+Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Probes, or Jobs, at once.  [default: 2 to 8, by cores]")]
+Registry = Annotated[str | None, Option(metavar="REPO", help="Kubernetes: where built cells are pushed.")]
+Context = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: the kubeconfig context.")]
+Namespace = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: where Jobs run.")]
+Selector = Annotated[str | None, Option(metavar="LABELS", help="Kubernetes: only the nodes with these labels.")]
+Toleration = Annotated[list[str] | None, Option(metavar="TAINT", help="Kubernetes: tolerate KEY[=VALUE][:EFFECT].")]
+Resource = Annotated[
+    str | None, Option(metavar="NAME", help="Kubernetes: the GPU resource.  [default: nvidia.com/gpu]")
+]
+RuntimeClass = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: the pods' runtime class.")]
+PullSecret = Annotated[list[str] | None, Option(metavar="NAME", help="Kubernetes: an image pull secret.")]
+EveryNode = Annotated[bool, Option("--every-node", help="Kubernetes: test each node, not one of each class.")]

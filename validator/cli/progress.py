@@ -7,10 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import Progress as Bars
-from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-
 from validator.redact import redact
 from validator.reports.table import plain
 from validator.tasks import Progress
@@ -19,10 +15,13 @@ HEARTBEAT_SECONDS = 30
 
 
 class Lines:
-    def __init__(self, total: int) -> None:
-        self._total, self._done = total, 0
+    def __init__(self) -> None:
+        self._total = self._done = 0
         self._lock = threading.RLock()
         self._spoke = time.monotonic()
+
+    def expect(self, total: int) -> None:
+        self._total, self._done = total, 0
 
     def say(self, message: str) -> None:
         with self._lock:
@@ -43,11 +42,17 @@ class Lines:
 
 
 class Live(Lines):
-    def __init__(self, total: int) -> None:
-        super().__init__(total)
-        columns = (SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-        self.bars = Bars(*columns, console=Console(stderr=True), transient=True)
-        self._rows: dict[str, TaskID] = {}
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        super().__init__()
+        columns = (
+            progress.SpinnerColumn("line"),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+        )
+        self.bars = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+        self._rows: dict[str, progress.TaskID] = {}
 
     def _print(self, line: str) -> None:
         self.bars.console.print(line, markup=False, highlight=False, emoji=False)
@@ -66,10 +71,10 @@ class Live(Lines):
 
 
 @contextmanager
-def display(total: int) -> Iterator[Progress]:
+def display() -> Iterator[Progress]:
     if sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb":
-        live = Live(total)
+        live = Live()
         with live.bars:
             yield live
     else:
-        yield Lines(total)
+        yield Lines()

@@ -1,5 +1,134 @@
 """The commands that work with one cell."""
 
-from validator.cli import options as flag
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: flag.Commands = {}
+import typer
+from typer import Argument, Option
+
+from validator.cli import options as flag
+from validator.errors import Exit, UsageError
+
+MatrixOption = Annotated[Path | None, Option("--matrix", metavar="FILE", help="The matrix file.")]
+
+
+def build(
+    report_file: Annotated[Path, Argument(metavar="[REPORT]", help="A run's report or folder.")] = flag.DEFAULT_OUT,
+    cell_id: Annotated[str | None, Option("--cell", metavar="ID", help="[default: the recommended cell]")] = None,
+    tag: Annotated[str | None, Option(metavar="REF", help="The image's name.  [default: validated:CELL]")] = None,
+    push: Annotated[bool, Option("--push", help="Push the image once it has passed.")] = False,
+    export: Annotated[Path | None, Option(metavar="DIR", help="Only write a Dockerfile and its lock there.")] = None,
+    prefer: Annotated[str, Option(metavar="WHAT", help="As for `validator recommend`.")] = "newest",
+    require: flag.Require = None,
+    matrix_file: MatrixOption = None,
+    site: flag.Settings = None,
+    gpus: flag.Gpus = None,
+    attach: flag.Attach = None,
+    allow_no_gpu: flag.AllowNoGpu = False,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the image's report goes.")] = flag.DEFAULT_OUT / "build",
+    form: flag.ReportFormatFlag = flag.ReportFormat.table,
+) -> None:
+    """Make a measured cell into a self-contained image, and probe it as built."""
+    from validator.backends.interface import BackendOptions
+    from validator.cli import inputs, output, progress
+    from validator.matrix import reader
+    from validator.matrix.model import Matrix
+    from validator.planning import sources
+    from validator.reports import files, outcome
+    from validator.running import earlier
+    from validator.running.options import RunOptions
+    from validator.shipping import recipe, release
+
+    report = files.load(report_file)
+    cell = release.pick(
+        report, cell_id, prefer, inputs.required(require, [f for c in report.cells for f in c.features])
+    )
+    arch = next(host.arch for host in report.hosts if host.id == cell.host)
+    matrix = reader.read(matrix_file) if matrix_file else Matrix("the report", site=earlier.site_of(report))
+    places = sources.prepare(inputs.adjusted(matrix, site).site)
+    if push and (export or not tag):
+        raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")
+    for warning in release.warnings(cell, matrix, exporting=bool(export)):
+        output.say(f"warning: {warning}")
+    if export:
+        recipe.export(recipe.context(cell, places, arch), export)
+        output.show(form.value, {"cell": cell.id, "export": str(export)}, [f"Wrote {cell.id} to {export}."])
+        return
+    name = inputs.single("image", tag) if tag else release.default_tag(cell)
+    options = RunOptions("docker", BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, out)
+    with progress.display() as display:
+        built = release.release(cell, arch, inputs.adjusted(matrix, site), places, name, push, options, display)
+    output.save_reports(built.report, out, ["json"])
+    output.show_report(built.report, form.value, out)
+    if built.differences:
+        output.say(f"\nThe image differs from {cell.id}, so it was discarded: {'; '.join(built.differences)}.")
+        raise typer.Exit(outcome.exit_code(built.report) or Exit.FAILED)
+    output.say(f"\nBuilt {name} from {cell.id}" + (f", and pushed it as {built.digest}" if push else "") + ".")
+
+
+def shell(
+    cell_id: Annotated[str, Argument(metavar="CELL", help="A cell's id, as `validator list` shows it.")],
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", help="[default: a shell]")] = None,
+    matrix_file: MatrixOption = None,
+    locked: Annotated[Path | None, Option(metavar="REPORT", help="Take the cell from this report.")] = None,
+    backend: flag.Backend = flag.BackendName.auto,
+    gpus: flag.Gpus = None,
+    attach: flag.Attach = None,
+    allow_no_gpu: flag.AllowNoGpu = False,
+    site: flag.Settings = None,
+) -> None:
+    """Stand inside a cell: its image, environment, variables and GPU."""
+    from validator.backends.interface import BackendOptions
+    from validator.cli import progress, runs
+    from validator.reports import files
+    from validator.running.options import RunOptions
+    from validator.visit import visit
+
+    pinned = files.load(locked) if locked else None
+    matrix, cells = runs.cells_for(matrix_file, {}, site, [cell_id], pinned)
+    if len(cells) > 1:
+        raise UsageError(f"{cell_id} matches {len(cells)} cells; name one, such as {cells[0].id}")
+    options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, locked=pinned)
+    raise typer.Exit(visit(matrix, cells[0], options, command or [], progress.Lines()))
+
+
+def bisect(
+    axis: Annotated[str, Option(metavar="NAME", help="cuda, cudnn, torch or python.")],
+    good: Annotated[str, Option(metavar="VERSION", help="A version that works.")],
+    bad: Annotated[str, Option(metavar="VERSION", help="One that does not. It may be the older of the two.")],
+    matrix_file: flag.MatrixFile = None,
+    cuda: flag.Cuda = None,
+    cudnn: flag.Cudnn = None,
+    torch: flag.Torch = None,
+    python: flag.Python = None,
+    only: flag.Only = None,
+    suite: flag.SuiteName = None,
+    require: flag.Require = None,
+    backend: flag.Backend = flag.BackendName.auto,
+    gpus: flag.Gpus = None,
+    allow_no_gpu: flag.AllowNoGpu = False,
+    timeout: flag.Timeout = None,
+    site: flag.Settings = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Each step's report goes below.")] = flag.DEFAULT_OUT / "bisect",
+    form: flag.OutputFormat = flag.Format.table,
+) -> None:
+    """Find the first published version on one axis at which a cell stops working."""
+    from validator import bisection
+    from validator.backends.interface import BackendOptions
+    from validator.cli import bisecting, inputs, runs
+    from validator.matrix import spellings
+    from validator.running.options import RunOptions
+
+    axis = spellings.key(axis)
+    if axis not in bisection.AXES:
+        raise UsageError(f"--axis {axis}: bisect works on {', '.join(bisection.AXES)}")
+    good, bad = inputs.single(axis, good), inputs.single(axis, bad)
+    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python}
+    only_flags = not matrix_file and any(axes.values())
+    matrix, cells = runs.cells_for(matrix_file, {**axes, axis: [good] if only_flags else None}, site, only)
+    matrix = inputs.adjusted(matrix, None, require, suite and suite.value, timeout)
+    options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu), 1, out)
+    raise typer.Exit(bisecting.execute(matrix, cells, axis, good, bad, options, form.value))
+
+
+COMMANDS: flag.Commands = {"build": build, "shell": shell, "bisect": bisect}

@@ -61,6 +61,8 @@ class Transcript:
         if kind == "survey":
             self.survey = event
             return f"driver {event['driver']}, GPUs: {', '.join(gpu['name'] for gpu in event['gpus'])} {event['error']}"
+        if kind == "note":
+            self.notes.append(str(event.get("text")))
         self.ended |= kind == "end"
         return "probe ended" if kind == "end" else ""
 
@@ -78,6 +80,12 @@ class Transcript:
         known += new
         lines = [f"{name}: {result.status} {result.detail}".rstrip(), *(f"    mapped {path}" for path in new)]
         return "\n".join(lines)
+
+    def absorb(self, other: "Transcript") -> None:
+        """Takes in a further probe of the same cell."""
+        self.results.update(other.results)
+        self.notes += [note for note in other.notes if note not in self.notes]
+        self.ended &= other.ended
 
     def tail(self, count: int) -> str:
         return "\n".join(list(self._text)[-count:])

@@ -14,6 +14,11 @@ from validator.reports.model import CheckResult
 
 ENOUGH_MEMORY = 2 << 30
 _CUDNN_CHECKS = ("cudnn", "conv", "batch-norm", "gru", "lstm", "attention", "defect", "training")
+_NO_GPU = re.compile(
+    r"no NVIDIA driver|no CUDA(-capable)? (GPU|device)|libcuda\.so|driver version is insufficient|no test passed|"
+    r"cuda\.is_available",
+    re.IGNORECASE,
+)
 _SIGKILL = -9
 
 
@@ -132,6 +137,18 @@ def _in_the_text(case: Case) -> str | None:
     return next((cause for cause in text.match(case.words, case.facts, guesses=False) if cause not in ruled_out), None)
 
 
+def _in_own_text(case: Case) -> str | None:
+    """The user's code may print anything. Only a GPU that is full or busy turns its failure into the host's."""
+    found = _in_the_text(case)
+    excused = found and CAUSES[found].blame in ("host", "infrastructure")
+    return None if excused and found not in ("gpu-out-of-memory", "gpu-busy-exclusive", "disk-full") else found
+
+
+def wanted_a_gpu(check: CheckResult) -> bool:
+    """Whether one of the user's checks, run without a GPU, failed for that very reason."""
+    return "kind" in check.facts and bool(_NO_GPU.search(f"{check.output} {check.detail}"))
+
+
 _RULES: tuple[Callable[[Case], str | None], ...] = (
     _killed,
     _crowded,
@@ -150,4 +167,7 @@ _RULES: tuple[Callable[[Case], str | None], ...] = (
 def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> str:
     case = Case(check, transcript, facts)
     otherwise = {"crash": "check-crashed", "timeout": "check-timeout"}.get(check.ended or "", "unknown")
+    if "kind" in check.facts:  # The user's own, of which only the text is known
+        own = "package-import-failed" if check.facts["kind"] == "import" else "own-check-failed"
+        return _in_own_text(case) or (own if otherwise == "unknown" else otherwise)
     return next(filter(None, (rule(case) for rule in _RULES)), otherwise)

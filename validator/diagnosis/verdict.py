@@ -8,6 +8,7 @@ from validator.diagnosis import identity, rules, text
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
+from validator.probe.protocol import NEEDS_A_GPU
 from validator.reports.model import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
 
 _NOT_THE_CELL = ("host", "infrastructure")
@@ -25,6 +26,8 @@ _WORDED_BY_EVIDENCE = (
     "wrong-gpu",
     "torch-not-installed",
     "tf32-tolerance",
+    "own-check-failed",
+    "package-import-failed",
 )
 
 
@@ -70,7 +73,9 @@ def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequenc
     absent = {name: CheckResult(name=name, status="not-run", detail="the probe gave no result") for name in silent}
     probed = [transcript.results.get(name) or absent[name] for name in planned]
     for check in probed:
-        if check.status == "fail":
+        if check.status == "fail" and not cell.gpu and rules.wanted_a_gpu(check):
+            check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
+        elif check.status == "fail":
             check.cause = rules.cause_of(check, transcript, facts)
             check.optional &= not check.facts.get("control_failed")
     cell.checks = [identity.identify(transcript, wanted), *probed]
@@ -92,7 +97,7 @@ def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequenc
 
 
 def _was_due(check: CheckResult) -> bool:
-    return check.status == "not-run" and check.detail != "needs a GPU"
+    return check.status == "not-run" and check.detail != NEEDS_A_GPU
 
 
 def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
@@ -130,26 +135,32 @@ def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
         toolkit = check.name.startswith(("nvrtc", "kernel-"))
         return not elsewhere, not cell.is_fatal(check), check.status != "fail", check.cause in _VAGUE, toolkit
 
-    found: dict[str, Finding] = {}
+    shown: dict[str, list[CheckResult]] = {}
     for check in sorted((check for check in cell.checks if check.cause in CAUSES), key=rank):
-        cause = str(check.cause)
-        if cause not in found:
-            found[cause] = describe(cause, facts, _evidence(check) if cause in _WORDED_BY_EVIDENCE else _missing(check))
-    return list(found.values())
+        shown.setdefault(str(check.cause), []).append(check)
+    return [_finding(cause, checks, facts) for cause, checks in shown.items()]
 
 
-def _missing(check: CheckResult) -> str | None:
-    return _squeeze(check.detail) if check.cause == "cuda-library-not-found" else None
+def _finding(cause: str, checks: list[CheckResult], facts: Facts) -> Finding:
+    first, others = checks[0], [check.name for check in checks[1:]]
+    if cause in _WORDED_BY_EVIDENCE:
+        also = f". Also {', '.join(others[:4])}{f' and {len(others) - 4} more' * (len(others) > 4)}" if others else ""
+        return describe(cause, facts, _evidence(first) + also)
+    if "kind" in first.facts and cause == "arch-not-in-wheel":
+        gpu = (facts.capability or "").strip()
+        summary = f"{first.name}: your code has no kernel for {facts.gpu} (sm_{gpu.replace('.', '')})"
+        return describe(cause, facts, summary, f"build it for this GPU, as with TORCH_CUDA_ARCH_LIST={gpu}")
+    return describe(cause, facts, _squeeze(first.detail) if cause == "cuda-library-not-found" else None)
 
 
 def _evidence(check: CheckResult) -> str:
-    detail = _squeeze(check.detail)
-    if check.cause != "unknown":
-        return detail if check.name == "identity" else f"{check.name}: {detail}"
-    end = _squeeze("\n".join(check.output.splitlines()[-3:]))
-    return (
-        f"{check.name} failed for an unknown reason. The log ends: {end if detail[:40] in end else f'{end} {detail}'}"
-    )
+    detail, end = _squeeze(check.detail), _squeeze("\n".join(check.output.splitlines()[-3:]))
+    if check.cause == "unknown":
+        end = end if detail[:40] in end else f"{end} {detail}"
+        return f"{check.name} failed for an unknown reason. The log ends: {end}"
+    if "kind" in check.facts and end:
+        return f"{check.name}: {detail}. Its output ends: {end}"
+    return detail if check.name == "identity" else f"{check.name}: {detail}"
 
 
 def _squeeze(words: str) -> str:

@@ -1,6 +1,5 @@
 """Turns requirements into an exact list of wheels, with uv, downloading none of them."""
 
-import hashlib
 import json
 import re
 import shutil
@@ -19,6 +18,7 @@ from packaging.utils import parse_wheel_filename
 
 from validator import versions
 from validator.errors import CellProblem, CombinationFault, HostError
+from validator.planning import own_files
 from validator.planning.sources import Sources
 from validator.reports.model import Pin
 from validator.support import Once, fingerprint, home, tomllib, write_atomically
@@ -26,6 +26,12 @@ from validator.support import Once, fingerprint, home, tomllib, write_atomically
 LOCK_LIFETIME = 24 * 3600
 _MANYLINUX = (17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
 _SECONDS = 600
+
+Lists = dict[str, tuple[str, ...]]
+
+
+class Unavailable(CellProblem):
+    """The resolver found no wheel for some requirement. Whose fault that is depends on who asked for it."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +108,14 @@ class Locker:
         platform: Platform,
         overrides: tuple[str, ...] = (),
         extra_index: str | None = None,
+        constraints: tuple[str, ...] = (),
+        excludes: tuple[str, ...] = (),
     ) -> list[Pin]:
+        lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
         options = self._options(platform, extra_index)
-        key = fingerprint(requirements, overrides, options, self._folder_state())
-        return self._once(key, lambda: self._cached(key, requirements, overrides, options, platform))
+        files = [Path(url2pathname(url)) for line in requirements for url in re.findall(r"@ file://(\S+)", line)]
+        key = fingerprint(requirements, lists, options, self._folder_state(), [own_files.digest(f) for f in files])
+        return self._once(key, lambda: self._cached(key, requirements, lists, options, platform))
 
     def _options(self, platform: Platform, extra_index: str | None) -> list[str]:
         target = f"{platform.arch}-manylinux_2_{platform.manylinux}"
@@ -119,10 +129,10 @@ class Locker:
 
     def _folder_state(self) -> list[Any]:
         folder = self._sources.wheelhouse
-        return [(path.name, _identity(path)) for path in sorted(folder.glob("*.whl"))] if folder else []
+        return [(path.name, own_files.identity(path)) for path in sorted(folder.glob("*.whl"))] if folder else []
 
     def _cached(
-        self, key: str, requirements: list[str], overrides: tuple[str, ...], options: list[str], platform: Platform
+        self, key: str, requirements: list[str], lists: Lists, options: list[str], platform: Platform
     ) -> list[Pin]:
         saved = self._cache / "locks" / f"{key}.json"
         try:
@@ -131,17 +141,19 @@ class Locker:
         except (OSError, ValueError):
             pass
         ranks = {tag: rank for rank, tag in reversed(list(enumerate(platform.tags())))}
-        pins = [self._pin(package, ranks) for package in self._compile(requirements, overrides, options)]
+        pins = [self._pin(package, ranks) for package in self._compile(requirements, lists, options)]
         write_atomically(saved, json.dumps([pin.model_dump() for pin in pins]))
         return pins
 
-    def _compile(self, requirements: list[str], overrides: tuple[str, ...], options: list[str]) -> list[dict[str, Any]]:
+    def _compile(self, requirements: list[str], lists: Lists, options: list[str]) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder, self._sources.netrc_env() as logins:
             Path(folder, "wanted.in").write_text("\n".join(requirements), "utf-8")
-            Path(folder, "overrides.txt").write_text("\n".join(overrides), "utf-8")
             command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", *options]
             command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
-            command += ["--cache-dir", str(self._cache / "uv"), *(["--override", "overrides.txt"] if overrides else [])]
+            command += ["--cache-dir", str(self._cache / "uv")]
+            for kind, lines in lists.items():
+                Path(folder, f"{kind}.txt").write_text("\n".join(lines), "utf-8")
+                command += [f"--{kind}", f"{kind}.txt"] if lines else []
             env = self._sources.uv_env() | logins
             try:
                 done = subprocess.run(
@@ -167,24 +179,8 @@ class Locker:
         pin = Pin(name=package["name"], version=version, url=url, size=entry.get("size"))
         pin.sha256 = entry.get("hashes", {}).get("sha256")
         if path := local_path(pin):
-            pin.size, pin.sha256 = path.stat().st_size, self._once(path, lambda: self._digest(path))
+            pin.size, pin.sha256 = path.stat().st_size, self._once(path, lambda: own_files.digest(path))
         return pin
-
-    def _digest(self, path: Path) -> str:
-        """Hashing gigabytes takes seconds, so the answer is kept for as long as the file is untouched."""
-        saved = self._cache / "digests" / fingerprint(path, _identity(path))
-        if not saved.exists():
-            digest = hashlib.sha256()
-            with path.open("rb") as file:
-                while chunk := file.read(1 << 22):
-                    digest.update(chunk)
-            write_atomically(saved, digest.hexdigest())
-        return saved.read_text("utf-8")
-
-
-def _identity(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _resolver_problem(text: str) -> CellProblem:
@@ -195,5 +191,5 @@ def _resolver_problem(text: str) -> CellProblem:
     if re.search(r"matching platform tag", words) and "manylinux" in words.partition("hint")[2]:
         return CombinationFault("glibc-too-old", words)
     if re.search(r"was not found in|there (is|are) no versions? of|has no (usable )?wheels", words):
-        return CellProblem("mirror-incomplete", words)
+        return Unavailable("mirror-incomplete", words)
     return CombinationFault("dependency-conflict", words)

@@ -1,14 +1,18 @@
 """From a cell to the wheels that it needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from validator import versions
 from validator.catalog import images, toolkits
 from validator.catalog import wheels as catalog
-from validator.errors import CellProblem, DoesNotExist
-from validator.matrix.model import DEFAULTS, Cell
+from validator.errors import CellProblem, CombinationFault, DoesNotExist
+from validator.matrix import spellings
+from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.planning import own_packages, own_torch
 from validator.planning.indexes import Indexes
-from validator.planning.locks import Locker, Platform
+from validator.planning.locks import Locker, Platform, Unavailable, local_path
 from validator.planning.sources import Sources
 from validator.planning.torch_builds import TorchBuild, TorchFinder, newest_match
 from validator.reports.model import Pin
@@ -65,17 +69,22 @@ def cudnn_pin(pins: list[Pin]) -> Pin | None:
     return next((pin for pin in pins if pin.name.startswith("nvidia-cudnn-cu")), None)
 
 
+def _held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+
+
 class Resolver:
     def __init__(self, sources: Sources, arch: str) -> None:
         self.indexes, self.locker, self.arch = Indexes(sources), Locker(sources), arch
         self._torch = TorchFinder(self.indexes, self.locker, arch)
         self._once = Once()
 
-    def stack(self, cell: Cell) -> Stack:
+    def stack(self, cell: Cell, folder: str = ".") -> Stack:
+        """A local torch wheel's path starts at `folder`."""
         cuda, wanted = str(cell.cuda), str(cell.torch)
         if cuda == "cpu":
             raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
-        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._torch.find(cuda, wanted))
+        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder))
         if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
             summary = f"torch {torch.label} has no wheel for Python {cell.python}"
             self._blame_mirror(summary, cell.python, torch)
@@ -88,6 +97,13 @@ class Resolver:
         systems = images.systems(cuda)
         os = cell.os or next((os for os in systems if images.SYSTEMS[os].python in pythons), systems[0])
         return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+
+    def _find_torch(self, cuda: str, wanted: str, folder: str) -> TorchBuild:
+        if not is_torch_source(wanted):
+            return self._torch.find(cuda, wanted)
+        if "://" in wanted:
+            return own_torch.from_index(wanted, cuda, self.arch, self.indexes)
+        return own_torch.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
 
     def _blame_mirror(self, summary: str, python: str, torch: TorchBuild) -> None:
         known = catalog.pypi_torch(torch.version.public, self.arch)
@@ -105,22 +121,61 @@ class Resolver:
         fix = f"its releases run from {minors[0]} to {minors[-1]}; choose one of them" if minors else None
         raise DoesNotExist("no-matching-wheel", summary, fix)
 
-    def locks(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> Locks:
+    def locks(self, stack: Stack, platform: Platform, nvrtc_wheel: bool, own: Sequence[str] = ()) -> Locks:
+        """`own` are the user's requirements, which may never move the torch or the cuDNN under test."""
         torch = stack.torch
+        wanted = [f"torch==={torch.version}"]
+        if isinstance(torch, own_torch.LocalTorch):
+            wanted = [own_packages.requirement_for(*own_packages.choose_wheels(torch.wheels, platform))]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
-        wanted = [f"torch==={torch.version}", "numpy<2" if torch.version.release < (2, 3) else "numpy"]
+        wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
         pins = self.locker.lock(wanted, platform, extra_index=torch.index)
         pinned = cudnn_pin(pins)
-        if stack.cudnn != "bundled" and not pinned:
-            summary = f"torch {torch.label} has its cuDNN built in, so no other can take its place"
+        overrides: tuple[str, ...] = ()
+        linked_to_image = stack.cudnn == "image" and isinstance(torch, own_torch.LocalTorch)
+        if stack.cudnn != "bundled" and not pinned and not linked_to_image:
+            summary = f"torch {torch.label} takes its cuDNN from no wheel, so no other can take its place"
             raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
-        if stack.cudnn == "image":
-            pins = [pin for pin in pins if pin is not pinned]
-        elif pinned and stack.cudnn not in ("bundled", pinned.version):
+        if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
+            overrides = (f"{pinned.name}=={stack.cudnn}",)
             # Holding the rest still makes cuDNN the only difference between two cells.
-            held = [f"{pin.name}==={pin.version}" for pin in pins if pin is not pinned]
-            pins = self.locker.lock(wanted + held, platform, (f"{pinned.name}=={stack.cudnn}",), torch.index)
+            pins = self.locker.lock(wanted, platform, overrides, torch.index, _held(pins, pinned))
+        if own:
+            pins = self._with_own(wanted, list(own), overrides, cudnn_pin(pins), torch, platform)
+        if stack.cudnn == "image":
+            pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
         return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel), pinned.version if pinned else None)
+
+    def _with_own(
+        self,
+        wanted: list[str],
+        own: list[str],
+        overrides: tuple[str, ...],
+        cudnn: Pin | None,
+        torch: TorchBuild,
+        platform: Platform,
+    ) -> list[Pin]:
+        major, minor = torch.version.release[:2]
+        # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
+        companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
+        try:
+            pins = self.locker.lock(wanted + own, platform, overrides, torch.index, companions)
+            if overrides:  # An override silences every requirement on cuDNN, and only torch's was meant.
+                self.locker.lock(own, platform, (), torch.index, (*_held(pins, None), *overrides), ("torch",))
+        except Unavailable as problem:
+            if not self.indexes.main_is_pypi and "was not found in" in problem.summary:
+                raise
+            raise CombinationFault("dependency-conflict", problem.summary) from None
+        for pin in pins:
+            if pin.name.startswith("nvidia-cudnn-cu") and cudnn and pin.name != cudnn.name:
+                raise CombinationFault(
+                    "dependency-conflict", f"your packages need {pin.name}, which overwrites {cudnn.name}"
+                )
+            if pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
+                raise CombinationFault(
+                    "dependency-conflict", f"there is no {torch.build} build of {pin.name} {pin.version}"
+                )
+        return pins
 
     def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> list[Pin]:
         # cuda-bindings has no release for every toolkit, and any of the same major will do.

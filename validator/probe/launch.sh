@@ -1,5 +1,15 @@
 #!/bin/sh
 # Starts the probe with the image's own Python, wherever that lives: the first one that has torch.
+# With `SECONDS COMMAND...` it runs the image's entrypoint instead, and ends the container when the time is up.
+if [ $# -gt 0 ]; then
+    trap 'exit 124' TERM
+    (sleep "$1" && kill $$) >/dev/null 2>&1 &
+    shift
+    "$@" &
+    wait $!
+    exit
+fi
+
 here=${0%/*}
 fallback=
 

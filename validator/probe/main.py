@@ -1,4 +1,7 @@
-"""The archive's entry point: `probe.pyz [work CHECK...]`. Its plan lies inside it."""
+"""The entry point of the archive, in which the plan lies too.
+
+probe.pyz [work CHECK... | confine online|offline COMMAND...]
+"""
 
 from __future__ import annotations
 
@@ -21,6 +24,11 @@ def main() -> None:
         work(plan, sys.argv[2:])
         sys.stdout.flush()
         os._exit(0)  # Unloading the CUDA libraries takes time and tests nothing.
+    if sys.argv[1:2] == ["confine"]:
+        from .confinement import confine
+
+        confine(plan["protect"], network=sys.argv[2] == "online")
+        os.execvp(sys.argv[3], sys.argv[3:])
     visible = os.environ.get("NVIDIA_VISIBLE_DEVICES")
     emit(plan["token"], "begin", python=platform.python_version(), executable=sys.executable, visible_devices=visible)
     if plan["survey"]:
@@ -30,5 +38,5 @@ def main() -> None:
     else:
         from .supervisor import supervise
 
-        supervise(plan, [archive])
+        supervise(plan, archive)
     emit(plan["token"], "end")

@@ -7,6 +7,8 @@ import sys
 import threading
 from typing import Any
 
+NEEDS_A_GPU = "needs a GPU"
+
 _lock = threading.Lock()
 
 

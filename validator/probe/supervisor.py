@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import os
 import shutil
 import signal
@@ -14,43 +13,31 @@ from typing import Any
 
 from . import child, protocol
 from .checks import CHECKS
+from .output import Output, describe_exit
+from .own_checks import OwnChecks
 
 SLOW_FACTOR = 3
-LOG_BYTES_PER_CHECK = 1 << 16
-TAIL_LINES = 60
-_JIT_CACHES = ("CUDA_CACHE_PATH", "PYTORCH_KERNEL_CACHE_PATH", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-
-
-class Output:
-    """What one check prints: its start goes to the log, and its end is kept for diagnosis."""
-
-    def __init__(self, label: str) -> None:
-        self._label, self._room = label, LOG_BYTES_PER_CHECK
-        self._tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
-
-    def add(self, line: str) -> None:
-        line = line[:2000]
-        self._tail.append(line)
-        if self._room > 0:
-            self._room -= len(line) + len(self._label) + 4
-            protocol.write(f"[{self._label}] {line}" + ("\n[the rest is left out]" if self._room <= 0 else ""))
-
-    def tail(self) -> str:
-        return "\n".join(self._tail)[-12000:]
+_JIT_CACHES = (
+    "CUDA_CACHE_PATH",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+)
 
 
 class Group:
-    def __init__(self, plan: dict[str, Any], launcher: list[str], name: str, env: dict[str, str]) -> None:
+    def __init__(self, plan: dict[str, Any], archive: str, name: str, env: dict[str, str]) -> None:
         self._plan, self._env = plan, env
         python = plan["pythons"].get(name)
         # A provisioned environment is isolated from PYTHONPATH and the like; an existing one is taken as it is.
-        self._command = [*([python, "-I"] if python else [sys.executable]), "-B", *launcher, "work"]
+        self._command = [*([python, "-I"] if python else [sys.executable]), "-B", archive, "work"]
         self._deadline = time.monotonic() + plan["deadline"]
         self._todo = [check for check in plan["checks"] if CHECKS[check].group == name]
 
     def run(self) -> None:
         if not self._plan["gpu"]:
-            self._leave_out([name for name in self._todo if CHECKS[name].gpu], "needs a GPU")
+            self._leave_out([name for name in self._todo if CHECKS[name].gpu], protocol.NEEDS_A_GPU)
         while self._todo:
             if time.monotonic() > self._deadline:
                 self._leave_out(self._todo, "the cell's deadline had passed")
@@ -102,12 +89,10 @@ class Group:
 
 
 def _crash(code: int) -> dict[str, Any]:
-    names = {int(number): number.name for number in signal.Signals}
-    how = f"was killed by {names.get(-code, -code)}" if code < 0 else f"exited with status {code}"
-    return {"status": "fail", "ended": "crash", "detail": f"the process {how}", "facts": {"exit": code}}
+    return {"status": "fail", "ended": "crash", "detail": describe_exit(code), "facts": {"exit": code}}
 
 
-def supervise(plan: dict[str, Any], launcher: list[str]) -> None:
+def supervise(plan: dict[str, Any], archive: str) -> None:
     scratch = tempfile.mkdtemp(prefix="validator-", dir=plan["scratch"])
 
     def stop(number: int, _: object) -> None:
@@ -125,7 +110,7 @@ def supervise(plan: dict[str, Any], launcher: list[str]) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    groups = [Group(plan, launcher, name, env) for name in ("kernel", "torch")]
+    groups = [Group(plan, archive, name, env) for name in ("kernel", "torch")]
     threads = [threading.Thread(target=group.run) for group in groups]
     for thread in threads:
         thread.start()
@@ -133,4 +118,5 @@ def supervise(plan: dict[str, Any], launcher: list[str]) -> None:
             thread.join()
     for thread in threads:
         thread.join()
+    OwnChecks(plan, archive, env).run()
     shutil.rmtree(scratch, ignore_errors=True)

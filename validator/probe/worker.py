@@ -43,7 +43,6 @@ def _run(check: Check, context: Context) -> dict[str, Any]:
         cuda = _torch_cuda()
         if cuda and check.gpu:
             cuda.synchronize()  # A kernel's fault belongs to the check that launched it.
-            result["peak_memory_bytes"] = cuda.max_memory_allocated()
         result["status"] = "pass"
     except Mismatch as error:
         result.update(status="fail", ended="mismatch", detail=str(error), cause=error.cause or check.cause)
@@ -52,6 +51,9 @@ def _run(check: Check, context: Context) -> dict[str, Any]:
     except Exception as error:
         traceback.print_exc()
         result.update(status="fail", ended="exception", detail=f"{type(error).__name__}: {error}")
+    cuda = _torch_cuda()
+    if cuda and check.gpu and result.get("ended") != "exception":
+        result["peak_memory_bytes"] = cuda.max_memory_allocated()
     result.update(detail=result.get("detail", "")[:4000], seconds=time.perf_counter() - started)
     return result
 

@@ -90,6 +90,8 @@ class Resolved(Record):
     lock: list[Pin] = []
     kernel_lock: list[Pin] = []
     download_bytes: int | None = Field(default=None, description="Of the wheels, with nothing in the store.")
+    image_user: str | None = None
+    imports: list[str] = Field(default=[], description="The modules of the local packages.")
     system_packages: list[str] = []
     compiler: bool = Field(default=False, description="The image has a C compiler and Python's headers added.")
     env: dict[str, str] = Field(default={}, description="The matrix's variables, with ${NAME} left as it is.")
@@ -142,9 +144,11 @@ class CellResult(Record):
     loaded: Loaded = Loaded()
     checks: list[CheckResult] = []
     causes: list[Finding] = []
+    inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")
     ran_on_gpu: bool = False
     exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
     seconds: float | None = None
+    command: list[str] = Field(default=[], description="In a merged report, the command of this cell's own run.")
     log: str | None = Field(default=None, description="The cell's log, relative to the report.")
 
     def is_fatal(self, check: CheckResult) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
+from validator.reports.model import Report
 
 DEFAULT_SUITE = "standard"
 DEFAULT_TIMEOUT = 120
@@ -22,3 +23,13 @@ class RunOptions:
     jobs: int = field(default_factory=default_jobs)
     out: Path | None = None
     """Where report.json and the logs go. With None, nothing is written."""
+    locked: Report | None = None
+    """Repeat exactly this report's digests and pins."""
+    resume: Report | None = None
+    """Keep this report's finished cells."""
+    rerun_failed: bool = False
+    """Of those, run the unexpected failures again."""
+    fail_fast: bool = False
+    skip_predicted_failures: bool = False
+    command: tuple[str, ...] = ()
+    """Saved in the report, for running a cell again."""

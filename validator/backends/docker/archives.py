@@ -1,7 +1,9 @@
 """Files as a tar stream, which is how they reach an engine that may be on another machine."""
 
+import shutil
 import tarfile
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 Files = Mapping[str, bytes | Path]
@@ -31,3 +33,15 @@ def _header(name: str, size: int, kind: bytes) -> bytes:
     entry = tarfile.TarInfo(name)
     entry.size, entry.type, entry.mode = size, kind, 0o755
     return entry.tobuf(tarfile.PAX_FORMAT)
+
+
+def unpack(chunks: Iterable[bytes], folder: Path) -> None:
+    """Only plain files, by their last name: what a container wrote must not choose where it lands."""
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(chunks)
+        spool.seek(0)
+        with tarfile.open(fileobj=spool) as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    with (folder / PurePosixPath(member.name).name).open("wb") as file:
+                        shutil.copyfileobj(content, file)

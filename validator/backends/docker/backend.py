@@ -1,23 +1,23 @@
 """The Docker backend: a thin image for each base, and environments in one shared volume."""
 
 import json
+import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from validator import versions
-from validator.backends import gpus, local
+from validator.backends import gpus, local, sourcebuild
 from validator.backends.bundle import ProbePlan
-from validator.backends.docker import containers, images, probes, routes
+from validator.backends.docker import containers, images, probes, routes, terminal
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
-from validator.backends.docker.engine import ENGINE_ERRORS, RUN_LABEL, Engine, engine_faults, problem
+from validator.backends.docker.engine import Engine, engine_faults, problem
 from validator.backends.gpus import Device, Machine, UnusableGpu
 from validator.backends.interface import BackendOptions, Base
+from validator.backends.sourcebuild import WheelJob
 from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
-from validator.catalog.images import SYSTEMS
 from validator.diagnosis import text
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.evidence import Transcript
@@ -48,6 +48,7 @@ class DockerBackend:
 
     def open(self) -> Machine:
         with engine_faults():
+            containers.sweep(self.engine)
             self.network = self.engine.install_network(self._sources.network)
             if self._options.gpus == "none":
                 return self.machine
@@ -95,8 +96,11 @@ class DockerBackend:
         host_config, env = routes.attach(self.engine, route)
         # This image's own demands on the driver are its cell's business, not the host's.
         env |= {"NVIDIA_DISABLE_REQUIRE": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        plan = ProbePlan(survey=True, check_timeout=6)
         try:
-            transcript = probes.run(self.engine, base, ProbePlan(survey=True, check_timeout=6), host_config, env, task)
+            transcript = probes.run(
+                self.engine, base, plan, probes.specification(self.engine, base, plan, host_config, env), task
+            )
         except StartRefused as refused:
             raise self._unusable(str(refused), "engine-error") from None
         found = transcript.survey
@@ -113,8 +117,7 @@ class DockerBackend:
         return machine
 
     def expected_platform(self, stack: Stack) -> Platform:
-        glibc = SYSTEMS[stack.os].glibc if stack.os in SYSTEMS else "2.28"
-        return Platform(images.expected_python(stack), self.machine.host.arch, glibc)
+        return self.images.expected_platform(stack)
 
     def inventory(self) -> Inventory:
         with engine_faults():
@@ -164,13 +167,17 @@ class DockerBackend:
         spec = Spec(image, command, files=files, env=env, network=network, host_config=volume)
         return containers.lines(self.engine, spec, INSTALL_SECONDS, task)
 
-    def attachment(self, devices: Sequence[Device]) -> tuple[dict[str, Any], dict[str, str]]:
-        return routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
+    def _cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
+        attachment = routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
+        spec = probes.specification(self.engine, base, plan, *attachment)
+        return (
+            replace(spec, network=self.network, env={**spec.env, **self._sources.proxy_env()}) if plan.network else spec
+        )
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         with engine_faults():
             try:
-                return probes.run(self.engine, base, plan, *self.attachment(devices), task)
+                return probes.run(self.engine, base, plan, self._cell_container(base, plan, devices), task)
             except StartRefused as refused:
                 task.log(str(refused))
                 facts = replace(self._facts(), cuda=versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None)
@@ -180,8 +187,41 @@ class DockerBackend:
                 kind = CombinationFault if CAUSES[found[0].id].blame in ("image", "combination") else CellProblem
                 raise kind(found[0].id, found[0].summary, found[0].fix) from None
 
+    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
+        def build(out: Path) -> Iterator[str]:
+            env = {**routes.NO_GPU_ENV, **self._sources.proxy_env(), "PATH": _path(base, f"{job.environment}/bin")}
+            spec = Spec(
+                base.handle,
+                job.command(f"{images.TOOLS}/uv", f"{FOLDER}/source", f"{FOLDER}/built"),
+                files={f"source/{name}": path for name, path in job.source.files.items()},
+                env=env | dict(job.env),
+                network=self.network,
+                host_config={"binds": {self.engine.store: {"bind": probes.STORE, "mode": "ro"}}},
+                results=(f"{FOLDER}/built", out),
+            )
+            return containers.lines(self.engine, spec, sourcebuild.BUILD_SECONDS, task)
+
+        with engine_faults():
+            return sourcebuild.cached(job, base.handle, build, task)
+
+    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
+        spec, env = self._cell_container(base, plan, devices), dict(plan.env)
+        if folder := plan.pythons.get("torch", "").removesuffix("/bin/python"):
+            env |= {"VIRTUAL_ENV": folder, "PATH": _path(base, f"{folder}/bin")}
+        spec = replace(
+            spec,
+            command=command or ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash || exec sh"],
+            env={**spec.env, **env},
+            interactive=True,
+            terminal=sys.stdin.isatty() and sys.stdout.isatty(),
+        )
+        with engine_faults():
+            return terminal.interact(self.engine, spec, task)
+
     def close(self) -> None:
-        with suppress(*ENGINE_ERRORS):
-            for left in self.engine.api.containers(all=True, filters={"label": f"{RUN_LABEL}={self.engine.run_id}"}):
-                self.engine.api.remove_container(left["Id"], force=True, v=True)
+        containers.sweep(self.engine)
         self.engine.close()
+
+
+def _path(base: Base, first: str) -> str:
+    return f"{first}:{base.env.get('PATH', '/usr/local/bin:/usr/bin:/bin')}"

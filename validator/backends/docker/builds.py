@@ -20,7 +20,7 @@ from validator.errors import CellProblem
 from validator.planning.indexes import network_problem
 from validator.planning.locks import Locker, Platform, find_uv, local_path
 from validator.planning.sources import Sources
-from validator.support import home
+from validator.support import home, write_atomically
 from validator.tasks import Task
 
 STALL_SECONDS = 1800
@@ -48,11 +48,16 @@ def uv_binary(sources: Sources, arch: str) -> Path:
         if pin.sha256 and hashlib.sha256(wheel).hexdigest() != pin.sha256:
             raise CellProblem("download-corrupt", f"{pin.url} does not match its hash")
         with zipfile.ZipFile(io.BytesIO(wheel)) as files:
-            binary.parent.mkdir(parents=True, exist_ok=True)
-            draft = binary.with_name(f"{binary.name}.part")
-            draft.write_bytes(files.read(next(name for name in files.namelist() if name.endswith("/scripts/uv"))))
-            draft.replace(binary)
+            write_atomically(
+                binary, files.read(next(name for name in files.namelist() if name.endswith("/scripts/uv")))
+            )
     return binary
+
+
+def tools(sources: Sources, uv: Path) -> dict[str, bytes | Path]:
+    """The part of a build's context that adds a Python."""
+    certificates = {"tools/ca.pem": sources.ca_bundle} if sources.ca_bundle else {}
+    return {"tools/add-python.sh": recipe("add-python.sh"), "tools/uv": uv, **certificates}
 
 
 def site_arguments(sources: Sources) -> dict[str, str]:

@@ -1,15 +1,18 @@
 """One container's whole life."""
 
+import os
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import docker
 from docker.types import LogConfig
 
 from validator.backends.docker import archives
-from validator.backends.docker.engine import ENGINE_ERRORS, RUN_LABEL, Engine, message
+from validator.backends.docker.engine import ENGINE_ERRORS, OWNER_LABEL, RUN_LABEL, Engine, message
 from validator.errors import CellProblem
 from validator.probe.child import LONGEST_LINE
 from validator.tasks import Deadline, Task
@@ -30,12 +33,14 @@ class StartRefused(CellProblem):
 class Spec:
     image: str
     command: Sequence[str]
-    own_entrypoint: bool = False
     files: archives.Files = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     network: str | None = "none"
     host_config: Mapping[str, Any] = field(default_factory=dict)
     interactive: bool = False
+    terminal: bool = False
+    results: tuple[str, Path] | None = None
+    """A folder in the container, and the one on this machine that gets its files at the end."""
 
 
 @contextmanager
@@ -49,15 +54,14 @@ def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
     )
     container = api.create_container(
         spec.image,
-        command=list(spec.command if spec.own_entrypoint else spec.command[1:]),
-        entrypoint=None if spec.own_entrypoint else [spec.command[0]],
+        entrypoint=list(spec.command),
         environment=dict(spec.env),
-        labels={**engine.labels("container"), RUN_LABEL: engine.run_id},
+        labels={**engine.labels("container"), RUN_LABEL: engine.run_id, OWNER_LABEL: owner(os.getpid())},
         healthcheck={"test": ["NONE"]},
         host_config=host_config,
         use_config_proxy=spec.network != "none",
         stdin_open=spec.interactive,
-        tty=spec.interactive,
+        tty=spec.terminal,
     )["Id"]
     try:
         if spec.files:
@@ -96,3 +100,32 @@ def lines(engine: Engine, spec: Spec, limit: Deadline | float, task: Task) -> It
         if state["ExitCode"] or state.get("OOMKilled"):
             memory = ", out of memory" if state.get("OOMKilled") else ""
             yield f"the container ended with status {state['ExitCode']}{memory}"
+        elif spec.results:
+            archives.unpack(engine.api.get_archive(container, spec.results[0])[0], spec.results[1])
+
+
+def owner(pid: int) -> str:
+    """Names a process so that only one on the same machine, and in the same container, can recognise it."""
+    namespace = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""
+    return f"{socket.gethostname()} {namespace} {pid}"
+
+
+def is_orphan(container: Mapping[str, Any]) -> bool:
+    """Whether the process that made it is known to be gone."""
+    made_by = container["Labels"].get(OWNER_LABEL, "")
+    pid = made_by.rpartition(" ")[2]
+    return (
+        pid.isdigit()
+        and made_by == owner(int(pid))
+        and os.path.isdir("/proc/self")
+        and not os.path.isdir(f"/proc/{pid}")
+    )
+
+
+def sweep(engine: Engine) -> None:
+    """Removes this run's containers, and those of runs that were killed."""
+    with suppress(*ENGINE_ERRORS):
+        for container in engine.api.containers(all=True, filters=engine.filters("container")):
+            if container["Labels"].get(RUN_LABEL) == engine.run_id or is_orphan(container):
+                with suppress(docker.errors.APIError):  # Another run may be sweeping too.
+                    engine.api.remove_container(container["Id"], force=True, v=True)

@@ -23,6 +23,7 @@ from validator.errors import CellProblem, HostError, UsageError
 
 STORE_LABEL = "validator.store"
 RUN_LABEL = "validator.run"
+OWNER_LABEL = "validator.owner"
 KIND_LABEL = "validator.kind"
 DEFAULT_SOCKET = "/var/run/docker.sock"
 ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)

@@ -1,6 +1,7 @@
 """From a stack to the thin image that its cell runs in."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
+from pathlib import Path
 from typing import Any
 
 from validator import versions
@@ -8,14 +9,14 @@ from validator.backends.docker import builds, containers, pulls, routes
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
-from validator.catalog.images import SYSTEMS
+from validator.catalog.images import SYSTEMS, System
 from validator.errors import CellProblem
 from validator.planning import bases
 from validator.planning.locks import Platform
 from validator.planning.registries import Reference, Registries, environment
 from validator.planning.sources import Sources
 from validator.planning.stacks import Stack
-from validator.support import Once, fingerprint
+from validator.support import Once, fingerprint, home, write_atomically
 from validator.tasks import Task
 
 TOOLS = "/opt/validator"
@@ -26,16 +27,22 @@ _DESCRIBE = (
 )
 
 
-def expected_python(stack: Stack) -> str:
-    own = SYSTEMS[stack.os].python if stack.os in SYSTEMS else None
-    return own if own and stack.fits(own) else stack.best_python
-
-
 class Images:
     def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
         self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
         self._registries = Registries(sources)
         self._once = Once()
+
+    def _remembered(self, stack: Stack) -> Path:
+        about = (bases.possible(stack.base_image or self._sources.base_image, stack), stack.python, stack.torch.pythons)
+        return home() / "cache" / "platforms" / fingerprint(about, self._arch)
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        """What this base had last time, else what its system's name suggests."""
+        if self._remembered(stack).exists():
+            return Platform(*self._remembered(stack).read_text("utf-8").split())
+        system = SYSTEMS.get(stack.os, System(stack.best_python, "2.28"))
+        return Platform(system.python if stack.fits(system.python) else stack.best_python, self._arch, system.glibc)
 
     def existing(self, image: str, task: Task) -> Base:
         details = self._once(image, lambda: self._fetch(image, task))
@@ -48,6 +55,7 @@ class Images:
             digest=pinned.rpartition("@")[2],
             pinned=pinned,
             size=details.get("Size"),
+            user=(details.get("Config") or {}).get("User") or None,
             env=environment(details.get("Config")),
         )
 
@@ -81,32 +89,38 @@ class Images:
         if thin.platform and not stack.fits(thin.platform.python):
             wanted = stack.best_python
             thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))
+        if thin.platform and thin.platform != self.expected_platform(stack):
+            write_atomically(self._remembered(stack), " ".join(astuple(thin.platform)))
         return replace(base, handle=thin.handle, platform=thin.platform, python=thin.python)
 
     def _build(self, base: Base, python: str, stack: Stack, task: Task) -> Base:
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
-        recipes = {
-            "Dockerfile": builds.recipe("thin.Dockerfile"),
-            "tools/add-python.sh": builds.recipe("add-python.sh"),
-        }
+        context = {"Dockerfile": builds.recipe("thin.Dockerfile"), **builds.tools(self._sources, uv)}
+        recipes = [content for content in context.values() if isinstance(content, bytes)]
         arguments = {"BASE": base.handle, "PYTHON": python, **stack.system.arguments()}
         tag = f"validator/{self._engine.store}:{fingerprint(recipes, arguments, uv.stat().st_size)}"
         if not self._engine.inspect(tag):
             task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
-            certificates = {"tools/ca.pem": self._sources.ca_bundle} if self._sources.ca_bundle else {}
             builds.build(
                 self._engine,
-                {**recipes, "tools/uv": uv, **certificates},
+                context,
                 tag,
                 arguments | builds.site_arguments(self._sources),
                 self._engine.labels("thin"),
                 self._engine.install_network(self._sources.network),
                 task,
             )
-        spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)
-        said = list(containers.lines(self._engine, spec, 120, task))
-        described = [line.split(" ", 3) for line in said if line.startswith("python ")]
-        if not described:
-            raise CellProblem("image-build-failed", f"the Python in {tag} does not start: {' '.join(said)[-300:]}")
-        _, version, glibc, path = described[0]
+        version, glibc, path = self._describe(tag, task)
         return Base(tag, Platform(version, self._arch, glibc), f"{path} {versions.trim(version, 2)}")
+
+    def _describe(self, tag: str, task: Task) -> list[str]:
+        """Kept by the image's id, which never changes its meaning, to save each run a container."""
+        saved = home() / "cache" / "platforms" / fingerprint((self._engine.inspect(tag) or {}).get("Id"))
+        if not saved.exists():
+            spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)
+            said = list(containers.lines(self._engine, spec, 120, task))
+            described = next((line for line in said if line.startswith("python ")), None)
+            if not described:
+                raise CellProblem("image-build-failed", f"the Python in {tag} does not start: {' '.join(said)[-300:]}")
+            write_atomically(saved, described)
+        return saved.read_text("utf-8").split(" ", 3)[1:]

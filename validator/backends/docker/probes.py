@@ -30,35 +30,34 @@ def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str,
     return Spec(base.handle, [PYTHON, "-I", "-B", f"{FOLDER}/probe.pyz"], files=files, env=env, host_config=host_config)
 
 
-def run(
-    engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str, Any], env: Mapping[str, str], task: Task
-) -> Transcript:
+def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> Transcript:
     """Raises StartRefused."""
-    spec = specification(engine, base, plan, gpu, env)
+    seconds = plan.deadline + GRACE_SECONDS
     if base.platform:
-        return plan.transcribe(containers.lines(engine, spec, plan.deadline + GRACE_SECONDS, task), task)
+        return plan.transcribe(containers.lines(engine, spec, seconds, task), task)
     # An entrypoint may set the environment up (conda, NVIDIA's compat library), or be an application that ignores us.
-    config = (engine.inspect(base.handle) or {}).get("Config") or {}
-    launch = replace(spec, command=[f"{FOLDER}/launch.sh"])
-    attempts = [replace(launch, own_entrypoint=True)] if config.get("Entrypoint") else []
-    attempts += [launch, replace(spec, command=["python3", "-B", f"{FOLDER}/probe.pyz"])]
+    entrypoint = ((engine.inspect(base.handle) or {}).get("Config") or {}).get("Entrypoint")
+    launch = f"{FOLDER}/launch.sh"
+    through_entrypoint = [launch, f"{seconds:.0f}", *(entrypoint or ()), launch]
+    commands = [through_entrypoint] * bool(entrypoint) + [[launch], ["python3", "-B", f"{FOLDER}/probe.pyz"]]
     said = ""
-    for attempt in attempts:
+    for command in commands:
+        patience = ENTRYPOINT_SECONDS if command is through_entrypoint else seconds
         try:
-            transcript = plan.transcribe(_until_begun(engine, attempt, plan, task), task)
+            transcript = plan.transcribe(_lines(engine, replace(spec, command=command), plan, patience, task), task)
         except StartRefused as refused:
             if "exec" not in str(refused) or "nvidia-container" in str(refused) or not _cannot_execute(str(refused)):
                 raise
             said += str(refused)
             continue
         if transcript.begun:
-            if config.get("Entrypoint") and not attempt.own_entrypoint:
+            if entrypoint and command is not through_entrypoint:
                 transcript.notes.append(
                     "the image's entrypoint does not run the command it is given, so it was bypassed"
                 )
             return transcript
-        said += transcript.tail(5)
-        if not attempt.own_entrypoint and not ("no Python" in said or _cannot_execute(said)):
+        said = transcript.tail(5)
+        if command is not through_entrypoint and not ("no Python" in said or _cannot_execute(said)):
             return transcript
     if "exec format error" in said:
         raise CombinationFault("python-missing", f"{base.image} is built for another CPU", "use this CPU's image")
@@ -69,10 +68,10 @@ def _cannot_execute(words: str) -> bool:
     return any(sign in words for sign in _NOT_EXECUTABLE)
 
 
-def _until_begun(engine: Engine, spec: Spec, plan: ProbePlan, task: Task) -> Iterator[str]:
-    """The container's output, which ends early if its own entrypoint does not start the probe in time."""
-    patience = Deadline(ENTRYPOINT_SECONDS if spec.own_entrypoint else plan.deadline + GRACE_SECONDS)
-    for line in containers.lines(engine, spec, patience, task):
+def _lines(engine: Engine, spec: Spec, plan: ProbePlan, patience: float, task: Task) -> Iterator[str]:
+    """The container's output, which ends early unless the probe begins within `patience` seconds."""
+    deadline = Deadline(patience)
+    for line in containers.lines(engine, spec, deadline, task):
         if plan.token in line and '"begin"' in line:
-            patience.reset(plan.deadline + GRACE_SECONDS)
+            deadline.reset(plan.deadline + GRACE_SECONDS)
         yield line

@@ -25,6 +25,36 @@ CAUSES = (
         fix="nothing to do; exclude `cuda: cpu` to hide the row",
     ),
     Cause(
+        "own-check-failed",
+        "combination",
+        summary="one of your own checks failed",
+        fix="read its output in the cell's log, or try it by hand with `validator shell`",
+    ),
+    Cause(
+        "package-import-failed",
+        "combination",
+        summary="one of your packages cannot be imported",
+        fix="build it against this cell's torch, or add the dependency that it lacks",
+    ),
+    Cause(
+        "source-build-failed",
+        "combination",
+        summary="one of your packages does not build in this cell",
+        fix="read the compiler's output in the cell's log",
+    ),
+    Cause(
+        "wheel-not-found",
+        "infrastructure",
+        summary="a wheel's path in the matrix does not lead to exactly one wheel",
+        fix="build the wheel for this cell, correct the path, or exclude the cell",
+    ),
+    Cause(
+        "not-locked",
+        "infrastructure",
+        summary="the report given to --locked has no pins for this cell",
+        fix="run the cell without --locked",
+    ),
+    Cause(
         "check-crashed",
         "unknown",
         summary="the process crashed, and nothing that it printed says why",

@@ -63,7 +63,10 @@ def _register(
 
 
 _register("conv", "float32", suite="quick")
-_register("conv-tf32", "tf32", feature="tf32", obstacle=before_ampere)
+# Wide and channels-last, or cuDNN would see no gain in tensor cores and stay with float32.
+_register(
+    "conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", obstacle=before_ampere, channels_last=True
+)
 _register("conv-fp16", "float16", feature="fp16")
 _register("conv-bf16", "bfloat16", feature="bf16", obstacle=before_ampere)
 _register("conv-channels-last", "float16", channels_last=True)

@@ -84,20 +84,31 @@ def attention_one_query(ctx: Context, triggered: bool) -> None:
     _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v), inputs, causal=False)
 
 
-@defect("defect-attention-strides", "a transposed output gradient", no_cudnn_attention)
-def attention_strides(ctx: Context, triggered: bool) -> None:
-    """pytorch/pytorch#141147: the gradient arrives with other strides than the output has."""
+def _attend_and_merge(ctx: Context, length: int, merge_heads: bool) -> None:
+    """Merging the heads makes the output's gradient arrive with other strides than the output has."""
 
-    def merge_heads(output: Any) -> Any:
-        return output.transpose(1, 2).flatten(2) if triggered else output
+    def finish(output: Any) -> Any:
+        return output.transpose(1, 2).flatten(2) if merge_heads else output
 
     compare_attention(
         ctx,
-        lambda q, k, v: merge_heads(through_cudnn(ctx, q, k, v)),
-        {name: random(ctx, 2, 4, 128, WIDTH) for name in "qkv"},
+        lambda q, k, v: finish(through_cudnn(ctx, q, k, v)),
+        {name: random(ctx, 2, 4, length, WIDTH) for name in "qkv"},
         "float16",
-        lambda q, k, v: merge_heads(reference(q, k, v, False)),
+        lambda q, k, v: finish(reference(q, k, v, False)),
     )
+
+
+@defect("defect-attention-strides", "a transposed output gradient", no_cudnn_attention)
+def attention_strides(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#141147. The two cases differ in length, so that neither meets the other's cached plan."""
+    _attend_and_merge(ctx, 256 if triggered else 128, merge_heads=triggered)
+
+
+@defect("defect-attention-plan-reuse", "a second gradient layout for a shape already seen", no_cudnn_attention)
+def attention_plan_reuse(ctx: Context, triggered: bool) -> None:
+    """The backward plan that torch caches for a shape keeps the strides of the first gradient that it saw."""
+    _attend_and_merge(ctx, 128, merge_heads=triggered)
 
 
 @defect("defect-conv-batch", "an fp16 batch of 1251")

@@ -1,0 +1,27 @@
+"""From `--backend` to backends: one, or for a cluster one for each class of nodes."""
+
+from validator.backends.docker.backend import DockerBackend
+from validator.backends.docker.engine import configured
+from validator.backends.interface import Backend, BackendOptions
+from validator.backends.local import LocalBackend
+from validator.errors import UsageError
+from validator.matrix.model import Cluster
+from validator.planning.sources import Sources
+from validator.tasks import Progress
+
+
+def choose(
+    name: str, sources: Sources, options: BackendOptions, cluster: Cluster, jobs: int, progress: Progress
+) -> list[Backend]:
+    """`auto` never falls back from an engine that is configured but fails."""
+    if name == "auto":
+        name = "docker" if configured() else "local"
+        if name == "local":
+            progress.say("No Docker engine is configured, so this run uses the local backend, which tests no image.")
+    if name == "kubernetes":
+        from validator.backends import kubernetes
+
+        return kubernetes.connect(cluster, sources, options, jobs, progress)
+    if name not in ("docker", "local"):
+        raise UsageError(f"there is no backend {name!r}; use auto, docker, local or kubernetes")
+    return [DockerBackend(sources, options) if name == "docker" else LocalBackend(sources, options)]

@@ -1,0 +1,108 @@
+"""What the commands that run cells have in common."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from validator import runner
+from validator.backends.gpus import this_machine
+from validator.cli import inputs, output, progress
+from validator.errors import Exit, UsageError
+from validator.matrix import expand, reader
+from validator.matrix.model import Cell, Matrix
+from validator.planning import published, sources
+from validator.reports import files, outcome
+from validator.reports.model import Report
+from validator.running import earlier
+from validator.running.options import RunOptions
+
+_ONE_RUN_ONLY = ("--only", "--shard", "--out", "--format", "--save", "--baseline", "--max-drift")
+_ONE_RUN_SWITCHES = ("--resume", "--rerun-failed", "--fail-fast", "--skip-predicted-failures")
+
+
+@dataclass(frozen=True)
+class Gate:
+    strict: bool = False
+    baseline: Report | None = None
+    max_drift: float | None = None
+
+
+def cells_for(
+    path: Path | None,
+    axes: Mapping[str, Sequence[str] | None],
+    site: Sequence[str] | None,
+    only: Sequence[str] | None,
+    locked: Report | None = None,
+) -> tuple[Matrix, list[Cell]]:
+    if locked:
+        if any(axes.values()):
+            raise UsageError("--locked takes its cells from the report; choose among them with --only")
+        matrix, cells = earlier.locked_matrix(locked, reader.read(path) if path else None)
+        return inputs.adjusted(matrix, site), expand.select(cells, only or [])
+    matrix = inputs.adjusted(inputs.matrix_from(path, axes), site)
+    return matrix, expand.select(expand.expand(matrix, lambda axis: _published(matrix, axis)), only or [])
+
+
+def _published(matrix: Matrix, axis: str) -> Sequence[str]:
+    """Called only for a range, so that a matrix without one asks nobody."""
+    return published.online(sources.prepare(matrix.site), this_machine().host.arch)(axis)
+
+
+def with_cluster(matrix: Matrix, flags: Mapping[str, Any]) -> Matrix:
+    return replace(matrix, cluster=replace(matrix.cluster, **{key: value for key, value in flags.items() if value}))
+
+
+def earlier_report(out: Path, must_exist: bool) -> Report | None:
+    """A run that was killed before its first save has nothing to keep, so `--resume` starts it afresh."""
+    return files.load(out / files.NAME) if must_exist or (out / files.NAME).exists() else None
+
+
+def baseline_for(path: Path | None, share: Sequence[Cell] | None) -> Report | None:
+    """A run of some of the cells is held against those alone, or the others would count as lost."""
+    report = files.load(path) if path else None
+    if report and share is not None:
+        ids = {cell.id for cell in share}
+        report.cells = [record for record in report.cells if record.id in ids]
+    return report
+
+
+def command_again() -> tuple[str, ...]:
+    """This command, without logins and without the flags that belong to this one run."""
+    words, kept = iter(sys.argv[1:]), ["validator"]
+    for word in words:
+        if word in _ONE_RUN_ONLY:
+            next(words, None)
+        elif word.partition("=")[0] not in (*_ONE_RUN_ONLY, *_ONE_RUN_SWITCHES):
+            kept.append(re.sub(r"(?<=://)[^/]*@", "", word))
+    return tuple(kept)
+
+
+def execute(
+    matrix: Matrix, cells: list[Cell], options: RunOptions, gate: Gate, form: str, save: Sequence[str] = ()
+) -> None:
+    with progress.display() as display:
+        report = runner.run(matrix, cells, options, display)
+    codes = [outcome.exit_code(report, gate.strict)]
+    if options.out:
+        # Saving again raises, where the runner only warned: a gate must not pass on a stale file.
+        output.save_reports(report, options.out, ["json", *(name for name in save if name != "table")], gate.strict)
+        output.say(f"The report and the logs are in {options.out}.\n")
+    output.show_report(report, form, options.out, gate.strict)
+    output.step_summary(report)
+    if gate.baseline and not report.interrupted:
+        codes.append(_against_baseline(gate.baseline, report, gate.max_drift, form))
+    raise typer.Exit(Exit.FAILED if Exit.FAILED in codes else max(codes))
+
+
+def _against_baseline(baseline: Report, report: Report, max_drift: float | None, form: str) -> Exit:
+    from validator.reports import diff
+
+    found = diff.compare(baseline, report, diff.Thresholds(max_drift=max_drift) if max_drift else diff.Thresholds())
+    (output.write if form == "table" else output.say)(f"\nAgainst the baseline:\n{diff.render(found)}")
+    output.diff_summary(found)
+    return Exit(found.exit_code)

@@ -1,0 +1,238 @@
+"""The user's packages, sorted into requirements, wheels and sources to build."""
+
+import glob
+import hashlib
+import re
+import tarfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import requests
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage
+
+from validator import versions
+from validator.errors import CellProblem, CombinationFault, UsageError
+from validator.matrix import spellings
+from validator.matrix.model import Package
+from validator.planning import own_files
+from validator.planning.indexes import Indexes, http_problem, network_problem
+from validator.planning.locks import Platform
+from validator.support import home, tomllib, write_atomically
+
+_NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
+_MOST_NESTING = 8
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something to build inside the cell."""
+
+    name: str
+    files: Mapping[str, Path]
+    archive: str | None
+    """Set if `files` is one source archive."""
+    build_requirements: tuple[str, ...]
+    native: bool
+    local: bool = True
+
+
+@dataclass
+class OwnPackages:
+    requirements: list[str] = field(default_factory=list)
+    wheel_patterns: list[str] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+
+
+def flatten(packages: Sequence[Package], depth: int = 0) -> Iterator[Package]:
+    """With requirements files read, and each path that is the same for all cells checked."""
+    for package in packages:
+        if package.kind == "requirements":
+            yield from flatten(list(_read_requirements(package, depth)), depth + 1)
+        elif package.kind == "project" and not _is_project(Path(package.text)):
+            raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")
+        else:
+            yield package
+
+
+def _is_project(path: Path) -> bool:
+    marks = (path / "pyproject.toml", path / "setup.py")
+    return any(mark.is_file() for mark in marks) or (path.name.endswith(".tar.gz") and path.is_file())
+
+
+def _read_requirements(package: Package, depth: int) -> Iterator[Package]:
+    path = Path(package.text)
+    try:
+        text = path.read_text("utf-16" if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"{package.where}: cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if depth > _MOST_NESTING:
+        raise UsageError(f"{package.where}: requirements files include each other without end")
+    for number, raw in enumerate(text.splitlines(), 1):
+        line, where = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$|^(-e|--editable)\s+", "", raw).strip(), f"{path}:{number}"
+        if nested := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)", line):
+            yield Package("requirements", spellings.path(nested[1], path.parent), where)
+        elif line.startswith("-"):
+            option = re.split(r"[\s=]", line)[0]
+            raise UsageError(f"{where}: {option} could bring in another torch; remove it, and set index_url if need be")
+        elif "://" not in line and (line.startswith((".", "/")) or line.endswith(".whl")):
+            yield Package("wheel" if line.endswith(".whl") else "project", spellings.path(line, path.parent), where)
+        elif line:
+            try:
+                Requirement(line)
+            except InvalidRequirement:
+                raise UsageError(f"{where}: not a requirement; write NAME>=VERSION, NAME @ URL or a path") from None
+            yield Package("requirement", line, where)
+
+
+def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
+    own = OwnPackages()
+    for package in flatten(packages):
+        if package.kind == "wheel":
+            own.wheel_patterns.append(package.text)
+        elif package.kind == "project":
+            own.sources.append(_source(Path(package.text), local=True))
+        elif archive := _archive_for(Requirement(package.text), package.where, indexes):
+            own.sources.append(_source(archive, local=False))
+            own.requirements.append(package.text.partition("@")[0])
+        else:
+            own.requirements.append(package.text)
+    return own
+
+
+def _source(path: Path, local: bool) -> Source:
+    try:
+        if path.is_dir():
+            files = own_files.of_project(path)
+            names, settings = list(files), files["pyproject.toml"].read_bytes() if "pyproject.toml" in files else b""
+        else:
+            with tarfile.open(path) as archive:
+                files, names = {path.name: path}, archive.getnames()
+                found = next((archive.extractfile(n) for n in names if re.fullmatch(r"[^/]+/pyproject\.toml", n)), None)
+                settings = found.read() if found else b""
+        needs = tomllib.loads(settings.decode()).get("build-system", {}).get("requires", ["setuptools"])
+    except (ValueError, tarfile.TarError, EOFError) as error:
+        raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
+    native = any(map(_NATIVE.fullmatch, names))
+    return Source(path.name, files, None if path.is_dir() else path.name, tuple(needs), native, local)
+
+
+def _archive_for(wanted: Requirement, where: str, indexes: Indexes) -> Path | None:
+    """The source archive of a requirement that has no wheel for Linux, downloaded."""
+    if wanted.url and not re.match(r"https?://.*\.(whl|tar\.gz)(#|$)", wanted.url):
+        raise UsageError(
+            f"{where}: only a wheel or a .tar.gz can be named by URL; check the project out, and give its path"
+        )
+    if wanted.url:
+        return None if ".whl" in wanted.url else _download(wanted.url, None, indexes)
+    index = indexes.sources.index
+    usable = [wheel for wheel in indexes.main(wanted.name) if wheel.runs_on("x86_64") or wheel.runs_on("aarch64")]
+    if not index or wanted.marker or any(wanted.specifier.filter(wheel.version for wheel in usable)):
+        return None
+    archives = {
+        version: p for p in _listing(index, wanted.name, indexes) if (version := _version(p)) and not p.is_yanked
+    }
+    newest = max(wanted.specifier.filter(archives), default=None)
+    return _download(archives[newest].url, archives[newest].digests.get("sha256"), indexes) if newest else None
+
+
+def _version(package: DistributionPackage) -> Version | None:
+    try:
+        return Version(package.version or "") if package.filename.endswith(".tar.gz") else None
+    except InvalidVersion:
+        return None
+
+
+def _get(url: str, indexes: Indexes) -> requests.Response:
+    try:
+        return indexes.sources.get(url, {"Accept": f"{ACCEPT_JSON_PREFERRED}, */*;q=0.001"})
+    except requests.RequestException as error:
+        raise network_problem("index", url, error) from None
+
+
+def _listing(index: str, name: str, indexes: Indexes) -> list[DistributionPackage]:
+    response = _get(f"{index}/{canonicalize_name(name)}/", indexes) if not index.startswith("file:") else None
+    return ProjectPage.from_response(response, name).packages if response is not None and response.ok else []
+
+
+def _download(url: str, sha256: str | None, indexes: Indexes) -> Path:
+    name = re.sub(r"[^\w.+-]", "_", url.partition("#")[0].rpartition("/")[2])
+    folder = home() / "cache" / "sources"
+    if sha256 and (folder / sha256 / name).exists():
+        return folder / sha256 / name
+    response = _get(url, indexes)
+    if not response.ok:
+        raise http_problem("index", url, response.status_code)
+    actual = hashlib.sha256(response.content).hexdigest()
+    if sha256 not in (None, actual):
+        raise CellProblem("download-corrupt", f"{url} does not match its hash")
+    write_atomically(folder / actual / name, response.content)
+    return folder / actual / name
+
+
+def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:
+    """Each placeholder is tried in each of its spellings, the most exact first."""
+    patterns = [pattern]
+    for name, forms in values.items():
+        patterns = list(dict.fromkeys(p.replace(f"{{{name}}}", form) for p in patterns for form in forms))
+    for candidate in patterns:
+        if found := [candidate] if Path(candidate).is_file() else sorted(glob.glob(candidate)):
+            return [Path(path) for path in found]
+    raise CellProblem("wheel-not-found", f"no file matches {patterns[0]}")
+
+
+def placeholders(torch: str | None, cuda: str) -> dict[str, list[str]]:
+    minor = versions.trim(cuda, 2)
+    found = {"cuda": [minor, minor.replace(".", ""), versions.build_of(minor)]}
+    return found | (
+        {"torch": [torch, versions.trim(torch, 2), versions.trim(torch, 2).replace(".", "")]} if torch else {}
+    )
+
+
+def choose_wheels(paths: Sequence[Path], platform: Platform) -> list[Path]:
+    """One for each project. Two that both fit would make the cell's contents a matter of luck."""
+    try:
+        parsed = {path: parse_wheel_filename(path.name) for path in paths}
+    except InvalidWheelFilename as error:
+        raise CellProblem("wheel-not-found", str(error)) from None
+    tags, chosen = set(platform.tags()), []
+    for project in dict.fromkeys(name for name, *_ in parsed.values()):
+        fitting = [path for path, (name, _, _, own) in parsed.items() if name == project and own & tags]
+        if not fitting:
+            raise CombinationFault(
+                "dependency-conflict", f"no wheel of {project} fits Python {platform.python} on {platform.arch}"
+            )
+        if len(fitting) > 1:
+            raise CellProblem(
+                "wheel-not-found", f"both {fitting[0].name} and {fitting[1].name} match", "narrow the pattern"
+            )
+        chosen += fitting
+    return chosen
+
+
+def requirement_for(wheel: Path) -> str:
+    return f"{parse_wheel_filename(wheel.name)[0]} @ {wheel.as_uri()}"
+
+
+def modules_of(wheel: Path) -> list[str]:
+    """Its top-level modules, and its extension modules, which is where a wrong torch shows."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        raise CellProblem("download-corrupt", f"{wheel} is not a wheel", "build it again") from None
+    found = [re.fullmatch(r"(\w+)(?:/.*)?\.py", name) for name in names]
+    found += [re.fullmatch(r"([\w/]+)\.cpython-[\w-]+\.so", name) for name in names if _has_entry_point(wheel, name)]
+    return list(dict.fromkeys(m[1].replace("/", ".") for m in found if m and m[1] not in ("tests", "test", "setup")))
+
+
+def _has_entry_point(wheel: Path, name: str) -> bool:
+    """torch also loads plain operator libraries that carry an extension's suffix but cannot be imported."""
+    if not name.endswith(".so"):
+        return False
+    with zipfile.ZipFile(wheel) as archive:
+        return f"PyInit_{name.rpartition('/')[2].partition('.')[0]}".encode() in archive.read(name)

@@ -1,0 +1,1 @@
+"""Makes a measured cell into a self-contained image."""
