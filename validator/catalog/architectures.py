@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 
 from validator import versions
 
 _JETSON = {53, 62, 72, 87, 101, 110}
+_TARGET = re.compile(r"(sm|compute)_(\d+)([af]?)")
 
 
+@cache
 def sm(capability: str) -> int:
     """8.6 gives 86."""
     major, minor = versions.parts(capability)[:2]
@@ -25,7 +28,7 @@ def runs_on(targets: Iterable[str], capability: str, cuda: str = "") -> bool:
     """
     gpu = sm(capability)
     loners = _JETSON - {gpu} if gpu in (72, 87) and versions.parts(cuda) >= (13, 2) else _JETSON
-    for found in filter(None, (re.fullmatch(r"(sm|compute)_(\d+)([af]?)", target) for target in targets)):
+    for found in filter(None, map(_TARGET.fullmatch, targets)):
         kind, number, suffix = found[1], int(found[2]), found[3]
         if number == gpu or (number < gpu and suffix != "a" and kind == "compute"):
             return True
@@ -34,6 +37,7 @@ def runs_on(targets: Iterable[str], capability: str, cuda: str = "") -> bool:
     return False
 
 
+@cache
 def cudnn_serves(cudnn: str, capability: str) -> bool:
     version, gpu = versions.parts(cudnn)[:2], sm(capability)
     oldest = 75 if version >= (9, 11) else 50 if version >= (8, 8) else 35

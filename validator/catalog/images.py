@@ -1,6 +1,7 @@
 """NVIDIA's `nvidia/cuda` images and the systems under them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from validator import versions
 from validator.catalog.tables import table
@@ -72,6 +73,7 @@ def excused_branches(cuda: str) -> list[int] | None:
     return branches
 
 
+@cache
 def requirement(cuda: str) -> str | None:
     """The NVIDIA_REQUIRE_CUDA of this CUDA's images."""
     minor = versions.trim(cuda, 2)

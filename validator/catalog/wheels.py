@@ -45,6 +45,7 @@ def torch_releases() -> list[str]:
     return list(table("torch_pypi"))
 
 
+@cache
 def pypi_torch(release: str, arch: str) -> PypiTorch | None:
     """None for an unknown release, and for one whose PyPI wheel is CPU-only."""
     row = table("torch_pypi").get(release, {}).get(arch)

@@ -1,5 +1,6 @@
 """One stack as a candidate for shipping, with the places where it was measured."""
 
+import re
 from dataclasses import dataclass
 
 from validator import versions
@@ -68,7 +69,8 @@ class Candidate:
     @property
     def oldest_driver(self) -> str | None:
         """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
-        torch_cuda = self.cell.loaded.torch_cuda or versions.cuda_of(self.torch.partition("+")[2])
+        build = re.search(r"\+(cu\d{3})", self.torch)
+        torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
         toolkit, runtime = toolkits.toolkit(self.cuda), toolkits.toolkit(torch_cuda)
         if not toolkit:
             return None

@@ -120,12 +120,8 @@ def _same_stack(one: Trial, other: Trial) -> bool:
     def outline(cell: CellResult) -> tuple[object, ...]:
         resolved = cell.resolved
         image = resolved.digest or resolved.image_pinned or resolved.image
-        return (
-            image if same_arch else bool(image),
-            versions.trim(resolved.python or "", 2),
-            resolved.torch,
-            resolved.cudnn,
-        )
+        stack = (versions.trim(resolved.python or "", 2), resolved.torch, resolved.cudnn)
+        return image if same_arch else bool(image), *stack, resolved.compiler, resolved.system_packages, resolved.env
 
     return outline(one[1]) == outline(other[1]) and not stacks.differences(one[1], other[1], same_arch)
 

@@ -8,10 +8,12 @@ from validator.planning.prediction.remarks import Gap, Note, Remarks, Trouble
 from validator.planning.prediction.situation import Place, Situation
 
 
+@cache
 def _minor(version: str | None) -> tuple[int, ...]:
     return versions.parts(version or "")[:2]
 
 
+@cache
 def _cannot_run(place: Place, cuda: str) -> bool:
     """Minor-version compatibility: any driver of a CUDA major runs the cubins of all its minors."""
     if not place.driver_cuda or _minor(cuda) <= _minor(place.driver_cuda):

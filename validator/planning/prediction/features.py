@@ -1,32 +1,41 @@
 """Which checks cannot apply, as the probe will decide it."""
 
+from functools import cache
 from types import SimpleNamespace
 from typing import cast
 
 from validator import versions
 from validator.catalog import wheels
 from validator.planning.prediction.situation import Situation
+from validator.probe.checks import CHECKS
 from validator.probe.checks.attention import no_cudnn_attention
 from validator.probe.checks.compare import before_ampere
 from validator.probe.context import Context
-from validator.probe.registry import Check
 
 _NEED_CUDNN_ATTENTION = "defect-attention"
 
 
-def obstacle(case: Situation, check: Check) -> str | None:
-    if check.feature in ("nvrtc", "ptx"):
-        return None if case.has_nvrtc else "the base flavor has no NVRTC"
-    if check.feature == "nvcc":
-        return None if case.has_nvcc else "only a devel image has nvcc"
-    if check.feature == "compile":
-        return _no_compiler_stack(case)
-    ask = no_cudnn_attention if check.name.startswith(_NEED_CUDNN_ATTENTION) else check.obstacle
-    if case.place.capability and ask and ask in (before_ampere, no_cudnn_attention):
-        # These two look at nothing but the GPU and the release.
-        known = SimpleNamespace(capability=versions.parts(case.place.capability), torch_version=case.release)
-        return ask(cast(Context, known))
-    return None
+def obstacles(case: Situation) -> dict[str, str]:
+    """Why not, by check."""
+    by_feature = {
+        **dict.fromkeys(("nvrtc", "ptx"), None if case.has_nvrtc else "the base flavor has no NVRTC"),
+        "nvcc": None if case.has_nvcc else "only a devel image has nvcc",
+        "compile": _no_compiler_stack(case),
+    }
+    found = {name: why for name, check in CHECKS.items() if (why := by_feature.get(check.feature or ""))}
+    return found | (_by_gpu(case.place.capability, case.release) if case.place.capability else {})
+
+
+@cache
+def _by_gpu(capability: str, release: tuple[int, ...]) -> dict[str, str]:
+    """Asks those of the probe's own obstacles that look at nothing but the GPU and the release."""
+    known = cast(Context, SimpleNamespace(capability=versions.parts(capability), torch_version=release))
+    found = {}
+    for name, check in CHECKS.items():
+        ask = no_cudnn_attention if name.startswith(_NEED_CUDNN_ATTENTION) else check.obstacle
+        if ask and ask in (before_ampere, no_cudnn_attention) and (why := ask(known)):
+            found[name] = why
+    return found
 
 
 def _no_compiler_stack(case: Situation) -> str | None:

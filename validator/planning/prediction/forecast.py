@@ -1,10 +1,10 @@
 """From the rules' remarks to a verdict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from validator.diagnosis.causes import describe
+from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.facts import Facts
 from validator.planning.prediction import drivers, features, libraries
 from validator.planning.prediction.remarks import Gap, Note, Remark, Trouble
@@ -41,7 +41,7 @@ def forecast(
     """As `foresee`, with the causes worded. `more` is what the caller knows besides."""
     case, suite = Situation.of(record, stack, Place.of(host, gpu), has_images), record.suite or "standard"
     remarks = [*more, *(remark for rule in (*libraries.RULES, *drivers.RULES) for remark in rule(case))]
-    obstacles = {name: why for name, check in checks.CHECKS.items() if (why := features.obstacle(case, check))}
+    obstacles = features.obstacles(case)
     remarks = [remark for remark in remarks if not (isinstance(remark, Trouble) and remark.check in obstacles)]
     planned = {
         check.name: not check.optional or check.feature in case.required
@@ -85,11 +85,22 @@ def conclude(remarks: Sequence[Remark], planned: Mapping[str, bool], facts: Fact
     listed = [troubles[cause] for wanted in order for cause in troubles if weights[cause] == wanted]
     return Forecast(
         verdict,
-        [_describe(trouble.cause, facts, trouble.summary, trouble.fix) for trouble in listed],
+        [worded(trouble, facts) for trouble in listed],
         [cause for cause in troubles if weights[cause] in (_FATAL, _LIMITING)],
         list(dict.fromkeys(notes)),
         any(isinstance(remark, Note) and remark.hinges for remark in remarks),
     )
+
+
+def worded(trouble: Trouble, facts: Facts) -> Finding:
+    """Wording is the slowest part of a plan, so cells share a finding unless a fact that it may quote differs."""
+    if trouble.summary and trouble.fix:
+        return Finding(id=trouble.cause, blame=CAUSES[trouble.cause].blame, summary=trouble.summary, fix=trouble.fix)
+    if not trouble.cause.startswith("cudnn"):
+        facts = replace(facts, cudnn=None, cudnn_compiled=None)
+    if "arch" not in trouble.cause:
+        facts = replace(facts, torch=None, torch_archs=())
+    return _describe(trouble.cause, facts, trouble.summary, trouble.fix)
 
 
 def _verdict(weights: set[int], facts_missing: bool) -> Verdict:

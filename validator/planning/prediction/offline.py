@@ -12,10 +12,12 @@ from validator.planning import bases
 from validator.planning.prediction.remarks import Gap, Remark, Trouble
 from validator.planning.stacks import Stack
 from validator.planning.torch_builds import TorchBuild, preferred_builds
+from validator.support import Once
 
 _ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
 _INDEX_FULLY_KNOWN_BEFORE = (2, 9)
 _TAGS_FULLY_KNOWN_BEFORE = (13,)
+_once = Once()
 
 
 class Unknowable(CellProblem):
@@ -28,11 +30,12 @@ def stack(cell: Cell, arch: str) -> tuple[Stack, list[Remark]]:
         raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
     if is_torch_source(wanted) or wanted == "nightly":
         raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
-    torch, doubts = _torch(versions.trim(cuda, 2), wanted, arch)
+    torch, doubts = _once((cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
     if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
         summary = f"torch {torch.label} has no wheel for Python {cell.python}"
         raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
-    cudnn, more = _cudnn(cell.cudnn or DEFAULTS["cudnn"], torch, arch)
+    asked = cell.cudnn or DEFAULTS["cudnn"]
+    cudnn, more = _once((asked, torch, arch), lambda: _cudnn(asked, torch, arch))
     pythons = (versions.trim(cell.python, 2),) if cell.python else torch.pythons
     os = cell.os or _system(cuda, pythons)
     return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"]), [*doubts, *more]
@@ -44,10 +47,9 @@ def _system(cuda: str, pythons: tuple[str, ...]) -> str:
     return next((os for os in systems if images.SYSTEMS[os].python in pythons), systems[0])
 
 
-@cache
 def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Remark, ...]]:
     wanted, _, spelled = text.partition("+")
-    releases = sorted(wheels.torch_releases(), key=versions.parts)
+    releases = wheels.torch_releases()
     matching = [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]
     if not matching:
         within_table = versions.parts(releases[0]) <= versions.parts(wanted) < versions.parts(releases[-1])[:2]
@@ -76,7 +78,6 @@ def _may_exist(release: str, build: str, known: list[str], newest: bool) -> bool
     return newest or bool(known and min(known) < build < max(known))
 
 
-@cache
 def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[Remark, ...]]:
     if wanted == "bundled":
         return wanted, ()

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
-from validator.diagnosis.causes import describe
 from validator.diagnosis.verdict import requirement_met
 from validator.matrix.model import Cell, Matrix
 from validator.planning.prediction import drivers
-from validator.planning.prediction.forecast import Forecast, conclude, forecast
+from validator.planning.prediction.forecast import Forecast, conclude, forecast, worded
 from validator.planning.prediction.hosts import models
 from validator.planning.prediction.lookups import Finder, Lookup
-from validator.planning.prediction.remarks import Note
+from validator.planning.prediction.remarks import Note, Trouble
 from validator.planning.prediction.situation import Place
 from validator.planning.sources import Sources
 from validator.reports import outcome
@@ -64,7 +63,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
         return forecast(record, found.stack, host, gpu, on_nvidia_base, found.remarks)
     place = Place.of(host, gpu)
     if problem := found.problem:
-        finding = describe(problem.cause, place.facts(), problem.summary, problem.fix)
+        finding = worded(Trouble(problem.cause, None, problem.summary, problem.fix), place.facts())
         notes = [remark.text for remark in found.remarks if isinstance(remark, Note)]
         return Forecast(problem.verdict, [finding], [problem.cause], notes)
     remarks = [*found.remarks, *drivers.gate(place, tuple(found.resolved.image_requirement)), *drivers.host(place)]

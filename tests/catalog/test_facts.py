@@ -1,0 +1,79 @@
+import pytest
+
+from validator import versions
+from validator.catalog import architectures, defects, gpus, images, requirements, toolkits, wheels
+from validator.diagnosis.causes import CAUSES
+from validator.probe.checks import CHECKS
+
+NAMES = {
+    "12.1": ["NVIDIA GB10", "DGX Spark"],
+    "12.0": ["NVIDIA GeForce RTX 5090", "rtx5070ti", "RTX PRO 6000 Blackwell", "sm_120", "120"],
+    "10.3": ["B300", "GB300"],
+    "10.0": ["NVIDIA B200", "GB200", "sm_100a"],
+    "9.0": ["NVIDIA H100 80GB HBM3", "h200", "NVIDIA-H100-NVL", "GH200 480GB", "H20"],
+    "8.9": ["L40S", "NVIDIA L4", "4090", "RTX 6000 Ada Generation", "RTX 4000 SFF Ada", "RTX 4060 Laptop GPU"],
+    "8.7": ["Jetson Orin Nano"],
+    "8.6": ["A10G", "A40", "NVIDIA RTX A4000", "A6000", "RTX 3060 Ti", "8.6", "86"],
+    "8.0": ["NVIDIA A100-SXM4-40GB", "A30", "A800"],
+    "7.5": ["Tesla T4", "Quadro RTX 5000", "GTX 1660 Super", "RTX 2080 Ti", "TITAN RTX", "Quadro T2000"],
+    "7.0": ["Tesla V100-PCIE-32GB", "V100S", "TITAN V"],
+    "6.1": ["GTX 1080 Ti", "Tesla P40", "Quadro P6000", "TITAN Xp"],
+    "6.0": ["P100"],
+    "5.2": ["GTX 970", "Tesla M60"],
+    "3.7": ["K80"],
+}
+
+
+@pytest.mark.parametrize(("name", "capability"), [(name, cc) for cc, names in NAMES.items() for name in names])
+def test_gpu_names(name, capability):
+    assert gpus.identify(name).capability == capability
+
+
+@pytest.mark.parametrize("name", ["", "Radeon RX 7900", "8", "8.6.1", "A1000000"])
+def test_what_is_no_gpu(name):
+    assert gpus.identify(name) is None
+
+
+@pytest.mark.parametrize(
+    ("targets", "capability", "cuda", "runs"),
+    [
+        ("sm_86", "8.9", "", True),
+        ("sm_86", "8.0", "", False),
+        ("sm_90", "10.0", "", False),
+        ("compute_90", "12.0", "", True),
+        ("sm_120a", "12.1", "", False),
+        ("sm_80 sm_86", "8.7", "13.0", False),
+        ("sm_80", "8.7", "13.2", True),
+        ("sm_87", "8.9", "13.2", False),
+    ],
+)
+def test_cubin_rule(targets, capability, cuda, runs):
+    assert architectures.runs_on(targets.split(), capability, cuda) is runs
+
+
+def test_windows_drivers_are_told_from_two_part_linux_ones():
+    drivers = ["572.83", "551.86", "570.169", "535.98", "535.104.05", "581"]
+    assert [driver for driver in drivers if toolkits.is_windows_driver(driver)] == ["572.83", "551.86"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "brand", "met"),
+    [("570.26", "geforce", True), ("550.54", "geforce", False), ("550.54", "tesla", True), ("550.54", None, None)],
+)
+def test_an_images_requirement(driver, brand, met):
+    host = {"cuda": toolkits.driver_cuda(driver), "driver": driver, "brand": brand}
+    assert requirements.met([images.requirement("12.8.1")], host) is met
+
+
+@pytest.mark.parametrize("arch", ["x86_64", "aarch64"])
+def test_every_build_has_kernels_that_its_toolkit_can_compile(arch):
+    builds = [(release, build) for release in wheels.torch_releases() for build in wheels.torch_builds(release, arch)]
+    assert builds
+    for release, build in builds:
+        numbers = {int(target.rpartition("_")[2]) for target in wheels.known_build(release, build, arch).archs}
+        assert numbers <= set(toolkits.toolkit(versions.cuda_of(build)).archs), (release, build)
+
+
+def test_defects_name_real_causes_and_checks():
+    assert {defect.cause for defect in defects.DEFECTS} <= set(CAUSES)
+    assert {defect.check for defect in defects.DEFECTS} <= {None, *CHECKS}
