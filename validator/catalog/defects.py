@@ -102,5 +102,5 @@ def matching(torch: str, cudnn: str, sm: int) -> tuple[Defect, ...]:
     return tuple(
         defect
         for defect in DEFECTS
-        if torch in SpecifierSet(defect.torch) and cudnn in SpecifierSet(defect.cudnn) and sm in (defect.sms or [sm])
+        if sm in (defect.sms or [sm]) and torch in SpecifierSet(defect.torch) and cudnn in SpecifierSet(defect.cudnn)
     )

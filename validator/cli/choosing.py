@@ -1,5 +1,6 @@
 """The commands that help to choose a cell."""
 
+import gc
 import re
 import sys
 from dataclasses import asdict, replace
@@ -100,6 +101,7 @@ def plan(
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
     """Predict each cell's verdict and causes, downloading nothing large."""
+    gc.set_threshold(100_000)  # A big plan makes many records and little garbage, so collecting only slows it.
     from validator.cli import inputs, output
     from validator.matrix import expand
     from validator.planning import published, sources

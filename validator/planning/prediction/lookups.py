@@ -25,7 +25,7 @@ _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\
 @dataclass
 class Lookup:
     stack: Stack | None = None
-    resolved: Resolved = field(default_factory=Resolved)
+    resolved: Resolved = field(default_factory=Resolved().model_copy)  # Far quicker than a new one.
     image_download_bytes: int | None = None
     remarks: list[Remark] = field(default_factory=list)
     problem: CellProblem | None = None

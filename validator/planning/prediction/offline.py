@@ -30,12 +30,11 @@ def stack(cell: Cell, arch: str) -> tuple[Stack, list[Remark]]:
         raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
     if is_torch_source(wanted) or wanted == "nightly":
         raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
-    torch, doubts = _once((cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
+    torch, doubts = _once(("torch", cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
     if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
         summary = f"torch {torch.label} has no wheel for Python {cell.python}"
         raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
-    asked = cell.cudnn or DEFAULTS["cudnn"]
-    cudnn, more = _once((asked, torch, arch), lambda: _cudnn(asked, torch, arch))
+    cudnn, more = _cudnn(cell.cudnn or DEFAULTS["cudnn"], torch, arch)
     pythons = (versions.trim(cell.python, 2),) if cell.python else torch.pythons
     os = cell.os or _system(cuda, pythons)
     return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"]), [*doubts, *more]
@@ -87,7 +86,12 @@ def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[Remark
         raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
     if wanted == "image":
         return wanted, ()
-    package, releases = wheels.cudnn_package(torch.cuda), wheels.cudnn_releases(torch.cuda, arch)
+    major = versions.trim(torch.cuda, 1)
+    return _once(("cudnn", wanted, major, arch), lambda: _cudnn_release(wanted, major, arch))
+
+
+def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[Remark, ...]]:
+    package, releases = wheels.cudnn_package(cuda), wheels.cudnn_releases(cuda, arch)
     if matching := [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]:
         return versions.newest(matching), ()
     newest = versions.newest(wheels.cudnn_releases(toolkits.known()[-1], "x86_64"))
