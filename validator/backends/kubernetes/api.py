@@ -32,7 +32,8 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 class Unreachable(CellProblem):
     def __init__(self, server: str, why: object) -> None:
         known = re.search(r"Connection refused|Connection reset|timed out|certificate verify failed[^(]*", str(why))
-        super().__init__("cluster-unreachable", f"no answer from {server}: {known[0] if known else str(why)[-200:]}")
+        words = known[0] if known else "the connection was closed" if "EOF" in str(why) else str(why)[-200:]
+        super().__init__("cluster-unreachable", f"no answer from {server}: {words}")
 
 
 class Refused(CellProblem):

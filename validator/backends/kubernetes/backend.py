@@ -14,7 +14,6 @@ from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.kubernetes.images import Builder, Pushed
 from validator.backends.kubernetes.jobs import Jobs
-from validator.backends.kubernetes.manifests import USER
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused
 from validator.backends.kubernetes.probes import Prober
@@ -86,7 +85,7 @@ class KubernetesBackend:
 
     def existing(self, image: str | None, task: Task) -> Base:
         """The nodes may have a login or a mirror that this machine lacks, so only they can say that it is missing."""
-        name, notes = str(image), (f"ran as user {USER}, since a restricted pod may not be root",)
+        name = str(image)
         try:
             found = self._shared.registries.image(name, self._class.arch)
         except CellProblem as problem:
@@ -94,9 +93,9 @@ class KubernetesBackend:
             found = None
         if not (found and found.digest):
             digest = name.partition("@")[2] or None
-            return Base(name, image=name, digest=digest, pinned=digest and name, notes=notes)
+            return Base(name, image=name, digest=digest, pinned=digest and name)
         pinned = f"{Reference.parse(name).repository}@{found.digest}"
-        return Base(pinned, image=name, digest=found.digest, pinned=pinned, env=found.env, notes=notes)
+        return Base(pinned, image=name, digest=found.digest, pinned=pinned, env=found.env)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         self._builder.install(base, environments, task)
@@ -141,8 +140,8 @@ class KubernetesBackend:
             self.machine, self._unproven = self._class.machine(with_gpus=False), False
         elif fault and fault.id != "gpu-not-attached":
             self._fault = CellProblem(fault.id, f"on {node}, {fault.summary}", fault.fix)
-        else:
-            self._fault = CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", _ATTACH_FIX)
+        else:  # An image's own variables can bring this about, so the next cell looks again.
+            raise CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", _ATTACH_FIX)
 
     def _mislabelled(
         self, node: str, gpu: str | None, capability: str | None, driver: str | None
@@ -174,7 +173,9 @@ class KubernetesBackend:
             task.log(refused.words)
             host, cuda = self.machine.host, versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None
             found = text.explain(refused.words, Facts(driver=host.driver, driver_cuda=host.driver_cuda, cuda=cuda))
-            raise _problem(found[0]) if found and "nvidia" in refused.words.lower() else refused from None
+            # The other causes that such text shows come with advice for Docker.
+            by_toolkit = re.search(r"nvidia-container-cli|CDI device", refused.words)
+            raise _problem(found[0]) if found and by_toolkit else refused from None
 
     def close(self) -> None:
         self._shared.release(self._class.name)

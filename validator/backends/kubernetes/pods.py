@@ -74,7 +74,8 @@ def state(pod: Pod | None, deleted: bool = False) -> State:
         return State(Step.RUNNING, node=node, image_id=image_id)
     if node:
         return _starting(now.get("waiting") or {}, node)
-    why = _words(conditions.get("PodScheduled", {})).partition(" preemption:")[0] or "no scheduler has looked at it"
+    why = re.split(r" no new claims| preemption:", _words(conditions.get("PodScheduled", {})))[0]
+    why = why or "no scheduler has looked at it"
     return State(Step.QUEUED, CellProblem("pod-unschedulable", f"no node took the pod: {why}"))
 
 

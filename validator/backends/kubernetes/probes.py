@@ -61,6 +61,7 @@ class Prober:
                 said += refused.words
                 continue
             if transcript.begun:
+                transcript.notes.append(f"ran as user {USER}, since a restricted pod may not be root")
                 if attempt is by_shell:
                     transcript.notes.append(
                         "the image's entrypoint does not run the command it is given, so it was bypassed"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 
 from validator.backends.kubernetes import pods
-from validator.backends.kubernetes.api import Api, Object, Refused, Unreachable
+from validator.backends.kubernetes.api import Api, Object
 from validator.backends.kubernetes.manifests import JOB_LABEL, RUN_LABEL
 from validator.errors import Cancelled, CellProblem
 from validator.tasks import Task
@@ -44,7 +44,7 @@ class Watch:
                 return
             except CellProblem as problem:
                 # A broken watch is no fault yet: the list that follows it rides out a short outage.
-                if isinstance(problem, Refused) or not (version and isinstance(problem, Unreachable)):
+                if not version or problem.cause == "cluster-access-denied":
                     self.fault = problem
                 version = None
             except Exception as error:  # Nobody would hear of it in this thread, and every Job would wait in vain.
