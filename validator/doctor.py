@@ -16,7 +16,7 @@ import requests
 
 from validator import versions
 from validator.backends import gpus, local
-from validator.backends.docker import engine
+from validator.backends.docker import engine, installs
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
 from validator.diagnosis.causes import describe
@@ -119,12 +119,12 @@ def _nvcc(facts: Facts, machine: gpus.Machine) -> Observation:
 def _route(docker: DockerBackend) -> Observation:
     try:
         docker.open()
-        thin = docker.engine.api.images(filters=docker.engine.filters("thin"))
+        thin = installs.thin_images(docker.engine)
         if not thin:
             return Observation(
                 "attach route", "ok", f"{docker.routes[0]}; the first run proves it from inside a container"
             )
-        machine = docker.prove_gpus(docker.existing(thin[0]["Id"], Task()), Task())
+        machine = docker.prove_gpus(docker.existing(thin[0], Task()), Task())
     except (HostError, CellProblem) as error:
         return _from("attach route", error.problem if isinstance(error, HostError) else error)
     return Observation(
@@ -147,7 +147,7 @@ def _engine_disk(docker: DockerBackend) -> Observation:
         free = shutil.disk_usage(root).free if docker.engine.is_local else None
     except OSError:
         free = None
-    if free is None and docker.engine.api.images(filters=docker.engine.filters("thin")):
+    if free is None and installs.thin_images(docker.engine):
         free = docker.inventory().free_bytes
     if free is None:
         fix = f"see that {root} on the engine's machine has {size_text(A_MATRIX_BYTES)} free"

@@ -156,7 +156,6 @@ def test_pypis_cpu_wheel_for_arm_is_never_taken(public):
     ]
 
 
-@pytest.mark.xfail(strict=True, reason="the lock lets the main index win a tie, with its CPU wheel")
 def test_an_unlabelled_arm_build_is_locked_from_the_pytorch_index(public):
     torch(public.folder, "2.5.1", tag="cp312-cp312-manylinux2014_aarch64")
     cuda_wheel = torch(public.root / "cu124", "2.5.1", tag="cp312-cp312-linux_aarch64")
@@ -338,13 +337,11 @@ def test_a_mirror_that_lacks_a_dependencys_version_is_an_error(site):
     assert ending(locks, site.sources) == "error mirror-incomplete"
 
 
-@pytest.mark.xfail(strict=True, reason="uv's `only X is available` is read as a conflict")
 def test_a_mirror_that_lacks_a_dependencys_range_is_an_error(site):
     torch(site.folder, "2.11.0", requires=["cuda-bindings>=13.1,<14"])
     assert ending(locks, site.sources) == "error mirror-incomplete"
 
 
-@pytest.mark.xfail(strict=True, reason="a wheel for another CPU is read as one for a newer glibc")
 def test_a_mirror_that_lacks_a_dependency_for_this_cpu_is_an_error(site):
     torch(site.folder, "2.11.0", requires=["triton==3.6.0"])
     fakes.wheel(site.folder, "triton", "3.6.0", tag=fakes.linux_tag("3.12", ARM))

@@ -245,6 +245,7 @@ class Fault:
     stall: float = 0
     cut: bool = False
     corrupt: bool = False
+    whole_only: bool = False
     times: float = float("inf")
 
 
@@ -296,14 +297,18 @@ class Index:
 
     def fail(self, pattern, **how):
         """For paths in which `pattern` is found, `times` times or always: answer `status` with `body`, or be silent
-        for `stall` seconds first. `cut` and `corrupt` spoil whole downloads only, and leave range requests alone."""
+        for `stall` seconds first. `cut`, `corrupt` and `whole_only` leave range requests alone."""
         self.faults.append(Fault(pattern, **how))
 
     def _fault_for(self, request):
         whole = request.method == "GET" and "range" not in request.headers
         with self._lock:
             for fault in self.faults:
-                if fault.times and re.search(fault.pattern, request.path) and (whole or not fault.cut + fault.corrupt):
+                if (
+                    fault.times
+                    and re.search(fault.pattern, request.path)
+                    and (whole or not (fault.cut or fault.corrupt or fault.whole_only))
+                ):
                     fault.times -= 1
                     return fault
         return Fault("")

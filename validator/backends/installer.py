@@ -1,11 +1,11 @@
 """Fills the store. It runs where the store is, under the cell's own Python (3.8+), with only the standard library.
 
-    installer.py STORE [JOB]      without a job, prints what the store holds
+    installer.py STORE JOB      JOB is a JSON file that asks for `environments`, an `inventory` or to `prune`
 
     packages/KEY/   one wheel, unpacked once by uv. It appears by a rename, so it is whole or absent.
     envs/KEY/       a virtual environment of hard links into packages/. It counts once it has its marker.
 
-A job's lines of output are `stored KEY` for each wheel and `complete` at the end; any other line is an error's text.
+An install prints `stored KEY` for each wheel and `complete` at the end; any other line is an error's text.
 """
 
 from __future__ import annotations
@@ -30,7 +30,11 @@ class InstallError(Exception):
     pass
 
 
-def inventory(store: Path) -> dict[str, Any]:
+def inventory(store: Path, wanted: list[str]) -> dict[str, Any]:
+    """Also notes that the wanted packages are in use, for `prune`."""
+    for key in wanted:
+        with contextlib.suppress(OSError):
+            os.utime(store / "packages" / key)
     nearest = next(folder for folder in (store, *store.parents) if folder.exists())
     return {
         "packages": [path.name for path in store.glob("packages/*")],
@@ -142,15 +146,47 @@ def install(store: Path, job: dict[str, Any]) -> None:
         add_environment(store, job, key)
 
 
-def main(store: str, job: str | None = None) -> None:
-    if not job:
-        print(json.dumps(inventory(Path(store))))
-        return
+def disk_use(folder: Path, seen: set[int]) -> int:
+    """A file with several hard links counts once."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for status in (os.lstat(os.path.join(parent, name)) for name in names):
+            total += status.st_size * (status.st_ino not in seen)
+            seen.add(status.st_ino)
+    return total
+
+
+def prune(store: Path, before: float | None, size: float | None, dry_run: bool) -> list[tuple[str, str, int]]:
+    """Removes packages, the least recently used first, and the environments that link to them."""
+    packages = sorted(store.glob("packages/*"), key=lambda package: package.stat().st_mtime)
+    sizes = {package: disk_use(package, set()) for package in packages}
+    total, doomed = sum(sizes.values()), []
+    for package in packages:
+        if (before is not None and package.stat().st_mtime < before) or (size is not None and total > size):
+            doomed.append(package)
+            total -= sizes[package]
+    names = {package.name for package in doomed}
+    broken = [
+        e for e in store.glob("envs/*") if not (e / MARKER).exists() or names & {*(e / MARKER).read_text().split()}
+    ]
+    if not dry_run:
+        for folder in (*broken, *doomed):  # By way of a rename, so that an interruption leaves nothing half there.
+            folder.rename(store / "staging" / f"removing-{folder.name}-{os.getpid()}")
+        for folder in store.glob("staging/*"):
+            shutil.rmtree(folder)
+    return [("environment", e.name, 0) for e in broken] + [("package", p.name, sizes[p]) for p in doomed]
+
+
+def main(folder: str, job_file: str) -> None:
+    store, job = Path(folder), json.loads(Path(job_file).read_text())
     try:
-        install(Path(store), json.loads(Path(job).read_text()))
+        if "environments" in job:
+            install(store, job)
+            print("complete")
+        else:
+            print(json.dumps(prune(store, **job["prune"]) if "prune" in job else inventory(store, job["inventory"])))
     except (InstallError, OSError) as error:
         sys.exit(str(error))
-    print("complete")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from validator.backends.store import Environment, Inventory
 from validator.diagnosis.evidence import Transcript
 from validator.planning.locks import Platform
 from validator.planning.stacks import Stack
+from validator.reports.model import Pin
 from validator.tasks import Task
 
 
@@ -61,7 +62,8 @@ class Backend(Protocol):
     def expected_platform(self, stack: Stack) -> Platform:
         """A guess that costs nothing, for announcing the downloads."""
 
-    def inventory(self) -> Inventory: ...
+    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
+        """What the store holds. The wanted wheels are marked as used, for `clean`."""
 
     def base(self, stack: Stack, task: Task) -> Base: ...
 

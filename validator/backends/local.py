@@ -19,7 +19,7 @@ from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.sourcebuild import BUILD_SECONDS, WheelJob
-from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store
+from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, HostError
 from validator.planning.locks import Platform, find_uv, one_line
@@ -89,10 +89,10 @@ class LocalBackend:
     def _platform(self, python: str) -> Platform:
         return Platform(python, self.machine.host.arch, platform.libc_ver()[1])
 
-    def inventory(self) -> Inventory:
+    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
         from validator.backends import installer
 
-        self._store.inventory = Inventory.parse(json.dumps(installer.inventory(Path(self.store_path))))
+        self._store.inventory = Inventory.of(installer.inventory(Path(self.store_path), [*map(package_key, wanted)]))
         return self._store.inventory
 
     def base(self, stack: Stack, task: Task) -> Base:

@@ -1,6 +1,5 @@
 """The controller's side of the store: what is in it, what is missing, and the job that adds it."""
 
-import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -44,8 +43,7 @@ class Inventory:
     free_bytes: int | None = None
 
     @classmethod
-    def parse(cls, line: str) -> "Inventory":
-        found = json.loads(line)
+    def of(cls, found: dict[str, Any]) -> "Inventory":
         return cls(set(found["packages"]), set(found["environments"]), found["free_bytes"])
 
     def missing(self, pins: Iterable[Pin]) -> list[Pin]:

@@ -1,14 +1,30 @@
 """The command that tidies up."""
 
+import re
 from typing import Annotated
 
 from typer import Option
 
 from validator.cli import options as flag
+from validator.errors import UsageError
+
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_BYTES = {"": 1, "b": 1, **{unit + end: 1000**power for power, unit in enumerate("kmgt", 1) for end in ("", "b")}}
+
+
+def _amount(name: str, text: str | None, units: dict[str, int]) -> float | None:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", (text or "").strip().lower())
+    if text is not None and not (found and found[2] in units):
+        raise UsageError(f"{name} {text}: write a number and a unit, one of {', '.join(filter(None, units))}")
+    return float(found[1]) * units[found[2]] if found else None
 
 
 def clean(
     backend: Annotated[flag.BackendName, Option(help="auto cleans both.")] = flag.BackendName.auto,
+    older_than: Annotated[str | None, Option(metavar="AGE", help="Only wheels unused for this long: 30d, 12h.")] = None,
+    max_size: Annotated[
+        str | None, Option(metavar="SIZE", help="Only as many as bring the store to this: 50GB.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
@@ -18,7 +34,8 @@ def clean(
     from validator.reports import table
     from validator.support import size_text
 
-    items = cleaning.clean(backend.value, dry_run)
+    limits = cleaning.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
+    items = cleaning.clean(backend.value, dry_run, limits if limits != cleaning.Limits() else None)
     rows = [[item.kind, item.name, "" if item.size is None else size_text(item.size)] for item in items]
     total = size_text(sum(item.size or 0 for item in items))
     lines = [

@@ -31,7 +31,7 @@ Lists = dict[str, tuple[str, ...]]
 
 
 class Unavailable(CellProblem):
-    """The resolver found no wheel for some requirement. Whose fault that is depends on who asked for it."""
+    """The requirements cannot all be met. Whose fault that is depends on who asked for it."""
 
 
 @dataclass(frozen=True)
@@ -112,18 +112,21 @@ class Locker:
         excludes: tuple[str, ...] = (),
     ) -> list[Pin]:
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
-        options = self._options(platform, extra_index)
+        options = self._options(platform, extra_index, requirements)
         files = [Path(url2pathname(url)) for line in requirements for url in re.findall(r"@ file://(\S+)", line)]
         key = fingerprint(requirements, lists, options, self._folder_state(), [own_files.digest(f) for f in files])
         return self._once(key, lambda: self._cached(key, requirements, lists, options, platform))
 
-    def _options(self, platform: Platform, extra_index: str | None) -> list[str]:
+    def _options(self, platform: Platform, extra_index: str | None, requirements: list[str]) -> list[str]:
         target = f"{platform.arch}-manylinux_2_{platform.manylinux}"
         options = ["--python-version", versions.trim(platform.python, 2), "--python-platform", target]
         if self._sources.wheelhouse:
             options += ["--find-links", self._sources.wheelhouse.as_uri()]
         indexes = [index for index in (self._sources.index, extra_index) if index]
-        if len(indexes) == 2:  # The main index wins ties, so a wheel that both have is stored once.
+        # The main index wins ties, unless only the index tells a torch from PyPI's CPU build of the same version.
+        if any(re.fullmatch(r"torch===[^+]+", line) for line in requirements):
+            indexes.reverse()
+        if len(indexes) == 2:
             options += ["--index", indexes[0], "--index-strategy", "unsafe-best-match"]
         return options + (["--default-index", indexes[-1]] if indexes else ["--no-index"])
 
@@ -141,11 +144,11 @@ class Locker:
         except (OSError, ValueError):
             pass
         ranks = {tag: rank for rank, tag in reversed(list(enumerate(platform.tags())))}
-        pins = [self._pin(package, ranks) for package in self._compile(requirements, lists, options)]
+        pins = [self._pin(package, ranks) for package in self._compile(requirements, lists, options, platform.arch)]
         write_atomically(saved, json.dumps([pin.model_dump() for pin in pins]))
         return pins
 
-    def _compile(self, requirements: list[str], lists: Lists, options: list[str]) -> list[dict[str, Any]]:
+    def _compile(self, requirements: list[str], lists: Lists, options: list[str], arch: str) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder, self._sources.netrc_env() as logins:
             Path(folder, "wanted.in").write_text("\n".join(requirements), "utf-8")
             command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", *options]
@@ -162,7 +165,7 @@ class Locker:
             except subprocess.TimeoutExpired:
                 raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
             if done.returncode:
-                raise _resolver_problem(done.stderr)
+                raise _resolver_problem(done.stderr, arch)
             packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
             for entry in (e for package in packages for e in package.get("wheels", [package.get("archive")]) if e):
                 if "url" not in entry:
@@ -183,13 +186,11 @@ class Locker:
         return pin
 
 
-def _resolver_problem(text: str) -> CellProblem:
+def _resolver_problem(text: str, arch: str) -> CellProblem:
     problem = download_problem(text, "install-failed")
     if "No solution found" not in text or problem.cause == "index-auth-failed":
         return problem
     words = one_line(text)
-    if re.search(r"matching platform tag", words) and "manylinux" in words.partition("hint")[2]:
+    if "matching platform tag" in words and re.search(rf"manylinux\w+{arch}", text.partition("hint")[2]):
         return CombinationFault("glibc-too-old", words)
-    if re.search(r"was not found in|there (is|are) no versions? of|has no (usable )?wheels", words):
-        return Unavailable("mirror-incomplete", words)
-    return CombinationFault("dependency-conflict", words)
+    return Unavailable("mirror-incomplete", words)

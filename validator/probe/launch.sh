@@ -28,8 +28,8 @@ done
 
 IFS='
 '
-for version in $(find / -xdev -path '*-packages/torch/version.py' 2>/dev/null); do
-    library=${version%/*-packages/torch/version.py}
+for module in $(find / -xdev -path '*-packages/torch/__init__.py' 2>/dev/null); do
+    library=${module%/*-packages/torch/__init__.py}
     name=${library##*/}
     try "${library%/*/*}/bin/$name"
     try "${library%/*/*}/bin/python"

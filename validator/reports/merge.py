@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.reports import logs, stacks, views
+from validator.reports import logs, stacks
 from validator.reports.model import CellResult, Host, Report
 
 MISMATCH = "not the same stack as on "
@@ -40,7 +40,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
             if original.log in located:
                 cell.log = f"logs/{number}/" + re.sub(r"[^\w.+-]", "_", str(original.log).removeprefix("logs/"))
                 files[cell.log] = located[str(original.log)]
-            if report.command and not merged.command and not views.own_command(cell):
+            if report.command and not merged.command and not cell.command:
                 cell = cell.model_copy(update={"command": report.command})
             merged.cells.append(cell)
     _flag_mismatches(merged)

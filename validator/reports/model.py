@@ -140,8 +140,8 @@ class CellResult(Record):
     features: dict[str, Status] = {}
     notes: list[str] = []
     requested: dict[str, str] = {}
-    resolved: Resolved = Resolved()
-    loaded: Loaded = Loaded()
+    resolved: Resolved = Field(default_factory=Resolved)
+    loaded: Loaded = Field(default_factory=Loaded)
     checks: list[CheckResult] = []
     causes: list[Finding] = []
     inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")

@@ -89,14 +89,8 @@ def summary(report: Report) -> str:
     return f"{'Interrupted. ' * report.interrupted}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
 
 
-def own_command(cell: CellResult) -> list[str]:
-    """In a merge of runs with different commands, each record keeps its own."""
-    command = getattr(cell, "command", None)
-    return [str(word) for word in command] if isinstance(command, list) else []
-
-
 def rerun_command(report: Report, cell: CellResult) -> str:
-    command = own_command(cell) or report.command
+    command = cell.command or report.command
     if command[1:2] == ["check"]:
         return shlex.join(command)
     if command:

@@ -29,10 +29,12 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> sources.Sources:
-    """With the logins that ~/.netrc has for the indexes on the torch axis."""
+    """With the logins that ~/.netrc has for the URLs on the torch axis and among the packages."""
     site = sources.prepare(matrix.site)
     logins = dict(site.logins)
-    for url in {cell.torch for cell in cells if cell.torch and "://" in cell.torch}:
+    packages = own_packages.flatten([package for extras in matrix.extras for package in extras.packages])
+    texts = {*(cell.torch or "" for cell in cells), *(package.text for package in packages)}
+    for url in (url for text in texts for url in re.findall(r"https?://\S+", text)):
         if login := requests.utils.get_netrc_auth(url):
             logins.setdefault(urlsplit(url).hostname or "", login)
             redact.remember(login[1])

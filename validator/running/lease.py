@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from validator.errors import HostError
 from validator.support import home
 
+BUSY = "a run is using the store, so nothing was removed; try again when it has ended"
+
 
 @contextmanager
 def store_lease(exclusive: bool = False) -> Iterator[None]:
@@ -25,7 +27,5 @@ def store_lease(exclusive: bool = False) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
             except BlockingIOError:
-                raise HostError(
-                    "a run is using the store, so nothing was removed; try again when it has ended"
-                ) from None
+                raise HostError(BUSY) from None
         yield

@@ -43,7 +43,7 @@ class Station:
         if not pins:
             return
         try:
-            inventory = self.backend.inventory()
+            inventory = self.backend.inventory(*[pins] * (self.backend.name != "kubernetes"))
         except CellProblem as problem:
             raise HostError(f"the store cannot be opened: {problem.summary}", problem) from None
         missing = inventory.missing(pins)

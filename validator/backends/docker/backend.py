@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,13 @@ from typing import Any
 from validator import versions
 from validator.backends import gpus, local, sourcebuild
 from validator.backends.bundle import ProbePlan
-from validator.backends.docker import containers, images, probes, routes, terminal
+from validator.backends.docker import containers, images, installs, probes, routes, terminal
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine, engine_faults, problem
 from validator.backends.gpus import Device, Machine, UnusableGpu
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.sourcebuild import WheelJob
-from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
+from validator.backends.store import Environment, Inventory, Store, package_key
 from validator.diagnosis import text
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.evidence import Transcript
@@ -44,6 +45,7 @@ class DockerBackend:
         self.images = images.Images(self.engine, sources, host.arch, options.pull)
         self._store = Store(Inventory())
         self.routes: list[str] = []
+        self._held = ExitStack()
         self._proof = threading.Lock()
 
     def open(self) -> Machine:
@@ -119,14 +121,18 @@ class DockerBackend:
     def expected_platform(self, stack: Stack) -> Platform:
         return self.images.expected_platform(stack)
 
-    def inventory(self) -> Inventory:
+    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
         with engine_faults():
             # Made here, or the first container would make it without our label.
             self.engine.api.create_volume(self.engine.store, labels=self.engine.labels("store"))
-            for thin in self.engine.api.images(filters=self.engine.filters("thin"))[:3]:
-                for line in self._installer(thin["Id"], {}, Task()):
+            # Never started. While it exists, `clean` on any machine sees that the store is in use.
+            self._held.enter_context(
+                containers.created(self.engine, Spec(routes.empty_image(self.engine), ["/lease"]), Task())
+            )
+            for thin in installs.thin_images(self.engine)[:3]:
+                for line in installs.run(self.engine, thin, {"inventory": [*map(package_key, wanted)]}, Task()):
                     if line.startswith("{"):
-                        self._store.inventory = Inventory.parse(line)
+                        self._store.inventory = Inventory.of(json.loads(line))
                         return self._store.inventory
         return self._store.inventory
 
@@ -142,30 +148,13 @@ class DockerBackend:
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
             uploads = {package_key(p): (f"wheels/{filename(p.url)}", path) for p in missing if (path := local_path(p))}
             places = {key: Path(FOLDER, name).as_uri() for key, (name, _) in uploads.items()}
-            files: dict[str, bytes | Path] = dict(uploads.values())
-            files["job.json"] = json.dumps({**job, "uv": f"{images.TOOLS}/uv", "uploads": places}).encode()
-            return self._installer(base.handle, files, task)
+            job = {**job, "uv": f"{images.TOOLS}/uv", "uploads": places}
+            return installs.run(
+                self.engine, base.handle, job, task, self._sources, self.network, dict(uploads.values())
+            )
 
         with engine_faults():
             self._store.install(environments, run, task)
-
-    def _installer(self, image: str, files: dict[str, bytes | Path], task: Task) -> Iterator[str]:
-        """Without files it only lists the store. Logins and certificates go with the container."""
-        command = [
-            images.PYTHON,
-            "-I",
-            f"{FOLDER}/installer.py",
-            probes.STORE,
-            *([f"{FOLDER}/job.json"] if files else []),
-        ]
-        network = self.network if files else "none"
-        env = {**routes.NO_GPU_ENV, **self._sources.proxy_env(), "NETRC": f"{FOLDER}/netrc", "UV_NO_WRAP": "1"}
-        files = {**files, "installer.py": INSTALLER, "netrc": self._sources.netrc().encode()}
-        if self._sources.ca_bundle:
-            files["ca.pem"], env["SSL_CERT_FILE"] = self._sources.ca_bundle, f"{FOLDER}/ca.pem"
-        volume = {"binds": {self.engine.store: {"bind": probes.STORE, "mode": "rw"}}}
-        spec = Spec(image, command, files=files, env=env, network=network, host_config=volume)
-        return containers.lines(self.engine, spec, INSTALL_SECONDS, task)
 
     def _cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
         attachment = routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
@@ -219,6 +208,7 @@ class DockerBackend:
             return terminal.interact(self.engine, spec, task)
 
     def close(self) -> None:
+        self._held.close()
         containers.sweep(self.engine)
         self.engine.close()
 

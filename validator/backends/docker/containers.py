@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -120,6 +121,11 @@ def is_orphan(container: Mapping[str, Any]) -> bool:
         and os.path.isdir("/proc/self")
         and not os.path.isdir(f"/proc/{pid}")
     )
+
+
+def may_be_in_use(container: Mapping[str, Any]) -> bool:
+    """A run on another machine cannot be asked whether it is alive, so its containers count for a day."""
+    return not is_orphan(container) and (container["State"] == "running" or time.time() - container["Created"] < 86400)
 
 
 def sweep(engine: Engine) -> None:

@@ -67,12 +67,16 @@ def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
     return found, refusal
 
 
-def _start_empty(engine: Engine, route: str) -> str:
+def empty_image(engine: Engine) -> str:
     name = f"validator/{engine.store}:empty"
     if not engine.inspect(name):
         labels = [f"LABEL {key}={value}" for key, value in engine.labels("empty").items()]
         engine.api.import_image_from_data(b"".join(archives.stream({"empty": b""})), *name.split(":"), changes=labels)
-    host_config, env = attach(engine, route)
+    return name
+
+
+def _start_empty(engine: Engine, route: str) -> str:
+    name, (host_config, env) = empty_image(engine), attach(engine, route)
     try:
         with containers.created(engine, Spec(name, ["/absent"], env=env, host_config=host_config), Task()) as container:
             containers.start(engine, container)

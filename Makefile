@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST ?= $(BIN)/python -m pytest
+
+.PHONY: run test test-gpu test-cluster lint bench catalog schemas
+
+run: .venv/.installed
+	$(BIN)/validator run matrix.yaml --allow-no-gpu
+
+# WHEELS=1 adds the tests that download a real torch.
+test: .venv/.dev
+	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
+
+test-gpu: .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu $(ARGS)
+
+test-cluster: .venv/.dev
+	.ci/install-services
+	.ci/install-cluster
+	VALIDATOR_TEST_CLUSTER=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/cluster $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+catalog: .venv/.installed
+	$(BIN)/python scripts/update_catalog.py
+
+schemas: .venv/.installed
+	for name in matrix report; do $(BIN)/validator schema $$name > schemas/$$name.schema.json; done
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[dev,kubernetes]'
+	touch $@

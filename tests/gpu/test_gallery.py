@@ -1,0 +1,173 @@
+"""Really broken images, each of a different cause, beside healthy ones. All derive from what `validator build` made."""
+
+import importlib.util
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.gpu.conftest import SABOTAGE
+from tests.support import standins
+from validator import versions
+from validator.backends.docker import archives
+from validator.probe.checks import CHECKS
+
+pytestmark = pytest.mark.gpu
+
+SITE = "/opt/venv/lib/python3.*/site-packages"
+CUDNN = f"{SITE}/nvidia/cudnn/lib"
+HEALTHY = {
+    "as-built": "ENV UNCHANGED=1",
+    "non-root-with-entrypoint": 'ENV PATH=/usr/bin:/bin VIRTUAL_ENV=\nUSER 1234\nENTRYPOINT ["/bin/bash", "-c"]',
+    "without-cuda-python": f"RUN rm -r {SITE}/cuda {SITE}/cuda_bindings*",
+}
+BROKEN = {
+    "newer-toolkit": (
+        "RUN find /usr/local/cuda/ -name 'libnvrtc*' -delete\n"
+        "COPY --from={newer} /usr/local/cuda/lib64/libnvrtc* /usr/local/cuda/lib64/",
+        "limited ptx-unsupported-toolchain",
+    ),
+    "no-nvrtc": ("RUN find /usr/local /opt -name 'libnvrtc*' -delete", "fail cudnn-needs-nvrtc"),
+    "no-nvrtc-builtins": ("RUN find /usr/local -name 'libnvrtc-builtins*' -delete", "fail nvrtc-builtins-missing"),
+    "no-runtime-engines": (f"RUN rm {CUDNN}/libcudnn_engines_runtime_compiled*", "fail cudnn-sublibrary-not-found"),
+    "second-cudnn": (
+        f"RUN cp {CUDNN}/libcudnn_graph.so.9 /usr/local/cuda/lib64/libcudnn_graph.so.9.19.0",
+        "fail cudnn-sublibrary-mismatch",
+    ),
+    "no-cufft": (f"RUN find /usr/local {SITE}/nvidia -name 'libcufft.so*' -delete", "fail cuda-library-not-found"),
+    "foreign-nccl": (f"RUN cp /usr/lib/*/libz.so.1 {SITE}/nvidia/nccl/lib/libnccl.so.2", "fail nccl-symbol-mismatch"),
+    "cubins-ignored": ("ENV CUDA_FORCE_PTX_JIT=1", "fail arch-not-in-wheel"),
+    "ptx-jit-off": ("ENV CUDA_DISABLE_PTX_JIT=1", "error ptx-jit-unavailable"),
+    "no-torch": (f"RUN rm -r {SITE}/torch", "fail torch-not-installed"),
+    "segfault-in-gru": ("ENV SABOTAGE=segfault", "fail check-crashed"),
+    "hang-in-lstm": ("ENV SABOTAGE=hang", "fail check-timeout"),
+    "one-wrong-value-in-conv": ("ENV SABOTAGE=one-wrong-value", "fail cudnn-wrong-results"),
+    "matmul-off-by-a-thousandth": ("ENV SABOTAGE=wrong-matmul", "fail wrong-results"),
+    "cudnn-switched-off": ("ENV SABOTAGE=cudnn-off", "fail cudnn-not-used"),
+    "no-gpu-memory": ("ENV SABOTAGE=no-memory", "error gpu-out-of-memory"),
+}
+NAMES = [*HEALTHY, *BROKEN]
+SMOKE_TEST = """
+import torch
+assert torch.cuda.is_available()
+x, weight = torch.randn(4, 8, 16, 16, device="cuda"), torch.randn(8, 8, 3, 3, device="cuda")
+torch.nn.functional.conv2d(x, weight).sum().item()
+"""
+ENV_DOCTOR = (
+    "env_doctor",
+    "click",
+    "pynvml",
+    "packaging",
+    "yaml",
+    "requests",
+    "urllib3",
+    "idna",
+    "certifi",
+    "charset_normalizer",
+)
+
+
+@pytest.fixture(scope="module")
+def derive(host, shipped):
+    name = f"{host.env['VALIDATOR_STORE']}/gallery"
+    steps = f"FROM {shipped[0]}\nCOPY sabotage.* /tmp/\nRUN mv /tmp/sabotage.* {SITE}/"
+    parent = standins.build(host.client, f"{name}:parent", steps, SABOTAGE)
+    newer = shipped[1].cells[1]["resolved"]["image"]
+    return lambda tag, steps: standins.build(
+        host.client, f"{name}:{tag}", f"FROM {parent}\n{steps.replace('{newer}', newer)}"
+    )
+
+
+@pytest.fixture(scope="module")
+def gallery(host, derive):
+    with ThreadPoolExecutor(8) as pool:
+        images = list(pool.map(derive, NAMES, [*HEALTHY.values(), *(steps for steps, _ in BROKEN.values())]))
+    return host.run_images("gallery", images, timeout=20)
+
+
+def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):
+    def libraries(cell):
+        return sorted(
+            path.rpartition("-packages/")[2] for paths in cell["loaded"]["libraries"].values() for path in paths
+        )
+
+    assert gallery.verdicts[0] == "pass"
+    assert libraries(gallery.cells[0]) in [libraries(cell) for cell in shipped[1].cells if cell["verdict"] == "pass"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_image_gets_its_cause(gallery, name):
+    knows_newer_ptx = versions.parts(gallery.report["hosts"][0]["driver_cuda"]) >= (13, 1)
+    healthy = name in HEALTHY or (name == "newer-toolkit" and knows_newer_ptx)
+    assert gallery.verdicts[NAMES.index(name)] == ("pass" if healthy else BROKEN[name][1])
+
+
+@pytest.mark.parametrize(
+    ("name", "check"), [("segfault-in-gru", "gru"), ("hang-in-lstm", "lstm"), ("one-wrong-value-in-conv", "conv")]
+)
+def test_the_remaining_checks_still_run(gallery, name, check):
+    assert [c["name"] for c in gallery.cells[NAMES.index(name)]["checks"] if c["status"] != "pass"] == [check]
+
+
+def test_every_check_that_computes_on_the_gpu_can_fail(host, derive):
+    broken_nvcc = "RUN printf '#!/bin/sh\\nexit 1\\n' > /opt/venv/bin/nvcc && chmod +x /opt/venv/bin/nvcc"
+    images = [
+        derive(fault, f"ENV SABOTAGE={fault}\n{broken_nvcc}") for fault in ("everything", "elementwise", "no-learning")
+    ]
+    outcome = host.run_images("sabotaged", images, suite="full")
+    failed = {check["name"] for cell in outcome.cells[:2] for check in cell["checks"] if check["status"] == "fail"}
+    # Those five compute nothing; the tests that need no GPU show them failing.
+    assert set(CHECKS) - failed == {"driver", "nvrtc", "torch-import", "cudnn-load", "cudnn-parts"}
+    assert {c["name"] for c in outcome.cells[0]["checks"] if c["ended"] == "exception"} == {"nvcc", "compile"}
+    assert "should at least halve" in outcome.checks(2)["training"]["detail"]
+
+
+def test_beside_the_usual_smoke_test_and_env_doctor(host, gallery):
+    """Writes the table of docs/gallery.md to the file that VALIDATOR_TEST_TABLE names."""
+    if not importlib.util.find_spec("env_doctor"):
+        pytest.skip("env-doctor is not installed")
+    files = {"smoke.py": SMOKE_TEST.encode()}
+    for origin in (Path(importlib.util.find_spec(name).origin) for name in ENV_DOCTOR):
+        top = origin.parent if origin.name == "__init__.py" else origin
+        files |= {
+            str(p.relative_to(top.parent)): p for p in [top, *top.rglob("*")] if p.is_file() and p.suffix != ".pyc"
+        }
+    cdi = gallery.report["hosts"][0]["gpu_route"] == "cdi"
+    request = (
+        {"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=all"]} if cdi else {"Count": -1, "Capabilities": [["gpu"]]}
+    )
+
+    def inside(image, *arguments):
+        options = {
+            "device_requests": [request],
+            "network_mode": "none",
+            "working_dir": "/mnt",
+            "environment": ["HOME=/tmp"],
+        }
+        container = host.client.containers.create(image, entrypoint=["/opt/venv/bin/python", *arguments], **options)
+        try:
+            container.put_archive("/mnt", archives.stream(files))
+            container.start()
+            return container.wait(timeout=120)["StatusCode"], container.logs(stderr=False).decode()
+        finally:
+            container.remove(force=True)
+
+    def others(cell):
+        image = cell["requested"]["image"]
+        _, said = inside(image, "-c", "from env_doctor.cli import main; main()", "check", "--json")
+        doctor = json.loads(said[said.index("{") :]) if "{" in said else {"status": "crash"}
+        print(
+            image,
+            json.dumps({k: v for k, v in doctor.items() if k != "machine"})[: 1500 if image.endswith("built") else 0],
+        )
+        return "fail" if inside(image, "smoke.py")[0] else "pass", doctor["status"]
+
+    with ThreadPoolExecutor(8) as pool:
+        found = dict(zip(NAMES, pool.map(others, gallery.cells), strict=True))
+    rows = [
+        f"| {name} | {ours} | {' | '.join(found[name])} |\n" for name, ours in zip(NAMES, gallery.verdicts, strict=True)
+    ]
+    Path(os.environ.get("VALIDATOR_TEST_TABLE", host.folder / "gallery.md")).write_text("".join(rows))
+    assert [found[name][0] for name in (*HEALTHY, "no-nvrtc", "no-torch")] == ["pass"] * 4 + ["fail"]

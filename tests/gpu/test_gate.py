@@ -1,0 +1,69 @@
+"""A release gate on a real GPU: a package with a kernel of its own, and `diff`."""
+
+import json
+import shutil
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+PROJECT = {
+    "fill.cu": """
+        __global__ void fill(int *out) { *out = 42; }
+        extern "C" const char *launch(int *out) {
+            fill<<<1, 1>>>(out);
+            cudaError_t status = cudaGetLastError();
+            return status ? cudaGetErrorString(status) : nullptr;
+        }
+    """,
+    "fill/__init__.py": """
+import ctypes, os, torch
+def answer():
+    library = ctypes.CDLL(os.path.dirname(__file__) + "/libfill.so")
+    out = torch.zeros(1, dtype=torch.int32, device="cuda")
+    library.launch.restype = ctypes.c_char_p
+    if error := library.launch(ctypes.c_void_p(out.data_ptr())):
+        raise RuntimeError(f"CUDA error: {error.decode()}")
+    torch.cuda.synchronize()
+    return int(out)
+""",
+    "setup.py": """
+import os, setuptools, subprocess
+sm = os.environ["TORCH_CUDA_ARCH_LIST"].split(";")[0].replace(".", "")
+flags = ["-shared", "-Xcompiler=-fPIC", f"-gencode=arch=compute_{sm},code=sm_{sm}"]
+subprocess.run(["nvcc", *flags, "-o", "fill/libfill.so", "fill.cu"], check=True)
+setuptools.setup(name="fill", version="1", packages=["fill"], package_data={"fill": ["*.so"]})
+""",
+}
+
+
+def test_diff_flags_what_was_planted_and_nothing_else(host):
+    def run(name, fault=""):
+        return host.run(name, "--jobs", "1", packages=[host.saboteur], env={"SABOTAGE": fault})
+
+    assert all(run(f"same-{number}").cell["exclusive"] for number in range(5))
+    pairs = [(old, new) for old in range(5) for new in range(5) if old != new]
+    assert [host.cli("diff", f"same-{old}", f"same-{new}").returncode for old, new in pairs] == [0] * len(pairs)
+    for fault, check in (("drift", "matmul"), ("slow", "gru")):
+        assert run(fault, fault).verdicts == ["pass"]
+        flagged = host.cli("diff", "same-0", fault, "--format", "json")
+        assert flagged.returncode == 1
+        assert check in json.dumps(json.loads(flagged.stdout))
+
+
+def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host, two_toolkits):
+    if not shutil.which("nvcc"):
+        pytest.skip("the local backend builds with the host's nvcc")
+    for name, text in PROJECT.items():
+        (host.folder / "fill" / name).parent.mkdir(parents=True, exist_ok=True)
+        (host.folder / "fill" / name).write_text(text)
+    other = "9.0" if two_toolkits.report["hosts"][0]["gpus"][0]["compute_capability"].startswith("8") else "8.0"
+    outcome = host.run(
+        "own-kernel",
+        *("--backend", "local"),
+        cudnn=["bundled", "9.19"],
+        packages=["./fill"],
+        checks=[{"name": "answer", "run": "python -c 'import fill; assert fill.answer() == 42'"}],
+        overrides=[{"cudnn": "9.19", "env": {"TORCH_CUDA_ARCH_LIST": other}}],
+    )
+    assert outcome.verdicts == ["pass", "fail arch-not-in-wheel"]

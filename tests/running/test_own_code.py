@@ -1,0 +1,212 @@
+"""Users' packages, variables and checks."""
+
+import io
+import os
+import shutil
+import subprocess
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import fakes
+from tests.support.services import wait_for
+from tests.support.sites import COMMAND, child_env
+
+# A build backend that needs nothing, and stamps its wheel with what the build saw.
+BACKEND = """
+import os, torch, zipfile
+def build_wheel(folder, config_settings=None, metadata_directory=None):
+    stamp = f"{open('code.txt').read()} {torch.backends.cudnn.version()} {os.environ.get('FLAVOUR')}"
+    with zipfile.ZipFile(f"{folder}/mine-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("mine.py", f"STAMP = {stamp!r}")
+        wheel.writestr("mine-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mine\\nVersion: 1.0\\n")
+        wheel.writestr("mine-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr("mine-1.0.dist-info/RECORD", "")
+    return "mine-1.0-py3-none-any.whl"
+"""
+PROJECT = "[build-system]\nrequires = ['torch']\nbuild-backend = 'backend'\nbackend-path = ['.']\n"
+SHOW_STAMP = {"name": "stamp", "run": "python -c 'import mine; print(mine.STAMP)'"}
+
+
+@pytest.fixture
+def wheels(index, tmp_path):
+    """The index's folder, for a test to add to."""
+    index.folders["simple"] = fakes.stack(tmp_path / "served")
+    return index.folders["simple"]
+
+
+def versions(cell):
+    return {pin["name"]: pin["version"] for pin in cell["resolved"]["lock"]}
+
+
+def test_requirements_and_files_are_resolved_with_the_cell(local_site, wheels):
+    for version, needs in (("0.26.0", "torch>=2.11"), ("0.29.1", "torch>=2.11"), ("0.31.0", "torch")):
+        fakes.wheel(wheels, "torchvision", version, requires=[needs])
+    fakes.wheel(wheels, "helper", "1.0", {"helper-1.0.data/scripts/greet": "#!python\nimport torch; print('hi')"})
+    local_site.write("requirements.txt", "# ours\nhelper==1.0  # pinned\n")
+    packages, checks = ["torchvision", "-r requirements.txt"], [{"name": "script", "run": "greet"}]
+    outcome = local_site.run(torch=["2.11.0", "2.14.1"], packages=packages, checks=checks)
+    assert outcome.verdicts == ["unverified"] * 2, outcome
+    assert [versions(cell)["torchvision"] for cell in outcome.cells] == ["0.26.0", "0.29.1"]
+    assert "[script] hi" in outcome.log()
+
+
+@pytest.mark.parametrize(
+    ("needs", "words"),
+    [
+        ("torch==2.11.0", "torch==2.11.0"),
+        ("nvidia-cudnn-cu13<9.25", "nvidia-cudnn-cu13<9.25"),
+        ("nvidia-cudnn-cu12", "overwrites"),
+    ],
+)
+def test_a_package_never_replaces_the_torch_or_cudnn_under_test(local_site, wheels, needs, words):
+    fakes.wheel(wheels, "nvidia-cudnn-cu12", "9.10.2.21")
+    fakes.wheel(wheels, "picky", "1.0", requires=[needs])
+    outcome = local_site.run(cudnn="9.29", packages=["picky"])
+    assert outcome.verdicts == ["fail dependency-conflict"], outcome
+    assert words in outcome.cell["causes"][0]["summary"]
+
+
+def test_a_requirements_file_cannot_add_an_index(local_site):
+    local_site.write("requirements.txt", "numpy\n--extra-index-url http://127.0.0.1:1/cpu\n")
+    outcome = local_site.run(packages=["requirements.txt"])
+    assert (outcome.code, "requirements.txt:2: --extra-index-url" in outcome.stderr) == (2, True)
+
+
+def test_local_wheels_follow_their_cell_are_imported_and_are_never_stale(site):
+    fakes.wheel(site.folder / "dist", "mine", "1+cu130torch2.14", {"mine/__init__.py": ""})
+    outcome = site.run(torch=["2.14.1", "2.11.0"], packages=["dist/mine-*+cu{cuda}torch{torch}-*.whl"])
+    assert outcome.verdicts == ["unverified", "error wheel-not-found"], outcome
+    assert outcome.checks()["import mine"]["status"] == "pass"
+
+    fakes.wheel(site.folder / "dist", "mine", "1+cu130torch2.14", {"mine/__init__.py": "raise OSError('broken')"})
+    changed = site.again("--resume")
+    assert changed.verdicts[0] == "fail package-import-failed"
+    assert "OSError: broken" in changed.cells[0]["causes"][0]["summary"]
+
+
+def test_a_project_is_built_in_each_cell_and_cached_by_all_that_goes_into_it(site):
+    for name, text in {"backend.py": BACKEND, "pyproject.toml": PROJECT, "code.txt": "one"}.items():
+        site.write(f"project/{name}", text)
+    overrides = [{"cudnn": "9.29", "env": {"FLAVOUR": "mint"}}]
+    first = site.run(cudnn=["9.24", "9.29"], packages=["./project"], checks=[SHOW_STAMP], overrides=overrides)
+    assert first.verdicts == ["unverified"] * 2, first
+    assert "one 92401 None" in first.log(0)
+    assert "one 92900 mint" in first.log(1)
+    assert site.backend == "local" or "-devel-" in first.cells[0]["resolved"]["image"]
+    assert "building project" not in site.again().stderr
+
+    overrides[0]["env"]["FLAVOUR"] = "lime"
+    changed = site.run(cudnn=["9.24", "9.29"], packages=["./project"], checks=[SHOW_STAMP], overrides=overrides)
+    assert (changed.stderr.count("building project"), "one 92900 lime" in changed.log(1)) == (1, True)
+    site.write("project/code.txt", "two")
+    assert "two 92401 None" in site.again().log(0)
+    site.write("project/backend.py", "raise SyntaxError('no good')")
+    assert site.again().verdicts == ["fail source-build-failed"] * 2
+
+
+def test_a_requirement_with_no_wheel_is_built_from_its_archive(local_site):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, text in {"backend.py": BACKEND, "pyproject.toml": PROJECT, "code.txt": "packed"}.items():
+            archive.add(local_site.write(name, text), f"mine-1.0/{name}")
+    local_site.index.fail("^/simple/mine/$", status=200, body=b'<a href="/mine-1.0.tar.gz">mine-1.0.tar.gz</a>')
+    local_site.index.fail("mine-1.0.tar.gz", status=200, body=buffer.getvalue())
+    outcome = local_site.run(packages=["mine>=1"], checks=[SHOW_STAMP])
+    assert outcome.verdicts == ["unverified"], outcome
+    assert "packed 92400" in outcome.log()
+
+
+def test_torch_may_be_a_local_wheel_or_an_index_of_prereleases(local_site, tmp_path):
+    for wheel in fakes.torch_wheels(tmp_path / "built", "2.17.0a0+cu130", "9.29.0.40"):
+        with zipfile.ZipFile(wheel, "a") as archive:
+            archive.writestr("torch/version.py", "cuda: Optional[str] = '13.0'\n")
+    fakes.torch_wheels(tmp_path / "candidates", "2.17.0rc2+cu130", "9.29.0.40")
+    local_site.index.folders["test/cu130"] = tmp_path / "candidates"
+    outcome = local_site.run(torch=["built/torch-*.whl", f"{local_site.index.root}/test"])
+    assert outcome.verdicts == ["unverified"] * 2, outcome
+    assert [cell["loaded"]["torch"] for cell in outcome.cells] == ["2.17.0a0+cu130", "2.17.0rc2+cu130"]
+
+
+def test_checks_get_their_files_variables_and_deadline(site):
+    site.write("checks/look.py", "import os, sys; print(open('data/a.txt').read(), os.environ['WORD'], sys.argv[1])")
+    site.write("data/a.txt", "old")
+    checks = [
+        {"name": "look", "script": "checks/look.py 'an argument'", "files": ["data"]},
+        {"name": "extra", "run": "echo not today; exit 4", "optional": True},
+        {"name": "slow", "run": "sleep 60", "timeout": 1, "optional": True},
+        {"name": "gpu", "run": "echo Found no NVIDIA driver; exit 1"},
+    ]
+    outcome = site.run(checks=checks, variables={"WORD": "$(text); `stays`"})
+    assert outcome.verdicts == ["unverified own-check-failed"], outcome
+    assert "old $(text); `stays` an argument" in outcome.log()
+    found = outcome.checks()
+    assert [found[name]["status"] for name in ("look", "extra", "slow", "gpu")] == ["pass", "fail", "fail", "not-run"]
+    assert (found["slow"]["ended"], outcome.cell["features"]["extra"]) == ("timeout", "fail")
+
+    site.write("data/a.txt", "new")
+    required = site.again("--require", "extra")
+    assert (required.verdicts, "new $(text)" in required.log()) == (["fail own-check-failed"], True)
+
+
+def test_a_missing_file_stops_the_run_before_any_download(local_site):
+    outcome = local_site.run(checks=[{"name": "mine", "script": "absent.py"}])
+    assert (outcome.code, "needs absent.py" in outcome.stderr, local_site.index.requests) == (2, True, [])
+
+
+def test_pytest_passes_only_if_a_test_did(local_site, wheels):
+    # The index's pytest leads to the one that runs this test.
+    real = str(Path(pytest.__file__).parents[1])
+    fakes.wheel(wheels, "pytest", "99", {"real_pytest.pth": real})
+    local_site.write("conftest.py", "import pytest\n@pytest.fixture\ndef two(): return 2")
+    local_site.write("good/test_a.py", "def test_a(two): assert two == 2")
+    local_site.write("bad/test_b.py", "def test_b(two): assert two == 3")
+    local_site.write("idle/test_c.py", "import pytest\ndef test_c(): pytest.skip()")
+    checks = [{"name": name, "pytest": f"-q {name}"} for name in ("good", "bad", "idle")]
+    found = local_site.run(checks=checks, variables={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).checks()
+    assert [found[name]["status"] for name in ("good", "bad", "idle")] == ["pass", "fail", "not-run"]
+
+
+def test_only_a_check_that_asks_gets_the_network(site):
+    fetch = f"python -c 'import urllib.request as r; r.urlopen(\"{site.index.url}/torch/\")'"
+    checks = [{"name": "online", "run": fetch, "network": True}, {"name": "offline", "run": fetch}]
+    outcome = site.run(checks=checks, network="host")
+    if any("no namespaces" in note for note in outcome.cell["notes"]):
+        pytest.skip("this host allows no namespaces")
+    assert [outcome.checks()[name]["status"] for name in ("online", "offline")] == ["pass", "fail"]
+
+
+VANDAL = "for f in $(find $VIRTUAL_ENV -name __init__.py); do echo 'raise SystemExit(9)' > $f || true; done"
+
+
+def test_an_unruly_check_harms_no_other_cell(site):
+    checks = [
+        {"name": "floods", "run": "seq 3000000; head -c 5000000 /dev/zero"},
+        {"name": "forks", "run": "sleep 987 & sleep 987 &"},
+        {"name": "stubborn", "run": "trap '' TERM INT HUP; sleep 987", "timeout": 1},
+        {"name": "writes", "run": VANDAL},
+    ]
+    first = site.run(cudnn=["9.24", "9.29"], overrides=[{"cudnn": "9.24", "checks": checks}])
+    assert first.verdicts == ["fail check-timeout", "unverified"], first
+    assert len(first.log()) < 2_000_000
+    wait_for(lambda: not any(b"sleep\x00987" in read(path) for path in Path("/proc").glob("[0-9]*/cmdline")))
+    assert site.run(cudnn=["9.24", "9.29"]).verdicts == ["unverified"] * 2
+
+
+def read(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def test_without_namespaces_a_check_works_on_a_copy(local_site):
+    if os.geteuid() or not shutil.which("setpriv"):
+        pytest.skip("dropping the right to make namespaces needs root and setpriv")
+    local_site.matrix(checks=[{"name": "writes", "run": VANDAL}])
+    command = ["setpriv", "--bounding-set=-sys_admin", *COMMAND, "run", *local_site.flags]
+    process = subprocess.run(command, cwd=local_site.folder, env=child_env(), capture_output=True, text=True)
+    assert "no namespaces" in process.stdout
+    assert local_site.run().verdicts == ["unverified"]

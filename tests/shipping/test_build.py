@@ -1,0 +1,99 @@
+"""`validator build`, and `run --image` on what it makes."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import fakes, standins
+from tests.support.sites import Outcome, child_env
+
+pytestmark = pytest.mark.engine
+CELL = "cuda13.0-cudnn9.29-torch2.14.1"
+ODD = 'a "quoted" $HOME \\ value'
+
+
+def test_a_built_image_is_probed_pushed_and_pulls_back(docker_site, registry):
+    site, tag = docker_site, f"{registry}/team/torch:1"
+    fakes.wheel(site.folder / "dist", "mine", "1.0", {"mine.py": ""})
+    variables = {"ODD": ODD, "API_TOKEN": "hunter2-hunter2"}
+    measured = site.run(cudnn="9.29", packages=["dist/*.whl"], variables=variables)
+    assert "hunter2" not in json.dumps(measured.report)
+
+    built = site.cli("build", "--cell", CELL, "--gpus", "none", "--tag", tag, "--push")
+    assert built.returncode == 0, built.stderr
+    assert "a later `pip install`" in built.stderr
+    assert Outcome(built, site.out / "build").checks()["import mine"]["status"] == "pass"
+    config = site.client.api.inspect_image(tag)["Config"]
+    assert f"ODD={ODD}" in config["Env"]
+    assert "hunter2" not in json.dumps(config)
+
+    site.client.images.remove(tag)
+    site.cli("clean")
+    pulled = site.again("--image", tag)
+    assert (pulled.verdicts, f"pulling {tag}" in pulled.stderr) == (["unverified"], True), pulled
+    assert [pulled.cell["loaded"][name] for name in ("torch", "cudnn", "nvrtc")] == ["2.14.1+cu130", "9.29.0", "13.0"]
+    site.client.images.remove(tag)
+
+
+def test_the_export_builds_without_this_tool(docker_site):
+    site, tag = docker_site, "validator-test/exported:1"
+    pinned = site.run(cudnn="9.29").cell["resolved"]["image_pinned"]
+    assert site.cli("build", "--cell", CELL, "--export", "context").returncode == 0
+    assert pinned in (site.folder / "context/Dockerfile").read_text()
+    assert site.cli("build", "--cell", CELL, "--export", "context").returncode == 2
+    if shutil.which("docker"):
+        command = ["docker", "build", "--network", "host", "--tag", tag, "context"]
+        subprocess.run(command, cwd=site.folder, env=child_env(site.env), check=True, capture_output=True)
+    else:
+        site.client.images.build(path=str(site.folder / "context"), tag=tag, network_mode="host", rm=True)
+    script = ["python", "-c", "import torch; print(torch.backends.cudnn.version())"]
+    assert site.client.containers.run(tag, script, remove=True, network_mode="none").split()[-1] == b"92900"
+    site.client.images.remove(tag)
+
+
+def test_only_what_was_measured_to_work_is_built(docker_site):
+    docker_site.run(cudnn=["9.20", "9.29"])
+    assert docker_site.cli("build", "--gpus", "none").returncode != 0  # `unverified` is never recommended.
+    refused = docker_site.cli("build", "--cell", "cuda13.0-cudnn9.20-torch2.14.1", "--gpus", "none")
+    assert (refused.returncode, "not measured to work" in refused.stderr) == (2, True)
+
+
+def test_an_image_that_differs_from_its_cell_is_discarded(docker_site):
+    report = docker_site.run(cudnn="9.29").report
+    report["cells"][0]["loaded"]["cudnn"] = "9.28.0"
+    saved = docker_site.write("edited.json", json.dumps(report))
+    built = docker_site.cli("build", saved, "--cell", CELL, "--gpus", "none", "--tag", "validator-test/wrong:1")
+    assert (built.returncode, "it loaded cudnn 9.29.0, and the cell 9.28.0" in built.stderr) == (1, True)
+    assert docker_site.client.images.list("validator-test/wrong") == []
+
+
+EXISTING = {
+    "hidden-venv": "RUN mkdir -p /srv/app && mv /opt/venv /srv/app/env\nENV PATH=/usr/bin:/bin VIRTUAL_ENV=\nUSER 1234",
+    "system": "RUN mv /opt/venv/lib/*/site-packages/* /usr/local/lib/python3*/dist-packages && rm -r /opt/venv",
+    "no-cuda-python": "RUN rm -r /opt/venv/lib/*/site-packages/cuda*",
+    "activating": 'COPY activate /\nENTRYPOINT ["/activate"]\nRUN mv /usr/local/cuda /opt/toolkit',
+    "application": 'ENTRYPOINT ["python", "-c", "print(\'serving\')"]',
+    "no-torch": "RUN rm -r /opt/venv",
+    "no-python": "RUN rm -r /opt/venv /usr/bin/python3*",
+}
+
+
+def test_existing_images_are_tested_as_they_are(docker_site, registry):
+    site, client = docker_site, docker_site.client
+    site.run(cudnn="9.29", packages=["cuda-bindings"])
+    site.cli("build", "--cell", CELL, "--gpus", "none", "--tag", "validator-test/existing:0", check=True)
+    files = {"activate": b'#!/bin/sh\nexport LD_LIBRARY_PATH=/opt/toolkit/lib64\nexec "$@"\n'}
+    tags = [
+        standins.build(client, f"validator-test/existing:{name}", f"FROM validator-test/existing:0\n{steps}", files)
+        for name, steps in EXISTING.items()
+    ]
+    outcome = site.run(cuda=None, torch=None, image=[*tags, f"{registry}/absent:1"])
+    broken = ["fail torch-not-installed", "fail python-missing", "error image-tag-not-found"]
+    assert outcome.verdicts == ["unverified"] * 5 + broken, outcome
+    assert [outcome.checks(index)["nvrtc"]["facts"]["launcher"] for index in (1, 2)] == ["cuda-python", "ctypes"]
+    assert outcome.cells[3]["loaded"]["libraries"]["kernel"][-1].startswith("/opt/toolkit/")
+    assert ["bypassed" in "".join(cell["notes"]) for cell in outcome.cells[:5]] == [False] * 4 + [True]
+    for tag in (*tags, "validator-test/existing:0"):
+        client.images.remove(tag)

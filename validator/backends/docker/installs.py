@@ -1,0 +1,44 @@
+"""Runs the store's installer in a container."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from validator.backends.docker import containers, images, routes
+from validator.backends.docker.containers import FOLDER, Spec
+from validator.backends.docker.engine import Engine
+from validator.backends.docker.probes import STORE
+from validator.backends.store import INSTALL_SECONDS, INSTALLER
+from validator.planning.sources import Sources
+from validator.tasks import Task
+
+
+def thin_images(engine: Engine) -> list[str]:
+    """Any of them has the Python that the installer needs."""
+    listed = engine.api.images(name=f"validator/{engine.store}", filters=engine.filters("thin"))
+    return [image["Id"] for image in listed]
+
+
+def run(
+    engine: Engine,
+    image: str,
+    job: Mapping[str, Any],
+    task: Task,
+    sources: Sources | None = None,
+    network: str | None = "none",
+    wheels: Mapping[str, Path] | None = None,
+) -> Iterator[str]:
+    """Logins, certificates and uploaded wheels go with the container."""
+    files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode(), **(wheels or {})}
+    env = {**routes.NO_GPU_ENV, "UV_NO_WRAP": "1"}
+    if sources:
+        env |= sources.proxy_env() | {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
+        files["netrc"], env["NETRC"] = sources.netrc().encode(), f"{FOLDER}/netrc"
+        if sources.ca_bundle:
+            files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{FOLDER}/ca.pem"
+    command = [images.PYTHON, "-I", f"{FOLDER}/installer.py", STORE, f"{FOLDER}/job.json"]
+    volume = {"binds": {engine.store: {"bind": STORE, "mode": "rw"}}}
+    spec = Spec(image, command, files=files, env=env, network=network, host_config=volume)
+    return containers.lines(engine, spec, INSTALL_SECONDS, task)
