@@ -64,6 +64,12 @@ def test_jobs_stay_within_the_limit_and_requests_grow_with_them(run, validator, 
     assert 1 < most_in_flight(audit) <= limit
     assert asked.total() <= 4.25 * jobs + 10
     assert not cluster.all("jobs")
+    # The role grants nothing that goes unused. Events are read only when a pod is late.
+    (role,) = cluster.all("roles")
+    granted = {
+        (verb, kind.removesuffix("/log")) for r in role["rules"] for verb in r["verbs"] for kind in r["resources"]
+    }
+    assert granted | {("list", "nodes")} == {*asked, ("list", "events")}
 
 
 @quick

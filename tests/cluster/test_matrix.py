@@ -152,7 +152,7 @@ def test_clean_removes_what_was_built(validator, cli, session_engine, registry, 
     env = {**engine, "VALIDATOR_STORE": "validator-cluster-clean"}
     matrix = {"cuda": "13.0", "torch": "2.14.1", "base_image": base_template, "wheelhouse": str(wheels)}
     assert validator.run(matrix, "--registry", f"{registry}/cleaned", "--gpus", "none", env=env) == 0
-    assert client.images.list(f"{registry}/cleaned")
+    assert client.images.list(filters={"label": "validator.kind=cell"})
 
     assert cli("clean", env=env).returncode == 0
 

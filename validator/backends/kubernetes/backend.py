@@ -26,7 +26,7 @@ from validator.errors import CellProblem, CombinationFault, UsageError
 from validator.planning.locks import Platform
 from validator.planning.registries import Reference, Registries
 from validator.planning.stacks import Stack
-from validator.reports.model import Finding
+from validator.reports.model import Finding, Pin
 from validator.tasks import Progress, Task
 
 _CELLS_OWN = ("image", "combination")
@@ -72,8 +72,8 @@ class KubernetesBackend:
             )
         return replace(self._builder.docker().expected_platform(stack), arch=self._class.arch)
 
-    def inventory(self) -> Inventory:
-        return self._builder.inventory()
+    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
+        return self._builder.inventory(wanted)
 
     def base(self, stack: Stack, task: Task) -> Base:
         docker = self._builder.docker()

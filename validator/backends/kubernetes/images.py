@@ -7,13 +7,14 @@ cell's layers differ, so the files go to a fixed folder and the usual path is a 
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from validator.backends.docker import containers, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.containers import Spec
-from validator.backends.docker.engine import engine_faults, problem
+from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, problem
 from validator.backends.docker.images import PYTHON, TOOLS
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
@@ -72,11 +73,11 @@ class Builder:
         except HostError as error:  # Cells that name an image can still run.
             found = error.problem
             raise CellProblem(found.cause, f"this cell must be built with Docker: {found.summary}", found.fix) from None
-        self._once("inventory", self._docker.inventory)
         return self._docker
 
-    def inventory(self) -> Inventory:
-        return self._once("inventory", self.docker().inventory)
+    def inventory(self, wanted: Sequence[Pin]) -> Inventory:
+        """Classes mostly want the same wheels, and each look at the store costs a container."""
+        return self._once(frozenset(map(package_key, wanted)), lambda: self.docker().inventory(wanted))
 
     def bare(self, base: Base, task: Task) -> Pushed:
         """The base with its Python. Every cell on that base starts with these layers."""
@@ -151,8 +152,12 @@ class Builder:
         task.stage("waiting to push", passing=True)
         with self._pushing, engine_faults():
             engine.api.tag(image_id, repository, tag)
-            pulls.push(engine, f"{repository}:{tag}", task)
-            digests = engine.api.inspect_image(image_id).get("RepoDigests") or []
+            try:
+                pulls.push(engine, f"{repository}:{tag}", task)
+                digests = engine.api.inspect_image(image_id).get("RepoDigests") or []
+            finally:  # `clean` knows our images by our own name, and this one would keep the layers alive.
+                with suppress(*ENGINE_ERRORS):
+                    engine.api.remove_image(f"{repository}:{tag}", noprune=True)
         ours = [d for d in digests if Reference.parse(d).same_repository(Reference(repository, ""))]
         return f"{repository}@{ours[0].rpartition('@')[2]}" if ours else f"{repository}:{tag}"
 
