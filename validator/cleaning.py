@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from validator.backends import installer
 from validator.backends.docker import containers, installs
 from validator.backends.docker.engine import ENGINE_ERRORS, Engine, configured, message
 from validator.errors import HostError, UsageError
@@ -96,8 +97,6 @@ def _on_engine(engine: Engine) -> Iterator[Item]:
 
 
 def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
-    from validator.backends import installer
-
     if limits:
         return [Item(*entry) for entry in installer.prune(home() / "store", **_pruning(limits, dry_run))]
     seen: set[int] = set()

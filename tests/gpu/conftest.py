@@ -72,7 +72,7 @@ def shipped(host):
     tag = f"{host.env['VALIDATOR_STORE']}/shipped:1"
     additions = {
         "init": [word for pair in SETTINGS.items() for word in ("--set", "=".join(pair))],
-        "run": ["--torch", "2.11.0", "--cuda", "13.0,13.1", "--suite", "quick"],
+        "run": ["matrix.yaml", "--torch", "2.11.0", "--cuda", "13.0,13.1", "--suite", "quick"],
     }
     commands = re.findall(r"^validator (.*)", (ROOT / "docs/choosing.md").read_text().replace("my-base:1", tag), re.M)
     for words in map(shlex.split, commands):

@@ -68,7 +68,7 @@ def test_after_kill_9_a_container_ends_by_its_own_deadline_and_the_next_run_remo
     wait_for(probes_alive)
     process.kill()
     process.communicate()
-    wait_for(lambda: [container["State"] for container in docker_site.containers()] == ["exited"])
+    wait_for(lambda: {container["State"] for container in docker_site.containers()} == {"created", "exited"})
     assert docker_site.run().verdicts == ["unverified"]
     assert docker_site.containers() == []
 
@@ -93,7 +93,7 @@ def test_nothing_is_lost_to_kill_9_at_random_moments(docker_site):
                 os.killpg(process.pid, signal.SIGKILL)
             said = process.communicate()[1]
             kills += process.returncode == -signal.SIGKILL
-            stages.add(said.splitlines()[-1].split(": ")[-1].split()[0] if said else "starting")
+            stages.add(said.strip().splitlines()[-1].split(": ")[-1].split()[0] if said else "starting")
             assert not probed(said) & done
             done |= finished(said)
             after = Outcome(process, site.out)

@@ -62,6 +62,7 @@ def test_a_folder_of_wheels_needs_no_index(site, wheel_folder):
     outcome = site.run(index_url=None, torch_index_url=None, wheelhouse=str(wheel_folder))
     assert outcome.verdicts == ["unverified"], outcome
     assert site.index.requests == []
+    assert list(Path(os.environ["VALIDATOR_HOME"], "cache").rglob("*.so*")) == []  # Unpacked in the store alone
 
 
 def test_a_wheel_that_is_not_what_its_name_says_is_caught(local_site, tmp_path):

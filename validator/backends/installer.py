@@ -11,7 +11,6 @@ An install prints `stored KEY` for each wheel and `complete` at the end; any oth
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -23,7 +22,14 @@ from typing import Any, Iterator
 
 MARKER = ".complete"
 DOWNLOADS = 8
+UNPACKED_PER_PACKED = 1.6
+"""CUDA wheels take about this many times their download's size once they are unpacked."""
 BYTECODE = f".{sys.implementation.cache_tag}.pyc"
+# Most of the Python in a cell, and none that the quick or the standard suite imports.
+SELDOM_IMPORTED = (
+    "/site/(sympy|mpmath|networkx|triton|setuptools|torch/(_inductor|_dynamo|onnx|testing/_internal|_vendor|"
+    "distributed/(tensor|checkpoint|fsdp|elastic|pipelining|_shard|_tools)))/"
+)
 
 
 class InstallError(Exception):
@@ -46,6 +52,8 @@ def inventory(store: Path, wanted: list[str]) -> dict[str, Any]:
 @contextlib.contextmanager
 def locked(store: Path, key: str) -> Iterator[None]:
     """Against other runs. The kernel frees the lock of a killed process."""
+    import fcntl  # Unix only, and the controller imports this module anywhere.
+
     with (store / "locks" / key).open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -67,10 +75,12 @@ def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
                 _unpack(job, pin, staging).rename(package)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
-        compiled = package / f"compiled{BYTECODE}"
+        everything = job["all_bytecode"]
+        compiled = package / f"compiled-{'all' if everything else 'common'}{BYTECODE}"
         if not compiled.exists():
             # Environments are read-only, so without this every import would compile. A file that fails is no loss.
-            command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", "/tests?/", str(package / "site")]
+            left_out = "/tests?/" if everything else f"/tests?/|{SELDOM_IMPORTED}"
+            command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", left_out, str(package / "site")]
             many = sum(1 for _ in (package / "site").rglob("*.py")) > 500
             subprocess.run(command + ["-j", str(min(8, len(os.sched_getaffinity(0))))] * many, capture_output=True)
             compiled.touch()
@@ -138,6 +148,12 @@ def install(store: Path, job: dict[str, Any]) -> None:
     for folder in ("packages", "envs", "staging", "locks"):
         (store / folder).mkdir(parents=True, exist_ok=True)
     pins = {pin["key"]: pin for pins in job["environments"].values() for pin in pins}
+    missing = sum(pin["size"] or 0 for key, pin in pins.items() if not (store / "packages" / key).exists())
+    needed, free = int(missing * UNPACKED_PER_PACKED) >> 20, shutil.disk_usage(store).free >> 20
+    if needed > free:
+        raise InstallError(
+            f"No space left on device for these wheels: they need about {needed} MB, and {free} MB is free"
+        )
     # torch goes first, so that its bytecode is compiled while the rest arrives.
     ordered = sorted(pins.values(), key=lambda pin: (pin["name"] != "torch", -(pin["size"] or 0)))
     with ThreadPoolExecutor(DOWNLOADS) as pool:

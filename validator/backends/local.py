@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from validator import versions
-from validator.backends import gpus, processes, sourcebuild
+from validator.backends import gpus, installer, processes, sourcebuild
 from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
@@ -59,7 +59,7 @@ class LocalBackend:
 
     def __init__(self, sources: Sources, options: BackendOptions) -> None:
         self._sources, self._options = sources, options
-        self.store_path = str(home() / "store")
+        self.store_path = str((home() / "store").resolve())  # As it will stand in a process's memory map
         self.machine = gpus.this_machine()
         self._store = Store(Inventory())
         self._once = Once()
@@ -90,8 +90,6 @@ class LocalBackend:
         return Platform(python, self.machine.host.arch, platform.libc_ver()[1])
 
     def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
-        from validator.backends import installer
-
         self._store.inventory = Inventory.of(installer.inventory(Path(self.store_path), [*map(package_key, wanted)]))
         return self._store.inventory
 

@@ -27,10 +27,12 @@ class Environment:
     python: str
     """The interpreter's real path and minor version."""
     pins: Sequence[Pin]
+    all_bytecode: bool = False
+    """Compiling everything takes longer than the download, so it is done only where more than the probe runs."""
 
     @property
     def key(self) -> str:
-        return fingerprint(self.python, sorted(map(package_key, self.pins)))
+        return fingerprint(self.python, sorted(map(package_key, self.pins)), self.all_bytecode)
 
     def path(self, store: str) -> str:
         return f"{store}/envs/{self.key}"
@@ -75,7 +77,11 @@ class Store:
                 f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
             )
             job = {e.key: [{"key": package_key(pin), **pin.model_dump()} for pin in e.pins] for e in todo}
-            self._follow(run({"environments": job}, missing), len(missing), task)
+            self._follow(
+                run({"environments": job, "all_bytecode": any(e.all_bytecode for e in todo)}, missing),
+                len(missing),
+                task,
+            )
             self.inventory.environments.update(job)
 
     def _follow(self, lines: Iterable[str], total: int, task: Task) -> None:

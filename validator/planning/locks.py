@@ -1,5 +1,6 @@
 """Turns requirements into an exact list of wheels, with uv, downloading none of them."""
 
+import html
 import json
 import re
 import shutil
@@ -14,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 from packaging import tags
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from validator import versions
 from validator.errors import CellProblem, CombinationFault, HostError
@@ -26,6 +27,7 @@ from validator.support import Once, fingerprint, home, tomllib, write_atomically
 LOCK_LIFETIME = 24 * 3600
 _MANYLINUX = (17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
 _SECONDS = 600
+_FOLDER_INDEX = "./wheelhouse"
 
 Lists = dict[str, tuple[str, ...]]
 
@@ -114,21 +116,26 @@ class Locker:
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
         options = self._options(platform, extra_index, requirements)
         files = [Path(url2pathname(url)) for line in requirements for url in re.findall(r"@ file://(\S+)", line)]
-        key = fingerprint(requirements, lists, options, self._folder_state(), [own_files.digest(f) for f in files])
+        key = fingerprint(
+            requirements,
+            lists,
+            options,
+            self._sources.wheelhouse,
+            self._folder_state(),
+            [own_files.digest(f) for f in files],
+        )
         return self._once(key, lambda: self._cached(key, requirements, lists, options, platform))
 
     def _options(self, platform: Platform, extra_index: str | None, requirements: list[str]) -> list[str]:
         target = f"{platform.arch}-manylinux_2_{platform.manylinux}"
         options = ["--python-version", versions.trim(platform.python, 2), "--python-platform", target]
-        if self._sources.wheelhouse:
-            options += ["--find-links", self._sources.wheelhouse.as_uri()]
         indexes = [index for index in (self._sources.index, extra_index) if index]
         # The main index wins ties, unless only the index tells a torch from PyPI's CPU build of the same version.
         if any(re.fullmatch(r"torch===[^+]+", line) for line in requirements):
             indexes.reverse()
-        if len(indexes) == 2:
-            options += ["--index", indexes[0], "--index-strategy", "unsafe-best-match"]
-        return options + (["--default-index", indexes[-1]] if indexes else ["--no-index"])
+        *first, last = [_FOLDER_INDEX] * bool(self._sources.wheelhouse) + indexes
+        options += [word for index in first for word in ("--index", index)]
+        return [*options, "--default-index", last, "--index-strategy", "unsafe-best-match"]
 
     def _folder_state(self) -> list[Any]:
         folder = self._sources.wheelhouse
@@ -151,6 +158,8 @@ class Locker:
     def _compile(self, requirements: list[str], lists: Lists, options: list[str], arch: str) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as folder, self._sources.netrc_env() as logins:
             Path(folder, "wanted.in").write_text("\n".join(requirements), "utf-8")
+            if self._sources.wheelhouse:
+                _write_index(self._sources.wheelhouse, Path(folder, _FOLDER_INDEX))
             command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", *options]
             command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
             command += ["--cache-dir", str(self._cache / "uv")]
@@ -184,6 +193,16 @@ class Locker:
         if path := local_path(pin):
             pin.size, pin.sha256 = path.stat().st_size, self._once(path, lambda: own_files.digest(path))
         return pin
+
+
+def _write_index(wheels: Path, index: Path) -> None:
+    """Shown a folder, uv would unpack each wheel to hash it. Here each has a blank hash, which `_pin` replaces."""
+    index.mkdir()
+    for wheel in sorted(wheels.glob("*.whl")):
+        project = index / canonicalize_name(wheel.name.partition("-")[0])
+        project.mkdir(exist_ok=True)
+        with (project / "index.html").open("a", encoding="utf-8") as page:
+            page.write(f'<a href="{wheel.as_uri()}#sha256={"0" * 64}">{html.escape(wheel.name)}</a>\n')
 
 
 def _resolver_problem(text: str, arch: str) -> CellProblem:

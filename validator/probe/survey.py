@@ -99,6 +99,11 @@ def kernel_driver() -> str | None:
     return found[1] if found else None
 
 
+def host_driver() -> str | None:
+    """Whichever libcuda is mapped. Many containers lack the kernel module's file, and NVML is slower to ask."""
+    return kernel_driver() or _ask_nvml().get("driver")
+
+
 def survey() -> dict[str, Any]:
     nvml, cuda = _ask_nvml(), _ask_cuda()
     managed = {gpu["uuid"]: gpu for gpu in nvml["gpus"]}

@@ -151,6 +151,10 @@ class CellResult(Record):
     command: list[str] = Field(default=[], description="In a merged report, the command of this cell's own run.")
     log: str | None = Field(default=None, description="The cell's log, relative to the report.")
 
+    def fork(self, **changes: Any) -> "CellResult":
+        """A copy that can be filled in apart from this one. The lock, which is most of a record, is shared."""
+        return self.model_copy(update={"resolved": self.resolved.model_copy(), "notes": [*self.notes], **changes})
+
     def is_fatal(self, check: CheckResult) -> bool:
         return check.status == "fail" and (not check.optional or check.feature in self.required)
 

@@ -19,7 +19,7 @@ def attach(work: Work, backend: Backend, skip_failures: bool) -> None:
     if skip_failures and work.outlook == "fail" and not any(outlook.hinges for outlook in outlooks):
         for gpu, outlook in zip(gpus, outlooks, strict=True):
             fields = {"gpu": gpu and gpu.name, "predicted": True, "verdict": "fail", "causes": outlook.findings}
-            work.results.append(work.record.model_copy(deep=True, update=fields))
+            work.results.append(work.record.fork(**fields))
             work.results[-1].notes.append("not measured, because of --skip-predicted-failures")
 
 

@@ -38,7 +38,7 @@ class Prober:
     def probe(self, work: Work, cell: Provisioned) -> list[CellResult]:
         machine, results = self._backend.machine, []
         for model, devices in machine.targets():
-            record = work.record.model_copy(deep=True, update={"gpu": model})
+            record = work.record.fork(gpu=model)
             record.resolved.image_requirement_met = verdict.requirement_met(record, machine.host)
             if record.resolved.image_requirement_met is False:
                 asked = record.resolved.image_requirement[0].split()[0]
@@ -76,7 +76,7 @@ class Prober:
                 transcript, *others = (self._backend.probe(cell.base, plan, seat.devices, task) for plan in plans)
             for other in others:
                 transcript.absorb(other)
-            result = record.model_copy(deep=True, update={"notes": [], "seconds": time.monotonic() - started})
+            result = record.fork(notes=[], seconds=time.monotonic() - started)
             quiet = not (seat.shared_host or any(device.busy for device in seat.devices))
             result.exclusive = bool(self._seats and devices and quiet)
             wanted = replace(cell.wanted, gpu=record.gpu if self._seats else None)

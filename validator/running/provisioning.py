@@ -94,8 +94,9 @@ class Provisioner:
             return Provisioned(base, plan if has_image else replace(plan, nvrtc_sources=("wheel", "system")), Wanted())
         built = [(source, self._build(work, stack, base, base.platform, source)) for source in work.own.sources]
         locks = self._lock(work, stack, base.platform, built)
+        all_bytecode = bool(work.checks or resolved.imports or {"compile", "training"} & set(names))
         environments = {
-            "torch": Environment(base.python, locks.torch),
+            "torch": Environment(base.python, locks.torch, all_bytecode),
             "kernel": Environment(base.python, locks.kernel),
         }
         self._backend.install(base, list(environments.values()), work.task)

@@ -1,5 +1,6 @@
 """One host's share of a run."""
 
+from validator.backends.installer import UNPACKED_PER_PACKED
 from validator.backends.interface import Backend
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
@@ -13,9 +14,6 @@ from validator.running.seats import Seats
 from validator.running.work import Work
 from validator.support import counted, size_text
 from validator.tasks import Progress
-
-UNPACKED_PER_PACKED = 1.9
-"""CUDA wheels take about this many times their download's size once they are unpacked."""
 
 
 class Station:
@@ -43,7 +41,7 @@ class Station:
         if not pins:
             return
         try:
-            inventory = self.backend.inventory(*[pins] * (self.backend.name != "kubernetes"))
+            inventory = self.backend.inventory(pins)
         except CellProblem as problem:
             raise HostError(f"the store cannot be opened: {problem.summary}", problem) from None
         missing = inventory.missing(pins)

@@ -156,7 +156,7 @@ class DockerBackend:
         with engine_faults():
             self._store.install(environments, run, task)
 
-    def _cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
+    def cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
         attachment = routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
         spec = probes.specification(self.engine, base, plan, *attachment)
         return (
@@ -166,7 +166,7 @@ class DockerBackend:
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         with engine_faults():
             try:
-                return probes.run(self.engine, base, plan, self._cell_container(base, plan, devices), task)
+                return probes.run(self.engine, base, plan, self.cell_container(base, plan, devices), task)
             except StartRefused as refused:
                 task.log(str(refused))
                 facts = replace(self._facts(), cuda=versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None)
@@ -194,7 +194,7 @@ class DockerBackend:
             return sourcebuild.cached(job, base.handle, build, task)
 
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
-        spec, env = self._cell_container(base, plan, devices), dict(plan.env)
+        spec, env = self.cell_container(base, plan, devices), dict(plan.env)
         if folder := plan.pythons.get("torch", "").removesuffix("/bin/python"):
             env |= {"VIRTUAL_ENV": folder, "PATH": _path(base, f"{folder}/bin")}
         spec = replace(

@@ -154,7 +154,7 @@ class KubernetesBackend:
         count = min(len(devices), _NCCL_GPUS if "nccl" in plan.checks else 1)
         transcript, node = self._run(base, image, plan, count, {}, task)
         # The survey saw one node of the class, and this may be another.
-        seen = (transcript.fact("gpu"), transcript.fact("compute_capability"), _host_driver(transcript))
+        seen = (transcript.fact("gpu"), transcript.fact("compute_capability"), transcript.fact("kernel_driver"))
         if devices and (wrong := self._mislabelled(node, *seen)):
             raise wrong
         if devices and seen[0] not in (None, devices[0].name):
@@ -183,10 +183,3 @@ class KubernetesBackend:
 
 def _problem(finding: Finding) -> CellProblem:
     return (CombinationFault if finding.blame in _CELLS_OWN else CellProblem)(finding.id, finding.summary, finding.fix)
-
-
-def _host_driver(transcript: Transcript) -> str | None:
-    """The driver's library carries its version in its name. An image's own copy says nothing of the node."""
-    loaded = transcript.loaded()
-    found = re.search(r"libcuda\.so\.(\d{3}(\.\d+)+)$", loaded.libcuda or "")
-    return found[1] if found and not loaded.forward_compat else None

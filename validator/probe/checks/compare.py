@@ -84,18 +84,23 @@ def _errors(
     ctx: Context, function: Function, reference: Function | None, inputs: dict[str, Any], dtype: str, backward: bool
 ) -> dict[str, float]:
     torch = ctx.torch
+
+    def gradients(output: Any, of: list[Any], upstream: Any) -> Any:
+        # The same as passing `upstream` to autograd, which would spend half a second importing sympy.
+        return torch.autograd.grad((output * upstream).sum(), of)
+
     rounded = [value.to(getattr(torch, dtype)) for value in inputs.values()]
     exact = [value.double().requires_grad_(backward) for value in rounded]
     on_gpu = [value.to(DEVICE).requires_grad_(backward) for value in rounded]
     expected = [(reference or function)(*exact)]
     upstream = random(ctx, *expected[0].shape).to(rounded[0].dtype)
     if backward:
-        expected += torch.autograd.grad(expected[0], exact, upstream.double())
+        expected += gradients(expected[0], exact, upstream.double())
     upstream = upstream.to(DEVICE)
 
     def run() -> list[Any]:
         output = function(*on_gpu)
-        return [output, *(torch.autograd.grad(output, on_gpu, upstream) if backward else ())]
+        return [output, *(gradients(output, on_gpu, upstream) if backward else ())]
 
     got = ctx.timed(run, torch.cuda.synchronize)
     if got[0].device.type != DEVICE:

@@ -15,7 +15,7 @@ from .. import toolkit
 from ..context import Context, Failure, numbers
 from ..cuda_api import CAPABILITY_ATTRIBUTES, Api, Bindings, Ctypes, cuda_version
 from ..registry import check
-from ..survey import describe_device, kernel_driver
+from ..survey import describe_device, host_driver
 from ..tolerances import tolerance
 
 SOURCE = b"""
@@ -112,7 +112,7 @@ def _launch(ctx: Context, api: Api, image: bytes) -> None:
 @check("driver", group="kernel", gate=True)
 def driver(ctx: Context) -> None:
     api = Ctypes()
-    ctx.facts["kernel_driver"] = kernel_driver()
+    ctx.facts["kernel_driver"] = host_driver()
     ctx.facts["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
     _open_device(api)
     device = describe_device(api, 0)

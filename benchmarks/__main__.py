@@ -1,0 +1,22 @@
+"""python -m benchmarks [PART...]: by default every part that needs no GPU."""
+
+import sys
+
+from benchmarks import cold, controller, warm
+from benchmarks.stage import stage
+
+PARTS = {
+    "cold": cold.measure,
+    "warm": warm.without_gpu,
+    "commands": controller.commands,
+    "memory": controller.memory,
+    "gpu": warm.on_gpu,
+}
+
+chosen = sys.argv[1:] or [name for name in PARTS if name != "gpu"]
+if unknown := set(chosen) - PARTS.keys():
+    sys.exit(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+with stage() as place:
+    for name in chosen:
+        for line in PARTS[name](place):
+            print(f"{name}: {line}", flush=True)

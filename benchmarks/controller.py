@@ -1,0 +1,42 @@
+"""The controller's own time and memory."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from benchmarks.stage import Stage, median_seconds
+from tests.support import fakes
+from tests.support.sites import child_env
+
+# The controller's own peak, without its children's.
+_WITH_PEAK = """
+import atexit, re
+from validator.cli import main
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+main()
+"""
+
+
+def commands(stage: Stage) -> Iterator[str]:
+    cudas = ["11.8", "12.1", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2", "13.3"]
+    axes = {"cuda": cudas, "torch": [f"2.{n}" for n in range(6, 16)], "cudnn": [f"9.{n}" for n in range(20, 30)]}
+    thousand = stage.matrix("thousand", **axes)
+    many = stage.matrix("many", **axes, python=[f"3.{n}" for n in range(10, 15)], flavor=["runtime", "devel"])
+    plan = ["plan", thousand, "--offline", "--driver", "580.65.06", "--gpu", "9.0"]
+    yield f"--help {median_seconds(lambda: stage.cli('--help')):.2f} s"
+    yield f"list of 10,000 cells {median_seconds(lambda: stage.cli('list', many)):.2f} s"
+    yield f"plan --offline of 1,000 cells {median_seconds(lambda: stage.cli(*plan)):.2f} s"
+
+
+def memory(stage: Stage) -> Iterator[str]:
+    """Every cell is probed by itself. The stand-in torch keeps that quick, and fillers give its lock a real length."""
+    wheels = fakes.stack(stage.folder / "wheels")
+    fillers = [fakes.wheel(wheels, f"filler{number}", "1").name.partition("-")[0] for number in range(26)]
+    for count in (100, 1000):
+        names = [f"copy{number}" for number in range(count)]
+        overrides = [{"os": name, "env": {"COPY": name}} for name in names]
+        keys = {"cuda": "13.0", "torch": "2.14.1", "os": names, "wheelhouse": str(wheels), "packages": fillers}
+        matrix = stage.matrix("memory", **keys, overrides=overrides)
+        command = [sys.executable, "-c", _WITH_PEAK, "run", str(matrix), "--backend", "local", "--gpus", "none"]
+        done = subprocess.run(command, cwd=stage.folder, env=child_env(), capture_output=True, text=True, check=True)
+        yield f"{count:,} cells {int(done.stdout.split()[-1]) / 1000:.0f} MB"

@@ -1,0 +1,79 @@
+"""Runs with everything in the store, against the very same probe containers started by a bare loop."""
+
+import os
+import statistics
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.stage import Stage, seconds
+from validator import runner
+from validator.backends.docker import containers
+from validator.backends.docker.backend import DockerBackend
+from validator.backends.interface import BackendOptions
+from validator.matrix import expand, reader
+from validator.reports import files
+from validator.running.options import RunOptions, default_jobs
+from validator.running.probing import on_devices
+from validator.tasks import Silence, Task
+
+
+def _bare(path: Path, gpus: str, jobs: int) -> float:
+    matrix = reader.read(path)
+    with runner.opened(matrix, expand.expand(matrix), RunOptions("docker", BackendOptions(gpus)), Silence()) as run:
+        station, specs = run.stations[0], []
+        backend = station.backend
+        assert isinstance(backend, DockerBackend)
+        backend.inventory()
+        for work in station.works:
+            station.provisioner.resolve(work)
+            base = station.provisioner.base(work)
+            devices = backend.prove_gpus(base, work.task).devices[:1]
+            specs.append(
+                backend.cell_container(
+                    base, on_devices(station.provisioner.provision(work, base).plan, devices), devices
+                )
+            )
+
+        def one(spec: containers.Spec) -> None:
+            with containers.created(backend.engine, spec, Task()) as container:
+                backend.engine.api.start(container)
+                assert backend.engine.api.wait(container)["StatusCode"] == 0
+
+        with ThreadPoolExecutor(jobs) as pool:
+            return seconds(lambda: list(pool.map(one, specs)))
+
+
+def _side_by_side(stage: Stage, path: Path, gpus: str, jobs: int, repeats: int) -> str:
+    def command() -> None:
+        stage.cli("run", path, "--gpus", gpus, "--jobs", jobs, "--out", "warm")
+
+    pairs = [(seconds(command), _bare(path, gpus, jobs)) for _ in range(repeats)]
+    ours, bare = map(statistics.median, zip(*pairs, strict=True))
+    assert not any("ran once" in note for cell in files.load(stage.folder / "warm").cells for note in cell.notes)
+    return f"validator {ours:.1f} s, bare containers {bare:.1f} s, {jobs} at once: {ours / bare:.2f}x"
+
+
+def without_gpu(stage: Stage) -> Iterator[str]:
+    stage.cli("run", stage.six_cells(), "--gpus", "none")
+    yield f"6 cells: {_side_by_side(stage, stage.six_cells(), 'none', default_jobs(), 3)}"
+
+
+def on_gpu(stage: Stage) -> Iterator[str]:
+    """VALIDATOR_TEST_BASE and VALIDATOR_TEST_WHEELHOUSE work as for `make test-gpu`."""
+    assert stage.client
+    cell = {
+        "cuda": "13.0",
+        "torch": "2.11.0",
+        "suite": "quick",
+        "base_image": os.environ.get("VALIDATOR_TEST_BASE", "nvidia/cuda"),
+    }
+    cell |= {"wheelhouse": folder} if (folder := os.environ.get("VALIDATOR_TEST_WHEELHOUSE")) else {}
+    stage.cli("run", stage.matrix("first", **cell), "--out", "first")
+    for suite in ("quick", "standard"):
+        yield f"one {suite} cell: {_side_by_side(stage, stage.matrix(suite, **cell | {'suite': suite}), '0', 1, 2)}"
+    # Cells of one stack would share a probe, so each gets a variable of its own.
+    names = [f"copy{number}" for number in range(48)]
+    cell["base_image"] = str(files.load(stage.folder / "first").cells[0].resolved.image)
+    many = stage.matrix("many", **cell, os=names, overrides=[{"os": name, "env": {"COPY": name}} for name in names])
+    yield f"48 quick cells: {_side_by_side(stage, many, '0', default_jobs(), 1)}"
