@@ -157,11 +157,7 @@ def test_beside_the_usual_smoke_test_and_env_doctor(host, gallery):
     def others(cell):
         image = cell["requested"]["image"]
         _, said = inside(image, "-c", "from env_doctor.cli import main; main()", "check", "--json")
-        doctor = json.loads(said[said.index("{") :]) if "{" in said else {"status": "crash"}
-        print(
-            image,
-            json.dumps({k: v for k, v in doctor.items() if k != "machine"})[: 1500 if image.endswith("built") else 0],
-        )
+        doctor = json.JSONDecoder().raw_decode(said, said.index("{"))[0] if "{" in said else {"status": "crash"}
         return "fail" if inside(image, "smoke.py")[0] else "pass", doctor["status"]
 
     with ThreadPoolExecutor(8) as pool:

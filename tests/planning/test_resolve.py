@@ -70,7 +70,7 @@ def site(tmp_path):
 @pytest.fixture
 def public(site, monkeypatch):
     """The same servers, taken for the public indexes themselves."""
-    monkeypatch.setattr(indexes, "PYPI", site.main.url)
+    monkeypatch.setattr(indexes, "pypi", lambda: site.main.url)
     for module in (indexes, torch_builds):
         monkeypatch.setattr(module, "TORCH_INDEX", site.whl.torch_url)
     return site

@@ -9,7 +9,7 @@ from validator import redact
 from validator.errors import UsageError
 from validator.matrix.model import Site
 from validator.planning import inherited, sources
-from validator.planning.sources import PYPI, TORCH_INDEX, Sources, basic_authorization
+from validator.planning.sources import TORCH_INDEX, Sources, basic_authorization, pypi
 
 MIRROR = "https://mirror.test/simple"
 
@@ -39,7 +39,7 @@ def prepare(**settings):
 
 
 def test_defaults():
-    assert prepare() == Sources(index=PYPI, torch_index=TORCH_INDEX)
+    assert prepare() == Sources(index=pypi(), torch_index=TORCH_INDEX)
 
 
 @pytest.mark.parametrize("name", ["PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"])
@@ -76,7 +76,7 @@ def test_a_broken_file_is_named_and_the_fix_works(config, monkeypatch, name, tex
     with pytest.raises(UsageError, match=f"{config(name, text)}.*{variable}"):
         prepare()
     monkeypatch.setenv(variable, off)
-    assert prepare().index == PYPI
+    assert prepare().index == pypi()
 
 
 def test_proxies_and_certificates_reach_uv(config, monkeypatch):

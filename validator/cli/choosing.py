@@ -91,18 +91,20 @@ def plan(
     arch: Arch = None,
     attach: Annotated[flag.Route | None, Option(help="How the host attaches GPUs.  [default: not known]")] = None,
     backend: Annotated[
-        flag.BackendName, Option(help="local leaves out all that an image brings.")
+        flag.BackendName, Option(help="local leaves images out; kubernetes asks the cluster for hosts.")
     ] = flag.BackendName.auto,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
     site: flag.Settings = None,
+    context: flag.Context = None,
+    selector: flag.Selector = None,
     offline: Annotated[bool, Option("--offline", help="Use the built-in facts only.")] = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
     """Predict each cell's verdict and causes, downloading nothing large."""
     gc.set_threshold(100_000)  # A big plan makes many records and little garbage, so collecting only slows it.
-    from validator.cli import inputs, output
+    from validator.cli import inputs, output, progress
     from validator.matrix import expand
     from validator.planning import published, sources
     from validator.planning.prediction import plans
@@ -113,6 +115,13 @@ def plan(
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     matrix = inputs.adjusted(inputs.matrix_from(matrix_file, axes), site, require, suite and suite.value)
+    if backend.value == "kubernetes" and not (driver or gpu or offline):
+        from validator.backends.kubernetes import node_targets
+
+        cluster = replace(
+            matrix.cluster, context=context or matrix.cluster.context, selector=selector or matrix.cluster.selector
+        )
+        matrix = replace(matrix, targets=(*matrix.targets, *node_targets(cluster, progress.Lines())))
     if matrix.targets and not (driver or gpu):
         hosts = for_targets([replace(target, arch=target.arch or _arch(arch)) for target in matrix.targets])
     else:

@@ -92,6 +92,8 @@ def _cudnn(case: Case) -> str | None:
     load = case.transcript.results.get("cudnn-load")
     if load and load.cause == "cudnn-version-incompatible":
         return load.cause
+    if "SUBLIBRARY_LOADING_FAILED" in case.words:
+        return None
     if "nvrtc_trouble" in case.check.facts and re.search(r"(?i)execution plan|engine config|nvrtc", case.words):
         return "cudnn-needs-nvrtc" if case.check.facts["nvrtc_trouble"] else "cudnn-no-execution-plan"
     return None

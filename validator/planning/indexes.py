@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -11,11 +12,14 @@ import requests
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
-from pypi_simple import ACCEPT_JSON_PREFERRED, ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
 from validator.errors import CellProblem
-from validator.planning.sources import PYPI, TORCH_INDEX, Sources
+from validator.planning import pages
+from validator.planning.sources import TORCH_INDEX, Sources, pypi
 from validator.support import Once
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class Indexes:
 
     @property
     def main_is_pypi(self) -> bool:
-        return self.sources.index == PYPI
+        return self.sources.index == pypi()
 
     @property
     def main_name(self) -> str:
@@ -97,16 +101,24 @@ class Indexes:
 
     def page(self, index: str, project: str) -> list[Wheel]:
         """Empty only on a definite answer. Silence and refusals raise CellProblem."""
-        return self._once((index, project), lambda: self._fetch(f"{index}/{canonicalize_name(project)}/", project))
+        listed = (
+            (file.filename, file.url, file.is_yanked, file.digests.get("sha256")) for file in self.files(index, project)
+        )
+        return self._once((index, project), lambda: _wheels(project, listed))
 
-    def _fetch(self, url: str, project: str) -> list[Wheel]:
+    def files(self, index: str, project: str) -> "list[DistributionPackage]":
+        """Source archives too."""
+        url = f"{index}/{canonicalize_name(project)}/"
+        return self._once(url, lambda: self._fetch(url, project))
+
+    def _fetch(self, url: str, project: str) -> "list[DistributionPackage]":
         address = urlsplit(url)
         if address.scheme == "file":
-            return self._read(Path(url2pathname(address.path)), project)
+            return pages.from_folder(Path(url2pathname(address.path)), project)
         if address.netloc in self._silent:
             raise self._silent[address.netloc]
         try:
-            response = self.sources.get(url, {"Accept": ACCEPT_JSON_PREFERRED})
+            response = self.sources.get(url, pages.ACCEPT)
         except requests.RequestException as error:
             self._silent[address.netloc] = network_problem("index", url, error)
             raise self._silent[address.netloc] from None
@@ -116,20 +128,4 @@ class Indexes:
             return []
         if not response.ok:
             raise http_problem("index", url, response.status_code)
-        try:
-            page = ProjectPage.from_response(response, project)
-        except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
-            page = None
-        if not page or (not any(p.version for p in page.packages) and not page.repository_version):
-            raise CellProblem("index-unreachable", f"{url} answered with a page that is not a package index")
-        return _listed(page)
-
-    @staticmethod
-    def _read(folder: Path, project: str) -> list[Wheel]:
-        if not (folder / "index.html").is_file():
-            return []
-        return _listed(ProjectPage.from_html(project, (folder / "index.html").read_bytes(), f"{folder.as_uri()}/"))
-
-
-def _listed(page: ProjectPage) -> list[Wheel]:
-    return _wheels(page.project, ((p.filename, p.url, p.is_yanked, p.digests.get("sha256")) for p in page.packages))
+        return pages.from_response(response, url, project)

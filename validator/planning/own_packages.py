@@ -1,7 +1,6 @@
 """The user's packages, sorted into requirements, wheels and sources to build."""
 
 import glob
-import hashlib
 import re
 import tarfile
 import zipfile
@@ -9,20 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import requests
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
-from pypi_simple import ACCEPT_JSON_PREFERRED, DistributionPackage, ProjectPage
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from validator import versions
 from validator.errors import CellProblem, CombinationFault, UsageError
 from validator.matrix import spellings
 from validator.matrix.model import Package
-from validator.planning import own_files
-from validator.planning.indexes import Indexes, http_problem, network_problem
+from validator.planning import own_files, source_archives
+from validator.planning.indexes import Indexes
 from validator.planning.locks import Platform
-from validator.support import home, tomllib, write_atomically
+from validator.support import tomllib
 
 _NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
 _MOST_NESTING = 8
@@ -96,7 +92,7 @@ def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
             own.wheel_patterns.append(package.text)
         elif package.kind == "project":
             own.sources.append(_source(Path(package.text), local=True))
-        elif archive := _archive_for(Requirement(package.text), package.where, indexes):
+        elif archive := source_archives.fetch(Requirement(package.text), package.where, indexes):
             own.sources.append(_source(archive, local=False))
             own.requirements.append(package.text.partition("@")[0])
         else:
@@ -119,59 +115,6 @@ def _source(path: Path, local: bool) -> Source:
         raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
     native = any(map(_NATIVE.fullmatch, names))
     return Source(path.name, files, None if path.is_dir() else path.name, tuple(needs), native, local)
-
-
-def _archive_for(wanted: Requirement, where: str, indexes: Indexes) -> Path | None:
-    """The source archive of a requirement that has no wheel for Linux, downloaded."""
-    if wanted.url and not re.match(r"https?://.*\.(whl|tar\.gz)(#|$)", wanted.url):
-        raise UsageError(
-            f"{where}: only a wheel or a .tar.gz can be named by URL; check the project out, and give its path"
-        )
-    if wanted.url:
-        return None if ".whl" in wanted.url else _download(wanted.url, None, indexes)
-    index = indexes.sources.index
-    usable = [wheel for wheel in indexes.main(wanted.name) if wheel.runs_on("x86_64") or wheel.runs_on("aarch64")]
-    if not index or wanted.marker or any(wanted.specifier.filter(wheel.version for wheel in usable)):
-        return None
-    archives = {
-        version: p for p in _listing(index, wanted.name, indexes) if (version := _version(p)) and not p.is_yanked
-    }
-    newest = max(wanted.specifier.filter(archives), default=None)
-    return _download(archives[newest].url, archives[newest].digests.get("sha256"), indexes) if newest else None
-
-
-def _version(package: DistributionPackage) -> Version | None:
-    try:
-        return Version(package.version or "") if package.filename.endswith(".tar.gz") else None
-    except InvalidVersion:
-        return None
-
-
-def _get(url: str, indexes: Indexes) -> requests.Response:
-    try:
-        return indexes.sources.get(url, {"Accept": f"{ACCEPT_JSON_PREFERRED}, */*;q=0.001"})
-    except requests.RequestException as error:
-        raise network_problem("index", url, error) from None
-
-
-def _listing(index: str, name: str, indexes: Indexes) -> list[DistributionPackage]:
-    response = _get(f"{index}/{canonicalize_name(name)}/", indexes) if not index.startswith("file:") else None
-    return ProjectPage.from_response(response, name).packages if response is not None and response.ok else []
-
-
-def _download(url: str, sha256: str | None, indexes: Indexes) -> Path:
-    name = re.sub(r"[^\w.+-]", "_", url.partition("#")[0].rpartition("/")[2])
-    folder = home() / "cache" / "sources"
-    if sha256 and (folder / sha256 / name).exists():
-        return folder / sha256 / name
-    response = _get(url, indexes)
-    if not response.ok:
-        raise http_problem("index", url, response.status_code)
-    actual = hashlib.sha256(response.content).hexdigest()
-    if sha256 not in (None, actual):
-        raise CellProblem("download-corrupt", f"{url} does not match its hash")
-    write_atomically(folder / actual / name, response.content)
-    return folder / actual / name
 
 
 def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:

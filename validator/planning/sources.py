@@ -12,7 +12,6 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import requests
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from requests.adapters import HTTPAdapter, Retry
 
 from validator import redact
@@ -23,7 +22,6 @@ from validator.matrix.model import Site
 from validator.matrix.spellings import BadValue
 from validator.planning.inherited import PROXIES, host_settings
 
-PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
 TORCH_INDEX = "https://download.pytorch.org/whl"
 TIMEOUT = (10, 30)
 """Seconds to connect, and seconds of silence."""
@@ -31,12 +29,18 @@ TIMEOUT = (10, 30)
 Login = tuple[str, str]
 
 
+def pypi() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import, and an offline plan needs none of it.
+
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
 @dataclass(frozen=True)
 class Sources:
     """No URL here holds a login, so none can reach a lock, a log or an image. They travel apart, as a netrc."""
 
     base_image: str = DEFAULT_TEMPLATE
-    index: str | None = PYPI
+    index: str | None = field(default_factory=pypi)
     """None when a folder of wheels stands alone."""
     torch_index: str | None = TORCH_INDEX
     apt_mirror: str | None = None
@@ -116,7 +120,7 @@ def prepare(site: Site) -> Sources:
     if "wheelhouse" in given:
         inherited.pop("index_url", None)
     else:
-        inherited = {"index_url": PYPI, "torch_index_url": TORCH_INDEX, **inherited}
+        inherited = {"index_url": pypi(), "torch_index_url": TORCH_INDEX, **inherited}
     values = {**inherited, **given}
     for key in values.keys() & PROXIES[:2]:
         values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"

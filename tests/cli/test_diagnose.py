@@ -1,0 +1,80 @@
+"""`explain` and `doctor`."""
+
+import json
+
+import pytest
+
+from validator import doctor
+from validator.backends import gpus, local
+from validator.matrix.model import Site
+from validator.planning import sources
+
+PTX = "\x1b[31m12:00:01 RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain.\x1b[0m\n"
+A100 = {"index": 0, "uuid": "GPU-0", "name": "A100", "compute_capability": "8.0", "memory_bytes": 40 << 30}
+HEALTHY = {
+    "driver": "535.104.05",
+    "driver_cuda": "12.2",
+    "libcuda": "/lib/libcuda.so.1",
+    "wsl": False,
+    "error": "",
+    "gpus": [A100],
+}
+
+
+def test_explain_uses_the_numbers_that_it_is_given(cli, tmp_path):
+    (tmp_path / "log").write_text(PTX, encoding="utf-16")
+    (cause,) = json.loads(cli("explain", "log", "--driver", "535.104.05", "--cuda", "12.6", "--format", "json").stdout)[
+        "causes"
+    ]
+    assert cause["id"] == "ptx-unsupported-toolchain"
+    assert "CUDA 12.2" in cause["fix"] and "driver 560" in cause["fix"]
+
+
+def test_explain_reads_stdin_and_finds_nothing_in_a_healthy_log(cli):
+    assert "ptx-unsupported-toolchain" in cli("explain", "-", input=PTX).stdout
+    assert json.loads(cli("explain", "-", "--format", "json", input="epoch 1 loss 0.3").stdout) == {"causes": []}
+    assert [cli("explain", "absent").returncode, cli("explain", "-", "--driver", "new", input="").returncode] == [2, 2]
+
+
+def test_doctor_asks_what_a_matrix_needs(site):
+    site.matrix(python_mirror=f"{site.index.root}/pythons")
+    site.index.fail("^/pythons", status=401)
+    done = site.cli("doctor", "matrix.yaml", "--backend", site.backend, "--format", "json")
+    found = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
+    assert (done.returncode, found["index"]["status"], found["Python mirror"]["cause"]) == (
+        3,
+        "ok",
+        "index-auth-failed",
+    )
+    assert found["Python mirror"]["fix"]
+    assert ("registry" in found) == ("attach route" in found) == (site.backend == "docker")
+
+
+@pytest.mark.parametrize(
+    ("survey", "name", "cause"),
+    [
+        ({}, "nvcc", "ptx-unsupported-toolchain"),
+        ({"error": "cuInit: CUDA_ERROR_SYSTEM_NOT_READY (802)"}, "driver", "fabric-manager-not-running"),
+        (
+            {"error": "Failed to initialize NVML: Driver/library version mismatch", "gpus": []},
+            "driver",
+            "nvml-version-mismatch",
+        ),
+        (
+            {"error": "libcuda.so.1: cannot open", "gpus": [], "driver": None, "libcuda": None},
+            "driver",
+            "driver-not-loaded",
+        ),
+        ({"gpus": [{**A100, "busy": True, "exclusive_mode": True}]}, "gpu 0", "gpu-busy-exclusive"),
+    ],
+)
+def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, name, cause):
+    """These faults cannot be produced, so the driver's answer is replaced."""
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.6, V12.6.85'")
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(local, "survey", lambda: {**HEALTHY, **survey})
+    monkeypatch.setattr(gpus, "hardware_present", lambda: True)
+    found = {seen.name: seen for seen in doctor.examine(sources.prepare(Site()), [], "local")}
+    assert (found[name].cause, bool(found[name].fix)) == (cause, True)

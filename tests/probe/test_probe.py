@@ -1,0 +1,59 @@
+"""The probe by itself, for the failures that need no GPU."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import fakes, standins
+from validator.backends import gpus
+from validator.backends.bundle import ProbePlan
+from validator.backends.local import run_probe
+from validator.probe.context import Context, Mismatch
+from validator.probe.tolerances import tolerance
+from validator.tasks import Task
+
+
+def statuses(transcript):
+    return {name: result.status for name, result in transcript.results.items()}
+
+
+def test_without_a_driver_the_gpu_checks_fail_or_are_left_out():
+    if gpus.hardware_present():
+        pytest.skip("this host has a GPU")
+    transcript = run_probe(sys.executable, ProbePlan(("driver", "kernel-cubin"), gpu=True), Task())
+    assert (statuses(transcript), transcript.ended) == ({"driver": "fail", "kernel-cubin": "not-run"}, True)
+
+
+@pytest.mark.wheels
+def test_a_real_nvrtc_compiles_through_ctypes_and_fails_without_its_builtins(tmp_path):
+    shutil.copytree(standins.unpacked("nvidia-cuda-nvrtc==13.0.*") / "nvidia/cu13/lib", tmp_path / "lib")
+    plan = ProbePlan(("nvrtc",), env={"LD_LIBRARY_PATH": str(tmp_path / "lib")}, nvrtc_sources=("system",))
+    whole = run_probe(sys.executable, plan, Task())
+    assert (statuses(whole), whole.fact("nvrtc"), whole.fact("launcher")) == ({"nvrtc": "pass"}, "13.0", "ctypes")
+    for builtins in (tmp_path / "lib").glob("*builtins*"):
+        builtins.unlink()
+    assert "builtins" in run_probe(sys.executable, plan, Task()).results["nvrtc"].detail
+
+
+def test_the_oldest_python_runs_it(tmp_path):
+    python = shutil.which("python3.8")
+    if not python or subprocess.run([python, "-c", ""], capture_output=True).returncode:
+        pytest.skip("there is no Python 3.8 on PATH")
+    (tmp_path / "libnvrtc.so.13").write_bytes(fakes.library("libnvrtc.so.13", "13.0"))
+    transcript = run_probe(python, ProbePlan(("nvrtc", "torch-import"), env={"LD_LIBRARY_PATH": str(tmp_path)}), Task())
+    assert (statuses(transcript)["nvrtc"], transcript.fact("python")[:4]) == ("pass", "3.8.")
+
+
+@pytest.mark.parametrize("error", [float("nan"), float("inf"), 1.01e-3])
+def test_an_error_past_its_tolerance_or_not_a_number_fails(error):
+    context = Context({}, {})
+    context.judge("the output", 1e-3, 1e-3)
+    with pytest.raises(Mismatch):
+        context.judge("the output", error, 1e-3)
+
+
+def test_tolerances_tell_the_precisions_apart():
+    """float32's must stay below TF32's roundoff, or a silent switch to TF32 would pass."""
+    assert tolerance("float32", 2048) < 2**-11 < tolerance("float16", 1) < tolerance("bfloat16", 1) < 0.05

@@ -1,0 +1,35 @@
+"""The manual names what exists, and all of it."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from validator.cli import app
+from validator.probe import checks
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = typer.main.get_command(app).commands
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_flags_and_links_exist(page):
+    text = page.read_text("utf-8")
+    for line in re.findall(r"^validator (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M):
+        name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
+        known = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= known, line
+    assert [link for link in re.findall(r"\]\(([^):#]+)[)#]", text) if not (page.parent / link).exists()] == []
+
+
+def test_every_check_and_feature_is_listed():
+    text = (ROOT / "docs/checks.md").read_text("utf-8")
+    assert [name for name in (*checks.CHECKS, *checks.features()) if f"`{name}`" not in text] == []
+
+
+def test_the_readme_leads_to_every_page():
+    text = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text] == []

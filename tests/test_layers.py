@@ -1,0 +1,47 @@
+"""Imports point one way, and the probe stands alone."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "validator"
+LAYERS = [
+    {"cli", "api", "__main__"},
+    {"shipping", "bisection", "doctor", "cleaning", "visit"},
+    {"runner"},
+    {"running"},
+    {"backends"},
+    {"planning"},
+    {"matrix", "catalog", "diagnosis", "reports"},
+    {"probe", "tasks", "errors", "redact", "support", "versions", "__init__", "__version__"},
+]
+RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_no_module_imports_from_a_layer_above():
+    upward = [
+        f"{path.relative_to(PACKAGE)} imports {name}"
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
+        if name.startswith("validator.")
+        and RANKS[name.split(".")[1]] < RANKS[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+    ]
+    assert upward == []
+
+
+@pytest.mark.parametrize(
+    "path", [*PACKAGE.glob("probe/**/*.py"), PACKAGE / "backends/installer.py"], ids=lambda p: p.name
+)
+def test_what_runs_in_a_cell_needs_only_the_standard_library_of_python_3_8(path):
+    ast.parse(path.read_text("utf-8"), feature_version=(3, 8))
+    assert {name.partition(".")[0] for name in imports(path)} <= sys.stdlib_module_names
