@@ -18,8 +18,12 @@ _SWITCHES = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("cluster") or item.path.name == "test_real_wheels.py":
+            # Under xdist: one cluster, and one real torch on the disk at a time.
+            item.add_marker(pytest.mark.xdist_group("cluster" if item.get_closest_marker("cluster") else "wheels"))
         for marker, (variable, reason) in _SWITCHES.items():
             if item.get_closest_marker(marker) and not os.environ.get(variable):
                 item.add_marker(pytest.mark.skip(reason=reason))

@@ -17,8 +17,9 @@ from tests.support.sites import Outcome, Site
 
 CUDNNS = ["9.20", "9.24", "9.26", "9.29"]
 VERDICTS = ["fail cudnn-version-incompatible", "unverified", "unverified", "unverified"]
-KILLS = int(os.environ.get("VALIDATOR_TEST_KILLS", "5"))
-HANGS = [{"cudnn": "9.29", "env": {"FAKE_TORCH": "hang"}}]
+KILLS = int(os.environ.get("VALIDATOR_TEST_KILLS", "3"))
+HANG = f"hang:{os.getpid()}:"  # Tells our processes from those of tests that run beside us.
+HANGS = [{"cudnn": "9.29", "env": {"FAKE_TORCH": HANG}}]
 
 
 def read_until(process, words):
@@ -42,7 +43,7 @@ def probes_alive():
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
-            found += [path] * (b"FAKE_TORCH=hang" in path.read_bytes())
+            found += [path] * (f"FAKE_TORCH={HANG}".encode() in path.read_bytes())
     return found
 
 

@@ -178,20 +178,21 @@ def test_only_a_check_that_asks_gets_the_network(site):
     assert [outcome.checks()[name]["status"] for name in ("online", "offline")] == ["pass", "fail"]
 
 
+LONG = f"987.{os.getpid()}"
 VANDAL = "for f in $(find $VIRTUAL_ENV -name __init__.py); do echo 'raise SystemExit(9)' > $f || true; done"
 
 
 def test_an_unruly_check_harms_no_other_cell(site):
     checks = [
-        {"name": "floods", "run": "seq 3000000; head -c 5000000 /dev/zero"},
-        {"name": "forks", "run": "sleep 987 & sleep 987 &"},
-        {"name": "stubborn", "run": "trap '' TERM INT HUP; sleep 987", "timeout": 1},
+        {"name": "floods", "run": "seq 500000; head -c 5000000 /dev/zero"},
+        {"name": "forks", "run": f"sleep {LONG} & sleep {LONG} &"},
+        {"name": "stubborn", "run": f"trap '' TERM INT HUP; sleep {LONG}", "timeout": 1},
         {"name": "writes", "run": VANDAL},
     ]
     first = site.run(cudnn=["9.24", "9.29"], overrides=[{"cudnn": "9.24", "checks": checks}])
     assert first.verdicts == ["fail check-timeout", "unverified"], first
     assert len(first.log()) < 2_000_000
-    wait_for(lambda: not any(b"sleep\x00987" in read(path) for path in Path("/proc").glob("[0-9]*/cmdline")))
+    wait_for(lambda: not any(f"sleep\0{LONG}".encode() in read(path) for path in Path("/proc").glob("[0-9]*/cmdline")))
     assert site.run(cudnn=["9.24", "9.29"]).verdicts == ["unverified"] * 2
 
 

@@ -1,9 +1,11 @@
 """Base images shaped like nvidia/cuda: a real NVRTC, NVIDIA's variables, a banner, and no Python."""
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import docker
@@ -20,6 +22,16 @@ SYSTEM = "validator-test/system:latest"
 BANNER = b'#!/bin/sh\nprintf "\\n==========\\n== CUDA ==\\n==========\\n\\nCUDA Version $CUDA_VERSION\\n"\nexec "$@"\n'
 
 
+@contextmanager
+def cache_lock():
+    """Test processes that run side by side share the cache."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+@cache_lock()
 def unpacked(requirement):
     """A real wheel's files, kept between test runs."""
     folder = CACHE / requirement.replace("=", "-").replace("*", "x")
@@ -42,13 +54,13 @@ def build(client, tag, steps, files=None):
     return tag
 
 
+@cache_lock()
 def system(client):
     """A minimal Debian."""
     if client.images.list(SYSTEM):
         return SYSTEM
     archive = CACHE / "bookworm.tar"
     if not archive.exists() and shutil.which("mmdebstrap"):
-        CACHE.mkdir(parents=True, exist_ok=True)
         draft = archive.with_name("draft.tar")
         if not subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", "bookworm", draft]).returncode:
             draft.rename(archive)

@@ -3,11 +3,18 @@
 import json
 import os
 import re
+import secrets
+from contextlib import closing, nullcontext
 
 import pytest
+import requests
 
 from tests.support import fakes, services, standins
 from tests.support.sites import Site
+from validator.backends.docker import archives, pulls
+from validator.backends.docker.engine import Engine
+from validator.errors import CellProblem
+from validator.tasks import Task
 
 pytestmark = pytest.mark.engine
 PASSWORD = "s3cret/with space#and@signs"
@@ -69,6 +76,45 @@ def test_a_registry_that_refuses_is_an_error_with_its_cause(docker_site, status,
     outcome = docker_site.run(base_image=f"{docker_site.index.address}/cuda")
     assert (outcome.verdicts, outcome.code) == ([f"error {cause}"], 3), outcome
     assert len([request for request in docker_site.index.requests if "/manifests/" in request.path]) < 40
+
+
+class Relay(fakes.Index):
+    """The real registry, behind a server that can spoil its answers."""
+
+    def __init__(self, registry):
+        super().__init__()
+        self.registry = registry
+
+    def answer(self, request):
+        real = requests.get(f"http://{self.registry}{request.path}", headers={"Accept": request.headers.get("accept")})
+        kept = ("Content-Type", "Docker-Content-Digest")
+        return real.status_code, {name: real.headers[name] for name in kept if name in real.headers}, real.content
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"cut": True, "times": 1}, None),
+        ({"corrupt": True}, "download-corrupt"),
+        ({"stall": 60}, "registry-unreachable"),
+    ],
+    ids=str,
+)
+def test_a_pull_that_goes_wrong_half_way_is_retried_or_named(session_engine, registry, monkeypatch, fault, cause):
+    """The engine has sent HTTP 200 by then, and tells of the failure only inside the stream."""
+    client, name = session_engine[0], f"spoilt:{secrets.token_hex(4)}"
+    layer = b"".join(archives.stream({"data": secrets.token_bytes(100_000)}))
+    client.api.import_image_from_data(layer, *f"{registry}/{name}".rsplit(":", 1))
+    client.images.push(f"{registry}/{name}")
+    client.images.remove(f"{registry}/{name}")
+    for variable, value in session_engine[1].items():
+        monkeypatch.setenv(variable, value)
+    monkeypatch.setattr(pulls, "STALL_SECONDS", 3 if "stall" in fault else 60)
+    with Relay(registry) as relay, closing(Engine()) as engine:
+        relay.fail("/blobs/", **fault)
+        with pytest.raises(CellProblem) if cause else nullcontext() as raised:
+            pulls.pull(engine, f"{relay.address}/{name}", Task())
+        assert (raised and raised.value.cause, bool(engine.inspect(f"{relay.address}/{name}"))) == (cause, not cause)
 
 
 def test_logins_reach_the_index_and_nothing_else(cli, tmp_path, wheel_folder, session_engine, bases):

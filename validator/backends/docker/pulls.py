@@ -17,6 +17,7 @@ ATTEMPTS = 3
 _CAUSES = {
     "registry-rate-limit": r"toomanyrequests|\b429 |too many requests",
     "registry-auth-failed": r"unauthorized|denied|authentication required|no basic auth|\b40[13] |Credentials store",
+    "download-corrupt": r"verification failed|unexpected commit digest",
     "image-tag-not-found": r"manifest unknown|name unknown|manifest for \S+ not found|no matching manifest|: not found",
 }
 _TRANSIENT = re.compile(r"\b50[0234] |unexpected EOF|connection reset|TLS handshake timeout")

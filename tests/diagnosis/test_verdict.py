@@ -1,0 +1,164 @@
+"""Verdicts from real probe output (H100, driver 580, torch 2.11.0), altered into faults that no test host has."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from validator.diagnosis import verdict
+from validator.diagnosis.evidence import Transcript, Wanted
+from validator.probe import checks, protocol
+from validator.reports.model import CellResult, Gpu, Host
+from validator.reports.outcome import meets_expectation
+
+H100 = "NVIDIA H100 80GB HBM3"
+WANTED = Wanted(H100, "/env", "2.11.0+cu130", "9.19.0.56", "wheel", "13.0")
+COMPAT = "/usr/local/cuda/compat/libcuda.so.580.65.06"
+
+
+def judged(changes=None, suite="quick", recording="full", required=(), wanted=WANTED, capability="9.0", end=True):
+    """`changes` has, for a check, the fields to replace, or None to lose its result."""
+    planned, transcript = [check.name for check in checks.select(suite, required)], Transcript("token")
+    for line in Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines():
+        event = json.loads(line)
+        if event["check"] in planned and (change := (changes or {}).get(event["check"], {})) is not None:
+            event |= {**change, "facts": event.get("facts", {}) | change.get("facts", {}), "event": "result"}
+            transcript.feed("a warning without a newline" + protocol.prefix("token") + json.dumps(event))
+    transcript.feed(protocol.prefix("token" if end else "another") + '{"event": "end"}')
+    gpus = [Gpu(name=H100, compute_capability=capability)]
+    cell = CellResult(id="cell", gpu=H100, required=list(required))
+    verdict.judge(
+        cell,
+        Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=gpus),
+        transcript,
+        planned,
+        wanted,
+    )
+    return cell
+
+
+def outcome(*args, **options):
+    cell = judged(*args, **options)
+    return " ".join([cell.verdict, *(cause.id for cause in cell.causes[:1])])
+
+
+def raised(detail, **more):
+    return {"status": "fail", "ended": "exception", "detail": detail, **more}
+
+
+def test_the_recordings_as_they_were():
+    assert outcome() == "pass"
+    assert [cause.id for cause in judged(suite="full").causes] == ["cudnn-wrong-results", "triton-no-c-compiler"]
+    assert outcome(suite="standard") == "limited cudnn-wrong-results"
+    assert outcome(required=["no-defects"]) == "fail cudnn-wrong-results"
+    assert outcome(required=["nvcc"]) == "fail feature-unsupported"
+    assert outcome(recording="no_nvrtc") == "fail cudnn-needs-nvrtc"
+
+
+@pytest.mark.parametrize("name", [check.name for check in checks.select("quick")])
+def test_a_pass_needs_every_check(name):
+    assert outcome({name: None}) == "error probe-incomplete"
+    assert (
+        outcome({name: {"status": "not-run", "detail": "the cell's deadline had passed"}}) == "error probe-incomplete"
+    )
+    assert outcome({name: raised("something new")}) == ("limited unknown" if name == "kernel-ptx" else "fail unknown")
+
+
+def test_a_pass_needs_the_end_marker():
+    assert outcome(end=False) == "error probe-incomplete"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"torch": "2.11.0+cu128"},
+        {"cudnn": "9.20.0.48"},
+        {"cuda": "13.1"},
+        {"environment": "/other"},
+        {"cudnn_place": "image"},
+        {"python": "3.11"},
+    ],
+    ids=str,
+)
+def test_a_pass_needs_what_was_asked_for(other):
+    assert outcome(wanted=replace(WANTED, **other)) == "fail wrong-library-loaded"
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "expected"),
+    [
+        ({}, {"wanted": replace(WANTED, gpu="Tesla T4")}, "error wrong-gpu"),
+        ({"conv": {"libraries": ["/usr/lib/libcudnn_cnn.so.9"]}}, {}, "fail cudnn-sublibrary-mismatch"),
+        ({"torch-gpu": raised("RuntimeError")}, {"capability": "7.0"}, "fail arch-not-in-wheel"),
+        (
+            {"torch-gpu": raised("RuntimeError"), "driver": {"facts": {"driver_cuda": "12.2"}}},
+            {},
+            "fail driver-too-old",
+        ),
+        ({"conv": raised("RuntimeError")}, {"capability": "7.0"}, "fail cudnn-arch-dropped"),
+        ({"kernel-cubin": raised("", facts={"target": "sm_130"})}, {}, "fail nvrtc-arch-unsupported"),
+        ({"kernel-ptx": raised("cuModuleLoadData: (222)")}, {}, "limited ptx-unsupported-toolchain"),
+        ({"driver": raised("cuInit: (803)")}, {}, "error nvml-version-mismatch"),
+        (
+            {"driver": raised("cuInit: (803)"), "torch-import": {"libraries": [COMPAT]}},
+            {"wanted": Wanted()},
+            "fail compat-libcuda-shadows-driver",
+        ),
+        (
+            {"driver": raised("cuInit: CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE (804)")},
+            {},
+            "fail forward-compat-unsupported-gpu",
+        ),
+        (
+            {"driver": raised("cuInit: CUDA_ERROR_SYSTEM_NOT_READY (802)"), "conv": raised("")},
+            {},
+            "error fabric-manager-not-running",
+        ),
+        (
+            {"attention": raised("No execution plans support the graph", facts={"nvrtc_trouble": None})},
+            {},
+            "fail cudnn-no-execution-plan",
+        ),
+        (
+            {"matmul": raised("CUBLAS_STATUS_INVALID_VALUE", libraries=["/usr/lib/libcublasLt.so.13"])},
+            {},
+            "fail cublas-library-mix",
+        ),
+        ({"matmul": raised("CUBLAS_STATUS_NOT_INITIALIZED")}, {}, "fail unknown"),
+        (
+            {"matmul": raised("CUBLAS_STATUS_NOT_INITIALIZED"), "torch-gpu": {"facts": {"free_memory_bytes": 1e8}}},
+            {},
+            "error gpu-out-of-memory",
+        ),
+        ({"gru": raised("", ended="crash", facts={"exit": -9})}, {}, "error host-out-of-memory"),
+        (
+            {"defect-attention-mask": {"facts": {"control_failed": True}}},
+            {"suite": "standard"},
+            "fail cudnn-wrong-results",
+        ),
+        ({"gru-tf32": {"cause": "tf32-tolerance"}}, {"required": ["tf32"]}, "pass tf32-tolerance"),
+        ({"attention": {"status": "unsupported", "detail": "needs sm_80"}}, {}, "pass"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_fault_gets_its_cause(changes, options, expected):
+    assert outcome(changes, **options) == expected
+
+
+def test_an_unknown_failure_shows_the_end_of_its_log():
+    (cause,) = judged({"gru": raised("ValueError: odd", output="first\nlast words\nValueError: odd")}).causes
+    assert "unknown reason" in cause.summary and "last words" in cause.summary
+
+
+def test_notes_stand_beside_a_pass():
+    changes = {"torch-import": {"libraries": [COMPAT]}, "cudnn-load": {"facts": {"cudnn_compiled": "9.8.0"}}}
+    cell = judged(changes, wanted=Wanted())
+    assert (cell.verdict, cell.loaded.forward_compat) == ("pass", True)
+    assert ["forward-compatibility" in cell.notes[0], "compiled against cuDNN 9.8.0" in cell.notes[1]] == [True, True]
+
+
+def test_a_limitation_does_not_excuse_a_failure():
+    cell = judged({"kernel-ptx": raised("(222)"), "gru": raised("something new")})
+    cell.expectation = {"verdict": "fail", "cause": "ptx-unsupported-toolchain"}
+    assert not meets_expectation(cell)
