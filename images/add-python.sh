@@ -16,7 +16,8 @@ unset FTP_PROXY
 [ ! -f "$here/ca.pem" ] || export SSL_CERT_FILE="$here/ca.pem"
 
 apt_get() {
-    set -- -qq -o Dir::Etc::netrc="$NETRC" -o Acquire::Retries=2 -o Dpkg::Use-Pty=0 "$@"
+    # Without Pattern-Only, apt takes a missing python3.12 for a regular expression and installs what matches.
+    set -- -qq -o Dir::Etc::netrc="$NETRC" -o APT::Cmd::Pattern-Only=true -o Acquire::Retries=2 -o Dpkg::Use-Pty=0 "$@"
     [ ! -f "$here/ca.pem" ] || set -- -o Acquire::https::CaInfo="$here/ca.pem" "$@"
     [ -z "${APT_MIRROR:-}" ] || set -- -o Dir::Etc::SourceList="$scratch/sources.list" -o Dir::Etc::SourceParts=- "$@"
     apt-get "$@"
@@ -50,10 +51,11 @@ find_python() {
     minor=$(echo "${PYTHON:-3}" | cut -d. -f1,2)
     for name in python3 "python$minor" $(set +f; echo /opt/python/*/bin/python3); do
         path=$(command -v "$name") || continue
-        # python3-minimal lacks most of the standard library.
+        # python3-minimal lacks most of the standard library, and Ubuntu 22.04's python3.11 is a release candidate.
         "$path" -I -c '
 import ctypes, json, os, platform, statistics, sys
-sys.exit(print(os.path.realpath(sys.executable)) if (platform.python_version() + ".").startswith(sys.argv[1]) else 1)
+fits = (platform.python_version() + ".").startswith(sys.argv[1]) and sys.version_info.releaselevel == "final"
+sys.exit(print(os.path.realpath(sys.executable)) if fits else 1)
 ' "${PYTHON:-3}." 2>/dev/null && return
     done
     return 1
@@ -66,6 +68,9 @@ if ! find_python >/dev/null && [ -n "${PYTHON:-}" ]; then
 fi
 python=$(find_python) || { echo "validator: no Python ${PYTHON:-3} could be installed" >&2; exit 1; }
 ln -sf "$python" "$here/python"
+# Before 3.10 uv needs distutils, which Ubuntu packages apart.
+"$python" -I -c 'import sys; sys.version_info >= (3, 10) or __import__("distutils.dist")' 2>/dev/null ||
+    add_packages python3-distutils
 
 if [ -n "${COMPILER:-}" ]; then
     command -v apt-get >/dev/null && compiler="gcc g++ libc6-dev" suffix=dev || compiler="gcc gcc-c++" suffix=devel

@@ -3,6 +3,8 @@
 ARG BASE
 FROM ${BASE}
 USER root
+# Where `nvidia` is the default runtime, a build step would get the GPUs and meet the image's demands on the driver.
+ENV NVIDIA_VISIBLE_DEVICES=void
 COPY tools/ /opt/validator/
 ARG PYTHON=""
 ARG SYSTEM_PACKAGES=""

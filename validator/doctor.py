@@ -169,7 +169,7 @@ def _network(
     """Asks each index, registry and mirror for what these cells need from it."""
     resolver, registries = Resolver(sources, machine.host.arch), Registries(sources)
     found, stacks = [], []
-    for cell in (cell for cell in cells if cell.torch):
+    for cell in (cell for cell in cells if cell.torch and not cell.torch.endswith(".whl")):
         try:
             stacks.append(resolver.stack(cell))
             found.append(Observation("index", "ok", f"{stacks[-1].torch.index or resolver.indexes.main_name} answers"))

@@ -21,6 +21,7 @@ from validator.running.ledger import Ledger
 from validator.running.options import RunOptions
 from validator.running.station import Station
 from validator.running.work import Work
+from validator.support import counted
 from validator.tasks import POLL_SECONDS, Progress, Silence, Task
 
 _RESOLVERS = 8
@@ -79,19 +80,16 @@ class Run:
             task = Task(name, self._progress, self._cancelled, options.out / log if options.out and log else None)
             work = gather.work(cell, backend.name, task)
             work.record.log = log
-            if options.resume and not (options.access.gpus == "none" and any(r.gpu for r in before.get(cell.id, []))):
-                found = before.get(cell.id, [])
-                work.results = earlier.finished(found, options.resume.hosts, work.record, machine, options.rerun_failed)
+            work.results = earlier.finished(before.get(cell.id, []), work.record, machine.host.id, options.rerun_failed)
             yield work
 
     def complete(self) -> Report:
         self._make_folder()
         try:
             self._ledger.save(interrupted=True)  # An earlier run's report must never stand for this one.
-            kept = sum(bool(work.ended) for station in self.stations for work in station.works)
-            self._progress.expect(sum(len(station.remaining) for station in self.stations))
             if self._options.resume:
-                self._progress.say(f"{kept} of the earlier run's cells still stand.")
+                self._take_over(self._options.resume)
+            self._progress.expect(sum(len(station.remaining) for station in self.stations))
             self._each(self._resolve, _RESOLVERS)
             for station in self.stations:
                 station.announce(self._progress)
@@ -108,6 +106,12 @@ class Run:
             self._ledger.save(interrupted=False)
             raise
         return self._ledger.save(interrupted=False)
+
+    def _take_over(self, before: Report) -> None:
+        for station in self.stations:
+            station.drop_outdated(before.hosts)
+        kept = sum(bool(work.ended) for station in self.stations for work in station.works)
+        self._progress.say(f"Keeping {counted(kept, 'cell')} from the earlier run.")
 
     def _make_folder(self) -> None:
         if out := self._options.out:

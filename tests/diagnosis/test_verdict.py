@@ -158,6 +158,26 @@ def test_notes_stand_beside_a_pass():
     assert ["forward-compatibility" in cell.notes[0], "compiled against cuDNN 9.8.0" in cell.notes[1]] == [True, True]
 
 
+def test_an_existing_image_may_mix_two_copies_of_one_cudnn_release():
+    def mixed(name, wanted):
+        changes = {"conv": {"libraries": [f"/usr/lib/{name}"], "facts": {"cudnn_wheel": "9.19.0.56"}}}
+        return judged(changes, wanted=wanted)
+
+    same = mixed("libcudnn_graph.so.9.19.0", Wanted())
+    assert (same.verdict, "is mixed from" in same.notes[0]) == ("pass", True)
+    assert (
+        mixed("libcudnn_graph.so.9.20.0", Wanted()).verdict
+        == mixed("libcudnn_graph.so.9.19.0", WANTED).verdict
+        == "fail"
+    )
+
+
+def test_a_libcuda_newer_than_the_driver_is_forward_compatibility_wherever_it_lies():
+    assert judged().loaded.forward_compat is False
+    changes = {"torch-import": {"libraries": ["/usr/lib/libcuda.so.590.44.01"]}}
+    assert judged(changes, wanted=Wanted()).loaded.forward_compat is True
+
+
 def test_a_limitation_does_not_excuse_a_failure():
     cell = judged({"kernel-ptx": raised("(222)"), "gru": raised("something new")})
     cell.expectation = {"verdict": "fail", "cause": "ptx-unsupported-toolchain"}

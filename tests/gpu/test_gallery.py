@@ -33,7 +33,7 @@ BROKEN = {
     "no-nvrtc-builtins": ("RUN find /usr/local -name 'libnvrtc-builtins*' -delete", "fail nvrtc-builtins-missing"),
     "no-runtime-engines": (f"RUN rm {CUDNN}/libcudnn_engines_runtime_compiled*", "fail cudnn-sublibrary-not-found"),
     "second-cudnn": (
-        f"RUN cp {CUDNN}/libcudnn_graph.so.9 /usr/local/cuda/lib64/libcudnn_graph.so.9.19.0",
+        f"RUN cp {CUDNN}/libcudnn_graph.so.9 /usr/local/cuda/lib64/libcudnn_graph.so.9.19",
         "fail cudnn-sublibrary-mismatch",
     ),
     "no-cufft": (f"RUN find /usr/local {SITE}/nvidia -name 'libcufft.so*' -delete", "fail cuda-library-not-found"),

@@ -133,6 +133,18 @@ def test_resume_and_rerun_failed_run_only_what_they_should(local_site):
     assert len(probed(local_site.again("--resume", "--suite", "quick"))) == 3
 
 
+def test_resume_does_not_keep_what_the_host_or_latest_has_outdated(local_site, tmp_path):
+    folder = local_site.index.folders["simple"] = fakes.stack(tmp_path / "wheels")
+    local_site.run(cudnn=["9.24", "latest"])
+    files = {"nvidia/cudnn/lib/libcudnn.so.9": fakes.library("libcudnn.so.9", "9.40.0")}
+    fakes.wheel(folder, "nvidia-cudnn-cu13", "9.40.0.1", files, tag=fakes.linux_tag())
+    resumed = local_site.again("--resume")
+    assert ("Keeping 1 cell " in resumed.stderr, resumed.cells[1]["loaded"]["cudnn"]) == (True, "9.40.0")
+    resumed.report["hosts"][0]["driver"] = "535.104.05"
+    (local_site.out / "report.json").write_text(json.dumps(resumed.report))
+    assert "Keeping 0 cells" in local_site.again("--resume").stderr
+
+
 def test_fail_fast_stops_and_leaves_the_rest_unknown(local_site):
     slow = [{"cudnn": "9.29", "env": {"FAKE_TORCH": "hang"}}]
     outcome = local_site.run("--fail-fast", "--jobs", "2", cudnn=["9.20", "9.29"], overrides=slow)

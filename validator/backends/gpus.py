@@ -29,6 +29,7 @@ class Device:
     brand: str | None = None
     exclusive_mode: bool = False
     busy: bool = False
+    free_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Machine:
             for name, same in machine.models().items()
         ]
         driver, driver_cuda = survey["driver"], survey["driver_cuda"]
-        if driver and (not driver_cuda or "/compat/" in (survey["libcuda"] or "")):  # That one speaks for itself.
+        if driver and (not driver_cuda or toolkits.is_forward_compat(survey["libcuda"], driver)):
             driver_cuda = toolkits.driver_cuda(driver)
         facts = {"driver": driver, "driver_cuda": driver_cuda, "wsl": survey["wsl"], "gpus": gpus}
         return replace(machine, host=self.host.model_copy(update=facts))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from validator.catalog import toolkits
 from validator.probe import protocol
 from validator.probe.checks import CHECKS
 from validator.reports.model import CheckResult, Loaded
@@ -99,5 +100,5 @@ class Transcript:
     def loaded(self) -> Loaded:
         libcuda = next(iter(self.mapped("torch", "libcuda.") + self.mapped("kernel", "libcuda.")), None)
         facts = {name: value for name in Loaded.model_fields if (value := self.fact(name)) is not None}
-        compat = "/compat/" in libcuda if libcuda else None
+        compat = toolkits.is_forward_compat(libcuda, self.fact("kernel_driver")) if libcuda else None
         return Loaded(**facts, libcuda=libcuda, forward_compat=compat, libraries=self.libraries)

@@ -25,6 +25,17 @@ def folders(paths: list[str]) -> list[str]:
     return sorted({dirname(normpath(path)) for path in paths})
 
 
+def cudnn_folders(transcript: Transcript) -> list[str]:
+    return folders(transcript.mapped("torch", "libcudnn"))
+
+
+def one_release(transcript: Transcript) -> bool:
+    """Whether the parts from outside the wheel are the wheel's own release. torch in a `-cudnn-` image often is so."""
+    release = versions.trim(transcript.fact("cudnn_wheel") or "", 3)
+    foreign = [path for path in transcript.mapped("torch", "libcudnn") if "/nvidia/cudnn/lib/" not in path]
+    return release == transcript.fact("cudnn") and all(path.endswith(f".so.{release}") for path in foreign)
+
+
 def _inside(path: str, folder: str | None) -> bool:
     return bool(folder) and normpath(path).startswith(f"{folder}/")
 
@@ -33,7 +44,11 @@ def _cudnn(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
     paths, loaded = transcript.mapped("torch", "libcudnn"), transcript.fact("cudnn")
     places = folders(paths)
     named = {found[1] for path in paths if (found := re.search(r"\.so\.(\d+\.\d+\.\d+)$", basename(path)))}
-    if len(places) > 1:
+    if len(places) > 1 and not wanted.cudnn_place and one_release(transcript):
+        transcript.notes.append(
+            f"cuDNN {loaded} is mixed from {' and '.join(places)}; upgrading either one will break it"
+        )
+    elif len(places) > 1:
         yield "cudnn-sublibrary-mismatch", f"parts of cuDNN were loaded from both {' and '.join(places)}"
     elif len(named) > 1:
         yield "cudnn-sublibrary-mismatch", f"parts of cuDNN {' and '.join(sorted(named))} were loaded together"

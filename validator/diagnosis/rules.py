@@ -53,7 +53,7 @@ def _libcuda(case: Case) -> str | None:
     if "/stubs/" in path:
         return "stub-libcuda-loaded"
     if re.search(r"\b803\b", case.check.detail):
-        return "compat-libcuda-shadows-driver" if "/compat/" in path else "nvml-version-mismatch"
+        return "compat-libcuda-shadows-driver" if case.transcript.loaded().forward_compat else "nvml-version-mismatch"
     return "gpu-not-attached" if not path and case.check.ended == "exception" and case.check.name == "driver" else None
 
 
@@ -85,7 +85,7 @@ def _cudnn(case: Case) -> str | None:
         return "cudnn-version-incompatible" if pinned and pinned[0] != loaded[0] else None
     if not case.uses_cudnn:
         return None
-    if len(identity.folders(case.transcript.mapped("torch", "libcudnn"))) > 1:
+    if len(identity.cudnn_folders(case.transcript)) > 1 and not identity.one_release(case.transcript):
         return "cudnn-sublibrary-mismatch"
     if facts.capability and loaded and not architectures.cudnn_serves(facts.cudnn or "", facts.capability):
         return "cudnn-arch-dropped" if versions.parts(facts.capability) < (7, 5) else None

@@ -169,7 +169,11 @@ def modules_of(wheel: Path) -> list[str]:
     except zipfile.BadZipFile:
         raise CellProblem("download-corrupt", f"{wheel} is not a wheel", "build it again") from None
     found = [re.fullmatch(r"(\w+)(?:/.*)?\.py", name) for name in names]
-    found += [re.fullmatch(r"([\w/]+)\.cpython-[\w-]+\.so", name) for name in names if _has_entry_point(wheel, name)]
+    found += [
+        re.fullmatch(r"([\w/]+)(?:\.cpython-[\w-]+|\.abi3)?\.so", name)
+        for name in names
+        if _has_entry_point(wheel, name)
+    ]
     return list(dict.fromkeys(m[1].replace("/", ".") for m in found if m and m[1] not in ("tests", "test", "setup")))
 
 

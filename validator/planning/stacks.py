@@ -129,6 +129,7 @@ class Resolver:
             wanted = [own_packages.requirement_for(*own_packages.choose_wheels(torch.wheels, platform))]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
+        wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
         pins = self.locker.lock(wanted, platform, extra_index=torch.index)
         pinned = cudnn_pin(pins)
         overrides: tuple[str, ...] = ()

@@ -76,6 +76,8 @@ def _ask_nvml() -> dict[str, Any]:
         nvml.nvmlDeviceGetBrand(handle, byref(brand))
         nvml.nvmlDeviceGetCudaComputeCapability(handle, byref(major), byref(minor))
         nvml.nvmlDeviceGetComputeRunningProcesses(handle, byref(processes), None)  # Sets the count that it needs.
+        memory = (ctypes.c_ulonglong * 3)()  # total, free, used
+        nvml.nvmlDeviceGetMemoryInfo(handle, memory)
         gpus.append(
             {
                 "index": index,
@@ -83,6 +85,7 @@ def _ask_nvml() -> dict[str, Any]:
                 "name": text("nvmlDeviceGetName", handle),
                 "compute_capability": f"{major.value}.{minor.value}",
                 "brand": brands[brand.value] if brand.value < len(brands) else "unknown",
+                "free_bytes": memory[1] if memory[0] else None,
                 "busy": processes.value > 0,
             }
         )

@@ -95,20 +95,20 @@ def by_cell(report: Report) -> dict[str, list[CellResult]]:
     return grouped
 
 
-def finished(
-    before: list[CellResult], hosts: list[Host], fresh: CellResult, machine: Machine, rerun_failed: bool
-) -> list[CellResult]:
-    """A cell's earlier records, if they still stand: the same inputs, on the same driver and GPUs."""
-    host = next((host for host in hosts if host.id == machine.host.id), None)
-    found = [record for record in before if record.host == machine.host.id]
-    if not host or (
-        machine.devices and (host.driver, {r.gpu for r in found}) != (machine.host.driver, {*machine.models()})
-    ):
-        return []
-    kept = [
-        record.model_copy(update={"expectation": fresh.expectation, "included": fresh.included}) for record in found
-    ]
+def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_failed: bool) -> list[CellResult]:
+    """A cell's earlier records on this host, if they were finished and the matrix still asks for the same."""
+    changes = {"expectation": fresh.expectation, "included": fresh.included}
+    kept = [record.model_copy(update=changes) for record in before if record.host == host]
     return kept if all(_stands(record, fresh, rerun_failed) for record in kept) else []
+
+
+def outdated(kept: list[CellResult], hosts: list[Host], fresh: CellResult, machine: Machine) -> bool:
+    """Whether the host has changed since, or what a tag or `latest` means."""
+    drivers = {host.driver for host in hosts if host.id == machine.host.id}
+    if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
+        return True
+    pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
+    return any(old and new and old != new for old, new in pairs)
 
 
 def _stands(record: CellResult, fresh: CellResult, rerun_failed: bool) -> bool:

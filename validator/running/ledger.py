@@ -49,7 +49,7 @@ class Ledger:
         return report
 
     def _host(self, station: Station) -> Host:
-        """If every cell was taken over from the earlier run, only that run has seen the GPUs from inside."""
+        """Until this run has seen the GPUs from inside, the cells that it took over stand under the earlier host."""
         host, before = station.backend.machine.host, self._options.resume
         same = (
             [old for old in before.hosts if old.id == host.id and host.driver in (None, old.driver)] if before else []

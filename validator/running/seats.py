@@ -63,4 +63,4 @@ class Seats:
 
 
 def _capacity(device: Device) -> int:
-    return 1 if device.exclusive_mode else max(1, (device.memory_bytes or 0) // MEMORY_PER_PROBE)
+    return 1 if device.exclusive_mode else max(1, (device.free_bytes or device.memory_bytes or 0) // MEMORY_PER_PROBE)

@@ -1,5 +1,8 @@
 """One host's share of a run."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from validator.backends.installer import UNPACKED_PER_PACKED
 from validator.backends.interface import Backend
 from validator.diagnosis.causes import describe
@@ -7,13 +10,14 @@ from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
 from validator.planning.stacks import Resolver
-from validator.running import forecasts
+from validator.reports.model import Host
+from validator.running import earlier, forecasts
 from validator.running.probing import Prober
 from validator.running.provisioning import Provisioner
 from validator.running.seats import Seats
 from validator.running.work import Work
 from validator.support import counted, size_text
-from validator.tasks import Progress
+from validator.tasks import Progress, Task
 
 
 class Station:
@@ -25,6 +29,16 @@ class Station:
     @property
     def remaining(self) -> list[Work]:
         return [work for work in self.works if not work.ended]
+
+    def drop_outdated(self, earlier_hosts: list[Host]) -> None:
+        """A remote engine's GPUs, and what a tag means now, show only once a cell's base is at hand."""
+        for work in (work for work in self.works if work.results):
+            fresh = replace(work, record=work.record.fork(), task=Task())
+            with suppress(CellProblem):  # Whatever could be found out before it still counts.
+                self.provisioner.resolve(fresh)
+                self.backend.prove_gpus(self.provisioner.base(fresh), fresh.task)
+            if earlier.outdated(work.results, earlier_hosts, fresh.record, self.backend.machine):
+                work.results = []
 
     def execute(self, work: Work) -> None:
         base = self.provisioner.base(work)

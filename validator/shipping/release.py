@@ -133,8 +133,8 @@ def _differences(cell: CellResult, built: CellResult) -> list[str]:
     ]
     if cell.gpu == built.gpu and _libraries(cell) != _libraries(built):
         found.append(f"other libraries were mapped: {', '.join(sorted(_libraries(cell) ^ _libraries(built)))}")
-    if built.ran_on_gpu and cell.verdict == "pass" and built.verdict != "pass":
-        found.append(f"its verdict is {built.verdict}, and the cell's was pass")
+    passed = {check.name for check in cell.checks if check.status == "pass"}
+    found += [f"{check.name} fails in it" for check in built.checks if check.status == "fail" and check.name in passed]
     return found
 
 

@@ -1,6 +1,7 @@
 """The Docker backend: a thin image for each base, and environments in one shared volume."""
 
 import json
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -58,6 +59,8 @@ class DockerBackend:
         here = local.survey() if self.engine.is_local else None
         if here and here["gpus"]:
             self.machine = self.machine.with_survey(here, self._options.gpus)
+            if "CUDA_VISIBLE_DEVICES" in os.environ and not self._options.gpus:  # A container would not inherit it.
+                self._options = replace(self._options, gpus=",".join(device.uuid for device in self.machine.devices))
         if self.routes:
             return self.machine
         if here and (here["gpus"] or gpus.hardware_present()):
@@ -91,7 +94,8 @@ class DockerBackend:
                 first = refusals[0].finding
                 if first.blame in ("image", "combination"):
                     raise CombinationFault(first.id, first.summary, first.fix)
-                raise refusals[0]
+                # An existing image can hide the GPU from itself, which says nothing of the other cells.
+                raise refusals[0] if base.platform else refusals[0].problem
         return self.machine
 
     def _survey(self, base: Base, route: str, task: Task) -> Machine:

@@ -105,7 +105,12 @@ def _errors(
     got = ctx.timed(run, torch.cuda.synchronize)
     if got[0].device.type != DEVICE:
         raise Failure(f"the result was computed on the {got[0].device.type}", "wrong-results")
-    return {name: relative_error(*pair) for name, pair in zip(["output", *inputs], zip(got, expected))}
+    # A later call takes the cached plan, as all but the first step of a training run do.
+    errors = [list(map(relative_error, results, expected)) for results in (got, run())]
+    return {
+        name: first if first > later or first != first else later
+        for name, first, later in zip(["output", *inputs], *errors)
+    }
 
 
 def _compare_tf32(ctx: Context, measure: Callable[[], dict[str, float]], terms: int) -> None:

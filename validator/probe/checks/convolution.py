@@ -91,6 +91,10 @@ def batch_norm(ctx: Context) -> None:
 def conv_default(ctx: Context) -> None:
     """Ordinary convolutions should pick cuDNN by themselves. Off it they are several times slower and larger."""
     torch, backends = ctx.torch, {}
+    inputs = {"the input": random(ctx, 4, 16, 12, 12), "the weight": random(ctx, 16, 16, 3, 3)}
+    ctx.facts["control_failed"] = True  # Only the choice of backend is optional: wrong numbers fail the cell.
+    compare(ctx, torch.nn.functional.conv2d, inputs, terms=4 * 12 * 12)
+    del ctx.facts["control_failed"]
     for dtype in ["float32", "float16"] + ([] if before_ampere(ctx) else ["bfloat16"]):
         for dims in (2, 3):
             x, weight = (
@@ -102,5 +106,3 @@ def conv_default(ctx: Context) -> None:
     fallen = [f"{case} ({backend})" for case, backend in backends.items() if backend != "Cudnn"]
     if fallen:
         raise Failure(f"torch does not use cuDNN by default for {', '.join(fallen)}", "cudnn-performance-regression")
-    inputs = {"the input": random(ctx, 4, 16, 12, 12), "the weight": random(ctx, 16, 16, 3, 3)}
-    compare(ctx, torch.nn.functional.conv2d, inputs, terms=4 * 12 * 12)

@@ -78,7 +78,7 @@ def _no_single_query(ctx: Context) -> str | None:
 @defect("defect-attention-one-query", "one query and very negative logits", _no_single_query)
 def attention_one_query(ctx: Context, triggered: bool) -> None:
     """NVIDIA/cudnn-frontend#1072 and #160."""
-    inputs = _very_negative_logits(ctx, 2, 1, 128)
+    inputs = _very_negative_logits(ctx, 2, 1 if triggered else 2, 128)
     if not triggered:
         inputs.update(q=random(ctx, *inputs["q"].shape), k=random(ctx, *inputs["k"].shape))
     _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v), inputs, causal=False)

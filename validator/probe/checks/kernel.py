@@ -24,6 +24,8 @@ extern "C" __global__ void axpy(float a, const float *x, float *y, int n) {
     if (i < n) y[i] = a * x[i] + i;
 }
 """
+JETSON = (53, 62, 72, 87, 101, 110)
+"""Their cubins serve no other GPU."""
 LENGTH, BLOCK, SCALE = 4099, 128, 2.5
 
 
@@ -140,7 +142,10 @@ def kernel_cubin(ctx: Context) -> None:
     api = _compiler(ctx)
     gpu = _open_device(api)
     # A cubin serves the later GPUs of its major, so a toolkit need not know this very one.
-    target = max((arch for arch in _known_archs(ctx) if arch // 10 == gpu // 10 and arch <= gpu), default=gpu)
+    serving = [
+        arch for arch in _known_archs(ctx) if arch == gpu or (gpu // 10 * 10 <= arch < gpu and arch not in JETSON)
+    ]
+    target = max(serving, default=gpu)
     ctx.facts["target"] = f"sm_{target}"
     _launch(ctx, api, api.compile(SOURCE, f"--gpu-architecture=sm_{target}", "CUBIN"))
 

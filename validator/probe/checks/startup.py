@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import os
 import re
 import sys
 from importlib import metadata
@@ -23,9 +22,16 @@ def _pinned_cudnn() -> str | None:
     return None
 
 
+def _installed_cudnn() -> str | None:
+    for major in (13, 12, 11):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            return metadata.version(f"nvidia-cudnn-cu{major}")
+    return None
+
+
 @check("torch-import", gpu=False, gate=True)
 def torch_import(ctx: Context) -> None:
-    ctx.facts.update(python=sys.version.split()[0], prefix=os.path.realpath(sys.prefix), cudnn_pinned=_pinned_cudnn())
+    ctx.facts.update(python=sys.version.split()[0], cudnn_wheel=_installed_cudnn(), cudnn_pinned=_pinned_cudnn())
     if not importlib.util.find_spec("torch"):
         raise Failure(f"{sys.executable} has no torch", "torch-not-installed")
     torch = ctx.torch
