@@ -126,7 +126,7 @@ def test_an_engine_restart_costs_only_the_unfinished_cells(cli, tmp_path, index,
         site = Site(cli, tmp_path, index, "docker", {"DOCKER_HOST": engine.url}, {"base_image": bases})
         ask = f"import urllib.request as r; r.urlopen('{index.root}/gate/numpy/')"
         waits = [{"name": "waits", "run": f'until python -c "{ask}"; do sleep 1; done', "network": True}]
-        site.matrix(cudnn=["9.24", "9.29"], overrides=[{"cudnn": "9.29", "checks": waits}], network="host")
+        site.matrix(cudnn=["9.24", "9.29"], overrides=[{"cudnn": "9.29", "checks": waits}])
         index.folders["gate"] = index.folders["simple"]
         index.fail("^/gate/", status=503)
         process = site.start("--jobs", "2")

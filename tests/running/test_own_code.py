@@ -172,7 +172,7 @@ def test_pytest_passes_only_if_a_test_did(local_site, wheels):
 def test_only_a_check_that_asks_gets_the_network(site):
     fetch = f"python -c 'import urllib.request as r; r.urlopen(\"{site.index.url}/torch/\")'"
     checks = [{"name": "online", "run": fetch, "network": True}, {"name": "offline", "run": fetch}]
-    outcome = site.run(checks=checks, network="host")
+    outcome = site.run(checks=checks)
     if any("no namespaces" in note for note in outcome.cell["notes"]):
         pytest.skip("this host allows no namespaces")
     assert [outcome.checks()[name]["status"] for name in ("online", "offline")] == ["pass", "fail"]

@@ -48,6 +48,8 @@ class Site:
     def __init__(self, cli, folder, index, backend, env=None, settings=None):
         self._cli, self.folder, self.index, self.backend, self.env = cli, folder, index, backend, dict(env or {})
         self.settings = {"index_url": index.url, "torch_index_url": index.torch_url, **(settings or {})}
+        if backend == "docker":
+            self.settings["network"] = "host"  # The index is on this machine's loopback.
         self.out = folder / "validator-out"
         self.flags = ["--backend", backend, "--gpus", "none"]
 

@@ -88,4 +88,7 @@ def cuda_base(client, tag, cuda, more_libraries=(), python=False):
         ENV PATH=/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
         ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh"]
     """
-    return build(client, tag, steps, {"banner": BANNER, **{f"lib64/{path.name}": path for path in libraries}})
+    try:
+        return build(client, tag, steps, {"banner": BANNER, **{f"lib64/{path.name}": path for path in libraries}})
+    except docker.errors.BuildError as error:
+        raise Unavailable(f"the stand-in base needs Debian's packages: {error}") from None
