@@ -1,12 +1,10 @@
 """The controller's own time and memory."""
 
-import subprocess
 import sys
 from collections.abc import Iterator
 
 from benchmarks.stage import Stage, median_seconds
 from tests.support import fakes
-from tests.support.sites import child_env
 
 # The controller's own peak, without its children's.
 _WITH_PEAK = """
@@ -37,6 +35,7 @@ def memory(stage: Stage) -> Iterator[str]:
         overrides = [{"os": name, "env": {"COPY": name}} for name in names]
         keys = {"cuda": "13.0", "torch": "2.14.1", "os": names, "wheelhouse": str(wheels), "packages": fillers}
         matrix = stage.matrix("memory", **keys, overrides=overrides)
-        command = [sys.executable, "-c", _WITH_PEAK, "run", str(matrix), "--backend", "local", "--gpus", "none"]
-        done = subprocess.run(command, cwd=stage.folder, env=child_env(), capture_output=True, text=True, check=True)
-        yield f"{count:,} cells {int(done.stdout.split()[-1]) / 1000:.0f} MB"
+        said = stage.cli(
+            "run", matrix, "--backend", "local", "--gpus", "none", command=[sys.executable, "-c", _WITH_PEAK]
+        )
+        yield f"{count:,} cells {int(said.split()[-1]) / 1000:.0f} MB"

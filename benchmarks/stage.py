@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -56,9 +56,9 @@ class Stage:
     def six_cells(self) -> Path:
         return self.matrix("six", cuda="13.0", torch=TORCHES, cudnn=CUDNNS, base_image=self.base)
 
-    def cli(self, *args: object) -> str:
+    def cli(self, *args: object, command: Sequence[str] = COMMAND) -> str:
         done = subprocess.run(
-            [*COMMAND, *map(str, args)], cwd=self.folder, env=child_env(), capture_output=True, text=True
+            [*command, *map(str, args)], cwd=self.folder, env=child_env(), capture_output=True, text=True
         )
         if done.returncode:
             raise RuntimeError(f"validator {args[0]} ended with {done.returncode}:\n{done.stderr}\n{done.stdout}")
