@@ -57,6 +57,7 @@ class Node:
             seen = {"wsl": False, "driver": self.driver, "driver_cuda": None, "libcuda": libcuda, "error": ""}
             yield {"event": "survey", **seen, "gpus": [gpu] if has_gpu else [], **self.survey}
         facts = {"gpu": self.gpu, "compute_capability": self.capability, "cudnn": "9.24.0"}
+        facts["kernel_driver"] = self.driver
         hidden = plan["env"].get("CUDA_VISIBLE_DEVICES") == ""
         status = "pass" if has_gpu and plan["gpu"] and not hidden else "fail"
         for check in plan["checks"]:

@@ -75,7 +75,7 @@ def test_built_cells_run_as_jobs(validator, cluster, session_engine, registry, w
     assert first["layers"][:-1] == second["layers"][:-1]
     assert first["layers"][-2]["size"] > 32 << 20 > 100 * first["layers"][-1]["size"]
     config = fetch(registry, "built", f"blobs/{first['config']['digest']}").text
-    assert "NVIDIA_VISIBLE_DEVICES=all" in json.loads(config)["config"]["Env"]
+    assert "CUDA_VERSION=13.0.2" in json.loads(config)["config"]["Env"]
     assert PASSWORD not in config
     for layer in first["layers"][-4:]:
         blob = fetch(registry, "built", f"blobs/{layer['digest']}").content
