@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import subprocess
 from contextlib import ExitStack
 
@@ -11,6 +12,8 @@ from tests.support import fakes, services, standins
 from tests.support.sites import COMMAND, Site, child_env
 
 IN_CI = bool(os.environ.get("CI"))
+# A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 _SWITCHES = {
     "wheels": ("VALIDATOR_TEST_WHEELS", "downloads real wheels; run `make test WHEELS=1`"),
     "gpu": ("VALIDATOR_TEST_GPU", "needs a GPU; run `make test-gpu`"),
@@ -103,7 +106,14 @@ def docker_site(cli, tmp_path, index, session_engine, bases):
     site = Site(cli, tmp_path, index, "docker", session_engine[1], {"base_image": bases})
     site.client = session_engine[0]
     yield site
-    site.cli("clean", "--backend", "docker")
+    client, store = site.client, os.environ["VALIDATOR_STORE"]
+    for container in site.containers():
+        client.api.remove_container(container["Id"], force=True)
+    for image in client.images.list(f"validator/{store}"):
+        for tag in image.tags:
+            client.images.remove(tag, noprune=bool(session_engine[1]))  # In our own engine, the next build reuses them.
+    for volume in client.volumes.list(filters={"name": store}):
+        volume.remove()
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def derive(host, shipped):
 def gallery(host, derive):
     with ThreadPoolExecutor(8) as pool:
         images = list(pool.map(derive, NAMES, [*HEALTHY.values(), *(steps for steps, _ in BROKEN.values())]))
-    return host.run_images("gallery", images, timeout=20)
+    return host.run_images("gallery", images, timeout=15)
 
 
 def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):

@@ -55,6 +55,7 @@ def site(tmp_path):
         "nvidia-cuda-nvrtc": ["13.0.48", "13.0.88", "13.1.80"],
         "cuda-bindings": ["12.9.4", "13.0.3"],
         "numpy": ["1.26.4", "2.2.6"],
+        "setuptools": ["80.0"],
     }.items():
         for version in releases:
             fakes.wheel(folder, name, version)

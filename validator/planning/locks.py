@@ -135,7 +135,7 @@ class Locker:
             indexes.reverse()
         *first, last = [_FOLDER_INDEX] * bool(self._sources.wheelhouse) + indexes
         options += [word for index in first for word in ("--index", index)]
-        return [*options, "--default-index", last, "--index-strategy", "unsafe-best-match"]
+        return [*options, "--default-index", last, *(["--index-strategy", "unsafe-best-match"] if first else [])]
 
     def _folder_state(self) -> list[Any]:
         folder = self._sources.wheelhouse
