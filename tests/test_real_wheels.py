@@ -27,7 +27,9 @@ def disk_use(site):
     return int(subprocess.check_output(["du", "-sb", f"{os.environ['VALIDATOR_HOME']}/store"]).split()[0])
 
 
-@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.long), pytest.param("docker", marks=pytest.mark.engine)])
+@pytest.fixture(
+    params=[pytest.param("local", marks=pytest.mark.long), pytest.param("docker", marks=pytest.mark.engine)]
+)
 def real_site(request):
     site = use_pypi(request.getfixturevalue(f"{request.param}_site"))
     if request.param == "docker":
