@@ -1,6 +1,7 @@
 """From a cell to its torch build, its cuDNN and its lock, against indexes on loopback."""
 
 import hashlib
+import itertools
 import os
 import shutil
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from validator import redact
 from validator.errors import CellProblem
 from validator.matrix.model import Cell, Site
 from validator.planning import indexes, sources, torch_builds
-from validator.planning.locks import Platform, filename
+from validator.planning.locks import Locker, Platform, filename
 from validator.planning.sources import Sources
 from validator.planning.stacks import Resolver
 
@@ -352,6 +353,14 @@ def test_a_mirror_that_lacks_a_dependency_for_this_cpu_is_an_error(site):
 def test_a_build_is_locked_although_its_index_refuses_other_names(site):
     site.whl.fail("numpy|nvidia", status=403)
     assert pinned(locks(site.sources, "12.6", "2.11").torch)["torch"] == "2.11.0+cu126"
+
+
+def test_each_wheel_in_a_folder_keeps_its_own_requirements(tmp_path):
+    names = [f"link{number}" for number in range(12)]
+    for name, needs in itertools.zip_longest(names, names[1:]):
+        fakes.wheel(tmp_path / "chain", name, "1", requires=[needs] if needs else [])
+    locker = Locker(sources.prepare(Site(wheelhouse=str(tmp_path / "chain"))))
+    assert {pin.name for pin in locker.lock(names[:1], Platform("3.12", X86, "2.39"))} == set(names)
 
 
 def test_an_old_glibc_is_the_combinations_fault(site):

@@ -1,5 +1,6 @@
 """Turns requirements into an exact list of wheels, with uv, downloading none of them."""
 
+import hashlib
 import html
 import json
 import re
@@ -196,13 +197,17 @@ class Locker:
 
 
 def _write_index(wheels: Path, index: Path) -> None:
-    """Shown a folder, uv would unpack each wheel to hash it. Here each has a blank hash, which `_pin` replaces."""
+    """Shown a folder, uv would unpack each wheel to hash it. Here each has a made-up hash, which `_pin` replaces.
+
+    No two may be equal: uv takes wheels with one hash for one wheel, and gives them the same requirements.
+    """
     index.mkdir()
     for wheel in sorted(wheels.glob("*.whl")):
         project = index / canonicalize_name(wheel.name.partition("-")[0])
         project.mkdir(exist_ok=True)
+        stand_in = hashlib.sha256(repr((wheel, own_files.identity(wheel))).encode()).hexdigest()
         with (project / "index.html").open("a", encoding="utf-8") as page:
-            page.write(f'<a href="{wheel.as_uri()}#sha256={"0" * 64}">{html.escape(wheel.name)}</a>\n')
+            page.write(f'<a href="{wheel.as_uri()}#sha256={stand_in}">{html.escape(wheel.name)}</a>\n')
 
 
 def _resolver_problem(text: str, arch: str) -> CellProblem:
