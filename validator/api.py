@@ -9,28 +9,34 @@ from validator import runner
 from validator.backends.interface import BackendOptions
 from validator.diagnosis import text
 from validator.diagnosis.facts import Facts
-from validator.errors import UsageError
+from validator.errors import HostError, UsageError, ValidatorError
 from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
 from validator.reports import files, formats, logs
+from validator.reports.diff import Thresholds, compare
 from validator.reports.model import Finding, Report
+from validator.reports.outcome import exit_code
+from validator.reports.recommend import best
 from validator.running.options import RunOptions, default_jobs
 
 __all__ = [
-    *("CellResult", "HostError", "Report", "Thresholds", "UsageError", "ValidatorError"),
-    *(
-        "best",
-        "cells",
-        "compare",
-        "exit_code",
-        "explain",
-        "load_matrix",
-        "load_report",
-        "parse_matrix",
-        "render",
-        "run",
-    ),
+    "CellResult",
+    "HostError",
+    "Report",
+    "Thresholds",
+    "UsageError",
+    "ValidatorError",
+    "best",
+    "cells",
+    "compare",
+    "exit_code",
+    "explain",
+    "load_matrix",
+    "load_report",
+    "parse_matrix",
+    "render",
+    "run",
 ]
 
 PathLike = str | os.PathLike[str]

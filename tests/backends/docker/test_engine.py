@@ -114,7 +114,9 @@ def test_a_pull_that_goes_wrong_half_way_is_retried_or_named(session_engine, reg
         relay.fail("/blobs/", **fault)
         with pytest.raises(CellProblem) if cause else nullcontext() as raised:
             pulls.pull(engine, f"{relay.address}/{name}", Task())
-        assert (raised and raised.value.cause, bool(engine.inspect(f"{relay.address}/{name}"))) == (cause, not cause)
+        assert (raised and raised.value.cause, bool(engine.inspect(f"{relay.address}/{name}"))) == (cause, not cause), (
+            raised and raised.value
+        )
 
 
 def test_logins_reach_the_index_and_nothing_else(cli, tmp_path, wheel_folder, session_engine, bases):
