@@ -15,7 +15,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
 from validator.reports import files, formats, logs
 from validator.reports.diff import Thresholds, compare
-from validator.reports.model import Finding, Report
+from validator.reports.model import CellResult, Finding, Report
 from validator.reports.outcome import exit_code
 from validator.reports.recommend import best
 from validator.running.options import RunOptions, default_jobs

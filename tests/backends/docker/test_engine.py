@@ -81,12 +81,15 @@ def test_a_registry_that_refuses_is_an_error_with_its_cause(docker_site, status,
 class Relay(fakes.Index):
     """The real registry, behind a server that can spoil its answers."""
 
+    # The engine sends an Accept header for each, in no fixed order, and a request here keeps only the last.
+    MANIFESTS = "application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.manifest.v1+json"
+
     def __init__(self, registry):
         super().__init__()
         self.registry = registry
 
     def answer(self, request):
-        real = requests.get(f"http://{self.registry}{request.path}", headers={"Accept": request.headers.get("accept")})
+        real = requests.get(f"http://{self.registry}{request.path}", headers={"Accept": self.MANIFESTS})
         kept = ("Content-Type", "Docker-Content-Digest")
         return real.status_code, {name: real.headers[name] for name in kept if name in real.headers}, real.content
 
