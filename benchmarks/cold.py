@@ -8,13 +8,13 @@ from pathlib import Path
 
 from benchmarks.stage import CUDNNS, TORCHES, Stage, seconds
 from tests.support import standins
-from validator.backends.store import package_key
 from validator.matrix.model import Site
-from validator.planning import sources
-from validator.planning.locks import find_uv
 from validator.reports import files
-from validator.reports.model import Pin, Report
-from validator.support import size_text
+from validator.resolving.locks import find_uv
+from validator.results import Pin, Report
+from validator.sources import site_settings
+from validator.store.client import package_key
+from validator.wording import size_text
 
 CELLS = list(itertools.product(TORCHES, CUDNNS))
 CHECK = ["/venv/bin/python", "-c", "import torch; print(torch.backends.cudnn.version())"]
@@ -66,7 +66,7 @@ def _disk(stage: Stage) -> tuple[int, int]:
 
 
 def _start(stage: Stage, package: str) -> tuple[str, dict[str, Path]]:
-    site = sources.prepare(Site())
+    site = site_settings.prepare(Site())
     steps = f"FROM {stage.base}\nRUN apt-get -qq update && apt-get -qq install --no-install-recommends {package}\n"
     steps += f"ENV PIP_INDEX_URL={site.index}\n"
     steps += "COPY ca.pem /\nENV SSL_CERT_FILE=/ca.pem PIP_CERT=/ca.pem\n" if site.ca_bundle else ""

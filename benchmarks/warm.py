@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.stage import Stage, seconds
-from validator import runner
 from validator.backends.docker import containers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
 from validator.matrix import expand, reader
 from validator.reports import files
+from validator.running import runner
 from validator.running.options import RunOptions, default_jobs
 from validator.running.probing import on_devices
 from validator.tasks import Silence, Task

@@ -20,14 +20,14 @@ import requests
 from validator import catalog, versions
 from validator.catalog import toolkits, wheels
 from validator.cli import inputs
+from validator.disk import write_atomically
 from validator.errors import CellProblem, ValidatorError
 from validator.matrix.model import Matrix
-from validator.planning.indexes import Indexes, Wheel
-from validator.planning.locks import Locker, Platform
-from validator.planning.registries import Reference, Registries
-from validator.planning.sources import Sources, prepare
 from validator.redact import redact
-from validator.support import write_atomically
+from validator.resolving.locks import Locker, Platform
+from validator.sources.indexes import Indexes, Wheel
+from validator.sources.registries import Reference, Registries
+from validator.sources.site_settings import Sources, prepare
 
 ARCHS = ("aarch64", "x86_64")
 Table = dict[str, Any]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.reports import builders
+from tests.support import builders
 from tests.support.sites import ROOT, child_env
 from validator import api
 

@@ -7,17 +7,14 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "validator"
-LAYERS = [
-    {"cli", "api", "__main__"},
-    {"shipping", "bisection", "doctor", "cleaning", "visit"},
-    {"runner"},
-    {"running"},
-    {"backends"},
-    {"planning"},
-    {"matrix", "catalog", "diagnosis", "reports"},
-    {"probe", "tasks", "errors", "redact", "support", "versions", "__init__", "__version__"},
-]
-RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
+# Each may import only from those after it.
+LAYERS = (
+    *("__main__", "cli", "api", "commands", "running", "backends", "launch", "store", "prediction", "resolving"),
+    *("sources", "compare", "recommend", "reports", "matrix", "diagnosis", "catalog", "results", "probe"),
+    *("tasks", "errors", "cause_ids", "redact", "versions", "caching", "disk", "wording"),
+    *("__init__", "__version__", "old_names"),
+)
+RANKS = {name: rank for rank, name in enumerate(LAYERS)}
 
 
 def imports(path):
@@ -39,9 +36,7 @@ def test_no_module_imports_from_a_layer_above():
     assert upward == []
 
 
-@pytest.mark.parametrize(
-    "path", [*PACKAGE.glob("probe/**/*.py"), PACKAGE / "backends/installer.py"], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", [*PACKAGE.glob("probe/**/*.py"), PACKAGE / "store/installer.py"], ids=lambda p: p.name)
 def test_what_runs_in_a_cell_needs_only_the_standard_library_of_python_3_8(path):
     ast.parse(path.read_text("utf-8"), feature_version=(3, 8))
     assert {name.partition(".")[0] for name in imports(path)} <= sys.stdlib_module_names

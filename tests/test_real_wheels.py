@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import standins
 from tests.support.sites import ROOT, Outcome, child_env
-from validator.planning.locks import find_uv
+from validator.resolving.locks import find_uv
 
 pytestmark = pytest.mark.wheels
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from validator import runner
 from validator.backends.interface import BackendOptions
+from validator.compare.diff import Thresholds, compare
 from validator.diagnosis import text
 from validator.diagnosis.facts import Facts
 from validator.errors import HostError, UsageError, ValidatorError
 from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
+from validator.recommend.ranking import best
 from validator.reports import files, formats, logs
-from validator.reports.diff import Thresholds, compare
-from validator.reports.model import CellResult, Finding, Report
 from validator.reports.outcome import measured_exit_code as exit_code
-from validator.reports.recommend import best
+from validator.results import CellResult, Finding, Report
+from validator.running import runner
 from validator.running.options import RunOptions, default_jobs
 
 __all__ = [

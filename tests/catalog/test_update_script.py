@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.planning.served import IndexWithImages
 from tests.support import fakes
+from tests.support.served import IndexWithImages
 from tests.support.sites import ROOT, child_env
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the stand-in images are built for the host's CPU")

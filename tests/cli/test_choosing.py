@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tests.planning.served import IndexWithImages
-from tests.reports.builders import cell, report
 from tests.support import fakes
+from tests.support.builders import cell, report
+from tests.support.served import IndexWithImages
 
 H100 = ("--driver", "580.178.04", "--gpu", "H100", "--arch", fakes.ARCH)
 IMAGES = {

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from validator import doctor
-from validator.backends import gpus, local
+from validator.commands import doctor
+from validator.launch import local_probe
 from validator.matrix.model import Site
-from validator.planning import sources
+from validator.sources import site_settings
 
 PTX = "\x1b[31m12:00:01 RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain.\x1b[0m\n"
 A100 = {"index": 0, "uuid": "GPU-0", "name": "A100", "compute_capability": "8.0", "memory_bytes": 40 << 30}
@@ -74,7 +74,7 @@ def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, n
     nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.6, V12.6.85'")
     nvcc.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(local, "survey", lambda: {**HEALTHY, **survey})
-    monkeypatch.setattr(gpus, "hardware_present", lambda: True)
-    found = {seen.name: seen for seen in doctor.examine(sources.prepare(Site()), [], "local")}
+    monkeypatch.setattr(local_probe, "survey", lambda: {**HEALTHY, **survey})
+    monkeypatch.setattr(doctor, "hardware_present", lambda: True)
+    found = {seen.name: seen for seen in doctor.examine(site_settings.prepare(Site()), [], "local")}
     assert (found[name].cause, bool(found[name].fix)) == (cause, True)

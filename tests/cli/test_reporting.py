@@ -10,11 +10,11 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from tests.reports.browser import program
-from tests.reports.builders import A100, cell, check, host, lock, report
+from tests.support.browser import program
+from tests.support.builders import A100, cell, check, host, lock, report
 from validator.cli import app, output
 from validator.reports import files
-from validator.reports.model import TargetHost
+from validator.results import TargetHost
 
 ROOT = Path(__file__).parents[2]
 

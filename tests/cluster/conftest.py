@@ -12,7 +12,7 @@ from tests.conftest import COMMAND, child_env
 from tests.support import fakes, standins
 from tests.support.services import wait_for
 from validator.matrix.model import Site
-from validator.planning import sources
+from validator.sources import site_settings
 
 STORE = f"validator-cluster-{secrets.token_hex(4)}"
 """One for all tests, so that a base gets its Python once."""
@@ -42,7 +42,7 @@ def wheels(tmp_path_factory):
 def images(session_engine, registry, wheels):
     """Builds an image on one that has a Python and the stand-in torch, pushes it, and gives its name."""
     client, _ = session_engine
-    site = sources.prepare(Site())
+    site = site_settings.prepare(Site())
     chosen = ("torch-2.14.1-cp311-*", "nvidia_cudnn_cu13-9.24.0.43-*", "numpy-*", "nvidia_cuda_nvrtc-13.0.*")
     files = {f"wheels/{path.name}": path for pattern in chosen for path in wheels.glob(pattern)}
     certificates = {"ca.pem": site.ca_bundle} if site.ca_bundle else {}

@@ -8,7 +8,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from validator.planning.registries import DOCKER_ARCHS
+from validator.sources.registries import DOCKER_ARCHS
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "cluster"
 ADDRESS = "10.213.0.1"

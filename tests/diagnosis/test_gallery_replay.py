@@ -9,7 +9,7 @@ from tests.gpu.test_gallery import BROKEN, NAMES
 from validator.diagnosis import verdict
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.probe import protocol
-from validator.reports.model import CellResult, Gpu, Host
+from validator.results import CellResult, Gpu, Host
 
 H100 = Gpu(name="NVIDIA H100 80GB HBM3", compute_capability="9.0")
 HOST = Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=[H100])

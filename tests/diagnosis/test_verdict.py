@@ -9,8 +9,8 @@ import pytest
 from validator.diagnosis import verdict
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.probe import checks, protocol
-from validator.reports.model import CellResult, Gpu, Host
 from validator.reports.outcome import meets_expectation
+from validator.results import CellResult, Gpu, Host
 
 H100 = "NVIDIA H100 80GB HBM3"
 WANTED = Wanted(H100, "/env", "2.11.0+cu130", "9.19.0.56", "wheel", "13.0")

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from tests.support import fakes, standins
-from validator.backends import gpus
-from validator.backends.bundle import ProbePlan
 from validator.backends.local import run_probe
+from validator.launch import machine as gpus
+from validator.launch.bundle import ProbePlan
 from validator.probe.context import Context, Mismatch
 from validator.probe.tolerances import tolerance
 from validator.tasks import Task

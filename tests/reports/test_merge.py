@@ -1,6 +1,6 @@
 import pytest
 
-from tests.reports.builders import A100, cell, host, lock, report
+from tests.support.builders import A100, cell, host, lock, report
 from validator.reports import logs, views
 from validator.reports.merge import merge, mismatched
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.reports.builders import cause, cell, check, report
+from tests.support.builders import cause, cell, check, report
 from validator.reports.outcome import exit_code, meets_expectation, missing_shards
 
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from jsonschema.validators import validator_for
 
-from tests.reports.builders import awkward
+from tests.support.builders import awkward
 from validator.errors import UsageError
 from validator.matrix import document, reader
 from validator.matrix.schema import schema as matrix_schema

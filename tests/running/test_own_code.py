@@ -13,7 +13,7 @@ import pytest
 from tests.support import fakes
 from tests.support.services import wait_for
 from tests.support.sites import COMMAND, child_env
-from validator.planning import own_files, own_packages
+from validator.resolving import own_files, own_packages
 
 # A build backend that needs nothing, and stamps its wheel with what the build saw.
 BACKEND = """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes
-from validator.backends import gpus
+from validator.launch import machine as gpus
 
 
 def test_each_cell_loads_its_own_cudnn_and_a_second_run_downloads_nothing(site):

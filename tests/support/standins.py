@@ -14,8 +14,8 @@ from tests.support.services import Unavailable
 from validator.backends.docker import archives
 from validator.catalog.wheels import nvrtc_package
 from validator.matrix.model import Site
-from validator.planning import sources
-from validator.planning.locks import find_uv
+from validator.resolving.locks import find_uv
+from validator.sources import site_settings
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validator-tests"
 SYSTEM = "validator-test/system:latest"
@@ -36,7 +36,7 @@ def unpacked(requirement):
     """A real wheel's files, kept between test runs."""
     folder = CACHE / requirement.replace("=", "-").replace("*", "x")
     if not folder.exists():
-        site, draft = sources.prepare(Site()), folder.with_name(f"{folder.name}.part")
+        site, draft = site_settings.prepare(Site()), folder.with_name(f"{folder.name}.part")
         command = [find_uv(), "pip", "install", "--no-deps", "--no-cache", "--python", sys.executable]
         command += ["--default-index", site.index, "--target", draft, requirement]
         with site.netrc_env() as logins:

@@ -6,7 +6,7 @@ from validator.backends.interface import Backend, BackendOptions
 from validator.backends.local import LocalBackend
 from validator.errors import UsageError
 from validator.matrix.model import Cluster
-from validator.planning.sources import Sources
+from validator.sources.site_settings import Sources
 from validator.tasks import Progress
 
 

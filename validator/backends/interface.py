@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from validator.backends.bundle import ProbePlan
-from validator.backends.gpus import Device, Machine
-from validator.backends.sourcebuild import WheelJob
-from validator.backends.store import Environment, Inventory
 from validator.diagnosis.evidence import Transcript
-from validator.planning.locks import Platform
-from validator.planning.stacks import Stack
-from validator.reports.model import Pin
+from validator.launch.bundle import ProbePlan
+from validator.launch.machine import Device, Machine
+from validator.resolving.locks import Platform
+from validator.resolving.stacks import Stack
+from validator.results import Pin
+from validator.store.client import Environment, Inventory
+from validator.store.source_builds import WheelJob
 from validator.tasks import Task
 
 

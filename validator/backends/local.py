@@ -14,20 +14,23 @@ from pathlib import Path
 from typing import Any
 
 from validator import versions
-from validator.backends import gpus, installer, processes, sourcebuild
-from validator.backends.bundle import GRACE_SECONDS, ProbePlan
-from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.sourcebuild import BUILD_SECONDS, WheelJob
-from validator.backends.store import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
+from validator.caching import Once
 from validator.diagnosis.evidence import Transcript
+from validator.disk import home
 from validator.errors import CellProblem, HostError
-from validator.planning.locks import Platform, find_uv, one_line
-from validator.planning.sources import Sources
-from validator.planning.stacks import Stack
+from validator.launch import processes
+from validator.launch.bundle import ProbePlan
+from validator.launch.local_probe import run_probe, survey
+from validator.launch.machine import Device, Machine, NoGpu, UnusableGpu, hardware_present, survey_fault, this_machine
 from validator.probe import toolkit
-from validator.reports.model import Pin
-from validator.support import Once, home
+from validator.resolving.locks import Platform, find_uv, one_line
+from validator.resolving.stacks import Stack
+from validator.results import Pin
+from validator.sources.site_settings import Sources
+from validator.store import installer, source_builds
+from validator.store.client import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
+from validator.store.source_builds import BUILD_SECONDS, WheelJob
 from validator.tasks import Task
 
 NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"
@@ -35,22 +38,6 @@ _BUILD_VARIABLES = re.compile(
     r"CC|CXX|\w*FLAGS|(CUDA|NVCC|TORCH|CMAKE|USE|FORCE|BUILD)_\w+|\w*(LIBRARY|INCLUDE|C)_?PATH"
 )
 _DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
-
-
-def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
-    with tempfile.TemporaryDirectory(prefix="validator-") as folder:
-        archive = Path(folder, "probe.pyz")
-        archive.write_bytes(replace(plan, scratch=folder).archive())
-        command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
-        return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
-
-
-def survey() -> dict[str, Any]:
-    """In a process of its own: a broken driver can hang or crash whoever calls it."""
-    transcript = run_probe(sys.executable, ProbePlan(survey=True, check_timeout=6), Task())
-    if transcript.survey is None:
-        raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
-    return transcript.survey
 
 
 class LocalBackend:
@@ -61,7 +48,7 @@ class LocalBackend:
     def __init__(self, sources: Sources, options: BackendOptions) -> None:
         self._sources, self._options = sources, options
         self.store_path = str((home() / "store").resolve())  # As it will stand in a process's memory map
-        self.machine = gpus.this_machine()
+        self.machine = this_machine()
         self._store = Store(Inventory())
         self._once = Once()
 
@@ -73,11 +60,11 @@ class LocalBackend:
         found = survey()
         if found["gpus"] and not found["error"]:
             self.machine = self.machine.with_survey(found, self._options.gpus)
-        elif found["gpus"] or gpus.hardware_present():
+        elif found["gpus"] or hardware_present():
             otherwise = "gpu-not-attached" if found["driver"] else "driver-not-loaded"
-            raise gpus.UnusableGpu(gpus.survey_fault(found, otherwise), found["error"])
+            raise UnusableGpu(survey_fault(found, otherwise), found["error"])
         elif not self._options.allow_no_gpu:
-            raise gpus.NoGpu
+            raise NoGpu
         return self.machine
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
@@ -165,7 +152,7 @@ class LocalBackend:
         tools = [shutil.which(name, path=env["PATH"]) for name in ("cc", "c++")] + [toolkit.find_nvcc()]
         compilers = [(os.path.realpath(tool), os.stat(tool).st_mtime) for tool in tools if tool]
         variables = {name: value for name, value in env.items() if _BUILD_VARIABLES.fullmatch(name)}
-        return sourcebuild.cached(job, (base.python, compilers, variables), build, task)
+        return source_builds.cached(job, (base.python, compilers, variables), build, task)
 
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
         folder = os.path.dirname(plan.pythons["torch"])

@@ -5,7 +5,7 @@ from validator.backends.interface import Base
 from validator.diagnosis import text
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, CombinationFault
-from validator.reports.model import Finding, Host
+from validator.results import Finding, Host
 
 
 def is_cells_own(finding: Finding) -> bool:

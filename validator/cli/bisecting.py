@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from validator import bisection, runner
-from validator.backends.gpus import this_machine
 from validator.cli import output, progress
+from validator.commands import bisect
 from validator.errors import Exit, UsageError
+from validator.launch.machine import this_machine
 from validator.matrix.model import Cell, Matrix
-from validator.planning import sources
-from validator.planning.stacks import Resolver
-from validator.reports import table
-from validator.reports.model import CellResult
+from validator.reports.formats import table
+from validator.resolving.stacks import Resolver
+from validator.results import CellResult
+from validator.running import runner
 from validator.running.options import RunOptions
+from validator.sources import site_settings
 
 
 def execute(matrix: Matrix, cells: list[Cell], axis: str, good: str, bad: str, options: RunOptions, form: str) -> Exit:
@@ -21,8 +22,8 @@ def execute(matrix: Matrix, cells: list[Cell], axis: str, good: str, bad: str, o
     choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.torch))
     if len(choices) != 1:
         raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
-    resolver = Resolver(sources.prepare(matrix.site), this_machine().host.arch)
-    candidates = bisection.span(bisection.published(axis, choices[0], resolver), good, bad)
+    resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)
+    candidates = bisect.span(bisect.published(axis, choices[0], resolver), good, bad)
     build = good.partition("+")[2]
     with progress.display() as display:
 
@@ -34,7 +35,7 @@ def execute(matrix: Matrix, cells: list[Cell], axis: str, good: str, bad: str, o
             return report.cells
 
         display.say(f"{len(candidates)} published versions from {candidates[0]} to {candidates[-1]}.")
-        found = bisection.bisect(candidates, measure)
+        found = bisect.bisect(candidates, measure)
     data = {
         "axis": axis,
         "complete": not found.stuck_at,
@@ -47,7 +48,7 @@ def execute(matrix: Matrix, cells: list[Cell], axis: str, good: str, bad: str, o
     return Exit.UNKNOWN if found.stuck_at else Exit.OK
 
 
-def _lines(axis: str, found: bisection.Bisection) -> list[str]:
+def _lines(axis: str, found: bisect.Bisection) -> list[str]:
     rows = [
         [version, str(record.verdict), record.causes[0].id if record.causes else ""] for version, record in found.steps
     ]

@@ -16,7 +16,7 @@ from validator.errors import HostError, UsageError
 
 if TYPE_CHECKING:
     from validator.matrix.model import Target
-    from validator.reports.model import Host
+    from validator.results import Host
 
 
 class Preference(str, Enum):
@@ -44,10 +44,11 @@ def init(
     """Write a commented matrix that suits this host, or a described one."""
     from validator.cli import inputs, output
     from validator.matrix.model import Matrix
-    from validator.planning import published, sources, starter
-    from validator.planning.stacks import Resolver
-    from validator.reports.table import describe_host, wrap
-    from validator.support import counted
+    from validator.prediction import starter
+    from validator.reports.formats.table import describe_host, wrap
+    from validator.resolving.stacks import Resolver
+    from validator.sources import published, site_settings
+    from validator.wording import counted
 
     to_stdout = str(path) == "-"
     if not to_stdout and path.exists() and not force:
@@ -58,7 +59,7 @@ def init(
         raise UsageError(f"--set {key} would write a login into the file; put ${{VARIABLE}} in its place")
     hosts, targets = _hosts(driver, gpu, arch)
     if settings:
-        asked, cpu = sources.prepare(chosen), hosts[0].arch
+        asked, cpu = site_settings.prepare(chosen), hosts[0].arch
         choice = starter.choose(hosts, published.online(asked, cpu), Resolver(asked, cpu))
     else:
         choice = starter.choose(hosts)
@@ -104,12 +105,12 @@ def plan(
     """Predict each cell's verdict and causes, downloading nothing large."""
     from validator.cli import inputs, output, progress
     from validator.matrix import expand
-    from validator.planning import published, sources
-    from validator.planning.prediction import plans
-    from validator.planning.prediction.hosts import for_targets
+    from validator.prediction import plans
+    from validator.prediction.hosts import for_targets
     from validator.reports import outcome
     from validator.running import records
     from validator.running.options import DEFAULT_SUITE
+    from validator.sources import published, site_settings
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     matrix = inputs.adjusted(inputs.matrix_from(matrix_file, axes), site, require, suite and suite.value)
@@ -129,7 +130,7 @@ def plan(
         from validator.backends.docker.engine import configured
 
         has_images = configured()
-    asked = None if offline else sources.prepare(matrix.site)
+    asked = None if offline else site_settings.prepare(matrix.site)
     cells = expand.expand(matrix, published.online(asked, hosts[0].arch) if asked else expand.built_in)
     blanks = [(cell, records.blank(cell, matrix)) for cell in expand.select(cells, only or [])]
     for _, record in blanks:
@@ -149,8 +150,9 @@ def recommend(
 ) -> None:
     """Pick the cell to ship, among those measured to work on every host."""
     from validator.cli import inputs, output
-    from validator.reports import advice, files
-    from validator.reports.recommend import ranked
+    from validator.recommend import advice
+    from validator.recommend.ranking import ranked
+    from validator.reports import files
 
     reports = [files.load(path) for path in paths or [flag.DEFAULT_OUT]]
     features = inputs.required(require, [name for report in reports for c in report.cells for name in c.features])
@@ -172,7 +174,7 @@ def _hosts(drivers: list[str] | None, gpus: list[str] | None, arch: str | None) 
     """The hosts that the flags describe, else this one. Those described in full are targets too."""
     from validator.cli import inputs
     from validator.matrix.model import Target
-    from validator.planning.prediction.hosts import described, for_targets
+    from validator.prediction.hosts import described, for_targets
 
     numbers, gpus, arch = [inputs.driver(text) for text in drivers or ()], gpus or [], _arch(arch)
     if numbers and gpus:
@@ -191,12 +193,12 @@ def _hosts(drivers: list[str] | None, gpus: list[str] | None, arch: str | None) 
 
 
 def _this_host() -> "Host":
-    from validator.backends import gpus
     from validator.cli import output
+    from validator.launch.machine import this_machine
 
-    machine = gpus.this_machine()
+    machine = this_machine()
     if sys.platform == "linux":
-        from validator.backends.local import survey
+        from validator.launch.local_probe import survey
 
         try:
             machine = machine.with_survey(survey())

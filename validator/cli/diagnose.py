@@ -25,15 +25,15 @@ def doctor(
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
-    from validator.doctor import examine
+    from validator.commands.doctor import examine
     from validator.matrix import expand, reader
     from validator.matrix.model import Matrix
-    from validator.planning import sources
-    from validator.reports import table
-    from validator.support import counted
+    from validator.reports.formats import table
+    from validator.sources import site_settings
+    from validator.wording import counted
 
     matrix = inputs.adjusted(reader.read(matrix_file) if matrix_file else Matrix(""), site)
-    found = examine(sources.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
+    found = examine(site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
     problems, lines = sum(seen.status == "problem" for seen in found), []
     for seen in found:
         lines += table.wrap(seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:15}")
@@ -52,7 +52,7 @@ def explain(
     """Name the cause and the fix for an error log."""
     from validator.cli import output
     from validator.diagnosis import text
-    from validator.reports import table
+    from validator.reports.formats import table
 
     causes = text.explain(_read(log), _facts(driver, cuda))
     lines = [line for cause in causes for line in (*table.finding_lines(cause), "")]
@@ -76,16 +76,17 @@ def _read(name: str) -> str:
 
 def _facts(driver: str | None, cuda: str | None) -> "Facts":
     """Those given, else this host's."""
-    from validator.backends import gpus, local
     from validator.catalog import toolkits
     from validator.cli import inputs
     from validator.diagnosis.facts import Facts
+    from validator.launch import local_probe
+    from validator.launch.machine import this_machine
 
     cuda = inputs.single("cuda", cuda) if cuda else None
     if driver:
         return Facts(driver=inputs.driver(driver), driver_cuda=toolkits.driver_cuda(inputs.driver(driver)), cuda=cuda)
     try:
-        host = gpus.this_machine().with_survey(local.survey()).host
+        host = this_machine().with_survey(local_probe.survey()).host
     except HostError:
         return Facts(cuda=cuda)
     gpu, capability = (host.gpus[0].name, host.gpus[0].compute_capability) if len(host.gpus) == 1 else (None, None)

@@ -29,13 +29,13 @@ def clean(
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
     """Remove the containers, thin images, stores and caches that validator made."""
-    from validator import cleaning
     from validator.cli import output
-    from validator.reports import table
-    from validator.support import size_text
+    from validator.commands import clean
+    from validator.reports.formats import table
+    from validator.wording import size_text
 
-    limits = cleaning.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
-    items = cleaning.clean(backend.value, dry_run, limits if limits != cleaning.Limits() else None)
+    limits = clean.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
+    items = clean.clean(backend.value, dry_run, limits if limits != clean.Limits() else None)
     rows = [[item.kind, item.name, "" if item.size is None else size_text(item.size)] for item in items]
     total = size_text(sum(item.size or 0 for item in items))
     lines = [

@@ -146,7 +146,7 @@ def list_cells(
     """Show a matrix's cells. Needs no network, Docker or GPU."""
     from validator.cli import inputs, output
     from validator.matrix import expand
-    from validator.reports.model import Report
+    from validator.results import Report
     from validator.running import records
 
     matrix = inputs.matrix_from(matrix_file, {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python})

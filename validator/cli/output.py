@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from validator.disk import write_atomically
 from validator.errors import ValidatorError
 from validator.redact import redact
-from validator.reports import files, formats, logs, markdown
-from validator.reports.model import Report
+from validator.reports import files, formats, logs
+from validator.reports.formats import markdown
 from validator.reports.scrub import plain, printable, redacted
-from validator.support import write_atomically
+from validator.results import Report
 
 if TYPE_CHECKING:
-    from validator.reports.diff import Diff
+    from validator.compare.diff import Diff
 
 STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary altogether.
 
@@ -73,7 +74,7 @@ def step_summary(report: Report) -> None:
 
 def diff_summary(found: "Diff") -> None:
     """In GitHub Actions, adds the comparison to the job's page."""
-    from validator.reports import diff
+    from validator.compare import diff
 
     _add_to_summary(lambda _: diff.render_markdown(found))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from validator.redact import redact
-from validator.reports.table import plain
+from validator.reports.formats.table import plain
 from validator.tasks import Progress
 
 HEARTBEAT_SECONDS = 30

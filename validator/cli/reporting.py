@@ -8,12 +8,12 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
+from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError
-from validator.reports.thresholds import Thresholds
 
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
-    from validator.reports.model import Report
+    from validator.results import Report
 
 
 class DiffFormat(str, Enum):
@@ -36,7 +36,7 @@ def report(
 ) -> None:
     """Render a report again, or merge those of several hosts or shards."""
     from validator.cli import output
-    from validator.reports import files, merge, outcome, stacks
+    from validator.reports import files, merge, outcome, stack_differences
 
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
     if out:
@@ -47,7 +47,7 @@ def report(
         for cell in merged.report.cells:
             cell.log = None  # No folder holds the logs under their merged names.
     if differing := merge.mismatched(merged.report):
-        output.say(f"warning: hosts ran different images or wheels for {stacks.brief(differing)}")
+        output.say(f"warning: hosts ran different images or wheels for {stack_differences.brief(differing)}")
     output.show_with_logs(merged.report, form.value, merged.logs, strict)
     output.step_summary(merged.report)
     gaps = _gaps(merged.report) if gate or strict or len(paths) > 1 else []
@@ -60,11 +60,12 @@ def report(
 
 def _gaps(whole: "Report") -> list[str]:
     """What the matrix asks for and no report covers."""
-    from validator.reports import outcome, recommend, stacks
+    from validator.recommend import ranking
+    from validator.reports import outcome, stack_differences
 
-    gaps = [f"the target {target.name!r} is unmeasured" for target in recommend.unmeasured_targets([whole])]
+    gaps = [f"the target {target.name!r} is unmeasured" for target in ranking.unmeasured_targets([whole])]
     if missing := outcome.missing_shards(whole):
-        gaps.append(f"there is no report of shard {stacks.brief(missing)}")
+        gaps.append(f"there is no report of shard {stack_differences.brief(missing)}")
     return gaps
 
 
@@ -107,8 +108,8 @@ def diff(
 ) -> None:
     """Show what changed between two runs, and exit 1 on a regression."""
     from validator.cli import output
+    from validator.compare import diff as diffs
     from validator.matrix import spellings
-    from validator.reports import diff as diffs
     from validator.reports import files
 
     if not (new or across):

@@ -8,17 +8,18 @@ from pathlib import Path
 
 import typer
 
-from validator import runner
-from validator.backends.gpus import this_machine
 from validator.cli import inputs, output, progress
+from validator.compare import diff
 from validator.errors import UsageError
+from validator.launch.machine import this_machine
 from validator.matrix import expand, reader
 from validator.matrix.model import Cell, Matrix
-from validator.planning import published, sources
-from validator.reports import diff, files, outcome
-from validator.reports.model import Report
-from validator.running import earlier
+from validator.reports import files, outcome
+from validator.results import Report
+from validator.running import runner
+from validator.running.locked import locked_matrix
 from validator.running.options import RunOptions
+from validator.sources import published, site_settings
 
 _ONE_RUN_ONLY = ("--only", "--shard", "--out", "--format", "--save", "--baseline", "--max-drift")
 _ONE_RUN_SWITCHES = ("--resume", "--rerun-failed", "--fail-fast", "--skip-predicted-failures")
@@ -43,7 +44,7 @@ def cells_for(
             raise UsageError("--locked takes its cells from the report; choose among them with --only")
         if path:
             output.say(f"--locked takes its cells, packages and variables from the report, not from {path}.")
-        matrix, cells = earlier.locked_matrix(locked, reader.read(path) if path else None)
+        matrix, cells = locked_matrix(locked, reader.read(path) if path else None)
         return inputs.adjusted(matrix, site), expand.select(cells, only or [])
     matrix = inputs.adjusted(inputs.matrix_from(path, axes), site)
     return matrix, expand.select(expand.expand(matrix, lambda axis: _published(matrix, axis)), only or [])
@@ -51,7 +52,7 @@ def cells_for(
 
 def _published(matrix: Matrix, axis: str) -> Sequence[str]:
     """Called only for a range, so that a matrix without one asks nobody."""
-    return published.online(sources.prepare(matrix.site), this_machine().host.arch)(axis)
+    return published.online(site_settings.prepare(matrix.site), this_machine().host.arch)(axis)
 
 
 def earlier_report(out: Path, must_exist: bool) -> Report | None:

@@ -31,13 +31,13 @@ def build(
     """Make a measured cell into a self-contained image, and probe it as built."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
+    from validator.commands.build import recipe, release
     from validator.matrix import reader
     from validator.matrix.model import Matrix
-    from validator.planning import sources
     from validator.reports import files, outcome
-    from validator.running import earlier
+    from validator.running import locked
     from validator.running.options import RunOptions
-    from validator.shipping import recipe, release
+    from validator.sources import site_settings
 
     report = files.load(report_file)
     cell = release.pick(
@@ -46,8 +46,8 @@ def build(
     arch = next((host.arch for host in report.hosts if host.id == cell.host), None)
     if not arch:
         raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")
-    matrix = reader.read(matrix_file) if matrix_file else Matrix("the report", site=earlier.site_of(report))
-    places = sources.prepare(inputs.adjusted(matrix, site).site)
+    matrix = reader.read(matrix_file) if matrix_file else Matrix("the report", site=locked.site_of(report))
+    places = site_settings.prepare(inputs.adjusted(matrix, site).site)
     if push and (export or not tag):
         raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")
     for warning in release.warnings(cell, matrix, exporting=bool(export)):
@@ -82,16 +82,16 @@ def shell(
     """Stand inside a cell: its image, environment, variables and GPU."""
     from validator.backends.interface import BackendOptions
     from validator.cli import progress, runs
+    from validator.commands.shell import open_shell
     from validator.reports import files
     from validator.running.options import RunOptions
-    from validator.visit import visit
 
     pinned = files.load(locked) if locked else None
     matrix, cells = runs.cells_for(matrix_file, {}, site, [cell_id], pinned)
     if len(cells) > 1:
         raise UsageError(f"{cell_id} matches {len(cells)} cells; name one, such as {cells[0].id}")
     options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, locked=pinned)
-    raise typer.Exit(visit(matrix, cells[0], options, command or [], progress.Lines()))
+    raise typer.Exit(open_shell(matrix, cells[0], options, command or [], progress.Lines()))
 
 
 def bisect(
@@ -115,15 +115,15 @@ def bisect(
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
     """Find the first published version on one axis at which a cell stops working."""
-    from validator import bisection
     from validator.backends.interface import BackendOptions
     from validator.cli import bisecting, inputs, runs
+    from validator.commands import bisect
     from validator.matrix import spellings
     from validator.running.options import RunOptions
 
     axis = spellings.key(axis)
-    if axis not in bisection.AXES:
-        raise UsageError(f"--axis {axis}: bisect works on {', '.join(bisection.AXES)}")
+    if axis not in bisect.AXES:
+        raise UsageError(f"--axis {axis}: bisect works on {', '.join(bisect.AXES)}")
     good, bad = inputs.single(axis, good), inputs.single(axis, bad)
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python}
     only_flags = not matrix_file and any(axes.values())

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from validator.catalog import toolkits
 from validator.probe import protocol
 from validator.probe.checks import CHECKS
-from validator.reports.model import CheckResult, Loaded
+from validator.results import CheckResult, Loaded
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, normpath
 
 from validator import versions
 from validator.diagnosis.evidence import Transcript, Wanted
-from validator.reports.model import CheckResult
+from validator.results import CheckResult
 
 Fault = tuple[str, str]
 """A cause and its evidence."""

@@ -10,7 +10,7 @@ from validator.diagnosis import identity, text
 from validator.diagnosis.causes import CAUSES
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
-from validator.reports.model import CheckResult
+from validator.results import CheckResult
 
 ENOUGH_MEMORY = 2 << 30
 _CUDNN_CHECKS = ("cudnn", "conv", "batch-norm", "gru", "lstm", "attention", "defect", "training")

@@ -8,7 +8,7 @@ from validator.diagnosis import logfacts, logs
 from validator.diagnosis.causes import CAUSES, Cause, describe
 from validator.diagnosis.causes.model import Sign, Weight
 from validator.diagnosis.facts import Facts
-from validator.reports.model import Finding
+from validator.results import Finding
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
 from validator.probe.protocol import NEEDS_A_GPU
-from validator.reports.model import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
+from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
 
 _NOT_THE_CELL = ("host", "infrastructure")
 _ONE_FEATURE_ONLY = ("shm-too-small",)

@@ -1,1 +1,1 @@
-"""The result model and its formats. Nothing here touches a network, an engine or a GPU."""
+"""Reports on disk, their merging, exit codes and formats. Nothing here touches a network, an engine or a GPU."""

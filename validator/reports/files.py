@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from validator.disk import write_atomically
 from validator.errors import UsageError
-from validator.reports.model import Report
 from validator.reports.scrub import redacted
-from validator.support import write_atomically
+from validator.results import Report
 
 NAME = "report.json"
 MAX_BYTES = 512 << 20

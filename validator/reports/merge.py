@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.reports import logs, stacks
-from validator.reports.model import CellResult, Host, Report
+from validator.reports import logs, stack_differences
+from validator.results import CellResult, Host, Report
 
 MISMATCH = "not the same stack as on "
 
@@ -84,6 +84,6 @@ def _flag_mismatches(report: Report) -> None:
         for cell in cells:
             for other in cells:
                 same_arch = archs.get(cell.host or "") == archs.get(other.host or "")
-                if other is not cell and (found := stacks.differences(other, cell, same_arch)):
-                    cell.notes.append(f"{MISMATCH}{other.host} (there -> here): {stacks.brief(found)}")
+                if other is not cell and (found := stack_differences.differences(other, cell, same_arch)):
+                    cell.notes.append(f"{MISMATCH}{other.host} (there -> here): {stack_differences.brief(found)}")
                     break

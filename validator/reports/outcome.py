@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from validator.errors import Exit
-from validator.reports.model import CellResult, Report
+from validator.results import CellResult, Report
 
 RAN = ("pass", "limited", "fail", "unverified")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from validator.reports.model import Report
+from validator.results import Report
 
 
 def schema() -> dict[str, Any]:

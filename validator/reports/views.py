@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 
-from validator.reports.model import CellResult, CheckResult, Host, Report
 from validator.reports.outcome import surprising_pass
-from validator.support import counted
+from validator.results import CellResult, CheckResult, Host, Report
+from validator.wording import counted
 
 VERDICTS = ("pass", "limited", "unverified", "fail", "skip", "error")
 _AXIS_FLAGS = ("cuda", "cudnn", "torch", "python", "image")

@@ -1,1 +1,1 @@
-"""The parts of a run that `validator.runner` puts in order."""
+"""The stages of a run. `runner.py` takes every cell through them."""

@@ -1,14 +1,14 @@
 """How a run uses predictions: for its order, to save downloads, and to say where they were wrong."""
 
 from validator.backends.interface import Backend
-from validator.planning.prediction import forecast, foresee
-from validator.reports.model import CellResult, Gpu
-from validator.running.work import Work
+from validator.prediction import forecast, foresee
+from validator.results import CellResult, Gpu
+from validator.running.cell_run import CellRun
 
 _ORDER = ("pass", "limited", "unverified", "fail")
 
 
-def attach(work: Work, backend: Backend, skip_failures: bool) -> None:
+def attach(work: CellRun, backend: Backend, skip_failures: bool) -> None:
     """With `skip_failures`, a cell ends here if it is sure to fail on every GPU model."""
     host = backend.machine.host
     if not work.stack:
@@ -23,11 +23,11 @@ def attach(work: Work, backend: Backend, skip_failures: bool) -> None:
             work.results[-1].notes.append("not measured, because of --skip-predicted-failures")
 
 
-def rank(work: Work) -> int:
+def rank(work: CellRun) -> int:
     return _ORDER.index(work.outlook)
 
 
-def compare(result: CellResult, work: Work, backend: Backend) -> None:
+def compare(result: CellResult, work: CellRun, backend: Backend) -> None:
     host = backend.machine.host
     if not work.stack:
         return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
-from validator.reports.model import Report
+from validator.results import Report
 
 DEFAULT_SUITE = "standard"
 DEFAULT_TIMEOUT = 120

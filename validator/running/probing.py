@@ -6,16 +6,16 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from validator import versions
-from validator.backends.bundle import ProbePlan
-from validator.backends.gpus import Device
 from validator.backends.interface import Backend
+from validator.caching import Once, fingerprint
 from validator.diagnosis import verdict
 from validator.errors import CellProblem
-from validator.reports.model import CellResult
+from validator.launch.bundle import ProbePlan
+from validator.launch.machine import Device
+from validator.results import CellResult
 from validator.running import records
-from validator.running.seats import Seat, Seats
-from validator.running.work import Provisioned, Work
-from validator.support import Once, fingerprint
+from validator.running.cell_run import CellRun, Provisioned
+from validator.running.gpu_slots import GpuSlot, GpuSlots
 from validator.tasks import Task
 
 _CONTENTION = {"gpu-out-of-memory", "host-out-of-memory", "check-timeout", "gpu-busy-exclusive", "probe-incomplete"}
@@ -30,12 +30,12 @@ def on_devices(plan: ProbePlan, devices: Sequence[Device]) -> ProbePlan:
 
 
 class Prober:
-    def __init__(self, backend: Backend, seats: Seats | None) -> None:
-        """Without `seats`, the backend schedules its probes itself."""
-        self._backend, self._seats = backend, seats
+    def __init__(self, backend: Backend, slots: GpuSlots | None) -> None:
+        """Without `slots`, the backend schedules its probes itself."""
+        self._backend, self._slots = backend, slots
         self._once = Once()
 
-    def probe(self, work: Work, cell: Provisioned) -> list[CellResult]:
+    def probe(self, work: CellRun, cell: Provisioned) -> list[CellResult]:
         machine, results = self._backend.machine, []
         for model, devices in machine.targets():
             record = work.record.fork(gpu=model)
@@ -69,18 +69,18 @@ class Prober:
         every_device = "nccl" in cell.plan.checks
         for alone in (False, True):
             task.stage("waiting for its turn", passing=True)
-            turn = self._seats and self._seats.take(devices, task, every_device=every_device, alone=alone)
-            with turn or nullcontext(Seat(devices, alone)) as seat:
+            turn = self._slots and self._slots.take(devices, task, every_device=every_device, alone=alone)
+            with turn or nullcontext(GpuSlot(devices, alone)) as slot:
                 task.stage("probing again, alone" if alone else "probing")
-                started, plans = time.monotonic(), on_devices(cell.plan, seat.devices).by_network()
-                transcript, *others = (self._backend.probe(cell.base, plan, seat.devices, task) for plan in plans)
+                started, plans = time.monotonic(), on_devices(cell.plan, slot.devices).by_network()
+                transcript, *others = (self._backend.probe(cell.base, plan, slot.devices, task) for plan in plans)
             for other in others:
                 transcript.absorb(other)
             result = record.fork(notes=[], seconds=time.monotonic() - started)
-            quiet = not (seat.shared_host or any(device.busy for device in seat.devices))
-            result.exclusive = bool(self._seats and devices and quiet)
-            wanted = replace(cell.wanted, gpu=record.gpu if self._seats else None)
+            quiet = not (slot.shared_host or any(device.busy for device in slot.devices))
+            result.exclusive = bool(self._slots and devices and quiet)
+            wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None)
             verdict.judge(result, self._backend.machine.host, transcript, cell.plan.names, wanted)
-            if not (seat.shared_host and _CONTENTION & {cause.id for cause in result.causes}):
+            if not (slot.shared_host and _CONTENTION & {cause.id for cause in result.causes}):
                 break
         return result

@@ -5,22 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator import versions
-from validator.backends.bundle import OwnRun, ProbePlan
 from validator.backends.interface import Backend, Base
-from validator.backends.sourcebuild import WheelJob
-from validator.backends.store import Environment
+from validator.caching import Once
 from validator.catalog import requirements
 from validator.diagnosis.evidence import Wanted
+from validator.launch.bundle import OwnRun, ProbePlan
 from validator.matrix.model import Matrix
-from validator.planning import own_packages
-from validator.planning.locks import Platform
-from validator.planning.own_packages import Source
-from validator.planning.stacks import Locks, Resolver, Stack, SystemNeeds, cudnn_pin
 from validator.probe import checks
-from validator.running import earlier, intake
+from validator.resolving import own_packages
+from validator.resolving.locks import Platform
+from validator.resolving.own_packages import Source
+from validator.resolving.stacks import Locks, Resolver, Stack, SystemNeeds, cudnn_pin
+from validator.running import cell_inputs, locked
+from validator.running.cell_run import CellRun, Provisioned
 from validator.running.options import DEFAULT_TIMEOUT
-from validator.running.work import Provisioned, Work
-from validator.support import Once
+from validator.store.client import Environment
+from validator.store.source_builds import WheelJob
 
 _ARCHS_WITHOUT_A_GPU = "8.0"
 
@@ -30,11 +30,11 @@ class Provisioner:
         self._matrix, self._backend, self._resolver = matrix, backend, resolver
         self._once = Once()
 
-    def resolve(self, work: Work) -> None:
+    def resolve(self, work: CellRun) -> None:
         """Downloads nothing large."""
         resolved = work.record.resolved
         if work.pinned:
-            work.stack, work.locks = earlier.pinned_stack(work.cell, work.pinned)
+            work.stack, work.locks = locked.pinned_stack(work.cell, work.pinned)
             resolved.imports = work.pinned.resolved.imports
         elif work.cell.torch:
             stack, packages = self._resolver.stack(work.cell, self._matrix.folder), work.extras.packages
@@ -51,7 +51,9 @@ class Provisioner:
             if work.stack.system.packages and not self._backend.has_images:
                 work.record.notes.append("system_packages were not installed: the local backend leaves the host alone")
 
-    def _lock(self, work: Work, stack: Stack, platform: Platform, built: Sequence[tuple[Source, Path]] | None) -> Locks:
+    def _lock(
+        self, work: CellRun, stack: Stack, platform: Platform, built: Sequence[tuple[Source, Path]] | None
+    ) -> Locks:
         """Before the base is known and the sources are built, `built` is None, and the lock is only an estimate."""
         resolved = work.record.resolved
         if not (work.pinned and work.locks):
@@ -71,7 +73,7 @@ class Provisioner:
         resolved.download_bytes = sum(pin.size or 0 for pin in locks.torch)
         return locks
 
-    def base(self, work: Work) -> Base:
+    def base(self, work: CellRun) -> Base:
         if work.stack:
             base = self._backend.base(work.stack, work.task)
         else:
@@ -85,7 +87,7 @@ class Provisioner:
         work.record.notes += base.notes
         return base
 
-    def provision(self, work: Work, base: Base) -> Provisioned:
+    def provision(self, work: CellRun, base: Base) -> Provisioned:
         names = tuple(check.name for check in checks.select(str(work.record.suite), self._matrix.require))
         plan = ProbePlan(names, own=work.checks, check_timeout=self._matrix.timeout or DEFAULT_TIMEOUT)
         stack, has_image, resolved = work.stack, self._backend.has_images, work.record.resolved
@@ -108,7 +110,7 @@ class Provisioner:
             plan,
             own=(*imports, *plan.own),
             env=work.env,
-            has_secrets=intake.has_secrets(resolved.env),
+            has_secrets=cell_inputs.has_secrets(resolved.env),
             pythons={group: f"{path}/bin/python" for group, path in paths.items()},
             nvrtc_sources=("system",) if has_image else ("wheel",),
             nvrtc_promised=not has_image or stack.flavor != "base",
@@ -117,7 +119,7 @@ class Provisioner:
         wanted = Wanted(None, paths["torch"], stack.torch.label, resolved.cudnn, place, stack.cuda, stack.python)
         return Provisioned(base, plan, wanted)
 
-    def _build(self, work: Work, stack: Stack, base: Base, platform: Platform, source: Source) -> Path:
+    def _build(self, work: CellRun, stack: Stack, base: Base, platform: Platform, source: Source) -> Path:
         """Against the cell's own torch, never one that the build would fetch for itself."""
         tools = self._resolver.locks(stack, platform, not self._backend.has_images, source.build_requirements)
         environment = Environment(str(base.python), tools.torch)

@@ -2,13 +2,13 @@
 
 import re
 
+from validator.caching import fingerprint
 from validator.diagnosis.causes import describe
 from validator.diagnosis.verdict import facts_for
 from validator.errors import CellProblem
 from validator.matrix.model import Cell, Matrix
 from validator.redact import redact
-from validator.reports.model import CellResult, Host
-from validator.support import fingerprint
+from validator.results import CellResult, Host
 
 
 def blank(cell: Cell, matrix: Matrix) -> CellResult:

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from validator.backends.docker import routes
-from validator.backends.gpus import Device
+from validator.launch.machine import Device
 
 GPU = Device(1, "GPU-abc", "A100", "8.0")
 

@@ -8,16 +8,16 @@ from validator.backends.kubernetes import manifests
 from validator.backends.kubernetes.images import layered
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.patience import VARIABLE, Patience
+from validator.backends.kubernetes.time_limits import VARIABLE, TimeLimits
 from validator.errors import CellProblem, UsageError
 from validator.matrix.model import Cluster
-from validator.reports.model import Pin
+from validator.results import Pin
 
 LAUNCH = Launch("cell", NodeClass("t4", "x86_64", ("a", "b")), "localhost/a:1", ["probe"], 60, {"p": b"x"}, gpus=1)
 
 
 def template(launch=LAUNCH, **settings):
-    return manifests.job("name", "run", launch, Cluster(**settings), Patience())["spec"]["template"]
+    return manifests.job("name", "run", launch, Cluster(**settings), TimeLimits())["spec"]["template"]
 
 
 def test_settings_reach_the_pod():
@@ -68,7 +68,7 @@ def test_tolerations_are_spelled_as_taints():
 def test_a_wait_must_have_an_end(monkeypatch, text):
     monkeypatch.setenv(VARIABLE, text)
     with pytest.raises(UsageError, match=VARIABLE):
-        Patience.from_environment()
+        TimeLimits.from_environment()
 
 
 def test_what_a_matrix_varies_is_layered_last():

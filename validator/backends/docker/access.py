@@ -6,26 +6,27 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
-from validator.backends import gpus, local, refusals
-from validator.backends.bundle import GRACE_SECONDS, ProbePlan
+from validator.backends import refusals
 from validator.backends.docker import containers, installs, probes, routes
 from validator.backends.docker.containers import StartRefused
 from validator.backends.docker.engine import Engine, engine_faults
-from validator.backends.gpus import Machine, UnusableGpu
 from validator.backends.interface import BackendOptions, Base
 from validator.diagnosis import text
 from validator.diagnosis.causes import describe
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem
-from validator.reports.model import Host
+from validator.launch import local_probe
+from validator.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.launch.machine import Machine, NoGpu, UnusableGpu, hardware_present, normal_arch, survey_fault
+from validator.results import Host
 from validator.tasks import POLL_SECONDS, Task
 
 
 class GpuAccess:
     def __init__(self, engine: Engine, options: BackendOptions) -> None:
         self._engine, self._options, info = engine, options, engine.info
-        host = Host(id=info["Name"], arch=gpus.normal_arch(info["Architecture"]), engine=info["ServerVersion"])
+        host = Host(id=info["Name"], arch=normal_arch(info["Architecture"]), engine=info["ServerVersion"])
         self.machine = Machine(host)
         self.routes: list[str] = []
         """Those worth trying, and after the proof the one that works."""
@@ -35,7 +36,7 @@ class GpuAccess:
 
     def find(self) -> None:
         """Raises HostError if no cell could have a GPU, unless that is allowed."""
-        looking = self._background.submit(local.survey) if self._engine.is_local else None
+        looking = self._background.submit(local_probe.survey) if self._engine.is_local else None
         with engine_faults():
             self.routes, refusal = routes.available(self._engine, self._options.route)
         if self.routes:
@@ -47,12 +48,12 @@ class GpuAccess:
                 self._options = replace(self._options, gpus=",".join(device.uuid for device in self.machine.devices))
         if self.routes:
             return
-        if here and (here["gpus"] or gpus.hardware_present()):
+        if here and (here["gpus"] or hardware_present()):
             if here["error"]:
-                raise UnusableGpu(gpus.survey_fault(here, "driver-not-loaded"), here["error"])
+                raise UnusableGpu(survey_fault(here, "driver-not-loaded"), here["error"])
             raise self._unusable(refusal, "container-toolkit-missing")
         if not self._options.allow_no_gpu:
-            raise gpus.NoGpu() if here else gpus.NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach")
+            raise NoGpu() if here else NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach")
 
     def prove(self, base: Base, task: Task) -> None:
         """Several wrong requests start a container with no GPU and no error, so only a probe inside can tell."""
@@ -110,7 +111,7 @@ class GpuAccess:
         if not found:
             raise self._unusable(transcript.tail(5), "driver-wedged")
         if found["error"] or not found["gpus"]:
-            fault = gpus.survey_fault(found, "gpu-not-attached")
+            fault = survey_fault(found, "gpu-not-attached")
             if not found["gpus"] or not refusals.is_cells_own(fault):
                 raise UnusableGpu(fault, found["error"])
         machine = self.machine.with_survey(found, self._options.gpus)

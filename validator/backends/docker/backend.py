@@ -8,21 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from validator.backends import refusals, sourcebuild
-from validator.backends.bundle import ProbePlan
+from validator.backends import refusals
 from validator.backends.docker import containers, images, installs, probes, routes, terminal
 from validator.backends.docker.access import GpuAccess
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine, engine_faults, problem
-from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.sourcebuild import WheelJob
-from validator.backends.store import Environment, Inventory, Store, package_key
 from validator.diagnosis.evidence import Transcript
-from validator.planning.locks import Platform, filename, local_path
-from validator.planning.sources import Sources
-from validator.planning.stacks import Stack
-from validator.reports.model import Pin
+from validator.launch.bundle import ProbePlan
+from validator.launch.machine import Device, Machine
+from validator.resolving.locks import Platform, filename, local_path
+from validator.resolving.stacks import Stack
+from validator.results import Pin
+from validator.sources.site_settings import Sources
+from validator.store import source_builds
+from validator.store.client import Environment, Inventory, Store, package_key
+from validator.store.source_builds import WheelJob
 from validator.tasks import Task
 
 
@@ -127,10 +128,10 @@ class DockerBackend:
                 host_config={"binds": {self.engine.store: {"bind": probes.STORE, "mode": "ro"}}},
                 results=(f"{FOLDER}/built", out),
             )
-            return containers.lines(self.engine, spec, sourcebuild.BUILD_SECONDS, task)
+            return containers.lines(self.engine, spec, source_builds.BUILD_SECONDS, task)
 
         with engine_faults():
-            return sourcebuild.cached(job, base.handle, build, task)
+            return source_builds.cached(job, base.handle, build, task)
 
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
         spec, env = self.cell_container(base, plan, devices), dict(plan.env)

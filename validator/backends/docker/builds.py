@@ -15,12 +15,12 @@ import requests
 import validator
 from validator.backends.docker import archives
 from validator.backends.docker.engine import Engine, problem, stream_error
-from validator.backends.gpus import normal_arch
+from validator.disk import home, write_atomically
 from validator.errors import CellProblem
-from validator.planning.indexes import network_problem
-from validator.planning.locks import Locker, Platform, find_uv, local_path
-from validator.planning.sources import Sources
-from validator.support import home, write_atomically
+from validator.launch.machine import normal_arch
+from validator.resolving.locks import Locker, Platform, find_uv, local_path
+from validator.sources.indexes import network_problem
+from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
 STALL_SECONDS = 1800

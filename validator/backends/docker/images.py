@@ -9,14 +9,15 @@ from validator.backends.docker import builds, containers, pulls, routes
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
+from validator.caching import Once, fingerprint
 from validator.catalog.images import SYSTEMS, System
+from validator.disk import home, write_atomically
 from validator.errors import CellProblem
-from validator.planning import bases
-from validator.planning.locks import Platform
-from validator.planning.registries import Reference, Registries, environment
-from validator.planning.sources import Sources
-from validator.planning.stacks import Stack
-from validator.support import Once, fingerprint, home, write_atomically
+from validator.resolving import base_images
+from validator.resolving.locks import Platform
+from validator.resolving.stacks import Stack
+from validator.sources.registries import Reference, Registries, environment
+from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
 TOOLS = "/opt/validator"
@@ -34,7 +35,11 @@ class Images:
         self._once = Once()
 
     def _remembered(self, stack: Stack) -> Path:
-        about = (bases.possible(stack.base_image or self._sources.base_image, stack), stack.python, stack.torch.pythons)
+        about = (
+            base_images.possible(stack.base_image or self._sources.base_image, stack),
+            stack.python,
+            stack.torch.pythons,
+        )
         return home() / "cache" / "platforms" / fingerprint(about, self._arch)
 
     def expected_platform(self, stack: Stack) -> Platform:
@@ -70,16 +75,16 @@ class Images:
 
     def _base(self, stack: Stack, task: Task) -> Base:
         template = stack.base_image or self._sources.base_image
-        options = bases.possible(template, stack)
+        options = base_images.possible(template, stack)
         local = self._once(tuple(options), lambda: [option for option in options if self._engine.inspect(option)])
         offline = local and not self._sources.index
-        for image in bases.candidates(template, stack, None if offline else self._registries, local):
+        for image in base_images.candidates(template, stack, None if offline else self._registries, local):
             try:
                 return self.existing(image, task)
             except CellProblem as problem:
                 if problem.cause != "image-tag-not-found" or "@" in image:
                     raise
-        raise bases.missing(template, stack)
+        raise base_images.missing(template, stack)
 
     def thin(self, stack: Stack, task: Task) -> Base:
         base = self._base(stack, task)

@@ -10,8 +10,8 @@ from validator.backends.docker import containers, images, routes
 from validator.backends.docker.containers import FOLDER, Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.docker.probes import STORE
-from validator.backends.store import INSTALL_SECONDS, INSTALLER
-from validator.planning.sources import Sources
+from validator.sources.site_settings import Sources
+from validator.store.client import INSTALL_SECONDS, INSTALLER
 from validator.tasks import Task
 
 

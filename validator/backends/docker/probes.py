@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from validator.backends import bundle
-from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.docker import containers
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine
@@ -13,6 +11,8 @@ from validator.backends.docker.images import PYTHON
 from validator.backends.interface import Base
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CombinationFault
+from validator.launch import bundle
+from validator.launch.bundle import GRACE_SECONDS, ProbePlan
 from validator.tasks import Deadline, Task
 
 STORE = "/opt/validator/store"
@@ -44,9 +44,11 @@ def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> 
     commands = [through_entrypoint] * bool(entrypoint) + [[launch], ["python3", "-B", f"{FOLDER}/probe.pyz"]]
     said = ""
     for command in commands:
-        patience = ENTRYPOINT_SECONDS if command is through_entrypoint else seconds
+        seconds_to_begin = ENTRYPOINT_SECONDS if command is through_entrypoint else seconds
         try:
-            transcript = plan.transcribe(_lines(engine, replace(spec, command=command), plan, patience, task), task)
+            transcript = plan.transcribe(
+                _lines(engine, replace(spec, command=command), plan, seconds_to_begin, task), task
+            )
         except StartRefused as refused:
             if "exec" not in str(refused) or "nvidia-container" in str(refused) or not _cannot_execute(str(refused)):
                 raise
@@ -70,9 +72,9 @@ def _cannot_execute(words: str) -> bool:
     return any(sign in words for sign in _NOT_EXECUTABLE)
 
 
-def _lines(engine: Engine, spec: Spec, plan: ProbePlan, patience: float, task: Task) -> Iterator[str]:
-    """The container's output, which ends early unless the probe begins within `patience` seconds."""
-    deadline = Deadline(patience)
+def _lines(engine: Engine, spec: Spec, plan: ProbePlan, seconds_to_begin: float, task: Task) -> Iterator[str]:
+    """The container's output, which ends early unless the probe begins within `seconds_to_begin` seconds."""
+    deadline = Deadline(seconds_to_begin)
     for line in containers.lines(engine, spec, deadline, task):
         if plan.token in line and '"begin"' in line:
             deadline.reset(plan.deadline + GRACE_SECONDS)

@@ -8,9 +8,9 @@ import docker
 
 from validator.backends.docker.engine import Engine, message, problem, stream_error
 from validator.errors import CellProblem
-from validator.planning.registries import Reference
-from validator.support import size_text
+from validator.sources.registries import Reference
 from validator.tasks import Task
+from validator.wording import size_text
 
 STALL_SECONDS = 300
 ATTEMPTS = 3

@@ -9,7 +9,7 @@ from docker.types import DeviceRequest
 from validator.backends.docker import archives, containers
 from validator.backends.docker.containers import Spec, StartRefused
 from validator.backends.docker.engine import Engine
-from validator.backends.gpus import Device
+from validator.launch.machine import Device
 from validator.tasks import Task
 
 ROUTES = ("cdi", "hook", "runtime")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from validator.backends.interface import Backend, BackendOptions
 from validator.errors import HostError
 from validator.matrix.model import Cluster, Target
-from validator.planning.sources import Sources
+from validator.sources.site_settings import Sources
 from validator.tasks import Progress, Silence
 
 if TYPE_CHECKING:
@@ -43,6 +43,6 @@ def _api(cluster: Cluster) -> "Api":
             "as in `pip install '.[kubernetes]'`"
         )
     from validator.backends.kubernetes.api import Api
-    from validator.backends.kubernetes.patience import Patience
+    from validator.backends.kubernetes.time_limits import TimeLimits
 
-    return Api(cluster, Patience.from_environment())
+    return Api(cluster, TimeLimits.from_environment())

@@ -13,7 +13,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
-from validator.backends.kubernetes.patience import Patience
+from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Cluster
 from validator.tasks import Task
@@ -50,13 +50,13 @@ class Refused(CellProblem):
 
 
 class Api:
-    def __init__(self, cluster: Cluster, patience: Patience) -> None:
+    def __init__(self, cluster: Cluster, time_limits: TimeLimits) -> None:
         settings: Any = client.Configuration()
         own_namespace = _log_in(settings, cluster.context)
         settings.retries, settings.connection_pool_maxsize = False, 64
         self.namespace = cluster.namespace or own_namespace or "default"
         self.server: str = settings.host
-        self.patience = patience
+        self.time_limits = time_limits
         self._client: Any = client.ApiClient(settings)
         self._silent_since: float | None = None
 
@@ -84,7 +84,7 @@ class Api:
                     raise
             except Unreachable:
                 since = self._silent_since = self._silent_since or time.monotonic()
-                if time.monotonic() - since > self.patience.retry or attempts > self.patience.retry + 5:
+                if time.monotonic() - since > self.time_limits.retry or attempts > self.time_limits.retry + 5:
                     raise
             task.sleep(pause := min(2 * pause, 2))
 

@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends import gpus, refusals
-from validator.backends.bundle import ProbePlan
+from validator.backends import refusals
 from validator.backends.docker.probes import STORE
-from validator.backends.gpus import Device, Machine
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.kubernetes.images import Builder, Pushed
 from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused
 from validator.backends.kubernetes.probes import Prober
-from validator.backends.sourcebuild import WheelJob
-from validator.backends.store import Environment, Inventory
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, UsageError
-from validator.planning.locks import Platform
-from validator.planning.registries import Reference, Registries
-from validator.planning.stacks import Stack
-from validator.reports.model import Pin
+from validator.launch.bundle import ProbePlan
+from validator.launch.machine import Device, Machine, survey_fault
+from validator.resolving.locks import Platform
+from validator.resolving.stacks import Stack
+from validator.results import Pin
+from validator.sources.registries import Reference, Registries
+from validator.store.client import Environment, Inventory
+from validator.store.source_builds import WheelJob
 from validator.tasks import Progress, Task
 
 _NCCL_GPUS = 2
@@ -121,7 +121,7 @@ class KubernetesBackend:
         if not found:
             cause = "driver-wedged" if transcript.begun else "probe-incomplete"
             raise CellProblem(cause, f"the look at the GPU of {node} gave no answer: {transcript.tail(3)[-400:]}")
-        fault = gpus.survey_fault(found, "gpu-not-attached") if found["error"] or not found["gpus"] else None
+        fault = survey_fault(found, "gpu-not-attached") if found["error"] or not found["gpus"] else None
         if found["gpus"] and (not fault or refusals.is_cells_own(fault)):
             seen = self.machine.with_survey(found)
             device = seen.devices[0]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from validator.backends.gpus import NoGpu
 from validator.backends.interface import BackendOptions
 from validator.backends.kubernetes import manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
@@ -16,11 +15,12 @@ from validator.backends.kubernetes.nodes import Census, NodeClass
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError, UsageError
+from validator.launch.machine import NoGpu
 from validator.matrix.model import Cluster, Target
-from validator.planning.registries import Registries
-from validator.planning.sources import Sources
-from validator.support import counted
+from validator.sources.registries import Registries
+from validator.sources.site_settings import Sources
 from validator.tasks import Progress
+from validator.wording import counted
 
 _REPOSITORY = re.compile(r"[\w.\[\]:-]+(/[a-z0-9]+([._-]+[a-z0-9]+)*)+")
 

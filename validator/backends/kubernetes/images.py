@@ -18,12 +18,12 @@ from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, probl
 from validator.backends.docker.images import PYTHON, TOOLS
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.store import INSTALL_SECONDS, Environment, Inventory, package_key
+from validator.caching import Once, fingerprint
 from validator.errors import CellProblem, HostError
-from validator.planning.registries import Reference, environment
-from validator.planning.sources import Sources
-from validator.reports.model import Pin
-from validator.support import Once, fingerprint
+from validator.results import Pin
+from validator.sources.registries import Reference, environment
+from validator.sources.site_settings import Sources
+from validator.store.client import INSTALL_SECONDS, Environment, Inventory, package_key
 from validator.tasks import Task
 
 LARGE_BYTES = 30 << 20

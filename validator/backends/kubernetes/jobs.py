@@ -31,7 +31,7 @@ class Outcome:
 
 class Jobs:
     def __init__(self, api: Api, cluster: Cluster, limit: int) -> None:
-        self._api, self._cluster, self._limit, self._patience = api, cluster, limit, api.patience
+        self._api, self._cluster, self._limit, self._time_limits = api, cluster, limit, api.time_limits
         self._run = secrets.token_hex(6)
         self._watch = Watch(api, self._run)
         self._turns: list[Launch] = []
@@ -43,7 +43,7 @@ class Jobs:
 
     def open(self, sample: Launch) -> None:
         """Has the server check a Job without creating it, so that a refusal comes before any image is built."""
-        job = manifests.job(manifests.job_name("", self._run), self._run, sample, self._cluster, self._patience)
+        job = manifests.job(manifests.job_name("", self._run), self._run, sample, self._cluster, self._time_limits)
         try:
             self._api.once("POST", self._api.path("jobs"), job, dryRun="All")
         except Refused as refused:
@@ -101,7 +101,7 @@ class Jobs:
                 self._changed.notify_all()
 
     def _queue_seconds(self, launch: Launch) -> float:
-        return self._patience.queue_again if launch.node_class.name in self._stuck else self._patience.queue
+        return self._time_limits.queue_again if launch.node_class.name in self._stuck else self._time_limits.queue
 
     def _create(self, launch: Launch, task: Task) -> str:
         limit, pause, conflicts = Deadline(self._queue_seconds(launch)), 0.5, 0
@@ -110,7 +110,7 @@ class Jobs:
             name = manifests.job_name(launch.cell, secrets.token_hex(5))
             self._existing[name] = launch.node_class.name
             try:
-                job = manifests.job(name, self._run, launch, self._cluster, self._patience)
+                job = manifests.job(name, self._run, launch, self._cluster, self._time_limits)
                 uid = json.loads(self._api.call("POST", self._api.path("jobs"), task, job))["metadata"]["uid"]
                 self._api.call(
                     "POST", self._api.path(launch.files_kind), task, manifests.files(name, self._run, launch, uid)
@@ -129,7 +129,7 @@ class Jobs:
                 elif limit.passed:
                     self._stuck.add(launch.node_class.name)
                     raise
-            task.sleep(pause := min(2 * pause, self._patience.queue_again))
+            task.sleep(pause := min(2 * pause, self._time_limits.queue_again))
 
     def _state(self, name: str) -> State:
         if fault := self._watch.fault:
@@ -164,7 +164,7 @@ class Jobs:
 
     def _await_container(self, name: str, task: Task) -> State:
         look, troubled_since = _FIRST_LOOK_SECONDS, None
-        limit, next_look = Deadline(self._patience.start), Deadline(look)
+        limit, next_look = Deadline(self._time_limits.start), Deadline(look)
         while (state := self._state(name)).step < Step.RUNNING:
             task.stage(f"starting on {state.node}", passing=True)
             if not state.trouble and next_look.passed:
@@ -172,10 +172,12 @@ class Jobs:
                 next_look.reset(look := min(2 * look, _LONGEST_LOOK_SECONDS))
             if state.trouble:
                 troubled_since = troubled_since or time.monotonic()
-                if time.monotonic() - troubled_since > self._patience.retry:
+                if time.monotonic() - troubled_since > self._time_limits.retry:
                     raise state.trouble
             if limit.passed:
-                raise pods.StartRefused(f"it was still being set up on {state.node} after {self._patience.start:.0f} s")
+                raise pods.StartRefused(
+                    f"it was still being set up on {state.node} after {self._time_limits.start:.0f} s"
+                )
             task.sleep(POLL_SECONDS)
         return state
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.patience import Patience
+from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.errors import CellProblem, UsageError
 from validator.matrix.model import Cluster
-from validator.support import size_text
+from validator.wording import size_text
 
 CONTAINER = "probe"
 FOLDER = "/.validator/probe"
@@ -58,7 +58,7 @@ def toleration(text: str) -> dict[str, str]:
     return {"key": found[1], **match, **({"effect": found[3]} if found[3] else {})}
 
 
-def job(name: str, run: str, launch: Launch, cluster: Cluster, patience: Patience) -> dict[str, Any]:
+def job(name: str, run: str, launch: Launch, cluster: Cluster, time_limits: TimeLimits) -> dict[str, Any]:
     labels = {**_labels(name, run), NETWORK_LABEL: "allowed" if launch.network else "none"}
     about = {"validator/cell": launch.cell, "validator/class": launch.node_class.name}
     pod = {
@@ -72,7 +72,7 @@ def job(name: str, run: str, launch: Launch, cluster: Cluster, patience: Patienc
         "spec": {
             "backoffLimit": 0,
             # A backstop for a controller that has died. It allows for a wait behind another of our Jobs.
-            "activeDeadlineSeconds": int(patience.queue + 2 * (patience.start + launch.seconds)),
+            "activeDeadlineSeconds": int(time_limits.queue + 2 * (time_limits.start + launch.seconds)),
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": {"metadata": pod, "spec": _pod(name, launch, cluster)},
         },

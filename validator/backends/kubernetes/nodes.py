@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from validator import versions
-from validator.backends.gpus import Device, Machine, normal_arch
 from validator.catalog import toolkits
-from validator.reports.model import Gpu, Host
+from validator.launch.machine import Device, Machine, normal_arch
+from validator.results import Gpu, Host
 
 Node = Mapping[str, Any]
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from validator.backends import bundle
-from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.docker.images import PYTHON
 from validator.backends.kubernetes.images import Pushed
 from validator.backends.kubernetes.jobs import Jobs
@@ -13,6 +11,8 @@ from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused, Step
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, CombinationFault
+from validator.launch import bundle
+from validator.launch.bundle import GRACE_SECONDS, ProbePlan
 from validator.tasks import Task
 
 _ARCHIVE = f"{FOLDER}/probe.pyz"

@@ -7,7 +7,7 @@ from validator.diagnosis.causes import clusters, containers, cudnn, drivers, hos
 from validator.diagnosis.causes.model import Cause
 from validator.diagnosis.causes.wording import fill, placeholders
 from validator.diagnosis.facts import Facts
-from validator.reports.model import Finding
+from validator.results import Finding
 
 __all__ = ["CAUSES", "Cause", "describe"]
 

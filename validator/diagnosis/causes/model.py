@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from validator.diagnosis.facts import Facts
-from validator.reports.model import Blame
+from validator.results import Blame
 
 Wording = str | tuple[str, ...]
 """Templates over `wording.placeholders`. The first whose placeholders are all known is used; the last needs none."""

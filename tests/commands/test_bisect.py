@@ -1,0 +1,52 @@
+import json
+import math
+
+import pytest
+
+from validator.commands import bisect
+from validator.errors import UsageError
+from validator.results import CellResult
+
+VERSIONS = [f"9.{minor}" for minor in range(40)]
+
+
+def search(verdict_of):
+    return bisect.bisect(
+        VERSIONS, lambda version: [CellResult(id=version, verdict=verdict_of(VERSIONS.index(version)))]
+    )
+
+
+@pytest.mark.parametrize("first_bad", range(1, 40))
+def test_it_finds_any_boundary_in_log_n_steps(first_bad):
+    found = search(lambda index: "limited" if index >= first_bad else "pass")
+    assert (found.last_good, found.first_bad) == (VERSIONS[first_bad - 1], VERSIONS[first_bad])
+    assert len(found.steps) <= 2 + math.ceil(math.log2(len(VERSIONS)))
+
+
+def test_it_steps_over_what_does_not_exist():
+    found = search(lambda index: "skip" if 18 <= index <= 22 else "fail" if index > 20 else "pass")
+    assert (found.last_good, found.first_bad, sorted(found.skipped)) == ("9.17", "9.23", VERSIONS[18:23])
+
+
+def test_an_error_is_tried_again_and_is_never_a_result():
+    flaky = ["error"]
+    assert search(lambda i: flaky.pop() if i == 20 and flaky else "fail" if i >= 25 else "pass").first_bad == "9.25"
+    stuck = search(lambda index: "error" if index == 20 else "fail" if index >= 25 else "pass")
+    assert (stuck.stuck_at, stuck.last_good, stuck.first_bad) == ("9.20", "9.0", "9.39")
+
+
+@pytest.mark.parametrize(("good", "bad"), [("pass", "pass"), ("fail", "pass"), ("pass", "skip"), ("skip", "fail")])
+def test_ends_that_are_not_what_they_claim_are_refused(good, bad):
+    with pytest.raises(UsageError, match="nothing to bisect"):
+        search(lambda index: bad if index else good)
+
+
+def test_the_command_searches_downwards_too(local_site):
+    local_site.matrix(cudnn=["9.24", "9.29"])
+    ends = ["--axis", "cudnn", "--good", "9.26", "--bad", "9.22"]
+    done = local_site.cli("bisect", *ends, *local_site.flags, "--format", "json")
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["last_good"], found["first_bad"]) == (0, "9.24.0.43", "9.23.2.1")
+    local_site.index.fail("cudnn-cu13/", status=401)
+    refused = local_site.cli("bisect", *ends, *local_site.flags)
+    assert (refused.returncode, "index-auth-failed" in refused.stderr) == (3, True)

@@ -1,0 +1,91 @@
+import itertools
+
+import pytest
+
+from tests.support.browser import Browser
+from tests.support.builders import A100, READABLE, awkward, cause, cell, check, host, report
+from validator.reports import formats, logs
+from validator.reports.merge import merge
+from validator.results import Loaded
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    chromium = Browser(tmp_path_factory.mktemp("profile"))
+    yield chromium
+    chromium.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    def open_page(result):
+        path = tmp_path / "report.html"
+        path.write_text(formats.render(result, "html", logs.locate(result, tmp_path)), encoding="utf-8")
+        browser.open(path)
+        assert [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")] == [path.as_uri()]
+
+    yield open_page
+    assert browser.seen("Runtime.exceptionThrown") == browser.seen("Log.entryAdded") == []
+
+
+def matrix(cudas, cudnns, torches):
+    """cuDNN 9.9 fails."""
+    return report(
+        *(
+            cell(
+                "fail" if cudnn == "9.9" else "pass",
+                axes={"cuda": cuda, "cudnn": cudnn, "torch": torch},
+                causes=[cause()] * (cudnn == "9.9"),
+            )
+            for cuda, cudnn, torch in itertools.product(cudas, cudnns, torches)
+        )
+    )
+
+
+def test_the_grid_is_in_version_order_and_needs_no_colour(browser, show):
+    show(matrix(["13.0", "12.8"], ["9.10", "9.9"], ["2.10", "2.9"]))
+    assert browser.visible(".grid thead th") == ["CUDA", "cuDNN", "torch 2.9", "torch 2.10"]
+    assert browser.visible(".grid tbody th")[:4] == ["12.8", "9.9", "12.8", "9.10"]
+    assert browser.visible(".tile .badge") == (["✗ fail"] * 2 + ["✓ pass"] * 2) * 2
+
+
+def test_filters_combine_at_200_cells(browser, show):
+    show(matrix([f"12.{n}" for n in range(5)], [f"9.{n}" for n in range(5, 10)], [f"2.{n}" for n in range(8)]))
+    assert len(browser.visible(".tile")) == 200
+    browser.click("input[type=search]")
+    browser.call("Input.insertText", text="Incompatible torch2.7")
+    assert len(browser.visible(".tile")) == len(browser.visible(".cell")) == 5
+    browser.value("document.querySelector('[name=cuda]').focus()")
+    browser.call("Input.dispatchKeyEvent", type="keyDown", key="ArrowDown", windowsVirtualKeyCode=40)
+    assert browser.visible(".cell > summary strong") == ["cuda12.0-cudnn9.9-torch2.7"]
+    browser.click("input[value=fail]")
+    assert (browser.visible(".tile"), browser.visible("#shown")) == ([], ["0 of 200 shown"])
+
+
+def test_a_click_shows_all_about_a_cell(browser, show, tmp_path):
+    (tmp_path / "log").write_text("the log's text")
+    loaded = Loaded(libraries={"torch": ["/lib/libcudnn.so.9"]})
+    broken = cell("fail", causes=[cause()], checks=[check("ours", "fail")], loaded=loaded, log="log")
+    show(report(broken, command=["validator", "run"]))
+    assert browser.visible(".rerun") == []
+    browser.click(".tile")
+    assert browser.visible(".rerun") == ["validator run --only cuda13.0-torch2.11.0"]
+    assert "use a newer one" in browser.visible("dd") and browser.visible(".checks tbody th") == ["ours"]
+    for position in (2, 3):
+        browser.click(f".cell > details:nth-of-type({position}) > summary")
+    assert browser.visible("pre") == ["/lib/libcudnn.so.9", "the log's text"]
+
+
+def test_every_cell_has_a_tile_with_many_hosts(browser, show):
+    cells = cell(), cell(axes={"python": "3.10"}), cell(predicted=True, id="image:a", requested={"image": "a"})
+    show(merge([(report(*cells), None), (report(cell("error"), on=host("b", A100)), None)]).report)
+    assert browser.visible("#hosts .badge") == ["✓ pass", "! error", "✓ pass", "✓ pass (predicted)"]
+    assert len(browser.visible("section:not(#hosts) .tile")) == 4
+
+
+def test_awkward_text_stays_text(browser, show, tmp_path):
+    show(awkward(tmp_path))
+    browser.value("document.querySelectorAll('details').forEach(e => e.open = true)")
+    assert browser.visible(".log") == [f"first\n{READABLE}"]
+    assert browser.visible(".checks tbody th") == [READABLE]
+    assert browser.value("[document.images.length, document.scripts.length]") == [0, 1]

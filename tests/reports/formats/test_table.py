@@ -1,0 +1,47 @@
+import pytest
+
+from tests.support.builders import cause, cell, host, report
+from validator.reports import merge
+from validator.reports.formats import table
+from validator.results import Loaded, Resolved
+
+
+def test_a_failure_shows_its_cause_and_fix():
+    text = table.render(report(cell("fail", causes=[cause()])))
+    assert "cause: cudnn-version-incompatible [combination]: cuDNN is too old\n    fix:   use a newer one" in text
+
+
+def test_the_last_line_counts_only_cells_that_ran_on_a_gpu():
+    cells = cell(), cell("unverified"), cell("error", ran_on_gpu=True), cell("fail", ran_on_gpu=False)
+    last = table.render(report(*cells)).splitlines()[-1]
+    assert last == "1 pass, 1 unverified, 1 fail, 1 error. 1 of 4 cells verified on a GPU."
+
+
+def test_versions_that_were_never_loaded_are_in_brackets():
+    record = cell("fail", loaded=Loaded(torch="2.10"), resolved=Resolved(torch="2.11.0", cudnn="9.20"))
+    assert table.render(report(record)).splitlines()[4].split()[1:3] == ["2.10", "(9.20)"]
+
+
+def test_a_note_on_every_cell_is_given_once():
+    cells = [cell(axes={"torch": torch}, notes=["no image was tested"]) for torch in ("2.10", "2.11")]
+    assert table.render(report(*cells)).count("no image was tested") == 1
+
+
+def test_predictions_among_measurements_are_counted_apart():
+    assert table.summary(report(cell(), cell(predicted=True))).startswith("2 pass (1 only predicted). 1 of 2")
+    assert table.summary(report(cell(predicted=True))).startswith("Predicted: 1 pass. 0 of 1")
+
+
+def test_a_listing_has_no_verdicts():
+    assert table.render(report(cell(None))).splitlines()[-1] == "1 cell"
+
+
+@pytest.mark.parametrize("name", ["n", "a-very-long-name-for-a-class-of-nodes-"])
+def test_many_hosts_fit_the_width(name):
+    record = cell(
+        "fail", expected=True, axes={"image": "registry.example/" + "x" * 120}, causes=[cause(fix="y " * 200)]
+    )
+    merged = merge.merge([(report(record, on=host(f"{name}{n}")), None) for n in range(12)])
+    text = table.render(merged.report)
+    assert max(map(len, text.splitlines())) <= table.WIDTH
+    assert text.count("fail (expected)") == 24

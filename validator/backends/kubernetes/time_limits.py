@@ -1,0 +1,36 @@
+"""How long each kind of wait on a cluster may last."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from validator.errors import UsageError
+
+VARIABLE = "VALIDATOR_CLUSTER_WAIT"
+
+
+@dataclass(frozen=True)
+class TimeLimits:
+    """In seconds."""
+
+    queue: float = 600
+    """For a node, or for room in a quota."""
+    queue_again: float = 10
+    """The same, for a class whose last Job waited in vain."""
+    retry: float = 60
+    """For a fault that may pass by itself: a registry's, a pod network's, or the API server's silence."""
+    start: float = 1800
+    """From getting a node to running, which is mostly the image's pull."""
+
+    @classmethod
+    def from_environment(cls) -> "TimeLimits":
+        text = os.environ.get(VARIABLE)
+        if not text:
+            return cls()
+        try:
+            wait = float(text)
+        except ValueError:
+            wait = math.nan
+        if not 0 < wait < 1e7:
+            raise UsageError(f"{VARIABLE} must be a number of seconds above 0, not {text!r}")
+        return cls(wait, min(wait, cls.queue_again), min(wait, cls.retry), max(wait, cls.start))

@@ -1,0 +1,146 @@
+"""Builds a cell's image, probes it as built, and only then names and pushes it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator.backends.docker import builds, pulls
+from validator.backends.docker.backend import DockerBackend
+from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
+from validator.commands.build import recipe
+from validator.errors import UsageError
+from validator.matrix.document import suggest
+from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
+from validator.recommend import ranking
+from validator.results import CellResult, Report
+from validator.running import locked, runner
+from validator.running.options import RunOptions
+from validator.sources.registries import Reference
+from validator.sources.site_settings import Sources
+from validator.tasks import Progress, Task
+
+_RANKS = ("unverified", "limited", "pass")
+_SAME = ("torch", "cudnn", "nvrtc")
+
+
+@dataclass(frozen=True)
+class Release:
+    report: Report
+    """Of the image as built."""
+    differences: list[str]
+    """From the cell. With any, the image was neither named nor pushed."""
+    digest: str | None = None
+
+
+def pick(report: Report, cell_id: str | None, prefer: str = "newest", require: Sequence[str] = ()) -> CellResult:
+    if cell_id:
+        records = [record for record in report.cells if record.id == cell_id]
+        if not records:
+            raise UsageError(f"the report has no cell {cell_id}; {suggest(cell_id, [c.id for c in report.cells][:50])}")
+        cell = min(records, key=lambda record: _RANKS.index(record.verdict) if record.verdict in _RANKS else -1)
+        for feature in require:
+            if any(record.features.get(feature) != "pass" for record in records):
+                raise ranking.NothingWorks(f"{feature} is required, and did not pass in {cell_id}")
+    else:
+        cell = ranking.best([report], prefer, require)
+    if cell.predicted or cell.verdict not in _RANKS:
+        raise UsageError(
+            f"{cell.id} was not measured to work, so it will not be built; `validator recommend` picks one"
+        )
+    if "image" in cell.requested:
+        raise UsageError(f"{cell.id} is an image already: ship {cell.resolved.image_pinned}")
+    if not cell.resolved.image_pinned:
+        raise UsageError(f"{cell.id} ran on the local backend, which tests no base image; run it with --backend docker")
+    locked.check_local_wheels(cell)
+    return cell
+
+
+def default_tag(cell: CellResult) -> str:
+    return "validated:" + re.sub(r"[^\w.-]", "-", cell.id)[:128]
+
+
+def warnings(cell: CellResult, matrix: Matrix, exporting: bool) -> Iterator[str]:
+    if pinned := recipe.replaced_cudnn(cell):
+        yield f"torch asks for cuDNN {pinned}, and a later `pip install` in the image can put that back; use --no-deps"
+    if cell.verdict != "pass":
+        yield f"{cell.id} is {cell.verdict}" + "".join(f": {cause.summary}" for cause in cell.causes[:1])
+    if left_out := sorted(cell.resolved.env.keys() - recipe.plain_env(cell).keys()):
+        yield f"{', '.join(left_out)} may be secret, and stays out of the image"
+    if exporting and not recipe.has_digest(cell):
+        yield f"{cell.resolved.image} came from no registry and has no digest, so the Dockerfile names its tag"
+    known = {check.name for check in matrix.extras_for(locked.cell_of(cell)).checks}
+    if not exporting and (lost := sorted(cell.own_checks - known)):
+        yield f"your own checks ({', '.join(lost)}) will not run on the image; pass --matrix to have them"
+
+
+def release(
+    cell: CellResult,
+    arch: str,
+    matrix: Matrix,
+    sources: Sources,
+    tag: str,
+    push: bool,
+    options: RunOptions,
+    progress: Progress,
+) -> Release:
+    progress.expect(1)
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+    task = Task(cell.id, progress, log=options.out / "build.log" if options.out else None)
+    with closing(DockerBackend(sources, options.access)) as backend, engine_faults():
+        engine, host = backend.engine, backend.open().host
+        if host.arch != arch:
+            raise UsageError(f"{cell.id} was measured on {arch}, and this engine is {host.arch}")
+        base = backend.existing(cell.resolved.image_pinned, task)
+        draft = f"validator/{engine.store}:draft-{engine.run_id}"
+        task.stage(f"building on {cell.resolved.image}")
+        try:
+            arguments = {"BASE": base.handle, **builds.site_arguments(sources)}
+            files, labels = recipe.context(cell, sources, arch), {"validator.cell": cell.id}
+            builds.build(engine, files, draft, arguments, labels, backend.network, task)
+            progress.finished(cell.id, "built")
+            report = runner.run(_matrix_for(cell, matrix), [Cell(image=draft)], options, progress)
+            differences = [difference for built in report.cells for difference in _differences(cell, built)]
+            if differences:
+                return Release(report, differences)
+            reference = Reference.parse(tag)
+            engine.api.tag(draft, reference.repository, reference.tag)
+            for built in report.cells:
+                built.id, built.requested["image"], built.resolved.image = Cell(image=tag).id, tag, tag
+            if push:
+                pulls.push(engine, tag, task)
+            return Release(report, [], backend.existing(tag, task).pinned if push else None)
+        finally:
+            with suppress(*ENGINE_ERRORS):
+                engine.api.prune_images({"dangling": True, "label": recipe.STAGE_LABEL})
+                engine.api.remove_image(draft)
+
+
+def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
+    """The same checks as the cell had."""
+    imports = [OwnCheck(f"import {module}", "import", module, ".") for module in cell.resolved.imports]
+    checks = (*imports, *matrix.extras_for(locked.cell_of(cell)).checks)
+    return replace(matrix, suite=cell.suite, require=tuple(cell.required), expect=(), extras=(Extras(checks=checks),))
+
+
+def _differences(cell: CellResult, built: CellResult) -> list[str]:
+    if built.verdict not in _RANKS:
+        return [f"its verdict is {built.verdict}"]
+    found = [
+        f"it loaded {name} {now}, and the cell {before}"
+        for name in _SAME
+        if (before := getattr(cell.loaded, name)) and (now := getattr(built.loaded, name)) != before
+    ]
+    if cell.gpu == built.gpu and _libraries(cell) != _libraries(built):
+        found.append(f"other libraries were mapped: {', '.join(sorted(_libraries(cell) ^ _libraries(built)))}")
+    passed = {check.name for check in cell.checks if check.status == "pass"}
+    found += [f"{check.name} fails in it" for check in built.checks if check.status == "fail" and check.name in passed]
+    return found
+
+
+def _libraries(cell: CellResult) -> set[str]:
+    """torch's, wherever its environment lies. The driver belongs to the host."""
+    paths = cell.loaded.libraries.get("torch", [])
+    return {path.rpartition("-packages/")[2] for path in paths if not Path(path).name.startswith("libcuda.")}

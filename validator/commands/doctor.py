@@ -1,0 +1,209 @@
+"""Is this host able to run cells, and if not, why?"""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import requests
+
+from validator import versions
+from validator.backends.docker import engine, installs
+from validator.backends.docker.backend import DockerBackend
+from validator.backends.interface import BackendOptions
+from validator.diagnosis.causes import describe
+from validator.diagnosis.facts import Facts
+from validator.disk import home
+from validator.errors import CellProblem, DoesNotExist, HostError
+from validator.launch import local_probe
+from validator.launch.machine import Machine, hardware_present, survey_fault, this_machine
+from validator.matrix.model import Cell
+from validator.probe import toolkit
+from validator.resolving import base_images
+from validator.resolving.stacks import Resolver
+from validator.sources.indexes import http_problem, network_problem
+from validator.sources.registries import Reference, Registries
+from validator.sources.site_settings import Sources
+from validator.tasks import Task
+from validator.wording import size_text
+
+ONE_CELL_BYTES = 8e9
+A_MATRIX_BYTES = 25e9
+
+
+@dataclass(frozen=True)
+class Observation:
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    cause: str | None = None
+    fix: str | None = None
+
+
+def _trouble(name: str, cause: str, facts: Facts, detail: str | None = None, fix: str | None = None) -> Observation:
+    finding = describe(cause, facts, detail, fix)
+    return Observation(name, "problem", finding.summary, cause, finding.fix)
+
+
+def _from(name: str, problem: CellProblem) -> Observation:
+    return _trouble(name, problem.cause, Facts(), problem.summary, problem.fix)
+
+
+def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observation]:
+    survey = local_probe.survey()
+    machine = this_machine().with_survey(survey)
+    facts = Facts(driver=machine.host.driver, driver_cuda=machine.host.driver_cuda, wsl=machine.host.wsl)
+    found = [*_driver(survey, machine, facts), _nvcc(facts, machine)]
+    if backend == "local" or (backend == "auto" and not engine.configured()):
+        found.append(Observation("engine", "ok", "none is used: the local backend runs cells in virtual environments"))
+        nearest = next(folder for folder in (home(), *home().parents) if folder.exists())
+        return [*found, _disk(shutil.disk_usage(nearest).free, str(home())), *_network(sources, cells, machine, None)]
+    try:
+        docker = DockerBackend(sources, BackendOptions())
+    except HostError as error:
+        return [*found, _from("engine", error.problem), *_network(sources, cells, machine, None)]
+    with closing(docker):
+        if not docker.engine.is_local:
+            found = [Observation("driver", "ok", "the engine is remote, so this machine's driver plays no part")]
+        found += [Observation("engine", "ok", f"Docker {docker.machine.host.engine} at {docker.engine.endpoint}")]
+        return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, docker)]
+
+
+def _driver(survey: dict[str, Any], machine: Machine, facts: Facts) -> Iterator[Observation]:
+    if survey["error"] or not survey["gpus"]:
+        if survey["gpus"] or hardware_present():
+            fault = survey_fault(survey, "gpu-not-attached" if survey["driver"] else "driver-not-loaded")
+            yield Observation("driver", "problem", fault.summary, fault.id, fault.fix)
+        else:
+            yield _trouble("driver", "no-gpu", facts)
+        return
+    yield Observation("driver", "ok", f"{facts.driver}, which implements CUDA {facts.driver_cuda}")
+    for device in machine.devices:
+        detail = f"{device.name}, compute capability {device.compute_capability}, {size_text(device.memory_bytes or 0)}"
+        seen = Observation(f"gpu {device.index}", "ok", detail)
+        if device.busy and device.exclusive_mode:
+            seen = _trouble(seen.name, "gpu-busy-exclusive", facts)
+        elif device.busy:
+            fix = "wait for it, or pick another GPU with --gpus; timings taken now do not count"
+            seen = replace(seen, status="warning", detail=f"{detail}; another process is using it", fix=fix)
+        yield seen
+
+
+def _nvcc(facts: Facts, machine: Machine) -> Observation:
+    path = toolkit.find_nvcc()
+    if not path:
+        return Observation("nvcc", "ok", "none on PATH; cells need none")
+    try:
+        said = subprocess.run([path, "--version"], capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        said = ""
+    found = re.search(r"release (\d+\.\d+)", said)
+    if not found:
+        return Observation("nvcc", "warning", f"{path} does not tell its version", fix="reinstall that toolkit")
+    release, driver = versions.parts(found[1]), versions.parts(facts.driver_cuda or "")
+    if driver and release > driver:
+        cause = "driver-too-old" if release[0] > driver[0] else "ptx-unsupported-toolchain"
+        capability = machine.devices[0].compute_capability if machine.devices else None
+        seen = _trouble("nvcc", cause, replace(facts, cuda=found[1], capability=capability))
+        return replace(seen, status="warning", detail=f"{path}: {seen.detail}")
+    return Observation(
+        "nvcc", "ok", f"{found[1]} at {path}" + ("" if driver else "; there is no driver to compare with")
+    )
+
+
+def _route(docker: DockerBackend) -> Observation:
+    try:
+        docker.open()
+        thin = installs.thin_images(docker.engine)
+        if not thin:
+            return Observation(
+                "attach route", "ok", f"{docker.routes[0]}; the first run proves it from inside a container"
+            )
+        machine = docker.prove_gpus(docker.existing(thin[0], Task()), Task())
+    except (HostError, CellProblem) as error:
+        return _from("attach route", error.problem if isinstance(error, HostError) else error)
+    return Observation(
+        "attach route", "ok", f"{machine.host.gpu_route}: a container used {', '.join(machine.models())}"
+    )
+
+
+def _disk(free: int, where: str) -> Observation:
+    seen = Observation("disk", "ok", f"{size_text(free)} free for {where}")
+    if free < A_MATRIX_BYTES:
+        seen = _trouble(
+            "disk", "disk-full", Facts(), f"{seen.detail}; one torch needs about {size_text(ONE_CELL_BYTES)}"
+        )
+    return replace(seen, status="warning") if ONE_CELL_BYTES <= free < A_MATRIX_BYTES else seen
+
+
+def _engine_disk(docker: DockerBackend) -> Observation:
+    root = docker.engine.info.get("DockerRootDir", "")
+    try:
+        free = shutil.disk_usage(root).free if docker.engine.is_local else None
+    except OSError:
+        free = None
+    if free is None and installs.thin_images(docker.engine):
+        free = docker.inventory().free_bytes
+    if free is None:
+        fix = f"see that {root} on the engine's machine has {size_text(A_MATRIX_BYTES)} free"
+        return Observation("disk", "warning", "the engine's free space cannot be read before the first run", fix=fix)
+    return _disk(free, root)
+
+
+def _attempt(name: str, detail: str, ask: Callable[[], object]) -> Observation:
+    try:
+        ask()
+    except CellProblem as problem:
+        return _from(name, problem)
+    return Observation(name, "ok", detail)
+
+
+def _network(sources: Sources, cells: list[Cell], machine: Machine, docker: DockerBackend | None) -> list[Observation]:
+    """Asks each index, registry and mirror for what these cells need from it."""
+    resolver, registries = Resolver(sources, machine.host.arch), Registries(sources)
+    found, stacks = [], []
+    for cell in (cell for cell in cells if cell.torch and not cell.torch.endswith(".whl")):
+        try:
+            stacks.append(resolver.stack(cell))
+            found.append(Observation("index", "ok", f"{stacks[-1].torch.index or resolver.indexes.main_name} answers"))
+        except DoesNotExist:
+            continue
+        except CellProblem as problem:
+            found.append(_from("index", problem))
+    if docker:
+        wanted = [base_images.possible(sources.base_image, stack) for stack in stacks] + [
+            [cell.image] for cell in cells if cell.image
+        ]
+        found += [_registry(options, registries, docker) for options in wanted]
+    for name, url in (("apt mirror", sources.apt_mirror if docker else None), ("Python mirror", sources.python_mirror)):
+        if url and cells:
+            found.append(_attempt(name, f"{url} answers", partial(_reach, sources, url)))
+    return list(dict.fromkeys(found))
+
+
+def _registry(options: list[str], registries: Registries, docker: DockerBackend) -> Observation:
+    reference = Reference.parse(options[0])
+    if present := next((option for option in options if docker.engine.inspect(option)), None):
+        return Observation("registry", "ok", f"the engine already has {present}")
+    return _attempt("registry", f"{reference.registry} answers", lambda: registries.tags(reference.repository))
+
+
+def _reach(sources: Sources, url: str) -> None:
+    """A mirror need not list its top folder, so only silence, a refused login and a server's fault count."""
+    if url.startswith("file:"):
+        if not Path(url2pathname(urlsplit(url).path)).is_dir():
+            raise CellProblem("mirror-incomplete", f"there is no folder {url}")
+        return
+    try:
+        status = sources.get(f"{url}/", retries=1).status_code
+    except requests.RequestException as error:
+        raise network_problem("index", url, error) from None
+    if status in (401, 407, 429) or status >= 500:
+        raise http_problem("index", url, status)

@@ -1,0 +1,1 @@
+"""What changed between two runs. Nothing here touches a network, an engine or a GPU."""

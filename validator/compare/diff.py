@@ -1,0 +1,159 @@
+"""What changed between two runs, or over one axis of a run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
+
+from validator.compare import changes, pairing
+from validator.compare.changes import Effect
+from validator.compare.thresholds import Thresholds
+from validator.errors import Exit, UsageError
+from validator.matrix.model import AXES
+from validator.reports import views
+from validator.reports.formats import markdown, table
+from validator.reports.scrub import printable
+from validator.results import Report
+from validator.wording import counted
+
+__all__ = ["Change", "Diff", "Thresholds", "compare", "render", "render_markdown"]
+
+_EFFECTS: tuple[Effect, ...] = get_args(Effect)
+
+
+@dataclass(frozen=True)
+class Change:
+    effect: Effect
+    kind: str
+    check: str | None
+    text: str
+    cell: str | None = None
+    """None where the change concerns a host or the whole run."""
+    host: str | None = None
+    old_cell: str | None = None
+    """Set where the cell is compared with one of another id."""
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    compared: int
+    """Pairs of records with a measurement on both sides."""
+    on_gpu: int
+    notes: list[str]
+    thresholds: Thresholds
+    many_hosts: bool
+
+    @property
+    def exit_code(self) -> Exit:
+        effects = {change.effect for change in self.changes}
+        if "regression" in effects:
+            return Exit.FAILED
+        return Exit.UNKNOWN if "unknown" in effects or not self.compared else Exit.OK
+
+    def lines(self, effect: Effect) -> list[str]:
+        return [": ".join(filter(None, [c.cell, c.text])) for c in self.changes if c.effect == effect]
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "exit_code": int(self.exit_code),
+            "compared": self.compared,
+            "compared_on_gpu": self.on_gpu,
+            "thresholds": {name: None if math.isinf(value) else value for name, value in vars(self.thresholds).items()},
+            "changes": [asdict(change) for change in self.changes],
+            "notes": self.notes,
+        }
+
+
+def compare(old: Report, new: Report, thresholds: Thresholds | None = None, across: str | None = None) -> Diff:
+    """With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same."""
+    if across and across not in AXES:
+        raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
+    limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
+    paired = pairing.within(new, across) if across and old == new else pairing.between(old, new, across)
+    found = [*_of_hosts(paired), *_of_pairs(paired, limits), *_of_unpaired(paired, new.interrupted)]
+    for name, report in (("old", old), ("new", new)):
+        if report.interrupted:
+            found.append(Change("unknown", "interrupted", None, f"the {name} run was interrupted"))
+    cells = [(before.cell, after.cell) for before, after in paired.pairs]
+    measured = [
+        pair for pair in cells if all(map(changes.is_measured, pair)) and any(c.verdict != "skip" for c in pair)
+    ]
+    untimed = Counter(filter(None, (changes.why_untimed(*pair) for pair in measured)))
+    notes = [f"{counted(count, 'cell')}: {reason}" for reason, count in untimed.items()]
+    if paired.alone:
+        notes.append(f"{counted(len(paired.alone), 'cell')}: skipped, or no other cell differs only in {across}")
+    if paired.missing and paired.added and not across:
+        notes.append("to pair cells over a version bump, use --across with its axis")
+    on_gpu = sum(before.ran_on_gpu and after.ran_on_gpu for before, after in measured)
+    return Diff(found, len(measured), on_gpu, notes, limits, max(len(views.sections(r)) for r in (old, new)) > 1)
+
+
+def _of_hosts(paired: pairing.Pairing) -> Iterator[Change]:
+    seen = dict.fromkeys((new.label, ", ".join(changes.of_hosts(old, new))) for old, new in paired.pairs)
+    return (Change("change", "host", None, text, host=label) for label, text in seen if text)
+
+
+def _of_pairs(paired: pairing.Pairing, limits: Thresholds) -> Iterator[Change]:
+    for old, new in paired.pairs:
+        old_id = old.cell.id if old.cell.id != new.cell.id else None
+        yield from (Change(*found, new.cell.id, new.label, old_id) for found in changes.of_pair(old, new, limits))
+
+
+def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]:
+    effect: Effect
+    for old in paired.missing:
+        effect = "change" if old.cell.verdict == "skip" else "unknown" if interrupted else "regression"
+        yield Change(effect, "missing", None, f"missing; it was {changes.outcome(old.cell)}", old.cell.id, old.label)
+    for new in paired.added:
+        effect = "change" if changes.is_measured(new.cell) else "unknown"
+        yield Change(effect, "added", None, f"added: {changes.outcome(new.cell)}", new.cell.id, new.label)
+    for lone in paired.alone:
+        if not changes.is_measured(lone.cell):
+            yield Change("unknown", "verdict", None, changes.outcome(lone.cell), lone.cell.id, lone.label)
+
+
+def _grouped(diff: Diff) -> dict[str, list[Change]]:
+    """By subject, the worst first."""
+    groups: dict[str, list[Change]] = {}
+    for change in sorted(diff.changes, key=lambda change: _EFFECTS.index(change.effect)):
+        subject = " -> ".join(filter(None, [change.old_cell, change.cell]))
+        if not subject:
+            subject = f"host {change.host}" if change.host else "the run"
+        elif diff.many_hosts:
+            subject += f" on {change.host}"
+        groups.setdefault(subject, []).append(change)
+    return groups
+
+
+def _summary(diff: Diff) -> str:
+    counts = Counter(change.effect for change in diff.changes)
+    tally = ", ".join(counted(counts[effect], effect) for effect in _EFFECTS if counts[effect])
+    start = {Exit.OK: "No regressions", Exit.FAILED: "Regressed"}.get(diff.exit_code, "Inconclusive")
+    return f"{start}{f': {tally}' if tally else ''}. {counted(diff.compared, 'cell')} compared, {diff.on_gpu} on a GPU."
+
+
+def _limits(diff: Diff) -> str:
+    limits = diff.thresholds
+    factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
+    words = (f"{name} {'off' if math.isinf(factor) else f'{factor:g}x'}" for name, factor in factors.items())
+    return f"Thresholds, beyond noise: {', '.join(words)}."
+
+
+def render(diff: Diff) -> str:
+    lines = []
+    for subject, group in _grouped(diff).items():
+        lines += table.wrap(subject)
+        lines += [line for change in group for line in table.wrap(change.text, f"    {change.effect + ':':13}")]
+    lines += [""] * bool(lines) + [line for note in diff.notes for line in table.wrap(note, "note: ")]
+    return "\n".join([*lines, _limits(diff), *table.wrap(_summary(diff))]) + "\n"
+
+
+def render_markdown(diff: Diff, most: int = 500) -> str:
+    rows = [[subject, change.effect, change.text] for subject, group in _grouped(diff).items() for change in group]
+    lines = ["## Changes", "", f"**{_summary(diff)}** {_limits(diff)}", ""]
+    lines += markdown.table(("cell", "effect", "change"), rows[:most]) if rows else []
+    notes = [*diff.notes, *[f"{len(rows) - most} more rows are left out"] * (len(rows) > most)]
+    return "\n".join([*lines, *(f"- **Note:** {markdown.escape(note)}" for note in notes), ""])

@@ -1,0 +1,31 @@
+"""The tool's own folder, and reading and writing files."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+__all__ = ["home", "tomllib", "write_atomically"]
+
+
+def home() -> Path:
+    """Where the local store and the caches live."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("VALIDATOR_HOME") or cache / "validator").expanduser().resolve()
+
+
+def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:
+    """A reader, or a crash, sees the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            for part in [content] if isinstance(content, str | bytes) else content:
+                file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
+        draft.replace(path)

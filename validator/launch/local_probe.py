@@ -1,0 +1,30 @@
+"""Runs the probe on this machine."""
+
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from validator.diagnosis.evidence import Transcript
+from validator.errors import HostError
+from validator.launch import processes
+from validator.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.tasks import Task
+
+
+def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
+    with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+        archive = Path(folder, "probe.pyz")
+        archive.write_bytes(replace(plan, scratch=folder).archive())
+        command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
+        return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
+
+
+def survey() -> dict[str, Any]:
+    """In a process of its own: a broken driver can hang or crash whoever calls it."""
+    transcript = run_probe(sys.executable, ProbePlan(survey=True, check_timeout=6), Task())
+    if transcript.survey is None:
+        raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
+    return transcript.survey

@@ -1,8 +1,0 @@
-"""What a cell would do on a host, from facts alone.
-
-A rule is a function from a Situation to remarks. To add one, list it in its module's RULES.
-"""
-
-from validator.planning.prediction.forecast import Forecast, forecast, foresee
-
-__all__ = ["Forecast", "forecast", "foresee"]

@@ -1,0 +1,8 @@
+"""What a cell would do on a host, from facts alone.
+
+A rule is a function from a CellOnHost to rule_results. To add one, list it in its module's RULES.
+"""
+
+from validator.prediction.forecast import Forecast, forecast, foresee
+
+__all__ = ["Forecast", "forecast", "foresee"]

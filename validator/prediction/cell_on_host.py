@@ -1,0 +1,118 @@
+"""All that is known of one cell on one GPU before it runs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from validator import versions
+from validator.catalog import architectures, gpus, images, toolkits, wheels
+from validator.diagnosis.facts import Facts
+from validator.matrix.model import is_torch_source
+from validator.resolving import base_images
+from validator.resolving.stacks import Stack
+from validator.results import CellResult, Gpu, Host
+
+_BEFORE_THE_TABLE = "10.2"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A host, with one of its GPU models."""
+
+    arch: str
+    driver: str | None
+    driver_cuda: str | None
+    wsl: bool
+    route: str | None
+    gpu: str | None
+    capability: str | None
+    brand: str | None
+
+    @classmethod
+    def of(cls, host: Host, gpu: Gpu | None) -> "Place":
+        limit = host.driver_cuda or (host.driver and (toolkits.driver_cuda(host.driver) or _BEFORE_THE_TABLE))
+        name, capability, brand = (gpu.name, gpu.compute_capability, gpu.brand) if gpu else (None, None, None)
+        if name and not brand and (model := gpus.identify(name)):
+            brand = model.brand
+        return cls(host.arch, host.driver, limit, host.wsl, host.gpu_route, name, capability, brand)
+
+    @cached_property
+    def sm(self) -> int:
+        """0 if it is not known."""
+        return architectures.sm(self.capability) if self.capability else 0
+
+    @cached_property
+    def branch(self) -> int:
+        return versions.parts(self.driver or "0")[0]
+
+    def facts(self) -> Facts:
+        return Facts(self.driver, self.driver_cuda, self.gpu, self.capability, self.arch, self.wsl)
+
+
+@dataclass(frozen=True)
+class CellOnHost:
+    place: Place
+    stack: Stack
+    has_images: bool
+    build: wheels.KnownBuild | None
+    """None for a torch that the tables do not describe."""
+    cudnn: str | None
+    """The one that torch will load."""
+    cudnn_pinned: str | None
+    python: str
+    requirement: tuple[str, ...]
+    """The image's NVIDIA_REQUIRE_* expressions. Empty if they are not known."""
+    required: tuple[str, ...]
+
+    @classmethod
+    def of(cls, record: CellResult, stack: Stack, place: Place, has_images: bool) -> "CellOnHost":
+        resolved, own_wheel = record.resolved, is_torch_source(record.requested.get("torch", ""))
+        build = None if own_wheel else wheels.known_build(stack.torch.version.public, stack.torch.build, place.arch)
+        pinned = resolved.cudnn_pinned or (build.cudnn if build else None)
+        named = {"bundled": pinned, "image": _image_cudnn(stack)}.get(stack.cudnn, stack.cudnn)
+        requirement = resolved.image_requirement or filter(None, [images.requirement(stack.cuda)])
+        return cls(
+            place,
+            stack,
+            has_images,
+            build,
+            resolved.cudnn or named,
+            pinned,
+            resolved.python or expected_python(stack),
+            tuple(requirement) if has_images else (),
+            tuple(record.required),
+        )
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return self.stack.torch.version.release
+
+    @property
+    def has_nvrtc(self) -> bool:
+        return not self.has_images or self.stack.flavor != "base"
+
+    @property
+    def has_nvcc(self) -> bool:
+        return self.has_images and self.stack.flavor == "devel"
+
+    def facts(self) -> Facts:
+        place, torch = self.place, self.stack.torch
+        return Facts(
+            *(place.driver, place.driver_cuda, place.gpu, place.capability, place.arch, place.wsl),
+            cuda=versions.trim(self.stack.cuda, 2),
+            torch=torch.label,
+            torch_cuda=torch.cuda,
+            torch_archs=self.build.archs if self.build else (),
+            cudnn=self.cudnn,
+            cudnn_compiled=self.build.cudnn_compiled if self.build else None,
+        )
+
+
+def expected_python(stack: Stack) -> str:
+    system = images.SYSTEMS.get(stack.os)
+    return system.python if system and stack.fits(system.python) else stack.best_python
+
+
+def _image_cudnn(stack: Stack) -> str | None:
+    """That of the very patch that a run takes: an older one's may differ."""
+    patches = base_images.known_patches(stack) if stack.cudnn == "image" else []
+    return images.image_cudnn(patches[0], stack.os) if patches else None

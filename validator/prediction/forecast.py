@@ -1,0 +1,118 @@
+"""From the rules' rule_results to a verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+
+from validator.diagnosis.causes import CAUSES, describe
+from validator.diagnosis.facts import Facts
+from validator.prediction import drivers, features, libraries
+from validator.prediction.cell_on_host import CellOnHost, Place
+from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
+from validator.probe import checks
+from validator.resolving.stacks import Stack
+from validator.results import CellResult, Finding, Gpu, Host, Prediction, Verdict
+
+_FATAL, _POSSIBLE, _LIMITING, _UNTESTED = range(4)
+_describe = lru_cache(maxsize=4096)(describe)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    verdict: Verdict
+    findings: list[Finding] = field(default_factory=list)
+    """Every cause that applies, the root first."""
+    shown: list[str] = field(default_factory=list)
+    """The ids of those that a run of this suite should show."""
+    notes: list[str] = field(default_factory=list)
+    hinges: bool = False
+    """The outcome hangs on forward compatibility or on the attach route, as a note says."""
+
+
+def foresee(record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool) -> Prediction:
+    """Offline, for the record's suite and required features."""
+    outlook = forecast(record, stack, host, gpu, has_images)
+    return Prediction(verdict=outlook.verdict, causes=outlook.shown)
+
+
+def forecast(
+    record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool, more: Sequence[RuleResult] = ()
+) -> Forecast:
+    """As `foresee`, with the causes worded. `more` is what the caller knows besides."""
+    case, suite = CellOnHost.of(record, stack, Place.of(host, gpu), has_images), record.suite or "standard"
+    rule_results = [*more, *(result for rule in (*libraries.RULES, *drivers.RULES) for result in rule(case))]
+    obstacles = features.obstacles(case)
+    rule_results = [
+        result for result in rule_results if not (isinstance(result, Trouble) and result.check in obstacles)
+    ]
+    planned = {name: fatal for name, fatal in _selected(suite, case.required).items() if name not in obstacles}
+    if "compile" in planned and features.lacks_c_compiler(case):
+        rule_results.append(
+            Trouble("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one")
+        )
+    for feature in case.required:
+        names = [name for name, check in checks.CHECKS.items() if check.feature == feature]
+        if not names:
+            rule_results.append(Gap(f"only a run can tell about {feature}"))
+        elif all(name in obstacles for name in names):
+            summary = f"{feature} is required, but {obstacles[names[0]]}"
+            rule_results.append(Trouble("feature-unsupported", "torch-import", summary))
+    return conclude(rule_results, planned, case.facts(), brief=suite == "quick")
+
+
+@cache
+def _selected(suite: str, required: tuple[str, ...]) -> dict[str, bool]:
+    return {check.name: not check.optional or check.feature in required for check in checks.select(suite, required)}
+
+
+def conclude(
+    rule_results: Sequence[RuleResult], planned: Mapping[str, bool], facts: Facts, brief: bool = False
+) -> Forecast:
+    """`planned` has the checks that will run, and whether each one's failure fails the cell.
+
+    With `brief`, the causes that none of them shows are only named in a note.
+    """
+
+    def weight(trouble: Trouble) -> int:
+        if not trouble.check or trouble.check not in planned:
+            return _UNTESTED
+        return _POSSIBLE if not trouble.certain else _FATAL if planned[trouble.check] else _LIMITING
+
+    troubles: dict[str, Trouble] = {}
+    for trouble in sorted((result for result in rule_results if isinstance(result, Trouble)), key=weight):
+        troubles.setdefault(trouble.cause, trouble)
+    weights = {cause: weight(trouble) for cause, trouble in troubles.items()}
+    verdict = _verdict(set(weights.values()), any(isinstance(result, Gap) for result in rule_results))
+    notes = [result.text for result in rule_results if not isinstance(result, Trouble)]
+    untested = [cause for cause in troubles if weights[cause] == _UNTESTED]
+    if untested and (brief or verdict != "fail"):
+        notes.append(f"not tested by this suite, so not in the verdict: {', '.join(untested)}")
+    order: tuple[int, ...] = (_FATAL, _POSSIBLE, _LIMITING) if verdict == "fail" else (_LIMITING, _POSSIBLE)
+    order += () if brief else (_UNTESTED,)
+    listed = [troubles[cause] for wanted in order for cause in troubles if weights[cause] == wanted]
+    return Forecast(
+        verdict,
+        [worded(trouble, facts) for trouble in listed],
+        [cause for cause in troubles if weights[cause] in (_FATAL, _LIMITING)],
+        list(dict.fromkeys(notes)),
+        any(isinstance(result, Note) and result.hinges for result in rule_results),
+    )
+
+
+def worded(trouble: Trouble, facts: Facts) -> Finding:
+    """Wording is the slowest part of a plan, so cells share a finding unless a fact that it may quote differs."""
+    if trouble.summary and trouble.fix:
+        return Finding(id=trouble.cause, blame=CAUSES[trouble.cause].blame, summary=trouble.summary, fix=trouble.fix)
+    if not trouble.cause.startswith("cudnn"):
+        facts = replace(facts, cudnn=None, cudnn_compiled=None)
+    if "arch" not in trouble.cause:
+        facts = replace(facts, torch=None, torch_archs=())
+    return _describe(trouble.cause, facts, trouble.summary, trouble.fix)
+
+
+def _verdict(weights: set[int], facts_missing: bool) -> Verdict:
+    if _FATAL in weights:
+        return "fail"
+    if facts_missing:
+        return "unverified"
+    return "limited" if _LIMITING in weights else "unverified" if _POSSIBLE in weights else "pass"

@@ -1,0 +1,161 @@
+"""torch, cuDNN and the compilers, against each other and against the GPU."""
+
+from validator import versions
+from validator.catalog import architectures, defects, images, toolkits, wheels
+from validator.prediction.cell_on_host import CellOnHost
+from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
+
+_WIDEST_PIN_GAP = 2
+"""In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
+
+
+def _coverage(case: CellOnHost) -> RuleResults:
+    if not case.build:
+        yield Gap(f"the built-in facts do not describe this torch, {case.stack.torch.label}")
+    if not toolkits.toolkit(case.stack.cuda):
+        yield Gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
+    if case.stack.cudnn == "image" and not case.cudnn:
+        yield Gap("the cuDNN in this image is not known")
+
+
+def _glibc(case: CellOnHost) -> RuleResults:
+    torch, has = case.stack.torch, images.glibc(case.stack.os)
+    needed = wheels.glibc_needed(torch.version.public, torch.build, case.cudnn)
+    if case.has_images and has and versions.parts(has) < versions.parts(needed):
+        summary = f"torch {torch.label} and its cuDNN need glibc {needed}, and {case.stack.os} has {has}"
+        yield Trouble("glibc-too-old", "torch-import", summary, "choose a newer os")
+
+
+def _kernels(case: CellOnHost) -> RuleResults:
+    capability, torch = case.place.capability, case.stack.torch
+    if not capability:
+        return
+    if not case.build:
+        toolkit = toolkits.toolkit(torch.cuda)
+        if toolkit and case.place.sm < min(toolkit.archs):  # Its compiler could not have written any.
+            yield Trouble("arch-not-in-wheel", "torch-gpu")
+        return
+    cubins = [target for target in case.build.archs if target.startswith("sm_")]
+    if architectures.runs_on(cubins, capability, torch.cuda):
+        newest = max(versions.parts(target.removeprefix("sm_"))[0] for target in cubins)
+        if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
+            yield Trouble("benign-arch-warning", None)
+    elif architectures.runs_on(case.build.archs, capability):
+        yield Gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
+    else:
+        yield Trouble("arch-not-in-wheel", "torch-gpu")
+
+
+def _cudnn_version(case: CellOnHost) -> RuleResults:
+    if case.stack.cudnn != "bundled" and case.cudnn:
+        compiled = case.build.cudnn_compiled if case.build else None
+        yield from cudnn_against_torch(case.cudnn, case.stack.torch.label, compiled, case.cudnn_pinned)
+
+
+def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> RuleResults:
+    loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
+    if not loaded:
+        return
+    if not floor:
+        yield Gap(f"the cuDNN that torch {torch} was compiled against is not known")
+    elif loaded[0] != floor[0] or loaded < floor[: len(loaded)]:
+        certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
+        against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
+        summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
+        fix = f"use cuDNN {floor[0]}.{floor[1]} or a later {floor[0]}.x, such as the bundled one"
+        yield Trouble("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
+        if not certain:
+            yield Gap("this torch may have been compiled against an older cuDNN than it pins")
+
+
+def _cudnn_origin(case: CellOnHost) -> RuleResults:
+    build, torch = case.build, case.stack.torch
+    if case.stack.cudnn == "image" and versions.parts(case.stack.cuda)[0] != versions.parts(torch.cuda)[0]:
+        yield Gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
+    compiled, pinned = (build.cudnn_compiled, build.cudnn) if build else (None, None)
+    if compiled and pinned and versions.parts(compiled)[:2] != versions.parts(pinned)[:2]:
+        yield Note(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
+
+
+def _cudnn_gpu(case: CellOnHost) -> RuleResults:
+    place = case.place
+    if not place.capability:
+        return
+    if not case.cudnn:
+        if place.sm < 75:
+            yield Gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
+    elif not architectures.cudnn_serves(case.cudnn, place.capability):
+        if place.sm >= 100:
+            summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
+            yield Trouble("cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later")
+        elif place.sm < 50:
+            summary = f"cuDNN {case.cudnn} does not support {place.gpu}: from 8.8, cuDNN needs compute capability 5.0"
+            yield Trouble("cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier")
+        else:
+            yield Trouble("cudnn-arch-dropped", "conv")
+
+
+def _toolkit_gpu(case: CellOnHost) -> RuleResults:
+    toolkit, sm = toolkits.toolkit(case.stack.cuda), case.place.sm
+    if not (toolkit and sm and case.has_nvrtc) or sm in toolkit.archs:
+        return
+    summary = f"the compilers of CUDA {case.stack.cuda} do not know sm_{sm}"
+    if architectures.runs_on((f"sm_{number}" for number in toolkit.archs), str(case.place.capability)):
+        summary += ", although their code for an earlier GPU runs on it"
+        yield Trouble("nvrtc-arch-unsupported", "nvcc" if case.has_nvcc else None, summary)
+    else:
+        yield Trouble("nvrtc-arch-unsupported", "kernel-cubin", summary)
+
+
+def _torch_nvrtc(case: CellOnHost) -> RuleResults:
+    """torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower."""
+    torch, sm = case.stack.torch, case.place.sm
+    toolkit = toolkits.toolkit(torch.cuda)
+    if toolkit and sm and sm not in toolkit.archs:
+        summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
+        yield Trouble("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
+
+
+def _triton(case: CellOnHost) -> RuleResults:
+    place = case.place
+    version = wheels.triton(case.stack.torch.version.public).ptxas_for(place.sm)
+    if not (case.build and version and (ptxas := toolkits.toolkit(version))):
+        return
+    if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:
+        yield Trouble("triton-ptxas-too-old", "compile")
+    if place.driver_cuda and versions.parts(version)[0] > versions.parts(place.driver_cuda)[0]:
+        certain = versions.parts(version) >= (12, 3)
+        doubt = f"Triton's ptxas is CUDA {version}'s, and reports differ on whether a CUDA 11 driver loads its cubins"
+        yield Trouble("triton-ptxas-newer-than-driver", "compile", None if certain else doubt, certain=certain)
+
+
+def _defects(case: CellOnHost) -> RuleResults:
+    release = case.stack.torch.version.base_version
+    sibling = wheels.pypi_torch(release, "x86_64") if case.stack.cudnn == "bundled" else None
+    # Where a build's pin is not known, that of the same release on PyPI is the best guess.
+    cudnn = case.cudnn or (sibling and sibling.cudnn)
+    if cudnn and case.place.sm:
+        for defect in defects.matching(release, versions.trim(cudnn, 4), case.place.sm):
+            yield Trouble(defect.cause, defect.check, f"{defect.summary} ({defect.source})", defect.fix)
+
+
+def _cpu_wheel(case: CellOnHost) -> RuleResults:
+    release, arch = case.stack.torch.version.public, case.place.arch
+    if case.build and not wheels.pypi_torch(release, arch):
+        summary = f"PyPI's torch {release} for {arch} is CPU-only, so a plain `pip install` does not give this cell"
+        yield Trouble("torch-cpu-only", None, summary, f"take it from the PyTorch index's {case.stack.torch.build}")
+
+
+RULES = (
+    _coverage,
+    _glibc,
+    _cudnn_version,
+    _cudnn_origin,
+    _kernels,
+    _cudnn_gpu,
+    _toolkit_gpu,
+    _torch_nvrtc,
+    _defects,
+    _triton,
+    _cpu_wheel,
+)

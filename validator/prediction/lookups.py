@@ -1,0 +1,152 @@
+"""What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from validator import versions
+from validator.caching import Once
+from validator.catalog import images, requirements, wheels
+from validator.errors import CellProblem, DoesNotExist
+from validator.matrix.model import Cell, Matrix
+from validator.prediction import offline
+from validator.prediction.cell_on_host import expected_python
+from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
+from validator.resolving import base_images
+from validator.resolving.locks import Platform
+from validator.resolving.stacks import Resolver, Stack, SystemNeeds, cudnn_pin
+from validator.results import Resolved
+from validator.sources.registries import Reference, Registries
+from validator.sources.site_settings import Sources
+
+_PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
+
+
+@dataclass
+class Lookup:
+    stack: Stack | None = None
+    resolved: Resolved = field(default_factory=Resolved().model_copy)  # Far quicker than a new one.
+    image_download_bytes: int | None = None
+    rule_results: list[RuleResult] = field(default_factory=list)
+    problem: CellProblem | None = None
+    """It does not exist, or cannot be installed."""
+    besides: list[Trouble] = field(default_factory=list)
+    """What would keep it from working if it did exist."""
+
+
+class Finder:
+    """For one CPU architecture. Without `sources` it stays offline."""
+
+    def __init__(self, matrix: Matrix, arch: str, has_images: bool, sources: Sources | None) -> None:
+        self._matrix, self._arch, self._has_images = matrix, arch, has_images
+        self._template = sources.base_image if sources else matrix.site.base_image or images.DEFAULT_TEMPLATE
+        self._resolver = Resolver(sources, arch) if sources else None
+        self._registries = Registries(sources) if sources else None
+        self._silent: dict[str, CellProblem] = {}
+        self._once = Once()
+
+    def look_up(self, cell: Cell) -> Lookup:
+        found = Lookup()
+        try:
+            if not self._has_images and (cell.image or cell.cudnn == "image"):
+                raise CellProblem("needs-docker", "this cell tests an image, and the local backend has none")
+            if cell.image:
+                self._existing(cell.image, found)
+            else:
+                self._provisioned(cell, found)
+        except offline.Unknowable as problem:
+            found.rule_results.append(Gap(problem.summary))
+        except CellProblem as problem:
+            found.problem = problem
+            if problem.cause == "no-matching-wheel":
+                found.besides = offline.cudnn_clash(cell, self._arch)
+        return found
+
+    def _provisioned(self, cell: Cell, found: Lookup) -> None:
+        stack = self._from_indexes(cell, found) or self._from_tables(cell, found)
+        extras = self._matrix.extras_for(cell)
+        found.stack = replace(stack, system=SystemNeeds("compile" in self._matrix.require, extras.system_packages))
+        found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
+        if extras.packages or extras.checks:
+            found.rule_results.append(Note("the matrix's own packages and checks are not part of the prediction"))
+        if self._has_images:
+            self._base(stack, found)
+
+    def _from_indexes(self, cell: Cell, found: Lookup) -> Stack | None:
+        if not self._resolver:
+            return None
+        try:
+            stack = self._resolver.stack(cell, self._matrix.folder)
+            glibc = images.glibc(stack.os) if self._has_images else None
+            platform = Platform(expected_python(stack), self._arch, glibc or "2.39")
+            locks = self._resolver.locks(stack, platform, nvrtc_wheel=not self._has_images)
+        except CellProblem as problem:
+            if problem.verdict != "error":
+                raise
+            found.rule_results.append(Note(f"the wheels are taken from the built-in facts: {problem.summary}"))
+            return None
+        resolved, cudnn = found.resolved, cudnn_pin(locks.torch)
+        resolved.lock, resolved.kernel_lock, resolved.cudnn_pinned = locks.torch, locks.kernel, locks.cudnn_pinned
+        resolved.cudnn = cudnn.version if cudnn else None
+        sizes = {pin.url: pin.size or 0 for pin in (*locks.torch, *locks.kernel)}
+        resolved.download_bytes = sum(sizes.values()) if all(sizes.values()) else None  # Some indexes give none.
+        found.rule_results += map(Note, stack.torch.notes)
+        return stack
+
+    def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
+        stack, rule_results = offline.stack(cell, self._arch)
+        found.rule_results += rule_results
+        if known := wheels.known_build(stack.torch.version.public, stack.torch.build, self._arch):
+            found.resolved.cudnn_pinned, found.resolved.download_bytes = known.cudnn, known.download_bytes
+        found.resolved.cudnn = {"bundled": found.resolved.cudnn_pinned, "image": None}.get(stack.cudnn, stack.cudnn)
+        return stack
+
+    def _base(self, stack: Stack, found: Lookup) -> None:
+        if self._registries:
+            answers = (
+                self._inspect(ref, found) for ref in base_images.candidates(self._template, stack, self._registries)
+            )
+            answer = next((answer for answer in answers if answer is not False), False)
+            if answer is False:
+                raise base_images.missing(self._template, stack)
+            if answer:
+                return
+        # Offline, a template is as the matrix wrote it, and may hold variables or lack its tag.
+        template = self._template if "{cuda" in self._template and "${" not in self._template else ""
+        key = (stack.cuda, stack.os, stack.flavor, stack.cudnn == "image")
+        image, rule_results = self._once(key, lambda: offline.base(template, stack))
+        found.resolved.image = image or None
+        found.rule_results += rule_results
+
+    def _inspect(self, reference: str, found: Lookup) -> bool | None:
+        """Whether the registry has the image, or None if it does not say."""
+        registry = Reference.parse(reference).registry
+        try:
+            if registry in self._silent:
+                raise self._silent[registry]
+            image = self._registries.image(reference, self._arch) if self._registries else None
+        except CellProblem as problem:
+            if problem.cause == "registry-unreachable":
+                self._silent[registry] = problem
+            found.rule_results.append(Note(f"the image's configuration was not read: {problem.summary}"))
+            return None
+        if image:
+            resolved, found.image_download_bytes = found.resolved, image.download_bytes
+            resolved.image, resolved.digest = reference, image.digest
+            resolved.image_requirement = requirements.declared(image.env)
+            if found.stack and found.stack.cudnn == "image":
+                resolved.cudnn = versions.trim(image.env.get("NV_CUDNN_VERSION", ""), 4) or None
+        return bool(image)
+
+    def _existing(self, reference: str, found: Lookup) -> None:
+        found.resolved.image = reference
+        found.rule_results.append(Gap("only a run can tell what an existing image holds"))
+        if self._registries and self._inspect(reference, found) is False:
+            found.rule_results.append(Note("its registry has no such image, so it must be on the engine already"))
+        if tag := _PYTORCH_IMAGE.search(reference):
+            # Its runtime flavor is plain Ubuntu with wheels: no toolkit, as in NVIDIA's base flavor.
+            flavor = "devel" if tag[3] == "devel" else "base"
+            cell = Cell(cuda=tag[2], torch=f"{tag[1]}+{versions.build_of(tag[2])}", flavor=flavor)
+            with suppress(DoesNotExist):
+                found.stack, _ = offline.stack(cell, self._arch)
+                found.resolved.torch = found.stack.torch.label

@@ -1,0 +1,128 @@
+"""A cell's stack from the built-in tables. What is newer than they are is assumed to exist, and marked as a gap."""
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from validator import versions
+from validator.caching import Once
+from validator.catalog import images, toolkits, wheels
+from validator.errors import CellProblem, DoesNotExist
+from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.prediction import libraries
+from validator.prediction.rule_results import Gap, RuleResult, Trouble
+from validator.resolving import base_images
+from validator.resolving.stacks import Stack
+from validator.resolving.torch_builds import TorchBuild, preferred_builds
+
+_ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
+_INDEX_FULLY_KNOWN_BEFORE = (2, 9)
+_TAGS_FULLY_KNOWN_BEFORE = (13,)
+_once = Once()
+
+
+class Unknowable(CellProblem):
+    """Only an index, or the wheel itself, can tell what this cell is."""
+
+
+def stack(cell: Cell, arch: str) -> tuple[Stack, list[RuleResult]]:
+    cuda, wanted = str(cell.cuda), str(cell.torch)
+    if cuda == "cpu":
+        raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
+    if is_torch_source(wanted) or wanted == "nightly":
+        raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
+    torch, doubts = _once(("torch", cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
+    if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
+        summary = f"torch {torch.label} has no wheel for Python {cell.python}"
+        raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
+    cudnn, more = _cudnn(cell.cudnn or DEFAULTS["cudnn"], torch, arch)
+    pythons = (versions.trim(cell.python, 2),) if cell.python else torch.pythons
+    os = cell.os or images.default_system(cuda, pythons, cudnn == "image")
+    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"]), [*doubts, *more]
+
+
+def cudnn_clash(cell: Cell, arch: str) -> list[Trouble]:
+    """Why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
+    if cell.image or not versions.parts(cell.cudnn or ""):
+        return []
+    try:
+        torch = stack(replace(cell, cudnn=None), arch)[0].torch
+    except CellProblem:
+        return []
+    if not (known := wheels.known_build(torch.version.public, torch.build, arch)):
+        return []
+    rule_results = libraries.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
+    return [result for result in rule_results if isinstance(result, Trouble) and result.certain]
+
+
+def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[RuleResult, ...]]:
+    wanted, _, spelled = text.partition("+")
+    releases = wheels.torch_releases()
+    matching = [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]
+    if not matching:
+        within_table = versions.parts(releases[0]) <= versions.parts(wanted) < versions.parts(releases[-1])[:2]
+        if within_table and wanted == versions.trim(wanted, 3):
+            raise DoesNotExist("no-matching-wheel", f"there is no torch {wanted}", "choose a torch release that exists")
+        return TorchBuild(Version(wanted), spelled or versions.build_of(cuda), _ANY_PYTHON), ()
+    release, builds = matching[-1], wheels.torch_builds(matching[-1], arch)
+    for build in [spelled] if spelled else preferred_builds(cuda):
+        if known := wheels.known_build(release, build, arch):
+            return TorchBuild(Version(release), build, known.pythons), ()
+    what = f"{release}+{spelled}" if spelled else f"{release} for CUDA {versions.parts(cuda)[0]}"
+    fix = f"use CUDA {' or '.join(map(versions.cuda_of, builds))} with it, or " if builds else ""
+    fix += "choose another torch"
+    if not (spelled and _may_exist(release, spelled, arch)):
+        cpu_only = "" if wheels.pypi_torch(release, arch) else ", and PyPI's wheel is CPU-only"
+        raise DoesNotExist("no-matching-wheel", f"there is no torch {what} on {arch}{cpu_only}", fix)
+    doubt = Trouble("no-matching-wheel", "torch-import", f"no torch {what} is known; the index can tell", fix, False)
+    return TorchBuild(Version(release), spelled, _ANY_PYTHON), (doubt,)
+
+
+def _may_exist(release: str, build: str, arch: str) -> bool:
+    """The PyTorch index holds more builds of recent releases than were ever announced."""
+    lines, releases = wheels.build_lines(), wheels.torch_releases()
+    if versions.parts(release) < _INDEX_FULLY_KNOWN_BEFORE or (build not in lines and build < max(lines)):
+        return False
+    known = {*wheels.torch_builds(release, arch), *wheels.torch_builds(release, "x86_64")}
+    earlier = [other for other in releases if versions.parts(other) < versions.parts(release)[:2]][-1]
+    carried_on = build in wheels.torch_builds(earlier, arch) and any(build[:-1] == other[:-1] for other in known)
+    return release == releases[-1] or carried_on or min(known) <= build <= max(known)
+
+
+def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[RuleResult, ...]]:
+    if wanted == "bundled":
+        return wanted, ()
+    known = wheels.known_build(torch.version.public, torch.build, arch)
+    if known and not known.on_pypi and torch.version.release < (2, 2):
+        summary = f"torch {torch.label} has its cuDNN built in, so no other can take its place"
+        raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
+    if wanted == "image":
+        return wanted, ()
+    major = versions.trim(torch.cuda, 1)
+    return _once(("cudnn", wanted, major, arch), lambda: _cudnn_release(wanted, major, arch))
+
+
+def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[RuleResult, ...]]:
+    package, releases = wheels.cudnn_package(cuda), wheels.cudnn_releases(cuda, arch)
+    if matching := [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]:
+        return versions.newest(matching), ()
+    newest = versions.newest(wheels.cudnn_releases(toolkits.known()[-1], "x86_64"))
+    if not releases and wanted == "latest":
+        raise Unknowable("unknown", f"the built-in facts know no {package} for {arch}")
+    if not releases or versions.parts(wanted)[:2] >= versions.parts(newest)[:2]:
+        return wanted, (Gap(f"the built-in facts do not describe {package} {wanted}"),)
+    fix = f"its releases run from {versions.trim(releases[0], 2)} to {versions.trim(releases[-1], 2)}"
+    raise DoesNotExist("no-matching-wheel", f"there is no {package} {wanted} for {arch}", f"{fix}; choose one of them")
+
+
+def base(template: str, stack: Stack) -> tuple[str | None, list[RuleResult]]:
+    """The newest base that NVIDIA is known to have published. A site's own bases are its own business."""
+    if known := base_images.known(template, stack):
+        return known[0], []
+    if template != images.DEFAULT_TEMPLATE:
+        return None, []
+    old = versions.parts(toolkits.known()[0]) <= versions.parts(stack.cuda) < _TAGS_FULLY_KNOWN_BEFORE
+    listed_patch = len(versions.parts(stack.cuda)) < 3 or versions.parts(stack.cuda)[0] >= 12
+    if (old and listed_patch and stack.os in images.SYSTEMS) or (stack.cudnn, stack.flavor) == ("image", "base"):
+        raise base_images.missing(template, stack)
+    return None, [Gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]

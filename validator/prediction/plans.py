@@ -1,0 +1,82 @@
+"""A report of predictions: one record for each cell, host and GPU model."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+
+from validator.diagnosis.verdict import requirement_met
+from validator.matrix.model import Cell, Matrix
+from validator.prediction import drivers
+from validator.prediction.cell_on_host import Place
+from validator.prediction.forecast import Forecast, conclude, forecast, worded
+from validator.prediction.hosts import models
+from validator.prediction.lookups import Finder, Lookup
+from validator.prediction.rule_results import Note, Trouble
+from validator.reports import outcome
+from validator.results import CellResult, Gpu, Host, Report, TargetHost
+from validator.sources.site_settings import Sources
+from validator.wording import size_text
+
+_LOOKUPS_AT_ONCE = 4
+
+
+def plan(
+    matrix: Matrix,
+    cells: Sequence[tuple[Cell, CellResult]],
+    hosts: Sequence[Host],
+    has_images: bool,
+    sources: Sources | None,
+) -> Report:
+    """Each cell comes with its blank record. Without `sources`, nothing is asked of the network."""
+    lookups: dict[str, list[Lookup]] = {}
+    for arch in dict.fromkeys(host.arch for host in hosts):
+        finder = Finder(matrix, arch, has_images, sources)
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            lookups[arch] = list((pool.map if sources else map)(finder.look_up, [cell for cell, _ in cells]))
+    records = [
+        _predict(blank, found, host, gpu, has_images)
+        for host in hosts
+        for gpu in models(host)
+        for (_, blank), found in zip(cells, lookups[host.arch], strict=True)
+    ]
+    return Report(hosts=list(hosts), cells=records, targets=[TargetHost(**asdict(t)) for t in matrix.targets])
+
+
+def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> CellResult:
+    placed = {"host": host.id, "gpu": gpu.name if gpu else None, "backend": "docker" if has_images else "local"}
+    record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
+    record.resolved.image_requirement_met = requirement_met(record, host)
+    outlook = _outlook(record, found, host, gpu, has_images)
+    record.verdict, record.causes, record.notes = outlook.verdict, outlook.findings, outlook.notes + _download(found)
+    # A cause that the suite does not test cannot be the one that the matrix expects.
+    deciding = [cause for cause in record.causes if cause.id in outlook.shown]
+    record.expected = bool(record.expectation) and outcome.meets_expectation(
+        record.model_copy(update={"causes": deciding})
+    )
+    return record
+
+
+def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> Forecast:
+    if found.stack and not found.problem:
+        # PyTorch's runtime images are not built on NVIDIA's, so nothing of those applies.
+        on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
+        return forecast(record, found.stack, host, gpu, on_nvidia_base, found.rule_results)
+    place = Place.of(host, gpu)
+    if problem := found.problem:
+        troubles = [Trouble(problem.cause, None, problem.summary, problem.fix), *found.besides]
+        findings = [worded(trouble, place.facts()) for trouble in troubles]
+        notes = [result.text for result in found.rule_results if isinstance(result, Note)]
+        return Forecast(problem.verdict, findings, [problem.cause], notes)
+    rule_results = [
+        *found.rule_results,
+        *drivers.gate(place, tuple(found.resolved.image_requirement)),
+        *drivers.host(place),
+    ]
+    return conclude(rule_results, {"driver": True}, place.facts())
+
+
+def _download(found: Lookup) -> list[str]:
+    sizes = {"wheels": found.resolved.download_bytes, "image": found.image_download_bytes}
+    known = [f"{size_text(size)} of {what}" for what, size in sizes.items() if size and not found.problem]
+    about = "" if found.resolved.lock else "about "
+    return [f"downloads {about}{' and '.join(known)}, if nothing is stored yet"] if known else []

@@ -1,0 +1,34 @@
+"""What a rule can say."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """A cause that applies. It bears on the verdict as its check would, if the suite has that check."""
+
+    cause: str
+    check: str | None
+    summary: str | None = None
+    fix: str | None = None
+    certain: bool = True
+    """If not, the summary says what it hangs on, and all it does is keep the verdict from being `pass`."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A fact is missing, so anything short of a failure is `unverified`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    hinges: bool = False
+    """The outcome hangs on forward compatibility or on the attach route, so a run may well differ."""
+
+
+RuleResult = Trouble | Gap | Note
+RuleResults = Iterator[RuleResult]

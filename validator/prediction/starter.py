@@ -1,0 +1,128 @@
+"""A first matrix file: a few cells that are predicted to work on the given hosts."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from validator import versions
+from validator.catalog import defects
+from validator.errors import CellProblem, UsageError
+from validator.matrix.expand import Published, built_in
+from validator.matrix.model import Cell, Target
+from validator.prediction import Forecast, forecast, offline
+from validator.prediction.hosts import models
+from validator.resolving.stacks import Resolver
+from validator.results import CellResult, Host
+
+_TORCHES_PER_CUDA = 2
+_SOUND, _LIMITED, _USELESS = range(3)
+_DEFECTS = {defect.cause for defect in defects.DEFECTS}
+
+
+@dataclass(frozen=True)
+class Choice:
+    cudas: list[str]
+    torches: list[str]
+    excluded: dict[tuple[str, str], str]
+    """Why, by CUDA and torch."""
+
+    @property
+    def size(self) -> int:
+        return len(self.cudas) * len(self.torches) - len(self.excluded)
+
+
+def choose(hosts: Sequence[Host], published: Published = built_in, resolver: Resolver | None = None) -> Choice:
+    """The newest CUDA that suits every host and one to fall back on, each with its newest torch releases.
+
+    With `resolver`, only among the builds that its indexes have.
+    """
+    cudas, torches = (_minors(published(axis)) for axis in ("cuda", "torch"))
+    grades = {
+        (cuda, torch): _grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
+    }
+    best = min(grade for grade, _ in grades.values())
+    if best == _USELESS:
+        raise UsageError(f"no known combination suits {'every' if hosts[1:] else 'this'} host: {_commonest(grades)}")
+    suiting = {cuda: [torch for torch in torches if grades[cuda, torch][0] == best] for cuda in cudas}
+    first, *older = (cuda for cuda in cudas if suiting[cuda])
+    other_major = [cuda for cuda in older if versions.parts(cuda)[0] == versions.parts(first)[0] - 1]
+    current = [cuda for cuda in other_major if versions.parts(cuda)[0] >= 12]  # CUDA 11's images are retired.
+    chosen = [*(current or older)[:1], first]
+    picked = sorted({torch for cuda in chosen for torch in suiting[cuda][:_TORCHES_PER_CUDA]}, key=versions.parts)
+    pairs = [(cuda, torch) for cuda in chosen for torch in picked]
+    return Choice(chosen, picked, {pair: grades[pair][1] for pair in pairs if grades[pair][0] > best})
+
+
+def _minors(released: Sequence[str]) -> list[str]:
+    return sorted({versions.trim(version, 2) for version in released}, key=versions.parts, reverse=True)
+
+
+def _commonest(grades: Mapping[tuple[str, str], tuple[int, str]]) -> str:
+    reasons = [reason for _, reason in grades.values()]
+    predicted = [reason for reason in reasons if not reason.startswith("there is no")] or reasons
+    return max(dict.fromkeys(predicted), key=predicted.count)
+
+
+def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> tuple[int, str]:
+    """Its worst showing, and the reason for it."""
+    found = []
+    for host in hosts:
+        try:
+            stack, rule_results = offline.stack(cell, host.arch)
+        except CellProblem as problem:
+            return _USELESS, problem.summary
+        for gpu in models(host):
+            outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=rule_results)
+            found.append(_showing(outlook, described=bool(gpu and host.driver)))
+    worst = max(found, key=lambda showing: showing[0])
+    if resolver and worst[0] != _USELESS:
+        try:
+            resolver.stack(cell)
+        except CellProblem as problem:
+            return _USELESS, problem.summary
+    return worst
+
+
+def _showing(outlook: Forecast, described: bool) -> tuple[int, str]:
+    """A known defect counts for nothing here: on some GPUs every current cuDNN has one."""
+    limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
+    if outlook.verdict == "fail":
+        return _USELESS, outlook.findings[0].summary
+    if outlook.verdict == "unverified" and described:
+        return _USELESS, outlook.notes[0]
+    return (_LIMITED, limits[0]) if limits else (_SOUND, "")
+
+
+def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapping[str, str]) -> str:
+    lines = [
+        f"# Chosen for {suits}.",
+        "# `validator plan` predicts these cells, `validator run` measures them, and `validator recommend` picks one.",
+        "matrix:",
+        "  # The base image, nvidia/cuda:X.Y.Z-runtime-ubuntu*. It also picks torch's build: the nearest of its major.",
+        f"  cuda: {json.dumps(choice.cudas)}",
+        '  # A release, a prefix, latest, a build such as 2.8.0+cu126, or a range such as ">=2.8".',
+        f"  torch: {json.dumps(choice.torches)}",
+        "  # The cuDNN that torch loads: its own, latest, a version such as 9.24, or the image's.",
+        "  cudnn: [bundled]",
+        '  # python: ["3.12"]',
+        *["  exclude:"] * bool(choice.excluded),
+    ]
+    for (cuda, torch), reason in choice.excluded.items():
+        lines += [f"    # {reason}", f'    - {{cuda: "{cuda}", torch: "{torch}"}}']
+    lines += [
+        "",
+        "# quick, standard or full.",
+        "suite: standard",
+        "# Features whose failure fails a cell, where it would otherwise only limit it.",
+        "# require: [ptx, compile]",
+        "",
+        "# The hosts that the shipped cell must work on. `recommend` wants a report from each.",
+    ]
+    rows = [{"gpu": t.gpu, "driver": t.driver} | ({"arch": t.arch} if t.arch else {}) for t in targets]
+    flows = [", ".join(f"{key}: {json.dumps(value)}" for key, value in row.items()) for row in rows]
+    example = ["# targets:", '#   - {gpu: "A100", driver: "535"}']
+    lines += ["targets:", *(f"  - {{{flow}}}" for flow in flows)] if flows else example
+    if settings:
+        lines += ["", "# Where images and wheels come from."]
+        lines += [f"{key}: {json.dumps(value)}" for key, value in settings.items()]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Which cell to ship. Nothing here touches a network, an engine or a GPU."""

@@ -1,0 +1,113 @@
+"""A recommendation in words, and as data."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from validator.recommend.candidates import Candidate
+from validator.recommend.ranking import PREFERENCES
+from validator.reports.formats import table
+from validator.results import Finding
+from validator.wording import counted, size_text
+
+_SUPERLATIVES = {
+    "newest": "has the newest torch and then CUDA",
+    "smallest": "is the smallest",
+    "oldest-driver": "needs the oldest driver",
+}
+_MOST_RUNNERS_UP = 5
+
+
+def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -> str:
+    best, preference = ranking[0], PREFERENCES[prefer]
+    peers = [other for other in ranking if other.verdict == best.verdict]
+    places = {place for place, _ in best.trials}
+    verb = "pass" if best.verdict == "pass" else "work"
+    scope = (f" with {' and '.join(require)}" if require else "") + (" on every host" if len(places) > 1 else "")
+    if len(peers) == 1:
+        words = f"it is the only cell measured to {verb}{scope}"
+    else:
+        words = f"of the {counted(len(peers), 'cell')} measured to {verb}{scope}, it {_SUPERLATIVES[prefer]}"
+    equals = [other for other in peers[1:] if preference(other) == preference(best)]
+    if not best.forward_compat and any(other.forward_compat for other in equals):
+        words += "; between equals, it runs on the host's own libcuda"
+    elif best.own_cudnn and not all(other.own_cudnn for other in equals):
+        words += "; between equals, it keeps torch's own cuDNN"
+    return words
+
+
+def _limits(candidate: Candidate) -> list[Finding]:
+    limited = (cell for _, cell in candidate.trials if cell.verdict == "limited")
+    return list({cause.id: cause for cell in limited for cause in cell.causes if cause.blame != "nobody"}.values())
+
+
+def _cautions(candidate: Candidate) -> Iterator[str]:
+    cells = [cell for _, cell in candidate.trials]
+    if candidate.forward_compat:
+        yield "it ran on a forward-compatibility libcuda, which needs a data-center GPU and the container toolkit"
+    if any(cell.resolved.image_requirement_met is False for cell in cells):
+        yield "the image's declared driver requirement is not met, so NVIDIA's hook refuses it where CDI does not"
+    if not candidate.own_cudnn:
+        yield "its cuDNN is not the one that torch pins, and a later `pip install` can put that one back"
+    if not candidate.cell.resolved.image:
+        yield "no image was tested"
+    if all(cell.suite == "quick" for cell in cells):
+        yield "only the quick suite ran, which does not look for known defects"
+
+
+def as_data(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -> dict[str, Any]:
+    def entry(candidate: Candidate) -> dict[str, Any]:
+        return {
+            "id": candidate.cell.id,
+            "verdict": candidate.verdict,
+            "requested": candidate.cell.requested,
+            "image": candidate.cell.resolved.image,
+            "digest": candidate.cell.resolved.digest,
+            "torch": candidate.torch,
+            "cudnn": candidate.cudnn,
+            "bytes": candidate.size,
+            "oldest_driver": candidate.oldest_driver,
+            "hosts": list(dict.fromkeys(str(place) for place, _ in candidate.trials)),
+            "limits": [limit.model_dump() for limit in _limits(candidate)],
+            "notes": list(_cautions(candidate)),
+        }
+
+    best, *others = map(entry, ranking)
+    return {"recommended": best, "reason": reason(ranking, prefer, require), "runners_up": others}
+
+
+def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -> Iterator[str]:
+    best, *others = ranking
+    driver = best.oldest_driver and f"{best.oldest_driver} or later should do (by NVIDIA's tables; not measured)"
+    rows = [
+        ("why", reason(ranking, prefer, require)),
+        ("image", best.cell.resolved.image),
+        (
+            "stack",
+            f"torch {best.torch}, cuDNN {best.cudnn or 'unknown'}" + (f", {size_text(best.size)}" if best.size else ""),
+        ),
+        *(("measured", str(place)) for place in dict.fromkeys(place for place, _ in best.trials)),
+        ("driver", driver),
+        *(("limit", f"{limit.id}: {limit.summary}. Fix: {limit.fix}") for limit in _limits(best)),
+        *(("note", caution) for caution in _cautions(best)),
+    ]
+    yield from table.wrap(f"Ship {best.cell.id} ({best.verdict})")
+    for label, text in rows:
+        yield from table.wrap(text, f"  {label + ':':<10}") if text else ()
+    if others:
+        yield ""
+        yield from table.simple(
+            [_row(other) for other in others[:_MOST_RUNNERS_UP]], ("runner-up", "verdict", "size", "oldest driver")
+        )
+    if len(others) > _MOST_RUNNERS_UP:
+        yield f"and {len(others) - _MOST_RUNNERS_UP} more; --format json lists them all"
+
+
+def _row(candidate: Candidate) -> list[str]:
+    limits = ", ".join(limit.id for limit in _limits(candidate)[:1])
+    verdict = candidate.verdict + (f" ({limits})" if limits else "")
+    return [
+        candidate.cell.id,
+        verdict,
+        size_text(candidate.size) if candidate.size else "-",
+        candidate.oldest_driver or "-",
+    ]

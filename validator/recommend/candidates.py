@@ -1,0 +1,83 @@
+"""One stack as a candidate for shipping, with the places where it was measured."""
+
+import re
+from dataclasses import dataclass
+
+from validator import versions
+from validator.catalog import architectures, toolkits
+from validator.results import CellResult
+
+
+@dataclass(frozen=True)
+class HostGpu:
+    """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
+
+    host: str
+    arch: str | None
+    driver: str | None
+    gpu: str | None
+    capability: str | None
+
+    def __str__(self) -> str:
+        return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
+
+
+Trial = tuple[HostGpu, CellResult]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One stack, with every measurement of it."""
+
+    cell: CellResult
+    trials: list[Trial]
+
+    @property
+    def verdict(self) -> str:
+        return "limited" if any(cell.verdict == "limited" for _, cell in self.trials) else "pass"
+
+    @property
+    def forward_compat(self) -> bool:
+        return any(cell.loaded.forward_compat for _, cell in self.trials)
+
+    @property
+    def torch(self) -> str:
+        return self.cell.loaded.torch or self.cell.resolved.torch or self.cell.requested.get("torch", "")
+
+    @property
+    def cuda(self) -> str:
+        return self.cell.requested.get("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
+
+    @property
+    def cudnn(self) -> str:
+        return self.cell.loaded.cudnn or self.cell.resolved.cudnn or ""
+
+    @property
+    def own_cudnn(self) -> bool:
+        asked = self.cell.requested.get("cudnn", "bundled")
+        return asked == "bundled" or (
+            asked != "image" and self.cell.resolved.cudnn_pinned == (self.cell.resolved.cudnn or "")
+        )
+
+    @property
+    def size(self) -> int | None:
+        """The base image and the wheels."""
+        resolved = self.cell.resolved
+        wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
+        return (resolved.image_bytes or 0) + wheels or None
+
+    @property
+    def oldest_driver(self) -> str | None:
+        """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
+        build = re.search(r"\+(cu\d{3})", self.torch)
+        torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
+        toolkit, runtime = toolkits.toolkit(self.cuda), toolkits.toolkit(torch_cuda)
+        if not toolkit:
+            return None
+        without_ptx = any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
+        floors = [
+            toolkit.minor_compat_driver if without_ptx else toolkit.driver,
+            runtime and runtime.minor_compat_driver,
+        ]
+        floors += [toolkits.first_driver(architectures.sm(s.capability)) for s, _ in self.trials if s.capability]
+        return versions.newest(floor for floor in floors if floor)

@@ -1,0 +1,36 @@
+"""Renders a report in any format, without credentials."""
+
+from validator.errors import UsageError
+from validator.redact import redact
+from validator.reports.formats import junit, markdown, spreadsheet, table
+from validator.reports.logs import Logs
+from validator.reports.scrub import plain, printable, redacted
+from validator.results import Report
+
+FILE_NAMES = {
+    "table": "report.txt",
+    "json": "report.json",
+    "markdown": "report.md",
+    "csv": "report.csv",
+    "junit": "report.xml",
+    "html": "report.html",
+}
+
+
+def render(report: Report, form: str, logs: Logs | None = None, strict: bool = False) -> str:
+    """`strict` makes JUnit count as failures what `--strict` does."""
+    if form not in FILE_NAMES:
+        raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
+    if form in ("json", "table") and not any(cell.verdict for cell in report.cells):
+        # A listing has only what the matrix says, which needs no walk through thousands of empty records.
+        return redact(report.to_json() if form == "json" else plain(table.render(report)))
+    if form == "json":
+        return redacted(report).to_json()
+    report = printable(report)
+    if form == "html":
+        from validator.reports.formats import page
+
+        return page.render(report, logs or {})
+    if form == "junit":
+        return junit.render(report, logs or {}, strict)
+    return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)

@@ -1,0 +1,76 @@
+"""A report as JUnit XML, in the shape that GitLab, Jenkins and GitHub's reporters all read."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from validator.reports import logs, views
+from validator.reports.outcome import breaks_gate, nothing_ran
+from validator.results import CellResult, Report
+
+
+def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
+    root = Element("testsuites", name="validator")
+    for part in views.sections(report):
+        suite = SubElement(root, "testsuite", name=f"{part.label}: {part.description}")
+        suite.extend([_case(report, part, cell, logs.tail(log_files, cell), strict) for cell in part.cells])
+    if faults := list(_of_the_run(report)):
+        suite = SubElement(root, "testsuite", name="validator")
+        for name, tag, lines in faults:
+            case = SubElement(suite, "testcase", classname="validator.run", name=name, time="0")
+            SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+    for element in (root, *root):
+        _count(element)
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
+    """What stops a gate and is no cell's own result."""
+    if report.interrupted:
+        yield "the run is complete", "error", ["the run was interrupted"]
+    elif nothing_ran(report) and not any(cell.verdict == "error" for cell in report.cells):
+        yield "the run is complete", "error", ["no cell ran" if report.cells else "the report has no cells"]
+    if report.regressions:
+        yield "nothing regressed from the baseline", "failure", report.regressions
+    if report.uncompared:
+        yield "every cell was held against the baseline", "error", report.uncompared
+
+
+def _count(element: Element) -> None:
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    element.set("time", f"{sum(float(case.attrib['time']) for case in element.iter('testcase')):.3f}")
+
+
+def _outcome(cell: CellResult, strict: bool) -> str | None:
+    """Only what worked on a GPU counts as a passed test."""
+    if cell.predicted:
+        return "skipped"
+    if breaks_gate(cell, strict):
+        return "failure"
+    if cell.verdict == "error":
+        return "error"
+    return None if cell.verdict in ("pass", "limited") else "skipped"
+
+
+def _case(report: Report, part: views.Section, cell: CellResult, log: str, strict: bool) -> Element:
+    # Jenkins splits a class name at its last dot, and GitLab drops a case whose name it has seen.
+    classname = "validator." + re.sub(r"[^\w-]+", "_", part.label)
+    case = Element("testcase", classname=classname, name=f"{cell.id} [{part.label}]", time=f"{cell.seconds or 0:.3f}")
+    properties = SubElement(case, "properties")
+    for name, value in {"verdict": views.verdict_text(cell), **cell.requested}.items():
+        SubElement(properties, "property", name=name, value=value)
+    lines = [f"verdict: {views.verdict_text(cell)}"]
+    for cause in cell.causes:
+        lines += [f"cause: {cause.id} [{cause.blame}]: {cause.summary}", f"fix: {cause.fix}"]
+    lines += [f"note: {note}" for note in views.notes(cell)]
+    lines += [f"failed: {check.name}: {check.detail}" for check in cell.checks if check.status == "fail"]
+    lines.append(f"rerun: {views.rerun_command(report, cell)}")
+    if tag := _outcome(cell, strict):
+        root = cell.causes[0] if cell.causes else None
+        reason = f": {root.id}: {root.summary}" if root else ": no GPU took part" * (cell.verdict == "unverified")
+        SubElement(case, tag, message=views.verdict_text(cell) + reason).text = "\n".join(lines)
+    checks = [f"{check.status:12}{check.name}" for check in cell.checks]
+    SubElement(case, "system-out").text = "\n".join([*lines, "", *checks, "", log]).rstrip()
+    return case

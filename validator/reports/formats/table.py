@@ -1,0 +1,116 @@
+"""A report as text that fits 100 columns."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from tabulate import tabulate
+
+from validator.reports.scrub import plain as plain
+from validator.reports.views import Section, across_hosts, sections, stack
+from validator.reports.views import describe_host as describe_host
+from validator.reports.views import notes as notes
+from validator.reports.views import summary as summary
+from validator.reports.views import verdict_text as verdict_text
+from validator.results import CellResult, Finding, Report
+from validator.wording import counted
+
+WIDTH = 100
+_LABEL_WIDTH = 24
+
+
+def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
+    indent = " " * len(first) if rest is None else rest
+    return textwrap.wrap(plain(text), WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def finding_lines(finding: Finding, indent: str = "") -> list[str]:
+    cause = wrap(f"{finding.id} [{finding.blame}]: {finding.summary}", f"{indent}cause: ")
+    return cause + wrap(finding.fix, f"{indent}fix:   ")
+
+
+def grid(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int = 0) -> tuple[list[str], list[list[str]]]:
+    """A table's heading, and the lines of each row. The column at `stretch` folds if the table is too wide."""
+    widths = [max([len(header) + 2, *(len(row[i]) for row in rows)]) for i, header in enumerate(headers)]
+    room = max(20, WIDTH - sum(widths) + widths[stretch] - 2 * (len(headers) - 1))
+    flat, heights = [], []
+    for row in rows:
+        first, *more = textwrap.wrap(plain(row[stretch]), room) or [""]
+        flat.append([first if i == stretch else plain(value) for i, value in enumerate(row)])
+        flat += [[piece if i == stretch else "" for i in range(len(row))] for piece in more]
+        heights.append(1 + len(more))
+    lines = iter(tabulate(flat, headers, disable_numparse=True).splitlines())
+    return [next(lines), next(lines)], [[next(lines).rstrip() for _ in range(height)] for height in heights]
+
+
+def simple(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int = 0) -> list[str]:
+    heading, body = grid(rows, headers, stretch)
+    return heading + [line for lines in body for line in lines]
+
+
+def render(report: Report) -> str:
+    if all(cell.verdict is None for cell in report.cells):
+        return _listing(report.cells)
+    parts, lines = sections(report), []
+    for part in parts:
+        title = f"{part.label}: {part.description}" if len(parts) > 1 else part.description
+        lines += [*wrap(title), "", *_section(part.cells), ""]
+    if len(parts) > 1:
+        lines += _overview(parts)
+    return "\n".join([*lines, *wrap(summary(report))]) + "\n"
+
+
+def _overview(parts: list[Section]) -> Iterator[str]:
+    """Cells by hosts, in as many tables as the width needs."""
+    records = across_hosts(parts)
+    columns = [[verdict_text(cell) if cell else "-" for cell in cells] for cells in zip(*records.values(), strict=True)]
+    labels = [part.label for part in parts]
+    if max(map(len, labels)) > _LABEL_WIDTH:
+        labels = [f"[{number}]" for number in range(1, len(parts) + 1)]
+        for label, part in zip(labels, parts, strict=True):
+            yield from wrap(part.label, f"{label} ")
+        yield ""
+    width = max(*(len(label) + 2 for label in labels), *(len(text) for column in columns for text in column)) + 2
+    step = (WIDTH - min(40, max(6, *map(len, records)))) // width
+    for start in range(0, len(parts), step):
+        rows = list(zip(records, *columns[start : start + step], strict=True))
+        yield from (*simple(rows, ["cell", *labels[start : start + step]]), "")
+
+
+def _section(cells: list[CellResult]) -> Iterator[str]:
+    probed = [cell for cell in cells if cell.checks] or cells
+    shared = [note for note in probed[0].notes if all(note in cell.notes for cell in probed)] if len(probed) > 1 else []
+    heading, rows = grid([_row(cell) for cell in cells], ("cell", "torch", "cuDNN", "NVRTC", "verdict"))
+    yield from heading
+    for cell, row in zip(cells, rows, strict=True):
+        yield from row
+        for cause in cell.causes:
+            yield from finding_lines(cause, "    ")
+        if cell.verdict == "unverified" and not cell.causes and any(other.gpu for other in cells):
+            yield "    cause: no GPU took part"
+        for note in notes(cell):
+            yield from wrap(note, "    note:  ") if note not in shared else ()
+    if any(cell.verdict == "unverified" and not cell.gpu for cell in cells):
+        shared.append("unverified means that no GPU took part; run on a GPU host for a verdict")
+    if shared:
+        yield ""
+    for note in shared:
+        yield from wrap(note, "note: ")
+
+
+def _row(cell: CellResult) -> list[str]:
+    return [cell.id, *(version[:26] for version in stack(cell)), verdict_text(cell)]
+
+
+def _listing(cells: list[CellResult]) -> str:
+    axes = [axis for axis in ("cuda", "cudnn", "torch") if any(axis in cell.requested for cell in cells)]
+    expecting = any(cell.expectation for cell in cells)
+    rows = [
+        [
+            cell.id,
+            *(cell.requested.get(axis, "-") for axis in axes),
+            *[(cell.expectation or {}).get("verdict", "")] * expecting,
+        ]
+        for cell in cells
+    ]
+    lines = simple(rows, ["cell", *axes, *["expect"] * expecting])
+    return "\n".join([*lines, "", counted(len(cells), "cell")]) + "\n"

@@ -1,0 +1,76 @@
+"""Which image references could be a stack's base."""
+
+from collections.abc import Collection
+
+from validator import versions
+from validator.catalog import images
+from validator.errors import CellProblem, DoesNotExist
+from validator.resolving.stacks import Stack
+from validator.sources.registries import Reference, Registries
+
+_MOST_PATCHES = 12
+
+
+def reference(template: str, stack: Stack, patch: str) -> str:
+    flavor = f"{images.cudnn_token(patch)}-{stack.flavor}" if stack.cudnn == "image" else stack.flavor
+    return template.format(cuda=patch, cuda_short=versions.trim(patch, 2), flavor=flavor, os=stack.os)
+
+
+def possible(template: str, stack: Stack) -> list[str]:
+    """Every reference that would do, newest patch first."""
+    exact = len(versions.parts(stack.cuda)) == 3
+    patches = [stack.cuda] if exact else [f"{stack.cuda}.{patch}" for patch in reversed(range(_MOST_PATCHES))]
+    return list(dict.fromkeys(reference(template, stack, patch) for patch in patches))
+
+
+def known(template: str, stack: Stack) -> list[str]:
+    """Those that NVIDIA is known to have published, newest first."""
+    return list(dict.fromkeys(reference(template, stack, patch) for patch in known_patches(stack)))
+
+
+def known_patches(stack: Stack) -> list[str]:
+    patches = images.patches(stack.cuda, stack.os)
+    if stack.cudnn != "image":
+        return patches
+    if stack.flavor == "base":
+        return []
+    return [patch for patch in patches if images.image_cudnn(patch, stack.os) or versions.parts(patch) > (13,)]
+
+
+def candidates(template: str, stack: Stack, registries: Registries | None, local: Collection[str] = ()) -> list[str]:
+    """References to try, in order. The engine may reach a registry that this machine cannot, so silence is no end."""
+    options = possible(template, stack)
+    if len(options) == 1:
+        return options
+    listed = _listed(options, registries)
+    found = [option for option in options if option in local or option in (listed or ())]
+    if found:
+        return found[:1]
+    if listed is not None:
+        repository = Reference.parse(options[0]).repository
+        if registries and not registries.tags(repository):
+            summary = f"the registry has no images in {repository}"
+            raise CellProblem("mirror-incomplete", summary, "push the image to the mirror, or correct base_image")
+        raise missing(template, stack)
+    expected = known(template, stack)
+    return expected + [option for option in options[-4:] if option not in expected]
+
+
+def _listed(options: list[str], registries: Registries | None) -> list[str] | None:
+    parsed = [Reference.parse(option) for option in options]
+    if not registries or len({image.repository for image in parsed}) > 1:
+        return None
+    try:
+        tags = set(registries.tags(parsed[0].repository))
+    except CellProblem:
+        return None
+    return [option for option, image in zip(options, parsed, strict=True) if image.tag in tags]
+
+
+def missing(template: str, stack: Stack) -> CellProblem:
+    """For when the registry has said that it has none of them."""
+    if template != images.DEFAULT_TEMPLATE and (published := known(template, stack)):
+        summary = f"NVIDIA publishes this base, but the registry has no {published[0]}"
+        return CellProblem("mirror-incomplete", summary, "push the image to the mirror, or correct base_image")
+    wanted = reference(template, stack, stack.cuda if len(versions.parts(stack.cuda)) == 3 else f"{stack.cuda}.*")
+    return DoesNotExist("image-tag-not-found", f"there is no image {wanted}", "choose another cuda, os or flavor")

@@ -1,0 +1,188 @@
+"""From a cell to the wheels that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from validator import versions
+from validator.caching import Once
+from validator.catalog import images, toolkits
+from validator.catalog import wheels as catalog
+from validator.errors import CellProblem, CombinationFault, DoesNotExist
+from validator.matrix import spellings
+from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.resolving import own_packages, own_torch
+from validator.resolving.locks import Locker, Platform, Unavailable, local_path
+from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
+from validator.results import Pin
+from validator.sources.indexes import Indexes
+from validator.sources.site_settings import Sources
+
+
+@dataclass(frozen=True)
+class SystemNeeds:
+    """What a cell's image needs besides Python."""
+
+    compiler: bool = False
+    packages: tuple[str, ...] = ()
+
+    def arguments(self) -> dict[str, str]:
+        """As `images/add-python.sh` takes them."""
+        return {"COMPILER": "1" if self.compiler else "", "SYSTEM_PACKAGES": " ".join(self.packages)}
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A cell whose torch and cuDNN are known to exist."""
+
+    cuda: str
+    torch: TorchBuild
+    cudnn: str
+    """`bundled`, `image` or an exact version."""
+    python: str | None
+    """Set only if the cell asks for one."""
+    os: str
+    flavor: str
+    system: SystemNeeds = field(default_factory=SystemNeeds)
+    base_image: str | None = None
+    """Exactly this base, in place of the site's template."""
+
+    def fits(self, python: str) -> bool:
+        minor = versions.trim(python, 2)
+        return minor in self.torch.pythons and (not self.python or versions.matches(self.python, python))
+
+    @property
+    def best_python(self) -> str:
+        """For where the system's own does not fit: the fitting one nearest to 3.12, which has the most wheels."""
+        return self.python or min(self.torch.pythons, key=lambda python: abs(versions.parts(python)[1] - 12))
+
+
+@dataclass(frozen=True)
+class Locks:
+    torch: list[Pin]
+    kernel: list[Pin]
+    """Kept apart: beside torch, cuda-python would take torch's NVRTC and lend it to cuDNN."""
+    cudnn_pinned: str | None = None
+
+
+def cudnn_pin(pins: list[Pin]) -> Pin | None:
+    return next((pin for pin in pins if pin.name.startswith("nvidia-cudnn-cu")), None)
+
+
+def _held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+
+
+class Resolver:
+    def __init__(self, sources: Sources, arch: str) -> None:
+        self.indexes, self.locker, self.arch = Indexes(sources), Locker(sources), arch
+        self._torch = TorchFinder(self.indexes, self.locker, arch)
+        self._once = Once()
+
+    def stack(self, cell: Cell, folder: str = ".") -> Stack:
+        """A local torch wheel's path starts at `folder`."""
+        cuda, wanted = str(cell.cuda), str(cell.torch)
+        if cuda == "cpu":
+            raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
+        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder))
+        if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
+            summary = f"torch {torch.label} has no wheel for Python {cell.python}"
+            self._blame_mirror(summary, cell.python, torch)
+            raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
+        cudnn = cell.cudnn or DEFAULTS["cudnn"]
+        if cudnn not in ("bundled", "image"):
+            package = catalog.cudnn_package(torch.cuda)
+            cudnn = self._release(package, cudnn, catalog.cudnn_releases(torch.cuda, self.arch))
+        pythons = [versions.trim(cell.python, 2)] if cell.python else torch.pythons
+        os = cell.os or images.default_system(cuda, tuple(pythons), cudnn == "image")
+        return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+
+    def _find_torch(self, cuda: str, wanted: str, folder: str) -> TorchBuild:
+        if not is_torch_source(wanted):
+            return self._torch.find(cuda, wanted)
+        if "://" in wanted:
+            return own_torch.from_index(wanted, cuda, self.arch, self.indexes)
+        return own_torch.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
+
+    def _blame_mirror(self, summary: str, python: str, torch: TorchBuild) -> None:
+        known = catalog.pypi_torch(torch.version.public, self.arch)
+        if known and versions.trim(python, 2) in known.pythons and not (torch.index or self.indexes.main_is_pypi):
+            raise CellProblem("mirror-incomplete", f"{summary} in {self.indexes.main_name}, although one exists")
+
+    def _release(self, package: str, wanted: str, known: list[str]) -> str:
+        offered = [wheel for wheel in self.indexes.main(package) if wheel.runs_on(self.arch)]
+        if found := newest_match(wanted, offered):
+            return str(found)
+        summary = f"{self.indexes.main_name} has no {package} {wanted} for {self.arch}"
+        if not self.indexes.main_is_pypi and any(wanted == "latest" or versions.matches(wanted, v) for v in known):
+            raise CellProblem("mirror-incomplete", f"{summary}, although it exists")
+        minors = sorted({versions.trim(str(w.version), 2) for w in offered if w.version.major}, key=versions.parts)
+        fix = f"its releases run from {minors[0]} to {minors[-1]}; choose one of them" if minors else None
+        raise DoesNotExist("no-matching-wheel", summary, fix)
+
+    def locks(self, stack: Stack, platform: Platform, nvrtc_wheel: bool, own: Sequence[str] = ()) -> Locks:
+        """`own` are the user's requirements, which may never move the torch or the cuDNN under test."""
+        torch = stack.torch
+        wanted = [f"torch==={torch.version}"]
+        if isinstance(torch, own_torch.LocalTorch):
+            wanted = [own_packages.requirement_for(*own_packages.choose_wheels(torch.wheels, platform))]
+        # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
+        wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
+        wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
+        pins = self.locker.lock(wanted, platform, extra_index=torch.index)
+        pinned = cudnn_pin(pins)
+        overrides: tuple[str, ...] = ()
+        linked_to_image = stack.cudnn == "image" and isinstance(torch, own_torch.LocalTorch)
+        if stack.cudnn != "bundled" and not pinned and not linked_to_image:
+            summary = f"torch {torch.label} takes its cuDNN from no wheel, so no other can take its place"
+            raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
+        if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
+            overrides = (f"{pinned.name}=={stack.cudnn}",)
+            # Holding the rest still makes cuDNN the only difference between two cells.
+            pins = self.locker.lock(wanted, platform, overrides, torch.index, _held(pins, pinned))
+        if own:
+            pins = self._with_own(wanted, list(own), overrides, cudnn_pin(pins), torch, platform)
+        if stack.cudnn == "image":
+            pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
+        return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel), pinned.version if pinned else None)
+
+    def _with_own(
+        self,
+        wanted: list[str],
+        own: list[str],
+        overrides: tuple[str, ...],
+        cudnn: Pin | None,
+        torch: TorchBuild,
+        platform: Platform,
+    ) -> list[Pin]:
+        major, minor = torch.version.release[:2]
+        # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
+        companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
+        try:
+            pins = self.locker.lock(wanted + own, platform, overrides, torch.index, companions)
+            if overrides:  # An override silences every requirement on cuDNN, and only torch's was meant.
+                self.locker.lock(own, platform, (), torch.index, (*_held(pins, None), *overrides), ("torch",))
+        except Unavailable as problem:
+            if not self.indexes.main_is_pypi and "was not found in" in problem.summary:
+                raise
+            raise CombinationFault("dependency-conflict", problem.summary) from None
+        for pin in pins:
+            if pin.name.startswith("nvidia-cudnn-cu") and cudnn and pin.name != cudnn.name:
+                raise CombinationFault(
+                    "dependency-conflict", f"your packages need {pin.name}, which overwrites {cudnn.name}"
+                )
+            if pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
+                raise CombinationFault(
+                    "dependency-conflict", f"there is no {torch.build} build of {pin.name} {pin.version}"
+                )
+        return pins
+
+    def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> list[Pin]:
+        # cuda-bindings has no release for every toolkit, and any of the same major will do.
+        name = "cuda-bindings" if versions.parts(platform.python) >= (3, 9) else "cuda-python"
+        wanted = [f"{name}=={versions.parts(stack.cuda)[0]}.*"]
+        if nvrtc_wheel:
+            package, minor = catalog.nvrtc_package(stack.cuda), versions.trim(stack.cuda, 2)
+            known = [cuda for cuda in toolkits.known() if versions.parts(cuda) >= (11, 7)]
+            wanted.append(f"{package}=={self._release(package, minor, known)}")
+        return self.locker.lock(wanted, platform)

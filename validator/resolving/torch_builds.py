@@ -1,0 +1,179 @@
+"""Picks the torch release and the CUDA build for a cell."""
+
+import re
+from dataclasses import dataclass, field
+
+from packaging.version import Version
+
+from validator import versions
+from validator.catalog import wheels as catalog
+from validator.errors import CellProblem, DoesNotExist
+from validator.resolving.locks import Locker, Platform
+from validator.sources.indexes import Indexes, Wheel
+from validator.sources.site_settings import TORCH_INDEX
+
+_CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: Version
+    """As its wheel spells it: PyPI's leave the build out."""
+    build: str
+    pythons: tuple[str, ...]
+    index: str | None = None
+    """Set if it does not come from the main index."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.version.public}+{self.build}"
+
+    @property
+    def cuda(self) -> str:
+        return versions.cuda_of(self.build)
+
+
+def preferred_builds(cuda: str) -> list[str]:
+    """The toolkit's own build, then older ones of its major, then newer ones, each nearest first."""
+    major, minor = versions.parts(cuda)[:2]
+    return [f"cu{major}{m}" for m in (*range(min(minor, 9), -1, -1), *range(minor + 1, 10))]
+
+
+def newest_match(wanted: str, offered: list[Wheel]) -> Version | None:
+    """A yanked or pre-release wheel counts only if it is asked for by its full version."""
+    found = [
+        wheel.version
+        for wheel in offered
+        if wanted == wheel.version.public
+        or (
+            not (wheel.yanked or wheel.version.is_prerelease)
+            and (wanted == "latest" or versions.matches(wanted, wheel.version.public))
+        )
+    ]
+    return Version(max(found).public) if found else None
+
+
+def _newest(wanted: str, offered: list[Wheel]) -> Version | None:
+    if wanted != "nightly":
+        return newest_match(wanted, offered)
+    return max((Version(w.version.public) for w in offered if w.version.is_devrelease and not w.yanked), default=None)
+
+
+def _is_build(wheel: Wheel, build: str) -> bool:
+    """A build's page also lists PyPI's wheels, CPU ones among them. Of its own, only some for Arm lack the label."""
+    return wheel.version.local == build or (
+        not wheel.version.local and any(tag.platform == "linux_aarch64" for tag in wheel.tags)
+    )
+
+
+class TorchFinder:
+    def __init__(self, indexes: Indexes, locker: Locker, arch: str) -> None:
+        self._indexes, self._locker, self._arch = indexes, locker, arch
+
+    def find(self, cuda: str, torch: str) -> TorchBuild:
+        wanted, _, spelled = torch.partition("+")
+        builds = [spelled] if spelled else preferred_builds(cuda)
+        channel = "nightly" if wanted == "nightly" or ".dev" in wanted else ""
+        main = self._usable(self._indexes.folder("torch") if wanted == "nightly" else self._indexes.main("torch"))
+        release = _newest(wanted, main)
+        on_main = self._by_build([wheel for wheel in main if release and wheel.version.public == release.public])
+        known = catalog.torch_builds(str(release or self._known_release(wanted)), self._arch)
+        unanswered: list[tuple[str, CellProblem]] = []
+        for build in builds:
+            offered, index = on_main.get(build), None
+            if not offered and (index := self._indexes.torch_index(build, channel)):
+                try:
+                    offered = self._on_torch_index(index, str(release or wanted), build)
+                except CellProblem as problem:
+                    if build in known or channel:
+                        summary = f"torch {release or wanted}+{build} comes from the PyTorch index, but {problem}"
+                        raise CellProblem(problem.cause, summary) from None
+                    unanswered.append((build, problem))
+            if offered:
+                pythons = sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts)
+                return TorchBuild(offered[0].version, build, tuple(pythons), index, _doubts(build, unanswered))
+            if build in known and (not index or self._indexes.sources.torch_index != TORCH_INDEX or not release):
+                place = index if index and release else self._indexes.main_name
+                raise CellProblem(
+                    "mirror-incomplete", f"torch {release or wanted}+{build} exists, but {place} lacks it"
+                )
+        raise self._nothing(cuda, torch, release, on_main, unanswered)
+
+    def _usable(self, offered: list[Wheel]) -> list[Wheel]:
+        return [wheel for wheel in offered if wheel.runs_on(self._arch) and wheel.pythons]
+
+    @staticmethod
+    def _known_release(wanted: str) -> str | None:
+        known = [v for v in catalog.torch_releases() if wanted == "latest" or versions.matches(wanted, v)]
+        return versions.newest(known) if known else None
+
+    def _on_torch_index(self, index: str, wanted: str, build: str) -> list[Wheel]:
+        offered = [wheel for wheel in self._usable(self._indexes.page(index, "torch")) if _is_build(wheel, build)]
+        release = _newest(wanted, offered)
+        offered = [wheel for wheel in offered if release and wheel.version.public == release.public]
+        return [wheel for wheel in offered if wheel.version.local] or offered
+
+    def _by_build(self, offered: list[Wheel]) -> dict[str, list[Wheel]]:
+        plain = [wheel for wheel in offered if not wheel.version.local]
+        found = {self._plain_build(plain): plain} if plain else {}
+        for label in {wheel.version.local for wheel in offered}:
+            if label:
+                found[label] = [wheel for wheel in offered if wheel.version.local == label]
+        return found
+
+    def _plain_build(self, offered: list[Wheel]) -> str:
+        """A wheel whose name does not tell its build tells it by the CUDA runtime that it requires."""
+        version = offered[0].version
+        if version.public in catalog.torch_releases():
+            known = catalog.pypi_torch(version.public, self._arch)
+            return known.build if known else "cpu"
+        pythons = sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts)
+        pins = self._locker.lock([f"torch==={version}"], Platform(pythons[len(pythons) // 2], self._arch, "2.40"))
+        return next((versions.build_of(pin.version) for pin in pins if _CUDA_RUNTIME.fullmatch(pin.name)), "cpu")
+
+    def _nothing(
+        self,
+        cuda: str,
+        torch: str,
+        release: Version | None,
+        on_main: dict[str, list[Wheel]],
+        unanswered: list[tuple[str, CellProblem]],
+    ) -> CellProblem:
+        # Every release is on the main index, so its word is enough that there is no such release.
+        if not release and "+" not in torch and torch != "nightly":
+            summary = f"{self._indexes.main_name} has no torch {torch} for Linux on {self._arch}"
+            known = self._known_release(torch)
+            if known and not self._indexes.main_is_pypi:
+                return CellProblem("mirror-incomplete", f"{summary}, although {known} exists")
+            if not self._indexes.main("torch"):
+                return CellProblem("mirror-incomplete", f"{self._indexes.main_name} has no torch at all")
+            return DoesNotExist("no-matching-wheel", summary, "choose a torch release that exists")
+        wanted = torch if "+" in torch else f"{release or torch} for CUDA {versions.parts(cuda)[0]}"
+        if unanswered:
+            problem = unanswered[0][1]
+            return CellProblem(
+                problem.cause, f"only the PyTorch index can tell if there is a torch {wanted}, but {problem}"
+            )
+        mirror = self._indexes.sources.torch_index
+        if torch == "nightly" and mirror != TORCH_INDEX and _has_nightlies(cuda):
+            return CellProblem("mirror-incomplete", f"{mirror or self._indexes.main_name} has no torch {wanted}")
+        others = sorted({*catalog.torch_builds(str(release), self._arch), *on_main} - {"cpu"})
+        fix = f"use CUDA {' or '.join(map(versions.cuda_of, others))} with it, or " if others else ""
+        return DoesNotExist(
+            "no-matching-wheel", f"there is no torch {wanted} on {self._arch}", fix + "choose another torch"
+        )
+
+
+def _has_nightlies(cuda: str) -> bool:
+    """They are built for the CUDA major of the newest release, at the least."""
+    return any(
+        versions.trim(versions.cuda_of(build), 1) == versions.trim(cuda, 1)
+        for build in catalog.torch_builds(versions.newest(catalog.torch_releases()), "x86_64")
+    )
+
+
+def _doubts(chosen: str, unanswered: list[tuple[str, CellProblem]]) -> tuple[str, ...]:
+    closer = [build for build, _ in unanswered if build in catalog.build_lines()]
+    note = f"torch is {chosen}: the PyTorch index could not be asked whether there is a {' or '.join(closer)} build"
+    return (note,) if closer else ()

@@ -1,0 +1,119 @@
+"""Gathers what the matrix gives each cell, so that a missing file or variable stops the run before any download."""
+
+import glob
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import requests
+
+from validator import __version__, redact
+from validator.caching import Once, fingerprint
+from validator.errors import UsageError
+from validator.launch.bundle import OwnRun
+from validator.matrix import spellings
+from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_source
+from validator.resolving import own_files, own_packages
+from validator.results import CellResult
+from validator.running import records
+from validator.running.cell_run import CellRun
+from validator.running.options import DEFAULT_SUITE, DEFAULT_TIMEOUT
+from validator.sources import site_settings
+from validator.tasks import Task
+
+
+def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
+    """With the logins that ~/.netrc has for the URLs on the torch axis and among the packages."""
+    site = site_settings.prepare(matrix.site)
+    logins = dict(site.logins)
+    packages = own_packages.flatten([package for extras in matrix.extras for package in extras.packages])
+    texts = {*(cell.torch or "" for cell in cells), *(package.text for package in packages)}
+    for url in (url for text in texts for url in re.findall(r"https?://\S+", text)):
+        if login := requests.utils.get_netrc_auth(url):
+            logins.setdefault(urlsplit(url).hostname or "", login)
+            redact.remember(login[1])
+    return replace(site, logins=logins)
+
+
+def public_settings(matrix: Matrix) -> dict[str, str]:
+    return {
+        key: re.sub(r"(?<=://)[^/]*@|^[^/]*:[^/]*@", "", value) for key, value in asdict(matrix.site).items() if value
+    }
+
+
+def has_secrets(env: Mapping[str, str]) -> bool:
+    return any(redact.is_secret(name) or redact.VARIABLE.search(value) for name, value in env.items())
+
+
+def _public(env: Mapping[str, str]) -> dict[str, str]:
+    """A secret that is written out in the matrix is saved as a reference to the variable of its name."""
+    return {n: f"${{{n}}}" if redact.is_secret(n) and not redact.VARIABLE.search(v) else v for n, v in env.items()}
+
+
+def _filled(name: str, value: str) -> str:
+    def variable(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise UsageError(f"env: {name} uses ${{{found[1]}}}, which is not set; set it in the environment")
+        if redact.is_secret(found[1]):
+            redact.remember(os.environ[found[1]])
+        return os.environ[found[1]]
+
+    value = redact.VARIABLE.sub(variable, value)
+    if redact.is_secret(name):
+        redact.remember(value)
+    return value
+
+
+class CellInputs:
+    def __init__(self, matrix: Matrix, pinned: Mapping[str, CellResult]) -> None:
+        self._matrix, self._pinned = matrix, pinned
+        self._once = Once()
+
+    def work(self, cell: Cell, backend: str, task: Task) -> CellRun:
+        matrix, pinned = self._matrix, self._pinned.get(cell.id)
+        extras, record = matrix.extras_for(cell), records.blank(cell, matrix)
+        record.backend, record.suite = backend, matrix.suite or DEFAULT_SUITE
+        written = dict(pinned.resolved.env if pinned else extras.env)
+        record.resolved.env = _public(written)
+        env = {name: _filled(name, value) for name, value in written.items()}
+        checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
+        packages = () if pinned else extras.packages
+        if cell.torch and is_torch_source(cell.torch) and "://" not in cell.torch:
+            packages += (Package("wheel", spellings.path(cell.torch, Path(matrix.folder)), matrix.source),)
+        record.inputs = fingerprint(
+            [__version__, backend, record.suite, matrix.require, public_settings(matrix), env, extras.system_packages],
+            [
+                (replace(check, files={}), self._once(id(check), partial(own_files.digest_of_all, check.files)))
+                for check in checks
+            ],
+            self._once(packages, partial(_state_of, packages)),
+            pinned and pinned.resolved.model_dump(),
+        )
+        return CellRun(cell, extras, record, task, checks, env, pinned)
+
+    def _check(self, check: OwnCheck) -> OwnRun:
+        timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT
+        files = own_files.of_check(check)
+        return OwnRun(
+            check.name, check.kind, check.command, timeout, files, check.feature, check.optional, check.network
+        )
+
+
+def _state_of(packages: tuple[Package, ...]) -> list[object]:
+    """Changes whenever a file behind these packages does."""
+    state: list[object] = []
+    for package in own_packages.flatten(packages):
+        paths = (
+            [Path(p) for p in sorted(glob.glob(re.sub(r"\{\w+\}", "*", package.text)))]
+            if package.kind != "requirement"
+            else []
+        )
+        state += [
+            package.text,
+            *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
+        ]
+    return state

@@ -1,0 +1,41 @@
+"""What `--resume` keeps from an earlier report: the results that still stand."""
+
+from validator.launch.machine import Machine
+from validator.reports.outcome import meets_expectation
+from validator.results import CellResult, Host, Report
+from validator.running.cell_run import CellRun
+
+
+def by_cell(report: Report) -> dict[str, list[CellResult]]:
+    grouped: dict[str, list[CellResult]] = {}
+    for record in report.cells:
+        grouped.setdefault(record.id, []).append(record)
+    return grouped
+
+
+def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_failed: bool) -> list[CellResult]:
+    """A cell's earlier records on this host, if they were finished and the matrix still asks for the same."""
+    changes = {"expectation": fresh.expectation, "included": fresh.included}
+    kept = [record.model_copy(update=changes) for record in before if record.host == host]
+    return kept if all(_stands(record, fresh, rerun_failed) for record in kept) else []
+
+
+def outdated(kept: list[CellResult], hosts: list[Host], work: CellRun, machine: Machine) -> bool:
+    """Whether the host has changed since, or what a tag, `latest` or a requirement means. `work` is resolved anew."""
+    fresh = work.record
+    drivers = {host.driver for host in hosts if host.id == machine.host.id}
+    if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
+        return True
+    pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
+    # Local packages join a lock only once they are built or chosen, and may then move its versions.
+    settled, before = not (work.own.sources or work.own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
+    for pin in fresh.resolved.lock:
+        if (earlier := before.get(pin.name)) and (settled or earlier.version == pin.version):
+            pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256)]
+    return any(old and new and old != new for old, new in pairs)
+
+
+def _stands(record: CellResult, fresh: CellResult, rerun_failed: bool) -> bool:
+    if record.inputs != fresh.inputs or record.verdict in (None, "error") or record.predicted:
+        return False
+    return not (rerun_failed and record.verdict == "fail" and not meets_expectation(record))

@@ -1,0 +1,1 @@
+"""Where wheels and images come from: the site's settings, package indexes and registries."""

@@ -1,0 +1,194 @@
+"""Asks an image registry for its tags and for an image's configuration, pulling no layer."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urljoin, urlsplit
+
+import requests
+
+from validator import redact
+from validator.caching import Once
+from validator.errors import CellProblem
+from validator.sources.indexes import http_problem, network_problem
+from validator.sources.site_settings import Sources, basic_authorization
+
+_HUB, _HUB_API = "docker.io", "registry-1.docker.io"
+_HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
+    "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
+)
+_MOST_PAGES = 1000
+DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+@dataclass(frozen=True)
+class Reference:
+    repository: str
+    """As written, with its registry."""
+    tag: str
+    """A tag or a digest."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        name, _, digest = text.partition("@")
+        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
+        return cls(repository, digest or tag)
+
+    @property
+    def registry(self) -> str:
+        first, slash, _ = self.repository.partition("/")
+        named = slash and (re.search(r"[.:]", first) or first == "localhost")
+        return first if named and first not in _HUB_NAMES else _HUB
+
+    @property
+    def path(self) -> str:
+        first, _, rest = self.repository.partition("/")
+        path = rest if rest and first in (self.registry, *_HUB_NAMES) else self.repository
+        return f"library/{path}" if self.registry == _HUB and "/" not in path else path
+
+    def same_repository(self, other: "Reference") -> bool:
+        return (self.registry, self.path) == (other.registry, other.path)
+
+
+@dataclass(frozen=True)
+class RemoteImage:
+    digest: str | None
+    env: dict[str, str]
+    download_bytes: int
+
+
+class Registries:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._once = Once()
+        self._authorization: dict[str, str] = {}
+
+    def tags(self, repository: str) -> list[str]:
+        """Raises CellProblem unless the registry gives a definite answer."""
+        return self._once(repository, lambda: self._list(Reference(repository, "")))
+
+    def image(self, text: str, arch: str) -> RemoteImage | None:
+        """None if the registry has no such image for this CPU."""
+        try:
+            return self._once((text, arch), lambda: self._inspect(Reference.parse(text), DOCKER_ARCHS.get(arch, arch)))
+        except (KeyError, TypeError, AttributeError):
+            raise _incomplete() from None
+
+    def _list(self, image: Reference) -> list[str]:
+        response = self._get(image, "tags/list")
+        if response is None:
+            return []
+        found: list[str] = []
+        for _ in range(_MOST_PAGES):
+            tags = _json(response).get("tags", "absent")
+            if response is None or not isinstance(tags, list | None):
+                break
+            found += tags or []
+            if "next" not in response.links:
+                return found
+            following = urlsplit(response.links["next"]["url"])  # Its host is ignored: the token is for this one.
+            response = self._get(image, f"{following.path or 'tags/list'}?{following.query}")
+        raise _incomplete()
+
+    def _inspect(self, image: Reference, arch: str) -> RemoteImage | None:
+        response = self._get(image, f"manifests/{image.tag}")
+        if response is None:
+            return None
+        digest, manifest = response.headers.get("Docker-Content-Digest"), _json(response)
+        if "manifests" in manifest:
+            ours = [m["digest"] for m in manifest["manifests"] if _is_for(m.get("platform", {}), arch)]
+            if not ours:
+                return None
+            manifest = _json(self._get(image, f"manifests/{ours[0]}"))
+        config = _json(self._get(image, f"blobs/{manifest.get('config', {}).get('digest')}"))
+        if not _is_for({"os": config.get("os"), "architecture": config["architecture"]}, arch):
+            return None
+        size = sum(layer["size"] for layer in manifest["layers"])
+        return RemoteImage(digest, environment(config.get("config")), size)
+
+    def _get(self, image: Reference, path: str) -> requests.Response | None:
+        host = _HUB_API if image.registry == _HUB else image.registry
+        for scheme in ("http", "https") if _is_loopback(host) else ("https",):
+            url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)
+            try:
+                response = self._authorized(image, url)
+            except requests.RequestException as error:
+                raise network_problem("registry", url, error) from None
+            if response.status_code != 400:  # A TLS port's answer to plain HTTP
+                break
+        if response.status_code == 404 and re.search("(NAME|MANIFEST|BLOB)_UNKNOWN|NOT_FOUND", response.text):
+            return None
+        if not response.ok:
+            raise http_problem("registry", url, response.status_code)
+        return response
+
+    def _authorized(self, image: Reference, url: str) -> requests.Response:
+        def ask() -> requests.Response:
+            known = self._authorization.get(image.repository)
+            return self._sources.get(url, {"Accept": _MANIFESTS} | ({"Authorization": known} if known else {}), 1)
+
+        response = ask()
+        if response.status_code != 401:
+            return response
+        scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
+        challenge, basic = dict(re.findall(r'(\w+)="([^"]*)"', rest)), _docker_login(image.registry)
+        if scheme.lower() == "bearer" and "realm" in challenge:
+            query = urlencode({"service": challenge.get("service", ""), "scope": f"repository:{image.path}:pull"})
+            realm = challenge["realm"]
+            asking = f"{realm}{'&' if '?' in realm else '?'}{query}"
+            granted = self._sources.get(asking, {"Authorization": basic} if basic else {}, 1)
+            if not granted.ok:  # Its 404 would say nothing about the image.
+                raise http_problem("registry", realm, granted.status_code)
+            token = _json(granted).get("token") or _json(granted).get("access_token")
+            self._authorization[image.repository] = f"Bearer {token}"
+        elif basic:
+            self._authorization[image.repository] = basic
+        return ask()
+
+
+def environment(config: dict[str, Any] | None) -> dict[str, str]:
+    """The variables in an image's `Config`."""
+    return {name: value for name, _, value in (entry.partition("=") for entry in (config or {}).get("Env") or [])}
+
+
+def _json(response: requests.Response | None) -> dict[str, Any]:
+    try:
+        if response is not None:
+            return dict(response.json())
+    except (ValueError, TypeError):
+        pass
+    raise _incomplete()
+
+
+def _incomplete() -> CellProblem:
+    return CellProblem("registry-unreachable", "the registry's answer was incomplete or not JSON")
+
+
+def _is_for(platform: dict[str, Any], arch: str) -> bool:
+    return platform.get("architecture") == arch and platform.get("os") in ("linux", None)
+
+
+def _is_loopback(host: str) -> bool:
+    name = re.sub(r":\d+$", "", host).strip("[]")
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _docker_login(registry: str) -> str | None:
+    """What `docker login` saved for this registry, as a header's value."""
+    from docker import auth, errors
+
+    try:
+        saved = auth.load_config().resolve_authconfig(registry) or {}
+    except errors.DockerException:
+        return None
+    user, password = (saved.get(key) or saved.get(key.title()) for key in ("username", "password"))
+    if not (user and password):
+        return None
+    redact.remember(password)
+    return basic_authorization(user, password)

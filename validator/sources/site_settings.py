@@ -1,0 +1,199 @@
+"""The site's settings made ready for use: variables filled in, the host's settings inherited, logins set apart."""
+
+import base64
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from validator import redact
+from validator.catalog.images import DEFAULT_TEMPLATE
+from validator.errors import UsageError
+from validator.matrix import settings
+from validator.matrix.model import Site
+from validator.matrix.spellings import BadValue
+from validator.sources.host_settings import PROXIES, host_settings
+
+TORCH_INDEX = "https://download.pytorch.org/whl"
+TIMEOUT = (10, 30)
+"""Seconds to connect, and seconds of silence."""
+
+Login = tuple[str, str]
+
+
+def pypi() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import, and an offline plan needs none of it.
+
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """No URL here holds a login, so none can reach a lock, a log or an image. They travel apart, as a netrc."""
+
+    base_image: str = DEFAULT_TEMPLATE
+    index: str | None = field(default_factory=pypi)
+    """None when a folder of wheels stands alone."""
+    torch_index: str | None = TORCH_INDEX
+    apt_mirror: str | None = None
+    python_mirror: str | None = None
+    wheelhouse: Path | None = None
+    ca_bundle: Path | None = None
+    network: str | None = None
+    proxies: Mapping[str, str] = field(default_factory=dict, repr=False)
+    logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+
+    def netrc(self) -> str:
+        def word(text: str) -> str:
+            plain = re.fullmatch(r'[^\s"\\#]+', text)
+            return text if plain else '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+        return "".join(f"machine {h} login {word(u)} password {word(p)}\n" for h, (u, p) in self.logins.items())
+
+    @contextmanager
+    def netrc_env(self) -> Iterator[dict[str, str]]:
+        """The variable that hands the logins to uv, for as long as the block lasts."""
+        with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+            Path(folder, "netrc").write_text(self.netrc(), "utf-8")
+            yield {"NETRC": str(Path(folder, "netrc"))} if self.logins else {}
+
+    def proxy_env(self) -> dict[str, str]:
+        return {name: value for key, value in self.proxies.items() for name in (key, key.upper())}
+
+    def uv_env(self) -> dict[str, str]:
+        """The whole environment for a uv on this machine. The host's UV_* could add a CPU wheel's index."""
+        kept = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
+        env = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(("UV_", "VIRTUAL_ENV", "CONDA_"))}
+        env.update(self.proxy_env(), UV_NO_CONFIG="1", UV_NO_PROGRESS="1", NO_COLOR="1", UV_NO_WRAP="1")
+        return env | ({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})
+
+    def get(self, url: str, headers: Mapping[str, str] | None = None, retries: int = 3) -> requests.Response:
+        """Retries only what may pass by itself: a rate limit, a server's fault, a dropped connection."""
+        retry = Retry(
+            total=retries,
+            connect=min(retries, 1),
+            read=min(retries, 1),
+            backoff_factor=0.5,
+            status_forcelist=(429, 500, 502, 503, 504),
+            respect_retry_after_header=False,  # It can ask for hours.
+            raise_on_status=False,
+        )
+        with requests.Session() as session:
+            session.trust_env = False  # Or a ~/.netrc entry would replace a registry's token.
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, _SiteAdapter(self, retry))
+            verify = str(self.ca_bundle) if self.ca_bundle else True
+            return session.get(url, headers=headers, verify=verify, timeout=TIMEOUT)
+
+
+class _SiteAdapter(HTTPAdapter):
+    """Picks the proxy and the login for each request anew, since a redirect may lead to another host."""
+
+    def __init__(self, sources: Sources, retry: Retry) -> None:
+        super().__init__(max_retries=retry)
+        self._sources = sources
+
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
+        url, proxies = str(request.url), self._sources.proxies
+        if login := self._sources.logins.get(urlsplit(url).hostname or "") or requests.utils.get_netrc_auth(url):
+            request.headers.setdefault("Authorization", basic_authorization(*login))
+        direct = requests.utils.should_bypass_proxies(url, proxies.get("no_proxy"))
+        options["proxies"] = {} if direct else {s: proxies.get(f"{s}_proxy", "") for s in ("http", "https")}
+        return super().send(request, *args, **options)
+
+
+def basic_authorization(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def prepare(site: Site) -> Sources:
+    given = {key: _fill(key, value) for key, value in asdict(site).items() if value}
+    inherited = host_settings()
+    if "wheelhouse" in given:
+        inherited.pop("index_url", None)
+    else:
+        inherited = {"index_url": pypi(), "torch_index_url": TORCH_INDEX, **inherited}
+    values = {**inherited, **given}
+    for key in values.keys() & PROXIES[:2]:
+        values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"
+        _split_login(key, values[key])
+    urls = {key: _split_login(key, values[key]) for key in settings.URL_KEYS if key in values}
+    values.update({key: bare for key, (bare, _) in urls.items()})
+    return Sources(
+        base_image=_template(values.get("base_image", DEFAULT_TEMPLATE)),
+        index=values.get("index_url"),
+        torch_index=values.get("torch_index_url"),
+        apt_mirror=values.get("apt_mirror"),
+        python_mirror=values.get("python_mirror"),
+        wheelhouse=_existing(values, "wheelhouse", folder=True),
+        ca_bundle=_existing(values, "ca_bundle", folder=False),
+        network=values.get("network"),
+        proxies={key: values[key] for key in PROXIES if key in values},
+        logins=_logins(urls),
+    )
+
+
+def _logins(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
+    """By host, as a netrc has them. One in a URL wins over the user's own netrc."""
+    logins: dict[str, Login] = {}
+    for key, (url, login) in sorted(urls.items(), key=lambda item: not item[1][1]):
+        host = urlsplit(url).hostname or ""
+        if login and logins.setdefault(host, login) != login:
+            raise UsageError(f"{key} has another login for {host} than a setting before it; use one login for a host")
+        if host not in logins and (saved := requests.utils.get_netrc_auth(url)):
+            logins[host] = saved
+            redact.remember(saved[1] or saved[0])
+    return logins
+
+
+def _fill(key: str, value: str) -> str:
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise UsageError(f"{key} uses ${{{found[1]}}}, which is not set; set it in the environment")
+        if redact.is_secret(found[1]):
+            redact.remember(os.environ[found[1]])
+        in_login = re.search(r"://[^/]*$", value[: found.start()]) and re.match(r"[^/]*@", value[found.end() :])
+        return quote(os.environ[found[1]].strip(), safe=":%") if in_login else os.environ[found[1]]
+
+    try:
+        return settings.value(key, redact.VARIABLE.sub(variable, value), Path.cwd())
+    except BadValue as error:
+        raise UsageError(str(error)) from None
+
+
+def _split_login(key: str, url: str) -> tuple[str, Login | None]:
+    """Also has the login hidden from all output."""
+    try:
+        parts = urlsplit(url)
+        _ = parts.port
+    except ValueError:
+        raise UsageError(f"{key} is not a valid URL; percent-encode any / ? # or [ in its password") from None
+    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+    if "@" not in parts.netloc:
+        return bare, None
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    redact.remember(password or user)
+    return bare, (user, password)
+
+
+def _template(text: str) -> str:
+    """A repository alone takes NVIDIA's tags."""
+    tagged = re.search(r"[:@{]", text.rpartition("/")[2])
+    return text if tagged else f"{text}:{DEFAULT_TEMPLATE.partition(':')[2]}"
+
+
+def _existing(values: Mapping[str, str], key: str, folder: bool) -> Path | None:
+    if key not in values:
+        return None
+    path = Path(values[key]).expanduser().absolute()
+    if not (path.is_dir() if folder else path.is_file()):
+        raise UsageError(f"{key}: there is no such {'folder' if folder else 'file'} as {path}")
+    return path

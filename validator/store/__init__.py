@@ -1,0 +1,1 @@
+"""The store of unpacked wheels, which cells share."""

@@ -1,0 +1,107 @@
+"""The controller's side of the store: what is in it, what is missing, and the job that adds it."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from validator.caching import fingerprint
+from validator.errors import CellProblem
+from validator.resolving.locks import download_problem
+from validator.results import Pin
+from validator.tasks import Task
+from validator.wording import counted, size_text
+
+INSTALLER = Path(__file__).with_name("installer.py")
+INSTALL_SECONDS = 4 * 3600
+
+
+def package_key(pin: Pin) -> str:
+    """By content where the index gives a hash, so that one wheel from two places is stored once."""
+    return re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}-{(pin.sha256 or fingerprint(pin.url))[:16]}")
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    """The interpreter's real path and minor version."""
+    pins: Sequence[Pin]
+    all_bytecode: bool = False
+    """Compiling everything takes longer than the download, so it is done only where more than the probe runs."""
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.python, sorted(map(package_key, self.pins)), self.all_bytecode)
+
+    def path(self, store: str) -> str:
+        return f"{store}/envs/{self.key}"
+
+
+@dataclass
+class Inventory:
+    packages: set[str] = field(default_factory=set)
+    environments: set[str] = field(default_factory=set)
+    free_bytes: int | None = None
+
+    @classmethod
+    def of(cls, found: dict[str, Any]) -> "Inventory":
+        return cls(set(found["packages"]), set(found["environments"]), found["free_bytes"])
+
+    def missing(self, pins: Iterable[Pin]) -> list[Pin]:
+        return list({key: pin for pin in pins if (key := package_key(pin)) not in self.packages}.values())
+
+
+RunInstaller = Callable[[dict[str, Any], list[Pin]], Iterable[str]]
+"""Runs the installer on a job, given the wheels that the store lacks, and gives its output."""
+
+
+class Store:
+    """Installs one job at a time, so that what two cells share is fetched, or uploaded, once."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory = inventory
+        self._turn = threading.Lock()
+
+    def install(self, environments: Sequence[Environment], run: RunInstaller, task: Task) -> None:
+        if all(environment.key in self.inventory.environments for environment in environments):
+            return
+        task.stage("waiting to install", passing=True)
+        with self._turn:
+            todo = [e for e in environments if e.key not in self.inventory.environments]
+            if not todo:
+                return
+            missing = self.inventory.missing(pin for environment in todo for pin in environment.pins)
+            size = size_text(sum(pin.size or 0 for pin in missing))
+            task.stage(
+                f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
+            )
+            job = {e.key: [{"key": package_key(pin), **pin.model_dump()} for pin in e.pins] for e in todo}
+            self._follow(
+                run({"environments": job, "all_bytecode": any(e.all_bytecode for e in todo)}, missing),
+                len(missing),
+                task,
+            )
+            self.inventory.environments.update(job)
+
+    def _follow(self, lines: Iterable[str], total: int, task: Task) -> None:
+        said: list[str] = []
+        complete, done = False, 0
+        for line in lines:
+            task.log(line)
+            word, _, key = line.partition(" ")
+            if word == "stored":
+                done += key not in self.inventory.packages
+                self.inventory.packages.add(key)
+                task.stage(f"installing: {done} of {total} wheels", passing=True)
+            elif word == "complete":
+                complete = True
+            else:
+                said = [*said[-20:], line]
+        if not complete:
+            raise download_problem("\n".join(said), "install-failed") if said else _killed()
+
+
+def _killed() -> CellProblem:
+    return CellProblem("install-failed", "the installer ended before it had finished")

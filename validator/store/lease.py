@@ -1,0 +1,31 @@
+"""Keeps `clean` and runs on this machine out of each other's way."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from validator.disk import home
+from validator.errors import HostError
+
+BUSY = "a run is using the store, so nothing was removed; try again when it has ended"
+
+
+@contextmanager
+def store_lease(exclusive: bool = False) -> Iterator[None]:
+    """Runs share it, and wait for a `clean`. A `clean` needs it to itself, and does not wait."""
+    try:
+        home().mkdir(parents=True, exist_ok=True)
+        file = (home() / "lease").open("a")
+    except OSError as error:
+        raise HostError(
+            f"cannot write to {home()}: {error.strerror}; set VALIDATOR_HOME to a writable folder"
+        ) from None
+    with file:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+            except BlockingIOError:
+                raise HostError(BUSY) from None
+        yield

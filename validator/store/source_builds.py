@@ -1,0 +1,67 @@
+"""A wheel built from source inside a cell, and kept for as long as nothing that went into it changes."""
+
+import collections
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from validator.caching import fingerprint
+from validator.diagnosis import text
+from validator.diagnosis.causes import CAUSES
+from validator.diagnosis.facts import Facts
+from validator.disk import home
+from validator.errors import CellProblem, CombinationFault
+from validator.resolving import own_files
+from validator.resolving.own_packages import Source
+from validator.tasks import Task
+
+BUILD_SECONDS = 6 * 3600
+
+
+@dataclass(frozen=True)
+class WheelJob:
+    source: Source
+    environment: str
+    """The folder of the environment to build in, which has the cell's own torch."""
+    env: Mapping[str, str]
+
+    def command(self, uv: str, source: str, out: str) -> list[str]:
+        """`source` is the folder that holds the job's files."""
+        target = f"{source}/{self.source.archive}" if self.source.archive else source
+        options = ["--wheel", "--no-build-isolation", "--no-config", "--no-cache", "--no-create-gitignore"]
+        return [uv, "build", *options, "--python", f"{self.environment}/bin/python", "--out-dir", out, target]
+
+
+Builder = Callable[[Path], Iterable[str]]
+"""Builds into a folder of this machine, and gives the build's output."""
+
+
+def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
+    """The environment's path stands for its lock, and `base` for the compilers."""
+    key = fingerprint(own_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
+    folder = home() / "cache" / "built" / key
+    if not folder.exists():
+        task.stage(f"building {job.source.name}")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-") as draft:
+            out, said = Path(draft, "out"), collections.deque[str](maxlen=200)
+            out.mkdir()
+            for line in build(out):
+                task.log(line)
+                said.append(line)
+            if not any(out.glob("*.whl")):
+                raise _failure(job, list(said))
+            if not folder.exists():  # Another run may have finished first.
+                shutil.move(out, folder)
+    return next(folder.glob("*.whl"))
+
+
+def _failure(job: WheelJob, said: list[str]) -> CellProblem:
+    first_error = next((line for line in said if "error" in line.lower() and "error: Failed" not in line), None)
+    summary = f"building {job.source.name} failed: {' '.join((first_error or ' '.join(said[-3:])).split())[:400]}"
+    named = next(iter(text.match("\n".join(said), Facts(), guesses=False)), None)
+    if named and CAUSES[named].blame in ("host", "infrastructure"):
+        return CellProblem(named, summary)
+    return CombinationFault("source-build-failed", summary)
