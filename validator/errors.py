@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import Literal
 
+from validator.cause_ids import CauseId
+
 
 class Exit(IntEnum):
     OK = 0
@@ -33,13 +35,14 @@ class HostError(ValidatorError):
 
 
 class CellProblem(Exception):
-    """Ends one cell before its probe has a say. `cause` is an id from the cause registry."""
+    """Ends one cell before its probe has a say."""
 
     verdict: Literal["error", "skip", "fail"] = "error"
 
-    def __init__(self, cause: str, summary: str, fix: str | None = None) -> None:
+    def __init__(self, cause: CauseId, summary: str, fix: str | None = None) -> None:
         super().__init__(summary)
-        self.cause, self.summary, self.fix = cause, summary, fix
+        self.cause: CauseId = cause
+        self.summary, self.fix = summary, fix
 
 
 class DoesNotExist(CellProblem):

@@ -10,6 +10,8 @@ from validator import __version__
 Verdict = Literal["pass", "limited", "fail", "skip", "error", "unverified"]
 Blame = Literal["combination", "image", "host", "infrastructure", "nobody", "unknown"]
 Status = Literal["pass", "fail", "unsupported", "not-run"]
+Origin = Literal["built-in", "matrix", "import"]
+"""Whose check it is: validator's, one from the matrix's `checks`, or the import of one of the user's packages."""
 
 
 class Record(BaseModel):
@@ -67,6 +69,16 @@ class CheckResult(Record):
     seconds: float | None = Field(default=None, description="The whole check, its reference included.")
     facts: dict[str, Any] = {}
     output: str = Field(default="", description="The end of what a failed check printed.")
+
+    @property
+    def origin(self) -> Origin:
+        kind = self.facts.get("kind")
+        return "built-in" if kind is None else "import" if kind == "import" else "matrix"
+
+    @property
+    def is_own(self) -> bool:
+        """It runs the user's code, and not validator's."""
+        return self.origin != "built-in"
 
 
 class Pin(Record):
@@ -164,7 +176,7 @@ class CellResult(Record):
     @property
     def own_checks(self) -> set[str]:
         """The names of those from the matrix's `checks`."""
-        return {check.name for check in self.checks if check.facts.get("kind") not in (None, "import")}
+        return {check.name for check in self.checks if check.origin == "matrix"}
 
     def is_fatal(self, check: CheckResult) -> bool:
         return check.status == "fail" and (not check.optional or check.feature in self.required)

@@ -1,9 +1,12 @@
+import ast
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from validator.cause_ids import CauseId
 from validator.diagnosis import causes
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.causes.conditions import runs_on
@@ -132,3 +135,28 @@ def test_given_wording_replaces_the_stock_one_and_is_not_a_template():
     assert finding.summary == "no room in {store}"
     assert finding.fix == describe("disk-full", Facts()).fix
     assert describe("disk-full", Facts(), fix="buy a disk").fix == "buy a disk"
+
+
+def test_the_type_of_cause_ids_names_exactly_the_causes():
+    assert sorted(get_args(CauseId)) == sorted(CAUSES)
+
+
+def test_no_cause_id_is_mistyped_where_mypy_sees_only_text():
+    """The probe and the records of a report hold their causes as text."""
+
+    def texts(node):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Failure", "Mismatch"):
+            yield from node.args[1:]
+        elif isinstance(node, ast.keyword) and node.arg == "cause":
+            yield node.value
+        elif isinstance(node, ast.Assign) and re.search(r"\bcause('\])?$", ast.unparse(node.targets[0])):
+            yield from [node.value.body, node.value.orelse] if isinstance(node.value, ast.IfExp) else [node.value]
+        elif isinstance(node, ast.Compare) and re.search(
+            r"\bcause$|(cause|fault|finding)\.id$", ast.unparse(node.left)
+        ):
+            yield from (item for right in node.comparators for item in getattr(right, "elts", [right]))
+
+    trees = [ast.parse(path.read_text("utf-8")) for path in (DOCS.parents[1] / "validator").rglob("*.py")]
+    found = [text for tree in trees for node in ast.walk(tree) for text in texts(node)]
+    used = {text.value for text in found if isinstance(text, ast.Constant) and text.value}
+    assert {"tf32-tolerance", "cudnn-sublibrary-not-found", "gpu-not-attached"} <= used <= CAUSES.keys()

@@ -16,6 +16,7 @@ from typing import Any
 from validator import versions
 from validator.backends.interface import BackendOptions, Base
 from validator.caching import Once
+from validator.cause_ids import CauseId
 from validator.diagnosis.evidence import Transcript
 from validator.disk import home
 from validator.errors import CellProblem, HostError
@@ -61,7 +62,7 @@ class LocalBackend:
         if found["gpus"] and not found["error"]:
             self.machine = self.machine.with_survey(found, self._options.gpus)
         elif found["gpus"] or hardware_present():
-            otherwise = "gpu-not-attached" if found["driver"] else "driver-not-loaded"
+            otherwise: CauseId = "gpu-not-attached" if found["driver"] else "driver-not-loaded"
             raise UnusableGpu(survey_fault(found, otherwise), found["error"])
         elif not self._options.allow_no_gpu:
             raise NoGpu

@@ -3,6 +3,7 @@
 from validator import versions
 from validator.backends.interface import Base
 from validator.diagnosis import text
+from validator.diagnosis.causes import named
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, CombinationFault
 from validator.results import Finding, Host
@@ -14,7 +15,9 @@ def is_cells_own(finding: Finding) -> bool:
 
 
 def as_problem(finding: Finding) -> CellProblem:
-    return (CombinationFault if is_cells_own(finding) else CellProblem)(finding.id, finding.summary, finding.fix)
+    return (CombinationFault if is_cells_own(finding) else CellProblem)(
+        named(finding.id).id, finding.summary, finding.fix
+    )
 
 
 def of_start(words: str, host: Host, base: Base) -> CellProblem | None:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from validator import versions
+from validator.cause_ids import CauseId
 
 
 @dataclass(frozen=True)
 class Defect:
-    cause: str
+    cause: CauseId
     summary: str
     fix: str
     source: str
@@ -21,7 +22,8 @@ class Defect:
     oldest_sm: int = 0
 
 
-_WRONG, _SLOW = "cudnn-wrong-results", "cudnn-performance-regression"
+_WRONG: CauseId = "cudnn-wrong-results"
+_SLOW: CauseId = "cudnn-performance-regression"
 _NO_CUDNN_ATTENTION = "call torch.backends.cuda.enable_cudnn_sdp(False)"
 
 DEFECTS = (

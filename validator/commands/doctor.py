@@ -18,6 +18,7 @@ from validator import versions
 from validator.backends.docker import engine, installs
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
+from validator.cause_ids import CauseId
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
 from validator.disk import home
@@ -47,7 +48,7 @@ class Observation:
     fix: str | None = None
 
 
-def _trouble(name: str, cause: str, facts: Facts, detail: str | None = None, fix: str | None = None) -> Observation:
+def _trouble(name: str, cause: CauseId, facts: Facts, detail: str | None = None, fix: str | None = None) -> Observation:
     finding = describe(cause, facts, detail, fix)
     return Observation(name, "problem", finding.summary, cause, finding.fix)
 
@@ -109,7 +110,7 @@ def _nvcc(facts: Facts, machine: Machine) -> Observation:
         return Observation("nvcc", "warning", f"{path} does not tell its version", fix="reinstall that toolkit")
     release, driver = versions.parts(found[1]), versions.parts(facts.driver_cuda or "")
     if driver and release > driver:
-        cause = "driver-too-old" if release[0] > driver[0] else "ptx-unsupported-toolchain"
+        cause: CauseId = "driver-too-old" if release[0] > driver[0] else "ptx-unsupported-toolchain"
         capability = machine.devices[0].compute_capability if machine.devices else None
         seen = _trouble("nvcc", cause, replace(facts, cuda=found[1], capability=capability))
         return replace(seen, status="warning", detail=f"{path}: {seen.detail}")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from posixpath import basename, dirname, normpath
 
 from validator import versions
+from validator.cause_ids import CauseId
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.results import CheckResult
 
-Fault = tuple[str, str]
+Fault = tuple[CauseId, str]
 """A cause and its evidence."""
 
 

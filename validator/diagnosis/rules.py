@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from validator import versions
 from validator.catalog import architectures
+from validator.cause_ids import CauseId
 from validator.diagnosis import identity, text
-from validator.diagnosis.causes import CAUSES
+from validator.diagnosis.causes import CAUSES, named
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
 from validator.results import CheckResult
@@ -20,6 +21,7 @@ _NO_GPU = re.compile(
     re.IGNORECASE,
 )
 _SIGKILL = -9
+_BY_ENDING: dict[str, CauseId] = {"crash": "check-crashed", "timeout": "check-timeout"}
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,12 @@ class Case:
         return bool(cuda and driver and versions.parts(cuda)[:places] > versions.parts(driver)[:places])
 
 
-def _killed(case: Case) -> str | None:
+def _killed(case: Case) -> CauseId | None:
     """Our own kills are reported as timeouts, so this one came from outside."""
     return "host-out-of-memory" if case.check.facts.get("exit") == _SIGKILL else None
 
 
-def _libcuda(case: Case) -> str | None:
+def _libcuda(case: Case) -> CauseId | None:
     path = case.facts.libcuda or ""
     if case.check.name not in ("driver", "torch-gpu"):
         return None
@@ -57,7 +59,7 @@ def _libcuda(case: Case) -> str | None:
     return "gpu-not-attached" if not path and case.check.ended == "exception" and case.check.name == "driver" else None
 
 
-def _torch_build(case: Case) -> str | None:
+def _torch_build(case: Case) -> CauseId | None:
     facts = case.facts
     if case.check.name != "torch-gpu":
         return None
@@ -67,7 +69,7 @@ def _torch_build(case: Case) -> str | None:
     return None if covered else "arch-not-in-wheel"
 
 
-def _toolkit(case: Case) -> str | None:
+def _toolkit(case: Case) -> CauseId | None:
     if not case.check.name.startswith("kernel-") or case.check.ended != "exception":
         return None
     known, target = case.transcript.fact("nvrtc_archs"), case.check.facts.get("target", "")
@@ -78,7 +80,7 @@ def _toolkit(case: Case) -> str | None:
     return "ptx-unsupported-toolchain" if "(222)" in case.check.detail else None
 
 
-def _cudnn(case: Case) -> str | None:
+def _cudnn(case: Case) -> CauseId | None:
     facts, loaded = case.facts, versions.parts(case.facts.cudnn or "")
     if case.check.name == "torch-import" and "libcudnn.so" in case.words and loaded:
         pinned = versions.parts(case.transcript.fact("cudnn_pinned") or "")
@@ -91,7 +93,7 @@ def _cudnn(case: Case) -> str | None:
         return "cudnn-arch-dropped" if versions.parts(facts.capability) < (7, 5) else None
     load = case.transcript.results.get("cudnn-load")
     if load and load.cause == "cudnn-version-incompatible":
-        return load.cause
+        return "cudnn-version-incompatible"
     if "SUBLIBRARY_LOADING_FAILED" in case.words:
         return None
     if "nvrtc_trouble" in case.check.facts and re.search(r"(?i)execution plan|engine config|nvrtc", case.words):
@@ -99,12 +101,12 @@ def _cudnn(case: Case) -> str | None:
     return None
 
 
-def _cublas(case: Case) -> str | None:
+def _cublas(case: Case) -> CauseId | None:
     mixed = len(identity.folders(case.transcript.mapped("torch", "libcublas"))) > 1
     return "cublas-library-mix" if mixed and "CUBLAS_STATUS" in case.words else None
 
 
-def _compiler(case: Case) -> str | None:
+def _compiler(case: Case) -> CauseId | None:
     if case.check.name != "compile" or case.check.ended != "exception" or "c_compiler" not in case.check.facts:
         return None
     if not case.check.facts["c_compiler"]:
@@ -112,24 +114,24 @@ def _compiler(case: Case) -> str | None:
     return None if case.check.facts["python_headers"] else "triton-no-python-headers"
 
 
-def _numpy(case: Case) -> str | None:
+def _numpy(case: Case) -> CauseId | None:
     too_new = versions.parts(case.check.facts.get("numpy", "")) >= (2,)
     return "numpy-abi-mismatch" if too_new and versions.parts(case.facts.torch or "") < (2, 3) else None
 
 
-def _crowded(case: Case) -> str | None:
+def _crowded(case: Case) -> CauseId | None:
     free = case.transcript.fact("free_memory_bytes")
     starved = re.search(r"NOT_INITIALIZED|ALLOC|INTERNAL_ERROR|unable to find (an|a valid)", case.words)
     return "gpu-out-of-memory" if free is not None and free < ENOUGH_MEMORY and starved else None
 
 
-def _said_by_the_check(case: Case) -> str | None:
-    return case.check.cause if case.check.cause in CAUSES else None
+def _said_by_the_check(case: Case) -> CauseId | None:
+    return named(case.check.cause).id if case.check.cause in CAUSES else None
 
 
-def _in_the_text(case: Case) -> str | None:
+def _in_the_text(case: Case) -> CauseId | None:
     """An ambiguous message must not be read as a cause that the evidence rules out."""
-    ruled_out = {"benign-arch-warning", "tf32-tolerance"}
+    ruled_out: set[CauseId] = {"benign-arch-warning", "tf32-tolerance"}
     if (case.transcript.fact("free_memory_bytes") or 0) >= ENOUGH_MEMORY and "out of memory" not in case.words:
         ruled_out.add("gpu-out-of-memory")
     if len(identity.folders(case.transcript.mapped("torch", "libcublas"))) == 1:
@@ -139,19 +141,19 @@ def _in_the_text(case: Case) -> str | None:
     return next((cause for cause in text.match(case.words, case.facts, guesses=False) if cause not in ruled_out), None)
 
 
-def _in_own_text(case: Case) -> str | None:
+def _in_own_text(case: Case) -> CauseId | None:
     """The user's code may print anything. Only a GPU that is full or busy turns its failure into the host's."""
     found = _in_the_text(case)
-    excused = found and CAUSES[found].blame in ("host", "infrastructure")
+    excused = found and CAUSES[found].blames_surroundings
     return None if excused and found not in ("gpu-out-of-memory", "gpu-busy-exclusive", "disk-full") else found
 
 
 def wanted_a_gpu(check: CheckResult) -> bool:
     """Whether one of the user's checks, run without a GPU, failed for that very reason."""
-    return "kind" in check.facts and bool(_NO_GPU.search(f"{check.output} {check.detail}"))
+    return check.is_own and bool(_NO_GPU.search(f"{check.output} {check.detail}"))
 
 
-_RULES: tuple[Callable[[Case], str | None], ...] = (
+_RULES: tuple[Callable[[Case], CauseId | None], ...] = (
     _killed,
     _crowded,
     _libcuda,
@@ -166,10 +168,10 @@ _RULES: tuple[Callable[[Case], str | None], ...] = (
 )
 
 
-def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> str:
+def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> CauseId:
     case = Case(check, transcript, facts)
-    otherwise = {"crash": "check-crashed", "timeout": "check-timeout"}.get(check.ended or "", "unknown")
-    if "kind" in check.facts:  # The user's own, of which only the text is known
-        own = "package-import-failed" if check.facts["kind"] == "import" else "own-check-failed"
+    otherwise = _BY_ENDING.get(check.ended or "", "unknown")
+    if check.is_own:  # Only its text is known.
+        own: CauseId = "package-import-failed" if check.origin == "import" else "own-check-failed"
         return _in_own_text(case) or (own if otherwise == "unknown" else otherwise)
     return next(filter(None, (rule(case) for rule in _RULES)), otherwise)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from validator.cause_ids import CauseId
 from validator.diagnosis import logfacts, logs
 from validator.diagnosis.causes import CAUSES, Cause, describe
 from validator.diagnosis.causes.model import Sign, Weight
@@ -19,7 +20,7 @@ class _Hit:
     warning: bool
 
 
-def match(text: str, facts: Facts, *, guesses: bool = True) -> list[str]:
+def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
     """Cause ids, the root first; none for a healthy log.
 
     With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.

@@ -4,31 +4,13 @@ from collections.abc import Sequence
 
 from validator import versions
 from validator.catalog import requirements
+from validator.cause_ids import CauseId
 from validator.diagnosis import identity, rules, text
-from validator.diagnosis.causes import CAUSES, describe
+from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
 from validator.probe.protocol import NEEDS_A_GPU
 from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
-
-_NOT_THE_CELL = ("host", "infrastructure")
-_ONE_FEATURE_ONLY = ("shm-too-small",)
-"""The host's fault, but one that leaves the other checks' results standing."""
-_VAGUE = ("unknown", "check-crashed", "check-timeout")
-_WORDED_BY_EVIDENCE = (
-    *_VAGUE,
-    "wrong-results",
-    "cudnn-wrong-results",
-    "cudnn-not-used",
-    "cudnn-performance-regression",
-    "cudnn-sublibrary-mismatch",
-    "wrong-library-loaded",
-    "wrong-gpu",
-    "torch-not-installed",
-    "tf32-tolerance",
-    "own-check-failed",
-    "package-import-failed",
-)
 
 
 def facts_for(cell: CellResult, host: Host) -> Facts:
@@ -89,7 +71,7 @@ def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequenc
         why = next((c.detail for c in cell.checks if c.feature == feature), "none of this cell's checks tests it")
         cell.causes.insert(0, describe("feature-unsupported", facts, f"{feature} is required, but {why}"))
     cell.verdict = _verdict(cell, complete=transcript.ended and not silent, lacking=bool(lacking))
-    if cell.verdict == "error" and not any(cause.blame in _NOT_THE_CELL for cause in cell.causes):
+    if cell.verdict == "error" and not any(named(cause.id).blames_surroundings for cause in cell.causes):
         missed = next((f"{c.name}: {c.detail}" for c in probed if _was_due(c)), "it printed no end marker")
         summary = f"the probe did not finish ({missed}). Its last output: {_squeeze(transcript.tail(3)) or 'none'}"
         cell.causes.insert(0, describe("probe-incomplete", facts, summary))
@@ -102,19 +84,24 @@ def _was_due(check: CheckResult) -> bool:
     return check.status == "not-run" and check.detail != NEEDS_A_GPU
 
 
+def _host_is_broken(check: CheckResult) -> bool:
+    cause = named(check.cause)
+    return cause.blames_surroundings and not cause.spares_other_checks
+
+
 def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
     failed = [check for check in cell.checks if check.status == "fail"]
-    hosts = [c for c in failed if CAUSES[str(c.cause)].blame in _NOT_THE_CELL and c.cause not in _ONE_FEATURE_ONLY]
+    hosts = [check for check in failed if _host_is_broken(check)]
     fatal = [check for check in failed if cell.is_fatal(check) and check not in hosts]
     # On a broken host any failure may be a consequence. Only those that never touch the GPU still stand.
     if hosts:
         return (
             "fail"
-            if any(c.name in ("torch-import", "cudnn-load") and c.cause not in _VAGUE for c in fatal)
+            if any(c.name in ("torch-import", "cudnn-load") and not named(c.cause).vague for c in fatal)
             else "error"
         )
     if fatal or lacking:
-        return "error" if fatal and all(check.cause in _ONE_FEATURE_ONLY for check in fatal) else "fail"
+        return "error" if fatal and all(named(check.cause).spares_other_checks for check in fatal) else "fail"
     if not complete or any(_was_due(check) for check in cell.checks):
         return "error"
     if not cell.ran_on_gpu:
@@ -133,22 +120,27 @@ def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
     """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel."""
 
     def rank(check: CheckResult) -> tuple[bool, ...]:
-        elsewhere = CAUSES[str(check.cause)].blame in _NOT_THE_CELL and check.cause not in _ONE_FEATURE_ONLY
         toolkit = check.name.startswith(("nvrtc", "kernel-"))
-        return not elsewhere, not cell.is_fatal(check), check.status != "fail", check.cause in _VAGUE, toolkit
+        return (
+            not _host_is_broken(check),
+            not cell.is_fatal(check),
+            check.status != "fail",
+            named(check.cause).vague,
+            toolkit,
+        )
 
-    shown: dict[str, list[CheckResult]] = {}
+    shown: dict[CauseId, list[CheckResult]] = {}
     for check in sorted((check for check in cell.checks if check.cause in CAUSES), key=rank):
-        shown.setdefault(str(check.cause), []).append(check)
+        shown.setdefault(named(check.cause).id, []).append(check)
     return [_finding(cause, checks, facts) for cause, checks in shown.items()]
 
 
-def _finding(cause: str, checks: list[CheckResult], facts: Facts) -> Finding:
+def _finding(cause: CauseId, checks: list[CheckResult], facts: Facts) -> Finding:
     first, others = checks[0], [check.name for check in checks[1:]]
-    if cause in _WORDED_BY_EVIDENCE:
+    if CAUSES[cause].worded_by_evidence:
         also = f". Also {', '.join(others[:4])}{f' and {len(others) - 4} more' * (len(others) > 4)}" if others else ""
         return describe(cause, facts, _evidence(first) + also)
-    if "kind" in first.facts and cause == "arch-not-in-wheel":
+    if first.is_own and cause == "arch-not-in-wheel":
         gpu = (facts.capability or "").strip()
         summary = f"{first.name}: your code has no kernel for {facts.gpu} (sm_{gpu.replace('.', '')})"
         return describe(cause, facts, summary, f"build it for this GPU, as with TORCH_CUDA_ARCH_LIST={gpu}")
@@ -160,7 +152,7 @@ def _evidence(check: CheckResult) -> str:
     if check.cause == "unknown":
         end = end if detail[:40] in end else f"{end} {detail}"
         return f"{check.name} failed for an unknown reason. The log ends: {end}"
-    if "kind" in check.facts and end:
+    if check.is_own and end:
         return f"{check.name}: {detail}. Its output ends: {end}"
     return detail if check.name == "identity" else f"{check.name}: {detail}"
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from validator.catalog import toolkits
+from validator.cause_ids import CauseId
 from validator.diagnosis import text
-from validator.diagnosis.causes import CAUSES, describe
+from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError, UsageError
 from validator.results import Finding, Gpu, Host
@@ -99,7 +100,7 @@ def hardware_present() -> bool:
         return False
 
 
-def survey_fault(survey: Mapping[str, Any], otherwise: str) -> Finding:
+def survey_fault(survey: Mapping[str, Any], otherwise: CauseId) -> Finding:
     """Why a survey found no GPU that CUDA can use."""
     facts = Facts(driver=survey["driver"], wsl=survey["wsl"], libcuda=survey["libcuda"])
     spoke = survey["libcuda"] or "NVML" in survey["error"]
@@ -120,5 +121,5 @@ class UnusableGpu(HostError):
         lines = [f"the GPU cannot be used: {finding.summary} [{finding.id}]", f"fix: {finding.fix}"]
         lines += [f"seen: {' '.join(evidence.split())[-400:]}"] if evidence else []
         lines.append("To leave the GPU out on purpose, pass --gpus none.")
-        super().__init__("\n  ".join(lines), CellProblem(finding.id, finding.summary, finding.fix))
+        super().__init__("\n  ".join(lines), CellProblem(named(finding.id).id, finding.summary, finding.fix))
         self.finding = finding

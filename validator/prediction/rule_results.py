@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from validator.cause_ids import CauseId
+
 
 @dataclass(frozen=True)
 class Trouble:
     """A cause that applies. It bears on the verdict as its check would, if the suite has that check."""
 
-    cause: str
+    cause: CauseId
     check: str | None
     summary: str | None = None
     fix: str | None = None

@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from validator import versions
 from validator.caching import Once, fingerprint
+from validator.cause_ids import CauseId
 from validator.disk import home, tomllib, write_atomically
 from validator.errors import CellProblem, CombinationFault, HostError
 from validator.resolving import own_files
@@ -81,9 +82,9 @@ def local_path(pin: Pin) -> Path | None:
     return Path(url2pathname(urlsplit(pin.url).path)) if pin.url.startswith("file:") else None
 
 
-def download_problem(text: str, fallback: str) -> CellProblem:
+def download_problem(text: str, fallback: CauseId) -> CellProblem:
     """Names the cause of a uv failure that has to do with fetching or storing."""
-    signs = {
+    signs: dict[CauseId, str] = {
         "disk-full": r"No space left on device|Disk quota exceeded",
         "download-corrupt": r"Hash mismatch|CRC|[Ii]nvalid (zip|Zip)|end of central directory",
         "index-auth-failed": r"\b(401 Unauthorized|403 Forbidden|407 Proxy)|Missing credentials",

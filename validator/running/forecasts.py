@@ -35,7 +35,7 @@ def compare(result: CellResult, work: CellRun, backend: Backend) -> None:
     # From the record as it was before the probe, so that the prediction owes nothing to the measurement.
     predicted = result.prediction = foresee(work.record, work.stack, host, gpu, backend.has_images)
     failed = [check for check in result.checks if check.status == "fail"]
-    only_own = bool(failed) and all("kind" in check.facts for check in failed) and predicted.verdict != "fail"
+    only_own = bool(failed) and all(check.is_own for check in failed) and predicted.verdict != "fail"
     if (
         result.verdict in ("pass", "limited", "fail")
         and predicted.verdict not in ("unverified", result.verdict)

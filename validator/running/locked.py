@@ -5,6 +5,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from validator import versions
+from validator.diagnosis.causes import named
 from validator.errors import CellProblem, DoesNotExist, UsageError
 from validator.matrix.model import AXES, Cell, Expectation, Matrix, Site, Target
 from validator.resolving import own_files
@@ -53,7 +54,7 @@ def pins_by_cell(report: Report, arch: str, has_images: bool) -> dict[str, CellR
 def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | None]:
     resolved = record.resolved
     if record.verdict == "skip" and record.causes:
-        raise DoesNotExist(record.causes[0].id, record.causes[0].summary, record.causes[0].fix)
+        raise DoesNotExist(named(record.causes[0].id).id, record.causes[0].summary, record.causes[0].fix)
     if cell.image and resolved.image_pinned:
         return None, None
     if not (record.checks and resolved.torch and resolved.python):

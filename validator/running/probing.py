@@ -9,6 +9,7 @@ from validator import versions
 from validator.backends.interface import Backend
 from validator.caching import Once, fingerprint
 from validator.diagnosis import verdict
+from validator.diagnosis.causes import named
 from validator.errors import CellProblem
 from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device
@@ -18,7 +19,6 @@ from validator.running.cell_run import CellRun, Provisioned
 from validator.running.gpu_slots import GpuSlot, GpuSlots
 from validator.tasks import Task
 
-_CONTENTION = {"gpu-out-of-memory", "host-out-of-memory", "check-timeout", "gpu-busy-exclusive", "probe-incomplete"}
 _FROM_THE_PROBE = ("verdict", "features", "loaded", "checks", "causes", "ran_on_gpu", "exclusive", "seconds")
 
 
@@ -81,6 +81,6 @@ class Prober:
             result.exclusive = bool(self._slots and devices and quiet)
             wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None)
             verdict.judge(result, self._backend.machine.host, transcript, cell.plan.names, wanted)
-            if not (slot.shared_host and _CONTENTION & {cause.id for cause in result.causes}):
+            if not (slot.shared_host and any(named(cause.id).from_contention for cause in result.causes)):
                 break
         return result

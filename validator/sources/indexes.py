@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -14,6 +14,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from validator.caching import Once
+from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 from validator.sources import pages
 from validator.sources.site_settings import TORCH_INDEX, Sources, pypi
@@ -56,13 +57,18 @@ def in_folder(folder: Path, project: str) -> list[Wheel]:
     return _wheels(project, ((path.name, path.as_uri(), False, None) for path in sorted(folder.glob("*.whl"))))
 
 
-def http_problem(kind: str, url: str, status: int) -> CellProblem:
-    """`kind` is `index` or `registry`."""
-    cause = {401: "auth-failed", 403: "auth-failed", 407: "auth-failed", 429: "rate-limit"}.get(status, "unreachable")
-    return CellProblem(f"{kind}-{cause}", f"{url} answered HTTP {status}")
+Service = Literal["index", "registry"]
+_REFUSED: dict[Service, CauseId] = {"index": "index-auth-failed", "registry": "registry-auth-failed"}
+_RATE_LIMITED: dict[Service, CauseId] = {"index": "index-rate-limit", "registry": "registry-rate-limit"}
+_UNREACHABLE: dict[Service, CauseId] = {"index": "index-unreachable", "registry": "registry-unreachable"}
 
 
-def network_problem(kind: str, url: str, error: Exception) -> CellProblem:
+def http_problem(kind: Service, url: str, status: int) -> CellProblem:
+    causes = _REFUSED if status in (401, 403, 407) else _RATE_LIMITED if status == 429 else _UNREACHABLE
+    return CellProblem(causes[kind], f"{url} answered HTTP {status}")
+
+
+def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:
     reasons = {
         "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted; set ca_bundle",
         "ProxyError": "the proxy refused",
@@ -71,7 +77,7 @@ def network_problem(kind: str, url: str, error: Exception) -> CellProblem:
         "timed out": "timed out",
     }
     reason = next((text for sign, text in reasons.items() if sign in repr(error)), type(error).__name__)
-    return CellProblem(f"{kind}-unreachable", f"{urlsplit(url).netloc} did not answer: {reason}")
+    return CellProblem(_UNREACHABLE[kind], f"{urlsplit(url).netloc} did not answer: {reason}")
 
 
 class Indexes:

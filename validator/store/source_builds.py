@@ -62,6 +62,6 @@ def _failure(job: WheelJob, said: list[str]) -> CellProblem:
     first_error = next((line for line in said if "error" in line.lower() and "error: Failed" not in line), None)
     summary = f"building {job.source.name} failed: {' '.join((first_error or ' '.join(said[-3:])).split())[:400]}"
     named = next(iter(text.match("\n".join(said), Facts(), guesses=False)), None)
-    if named and CAUSES[named].blame in ("host", "infrastructure"):
+    if named and CAUSES[named].blames_surroundings:
         return CellProblem(named, summary)
     return CombinationFault("source-build-failed", summary)

@@ -11,6 +11,7 @@ from validator.backends.docker import containers, installs, probes, routes
 from validator.backends.docker.containers import StartRefused
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import BackendOptions, Base
+from validator.cause_ids import CauseId
 from validator.diagnosis import text
 from validator.diagnosis.causes import describe
 from validator.diagnosis.evidence import Transcript
@@ -119,7 +120,7 @@ class GpuAccess:
         machine.host.gpu_route = "cdi" if route == "hook" and transcript.visible_devices == "void" else route
         self.machine, self.routes = machine, [route]
 
-    def _unusable(self, words: str, otherwise: str) -> UnusableGpu:
+    def _unusable(self, words: str, otherwise: CauseId) -> UnusableGpu:
         host = self.machine.host
         facts = Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl)
         return UnusableGpu(describe(next(iter(text.match(words, facts)), otherwise), facts), words)

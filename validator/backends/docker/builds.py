@@ -15,6 +15,7 @@ import requests
 import validator
 from validator.backends.docker import archives
 from validator.backends.docker.engine import Engine, problem, stream_error
+from validator.cause_ids import CauseId
 from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 from validator.launch.machine import normal_arch
@@ -97,7 +98,9 @@ def build(
                     said.append(line.strip())
             if failure := stream_error(event):
                 task.log(failure)
-                cause = "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
+                cause: CauseId = (
+                    "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
+                )
                 raise problem(" ".join(said) or failure, cause)
     except TimeoutError:
         raise CellProblem("image-build-failed", f"building {tag} printed nothing for {STALL_SECONDS} s") from None

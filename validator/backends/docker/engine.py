@@ -16,6 +16,7 @@ import urllib3
 from docker.context import ContextAPI
 from docker.utils.config import load_general_config
 
+from validator.cause_ids import CauseId
 from validator.diagnosis import text
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
@@ -64,7 +65,7 @@ def stream_error(event: dict[str, Any]) -> str | None:
     return str(found) if found else None
 
 
-def problem(words: str, otherwise: str) -> CellProblem:
+def problem(words: str, otherwise: CauseId) -> CellProblem:
     disk_full = "disk-full" in text.match(words, Facts(), guesses=False)
     return CellProblem("disk-full" if disk_full else otherwise, words[-600:])
 

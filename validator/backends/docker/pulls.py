@@ -7,6 +7,7 @@ from typing import Any
 import docker
 
 from validator.backends.docker.engine import Engine, message, problem, stream_error
+from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 from validator.sources.registries import Reference
 from validator.tasks import Task
@@ -14,7 +15,7 @@ from validator.wording import size_text
 
 STALL_SECONDS = 300
 ATTEMPTS = 3
-_CAUSES = {
+_CAUSES: dict[CauseId, str] = {
     "registry-rate-limit": r"toomanyrequests|\b429 |too many requests",
     "registry-auth-failed": r"unauthorized|denied|authentication required|no basic auth|\b40[13] |Credentials store",
     "download-corrupt": r"verification failed|unexpected commit digest",
@@ -42,7 +43,9 @@ def _transfer(request: Callable[[], Iterable[dict[str, Any]]], image: str, task:
             return
         task.log(failure)
         if attempt == ATTEMPTS or not _TRANSIENT.search(failure):
-            cause = next((c for c, sign in _CAUSES.items() if re.search(sign, failure, re.I)), "registry-unreachable")
+            cause: CauseId = next(
+                (c for c, sign in _CAUSES.items() if re.search(sign, failure, re.I)), "registry-unreachable"
+            )
             raise problem(f"{image}: {failure}", cause)
         task.sleep(2 * attempt)
 

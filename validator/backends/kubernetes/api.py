@@ -14,6 +14,7 @@ import yaml
 from kubernetes import client, config
 
 from validator.backends.kubernetes.time_limits import TimeLimits
+from validator.cause_ids import CauseId
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Cluster
 from validator.tasks import Task
@@ -44,7 +45,9 @@ class Refused(CellProblem):
         with suppress(ValueError, KeyError, TypeError):
             words = json.loads(words)["message"]
         denied = status == 401 or (status == 403 and " cannot " in words)
-        cause = "cluster-access-denied" if denied else "quota-exceeded" if " quota: " in words else "job-refused"
+        cause: CauseId = (
+            "cluster-access-denied" if denied else "quota-exceeded" if " quota: " in words else "job-refused"
+        )
         super().__init__(cause, f"Kubernetes refused: {words[:600]}")
         self.status = status
 

@@ -14,6 +14,8 @@ from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused
 from validator.backends.kubernetes.probes import Prober
+from validator.cause_ids import CauseId
+from validator.diagnosis.causes import named
 from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, UsageError
 from validator.launch.bundle import ProbePlan
@@ -119,7 +121,7 @@ class KubernetesBackend:
     def _take_survey(self, transcript: Transcript, node: str) -> None:
         found = transcript.survey
         if not found:
-            cause = "driver-wedged" if transcript.begun else "probe-incomplete"
+            cause: CauseId = "driver-wedged" if transcript.begun else "probe-incomplete"
             raise CellProblem(cause, f"the look at the GPU of {node} gave no answer: {transcript.tail(3)[-400:]}")
         fault = survey_fault(found, "gpu-not-attached") if found["error"] or not found["gpus"] else None
         if found["gpus"] and (not fault or refusals.is_cells_own(fault)):
@@ -136,7 +138,7 @@ class KubernetesBackend:
             self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
             self.machine, self._unproven = self._class.machine(with_gpus=False), False
         elif fault and fault.id != "gpu-not-attached":
-            self._fault = CellProblem(fault.id, f"on {node}, {fault.summary}", fault.fix)
+            self._fault = CellProblem(named(fault.id).id, f"on {node}, {fault.summary}", fault.fix)
         else:  # An image's own variables can bring this about, so the next cell looks again.
             raise CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", _ATTACH_FIX)
 

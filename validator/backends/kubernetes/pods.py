@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from validator.backends.kubernetes.manifests import CONTAINER
+from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 
 Pod = Mapping[str, Any]
@@ -15,7 +16,7 @@ _PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUn
 _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
 _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _NOT_STARTED = ("StartError", "ContainerCannotRun")
-_PULL_CAUSES = {
+_PULL_CAUSES: dict[CauseId, str] = {
     "disk-full": r"no space left on device",
     "registry-rate-limit": r"toomanyrequests|\b429 too many",
     "registry-auth-failed": r"unauthorized|access denied|denied:|authorization failed|no basic auth|\b403 forbidden",
@@ -98,8 +99,8 @@ def _starting(waiting: Pod, node: str) -> State:
         return State(Step.STARTING, StartRefused(words), node=node)
     if reason not in (*_PULLING, *_NEVER_PULLED):
         return State(Step.STARTING, node=node)
-    otherwise = "image-tag-not-found" if reason in _NEVER_PULLED else "image-pull-failed"
-    cause = next((cause for cause, sign in _PULL_CAUSES.items() if re.search(sign, words, re.I)), otherwise)
+    otherwise: CauseId = "image-tag-not-found" if reason in _NEVER_PULLED else "image-pull-failed"
+    cause: CauseId = next((cause for cause, sign in _PULL_CAUSES.items() if re.search(sign, words, re.I)), otherwise)
     fix = "name a Secret that holds the registry's login with --pull-secret" if "auth" in cause else None
     trouble = CellProblem(cause, f"{node} could not pull the image: {words[-600:]}", fix)
     return State(Step.STARTING, trouble, cause in _DEFINITE, node)
@@ -114,6 +115,6 @@ def explained(found: State, warnings: Sequence[Pod]) -> State:
     words = ours[-1].get("message", "")
     if found.step is not Step.NO_POD:
         return State(found.step, StartRefused(words), node=found.node)
-    cause = "quota-exceeded" if " quota" in words else "job-refused"
+    cause: CauseId = "quota-exceeded" if " quota" in words else "job-refused"
     passing = re.search(r"exceeded quota|status unknown for quota|failed calling webhook|serviceaccount", words)
     return State(found.step, CellProblem(cause, f"the Job got no pod: {words[:600]}"), final=not passing)

@@ -1,24 +1,32 @@
 """Every cause, with its blame, its wording and the text that shows it.
 
-To add one, add an entry to the module of its topic and a row to docs/causes.md.
+To add one, add its id to cause_ids.py, an entry to the module of its topic, and a row to docs/causes.md.
 """
 
+from typing import cast
+
+from validator.cause_ids import CauseId
 from validator.diagnosis.causes import clusters, containers, cudnn, drivers, hosts, installs, kernels, libraries, runs
 from validator.diagnosis.causes.model import Cause
 from validator.diagnosis.causes.wording import fill, placeholders
 from validator.diagnosis.facts import Facts
 from validator.results import Finding
 
-__all__ = ["CAUSES", "Cause", "describe"]
+__all__ = ["CAUSES", "Cause", "describe", "named"]
 
-CAUSES: dict[str, Cause] = {
+CAUSES: dict[CauseId, Cause] = {
     cause.id: cause
     for topic in (drivers, hosts, kernels, cudnn, libraries, containers, clusters, installs, runs)
     for cause in topic.CAUSES
 }
 
 
-def describe(cause_id: str, facts: Facts, summary: str | None = None, fix: str | None = None) -> Finding:
+def named(text: str | None) -> Cause:
+    """The cause behind an id that came as text, from a probe or a report. An id that is not known gives `unknown`."""
+    return CAUSES.get(cast(CauseId, text), CAUSES["unknown"])
+
+
+def describe(cause_id: CauseId, facts: Facts, summary: str | None = None, fix: str | None = None) -> Finding:
     """A cause, worded with whatever numbers are known. `summary` and `fix` replace the stock wording."""
     cause, values = CAUSES[cause_id], placeholders(facts)
     return Finding(

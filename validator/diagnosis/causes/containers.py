@@ -137,6 +137,7 @@ CAUSES = (
             ),
         ),
         explains=("disk-full",),
+        spares_other_checks=True,
     ),
     Cause(
         "docker-daemon-unreachable",

@@ -58,6 +58,7 @@ CAUSES = (
             ),
         ),
         explains=("cudnn-sublibrary-not-found", "cudnn-no-execution-plan"),
+        worded_by_evidence=True,
     ),
     Cause(
         "cudnn-sublibrary-not-found",
@@ -145,6 +146,7 @@ CAUSES = (
         "combination",
         summary="the operation ran, but {the_torch} did not send it through {the_cudnn}",
         fix="check torch.backends.cudnn.enabled and the TORCH_CUDNN_* variables, or try another cuDNN or torch release",
+        worded_by_evidence=True,
     ),
     Cause(
         "cudnn-wrong-results",
@@ -156,6 +158,7 @@ CAUSES = (
             likely(r"cudnn\w{0,30}backward\d?' returned nan values"),
             possible(*messages.NOT_CLOSE, beside=("cudnn",), without=("tf32",)),
         ),
+        worded_by_evidence=True,
     ),
     Cause(
         "tf32-tolerance",
@@ -167,11 +170,13 @@ CAUSES = (
             possible(r"greatest absolute difference: (?:0\.00|[\d.]+e-0[3-7])", when=conditions.may_have_tf32),
             possible(*messages.NOT_CLOSE, beside=("tf32",), when=conditions.may_have_tf32),
         ),
+        worded_by_evidence=True,
     ),
     Cause(
         "cudnn-performance-regression",
         "combination",
         summary="with {the_cudnn} the answer is right, but it takes far more time or memory than it should",
         fix="try another cuDNN or torch release, or set torch.backends.cudnn.benchmark = True",
+        worded_by_evidence=True,
     ),
 )

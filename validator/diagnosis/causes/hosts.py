@@ -1,10 +1,11 @@
 """The machine or its GPU is in no state to run anything."""
 
+from validator.cause_ids import CauseId
 from validator.diagnosis.causes import conditions, messages
 from validator.diagnosis.causes.messages import cuda_error
 from validator.diagnosis.causes.model import Cause, certain, likely, possible
 
-_NO_USABLE_GPU = ("no-gpu", "gpu-not-attached")
+_NO_USABLE_GPU: tuple[CauseId, ...] = ("no-gpu", "gpu-not-attached")
 _RAN_OUT = "(?:error|failed|failure) .{0,60} (?:out of|not (?:have)? enough|insufficient) (?:free)?"
 _BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
 _UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
@@ -138,6 +139,7 @@ CAUSES = (
                 "nvidia-container-cli[.a-z]{0,5}: device error: .{0,60} unknown device",
             ),
         ),
+        worded_by_evidence=True,
     ),
     Cause(
         "gpu-busy-exclusive",
@@ -148,6 +150,7 @@ CAUSES = (
             certain("exclusive-thread device already in use", "cuda_?error_?device_?already_?in_?use"),
             certain(*_BUSY, beside=("cuda",)),
         ),
+        from_contention=True,
     ),
     Cause(
         "gpu-out-of-memory",
@@ -192,6 +195,7 @@ CAUSES = (
             possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),
         ),
         explains=("cudnn-no-execution-plan",),
+        from_contention=True,
     ),
     Cause(
         "host-out-of-memory",
@@ -209,6 +213,7 @@ CAUSES = (
             likely(r"\[errno 12\] cannot allocate memory", "std::bad_alloc (?!: (?:cuda|out_of_memory|rmm))"),
             possible("is killed by signal: killed", r"exit(?:ed with)? code:? 137 (?!\d)", "non-zero code: 137"),
         ),
+        from_contention=True,
     ),
     Cause(
         "disk-full",

@@ -1,12 +1,13 @@
 """Finding, fetching and installing wheels and Pythons."""
 
+from validator.cause_ids import CauseId
 from validator.diagnosis.causes.messages import UNREACHABLE
 from validator.diagnosis.causes.model import Cause, certain, likely, possible
 
 _FETCH = r"failed to (?:fetch|download) (?:and build)? :? `? (?:https?:|[\w.-]{1,60} (?:==|@))"
 _REQUEST = (_FETCH, "could not fetch url", "could not install packages due to")
 _APT_FAILED = ("unable to locate package", "unable to fetch some archives", "has no installation candidate")
-_LOOKS_ABSENT = ("no-matching-wheel", "dependency-conflict")
+_LOOKS_ABSENT: tuple[CauseId, ...] = ("no-matching-wheel", "dependency-conflict")
 
 CAUSES = (
     Cause(

@@ -86,6 +86,7 @@ CAUSES = (
         summary="a library in the process is not the one that was asked for",
         fix="remove the other copy, or take it out of LD_LIBRARY_PATH, LD_PRELOAD and ld.so.conf",
         signs=(likely(r"undefined symbol: \w{1,200}, version lib(?:cudart|cupti|cusparse|cusolver|cufft)\.so"),),
+        worded_by_evidence=True,
     ),
     Cause(
         "torch-cpu-only",
@@ -120,6 +121,7 @@ CAUSES = (
         summary="this Python has no torch",
         fix="install torch in it, or put the Python that has torch first on PATH",
         signs=(certain("no module named '?torch'", "importerror: no module named torch (?![a-z_.])"),),
+        worded_by_evidence=True,
     ),
     Cause(
         "python-missing",

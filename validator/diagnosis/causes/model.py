@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
+from validator.cause_ids import CauseId
 from validator.diagnosis.facts import Facts
 from validator.results import Blame
 
@@ -42,15 +43,28 @@ class Sign:
 
 @dataclass(frozen=True)
 class Cause:
-    id: str
+    id: CauseId
     blame: Blame
     summary: Wording
     fix: Wording
     signs: tuple[Sign, ...] = ()
-    explains: tuple[str, ...] = ()
+    explains: tuple[CauseId, ...] = ()
     """Causes whose text this one also brings about, and which are not reported beside it."""
     catch_all: bool = False
     """It says only which step failed, so any other guess comes first."""
+    vague: bool = False
+    """It says how a check ended and not why, so a cell's other causes are listed before it."""
+    from_contention: bool = False
+    """Probes that run side by side can bring it about, so the cell is probed again alone."""
+    worded_by_evidence: bool = False
+    """What the failed check said is more use than the stock summary, and takes its place."""
+    spares_other_checks: bool = False
+    """The host is at fault, but only for one feature, so the results of the other checks stand."""
+
+    @property
+    def blames_surroundings(self) -> bool:
+        """The host or a service is at fault, which says nothing about the cell."""
+        return self.blame in ("host", "infrastructure")
 
 
 def certain(
