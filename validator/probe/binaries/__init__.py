@@ -1,0 +1,1 @@
+"""Reads what an environment's binaries need and which GPUs they were compiled for, without running any of them."""

@@ -1,0 +1,195 @@
+"""What the reader observes, as frozen values that survive a round trip through JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import posixpath
+from dataclasses import dataclass
+from typing import Any, Literal, Mapping, TypeVar
+
+from . import names
+
+Role = Literal["main", "side", "optional"]
+V = TypeVar("V", bound="Value")
+
+
+@dataclass(frozen=True)
+class Value:
+    def to_json(self) -> dict[str, Any]:
+        """Fields that have their default are left out, because every cell of a report holds an inventory."""
+        fields = dataclasses.fields(self)
+        return {f.name: _plain(value) for f in fields if (value := getattr(self, f.name)) != f.default}
+
+    @classmethod
+    def from_json(cls: type[V], data: Mapping[str, Any]) -> V:
+        """Fields from a later release are ignored."""
+        known = {field.name for field in dataclasses.fields(cls)}
+        return cls(**{name: _frozen(value, _NESTED.get(name)) for name, value in data.items() if name in known})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Value):
+        return value.to_json()
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _frozen(value: Any, item_type: type[Value] | None = None) -> Any:
+    if not isinstance(value, list):
+        return value
+    return tuple(item_type.from_json(item) if item_type else _frozen(item) for item in value)
+
+
+@dataclass(frozen=True)
+class DeviceCode(Value):
+    """All the fatbins of one file that were compiled for the same targets. A fatbin holds one source file's kernels."""
+
+    cubins: tuple[str, ...] = ()
+    """The targets of the native code, such as sm_86 or sm_90a."""
+    ptx: tuple[str, ...] = ()
+    """The targets of the PTX, such as compute_90."""
+    ptx_version: str | None = None
+    count: int = 1
+    offset: int = 0
+    """Where the smallest of these fatbins starts in the file."""
+    size: int = 0
+    ptx_bytes: int = 0
+    """The unpacked size of that fatbin's largest PTX, which decides how long the driver takes to compile it."""
+
+
+@dataclass(frozen=True)
+class Binary(Value):
+    """One ELF file. The fields from `owner` on depend on its surroundings, and are set only in an inventory."""
+
+    path: str
+    size: int = 0
+    machine: str = ""
+    """The CPU architecture as `uname -m` spells it. It is empty for a file that holds only device code."""
+    program: bool = False
+    soname: str | None = None
+    needed: tuple[str, ...] = ()
+    search_path: tuple[str, ...] = ()
+    """Its RUNPATH or RPATH."""
+    needed_versions: tuple[tuple[str, str], ...] = ()
+    """The symbol versions that it needs from the C and C++ libraries, such as (libc.so.6, GLIBC_2.34)."""
+    defined_versions: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    """The symbols that it needs from torch, NCCL and nvJitLink, whose releases are the ones that get mixed up."""
+    exports: tuple[str, ...] = ()
+    device_code: tuple[DeviceCode, ...] = ()
+    toolkit: str | None = None
+    """The CUDA that compiled its device code: 12.8, or 13 where the file tells only the major version."""
+    damage: str | None = None
+    """What is wrong with the file, as a phrase that follows its name."""
+    mentions_gpu: bool = False
+    """It is damaged, and what is left of it speaks of CUDA or torch."""
+    sha256: str | None = None
+    """As a RECORD spells it. It is set for small files that cannot be read a second time."""
+
+    owner: str | None = None
+    """The name of the distribution that installed it."""
+    role: Role = "main"
+    """Whether its package cannot work without it, loses a feature without it, or is not expected to load it."""
+    missing: tuple[str, ...] = ()
+    """The libraries that it needs and that are nowhere to be had. The driver's libraries are never among them."""
+    off_path: tuple[str, ...] = ()
+    """The paths of libraries that it needs and that the loader finds only if something else has loaded them first."""
+    from_outside: tuple[str, ...] = ()
+    """The libraries that it needs and that may be on the system, where only a wheel or a folder was read."""
+    missing_versions: tuple[str, ...] = ()
+    missing_symbols: tuple[str, ...] = ()
+    """The first few of the symbols that it imports and that nothing exports."""
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def links_torch(self) -> bool:
+        return any(map(names.is_torch_library, self.needed))
+
+    @property
+    def links_cuda(self) -> bool:
+        return any(names.is_cuda_library(name) or names.is_driver_library(name) for name in self.needed)
+
+    @property
+    def is_nvidias(self) -> bool:
+        """It is a part of CUDA, cuDNN or another of NVIDIA's libraries, and not code that uses them."""
+        return names.is_nvidias(self.path, self.owner)
+
+    @property
+    def is_torchs(self) -> bool:
+        return self.owner == "torch" or names.is_torch_library(self.name)
+
+    @property
+    def concerns_gpu(self) -> bool:
+        return bool(self.device_code or self.mentions_gpu or self.links_cuda or self.links_torch)
+
+
+@dataclass(frozen=True)
+class Distribution(Value):
+    name: str
+    """Normalised, as in onnxruntime-gpu."""
+    version: str
+    site: str
+    """The folder that it is installed in."""
+    modules: tuple[str, ...] = ()
+    """The top-level names that it can be imported by."""
+    absent: tuple[str, ...] = ()
+    """The paths of shared libraries that it installed and that are gone."""
+
+
+@dataclass(frozen=True)
+class Clash(Value):
+    """Files that several distributions install to the same paths, with different contents."""
+
+    owners: tuple[str, ...]
+    losers: tuple[str, ...]
+    """The owners that have lost a shared library to another owner."""
+    paths: tuple[str, ...]
+    """The first few of them, with shared libraries first."""
+    count: int
+    harmful: bool = False
+    """GPU code was lost. It is false where the GPU build of a package has overwritten its CPU build."""
+
+
+@dataclass(frozen=True)
+class Inventory(Value):
+    """The binaries of an environment that concern the GPU, and the distributions that they belong to."""
+
+    binaries: tuple[Binary, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
+    clashes: tuple[Clash, ...] = ()
+    files_read: int = 0
+    unread: tuple[str, ...] = ()
+    """The first few files and folders that could not be opened."""
+
+    def binaries_of(self, name: str) -> list[Binary]:
+        return [binary for binary in self.binaries if binary.owner == name]
+
+    def distribution(self, name: str | None) -> Distribution | None:
+        return next((found for found in self.distributions if found.name == name), None)
+
+    def gpu_packages(self) -> list[Distribution]:
+        """Those that have device code or link CUDA or torch, apart from torch itself and NVIDIA's libraries."""
+        owners = {b.owner for b in self.binaries if b.concerns_gpu and not b.is_nvidias and b.owner != "torch"}
+        return [found for found in self.distributions if found.name in owners]
+
+
+@dataclass(frozen=True)
+class Listing(Value):
+    """All that was read from a folder, a wheel or an image's layer, before any file is related to another."""
+
+    binaries: tuple[Binary, ...] = ()
+    links: tuple[tuple[str, str], ...] = ()
+    """Each symbolic link's path and target."""
+    texts: tuple[tuple[str, str], ...] = ()
+    """The path and the text of each RECORD and of each of the loader's configuration files."""
+    unread: tuple[str, ...] = ()
+
+
+_NESTED: dict[str, type[Value]] = {
+    "device_code": DeviceCode,
+    "binaries": Binary,
+    "distributions": Distribution,
+    "clashes": Clash,
+}

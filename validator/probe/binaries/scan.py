@@ -1,0 +1,58 @@
+"""Takes the inventory of an environment or an image."""
+
+from __future__ import annotations
+
+import glob
+import os
+import platform
+import sys
+from dataclasses import replace
+from typing import Sequence
+
+from . import linking, names, roles
+from .distributions import Ownership
+from .model import Binary, Inventory, Listing
+from .trees import Folder, Tree
+
+_UNREAD_KEPT = 10
+
+
+def take_inventory(
+    listing: Listing, tree: Tree, library_path: Sequence[str] = (), machine: str | None = None, complete: bool = True
+) -> Inventory:
+    """`library_path` is LD_LIBRARY_PATH. `complete` is false for a wheel or a folder, whose system is unknown."""
+    ownership = Ownership(listing, tree)
+    linker = linking.Linker(listing, tree, [*library_path, *linking.configured_folders(listing.texts)], complete)
+    candidates = [b for b in listing.binaries if not names.is_driver_library(b.name) and "/stubs/" not in b.path]
+    owned = [replace(b, owner=ownership.owner(b)) for b in candidates if _is_of_interest(b) or b.damage]
+    gpu_owners = {binary.owner for binary in owned if _is_of_interest(binary)} - {None}
+    needed = {name for binary in owned for name in binary.needed}
+    kept = [b for b in owned if _is_of_interest(b) or b.owner in gpu_owners or b.name in needed]
+    linked = roles.assign([linker.link(binary) for binary in kept], machine)
+    return Inventory(
+        binaries=tuple(
+            replace(b, imports=(), exports=(), search_path=(), needed_versions=(), sha256=None) for b in linked
+        ),
+        distributions=ownership.distributions,
+        clashes=ownership.clashes(linked),
+        files_read=len(listing.binaries),
+        unread=listing.unread[:_UNREAD_KEPT],
+    )
+
+
+def _is_of_interest(binary: Binary) -> bool:
+    return binary.concerns_gpu or names.is_cuda_library(binary.name) or names.is_torch_library(binary.name)
+
+
+def scan_environment(whole_image: bool = False) -> Inventory:
+    """Of the folders that this Python imports from and, with `whole_image`, of all the rest of the file system."""
+    tree = Folder()
+    # The working directory is on the path of some Pythons, and can be anything, such as a home or a data set.
+    sites = [path for path in sys.path if os.path.isabs(path) and glob.glob(f"{glob.escape(path)}/*.*-info")]
+    if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
+        sites.append(os.path.join(sys.prefix, "lib"))
+    listing = tree.list([*sites, "/"] if whole_image else sites, all_symbols=False)
+    settings = ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]
+    configured = linking.configured_folders((path, tree.text(path)) for path in settings)
+    library_path = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    return take_inventory(listing, tree, [*library_path, *configured], platform.machine())

@@ -1,0 +1,190 @@
+"""A file system as the loader would see it, whether it is a folder on this machine or was listed from archives."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import stat
+from abc import ABC, abstractmethod
+from typing import Iterable, Iterator
+
+from . import names, reading
+from .model import Binary, Listing
+
+LARGEST_TEXT = 32 << 20
+_MOST_LINKS = 40
+"""Linux gives up on a path after this many."""
+_TEXT = re.compile(r".*\.dist-info/RECORD|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?")
+_LEFT_OUT = re.compile(
+    r"^/(proc|sys|dev|var/cache|var/lib/(docker|containerd)|usr/lib/debug|usr/share/(doc|man|locale))(/|$)|"
+    r"/(__pycache__|\.git|\.cache/(uv|pip|pypoetry|rattler|bazel)|\w*(conda|mamba|forge)\d?/pkgs|torch/include)(/|$)"
+)
+
+
+def is_left_out(path: str) -> bool:
+    """Folders from which nothing is loaded. Installers' caches are full of binaries that lack their libraries."""
+    return bool(_LEFT_OUT.search(path))
+
+
+def is_wanted_text(path: str) -> bool:
+    return path.endswith(("/RECORD", ".conf")) and bool(_TEXT.fullmatch(path))
+
+
+def may_be_binary(name: str, mode: int) -> bool:
+    return names.is_shared_library(name) or (bool(mode & 0o111) and names.may_be_program(name))
+
+
+class Tree(ABC):
+    """Paths are absolute within the tree, and links never lead out of it."""
+
+    def __init__(self) -> None:
+        self._resolved: dict[str, str | None] = {}
+
+    @abstractmethod
+    def _link(self, path: str) -> str | None:
+        """The target, if this path is a symbolic link."""
+
+    @abstractmethod
+    def _binary(self, path: str) -> Binary | None: ...
+
+    @abstractmethod
+    def sha256(self, binary: Binary) -> str | None: ...
+
+    def binary(self, path: str) -> Binary | None:
+        resolved = self.resolve(path)
+        return self._binary(resolved) if resolved else None
+
+    def resolve(self, path: str) -> str | None:
+        """The path without links. None if they loop."""
+        if path not in self._resolved:
+            self._resolved[path] = self._follow(path)
+        return self._resolved[path]
+
+    def _follow(self, path: str) -> str | None:
+        done, ahead, followed = "", path.split("/")[::-1], 0
+        while ahead:
+            part = ahead.pop()
+            if part == "..":
+                done = done.rpartition("/")[0]
+            elif part not in ("", "."):
+                target = self._link(f"{done}/{part}")
+                if target is None:
+                    done += f"/{part}"
+                    continue
+                followed += 1
+                if followed > _MOST_LINKS:
+                    return None
+                done = "" if target.startswith("/") else done
+                ahead += target.split("/")[::-1]
+        return done or "/"
+
+
+class ListedTree(Tree):
+    def __init__(self, listing: Listing) -> None:
+        super().__init__()
+        self._binaries = {binary.path: binary for binary in listing.binaries}
+        self._links = dict(listing.links)
+
+    def _link(self, path: str) -> str | None:
+        return self._links.get(path)
+
+    def _binary(self, path: str) -> Binary | None:
+        return self._binaries.get(path)
+
+    def sha256(self, binary: Binary) -> str | None:
+        return binary.sha256
+
+
+class Folder(Tree):
+    """`root` is the folder on this machine that stands for /. Files are read when they are first asked for."""
+
+    def __init__(self, root: str = "/") -> None:
+        super().__init__()
+        self._root = root.rstrip("/")
+        self._binaries: dict[str, Binary | None] = {}
+        self._links: dict[str, str | None] = {}
+        self._unread: list[str] = []
+
+    def _link(self, path: str) -> str | None:
+        if path not in self._links:
+            try:
+                self._links[path] = os.readlink(self._root + path).replace(os.sep, "/")
+            except (OSError, ValueError):
+                self._links[path] = None
+        return self._links[path]
+
+    def _binary(self, path: str) -> Binary | None:
+        if path not in self._binaries:
+            self._binaries[path] = self._read(path, symbols=False)
+        return self._binaries[path]
+
+    def _read(self, path: str, symbols: bool) -> Binary | None:
+        if not os.path.isfile(self._root + path):  # Opening a named pipe would wait for ever.
+            return None
+        try:
+            with open(self._root + path, "rb", buffering=0) as file:
+                return reading.read_file(file, os.fstat(file.fileno()).st_size, path, symbols)
+        except OSError:
+            self._unread.append(path)
+            return None
+
+    def sha256(self, binary: Binary) -> str | None:
+        with open(self._root + binary.path, "rb") as file:
+            return reading.record_hash(file)
+
+    def list(self, folders: Iterable[str] = ("/",), all_symbols: bool = True) -> Listing:
+        """Without `all_symbols`, symbols are read only if there is an extension to hold against torch."""
+        binaries: dict[str, Binary] = {}
+        links: dict[str, str] = {}
+        texts: dict[str, str] = {}
+        for path, entry in self._walk([*filter(None, map(self.resolve, folders))]):
+            try:
+                if entry.is_symlink():
+                    links[path] = self._link(path) or ""
+                elif is_wanted_text(path):
+                    texts[path] = self.text(path)
+                elif self._is_candidate(entry) and (binary := self._binary(path)):
+                    binaries[path] = binary
+            except OSError:
+                self._unread.append(path)
+        if all_symbols or any(b.links_torch and "/torch/" not in b.path and not b.is_torchs for b in binaries.values()):
+            for path in [path for path, binary in binaries.items() if reading.has_watched_symbols(binary)]:
+                binaries[path] = self._binaries[path] = self._read(path, symbols=True) or binaries[path]
+        ordered = tuple(binaries[path] for path in sorted(binaries))
+        return Listing(ordered, tuple(sorted(links.items())), tuple(sorted(texts.items())), tuple(self._unread))
+
+    def text(self, path: str) -> str:
+        if not os.path.isfile(self._root + path):
+            return ""
+        with open(self._root + path, encoding="utf-8", errors="replace") as file:
+            return file.read(LARGEST_TEXT)
+
+    @staticmethod
+    def _is_candidate(entry: os.DirEntry[str]) -> bool:
+        if names.is_shared_library(entry.name):
+            return True
+        if not names.may_be_program(entry.name):
+            return False
+        return os.name == "nt" or may_be_binary(entry.name, stat.S_IMODE(entry.stat().st_mode))
+
+    def _walk(self, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Everything but the folders themselves. Links to folders are not followed."""
+        ahead, seen = [*folders], set()
+        while ahead:
+            folder = ahead.pop()
+            if folder in seen:
+                continue
+            seen.add(folder)
+            try:
+                with os.scandir(self._root + folder) as found:
+                    entries = [*found]
+            except OSError as error:
+                self._unread += [folder] if isinstance(error, PermissionError) else []
+                continue
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    inner = posixpath.join(folder, entry.name)
+                    ahead += [] if is_left_out(inner) else [inner]
+                elif not entry.name.endswith((".py", ".pyc", ".h")):
+                    yield posixpath.join(folder, entry.name), entry
