@@ -1,24 +1,19 @@
 """`explain` and `doctor`."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from validator.commands import doctor
 from validator.launch import local_probe
 from validator.matrix.model import Site
+from validator.probe.events import Device, Survey
 from validator.sources import site_settings
 
 PTX = "\x1b[31m12:00:01 RuntimeError: CUDA error: the provided PTX was compiled with an unsupported toolchain.\x1b[0m\n"
-A100 = {"index": 0, "uuid": "GPU-0", "name": "A100", "compute_capability": "8.0", "memory_bytes": 40 << 30}
-HEALTHY = {
-    "driver": "535.104.05",
-    "driver_cuda": "12.2",
-    "libcuda": "/lib/libcuda.so.1",
-    "wsl": False,
-    "error": "",
-    "gpus": [A100],
-}
+A100 = Device(0, "GPU-0", "A100", "8.0", memory_bytes=40 << 30)
+HEALTHY = Survey((A100,), driver="535.104.05", driver_cuda="12.2", libcuda="/lib/libcuda.so.1")
 
 
 def test_explain_uses_the_numbers_that_it_is_given(cli, tmp_path):
@@ -65,7 +60,7 @@ def test_doctor_asks_what_a_matrix_needs(site):
             "driver",
             "driver-not-loaded",
         ),
-        ({"gpus": [{**A100, "busy": True, "exclusive_mode": True}]}, "gpu 0", "gpu-busy-exclusive"),
+        ({"gpus": [replace(A100, busy=True, exclusive_mode=True)]}, "gpu 0", "gpu-busy-exclusive"),
     ],
 )
 def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, name, cause):
@@ -74,7 +69,7 @@ def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, n
     nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.6, V12.6.85'")
     nvcc.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(local_probe, "survey", lambda: {**HEALTHY, **survey})
+    monkeypatch.setattr(local_probe, "survey", lambda: replace(HEALTHY, **survey))
     monkeypatch.setattr(doctor, "hardware_present", lambda: True)
     found = {seen.name: seen for seen in doctor.examine(site_settings.prepare(Site()), [], "local")}
     assert (found[name].cause, bool(found[name].fix)) == (cause, True)

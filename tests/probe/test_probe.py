@@ -3,15 +3,20 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
+from pathlib import Path
 
 import pytest
 
 from tests.support import fakes, standins
 from validator.backends.local import run_probe
 from validator.launch import machine as gpus
-from validator.launch.bundle import ProbePlan
+from validator.launch.bundle import OwnRun, ProbePlan
+from validator.probe import events, protocol
 from validator.probe.context import Context, Mismatch
+from validator.probe.plan import Plan
 from validator.probe.tolerances import tolerance
+from validator.results import CheckResult
 from validator.tasks import Task
 
 
@@ -48,7 +53,7 @@ def test_the_oldest_python_runs_it(tmp_path):
 
 @pytest.mark.parametrize("error", [float("nan"), float("inf"), 1.01e-3])
 def test_an_error_past_its_tolerance_or_not_a_number_fails(error):
-    context = Context({}, {})
+    context = Context("matmul", ProbePlan(), {})
     context.judge("the output", 1e-3, 1e-3)
     with pytest.raises(Mismatch):
         context.judge("the output", error, 1e-3)
@@ -57,3 +62,28 @@ def test_an_error_past_its_tolerance_or_not_a_number_fails(error):
 def test_tolerances_tell_the_precisions_apart():
     """float32's must stay below TF32's roundoff, or a silent switch to TF32 would pass."""
     assert tolerance("float32", 2048) < 2**-11 < tolerance("float16", 1) < tolerance("bfloat16", 1) < 0.05
+
+
+def test_a_plan_arrives_as_it_was_sent():
+    own = OwnRun("mine", "script", "a.py", 5, {"a.py": Path("own/0")}, network=True)
+    plan = Plan(("conv",), (own,), pythons={"torch": "/env/bin/python"}, env={"A": "b"})
+    assert Plan.from_json(plan.to_json()) == plan
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        events.Result("conv", "fail", ended="crash", facts={"exit": -11}, libraries=["/lib/libcudnn.so.9"]),
+        events.Survey((events.Device(0, "GPU-1", "A100", "8.0"),), driver="580.65.06"),
+        events.End(),
+    ],
+    ids=lambda event: type(event).__name__,
+)
+def test_an_event_arrives_as_it_was_sent_and_a_cut_one_is_only_text(event):
+    line = protocol.line_of("token", event)
+    assert protocol.split("token", f"warning{line}") == ("warning", event)
+    assert protocol.split("token", line[:-1]) == (line[:-1], None)
+
+
+def test_the_report_describes_every_field_of_a_result():
+    assert {field.name for field in fields(events.Result)} - CheckResult.model_fields.keys() == {"check", "libraries"}

@@ -5,6 +5,7 @@ import pytest
 
 from validator.errors import Cancelled, UsageError
 from validator.launch.machine import Device, this_machine
+from validator.probe.events import Survey
 from validator.running import options
 from validator.running.gpu_slots import GpuSlots
 from validator.tasks import Task
@@ -34,14 +35,8 @@ def test_probes_spread_over_gpus_within_their_memory_and_mode():
 
 
 def test_unlike_gpus_are_each_a_target_and_can_be_chosen():
-    gpus = [vars(gpu) for gpu in (device(0), device(1, "T4"), device(2))]
-    survey = {
-        "gpus": gpus,
-        "driver": "535.104.05",
-        "driver_cuda": "13.0",
-        "libcuda": "/cuda/compat/libcuda.so",
-        "wsl": False,
-    }
+    gpus = (device(0), device(1, "T4"), device(2))
+    survey = Survey(gpus, driver="535.104.05", driver_cuda="13.0", libcuda="/cuda/compat/libcuda.so")
     machine = this_machine().with_survey(survey)
     assert [(name, len(same)) for name, same in machine.targets()] == [("A100", 2), ("T4", 1)]
     assert machine.host.driver_cuda == "12.2"  # The host's own, not the forward-compatibility library's

@@ -59,11 +59,11 @@ class LocalBackend:
         if self._options.gpus == "none":
             return self.machine
         found = survey()
-        if found["gpus"] and not found["error"]:
+        if found.usable:
             self.machine = self.machine.with_survey(found, self._options.gpus)
-        elif found["gpus"] or hardware_present():
-            otherwise: CauseId = "gpu-not-attached" if found["driver"] else "driver-not-loaded"
-            raise UnusableGpu(survey_fault(found, otherwise), found["error"])
+        elif found.gpus or hardware_present():
+            otherwise: CauseId = "gpu-not-attached" if found.driver else "driver-not-loaded"
+            raise UnusableGpu(survey_fault(found, otherwise), found.error)
         elif not self._options.allow_no_gpu:
             raise NoGpu
         return self.machine

@@ -40,7 +40,6 @@ class Triton:
     """The CUDA version of the ptxas that it ships."""
     ptxas_blackwell: str | None = None
     """That of a second one, for sm_100 and later."""
-    newest_python: str | None = None
 
     def ptxas_for(self, sm: int) -> str | None:
         return self.ptxas_blackwell if self.ptxas_blackwell and sm >= 100 else self.ptxas

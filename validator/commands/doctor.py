@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -27,6 +27,7 @@ from validator.launch import local_probe
 from validator.launch.machine import Machine, hardware_present, survey_fault, this_machine
 from validator.matrix.model import Cell
 from validator.probe import toolkit
+from validator.probe.events import Survey
 from validator.resolving import base_images
 from validator.resolving.stacks import Resolver
 from validator.sources.indexes import http_problem, network_problem
@@ -77,10 +78,10 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
         return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, docker)]
 
 
-def _driver(survey: dict[str, Any], machine: Machine, facts: Facts) -> Iterator[Observation]:
-    if survey["error"] or not survey["gpus"]:
-        if survey["gpus"] or hardware_present():
-            fault = survey_fault(survey, "gpu-not-attached" if survey["driver"] else "driver-not-loaded")
+def _driver(survey: Survey, machine: Machine, facts: Facts) -> Iterator[Observation]:
+    if not survey.usable:
+        if survey.gpus or hardware_present():
+            fault = survey_fault(survey, "gpu-not-attached" if survey.driver else "driver-not-loaded")
             yield Observation("driver", "problem", fault.summary, fault.id, fault.fix)
         else:
             yield _trouble("driver", "no-gpu", facts)

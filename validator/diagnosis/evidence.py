@@ -1,13 +1,13 @@
 """What a probe said, and what the cell was supposed to be."""
 
 import collections
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pydantic import ValidationError
 
 from validator.catalog import toolkits
-from validator.probe import protocol
+from validator.probe import events, protocol
 from validator.probe.checks import CHECKS
 from validator.results import CheckResult, Loaded
 
@@ -35,7 +35,7 @@ class Transcript:
         self.begun = self.ended = False
         self.running: str | None = None
         self.visible_devices: str | None = None
-        self.survey: dict[str, Any] | None = None
+        self.survey: events.Survey | None = None
         self.results: dict[str, CheckResult] = {}
         self.libraries: dict[str, list[str]] = {}
         self.notes: list[str] = []
@@ -49,31 +49,34 @@ class Transcript:
         said = self._take(event) if event else ""
         return "\n".join(filter(None, [text, said]))
 
-    def _take(self, event: dict[str, Any]) -> str:
-        kind = event.pop("event", None)
-        if kind == "begin":
-            self.begun, self.visible_devices = True, event.get("visible_devices")
-            return f"probe started with Python {event.get('python')} at {event.get('executable')}"
-        if kind == "start":
-            self.running = event.get("check")
-            return f"{self.running}: started"
-        if kind == "result":
-            return self._result(event)
-        if kind == "survey":
-            self.survey = event
-            return f"driver {event['driver']}, GPUs: {', '.join(gpu['name'] for gpu in event['gpus'])} {event['error']}"
-        if kind == "note":
-            self.notes.append(str(event.get("text")))
-        self.ended |= kind == "end"
-        return "probe ended" if kind == "end" else ""
+    def _take(self, event: events.Event) -> str:
+        match event:
+            case events.Begin():
+                self.begun, self.visible_devices = True, event.visible_devices
+                return f"probe started with Python {event.python} at {event.executable}"
+            case events.Start():
+                self.running = event.check
+                return f"{event.check}: started"
+            case events.Result():
+                return self._result(event)
+            case events.Survey():
+                self.survey = event
+                return f"driver {event.driver}, GPUs: {', '.join(gpu.name for gpu in event.gpus)} {event.error}"
+            case events.Note():
+                self.notes.append(event.text)
+                return ""
+            case events.End():
+                self.ended = True
+                return "probe ended"
 
-    def _result(self, event: dict[str, Any]) -> str:
-        name, mapped = str(event.pop("check", "")), event.pop("libraries", [])
+    def _result(self, event: events.Result) -> str:
+        fields = asdict(event)
+        name, mapped = fields.pop("check"), fields.pop("libraries")
         check = CHECKS.get(name)
         if check:
-            event.update(feature=check.feature, optional=check.optional)
+            fields.update(feature=check.feature, optional=check.optional)
         try:
-            result = self.results[name] = CheckResult(name=name, **event)
+            result = self.results[name] = CheckResult(name=name, **fields)
         except ValidationError:
             return f"{name}: an unreadable result"
         known = self.libraries.setdefault(check.group, []) if check else []

@@ -11,10 +11,11 @@ from validator.diagnosis import identity, text
 from validator.diagnosis.causes import CAUSES, named
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
+from validator.probe.checks import CHECKS, part_used
+from validator.probe.registry import Part
 from validator.results import CheckResult
 
 ENOUGH_MEMORY = 2 << 30
-_CUDNN_CHECKS = ("cudnn", "conv", "batch-norm", "gru", "lstm", "attention", "defect", "training")
 _NO_GPU = re.compile(
     r"no NVIDIA driver|no CUDA(-capable)? (GPU|device)|libcuda\.so|driver version is insufficient|no test passed|"
     r"cuda\.is_available",
@@ -35,8 +36,8 @@ class Case:
         return f"{self.check.output}\n{self.check.detail}"
 
     @property
-    def uses_cudnn(self) -> bool:
-        return self.check.name.startswith(_CUDNN_CHECKS)
+    def uses(self) -> Part | None:
+        return part_used(self.check.name)
 
     def newer_than_driver(self, cuda: str | None, places: int) -> bool:
         driver = self.facts.driver_cuda
@@ -70,7 +71,7 @@ def _torch_build(case: Case) -> CauseId | None:
 
 
 def _toolkit(case: Case) -> CauseId | None:
-    if not case.check.name.startswith("kernel-") or case.check.ended != "exception":
+    if case.uses != "nvrtc" or not CHECKS[case.check.name].gpu or case.check.ended != "exception":
         return None
     known, target = case.transcript.fact("nvrtc_archs"), case.check.facts.get("target", "")
     if known and target and int(target.rpartition("_")[2]) not in known:
@@ -85,7 +86,7 @@ def _cudnn(case: Case) -> CauseId | None:
     if case.check.name == "torch-import" and "libcudnn.so" in case.words and loaded:
         pinned = versions.parts(case.transcript.fact("cudnn_pinned") or "")
         return "cudnn-version-incompatible" if pinned and pinned[0] != loaded[0] else None
-    if not case.uses_cudnn:
+    if case.uses != "cudnn":
         return None
     if len(identity.cudnn_folders(case.transcript)) > 1 and not identity.one_release(case.transcript):
         return "cudnn-sublibrary-mismatch"
@@ -107,7 +108,7 @@ def _cublas(case: Case) -> CauseId | None:
 
 
 def _compiler(case: Case) -> CauseId | None:
-    if case.check.name != "compile" or case.check.ended != "exception" or "c_compiler" not in case.check.facts:
+    if case.uses != "triton" or case.check.ended != "exception" or "c_compiler" not in case.check.facts:
         return None
     if not case.check.facts["c_compiler"]:
         return "triton-no-c-compiler"

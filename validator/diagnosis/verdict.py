@@ -9,7 +9,8 @@ from validator.diagnosis import identity, rules, text
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
-from validator.probe.protocol import NEEDS_A_GPU
+from validator.probe.checks import part_used
+from validator.probe.events import NEEDS_A_GPU
 from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
 
 
@@ -120,7 +121,7 @@ def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
     """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel."""
 
     def rank(check: CheckResult) -> tuple[bool, ...]:
-        toolkit = check.name.startswith(("nvrtc", "kernel-"))
+        toolkit = part_used(check.name) == "nvrtc"
         return (
             not _host_is_broken(check),
             not cell.is_fatal(check),

@@ -1,17 +1,16 @@
 """Packs the probe and its plan into one archive that any Python can run."""
 
 import io
-import json
-import secrets
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from validator import probe
 from validator.diagnosis.evidence import Transcript
-from validator.probe.supervisor import SLOW_FACTOR
+from validator.probe.plan import OwnRun as OwnRun
+from validator.probe.plan import Plan
 from validator.tasks import Task
 
 _FOLDER = Path(probe.__file__).parent
@@ -19,40 +18,8 @@ _PACKAGE = "validator_probe"
 GRACE_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class OwnRun:
-    """One of the user's checks, or the import of a local package."""
-
-    name: str
-    kind: str
-    command: str
-    timeout: float
-    files: Mapping[str, Path] = field(default_factory=dict)
-    feature: str | None = None
-    optional: bool = False
-    network: bool = False
-
-
-@dataclass(frozen=True)
-class ProbePlan:
-    checks: tuple[str, ...] = ()
-    own: tuple[OwnRun, ...] = ()
-    protect: str | None = None
-    """The store's folder, where no container keeps the user's checks from writing to it."""
-    has_secrets: bool = False
-    survey: bool = False
-    """List the GPUs instead of running checks."""
-    gpu: bool = False
-    pythons: Mapping[str, str] = field(default_factory=dict)
-    """The interpreter for each group of checks. Empty means the one that starts the probe."""
-    env: Mapping[str, str] = field(default_factory=dict)
-    nvrtc_sources: tuple[str, ...] = ("system", "wheel")
-    nvrtc_promised: bool = False
-    """A missing NVRTC is a fault, not a property of the image."""
-    check_timeout: float = 120
-    serial: bool = False
-    scratch: str | None = None
-    token: str = field(default_factory=lambda: secrets.token_hex(6))
+class ProbePlan(Plan):
+    """A plan, with what only the controller does with it."""
 
     @property
     def names(self) -> list[str]:
@@ -63,13 +30,8 @@ class ProbePlan:
         return any(own.network for own in self.own)
 
     @property
-    def _built_in_deadline(self) -> float:
-        """Room for a slow check and two others to hang, and for the rest to run."""
-        return self.check_timeout * (SLOW_FACTOR + 2) + 60
-
-    @property
     def deadline(self) -> float:
-        return self._built_in_deadline + sum(own.timeout for own in self.own)
+        return self.group_deadline + sum(own.timeout for own in self.own)
 
     def by_network(self) -> list["ProbePlan"]:
         """Checks that ask for the network get a probe of their own, so that no other has it."""
@@ -78,14 +40,14 @@ class ProbePlan:
         return [offline, online] if online.own else [offline]
 
     def archive(self) -> bytes:
-        buffer, plan = io.BytesIO(_code()), {**asdict(self), "deadline": self._built_in_deadline}
-        members = {path: f"own/{n}" for n, path in enumerate({p: None for own in self.own for p in own.files.values()})}
-        for own in plan["own"]:
-            own["files"] = {name: members[path] for name, path in own["files"].items()}
+        paths = dict.fromkeys(path for own in self.own for path in own.files.values())
+        members = {path: Path("own", str(number)) for number, path in enumerate(paths)}
+        packed = [replace(own, files={name: members[path] for name, path in own.files.items()}) for own in self.own]
+        buffer = io.BytesIO(_code())
         with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr("plan.json", json.dumps(plan))
+            archive.writestr("plan.json", replace(self, own=tuple(packed)).to_json())
             for path, member in members.items():
-                archive.writestr(member, path.read_bytes())
+                archive.writestr(member.as_posix(), path.read_bytes())
         return buffer.getvalue()
 
     def transcribe(self, lines: Iterator[str], task: Task) -> Transcript:

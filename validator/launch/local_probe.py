@@ -5,12 +5,12 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from validator.diagnosis.evidence import Transcript
 from validator.errors import HostError
 from validator.launch import processes
 from validator.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.probe.events import Survey
 from validator.tasks import Task
 
 
@@ -22,7 +22,7 @@ def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
         return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
 
 
-def survey() -> dict[str, Any]:
+def survey() -> Survey:
     """In a process of its own: a broken driver can hang or crash whoever calls it."""
     transcript = run_probe(sys.executable, ProbePlan(survey=True, check_timeout=6), Task())
     if transcript.survey is None:

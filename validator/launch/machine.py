@@ -3,10 +3,9 @@
 import os
 import platform
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from validator.catalog import toolkits
 from validator.cause_ids import CauseId
@@ -14,23 +13,12 @@ from validator.diagnosis import text
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError, UsageError
+from validator.probe.events import Device as Device
+from validator.probe.events import Survey
 from validator.results import Finding, Gpu, Host
 
 _ARCHS = {"amd64": "x86_64", "arm64": "aarch64"}
 PCI_DEVICES = Path("/sys/bus/pci/devices")
-
-
-@dataclass(frozen=True)
-class Device:
-    index: int
-    uuid: str
-    name: str
-    compute_capability: str
-    memory_bytes: int | None = None
-    brand: str | None = None
-    exclusive_mode: bool = False
-    busy: bool = False
-    free_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,21 +36,23 @@ class Machine:
         """What each cell gets a record for: every GPU model, or the lack of one."""
         return [*self.models().items()] or [(None, [])]
 
-    def with_survey(self, survey: Mapping[str, Any], wanted: str | None = None) -> "Machine":
+    def with_survey(self, survey: Survey, wanted: str | None = None) -> "Machine":
         """`wanted` is the text of `--gpus`."""
-        machine = replace(self, devices=tuple(_pick([Device(**gpu) for gpu in survey["gpus"]], wanted)))
+        machine = replace(self, devices=tuple(_pick(survey.gpus, wanted)))
         gpus = [
             Gpu(
                 name=name,
                 count=len(same),
-                **{k: getattr(same[0], k) for k in ("compute_capability", "memory_bytes", "brand")},
+                compute_capability=same[0].compute_capability,
+                memory_bytes=same[0].memory_bytes,
+                brand=same[0].brand,
             )
             for name, same in machine.models().items()
         ]
-        driver, driver_cuda = survey["driver"], survey["driver_cuda"]
-        if driver and (not driver_cuda or toolkits.is_forward_compat(survey["libcuda"], driver)):
+        driver, driver_cuda = survey.driver, survey.driver_cuda
+        if driver and (not driver_cuda or toolkits.is_forward_compat(survey.libcuda, driver)):
             driver_cuda = toolkits.driver_cuda(driver)
-        facts = {"driver": driver, "driver_cuda": driver_cuda, "wsl": survey["wsl"], "gpus": gpus}
+        facts = {"driver": driver, "driver_cuda": driver_cuda, "wsl": survey.wsl, "gpus": gpus}
         return replace(machine, host=self.host.model_copy(update=facts))
 
 
@@ -74,7 +64,7 @@ def this_machine() -> Machine:
     return Machine(Host(id=socket.gethostname(), arch=normal_arch(platform.machine())))
 
 
-def _pick(devices: list[Device], wanted: str | None) -> Sequence[Device]:
+def _pick(devices: Sequence[Device], wanted: str | None) -> Sequence[Device]:
     if not wanted or wanted == "all" or not devices:
         return devices
     picked = []
@@ -100,11 +90,11 @@ def hardware_present() -> bool:
         return False
 
 
-def survey_fault(survey: Mapping[str, Any], otherwise: CauseId) -> Finding:
+def survey_fault(survey: Survey, otherwise: CauseId) -> Finding:
     """Why a survey found no GPU that CUDA can use."""
-    facts = Facts(driver=survey["driver"], wsl=survey["wsl"], libcuda=survey["libcuda"])
-    spoke = survey["libcuda"] or "NVML" in survey["error"]
-    found = [cause for cause in text.match(survey["error"], facts) if spoke and CAUSES[cause].blame != "nobody"]
+    facts = Facts(driver=survey.driver, wsl=survey.wsl, libcuda=survey.libcuda)
+    spoke = survey.libcuda or "NVML" in survey.error
+    found = [cause for cause in text.match(survey.error, facts) if spoke and CAUSES[cause].blame != "nobody"]
     return describe(found[0] if found else otherwise, facts)
 
 

@@ -6,8 +6,13 @@ import importlib
 import itertools
 import re
 import statistics
+import sys
 import time
 from typing import Any, Callable, TypeVar
+
+from .events import Result
+from .needs import Setup
+from .plan import Plan
 
 T = TypeVar("T")
 
@@ -32,25 +37,22 @@ def numbers(version: object) -> tuple[int, ...]:
 
 
 class Context:
-    def __init__(self, plan: dict[str, Any], shared: dict[str, Any]) -> None:
+    def __init__(self, check: str, plan: Plan, shared: dict[str, Any]) -> None:
         self.plan = plan
         self.shared = shared
         """Lives as long as the process, for what several checks use."""
         self.draws = itertools.count()
-        self.facts: dict[str, Any] = {}
-        self.result: dict[str, Any] = {"facts": self.facts}
+        self.result = Result(check, "not-run")
+        self.facts = self.result.facts
 
     @property
     def torch(self) -> Any:
         return importlib.import_module("torch")
 
     @property
-    def torch_version(self) -> tuple[int, ...]:
-        return numbers(self.torch.__version__)
-
-    @property
-    def capability(self) -> tuple[int, ...]:
-        return tuple(self.torch.cuda.get_device_capability())
+    def setup(self) -> Setup:
+        capability = tuple(self.torch.cuda.get_device_capability())
+        return Setup(capability, numbers(self.torch.__version__), sys.version_info[:2])
 
     def timed(self, call: Callable[[], T], wait: Callable[[], object]) -> T:
         """The first call's result. The first work that a check times gives its first-call and steady time."""
@@ -62,18 +64,18 @@ class Context:
             return value, time.perf_counter() - started
 
         value, first = once()
-        if "first_seconds" not in self.result:
+        if self.result.first_seconds is None:
             steady = [once()[1] for _ in range(STEADY_CALLS)]
             low, median, high = statistics.quantiles(steady, n=4)
-            self.result.update(first_seconds=first, steady_seconds=median, steady_spread=high - low)
+            self.result.first_seconds, self.result.steady_seconds, self.result.steady_spread = first, median, high - low
         return value
 
     def judge(self, what: str, error: float, tolerance: float) -> None:
         """Keep the error that comes closest to its tolerance, and fail past it. NaN fails too."""
         if error != error or error == float("inf"):
-            self.result.update(error=None, tolerance=tolerance)
+            self.result.error, self.result.tolerance = None, tolerance
             raise Mismatch(f"{what} is not finite")
-        if error * self.result.get("tolerance", 1) >= self.result.get("error", 0) * tolerance:
-            self.result.update(error=error, tolerance=tolerance)
+        if error * (self.result.tolerance or 1) >= (self.result.error or 0) * tolerance:
+            self.result.error, self.result.tolerance = error, tolerance
         if error > tolerance:
             raise Mismatch(f"{what} is off by {error:.1e} against float64 (at most {tolerance:.1e} allowed)")

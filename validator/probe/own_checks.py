@@ -12,35 +12,35 @@ import sys
 import tempfile
 import time
 import zipfile
-from typing import Any
 
 from . import child, protocol
+from .events import Note, Result, Start
 from .output import Output, describe_exit
+from .plan import OwnRun, Plan
 
 UNCONFINED = "this host allows no namespaces, so your checks ran on a copy of the environment, with the network"
 
 
 class OwnChecks:
-    def __init__(self, plan: dict[str, Any], archive: str, env: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, archive: str, env: dict[str, str]) -> None:
         self._plan, self._archive, self._env = plan, archive, dict(env)
-        self._python = plan["pythons"].get("torch", sys.executable)
+        self._python = plan.pythons.get("torch", sys.executable)
         self._confined = False
 
     def run(self) -> None:
-        if self._plan["own"] and self._plan["protect"]:
+        if self._plan.own and self._plan.protect:
             self._confined = not subprocess.run(self._confine(False, ["true"]), capture_output=True).returncode
             if not self._confined:
                 self._copy_environment()
-                protocol.emit(self._plan["token"], "note", text=UNCONFINED)
+                protocol.emit(self._plan.token, Note(UNCONFINED))
         self._env["PATH"] = os.pathsep.join([os.path.dirname(self._python), self._env.get("PATH", os.defpath)])
-        if self._plan["pythons"]:
+        if self._plan.pythons:
             self._env["VIRTUAL_ENV"] = os.path.dirname(os.path.dirname(self._python))
-            for inherited in {"PYTHONPATH", "PYTHONHOME"} - self._plan["env"].keys():
+            for inherited in {"PYTHONPATH", "PYTHONHOME"} - self._plan.env.keys():
                 self._env.pop(inherited, None)
-        for check in self._plan["own"]:
-            protocol.emit(self._plan["token"], "start", check=check["name"])
-            labels = {"check": check["name"], "feature": check["feature"], "optional": check["optional"]}
-            protocol.emit(self._plan["token"], "result", **labels, **self._run(check))
+        for check in self._plan.own:
+            protocol.emit(self._plan.token, Start(check.name))
+            protocol.emit(self._plan.token, self._run(check))
 
     def _confine(self, network: bool, command: list[str]) -> list[str]:
         return [sys.executable, "-I", "-B", self._archive, "confine", "online" if network else "offline", *command]
@@ -60,27 +60,24 @@ class OwnChecks:
                         file.truncate()
         self._python = os.path.join(copy, "bin", "python")
 
-    def _unpack(self, check: dict[str, Any]) -> str:
+    def _unpack(self, check: OwnRun) -> str:
         folder = tempfile.mkdtemp(dir=self._env["TMPDIR"])
         with zipfile.ZipFile(self._archive) as archive:
-            for name, member in check["files"].items():
+            for name, member in check.files.items():
                 path = os.path.join(folder, name)
                 os.makedirs(os.path.dirname(path), exist_ok=True)
-                with archive.open(member) as source, open(path, "wb") as target:
+                with archive.open(member.as_posix()) as source, open(path, "wb") as target:
                     shutil.copyfileobj(source, target)
                 os.chmod(path, 0o755)
         return folder
 
-    def _command(self, check: dict[str, Any]) -> list[str]:
-        kind, text = check["kind"], check["command"]
+    def _command(self, check: OwnRun) -> list[str]:
+        kind, text = check.kind, check.command
         if kind == "import":
             return [self._python, "-c", f"import torch, {text}"]
         if kind == "run":
-            return [
-                shutil.which("bash") or "/bin/sh",
-                "-ec",
-                "set -o pipefail 2>/dev/null\n" * bool(shutil.which("bash")) + text,
-            ]
+            bash = shutil.which("bash")
+            return [bash, "-ec", f"set -o pipefail 2>/dev/null\n{text}"] if bash else ["/bin/sh", "-ec", text]
         words = shlex.split(text)
         if kind == "pytest":
             return [
@@ -99,27 +96,30 @@ class OwnChecks:
             else ["/bin/sh", "-c", '"$@"', "sh", f"./{words[0]}", *words[1:]]
         )
 
-    def _run(self, check: dict[str, Any]) -> dict[str, Any]:
-        command, folder, output = self._command(check), self._unpack(check), Output(check["name"])
-        command = self._confine(check["network"], command) if self._confined else command
-        started, result = time.monotonic(), {"status": "fail", "facts": {"kind": check["kind"]}}
+    def _run(self, check: OwnRun) -> Result:
+        command, folder, output = self._command(check), self._unpack(check), Output(check.name)
+        command = self._confine(check.network, command) if self._confined else command
+        result = Result(check.name, "fail", check.feature, check.optional, facts={"kind": check.kind})
+        started = time.monotonic()
         with child.Child(command, {**self._env, "PYTHONUNBUFFERED": "1", "HOME": folder}, folder) as process:
             try:
-                while (line := process.read_line(started + check["timeout"])) is not None:
+                while (line := process.read_line(started + check.timeout)) is not None:
                     output.add(line)
             except TimeoutError:
-                result.update(ended="timeout", detail=f"no result after {check['timeout']:.0f} s")
+                result.fail("timeout", f"no result after {check.timeout:.0f} s")
             else:
                 code = process.returncode or 0
                 if code:
-                    result.update(ended="crash" if code < 0 else "exception", detail=describe_exit(code))
-                elif check["kind"] == "pytest" and not _tests_passed(folder):
-                    result.update(ended="exception", detail="no test passed: all were skipped")
+                    result.fail("crash" if code < 0 else "exception", describe_exit(code))
+                elif check.kind == "pytest" and not _tests_passed(folder):
+                    result.fail("exception", "no test passed: all were skipped")
                 else:
-                    result.update(status="pass")
+                    result.status = "pass"
         shutil.rmtree(folder, ignore_errors=True)
-        failed = result["status"] == "fail"
-        return {**result, "seconds": time.monotonic() - started, "output": output.tail() * failed}
+        result.seconds = time.monotonic() - started
+        if result.status == "fail":
+            result.output = output.tail()
+        return result
 
 
 def _tests_passed(folder: str) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import sys
 import threading
-from typing import Any
+from dataclasses import asdict
+from typing import get_args
 
-NEEDS_A_GPU = "needs a GPU"
+from .events import Device, Event, Survey
 
+_KINDS = {kind.__name__.lower(): kind for kind in get_args(Event)}
 _lock = threading.Lock()
 
 
@@ -17,8 +19,12 @@ def prefix(token: str) -> str:
     return f"@@validator:{token} "
 
 
-def emit(token: str, event: str, **fields: Any) -> None:
-    write(prefix(token) + json.dumps({"event": event, **fields}, default=str))
+def line_of(token: str, event: Event) -> str:
+    return prefix(token) + json.dumps({"event": type(event).__name__.lower(), **asdict(event)}, default=str)
+
+
+def emit(token: str, event: Event) -> None:
+    write(line_of(token, event))
 
 
 def write(line: str) -> None:
@@ -27,12 +33,21 @@ def write(line: str) -> None:
         sys.stdout.flush()
 
 
-def split(token: str, line: str) -> tuple[str, dict[str, Any] | None]:
+def split(token: str, line: str) -> tuple[str, Event | None]:
     """A line's plain text and its event. An event may follow text that was printed without a newline."""
     text, found, payload = line.partition(prefix(token))
     if found:
         try:
-            return text, dict(json.loads(payload))
-        except (ValueError, TypeError):
+            return text, _parse(payload)
+        except (ValueError, TypeError, KeyError):
             pass
     return line, None
+
+
+def _parse(payload: str) -> Event:
+    fields = dict(json.loads(payload))
+    kind = _KINDS[fields.pop("event")]
+    if kind is Survey:
+        fields["gpus"] = tuple(Device(**gpu) for gpu in fields["gpus"])
+    event: Event = kind(**fields)
+    return event

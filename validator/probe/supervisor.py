@@ -9,14 +9,14 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any
 
 from . import child, protocol
 from .checks import CHECKS
+from .events import NEEDS_A_GPU, Result, Start
 from .output import Output, describe_exit
 from .own_checks import OwnChecks
+from .plan import SLOW_FACTOR, Plan
 
-SLOW_FACTOR = 3
 _JIT_CACHES = (
     "CUDA_CACHE_PATH",
     "PYTORCH_KERNEL_CACHE_PATH",
@@ -27,17 +27,17 @@ _JIT_CACHES = (
 
 
 class Group:
-    def __init__(self, plan: dict[str, Any], archive: str, name: str, env: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str]) -> None:
         self._plan, self._env = plan, env
-        python = plan["pythons"].get(name)
+        python = plan.pythons.get(name)
         # A provisioned environment is isolated from PYTHONPATH and the like; an existing one is taken as it is.
         self._command = [*([python, "-I"] if python else [sys.executable]), "-B", archive, "work"]
-        self._deadline = time.monotonic() + plan["deadline"]
-        self._todo = [check for check in plan["checks"] if CHECKS[check].group == name]
+        self._deadline = time.monotonic() + plan.group_deadline
+        self._todo = [check for check in plan.checks if CHECKS[check].group == name]
 
     def run(self) -> None:
-        if not self._plan["gpu"]:
-            self._leave_out([name for name in self._todo if CHECKS[name].gpu], protocol.NEEDS_A_GPU)
+        if not self._plan.gpu:
+            self._leave_out([name for name in self._todo if CHECKS[name].gpu], NEEDS_A_GPU)
         while self._todo:
             if time.monotonic() > self._deadline:
                 self._leave_out(self._todo, "the cell's deadline had passed")
@@ -48,52 +48,54 @@ class Group:
     def _leave_out(self, names: list[str], reason: str) -> None:
         for name in list(names):
             self._todo.remove(name)
-            protocol.emit(self._plan["token"], "result", check=name, status="not-run", detail=reason)
+            protocol.emit(self._plan.token, Result(name, "not-run", detail=reason))
 
     def _follow(self, worker: child.Child) -> None:
         """Returns when this worker is of no more use, with at least one more check accounted for."""
         may_stop = False
         while self._todo:
             name, output, started = self._todo[0], Output(self._todo[0]), False
-            seconds = self._plan["check_timeout"] * (SLOW_FACTOR if CHECKS[name].slow else 1)
+            seconds = self._plan.check_timeout * (SLOW_FACTOR if CHECKS[name].slow else 1)
             began = time.monotonic()
             try:
                 while (line := worker.read_line(min(began + seconds, self._deadline))) is not None:
-                    text, event = protocol.split(self._plan["token"], line)
+                    text, event = protocol.split(self._plan.token, line)
                     if text.strip():
                         output.add(text)
-                    if event and event.get("check") == name:
-                        if event.pop("event") == "result":
-                            break
+                    if isinstance(event, Result) and event.check == name:
+                        break
+                    if event == Start(name):
                         started = True
-                        protocol.emit(self._plan["token"], "start", check=name)
+                        protocol.emit(self._plan.token, Start(name))
                 else:
                     if may_stop and not started:
                         return
-                    self._finish(name, _crash(worker.returncode or 0), output)
+                    self._finish(_crash(name, worker.returncode or 0), output)
                     return
             except TimeoutError:
                 detail = f"no result after {time.monotonic() - began:.0f} s"
-                self._finish(name, {"status": "fail", "ended": "timeout", "detail": detail}, output)
+                self._finish(Result(name, "fail", ended="timeout", detail=detail), output)
                 return
-            self._finish(name, event, output)
-            may_stop = event["status"] == "fail"
+            self._finish(event, output)
+            may_stop = event.status == "fail"
 
-    def _finish(self, name: str, result: dict[str, Any], output: Output) -> None:
+    def _finish(self, result: Result, output: Output) -> None:
+        name, failed = result.check, result.status == "fail"
         self._todo.remove(name)
-        failed = result["status"] == "fail"
-        protocol.emit(self._plan["token"], "result", **{**result, "check": name, "output": output.tail() * failed})
+        if failed:
+            result.output = output.tail()
+        protocol.emit(self._plan.token, result)
         if failed and CHECKS[name].gate:
             pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
             self._leave_out(pointless, f"{name} failed")
 
 
-def _crash(code: int) -> dict[str, Any]:
-    return {"status": "fail", "ended": "crash", "detail": describe_exit(code), "facts": {"exit": code}}
+def _crash(name: str, code: int) -> Result:
+    return Result(name, "fail", ended="crash", detail=describe_exit(code), facts={"exit": code})
 
 
-def supervise(plan: dict[str, Any], archive: str) -> None:
-    scratch = tempfile.mkdtemp(prefix="validator-", dir=plan["scratch"])
+def supervise(plan: Plan, archive: str) -> None:
+    scratch = tempfile.mkdtemp(prefix="validator-", dir=plan.scratch)
 
     def stop(number: int, _: object) -> None:
         for running in list(child.RUNNING):
@@ -106,7 +108,7 @@ def supervise(plan: dict[str, Any], archive: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would dump gigabytes.
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
-    env = {**os.environ, **plan["env"], "TMPDIR": scratch}
+    env = {**os.environ, **plan.env, "TMPDIR": scratch}
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
@@ -114,7 +116,7 @@ def supervise(plan: dict[str, Any], archive: str) -> None:
     threads = [threading.Thread(target=group.run) for group in groups]
     for thread in threads:
         thread.start()
-        if plan["serial"]:
+        if plan.serial:
             thread.join()
     for thread in threads:
         thread.join()

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import re
 import uuid
 from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from dataclasses import replace
 from typing import Any
 
 from . import maps
 from .cuda_api import CAPABILITY_ATTRIBUTES, Api, Ctypes, CudaError, cuda_version
+from .events import Device, Survey
 
 _WINDOWS = os.name == "nt"
 _COMPUTE_MODE = 20
@@ -22,45 +23,45 @@ _BRANDS = (
 )
 
 
-def describe_device(api: Api, index: int) -> dict[str, Any]:
+def describe_device(api: Api, index: int) -> Device:
     device = api.driver("cuDeviceGet", index, out=c_int)
     name, raw_uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     api.driver("cuDeviceGetName", name, len(name), device)
     mig = b"MIG" in name.value
     api.driver("cuDeviceGetUuid_v2" if mig else "cuDeviceGetUuid", raw_uuid, device)
-    return {
-        "index": index,
-        "uuid": f"{'MIG' if mig else 'GPU'}-{uuid.UUID(bytes=raw_uuid.raw)}",
-        "name": name.value.decode(errors="replace"),
-        "compute_capability": ".".join(str(api.attribute(number, device)) for number in CAPABILITY_ATTRIBUTES),
-        "memory_bytes": api.driver("cuDeviceTotalMem", device, out=c_size_t),
-        "exclusive_mode": api.attribute(_COMPUTE_MODE, device) != 0,
-    }
+    return Device(
+        index=index,
+        uuid=f"{'MIG' if mig else 'GPU'}-{uuid.UUID(bytes=raw_uuid.raw)}",
+        name=name.value.decode(errors="replace"),
+        compute_capability=".".join(str(api.attribute(number, device)) for number in CAPABILITY_ATTRIBUTES),
+        memory_bytes=api.driver("cuDeviceTotalMem", device, out=c_size_t),
+        exclusive_mode=api.attribute(_COMPUTE_MODE, device) != 0,
+    )
 
 
-def _ask_cuda() -> dict[str, Any]:
-    api = Ctypes(libcuda="nvcuda.dll" if _WINDOWS else "libcuda.so.1")
-    found: dict[str, Any] = {"gpus": []}
+def _ask_cuda() -> Survey:
+    api, found = Ctypes(libcuda="nvcuda.dll" if _WINDOWS else "libcuda.so.1"), Survey()
     try:
-        found["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
+        found = Survey(driver_cuda=cuda_version(api.driver("cuDriverGetVersion", out=c_int)))
         api.driver("cuInit", 0)
-        found["gpus"] = [describe_device(api, i) for i in range(api.driver("cuDeviceGetCount", out=c_int))]
+        count = api.driver("cuDeviceGetCount", out=c_int)
+        found = replace(found, gpus=tuple(describe_device(api, index) for index in range(count)))
     except (OSError, CudaError) as error:
-        found["error"] = str(error)
+        found = replace(found, error=str(error))
     if not _WINDOWS and os.path.exists("/proc/self/maps"):
-        found["libcuda"] = next(iter(maps.find(r"libcuda\.so")), None)
+        found = replace(found, libcuda=next(iter(maps.find(r"libcuda\.so")), None))
     return found
 
 
-def _ask_nvml() -> dict[str, Any]:
+def _ask_nvml() -> Survey:
     try:
         nvml = ctypes.CDLL("nvml.dll" if _WINDOWS else "libnvidia-ml.so.1")
     except OSError:
-        return {"gpus": []}
+        return Survey()
     status = nvml.nvmlInit_v2()
     if status:
         nvml.nvmlErrorString.restype = ctypes.c_char_p
-        return {"gpus": [], "error": f"Failed to initialize NVML: {nvml.nvmlErrorString(status).decode()}"}
+        return Survey(error=f"Failed to initialize NVML: {nvml.nvmlErrorString(status).decode()}")
 
     def text(name: str, *args: Any) -> str:
         buffer = ctypes.create_string_buffer(96)
@@ -79,17 +80,17 @@ def _ask_nvml() -> dict[str, Any]:
         memory = (ctypes.c_ulonglong * 3)()  # total, free, used
         nvml.nvmlDeviceGetMemoryInfo(handle, memory)
         gpus.append(
-            {
-                "index": index,
-                "uuid": text("nvmlDeviceGetUUID", handle),
-                "name": text("nvmlDeviceGetName", handle),
-                "compute_capability": f"{major.value}.{minor.value}",
-                "brand": brands[brand.value] if brand.value < len(brands) else "unknown",
-                "free_bytes": memory[1] if memory[0] else None,
-                "busy": processes.value > 0,
-            }
+            Device(
+                index=index,
+                uuid=text("nvmlDeviceGetUUID", handle),
+                name=text("nvmlDeviceGetName", handle),
+                compute_capability=f"{major.value}.{minor.value}",
+                brand=brands[brand.value] if brand.value < len(brands) else "unknown",
+                free_bytes=memory[1] if memory[0] else None,
+                busy=processes.value > 0,
+            )
         )
-    return {"driver": text("nvmlSystemGetDriverVersion"), "gpus": gpus}
+    return Survey(tuple(gpus), driver=text("nvmlSystemGetDriverVersion"))
 
 
 def kernel_driver() -> str | None:
@@ -104,21 +105,25 @@ def kernel_driver() -> str | None:
 
 def host_driver() -> str | None:
     """Whichever libcuda is mapped. Many containers lack the kernel module's file, and NVML is slower to ask."""
-    return kernel_driver() or _ask_nvml().get("driver")
+    return kernel_driver() or _ask_nvml().driver
 
 
-def survey() -> dict[str, Any]:
+def _with_nvml(gpu: Device, managed: Device | None) -> Device:
+    """Users know a GPU by nvidia-smi's index, which CUDA_VISIBLE_DEVICES does not shift."""
+    if not managed:
+        return gpu
+    return replace(gpu, index=managed.index, brand=managed.brand, busy=managed.busy, free_bytes=managed.free_bytes)
+
+
+def survey() -> Survey:
     nvml, cuda = _ask_nvml(), _ask_cuda()
-    managed = {gpu["uuid"]: gpu for gpu in nvml["gpus"]}
-    gpus = [{**managed.get(gpu["uuid"], {}), **gpu} for gpu in cuda["gpus"]]
-    for gpu in gpus:  # Users know a GPU by nvidia-smi's index, which CUDA_VISIBLE_DEVICES does not shift.
-        gpu["index"] = managed.get(gpu["uuid"], gpu)["index"]
-    return {
-        "arch": platform.machine(),
-        "wsl": os.path.exists("/dev/dxg"),
-        "driver": nvml.get("driver") or kernel_driver(),
-        "driver_cuda": cuda.get("driver_cuda"),
-        "libcuda": cuda.get("libcuda"),
-        "gpus": gpus or nvml["gpus"],
-        "error": "\n".join(filter(None, [nvml.get("error"), cuda.get("error")])) if not gpus else "",
-    }
+    managed = {gpu.uuid: gpu for gpu in nvml.gpus}
+    gpus = tuple(_with_nvml(gpu, managed.get(gpu.uuid)) for gpu in cuda.gpus)
+    return Survey(
+        gpus=gpus or nvml.gpus,
+        driver=nvml.driver or kernel_driver(),
+        driver_cuda=cuda.driver_cuda,
+        libcuda=cuda.libcuda,
+        wsl=os.path.exists("/dev/dxg"),
+        error="" if gpus else "\n".join(filter(None, [nvml.error, cuda.error])),
+    )

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from typing import Sequence
 
 from .context import numbers
 
@@ -33,7 +34,7 @@ def _system_folders() -> list[str]:
     return folders + [os.path.join(home, "lib64") for home in _homes()]
 
 
-def find_nvrtc(sources: list[str]) -> str | None:
+def find_nvrtc(sources: Sequence[str]) -> str | None:
     """The first NVRTC in `sources`, each of which is `system` or `wheel`."""
     for source in sources:
         for folder in _system_folders() if source == "system" else _wheel_folders():

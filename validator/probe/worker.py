@@ -10,32 +10,34 @@ from typing import Any
 
 from . import checks, maps
 from .context import Context, Failure, Mismatch
+from .events import Result, Start
+from .plan import Plan
 from .protocol import emit
 from .registry import Check
 
 
-def work(plan: dict[str, Any], names: list[str]) -> None:
+def work(plan: Plan, names: list[str]) -> None:
     faulthandler.enable()
     shared: dict[str, Any] = {}
     reported: list[str] = []
     for name in names:
-        emit(plan["token"], "start", check=name)
-        result = _run(checks.CHECKS[name], Context(plan, shared))
-        mapped = [path for path in maps.libraries() if path not in reported]
-        reported += mapped
+        emit(plan.token, Start(name))
+        result = _run(checks.CHECKS[name], Context(name, plan, shared))
+        result.libraries = [path for path in maps.libraries() if path not in reported]
+        reported += result.libraries
         sys.stderr.flush()
-        emit(plan["token"], "result", check=name, libraries=mapped, **result)
-        if result["status"] == "fail" and (checks.CHECKS[name].gate or not _context_is_healthy()):
+        emit(plan.token, result)
+        if result.status == "fail" and (checks.CHECKS[name].gate or not _context_is_healthy()):
             return
 
 
-def _run(check: Check, context: Context) -> dict[str, Any]:
+def _run(check: Check, context: Context) -> Result:
     started = time.perf_counter()
     result = context.result
     try:
-        obstacle = check.obstacle(context) if check.obstacle else None
-        if obstacle:
-            return {"status": "unsupported", "detail": obstacle}
+        reason = _why_unsupported(check, context)
+        if reason:
+            return Result(check.name, "unsupported", detail=reason)
         cuda = _torch_cuda()
         if cuda:
             cuda.reset_peak_memory_stats()
@@ -43,19 +45,26 @@ def _run(check: Check, context: Context) -> dict[str, Any]:
         cuda = _torch_cuda()
         if cuda and check.gpu:
             cuda.synchronize()  # A kernel's fault belongs to the check that launched it.
-        result["status"] = "pass"
+        result.status = "pass"
     except Mismatch as error:
-        result.update(status="fail", ended="mismatch", detail=str(error), cause=error.cause or check.cause)
+        result.fail("mismatch", str(error))
+        result.cause = error.cause or check.cause
     except Failure as error:
-        result.update(status="fail", ended="exception", detail=str(error), cause=error.cause)
+        result.fail("exception", str(error))
+        result.cause = error.cause
     except Exception as error:
         traceback.print_exc()
-        result.update(status="fail", ended="exception", detail=f"{type(error).__name__}: {error}")
+        result.fail("exception", f"{type(error).__name__}: {error}")
     cuda = _torch_cuda()
-    if cuda and check.gpu and result.get("ended") != "exception":
-        result["peak_memory_bytes"] = cuda.max_memory_allocated()
-    result.update(detail=result.get("detail", "")[:4000], seconds=time.perf_counter() - started)
+    if cuda and check.gpu and result.ended != "exception":
+        result.peak_memory_bytes = cuda.max_memory_allocated()
+    result.detail, result.seconds = result.detail[:4000], time.perf_counter() - started
     return result
+
+
+def _why_unsupported(check: Check, context: Context) -> str | None:
+    reason = check.needs(context.setup) if check.needs else None
+    return reason or (check.obstacle(context) if check.obstacle else None)
 
 
 def _torch_cuda() -> Any:

@@ -43,15 +43,15 @@ class GpuAccess:
         if self.routes:
             self._head_start = self._background.submit(self._look_early, self.routes[0])
         here = looking.result() if looking else None
-        if here and here["gpus"]:
+        if here and here.gpus:
             self.machine = self.machine.with_survey(here, self._options.gpus)
             if "CUDA_VISIBLE_DEVICES" in os.environ and not self._options.gpus:  # A container would not inherit it.
                 self._options = replace(self._options, gpus=",".join(device.uuid for device in self.machine.devices))
         if self.routes:
             return
-        if here and (here["gpus"] or hardware_present()):
-            if here["error"]:
-                raise UnusableGpu(survey_fault(here, "driver-not-loaded"), here["error"])
+        if here and (here.gpus or hardware_present()):
+            if here.error:
+                raise UnusableGpu(survey_fault(here, "driver-not-loaded"), here.error)
             raise self._unusable(refusal, "container-toolkit-missing")
         if not self._options.allow_no_gpu:
             raise NoGpu() if here else NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach")
@@ -97,7 +97,7 @@ class GpuAccess:
                 seen = plan.transcribe(containers.lines(self._engine, spec, plan.deadline + GRACE_SECONDS, task), task)
         except CellProblem:
             return None
-        return seen if seen.survey and seen.survey["gpus"] and not seen.survey["error"] else None
+        return seen if seen.survey and seen.survey.usable else None
 
     def _look(self, base: Base, route: str, task: Task) -> Transcript:
         plan = _survey_plan()
@@ -111,10 +111,10 @@ class GpuAccess:
         found = transcript.survey
         if not found:
             raise self._unusable(transcript.tail(5), "driver-wedged")
-        if found["error"] or not found["gpus"]:
+        if not found.usable:
             fault = survey_fault(found, "gpu-not-attached")
-            if not found["gpus"] or not refusals.is_cells_own(fault):
-                raise UnusableGpu(fault, found["error"])
+            if not found.gpus or not refusals.is_cells_own(fault):
+                raise UnusableGpu(fault, found.error)
         machine = self.machine.with_survey(found, self._options.gpus)
         # From Docker 29.2 a plain GPU request may be served by CDI, whose specs leave this mark.
         machine.host.gpu_route = "cdi" if route == "hook" and transcript.visible_devices == "void" else route

@@ -123,8 +123,8 @@ class KubernetesBackend:
         if not found:
             cause: CauseId = "driver-wedged" if transcript.begun else "probe-incomplete"
             raise CellProblem(cause, f"the look at the GPU of {node} gave no answer: {transcript.tail(3)[-400:]}")
-        fault = survey_fault(found, "gpu-not-attached") if found["error"] or not found["gpus"] else None
-        if found["gpus"] and (not fault or refusals.is_cells_own(fault)):
+        fault = None if found.usable else survey_fault(found, "gpu-not-attached")
+        if found.gpus and (not fault or refusals.is_cells_own(fault)):
             seen = self.machine.with_survey(found)
             device = seen.devices[0]
             self._fault = self._mislabelled(node, device.name, device.compute_capability, seen.host.driver)
@@ -132,9 +132,7 @@ class KubernetesBackend:
                 self.machine, self._unproven = self._class.with_device(seen, device), False
         elif fault and refusals.is_cells_own(fault):
             raise refusals.as_problem(fault)
-        elif self._shared.options.allow_no_gpu and not (
-            found["driver"] or found["libcuda"] or "NVML" in found["error"]
-        ):
+        elif self._shared.options.allow_no_gpu and not (found.driver or found.libcuda or "NVML" in found.error):
             self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
             self.machine, self._unproven = self._class.machine(with_gpus=False), False
         elif fault and fault.id != "gpu-not-attached":

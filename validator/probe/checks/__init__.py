@@ -1,6 +1,6 @@
 """Every check. They run in the order of these imports, and of their definitions."""
 
-from ..registry import CHECKS, features, select
+from ..registry import CHECKS, features, part_used, select
 
 # Attention comes before anything else that uses NVRTC: a copy that is already mapped would be lent to cuDNN.
 # isort: off
@@ -8,4 +8,4 @@ from . import kernel, startup, convolution, recurrent, attention, linear_algebra
 
 # isort: on
 
-__all__ = ["CHECKS", "features", "select"]
+__all__ = ["CHECKS", "features", "part_used", "select"]

@@ -7,20 +7,14 @@ import importlib
 from functools import partial
 from typing import Any, Sequence
 
+from .. import needs
 from ..context import Context, Failure, numbers
 from ..cuda_api import Ctypes
 from ..registry import check
-from .compare import Function, before_ampere, compare, random, require_cudnn
+from .compare import Function, compare, random, require_cudnn
 from .kernel import SOURCE
 
 SHAPE = (2, 4, 128, 64)
-
-
-def no_cudnn_attention(ctx: Context) -> str | None:
-    oldest = (2, 8) if ctx.capability >= (10, 0) else (2, 5)
-    if ctx.torch_version < oldest and not before_ampere(ctx):
-        return "cuDNN attention needs torch {}.{} on this GPU".format(*oldest)
-    return before_ampere(ctx)
 
 
 def through_cudnn(ctx: Context, q: Any, k: Any, v: Any, **options: Any) -> Any:
@@ -70,23 +64,24 @@ def _attend(ctx: Context, precision: str, causal: bool) -> None:
     compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
 
 
-@check("attention", feature="attention", obstacle=no_cudnn_attention, cause="cudnn-wrong-results")
+@check("attention", feature="attention", needs=needs.cudnn_attention, uses="cudnn", cause="cudnn-wrong-results")
 def attention(ctx: Context) -> None:
     _attend(ctx, "bfloat16", causal=True)
 
 
 @check(
-    "attention-fp16", suite="standard", feature="attention", obstacle=no_cudnn_attention, cause="cudnn-wrong-results"
+    "attention-fp16",
+    suite="standard",
+    feature="attention",
+    needs=needs.cudnn_attention,
+    uses="cudnn",
+    cause="cudnn-wrong-results",
 )
 def attention_fp16(ctx: Context) -> None:
     _attend(ctx, "float16", causal=False)
 
 
-def _no_fused_attention(ctx: Context) -> str | None:
-    return None if ctx.torch_version >= (2, 0) else "needs torch 2.0"
-
-
-@check("attention-default", suite="standard", obstacle=_no_fused_attention)
+@check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2)
 def attention_default(ctx: Context) -> None:
     """Whichever backend torch picks by itself must be right too. Which one that is differs by GPU and release."""
 
@@ -98,4 +93,4 @@ def attention_default(ctx: Context) -> None:
 
     inputs = {name: random(ctx, *SHAPE) for name in "qkv"}
     compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=True))
-    ctx.result["detail"] = f"the default attention backend is {ctx.facts['backend']}"
+    ctx.result.detail = f"the default attention backend is {ctx.facts['backend']}"

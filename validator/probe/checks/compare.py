@@ -33,10 +33,6 @@ def tf32(ctx: Context, allowed: bool) -> Iterator[None]:
             backend.allow_tf32 = value
 
 
-def before_ampere(ctx: Context) -> str | None:
-    return None if ctx.capability >= (8, 0) else "needs compute capability 8.0"
-
-
 def relative_error(got: Any, expected: Any) -> float:
     if got.shape != expected.shape:
         raise Mismatch(f"the result has shape {tuple(got.shape)}, not {tuple(expected.shape)}")
@@ -124,6 +120,6 @@ def _compare_tf32(ctx: Context, measure: Callable[[], dict[str, float]], terms: 
         ctx.judge(_label(name), error, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
     worst = max(drift.values())
     if worst > tolerance("float32", terms):
-        ctx.result["detail"] = f"drifts by {worst:.1e} under TF32; the drift vanishes with TF32 off"
+        ctx.result.detail = f"drifts by {worst:.1e} under TF32; the drift vanishes with TF32 off"
     if worst > tolerance("tf32", terms):
-        ctx.result["cause"] = "tf32-tolerance"
+        ctx.result.cause = "tf32-tolerance"

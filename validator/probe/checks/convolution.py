@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from .. import needs
 from ..context import Context, Failure
-from ..registry import Obstacle, check
-from .compare import DEVICE, before_ampere, compare, random, require_cudnn
+from ..registry import check
+from .compare import DEVICE, compare, random, require_cudnn
 
 
 def default_backend(ctx: Context, x: Any, weight: Any, groups: int = 1) -> str:
@@ -54,27 +55,25 @@ def _register(
     filters: tuple[int, ...] = (32, 32, 3, 3),
     suite: str = "standard",
     feature: str | None = None,
-    obstacle: Obstacle | None = None,
+    need: needs.Need | None = None,
     channels_last: bool = False,
 ) -> None:
-    @check(name, suite=suite, feature=feature, obstacle=obstacle, cause="cudnn-wrong-results")
+    @check(name, suite=suite, feature=feature, needs=need, uses="cudnn", cause="cudnn-wrong-results")
     def body(ctx: Context) -> None:
         convolve(ctx, shape, filters, precision, channels_last=channels_last)
 
 
 _register("conv", "float32", suite="quick")
 # Wide and channels-last, or cuDNN would see no gain in tensor cores and stay with float32.
-_register(
-    "conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", obstacle=before_ampere, channels_last=True
-)
+_register("conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", need=needs.ampere, channels_last=True)
 _register("conv-fp16", "float16", feature="fp16")
-_register("conv-bf16", "bfloat16", feature="bf16", obstacle=before_ampere)
+_register("conv-bf16", "bfloat16", feature="bf16", need=needs.ampere)
 _register("conv-channels-last", "float16", channels_last=True)
 _register("conv-depthwise", "float16", filters=(32, 1, 3, 3), channels_last=True)
 _register("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
 
 
-@check("batch-norm", cause="cudnn-wrong-results")
+@check("batch-norm", uses="cudnn", cause="cudnn-wrong-results")
 def batch_norm(ctx: Context) -> None:
     def normalise(x: Any, weight: Any, bias: Any) -> Any:
         mean, variance = x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
@@ -87,7 +86,7 @@ def batch_norm(ctx: Context) -> None:
     compare(ctx, normalise, inputs, terms=8 * 12 * 12)
 
 
-@check("conv-default", suite="standard", feature="cudnn-default", optional=True)
+@check("conv-default", suite="standard", feature="cudnn-default", optional=True, uses="cudnn")
 def conv_default(ctx: Context) -> None:
     """Ordinary convolutions should pick cuDNN by themselves. Off it they are several times slower and larger."""
     torch, backends = ctx.torch, {}
@@ -95,7 +94,7 @@ def conv_default(ctx: Context) -> None:
     ctx.facts["control_failed"] = True  # Only the choice of backend is optional: wrong numbers fail the cell.
     compare(ctx, torch.nn.functional.conv2d, inputs, terms=4 * 12 * 12)
     del ctx.facts["control_failed"]
-    for dtype in ["float32", "float16"] + ([] if before_ampere(ctx) else ["bfloat16"]):
+    for dtype in ["float32", "float16"] + ([] if needs.ampere(ctx.setup) else ["bfloat16"]):
         for dims in (2, 3):
             x, weight = (
                 torch.zeros(shape, dtype=getattr(torch, dtype), device=DEVICE, requires_grad=True)

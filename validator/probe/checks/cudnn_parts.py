@@ -17,7 +17,7 @@ def _built_in(ctx: Context) -> str | None:
     return None if maps.find(r"libcudnn[.-]") else "cuDNN is not a shared library in this torch"
 
 
-@check("cudnn-parts", gpu=False, obstacle=_built_in)
+@check("cudnn-parts", gpu=False, uses="cudnn", obstacle=_built_in)
 def cudnn_parts(ctx: Context) -> None:
     """Runs last, so that what it maps cannot help another check. Without a GPU it is what opens the parts."""
     front = ctypes.CDLL(maps.find(r"libcudnn[.-]")[0])

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Callable
 
+from .. import needs
 from ..context import Context, Mismatch
 from ..registry import Obstacle, check
-from .attention import compare_attention, no_cudnn_attention, reference, through_cudnn
+from .attention import compare_attention, reference, through_cudnn
 from .compare import DEVICE, random
 from .convolution import convolve
 
@@ -15,12 +16,21 @@ WIDTH = 64
 Case = Callable[[Context, bool], None]
 
 
-def defect(name: str, trigger: str, obstacle: Obstacle | None = None) -> Callable[[Case], Case]:
+def defect(
+    name: str, trigger: str, need: needs.Need | None = None, obstacle: Obstacle | None = None
+) -> Callable[[Case], Case]:
     """Registers `case(ctx, triggered)`, which runs once as the control and once with the trigger."""
 
     def register(case: Case) -> Case:
         @check(
-            name, suite="standard", feature="no-defects", optional=True, obstacle=obstacle, cause="cudnn-wrong-results"
+            name,
+            suite="standard",
+            feature="no-defects",
+            optional=True,
+            needs=need,
+            obstacle=obstacle,
+            uses="cudnn",
+            cause="cudnn-wrong-results",
         )
         def body(ctx: Context) -> None:
             try:
@@ -52,7 +62,7 @@ def _compare_extremes(ctx: Context, attend: Callable[..., Any], inputs: dict[str
     compare_attention(ctx, attend, inputs, "bfloat16", partial(reference, causal=causal), finite_only=("q", "k"))
 
 
-@defect("defect-attention-mask", "a boolean mask, length 704 and very negative logits", no_cudnn_attention)
+@defect("defect-attention-mask", "a boolean mask, length 704 and very negative logits", needs.cudnn_attention)
 def attention_mask(ctx: Context, triggered: bool) -> None:
     """pytorch/pytorch#196678: lengths of 64 modulo 128."""
     length = 704 if triggered else 640
@@ -62,9 +72,6 @@ def attention_mask(ctx: Context, triggered: bool) -> None:
 
 
 def _no_single_query(ctx: Context) -> str | None:
-    obstacle = no_cudnn_attention(ctx)
-    if obstacle:
-        return obstacle
     torch = ctx.torch
     q, k = (
         torch.zeros(1, 2, length, WIDTH, dtype=torch.bfloat16, device=DEVICE, requires_grad=True) for length in (1, 128)
@@ -75,7 +82,7 @@ def _no_single_query(ctx: Context) -> str | None:
     return None if offered else "this torch never sends a single query to cuDNN"
 
 
-@defect("defect-attention-one-query", "one query and very negative logits", _no_single_query)
+@defect("defect-attention-one-query", "one query and very negative logits", needs.cudnn_attention, _no_single_query)
 def attention_one_query(ctx: Context, triggered: bool) -> None:
     """NVIDIA/cudnn-frontend#1072 and #160."""
     inputs = _very_negative_logits(ctx, 2, 1 if triggered else 2, 128)
@@ -99,13 +106,13 @@ def _attend_and_merge(ctx: Context, length: int, merge_heads: bool) -> None:
     )
 
 
-@defect("defect-attention-strides", "a transposed output gradient", no_cudnn_attention)
+@defect("defect-attention-strides", "a transposed output gradient", needs.cudnn_attention)
 def attention_strides(ctx: Context, triggered: bool) -> None:
     """pytorch/pytorch#141147. The two cases differ in length, so that neither meets the other's cached plan."""
     _attend_and_merge(ctx, 256 if triggered else 128, merge_heads=triggered)
 
 
-@defect("defect-attention-plan-reuse", "a second gradient layout for a shape already seen", no_cudnn_attention)
+@defect("defect-attention-plan-reuse", "a second gradient layout for a shape already seen", needs.cudnn_attention)
 def attention_plan_reuse(ctx: Context, triggered: bool) -> None:
     """The backward plan that torch caches for a shape keeps the strides of the first gradient that it saw."""
     _attend_and_merge(ctx, 128, merge_heads=triggered)

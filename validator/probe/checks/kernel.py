@@ -36,13 +36,13 @@ def _bindings_version() -> str | None:
 
 def _nvrtc_path(ctx: Context) -> str | None:
     if "nvrtc_path" not in ctx.shared:
-        ctx.shared["nvrtc_path"] = toolkit.find_nvrtc(ctx.plan["nvrtc_sources"])
+        ctx.shared["nvrtc_path"] = toolkit.find_nvrtc(ctx.plan.nvrtc_sources)
     path: str | None = ctx.shared["nvrtc_path"]
     return path
 
 
 def _no_nvrtc(ctx: Context) -> str | None:
-    return None if ctx.plan["nvrtc_promised"] or _nvrtc_path(ctx) else "there is no NVRTC to compile with"
+    return None if ctx.plan.nvrtc_promised or _nvrtc_path(ctx) else "there is no NVRTC to compile with"
 
 
 def _compiler(ctx: Context) -> Api:
@@ -54,7 +54,7 @@ def _compiler(ctx: Context) -> Api:
         library.nvrtcVersion(byref(major), byref(minor))
         bindings = _bindings_version()
         # Bindings of another major would fetch an NVRTC of their own.
-        usable = "kernel" in ctx.plan["pythons"] or numbers(bindings)[:1] == (major.value,)
+        usable = "kernel" in ctx.plan.pythons or numbers(bindings)[:1] == (major.value,)
         ctx.shared.update(library=library, api=Bindings() if usable else Ctypes(library))
         ctx.shared["compiler_facts"] = {
             "nvrtc": f"{major.value}.{minor.value}",
@@ -105,7 +105,7 @@ def _launch(ctx: Context, api: Api, image: bytes) -> None:
     api.driver("cuMemcpyDtoH", ctypes.addressof(y), on_device[1], size)
     expected = [SCALE * x[i] + i for i in range(LENGTH)]
     errors = [abs(got - want) if got == got else float("inf") for got, want in zip(y, expected)]
-    ctx.result["peak_memory_bytes"] = 2 * size
+    ctx.result.peak_memory_bytes = 2 * size
     ctx.judge("the kernel's output", max(errors) / max(map(abs, expected)), tolerance("float32", 1))
 
 
@@ -116,10 +116,10 @@ def driver(ctx: Context) -> None:
     ctx.facts["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
     _open_device(api)
     device = describe_device(api, 0)
-    ctx.facts.update(gpu=device["name"], compute_capability=device["compute_capability"])
+    ctx.facts.update(gpu=device.name, compute_capability=device.compute_capability)
 
 
-@check("nvrtc", group="kernel", gpu=False, feature="nvrtc", obstacle=_no_nvrtc)
+@check("nvrtc", group="kernel", gpu=False, feature="nvrtc", uses="nvrtc", obstacle=_no_nvrtc)
 def nvrtc(ctx: Context) -> None:
     api = _compiler(ctx)
     archs = ctx.facts["nvrtc_archs"] = _known_archs(ctx)
@@ -135,7 +135,7 @@ def _no_cubin(ctx: Context) -> str | None:
     return _no_nvrtc(ctx)
 
 
-@check("kernel-cubin", group="kernel", feature="nvrtc", obstacle=_no_cubin)
+@check("kernel-cubin", group="kernel", feature="nvrtc", uses="nvrtc", obstacle=_no_cubin)
 def kernel_cubin(ctx: Context) -> None:
     api = _compiler(ctx)
     gpu = _open_device(api)
@@ -148,7 +148,7 @@ def kernel_cubin(ctx: Context) -> None:
     _launch(ctx, api, api.compile(SOURCE, f"--gpu-architecture=sm_{target}", "CUBIN"))
 
 
-@check("kernel-ptx", group="kernel", feature="ptx", optional=True, obstacle=_no_nvrtc)
+@check("kernel-ptx", group="kernel", feature="ptx", optional=True, uses="nvrtc", obstacle=_no_nvrtc)
 def kernel_ptx(ctx: Context) -> None:
     api = _compiler(ctx)
     gpu = _open_device(api)
@@ -158,12 +158,12 @@ def kernel_ptx(ctx: Context) -> None:
 
 
 def _no_nvcc(ctx: Context) -> str | None:
-    if "system" not in ctx.plan["nvrtc_sources"]:
+    if "system" not in ctx.plan.nvrtc_sources:
         return "the local backend installs no nvcc"
     return None if toolkit.find_nvcc() else "there is no nvcc"
 
 
-@check("nvcc", group="kernel", suite="full", feature="nvcc", optional=True, obstacle=_no_nvcc, slow=True)
+@check("nvcc", group="kernel", suite="full", feature="nvcc", optional=True, uses="nvcc", obstacle=_no_nvcc, slow=True)
 def nvcc(ctx: Context) -> None:
     api, folder = Ctypes(), tempfile.mkdtemp()
     source, cubin = os.path.join(folder, "axpy.cu"), os.path.join(folder, "axpy.cubin")

@@ -7,32 +7,33 @@ import importlib.util
 import os
 from typing import Any
 
+from .. import needs
 from ..context import Context, Mismatch
-from ..registry import Obstacle, check
-from .compare import DEVICE, before_ampere, compare, random
+from ..registry import check
+from .compare import DEVICE, compare, random
 
 SIZE = 128
 
 
 def _precision(ctx: Context, wanted: str) -> str:
     """NVIDIA's PyTorch images force TF32 on cuBLAS, whatever the program asks for."""
-    forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1" and not before_ampere(ctx)
+    forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1" and not needs.ampere(ctx.setup)
     return "forced-tf32" if forced and wanted in ("float32", "tf32") else wanted
 
 
 def _register_matmul(
-    name: str, precision: str, suite: str = "standard", feature: str | None = None, obstacle: Obstacle | None = None
+    name: str, precision: str, suite: str = "standard", feature: str | None = None, need: needs.Need | None = None
 ) -> None:
-    @check(name, suite=suite, feature=feature, obstacle=obstacle)
+    @check(name, suite=suite, feature=feature, needs=need)
     def body(ctx: Context) -> None:
         inputs = {"a": random(ctx, SIZE, 2 * SIZE), "b": random(ctx, 2 * SIZE, SIZE)}
         compare(ctx, ctx.torch.matmul, inputs, terms=2 * SIZE, precision=_precision(ctx, precision))
 
 
 _register_matmul("matmul", "float32", suite="quick")
-_register_matmul("matmul-tf32", "tf32", feature="tf32", obstacle=before_ampere)
+_register_matmul("matmul-tf32", "tf32", feature="tf32", need=needs.ampere)
 _register_matmul("matmul-fp16", "float16", feature="fp16")
-_register_matmul("matmul-bf16", "bfloat16", feature="bf16", obstacle=before_ampere)
+_register_matmul("matmul-bf16", "bfloat16", feature="bf16", need=needs.ampere)
 
 
 @check("cublaslt", suite="standard")
@@ -86,8 +87,8 @@ def _no_numpy(ctx: Context) -> str | None:
 def numpy(ctx: Context) -> None:
     module = importlib.import_module("numpy")
     ctx.facts["numpy"] = module.__version__
-    array, device = module.arange(1000, dtype="float32"), DEVICE if ctx.plan["gpu"] else "cpu"
+    array, device = module.arange(1000, dtype="float32"), DEVICE if ctx.plan.gpu else "cpu"
     doubled = ctx.timed(lambda: (ctx.torch.from_numpy(array).to(device) * 2).cpu().numpy(), lambda: None)
     if not (doubled == array * 2).all():
         raise Mismatch("an array changed on its way through torch")
-    ctx.result["error"] = 0.0
+    ctx.result.error = 0.0

@@ -5,9 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from .. import needs
 from ..context import Context
-from ..registry import Obstacle, check
-from .compare import DEVICE, before_ampere, compare, random, require_cudnn
+from ..registry import check
+from .compare import DEVICE, compare, random, require_cudnn
 
 STEPS, BATCH, WIDTH = 12, 4, 32
 LENGTHS = (12, 9, 5, 1)
@@ -42,16 +43,16 @@ def _register(
     precision: str = "float32",
     suite: str = "standard",
     feature: str | None = None,
-    obstacle: Obstacle | None = None,
+    need: needs.Need | None = None,
 ) -> None:
-    @check(name, suite=suite, feature=feature, obstacle=obstacle, cause="cudnn-wrong-results")
+    @check(name, suite=suite, feature=feature, needs=need, uses="cudnn", cause="cudnn-wrong-results")
     def body(ctx: Context) -> None:
         _recur(ctx, name.split("-")[0], precision, packed=name.endswith("packed"))
 
 
 _register("gru", suite="quick")
 _register("lstm", suite="quick")
-_register("gru-tf32", "tf32", feature="tf32", obstacle=before_ampere)
+_register("gru-tf32", "tf32", feature="tf32", need=needs.ampere)
 _register("lstm-fp16", "float16", feature="fp16")
 _register("gru-packed")
 _register("lstm-packed")

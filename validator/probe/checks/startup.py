@@ -41,7 +41,7 @@ def torch_import(ctx: Context) -> None:
     ctx.facts["torch_archs"] = (torch._C._cuda_getArchFlags() or "").split()
 
 
-@check("cudnn-load", gpu=False)
+@check("cudnn-load", gpu=False, uses="cudnn")
 def cudnn_load(ctx: Context) -> None:
     torch = ctx.torch
     if not torch.backends.cudnn.is_available():
@@ -59,6 +59,6 @@ def cudnn_load(ctx: Context) -> None:
 def torch_gpu(ctx: Context) -> None:
     torch = ctx.torch
     torch.cuda.init()
-    ctx.facts.update(gpu=torch.cuda.get_device_name(), compute_capability=".".join(map(str, ctx.capability)))
+    ctx.facts.update(gpu=torch.cuda.get_device_name(), compute_capability=".".join(map(str, ctx.setup.capability)))
     ctx.facts["free_memory_bytes"] = torch.cuda.mem_get_info()[0]
     compare(ctx, lambda x, y: x * y + x.sin(), {"x": random(ctx, 64, 64), "y": random(ctx, 64, 64)}, terms=1)

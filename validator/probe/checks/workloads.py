@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 import os
 import shutil
-import sys
 import sysconfig
 from typing import Any
 
+from .. import needs
 from ..context import Context, Failure, Mismatch
 from ..registry import check
 from ..tolerances import tolerance
@@ -16,19 +16,9 @@ from .compare import DEVICE, compare, random, relative_error
 
 SHM_NEEDED = 256 << 20
 TRAINING_STEPS = 40
-# The first Python that each release's compiler does not support.
-_DYNAMO_LIMITS = (((2, 0), (3, 11)), ((2, 3), (3, 12)), ((2, 5), (3, 13)), ((2, 9), (3, 14)))
 
 
-def _no_compiler_stack(ctx: Context) -> str | None:
-    if ctx.torch_version < (2, 0):
-        return "needs torch 2.0"
-    if any(ctx.torch_version[:2] <= torch and sys.version_info >= python for torch, python in _DYNAMO_LIMITS):
-        return "this torch cannot compile on this Python"
-    return None if ctx.capability >= (7, 0) else "Triton needs compute capability 7.0"
-
-
-@check("compile", suite="full", feature="compile", optional=True, obstacle=_no_compiler_stack, slow=True)
+@check("compile", suite="full", feature="compile", optional=True, uses="triton", needs=needs.torch_compile, slow=True)
 def torch_compile(ctx: Context) -> None:
     ctx.facts["c_compiler"] = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     ctx.facts["python_headers"] = os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))
@@ -59,7 +49,7 @@ def nccl(ctx: Context) -> None:
     expected = torch.stack(shares).double().sum(0)
     for index, total in enumerate(received):
         ctx.judge(f"the sum on GPU {index}", relative_error(total, expected), tolerance("float32", gpus))
-    ctx.result["detail"] = f"across {gpus} GPUs" if gpus > 1 else "on one GPU, so no link between GPUs was tested"
+    ctx.result.detail = f"across {gpus} GPUs" if gpus > 1 else "on one GPU, so no link between GPUs was tested"
 
 
 @check("shared-memory", suite="full", feature="shm", optional=True)
@@ -76,7 +66,7 @@ def shared_memory(ctx: Context) -> None:
     ctx.judge("the loaded data", relative_error(loaded, samples), tolerance("float32", 0))
 
 
-@check("training", suite="full", feature="training")
+@check("training", suite="full", feature="training", uses="cudnn")
 def training(ctx: Context) -> None:
     torch, nn = ctx.torch, ctx.torch.nn
     torch.manual_seed(0)
@@ -98,4 +88,4 @@ def training(ctx: Context) -> None:
     last = [step() for _ in range(TRAINING_STEPS)][-1]
     if not float(last) < float(first) / 2:
         raise Mismatch(f"the loss went from {float(first):.3f} to {float(last):.3f}, and should at least halve")
-    ctx.result["detail"] = f"the loss fell from {float(first):.3f} to {float(last):.3f}"
+    ctx.result.detail = f"the loss fell from {float(first):.3f} to {float(last):.3f}"

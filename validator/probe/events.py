@@ -1,0 +1,98 @@
+"""What a probe tells the controller. docs/probe.md describes their order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Union
+
+Status = Literal["pass", "fail", "unsupported", "not-run"]
+Ending = Literal["mismatch", "exception", "crash", "timeout"]
+
+NEEDS_A_GPU = "needs a GPU"
+"""The detail of a check that was left out because the run has no GPU."""
+
+
+@dataclass(frozen=True)
+class Begin:
+    python: str
+    executable: str | None = None
+    visible_devices: str | None = None
+    """NVIDIA_VISIBLE_DEVICES, which shows how the GPU was attached."""
+
+
+@dataclass(frozen=True)
+class Start:
+    check: str
+
+
+@dataclass
+class Result:
+    """How one check ended. The report's `CheckResult` has these fields too, and describes them."""
+
+    check: str
+    status: Status
+    feature: str | None = None
+    optional: bool = False
+    detail: str = ""
+    ended: Ending | None = None
+    cause: str | None = None
+    error: float | None = None
+    tolerance: float | None = None
+    first_seconds: float | None = None
+    steady_seconds: float | None = None
+    steady_spread: float | None = None
+    peak_memory_bytes: int | None = None
+    seconds: float | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    output: str = ""
+    libraries: list[str] = field(default_factory=list)
+    """The GPU libraries that the process has mapped since its previous result."""
+
+    def fail(self, ended: Ending, detail: str) -> Result:
+        self.status, self.ended, self.detail = "fail", ended, detail
+        return self
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    """As nvidia-smi counts."""
+    uuid: str
+    name: str
+    compute_capability: str
+    memory_bytes: int | None = None
+    brand: str | None = None
+    exclusive_mode: bool = False
+    busy: bool = False
+    free_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the driver says of itself and its GPUs."""
+
+    gpus: tuple[Device, ...] = ()
+    driver: str | None = None
+    driver_cuda: str | None = None
+    libcuda: str | None = None
+    """The path of the libcuda that answered."""
+    wsl: bool = False
+    error: str = ""
+    """Why CUDA can use no GPU. `gpus` then lists those that NVML still sees."""
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.gpus) and not self.error
+
+
+@dataclass(frozen=True)
+class End:
+    pass
+
+
+Event = Union[Begin, Start, Result, Note, Survey, End]

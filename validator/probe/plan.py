@@ -1,0 +1,68 @@
+"""What the controller asks of a probe. It travels in the probe's archive as plan.json."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Mapping
+
+SLOW_FACTOR = 3
+"""A check that runs a compiler gets this many times the usual timeout."""
+
+
+@dataclass(frozen=True)
+class OwnRun:
+    """One of the user's checks, or the import of a local package. Its text form is part of a cell's fingerprint."""
+
+    name: str
+    kind: str
+    """`run`, `script`, `pytest` or `import`."""
+    command: str
+    timeout: float
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """Where to find each file: on the controller's disk at first, and in the archive once the plan is packed."""
+    feature: str | None = None
+    optional: bool = False
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    checks: tuple[str, ...] = ()
+    own: tuple[OwnRun, ...] = ()
+    protect: str | None = None
+    """The store's folder, where no container keeps the user's checks from writing to it."""
+    has_secrets: bool = False
+    survey: bool = False
+    """List the GPUs instead of running checks."""
+    gpu: bool = False
+    pythons: Mapping[str, str] = field(default_factory=dict)
+    """The interpreter for each group of checks. Empty means the one that starts the probe."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    nvrtc_sources: tuple[str, ...] = ("system", "wheel")
+    nvrtc_promised: bool = False
+    """A missing NVRTC is a fault, not a property of the image."""
+    check_timeout: float = 120
+    serial: bool = False
+    """Run one group of checks at a time, because the GPU admits only one process."""
+    scratch: str | None = None
+    token: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    @property
+    def group_deadline(self) -> float:
+        """The seconds that a group of built-in checks gets: enough for a slow check and two others to hang."""
+        return self.check_timeout * (SLOW_FACTOR + 2) + 60
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=Path.as_posix)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Plan:
+        fields = json.loads(text)
+        fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
+        for own in fields["own"]:
+            own["files"] = {name: Path(member) for name, member in own["files"].items()}
+        fields["own"] = tuple(OwnRun(**own) for own in fields["own"])
+        return Plan(**fields)
