@@ -15,25 +15,20 @@ from validator.reports import files
 from validator.running import runner
 from validator.running.options import RunOptions, default_jobs
 from validator.running.probing import on_devices
+from validator.running.stages import Provisioned
 from validator.tasks import Silence, Task
 
 
 def _bare(path: Path, gpus: str, jobs: int) -> float:
     matrix = reader.read(path)
     with runner.opened(matrix, expand.expand(matrix), RunOptions("docker", BackendOptions(gpus)), Silence()) as run:
-        station, specs = run.stations[0], []
-        backend = station.backend
+        host_run, specs = run.host_runs[0], []
+        backend = host_run.backend
         assert isinstance(backend, DockerBackend)
         backend.inventory()
-        for work in station.works:
-            station.provisioner.resolve(work)
-            base = station.provisioner.base(work)
-            devices = backend.prove_gpus(base, work.task).devices[:1]
-            specs.append(
-                backend.cell_container(
-                    base, on_devices(station.provisioner.provision(work, base).plan, devices), devices
-                )
-            )
+        for cell in host_run.cells:
+            ready, devices = cell.reach(Provisioned), backend.machine.devices[:1]
+            specs.append(backend.cell_container(ready.base, on_devices(ready.plan, devices), devices))
 
         def one(spec: containers.Spec) -> None:
             with containers.created(backend.engine, spec, Task()) as container:

@@ -13,6 +13,14 @@ Status = Literal["pass", "fail", "unsupported", "not-run"]
 Origin = Literal["built-in", "matrix", "import"]
 """Whose check it is: validator's, one from the matrix's `checks`, or the import of one of the user's packages."""
 
+WORST_TO_BEST: tuple[Verdict, ...] = ("error", "fail", "skip", "unverified", "limited", "pass")
+"""The order of verdicts. `limited` is above `unverified`, since it has worked on a GPU."""
+
+
+def standing(verdict: Verdict | None) -> int:
+    """Higher is better. A cell with no verdict is below all."""
+    return WORST_TO_BEST.index(verdict) if verdict else -1
+
 
 class Record(BaseModel):
     # Fields from a later release survive a load and a save.

@@ -7,6 +7,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.running import runner
 from validator.running.options import RunOptions
 from validator.running.probing import on_devices
+from validator.running.stages import Provisioned, Resolved
 from validator.tasks import Progress
 
 
@@ -14,10 +15,9 @@ def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequenc
     """Gives the command's exit status."""
     with runner.opened(matrix, [cell], options, progress) as run:
         host_run = run.host_runs[0]
-        backend, (work,) = host_run.backend, host_run.works
-        host_run.provisioner.resolve(work)
+        backend, (cell_run,) = host_run.backend, host_run.cells
+        cell_run.reach(Resolved)
         host_run.announce(progress)
-        base = host_run.provisioner.base(work)
-        devices = backend.prove_gpus(base, work.task).devices
-        plan = host_run.provisioner.provision(work, base).plan
-        return backend.shell(base, on_devices(replace(plan, own=()), devices), devices, command, work.task)
+        ready, devices = cell_run.reach(Provisioned), backend.machine.devices
+        plan = on_devices(replace(ready.plan, own=()), devices)
+        return backend.shell(ready.base, plan, devices, command, cell_run.task)

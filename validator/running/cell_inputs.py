@@ -20,10 +20,9 @@ from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_sou
 from validator.resolving import own_files, own_packages
 from validator.results import CellResult
 from validator.running import records
-from validator.running.cell_run import CellRun
 from validator.running.options import DEFAULT_SUITE, DEFAULT_TIMEOUT
+from validator.running.stages import Requested
 from validator.sources import site_settings
-from validator.tasks import Task
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
@@ -73,10 +72,10 @@ class CellInputs:
         self._matrix, self._pinned = matrix, pinned
         self._once = Once()
 
-    def work(self, cell: Cell, backend: str, task: Task) -> CellRun:
+    def requested(self, cell: Cell, backend: str, log: str | None) -> Requested:
         matrix, pinned = self._matrix, self._pinned.get(cell.id)
         extras, record = matrix.extras_for(cell), records.blank(cell, matrix)
-        record.backend, record.suite = backend, matrix.suite or DEFAULT_SUITE
+        record.log, record.backend, record.suite = log, backend, matrix.suite or DEFAULT_SUITE
         written = dict(pinned.resolved.env if pinned else extras.env)
         record.resolved.env = _public(written)
         env = {name: _filled(name, value) for name, value in written.items()}
@@ -93,7 +92,7 @@ class CellInputs:
             self._once(packages, partial(_state_of, packages)),
             pinned and pinned.resolved.model_dump(),
         )
-        return CellRun(cell, extras, record, task, checks, env, pinned)
+        return Requested(record, cell, extras, checks, env, pinned)
 
     def _check(self, check: OwnCheck) -> OwnRun:
         timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT

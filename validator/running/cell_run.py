@@ -1,44 +1,78 @@
-"""A cell on its way through a run."""
+"""One cell on its way through the stages of a run."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
 
-from validator.backends.interface import Base
-from validator.diagnosis.evidence import Wanted
-from validator.launch.bundle import OwnRun, ProbePlan
-from validator.matrix.model import Cell, Extras
-from validator.resolving.own_packages import OwnPackages
-from validator.resolving.stacks import Locks, Stack
-from validator.results import CellResult, Verdict
+from validator.backends.interface import Backend
+from validator.errors import CellProblem
+from validator.results import CellResult
+from validator.running import forecasts, records
+from validator.running.probing import Prober
+from validator.running.provisioning import Provisioner
+from validator.running.resolution import CellResolver
+from validator.running.stages import Finished, GpusProven, Requested, Resolved, Stage
 from validator.tasks import Task
 
-
-@dataclass
-class CellRun:
-    cell: Cell
-    extras: Extras
-    record: CellResult
-    """What holds whichever GPU it runs on."""
-    task: Task
-    checks: tuple[OwnRun, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    """The matrix's variables, filled in."""
-    pinned: CellResult | None = None
-    """The earlier record whose digests and pins it must repeat."""
-    stack: Stack | None = None
-    own: OwnPackages = field(default_factory=OwnPackages)
-    locks: Locks | None = None
-    outlook: Verdict = "unverified"
-    """The best verdict that is predicted for it on any GPU model."""
-    results: list[CellResult] = field(default_factory=list)
-    """One for each GPU model, once probed."""
-
-    @property
-    def ended(self) -> list[CellResult]:
-        return self.results or ([self.record] if self.record.verdict else [])
+S = TypeVar("S", bound=Stage)
 
 
 @dataclass(frozen=True)
-class Provisioned:
-    base: Base
-    plan: ProbePlan
-    wanted: Wanted
+class Pipeline:
+    """The stages, with the parts that all the cells of one host share."""
+
+    backend: Backend
+    resolver: CellResolver
+    provisioner: Provisioner
+    prober: Prober
+
+    def stages(self, requested: Requested, task: Task) -> Iterator[Stage]:
+        """The one place that has their order. A stage that fails raises CellProblem."""
+        yield (chosen := self.resolver.choose(requested))
+        yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen), self.backend))
+        yield (on_base := self.provisioner.fetch_base(requested, resolved, task))
+        self.backend.prove_gpus(on_base.base, task)
+        yield GpusProven(on_base.record)
+        yield (on_base := self.provisioner.build_packages(requested, on_base, task))
+        yield (provisioned := self.provisioner.install(requested, on_base, task))
+        results = self.prober.probe(provisioned, task)
+        yield Finished(on_base.record, [forecasts.compared(result, on_base, self.backend) for result in results])
+
+
+class CellRun:
+    """Takes a cell as far through the stages as it is asked to, and remembers what they gave."""
+
+    def __init__(self, pipeline: Pipeline, requested: Requested, task: Task) -> None:
+        self.requested, self.task = requested, task
+        self._backend = pipeline.backend
+        self._remaining = pipeline.stages(requested, task)
+        self._reached: list[Stage] = [requested]
+        self.outcome: list[CellResult] | CellProblem = []
+        """Its results, or the problem that ended it before its probe. Empty until the cell has ended."""
+
+    @property
+    def results(self) -> list[CellResult]:
+        return self.ended_by(self.outcome) if isinstance(self.outcome, CellProblem) else self.outcome
+
+    @property
+    def record(self) -> CellResult:
+        """All that is known of the cell so far, whichever GPU it runs on."""
+        return self._reached[-1].record
+
+    @property
+    def resolved(self) -> Resolved | None:
+        return self.reached(Resolved)
+
+    def reached(self, kind: type[S]) -> S | None:
+        return next((stage for stage in self._reached if isinstance(stage, kind)), None)
+
+    def reach(self, kind: type[S]) -> S:
+        """Runs the stages up to this one."""
+        while not (found := self.reached(kind)):
+            self._reached.append(next(self._remaining))
+        return found
+
+    def ended_by(self, problem: CellProblem) -> list[CellResult]:
+        """The results that this problem gives, which are the same on each GPU model that is known so far."""
+        machine = self._backend.machine
+        return [records.ended_by(problem, self.record.fork(gpu=model), machine.host) for model, _ in machine.targets()]

@@ -10,7 +10,7 @@ from validator.matrix.model import Matrix
 from validator.reports import files
 from validator.reports.outcome import meets_expectation
 from validator.results import CellResult, Host, Report, TargetHost
-from validator.running import cell_inputs, records
+from validator.running import cell_inputs
 from validator.running.host_run import HostRun
 from validator.running.options import RunOptions
 from validator.tasks import Progress
@@ -55,14 +55,11 @@ class Checkpoint:
         same = (
             [old for old in before.hosts if old.id == host.id and host.driver in (None, old.driver)] if before else []
         )
-        kept_gpu = any(record.gpu for work in host_run.works for record in work.results)
+        kept_gpu = any(record.gpu for cell in host_run.cells for record in cell.results)
         return same[0] if same and kept_gpu and not host.gpu_route else host
 
     def _cells(self, host_run: HostRun) -> Iterator[CellResult]:
         machine = host_run.backend.machine
-        for work in host_run.works:
-            for record in work.results or [work.record.model_copy(update={"gpu": m}) for m, _ in machine.targets()]:
-                if not record.verdict:
-                    records.end_with(record, self.stop, machine.host)
-                record.host, record.expected = machine.host.id, meets_expectation(record)
-                yield record
+        for cell in host_run.cells:
+            for record in cell.results or cell.ended_by(self.stop):
+                yield record.model_copy(update={"host": machine.host.id, "expected": meets_expectation(record)})

@@ -1,45 +1,56 @@
 """How a run uses predictions: for its order, to save downloads, and to say where they were wrong."""
 
+from dataclasses import replace
+
 from validator.backends.interface import Backend
-from validator.prediction import forecast, foresee
-from validator.results import CellResult, Gpu
-from validator.running.cell_run import CellRun
-
-_ORDER = ("pass", "limited", "unverified", "fail")
-
-
-def attach(work: CellRun, backend: Backend, skip_failures: bool) -> None:
-    """With `skip_failures`, a cell ends here if it is sure to fail on every GPU model."""
-    host = backend.machine.host
-    if not work.stack:
-        return
-    gpus: list[Gpu | None] = [*host.gpus] or [None]
-    outlooks = [forecast(work.record, work.stack, host, gpu, backend.has_images) for gpu in gpus]
-    work.outlook = min((outlook.verdict for outlook in outlooks), key=_ORDER.index)
-    if skip_failures and work.outlook == "fail" and not any(outlook.hinges for outlook in outlooks):
-        for gpu, outlook in zip(gpus, outlooks, strict=True):
-            fields = {"gpu": gpu and gpu.name, "predicted": True, "verdict": "fail", "causes": outlook.findings}
-            work.results.append(work.record.fork(**fields))
-            work.results[-1].notes.append("not measured, because of --skip-predicted-failures")
+from validator.prediction import Forecast, forecast, foresee
+from validator.prediction.hosts import models
+from validator.results import CellResult, standing
+from validator.running.stages import BuiltCell, OnBase, Resolved
 
 
-def rank(work: CellRun) -> int:
-    return _ORDER.index(work.outlook)
+def _by_gpu(resolved: Resolved, backend: Backend) -> dict[str | None, Forecast]:
+    host, cell = backend.machine.host, resolved.subject
+    if not isinstance(cell, BuiltCell):
+        return {}
+    return {
+        gpu.name if gpu else None: forecast(resolved.record, cell.stack, host, gpu, backend.has_images)
+        for gpu in models(host)
+    }
 
 
-def compare(result: CellResult, work: CellRun, backend: Backend) -> None:
-    host = backend.machine.host
-    if not work.stack:
-        return
+def with_outlook(resolved: Resolved, backend: Backend) -> Resolved:
+    verdicts = [outlook.verdict for outlook in _by_gpu(resolved, backend).values()]
+    return replace(resolved, outlook=max(verdicts, key=standing, default=resolved.outlook))
+
+
+def sure_failures(resolved: Resolved, backend: Backend) -> list[CellResult]:
+    """The predicted results of a cell that is sure to fail on every GPU model. For any other cell, none."""
+    outlooks = _by_gpu(resolved, backend)
+    if any(outlook.verdict != "fail" or outlook.hinges for outlook in outlooks.values()):
+        return []
+    notes = [*resolved.record.notes, "not measured, because of --skip-predicted-failures"]
+    return [
+        resolved.record.fork(gpu=gpu, predicted=True, verdict="fail", causes=outlook.findings, notes=notes)
+        for gpu, outlook in outlooks.items()
+    ]
+
+
+def compared(result: CellResult, before: OnBase, backend: Backend) -> CellResult:
+    """The result with its prediction, which is made from the record `before` the probe and so owes it nothing."""
+    host, cell = backend.machine.host, before.subject
+    if not isinstance(cell, BuiltCell):
+        return result
     gpu = next((gpu for gpu in host.gpus if gpu.name == result.gpu), None)
-    # From the record as it was before the probe, so that the prediction owes nothing to the measurement.
-    predicted = result.prediction = foresee(work.record, work.stack, host, gpu, backend.has_images)
+    predicted = foresee(before.record, cell.stack, host, gpu, backend.has_images)
     failed = [check for check in result.checks if check.status == "fail"]
     only_own = bool(failed) and all(check.is_own for check in failed) and predicted.verdict != "fail"
+    notes = list(result.notes)
     if (
         result.verdict in ("pass", "limited", "fail")
         and predicted.verdict not in ("unverified", result.verdict)
         and not only_own
     ):
         because = f" ({', '.join(predicted.causes)})" if predicted.causes else ""
-        result.notes.append(f"the measurement contradicts the prediction, which was {predicted.verdict}{because}")
+        notes.append(f"the measurement contradicts the prediction, which was {predicted.verdict}{because}")
+    return result.fork(prediction=predicted, notes=notes)

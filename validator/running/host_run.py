@@ -1,7 +1,6 @@
 """One host's share of a run."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from validator.backends.interface import Backend
 from validator.diagnosis.causes import describe
@@ -10,48 +9,49 @@ from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
 from validator.resolving.stacks import Resolver
 from validator.results import Host
-from validator.running import forecasts, resume
-from validator.running.cell_run import CellRun
+from validator.running import resume
+from validator.running.cell_run import CellRun, Pipeline
 from validator.running.gpu_slots import GpuSlots
 from validator.running.probing import Prober
 from validator.running.provisioning import Provisioner
+from validator.running.resolution import CellResolver
+from validator.running.stages import BuiltCell, GpusProven, Requested
 from validator.store.installer import UNPACKED_PER_PACKED
 from validator.tasks import Progress, Task
 from validator.wording import counted, size_text
 
 
 class HostRun:
-    def __init__(self, matrix: Matrix, backend: Backend, resolver: Resolver, jobs: int, works: list[CellRun]) -> None:
-        self.backend, self.works = backend, works
-        self.provisioner = Provisioner(matrix, backend, resolver)
-        self._prober = Prober(backend, None if backend.schedules_probes else GpuSlots(jobs))
+    def __init__(self, matrix: Matrix, backend: Backend, resolver: Resolver, jobs: int) -> None:
+        self.backend = backend
+        self.cells: list[CellRun] = []
+        resolving = CellResolver(matrix, backend, resolver)
+        prober = Prober(backend, None if backend.schedules_probes else GpuSlots(jobs))
+        self._pipeline = Pipeline(backend, resolving, Provisioner(matrix, backend, resolving), prober)
+
+    def add(self, requested: Requested, task: Task) -> CellRun:
+        self.cells.append(CellRun(self._pipeline, requested, task))
+        return self.cells[-1]
 
     @property
     def remaining(self) -> list[CellRun]:
-        return [work for work in self.works if not work.ended]
+        return [cell for cell in self.cells if not cell.outcome]
 
     def drop_outdated(self, earlier_hosts: list[Host]) -> None:
         """A remote engine's GPUs, and what a tag means now, show only once a cell's base is at hand."""
-        for work in (work for work in self.works if work.results):
-            fresh = replace(work, record=work.record.fork(), task=Task())
+        for cell in (cell for cell in self.cells if cell.outcome):
+            anew = CellRun(self._pipeline, cell.requested, Task())
             with suppress(CellProblem):  # Whatever could be found out before it still counts.
-                self.provisioner.resolve(fresh)
-                self.backend.prove_gpus(self.provisioner.base(fresh), fresh.task)
-            if resume.outdated(work.results, earlier_hosts, fresh, self.backend.machine):
-                work.results = []
-
-    def execute(self, work: CellRun) -> None:
-        base = self.provisioner.base(work)
-        self.backend.prove_gpus(base, work.task)
-        results = self._prober.probe(work, self.provisioner.provision(work, base))
-        for result in results:
-            forecasts.compare(result, work, self.backend)
-        work.results = results
+                anew.reach(GpusProven)
+            if resume.outdated(cell.results, earlier_hosts, anew, self.backend.machine):
+                cell.outcome = []
 
     def announce(self, progress: Progress) -> None:
         """Says what will be downloaded, and stops the run if it cannot fit."""
-        works = self.remaining
-        pins = [pin for work in works if work.locks for pin in (*work.locks.torch, *work.locks.kernel)]
+        cells = self.remaining
+        subjects = [cell.resolved.subject for cell in cells if cell.resolved]
+        locks = [subject.locks for subject in subjects if isinstance(subject, BuiltCell) and subject.locks]
+        pins = [pin for lock in locks for pin in (*lock.torch, *lock.kernel)]
         if not pins:
             return
         try:
@@ -64,7 +64,7 @@ class HostRun:
         words = f"{size_text(sum(pin.size or 0 for pin in fetched))} to download in {counted(len(fetched), 'wheel')}"
         words += f", not counting {unsized} of unstated size" if unsized else ""
         words += ", plus any base image that the engine lacks" if self.backend.has_images else ""
-        progress.say(f"{counted(len(works), 'cell')} to run: {words if fetched else 'no wheel to download'}.")
+        progress.say(f"{counted(len(cells), 'cell')} to run: {words if fetched else 'no wheel to download'}.")
         needed = sum(pin.size or 0 for pin in missing) * UNPACKED_PER_PACKED
         if inventory.free_bytes is not None and needed > inventory.free_bytes:
             need, free = size_text(needed), size_text(inventory.free_bytes)

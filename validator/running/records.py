@@ -26,9 +26,9 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
     )
 
 
-def end_with(record: CellResult, problem: CellProblem, host: Host) -> None:
-    record.verdict = problem.verdict
-    record.causes = [describe(problem.cause, facts_for(record, host), redact(problem.summary), problem.fix)]
+def ended_by(problem: CellProblem, record: CellResult, host: Host) -> CellResult:
+    cause = describe(problem.cause, facts_for(record, host), redact(problem.summary), problem.fix)
+    return record.fork(verdict=problem.verdict, causes=[cause])
 
 
 def log_name(cell_id: str) -> str:

@@ -2,8 +2,10 @@
 
 from validator.launch.machine import Machine
 from validator.reports.outcome import meets_expectation
+from validator.resolving.own_packages import OwnPackages
 from validator.results import CellResult, Host, Report
 from validator.running.cell_run import CellRun
+from validator.running.stages import BuiltCell, Chosen
 
 
 def by_cell(report: Report) -> dict[str, list[CellResult]]:
@@ -20,15 +22,16 @@ def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_faile
     return kept if all(_stands(record, fresh, rerun_failed) for record in kept) else []
 
 
-def outdated(kept: list[CellResult], hosts: list[Host], work: CellRun, machine: Machine) -> bool:
-    """Whether the host has changed since, or what a tag, `latest` or a requirement means. `work` is resolved anew."""
-    fresh = work.record
+def outdated(kept: list[CellResult], hosts: list[Host], anew: CellRun, machine: Machine) -> bool:
+    """Whether the host has changed since, or what a tag, `latest` or a requirement means. The cell was resolved `anew`."""
+    fresh, chosen = anew.record, anew.reached(Chosen)
     drivers = {host.driver for host in hosts if host.id == machine.host.id}
     if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
         return True
     pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
     # Local packages join a lock only once they are built or chosen, and may then move its versions.
-    settled, before = not (work.own.sources or work.own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
+    own = chosen.subject.own if chosen and isinstance(chosen.subject, BuiltCell) else OwnPackages()
+    settled, before = not (own.sources or own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
     for pin in fresh.resolved.lock:
         if (earlier := before.get(pin.name)) and (settled or earlier.version == pin.version):
             pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256)]

@@ -1,4 +1,4 @@
-"""A run's stages, in order: open the backend, resolve, announce, provision and probe, report."""
+"""A whole run: it opens the backends, resolves every cell, announces the downloads, and then finishes each cell."""
 
 import errno
 import queue
@@ -15,12 +15,13 @@ from validator.matrix.model import Cell, Matrix
 from validator.reports import files, formats
 from validator.reports.outcome import breaks_gate
 from validator.resolving.stacks import Resolver
-from validator.results import Report
+from validator.results import Report, standing
 from validator.running import cell_inputs, forecasts, locked, records, resume
 from validator.running.cell_run import CellRun
 from validator.running.checkpoint import Checkpoint
 from validator.running.host_run import HostRun
 from validator.running.options import RunOptions
+from validator.running.stages import Finished, Resolved
 from validator.store.lease import store_lease
 from validator.tasks import POLL_SECONDS, Progress, Silence, Task
 from validator.wording import counted
@@ -65,28 +66,23 @@ class Run:
     ) -> None:
         self._options, self._progress, self._many_hosts = options, progress, len(hosts) > 1
         self._cancelled = threading.Event()
-        self.host_runs = [
-            HostRun(matrix, backend, resolver, options.jobs, list(self._works(matrix, cells, backend)))
-            for backend, resolver in hosts
-        ]
+        self.host_runs = [HostRun(matrix, backend, resolver, options.jobs) for backend, resolver in hosts]
+        for host_run in self.host_runs:
+            self._add_cells(host_run, matrix, cells)
         self._checkpoint = Checkpoint(matrix, self.host_runs, options, progress)
 
-    def _works(self, matrix: Matrix, cells: Sequence[Cell], backend: Backend) -> Iterator[CellRun]:
-        options, machine = self._options, backend.machine
-        gather = cell_inputs.CellInputs(
-            matrix,
-            locked.pins_by_cell(options.locked, machine.host.arch, backend.has_images) if options.locked else {},
-        )
-        before = resume.by_cell(options.resume) if options.resume else {}
+    def _add_cells(self, host_run: HostRun, matrix: Matrix, cells: Sequence[Cell]) -> None:
+        options, backend = self._options, host_run.backend
+        host = backend.machine.host
+        pins = locked.pins_by_cell(options.locked, host.arch, backend.has_images) if options.locked else {}
+        inputs, before = cell_inputs.CellInputs(matrix, pins), resume.by_cell(options.resume) if options.resume else {}
         for cell in cells:
-            name = f"{cell.id} on {machine.host.id}" if self._many_hosts else cell.id
+            name = f"{cell.id} on {host.id}" if self._many_hosts else cell.id
             log = records.log_name(name) if options.out else None
             task = Task(name, self._progress, self._cancelled, options.out / log if options.out and log else None)
-            work = gather.work(cell, backend.name, task)
-            work.record.log = log
+            added = host_run.add(inputs.requested(cell, backend.name, log), task)
             rerun = options.rerun_failed and cell.id not in options.held
-            work.results = resume.finished(before.get(cell.id, []), work.record, machine.host.id, rerun)
-            yield work
+            added.outcome = resume.finished(before.get(cell.id, []), added.record, host.id, rerun)
 
     def complete(self) -> Report:
         self._make_folder()
@@ -99,7 +95,7 @@ class Run:
             for host_run in self.host_runs:
                 host_run.announce(self._progress)
             # Two more than may probe at once, so that the next cells are provisioned meanwhile.
-            self._each(HostRun.execute, self._options.jobs + 2)
+            self._each(self._finish, self._options.jobs + 2)
         except KeyboardInterrupt:
             return self._checkpoint.save(interrupted=True)
         except _FailedFast:
@@ -115,9 +111,10 @@ class Run:
     def _take_over(self, before: Report) -> None:
         for host_run in self.host_runs:
             host_run.drop_outdated(before.hosts)
-            for work in (work for work in host_run.remaining if work.cell.id in self._options.held):
-                records.end_with(work.record, _LEFT_OUT, host_run.backend.machine.host)
-        kept = sum(bool(work.results) for host_run in self.host_runs for work in host_run.works)
+            for cell in host_run.remaining:
+                if cell.record.id in self._options.held:
+                    cell.outcome = _LEFT_OUT
+        kept = sum(isinstance(c.outcome, list) and bool(c.outcome) for run in self.host_runs for c in run.cells)
         self._progress.say(f"Keeping {counted(kept, 'cell')} from the earlier run.")
 
     def _make_folder(self) -> None:
@@ -130,15 +127,19 @@ class Run:
             except OSError as error:
                 raise UsageError(f"--out {out}: cannot write there: {error.strerror}") from None
 
-    def _resolve(self, host_run: HostRun, work: CellRun) -> None:
-        work.task.log(f"cell {work.cell.id}, {work.record.backend} backend, {work.record.suite} suite")
-        host_run.provisioner.resolve(work)
-        forecasts.attach(work, host_run.backend, self._options.skip_predicted_failures)
+    def _resolve(self, host_run: HostRun, cell: CellRun) -> None:
+        cell.task.log(f"cell {cell.record.id}, {cell.record.backend} backend, {cell.record.suite} suite")
+        resolved = cell.reach(Resolved)
+        if self._options.skip_predicted_failures:
+            cell.outcome = forecasts.sure_failures(resolved, host_run.backend)
+
+    def _finish(self, host_run: HostRun, cell: CellRun) -> None:
+        cell.outcome = cell.reach(Finished).results
 
     def _each(self, step: Step, threads: int) -> None:
         """Likely passes go first. A cell is called finished only once the saved report has it."""
-        pairs = [(host_run, work) for host_run in self.host_runs for work in host_run.remaining]
-        pairs.sort(key=lambda pair: forecasts.rank(pair[1]))
+        pairs = [(host_run, cell) for host_run in self.host_runs for cell in host_run.remaining]
+        pairs.sort(key=lambda pair: -standing(pair[1].resolved.outlook if pair[1].resolved else None))
         done: queue.SimpleQueue[Future[CellRun]] = queue.SimpleQueue()
         unsaved: list[CellRun] = []
         with ThreadPoolExecutor(threads) as pool:
@@ -148,47 +149,48 @@ class Run:
                 left = len(pairs)
                 while left:
                     with suppress(queue.Empty):
-                        work = done.get(timeout=POLL_SECONDS).result()
+                        cell = done.get(timeout=POLL_SECONDS).result()
                         left -= 1
-                        unsaved += [work] if work.ended else []
+                        if cell.outcome:
+                            unsaved.append(cell)
                     if unsaved and (not left or (self._checkpoint.due and done.empty())):
                         self._record(unsaved)
             except BaseException:
                 self._cancelled.set()
                 raise
 
-    def _record(self, works: list[CellRun]) -> None:
+    def _record(self, cells: list[CellRun]) -> None:
         report = self._checkpoint.save(interrupted=True)
-        while works:
-            work = works.pop(0)
-            self._progress.finished(work.task.name, ", ".join(str(result.verdict) for result in work.ended))
+        while cells:
+            cell = cells.pop(0)
+            self._progress.finished(cell.task.name, ", ".join(str(result.verdict) for result in cell.results))
         if self._options.fail_fast and any(breaks_gate(cell, False) and not cell.predicted for cell in report.cells):
             raise _FailedFast
 
-    def _guarded(self, step: Step, host_run: HostRun, work: CellRun) -> CellRun:
+    def _guarded(self, step: Step, host_run: HostRun, cell: CellRun) -> CellRun:
         """Whatever goes wrong with one cell, the others go on."""
         try:
-            work.task.check()
-            step(host_run, work)
+            cell.task.check()
+            step(host_run, cell)
         except Cancelled:
-            return work
+            return cell
         except ValidatorError:
             raise
         except Exception as error:
             if self._cancelled.is_set():  # Ctrl-C reaches our children too, and their failure means nothing.
-                return work
-            work.task.log(str(error) if isinstance(error, CellProblem) else traceback.format_exc())
-            records.end_with(work.record, _as_problem(error), host_run.backend.machine.host)
-        for result in work.ended:
-            work.task.log(f"verdict: {result.verdict}")
+                return cell
+            cell.task.log(str(error) if isinstance(error, CellProblem) else traceback.format_exc())
+            cell.outcome = _as_problem(error)
+        for result in cell.results:
+            cell.task.log(f"verdict: {result.verdict}")
             for cause in result.causes:
-                work.task.log(f"cause: {cause.id}: {cause.summary}\nfix: {cause.fix}")
-        return work
+                cell.task.log(f"cause: {cause.id}: {cause.summary}\nfix: {cause.fix}")
+        return cell
 
 
 def _as_problem(error: Exception) -> CellProblem:
     if isinstance(error, CellProblem):
-        return error
+        return error.with_traceback(None)  # It is kept to the end of the run, and its frames need not be.
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return CellProblem("disk-full", str(error))
     return CellProblem("internal-error", f"{type(error).__name__}: {error}")

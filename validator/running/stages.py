@@ -1,0 +1,115 @@
+"""What each stage of a run gives. `cell_run.py` has their order.
+
+A stage never changes what it is given. Its `record` is a new copy, with all that is known of the cell so far, and
+becomes the cell's result if the next stage fails.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from validator.backends.interface import Base
+from validator.diagnosis.evidence import Transcript, Wanted
+from validator.launch.bundle import OwnRun, ProbePlan
+from validator.matrix.model import Cell, Extras
+from validator.resolving.own_packages import OwnPackages
+from validator.resolving.stacks import Locks, Stack
+from validator.results import CellResult, Verdict
+
+
+@dataclass(frozen=True)
+class BuiltCell:
+    """A cell that validator puts together from a base image and wheels."""
+
+    stack: Stack
+    own: OwnPackages
+    locks: Locks | None = None
+
+
+@dataclass(frozen=True)
+class ExistingCell:
+    """An image that is tested as it is. Without an image, it is the current Python environment."""
+
+    image: str | None
+
+
+Subject = BuiltCell | ExistingCell
+
+
+@dataclass(frozen=True)
+class Stage:
+    record: CellResult
+
+
+@dataclass(frozen=True)
+class Requested(Stage):
+    """All that the matrix says of a cell."""
+
+    cell: Cell
+    extras: Extras
+    checks: tuple[OwnRun, ...]
+    env: Mapping[str, str]
+    """The matrix's variables, filled in."""
+    pinned: CellResult | None
+    """The earlier record whose digests and pins the cell must repeat."""
+
+
+@dataclass(frozen=True)
+class Chosen(Stage):
+    """Its torch build and its cuDNN are known to exist."""
+
+    subject: Subject
+
+
+@dataclass(frozen=True)
+class Resolved(Stage):
+    """It has a list of wheels, for the Python that its base is expected to have. Nothing large was downloaded."""
+
+    subject: Subject
+    outlook: Verdict = "unverified"
+    """The best verdict that is predicted for it on any of the host's GPU models."""
+
+
+@dataclass(frozen=True)
+class OnBase(Stage):
+    """Its image, or its Python, is at hand."""
+
+    subject: Subject
+    base: Base
+
+
+@dataclass(frozen=True)
+class GpusProven(Stage):
+    """The backend now knows the host's GPUs as a cell sees them."""
+
+
+@dataclass(frozen=True)
+class Provisioned(Stage):
+    """It is installed, and ready to be probed."""
+
+    base: Base
+    plan: ProbePlan
+    wanted: Wanted
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one probe said, on one GPU model."""
+
+    transcript: Transcript
+    seconds: float
+    exclusive: bool
+    """Nothing else used the GPU meanwhile."""
+    beside_others: bool
+    """Another probe ran on the host meanwhile."""
+
+
+@dataclass(frozen=True)
+class Finished(Stage):
+    results: list[CellResult]
+    """One for each GPU model."""
+
+
+def knowing(record: CellResult, notes: Sequence[str] = (), **resolved: Any) -> CellResult:
+    """A copy of the record with more notes, and with more of its `resolved` fields set."""
+    return record.fork(resolved=record.resolved.model_copy(update=resolved), notes=[*record.notes, *notes])
