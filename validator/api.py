@@ -6,6 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
+from validator.commands import plan as plan_command
+from validator.commands import run as run_command
+from validator.commands.cells import expanded
+from validator.commands.hosts import HostChoice
+from validator.commands.recommend import Recommendation, recommend
 from validator.compare.diff import Thresholds, compare
 from validator.diagnosis import text
 from validator.diagnosis.facts import Facts
@@ -17,12 +22,13 @@ from validator.recommend.ranking import best
 from validator.reports import files, formats, logs
 from validator.reports.outcome import measured_exit_code as exit_code
 from validator.results import CellResult, Finding, Report
-from validator.running import runner
 from validator.running.options import RunOptions, default_jobs
+from validator.tasks import Silence
 
 __all__ = [
     "CellResult",
     "HostError",
+    "Recommendation",
     "Report",
     "Thresholds",
     "UsageError",
@@ -35,6 +41,8 @@ __all__ = [
     "load_matrix",
     "load_report",
     "parse_matrix",
+    "plan",
+    "recommend",
     "render",
     "run",
 ]
@@ -51,8 +59,9 @@ def parse_matrix(yaml: str, folder: PathLike = ".") -> Matrix:
     return reader.from_tree(document.parse(yaml, "matrix"), "matrix", Path(folder))
 
 
-def cells(matrix: Matrix, only: Sequence[str] = ()) -> list[Cell]:
-    return expand.select(expand.expand(matrix), [only] if isinstance(only, str) else only)
+def cells(matrix: Matrix, only: Sequence[str] = (), *, offline: bool = False) -> list[Cell]:
+    """The cells that `run` would run. A range asks the indexes, unless `offline` keeps it to the built-in versions."""
+    return expand.select(expanded(matrix, offline), _several(only))
 
 
 def run(
@@ -65,14 +74,41 @@ def run(
     allow_no_gpu: bool = False,
     jobs: int | None = None,
     out: PathLike | None = None,
+    shard: str | None = None,
+    resume: bool = False,
+    baseline: PathLike | None = None,
 ) -> Report:
     """Raises HostError if no cell can run. With `out`, it also writes report.json and the logs there."""
+    matrix, access = _with_suite(matrix, suite), BackendOptions(gpus, allow_no_gpu)
+    options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None)
+    request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
+    return run_command.run(matrix, expanded(matrix), request, options, Silence()).report
+
+
+def plan(
+    matrix: Matrix,
+    *,
+    only: Sequence[str] = (),
+    suite: str | None = None,
+    driver: Sequence[str] = (),
+    gpu: Sequence[str] = (),
+    arch: str | None = None,
+    backend: str = "auto",
+    offline: bool = False,
+) -> Report:
+    """Predictions for the hosts that `driver` and `gpu` describe, else for the matrix's targets, else for this host."""
+    hosts, matrix = HostChoice.of(_several(driver), _several(gpu), arch), _with_suite(matrix, suite)
+    return plan_command.plan(matrix, hosts, Silence(), only=_several(only), backend=backend, offline=offline)
+
+
+def _several(values: Sequence[str]) -> Sequence[str]:
+    return [values] if isinstance(values, str) else values
+
+
+def _with_suite(matrix: Matrix, suite: str | None) -> Matrix:
     if suite not in (None, *SUITES):
         raise UsageError(f"there is no suite {suite!r}; use one of: {', '.join(SUITES)}")
-    options = RunOptions(
-        backend, BackendOptions(gpus, allow_no_gpu), jobs or default_jobs(), Path(out) if out else None
-    )
-    return runner.run(replace(matrix, suite=suite or matrix.suite), cells(matrix, only), options)
+    return replace(matrix, suite=suite or matrix.suite)
 
 
 def load_report(path: PathLike) -> Report:

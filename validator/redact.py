@@ -19,6 +19,16 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
+def without_login(address: str) -> str:
+    """A URL, or a proxy's address with no scheme, without the user and password in it."""
+    return re.sub(r"(?<=://)[^/]*@|^[^/=]*:[^/]*@", "", address)
+
+
+def holds_a_login(address: str) -> bool:
+    """Whether a login is written out in it. A reference to a variable is not one."""
+    return "${" not in address and without_login(address) != address
+
+
 def remember(secret: str) -> None:
     """Have `redact` hide this value wherever it appears from now on. Logs come line by line, so each line counts."""
     for part in {secret, *map(str.strip, secret.splitlines())}:

@@ -1,41 +1,16 @@
 """Runs a bisection, and prints its steps and its answer."""
 
-from dataclasses import replace
-
 from validator.cli import output, progress
 from validator.commands import bisect
-from validator.errors import Exit, UsageError
-from validator.launch.machine import this_machine
+from validator.errors import Exit
 from validator.matrix.model import Cell, Matrix
 from validator.reports.formats import table
-from validator.resolving.stacks import Resolver
-from validator.results import CellResult
-from validator.running import runner
 from validator.running.options import RunOptions
-from validator.sources import site_settings
 
 
 def execute(matrix: Matrix, cells: list[Cell], axis: str, good: str, bad: str, options: RunOptions, form: str) -> Exit:
-    def with_value(cell: Cell, version: str) -> Cell:
-        return Cell(**{**cell.requested, axis: version}, included=False)
-
-    choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.torch))
-    if len(choices) != 1:
-        raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
-    resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)
-    candidates = bisect.span(bisect.published(axis, choices[0], resolver), good, bad)
-    build = good.partition("+")[2]
     with progress.display() as display:
-
-        def measure(version: str) -> list[CellResult]:
-            cell = with_value(choices[0], f"{version}+{build}" if build else version)
-            report = runner.run(matrix, [cell], replace(options, out=options.out and options.out / version), display)
-            if report.interrupted:
-                raise KeyboardInterrupt
-            return report.cells
-
-        display.say(f"{len(candidates)} published versions from {candidates[0]} to {candidates[-1]}.")
-        found = bisect.bisect(candidates, measure)
+        found = bisect.search(matrix, cells, axis, good, bad, options, display)
     data = {
         "axis": axis,
         "complete": not found.stuck_at,

@@ -54,20 +54,13 @@ def run(
     """Provision each cell, probe it on the GPU, and tabulate what works."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, runs
-    from validator.matrix import expand
+    from validator.commands.run import Request
     from validator.reports import files
     from validator.running.options import RunOptions, default_jobs
-    from validator.running.shards import shard_of
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     pinned = files.load(locked) if locked else None
     matrix, everything = runs.cells_for(matrix_file, axes, site, None, pinned)
-    cells = expand.select(everything, only or [])
-    cells = shard_of(cells, shard) if shard else cells
-    before = runs.earlier_report(out, must_exist=rerun_failed) if resume or rerun_failed else None
-    held = runs.held_back(before, everything, cells) if only else frozenset()
-    reported = held | {cell.id for cell in cells}
-    cells = [cell for cell in everything if cell.id in reported]
     cluster = {
         "registry": registry,
         "context": context,
@@ -86,16 +79,12 @@ def run(
         jobs=jobs or default_jobs(),
         out=out,
         locked=pinned,
-        resume=before,
-        held=held,
-        shard=shard and "/".join(str(int(number)) for number in shard.split("/")),
-        rerun_failed=rerun_failed,
         fail_fast=fail_fast,
         skip_predicted_failures=skip_predicted_failures,
         command=runs.command_again(),
     )
-    gate = runs.Gate(strict, runs.baseline_for(baseline, out, reported, None if only else everything), max_drift)
-    runs.execute(matrix, cells, options, gate, form.value, [name.value for name in save or ()])
+    request = Request(only or (), shard, resume, rerun_failed, baseline, max_drift)
+    runs.execute(matrix, everything, request, options, strict, form.value, [name.value for name in save or ()])
 
 
 def check(
@@ -112,12 +101,13 @@ def check(
     """Probe the current Python environment as it is, installing nothing."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, runs
+    from validator.commands.run import Request
     from validator.matrix.model import Cell, Matrix
     from validator.running.options import RunOptions
 
     matrix = inputs.adjusted(Matrix("the command line"), None, require, suite and suite.value, timeout)
     access = BackendOptions(gpus, allow_no_gpu, python=_current_python(python))
-    runs.execute(matrix, [Cell()], RunOptions("local", access, 1, out), runs.Gate(strict), form.value)
+    runs.execute(matrix, [Cell()], Request(), RunOptions("local", access, 1, out), strict, form.value)
 
 
 def _current_python(chosen: str | None) -> str:
@@ -145,13 +135,10 @@ def list_cells(
 ) -> None:
     """Show a matrix's cells. Needs no network, Docker or GPU."""
     from validator.cli import inputs, output
-    from validator.matrix import expand
-    from validator.results import Report
-    from validator.running import records
+    from validator.commands import cells
 
     matrix = inputs.matrix_from(matrix_file, {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python})
-    cells = expand.select(expand.expand(matrix), only or [])
-    output.show_report(Report(cells=[records.blank(cell, matrix) for cell in cells]), form.value)
+    output.show_report(cells.listing(matrix, only or ()), form.value)
 
 
 COMMANDS: flag.Commands = {"run": run, "check": check, "list": list_cells}

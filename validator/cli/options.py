@@ -63,7 +63,9 @@ AllowNoGpu = Annotated[bool, Option("--allow-no-gpu", help="On a host with no GP
 Strict = Annotated[bool, Option("--strict", help="Exit 1 also on limited, unverified, skip and a surprise pass.")]
 OutputFormat = Annotated[Format, Option("--format", help="What goes to stdout.")]
 ReportFormatFlag = Annotated[ReportFormat, Option("--format", help="What goes to stdout.")]
-Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Probes, or Jobs, at once.  [default: 2 to 8, by cores]")]
+Jobs = Annotated[
+    int | None, Option(min=1, metavar="N", help="Probes, or Jobs, at once.  [default: 2 to 16, by cores and memory]")
+]
 Registry = Annotated[str | None, Option(metavar="REPO", help="Kubernetes: where built cells are pushed.")]
 Context = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: the kubeconfig context.")]
 Namespace = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: where Jobs run.")]

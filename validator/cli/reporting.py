@@ -40,7 +40,7 @@ def report(
 
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
     if out:
-        if len(paths) > 1 and any(path.resolve() in (out.resolve(), (out / files.NAME).resolve()) for path in paths):
+        if len(paths) > 1 and any(files.is_in(path, out) for path in paths):
             raise UsageError(f"--out {out} would overwrite one of the reports to merge; name another folder")
         _save(merged, out, strict)
     elif len(paths) > 1 and form.value == "json":

@@ -1,18 +1,22 @@
 """Finds the first version on one axis at which a cell stops working."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from validator import versions
 from validator.catalog import images, wheels
+from validator.commands import run
 from validator.errors import UsageError
-from validator.matrix.model import Cell
+from validator.launch.machine import this_machine
+from validator.matrix.model import Cell, Matrix
 from validator.resolving.stacks import Resolver
-from validator.results import CellResult
+from validator.results import CellResult, standing
+from validator.running.options import RunOptions
+from validator.sources import site_settings
+from validator.tasks import Progress
 
 AXES = ("cuda", "cudnn", "torch", "python")
 ATTEMPTS = 2
-_RANKS = {"fail": 0, "limited": 1, "unverified": 2, "pass": 2}
 
 Measure = Callable[[str], list[CellResult]]
 """Runs the cell with this value on the axis, and gives a record for each GPU model."""
@@ -26,6 +30,32 @@ class Bisection:
     stuck_at: str | None = None
     """A version that ended in `error`, which is no result. The answer is then still open."""
     steps: list[tuple[str, CellResult]] = field(default_factory=list)
+
+
+def search(
+    matrix: Matrix, cells: Sequence[Cell], axis: str, good: str, bad: str, options: RunOptions, progress: Progress
+) -> Bisection:
+    """Each step's report goes into a folder of its own under `options.out`."""
+
+    def with_value(cell: Cell, version: str) -> Cell:
+        return Cell(**{**cell.requested, axis: version}, included=False)
+
+    choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.torch))
+    if len(choices) != 1:
+        raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
+    resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)
+    candidates, build = span(published(axis, choices[0], resolver), good, bad), good.partition("+")[2]
+
+    def measure(version: str) -> list[CellResult]:
+        cell = with_value(choices[0], f"{version}+{build}" if build else version)
+        step = replace(options, out=options.out and options.out / version)
+        report = run.run(matrix, [cell], run.Request(), step, progress).report
+        if report.interrupted:
+            raise KeyboardInterrupt
+        return report.cells
+
+    progress.say(f"{len(candidates)} published versions from {candidates[0]} to {candidates[-1]}.")
+    return bisect(candidates, measure)
 
 
 def published(axis: str, cell: Cell, resolver: Resolver) -> list[str]:
@@ -62,7 +92,7 @@ def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
 
     def worst(version: str) -> CellResult:
         for _ in range(ATTEMPTS):
-            record = min(measure(version), key=lambda r: _RANKS.get(str(r.verdict), -2 if r.verdict == "error" else -1))
+            record = min(measure(version), key=lambda result: standing(result.verdict))
             if record.verdict != "error":
                 break
         found.steps.append((version, record))
@@ -73,7 +103,7 @@ def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
     bad = good if found.stuck_at else worst(left[-1])
     if found.stuck_at:
         return found
-    if not _RANKS.get(str(good.verdict), -1) > _RANKS.get(str(bad.verdict), len(_RANKS)):
+    if "skip" in (good.verdict, bad.verdict) or standing(good.verdict) <= standing(bad.verdict):
         raise UsageError(
             f"nothing to bisect: --good {left[0]} gives {good.verdict} and --bad {left[-1]} gives {bad.verdict}"
         )
@@ -83,6 +113,6 @@ def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
         if verdict == "skip":
             found.skipped.append(left.pop(middle))
         elif verdict != "error":
-            left = left[middle:] if _RANKS[str(verdict)] >= _RANKS[str(good.verdict)] else left[: middle + 1]
+            left = left[middle:] if standing(verdict) >= standing(good.verdict) else left[: middle + 1]
     found.last_good, found.first_bad = left[0], left[-1]
     return found

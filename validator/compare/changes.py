@@ -7,19 +7,18 @@ from validator.compare.pairing import Placed
 from validator.compare.thresholds import Thresholds
 from validator.probe.checks import CHECKS
 from validator.reports import stack_differences, views
-from validator.results import CellResult, CheckResult
+from validator.results import CellResult, CheckResult, standing
 from validator.wording import size_text
 
 Effect = Literal["regression", "unknown", "improvement", "change"]
 Found = tuple[Effect, str, str | None, str]
 """The effect, the kind of difference, the check that it concerns, and its wording."""
 
-_RANK = {"fail": 0, "skip": 1, "unverified": 2, "limited": 3, "pass": 4}
 _RAN = ("pass", "fail")
 
 
 def is_measured(cell: CellResult) -> bool:
-    return cell.verdict in _RANK and not cell.predicted
+    return cell.was_tried and cell.verdict != "error"
 
 
 def outcome(cell: CellResult) -> str:
@@ -67,7 +66,7 @@ def of_hosts(before: Placed, after: Placed) -> list[str]:
 
 def _verdict(old: CellResult, new: CellResult, lost_checks: bool) -> Iterator[Found]:
     text = f"{outcome(old)} -> {outcome(new)}"
-    if _RANK[str(new.verdict)] < _RANK[str(old.verdict)]:
+    if standing(new.verdict) < standing(old.verdict):
         yield "regression", "verdict", None, text + (f": {new.causes[0].summary}" if new.causes else "")
     elif new.verdict != old.verdict:
         # A failure that was not looked for again is not fixed.

@@ -139,7 +139,7 @@ def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> li
     return [f"ubuntu{release}" for release in chosen] if axis == "os" else chosen
 
 
-def select(cells: list[Cell], patterns: Sequence[str]) -> list[Cell]:
+def select(cells: Sequence[Cell], patterns: Sequence[str]) -> list[Cell]:
     """The cells that `--only` names: by id, by a glob over ids, or by `axis=value,axis=value`."""
     chosen: set[str] = set()
     for pattern in patterns:

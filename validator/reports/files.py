@@ -23,6 +23,11 @@ def folder_of(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
+def is_in(path: Path, folder: Path) -> bool:
+    """Whether the report at `path` is the one that a run into `folder` replaces."""
+    return path.resolve() in (folder.resolve(), (folder / NAME).resolve())
+
+
 def load(path: Path) -> Report:
     """`path` is a report, or the folder that a run wrote."""
     path = path / NAME if path.is_dir() else path

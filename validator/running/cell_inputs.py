@@ -39,9 +39,7 @@ def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
 
 
 def public_settings(matrix: Matrix) -> dict[str, str]:
-    return {
-        key: re.sub(r"(?<=://)[^/]*@|^[^/]*:[^/]*@", "", value) for key, value in asdict(matrix.site).items() if value
-    }
+    return {key: redact.without_login(value) for key, value in asdict(matrix.site).items() if value}
 
 
 def has_secrets(env: Mapping[str, str]) -> bool:

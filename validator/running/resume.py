@@ -23,7 +23,7 @@ def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_faile
 
 
 def outdated(kept: list[CellResult], hosts: list[Host], anew: CellRun, machine: Machine) -> bool:
-    """Whether the host has changed since, or what a tag, `latest` or a requirement means. The cell was resolved `anew`."""
+    """Whether the host has changed since, or the cell, resolved `anew`, now means another image or other wheels."""
     fresh, chosen = anew.record, anew.reached(Chosen)
     drivers = {host.driver for host in hosts if host.id == machine.host.id}
     if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):

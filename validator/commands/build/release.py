@@ -9,19 +9,20 @@ from pathlib import Path
 from validator.backends.docker import builds, pulls
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
+from validator.commands import run
 from validator.commands.build import recipe
 from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
 from validator.recommend import ranking
-from validator.results import CellResult, Report
-from validator.running import locked, runner
+from validator.results import CellResult, Report, standing
+from validator.running import locked
 from validator.running.options import RunOptions
 from validator.sources.registries import Reference
 from validator.sources.site_settings import Sources
 from validator.tasks import Progress, Task
 
-_RANKS = ("unverified", "limited", "pass")
+_BUILDABLE = ("unverified", "limited", "pass")
 _SAME = ("torch", "cudnn", "nvrtc")
 
 
@@ -39,13 +40,13 @@ def pick(report: Report, cell_id: str | None, prefer: str = "newest", require: S
         records = [record for record in report.cells if record.id == cell_id]
         if not records:
             raise UsageError(f"the report has no cell {cell_id}; {suggest(cell_id, [c.id for c in report.cells][:50])}")
-        cell = min(records, key=lambda record: _RANKS.index(record.verdict) if record.verdict in _RANKS else -1)
+        cell = min(records, key=lambda record: standing(record.verdict))
         for feature in require:
             if any(record.features.get(feature) != "pass" for record in records):
                 raise ranking.NothingWorks(f"{feature} is required, and did not pass in {cell_id}")
     else:
         cell = ranking.best([report], prefer, require)
-    if cell.predicted or cell.verdict not in _RANKS:
+    if cell.predicted or cell.verdict not in _BUILDABLE:
         raise UsageError(
             f"{cell.id} was not measured to work, so it will not be built; `validator recommend` picks one"
         )
@@ -101,7 +102,7 @@ def release(
             files, labels = recipe.context(cell, sources, arch), {"validator.cell": cell.id}
             builds.build(engine, files, draft, arguments, labels, backend.network, task)
             progress.finished(cell.id, "built")
-            report = runner.run(_matrix_for(cell, matrix), [Cell(image=draft)], options, progress)
+            report = run.run(_matrix_for(cell, matrix), [Cell(image=draft)], run.Request(), options, progress).report
             differences = [difference for built in report.cells for difference in _differences(cell, built)]
             if differences:
                 return Release(report, differences)
@@ -126,7 +127,7 @@ def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
 
 
 def _differences(cell: CellResult, built: CellResult) -> list[str]:
-    if built.verdict not in _RANKS:
+    if built.verdict not in _BUILDABLE:
         return [f"its verdict is {built.verdict}"]
     found = [
         f"it loaded {name} {now}, and the cell {before}"

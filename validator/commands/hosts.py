@@ -1,0 +1,75 @@
+"""The hosts that a command answers for: this one, or those that the user describes."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from validator.errors import HostError, UsageError
+from validator.launch.machine import this_machine
+from validator.matrix import spellings
+from validator.matrix.model import Matrix, Target
+from validator.prediction.hosts import described, for_targets
+from validator.results import Host
+from validator.tasks import Progress
+
+
+@dataclass(frozen=True)
+class HostChoice:
+    """The values of `--driver`, `--gpu` and `--arch`."""
+
+    drivers: Sequence[str] = ()
+    gpus: Sequence[str] = ()
+    arch: str | None = None
+
+    @classmethod
+    def of(cls, drivers: Sequence[str] | None, gpus: Sequence[str] | None, arch: str | None) -> "HostChoice":
+        """From the values as the user typed them."""
+        try:
+            numbers = [spellings.driver(text) for text in drivers or ()]
+        except spellings.BadValue as error:
+            raise UsageError(f"--driver: {error}") from None
+        try:
+            return cls(numbers, gpus or (), spellings.arch(arch) if arch else None)
+        except spellings.BadValue as error:
+            raise UsageError(f"--arch: {error}") from None
+
+    @property
+    def describes_a_host(self) -> bool:
+        return bool(self.drivers or self.gpus)
+
+    def targets(self) -> list[Target]:
+        """The hosts that are described in full, by a driver and a GPU."""
+        drivers, gpus = self.drivers, self.gpus
+        if len(drivers) != len(gpus) and min(len(drivers), len(gpus)) > 1:
+            raise UsageError("give one --driver for each --gpu, or one for all of them")
+        pairs = zip(drivers, gpus, strict=True) if len(drivers) == len(gpus) else product(drivers, gpus)
+        return [Target(f"{gpu} on {driver}", driver, gpu, self.arch) for driver, gpu in dict.fromkeys(pairs)]
+
+    def hosts(self, progress: Progress, matrix: Matrix | None = None) -> list[Host]:
+        """The described hosts. Without any, the matrix's targets, and without those, this host."""
+        if matrix and matrix.targets and not self.describes_a_host:
+            return for_targets([replace(target, arch=target.arch or self.arch) for target in matrix.targets])
+        if targets := self.targets():
+            return for_targets(targets)
+        if self.gpus:
+            return [described(gpu, None, gpu, self.arch) for gpu in dict.fromkeys(self.gpus)]
+        here = this_host(progress)
+        arch = self.arch or here.arch
+        others = [described(f"driver {driver}", driver, None, arch) for driver in dict.fromkeys(self.drivers)]
+        return [host.model_copy(update={"gpus": here.gpus, "arch": arch}) for host in others or [here]]
+
+
+def this_host(progress: Progress) -> Host:
+    machine = this_machine()
+    if sys.platform == "linux":
+        from validator.launch.local_probe import survey
+
+        try:
+            machine = machine.with_survey(survey())
+        except HostError as error:
+            progress.say(f"warning: {error}")
+    if machine.host.gpus:
+        return machine.host
+    progress.say("No usable GPU was found here. Describe a host as in: --driver 535.104.05 --gpu A100")
+    return machine.host if sys.platform == "linux" else machine.host.model_copy(update={"arch": "x86_64"})

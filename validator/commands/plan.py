@@ -1,0 +1,43 @@
+"""`validator plan`: predicts each cell's verdict on each host."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from validator.commands import cells
+from validator.commands.hosts import HostChoice
+from validator.matrix import expand
+from validator.matrix.model import Matrix
+from validator.prediction import plans
+from validator.results import Report
+from validator.running import records
+from validator.running.options import DEFAULT_SUITE
+from validator.sources import site_settings
+from validator.tasks import Progress
+
+
+def plan(
+    matrix: Matrix,
+    choice: HostChoice,
+    progress: Progress,
+    *,
+    only: Sequence[str] = (),
+    backend: str = "auto",
+    attach: str | None = None,
+    offline: bool = False,
+) -> Report:
+    if backend == "kubernetes" and not (choice.describes_a_host or (offline and matrix.targets)):
+        from validator.backends.kubernetes import node_targets
+
+        matrix = replace(matrix, targets=(*matrix.targets, *node_targets(matrix.cluster, progress)))
+    hosts = [host.model_copy(update={"gpu_route": attach}) for host in choice.hosts(progress, matrix)]
+    has_images = backend != "local"
+    if backend == "auto" and not (choice.describes_a_host or matrix.targets) and hosts[0].gpus:
+        from validator.backends.docker.engine import configured
+
+        has_images = configured()
+    sources = None if offline else site_settings.prepare(matrix.site)
+    chosen = expand.select(cells.expanded(matrix, offline, hosts[0].arch), only)
+    blanks = [(cell, records.blank(cell, matrix)) for cell in chosen]
+    for _, record in blanks:
+        record.suite = matrix.suite or DEFAULT_SUITE
+    return plans.plan(matrix, blanks, hosts, has_images, sources)
