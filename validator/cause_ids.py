@@ -57,6 +57,14 @@ CauseId = Literal[
     "python-missing",
     "numpy-abi-mismatch",
     "glibc-too-old",
+    # packages
+    "extension-built-for-other-torch",
+    "package-overwritten",
+    "package-lacks-cuda-build",
+    "package-fell-back-to-cpu",
+    "nvcc-missing",
+    "nvcc-differs-from-torch",
+    "driver-not-on-library-path",
     # containers
     "container-toolkit-missing",
     "cdi-device-unresolvable",

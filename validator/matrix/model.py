@@ -179,6 +179,8 @@ class Matrix:
     cluster: Cluster = field(default_factory=Cluster)
     narrowed: bool = False
     """Flags replaced some of the file's axes."""
+    ignore: tuple[str, ...] = ()
+    """Globs for the distributions and files whose faults are only noted."""
 
     @property
     def own_features(self) -> list[str]:

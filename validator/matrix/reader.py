@@ -12,7 +12,7 @@ from validator.probe.checks import features
 from validator.probe.registry import SUITES
 
 _MATRIX_KEYS = (*AXES, "include", "exclude")
-_RUN_KEYS = ("expect", "require", "suite", "timeout", "targets", "kubernetes", "overrides", *extras.KEYS)
+_RUN_KEYS = ("expect", "require", "ignore", "suite", "timeout", "targets", "kubernetes", "overrides", *extras.KEYS)
 _TOP_KEYS = ("matrix", *_MATRIX_KEYS, *_RUN_KEYS, "settings", *settings.KEYS)
 _EXPECTABLE = ("fail", "limited", "skip", "pass")
 
@@ -36,6 +36,7 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         include=tuple(Include(_row(node, "an include row", selector=False), node.where) for node in entries("include")),
         exclude=tuple(_row(node, "an exclude row", selector=True) for node in entries("exclude")),
         expect=tuple(_expectation(node) for node in entries("expect")),
+        ignore=tuple(node.text("a package or a path to ignore") for node in entries("ignore")),
         suite=_choice(top["suite"], "suite", SUITES) if "suite" in top else None,
         timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
         site=Site(**{key: _setting(key, top[key], folder) for key in settings.KEYS if key in top}),

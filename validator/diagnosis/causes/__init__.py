@@ -6,7 +6,18 @@ To add one, add its id to cause_ids.py, an entry to the module of its topic, and
 from typing import cast
 
 from validator.cause_ids import CauseId
-from validator.diagnosis.causes import clusters, containers, cudnn, drivers, hosts, installs, kernels, libraries, runs
+from validator.diagnosis.causes import (
+    clusters,
+    containers,
+    cudnn,
+    drivers,
+    hosts,
+    installs,
+    kernels,
+    libraries,
+    packages,
+    runs,
+)
 from validator.diagnosis.causes.model import Cause
 from validator.diagnosis.causes.wording import fill, placeholders
 from validator.diagnosis.facts import Facts
@@ -16,7 +27,7 @@ __all__ = ["CAUSES", "Cause", "describe", "named"]
 
 CAUSES: dict[CauseId, Cause] = {
     cause.id: cause
-    for topic in (drivers, hosts, kernels, cudnn, libraries, containers, clusters, installs, runs)
+    for topic in (drivers, hosts, kernels, cudnn, libraries, packages, containers, clusters, installs, runs)
     for cause in topic.CAUSES
 }
 
