@@ -1,7 +1,7 @@
 import pytest
 
 from validator import versions
-from validator.catalog import architectures, defects, gpus, images, requirements, toolkits, wheels
+from validator.catalog import defects, gpus, images, requirements, toolkits, wheels
 from validator.diagnosis.causes import CAUSES
 from validator.probe.checks import CHECKS
 
@@ -49,23 +49,6 @@ def test_gpu_names(name, capability):
 @pytest.mark.parametrize("name", ["", "Radeon RX 7900", "Apple M4", "Arc Pro A40", "8", "8.6.1", "A1000000"])
 def test_what_is_no_gpu(name):
     assert gpus.identify(name) is None
-
-
-@pytest.mark.parametrize(
-    ("targets", "capability", "cuda", "runs"),
-    [
-        ("sm_86", "8.9", "", True),
-        ("sm_86", "8.0", "", False),
-        ("sm_90", "10.0", "", False),
-        ("compute_90", "12.0", "", True),
-        ("sm_120a", "12.1", "", False),
-        ("sm_80 sm_86", "8.7", "13.0", False),
-        ("sm_80", "8.7", "13.2", True),
-        ("sm_87", "8.9", "13.2", False),
-    ],
-)
-def test_cubin_rule(targets, capability, cuda, runs):
-    assert architectures.runs_on(targets.split(), capability, cuda) is runs
 
 
 def test_windows_drivers_are_told_from_two_part_linux_ones():

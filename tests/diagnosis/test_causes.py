@@ -9,7 +9,7 @@ import pytest
 from validator.cause_ids import CauseId
 from validator.diagnosis import causes
 from validator.diagnosis.causes import CAUSES, describe
-from validator.diagnosis.causes.conditions import runs_on
+from validator.diagnosis.causes.conditions import torch_has_kernels
 from validator.diagnosis.causes.wording import placeholders
 from validator.diagnosis.facts import Facts
 
@@ -127,7 +127,7 @@ def test_the_torch_that_is_advised_fits_both_gpu_and_driver(capability, driver, 
     ],
 )
 def test_which_code_runs_on_which_gpu(arch, gpu, runs):
-    assert runs_on([arch], gpu) is runs
+    assert torch_has_kernels(Facts(capability=f"{gpu // 10}.{gpu % 10}", torch_archs=(arch,))) is runs
 
 
 def test_given_wording_replaces_the_stock_one_and_is_not_a_template():

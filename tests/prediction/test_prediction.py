@@ -39,8 +39,8 @@ def test_names_the_cause_of_a_public_report(report):
 @pytest.mark.parametrize("report", REPORTS["working"], ids=source)
 def test_a_stack_that_is_reported_to_work_does_not_fail(report):
     cell = predict(**report["given"], **report["assumed"])
-    if "hangs_on" in report:
-        assert f"hangs on {report['hangs_on']}" in " ".join(cell.notes)
+    if "depends_on" in report:
+        assert f"depends on {report['depends_on']}" in " ".join(cell.notes)
     else:
         assert cell.verdict in ("pass", "limited")
 
@@ -177,10 +177,10 @@ def test_pytorchs_images_are_read_by_their_tag():
     assert predict("580", "A100", image="pytorch/pytorch:2.5.1-cuda12.4-cudnn9-runtime").verdict == "unverified"
 
 
-def test_says_what_the_outcome_hangs_on():
-    assert "hangs on forward compatibility" in " ".join(predict("535", "A100", "13.0", "2.11").notes)
-    assert "hangs on the attach route" in " ".join(predict("545", "A100", "12.6", "2.7").notes)
-    assert "hangs on" not in " ".join(predict("580", "A100", "13.0", "2.11").notes)
+def test_says_what_the_outcome_depends_on():
+    assert "depends on forward compatibility" in " ".join(predict("535", "A100", "13.0", "2.11").notes)
+    assert "depends on the attach route" in " ".join(predict("545", "A100", "12.6", "2.7").notes)
+    assert "depends on" not in " ".join(predict("580", "A100", "13.0", "2.11").notes)
 
 
 def test_foresee_takes_the_records_own_facts():

@@ -19,7 +19,7 @@ def declared(env: Mapping[str, str]) -> list[str]:
 
 
 def met(expressions: list[str], host: Mapping[str, str | None]) -> bool | None:
-    """`host` gives `cuda`, `driver`, `arch` and `brand`. None means that the answer hangs on a missing one."""
+    """`host` gives `cuda`, `driver`, `arch` and `brand`. None means that the answer depends on a missing one."""
     return _all([_any([_all([_term(t, host) for t in alt.split(",")]) for alt in e.split()]) for e in expressions])
 
 

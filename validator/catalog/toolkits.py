@@ -62,9 +62,3 @@ def is_windows_driver(driver: str) -> bool:
 
 def newest() -> Toolkit:
     return Toolkit(**table("toolkits")[known()[-1]])
-
-
-def is_forward_compat(libcuda: str | None, driver: str | None) -> bool:
-    """Whether this libcuda is an image's own. Older container toolkits mount it where the host's would be."""
-    own_version = versions.parts((libcuda or "").rpartition("libcuda.so.")[2])
-    return "/compat/" in (libcuda or "") or bool(driver and own_version[:1] > versions.parts(driver)[:1])

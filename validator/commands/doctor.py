@@ -14,10 +14,10 @@ from urllib.request import url2pathname
 
 import requests
 
-from validator import versions
 from validator.backends.docker import engine, installs
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
+from validator.catalog.compatibility import Driver
 from validator.cause_ids import CauseId
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
@@ -109,14 +109,15 @@ def _nvcc(facts: Facts, machine: Machine) -> Observation:
     found = re.search(r"release (\d+\.\d+)", said)
     if not found:
         return Observation("nvcc", "warning", f"{path} does not tell its version", fix="reinstall that toolkit")
-    release, driver = versions.parts(found[1]), versions.parts(facts.driver_cuda or "")
-    if driver and release > driver:
-        cause: CauseId = "driver-too-old" if release[0] > driver[0] else "ptx-unsupported-toolchain"
+    driver = Driver.of(facts.driver, facts.driver_cuda, facts.wsl)
+    too_old = driver.is_too_old_for(found[1])
+    if too_old or driver.rejects_ptx_of(found[1]):
+        cause: CauseId = "driver-too-old" if too_old else "ptx-unsupported-toolchain"
         capability = machine.devices[0].compute_capability if machine.devices else None
         seen = _trouble("nvcc", cause, replace(facts, cuda=found[1], capability=capability))
         return replace(seen, status="warning", detail=f"{path}: {seen.detail}")
     return Observation(
-        "nvcc", "ok", f"{found[1]} at {path}" + ("" if driver else "; there is no driver to compare with")
+        "nvcc", "ok", f"{found[1]} at {path}" + ("" if driver.cuda else "; there is no driver to compare with")
     )
 
 

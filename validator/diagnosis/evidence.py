@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from validator.catalog import toolkits
+from validator.catalog import compatibility
 from validator.probe import events, protocol
 from validator.probe.checks import CHECKS
 from validator.results import CheckResult, Loaded
@@ -103,5 +103,5 @@ class Transcript:
     def loaded(self) -> Loaded:
         libcuda = next(iter(self.mapped("torch", "libcuda.") + self.mapped("kernel", "libcuda.")), None)
         facts = {name: value for name in Loaded.model_fields if (value := self.fact(name)) is not None}
-        compat = toolkits.is_forward_compat(libcuda, self.fact("kernel_driver")) if libcuda else None
+        compat = compatibility.is_forward_compat(libcuda, self.fact("kernel_driver")) if libcuda else None
         return Loaded(**facts, libcuda=libcuda, forward_compat=compat, libraries=self.libraries)

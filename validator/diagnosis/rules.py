@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from validator import versions
-from validator.catalog import architectures
+from validator.catalog import compatibility
 from validator.cause_ids import CauseId
 from validator.diagnosis import identity, text
-from validator.diagnosis.causes import CAUSES, named
+from validator.diagnosis.causes import CAUSES, conditions, named
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
 from validator.probe.checks import CHECKS, part_used
@@ -39,10 +39,6 @@ class Case:
     def uses(self) -> Part | None:
         return part_used(self.check.name)
 
-    def newer_than_driver(self, cuda: str | None, places: int) -> bool:
-        driver = self.facts.driver_cuda
-        return bool(cuda and driver and versions.parts(cuda)[:places] > versions.parts(driver)[:places])
-
 
 def _killed(case: Case) -> CauseId | None:
     """Our own kills are reported as timeouts, so this one came from outside."""
@@ -64,10 +60,9 @@ def _torch_build(case: Case) -> CauseId | None:
     facts = case.facts
     if case.check.name != "torch-gpu":
         return None
-    if case.newer_than_driver(facts.torch_cuda, 1):
+    if conditions.beyond_driver(facts, facts.torch_cuda):
         return "driver-too-old"
-    covered = not (facts.capability and facts.torch_archs) or architectures.runs_on(facts.torch_archs, facts.capability)
-    return None if covered else "arch-not-in-wheel"
+    return "arch-not-in-wheel" if conditions.torch_code(facts) == "none" else None
 
 
 def _toolkit(case: Case) -> CauseId | None:
@@ -76,7 +71,7 @@ def _toolkit(case: Case) -> CauseId | None:
     known, target = case.transcript.fact("nvrtc_archs"), case.check.facts.get("target", "")
     if known and target and int(target.rpartition("_")[2]) not in known:
         return "nvrtc-arch-unsupported"
-    if case.newer_than_driver(case.facts.cuda, 1):
+    if conditions.beyond_driver(case.facts, case.facts.cuda):
         return "driver-too-old"
     return "ptx-unsupported-toolchain" if "(222)" in case.check.detail else None
 
@@ -90,11 +85,12 @@ def _cudnn(case: Case) -> CauseId | None:
         return None
     if len(identity.cudnn_folders(case.transcript)) > 1 and not identity.one_release(case.transcript):
         return "cudnn-sublibrary-mismatch"
-    if facts.capability and loaded and not architectures.cudnn_serves(facts.cudnn or "", facts.capability):
-        return "cudnn-arch-dropped" if versions.parts(facts.capability) < (7, 5) else None
     load = case.transcript.results.get("cudnn-load")
     if load and load.cause == "cudnn-version-incompatible":
         return "cudnn-version-incompatible"
+    support = compatibility.cudnn_support(str(facts.cudnn), facts.capability) if facts.capability and loaded else None
+    if support in ("gpu-too-old", "gpu-too-new"):
+        return "cudnn-arch-dropped" if support == "gpu-too-old" else "cudnn-no-execution-plan"
     if "SUBLIBRARY_LOADING_FAILED" in case.words:
         return None
     if "nvrtc_trouble" in case.check.facts and re.search(r"(?i)execution plan|engine config|nvrtc", case.words):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.catalog import toolkits
+from validator.catalog import compatibility, toolkits
 from validator.cause_ids import CauseId
 from validator.diagnosis import text
 from validator.diagnosis.causes import CAUSES, describe, named
@@ -50,7 +50,7 @@ class Machine:
             for name, same in machine.models().items()
         ]
         driver, driver_cuda = survey.driver, survey.driver_cuda
-        if driver and (not driver_cuda or toolkits.is_forward_compat(survey.libcuda, driver)):
+        if driver and (not driver_cuda or compatibility.is_forward_compat(survey.libcuda, driver)):
             driver_cuda = toolkits.driver_cuda(driver)
         facts = {"driver": driver, "driver_cuda": driver_cuda, "wsl": survey.wsl, "gpus": gpus}
         return replace(machine, host=self.host.model_copy(update=facts))

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from validator import versions
-from validator.catalog import architectures, gpus, images, toolkits, wheels
+from validator.catalog import architectures, gpus, images, wheels
+from validator.catalog.compatibility import Driver
 from validator.diagnosis.facts import Facts
 from validator.matrix.model import is_torch_source
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack
 from validator.results import CellResult, Gpu, Host
-
-_BEFORE_THE_TABLE = "10.2"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Place:
 
     @classmethod
     def of(cls, host: Host, gpu: Gpu | None) -> "Place":
-        limit = host.driver_cuda or (host.driver and (toolkits.driver_cuda(host.driver) or _BEFORE_THE_TABLE))
+        limit = Driver.of(host.driver, host.driver_cuda).cuda
         name, capability, brand = (gpu.name, gpu.compute_capability, gpu.brand) if gpu else (None, None, None)
         if name and not brand and (model := gpus.identify(name)):
             brand = model.brand
@@ -43,6 +42,11 @@ class Place:
     @cached_property
     def branch(self) -> int:
         return versions.parts(self.driver or "0")[0]
+
+    @cached_property
+    def libcuda(self) -> Driver:
+        """The host's own, to hold builds against."""
+        return Driver.of(self.driver, self.driver_cuda, self.wsl, self.capability)
 
     def facts(self) -> Facts:
         return Facts(self.driver, self.driver_cuda, self.gpu, self.capability, self.arch, self.wsl)

@@ -8,24 +8,6 @@ from validator.prediction.cell_on_host import CellOnHost, Place
 from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
 
 
-@cache
-def _minor(version: str | None) -> tuple[int, ...]:
-    return versions.parts(version or "")[:2]
-
-
-@cache
-def _cannot_run(place: Place, cuda: str) -> bool:
-    """Minor-version compatibility: any driver of a CUDA major runs the cubins of all its minors."""
-    if not place.driver_cuda or _minor(cuda) <= _minor(place.driver_cuda):
-        return False
-    if _minor(cuda)[0] > _minor(place.driver_cuda)[0]:
-        return True
-    toolkit, numbers = toolkits.toolkit(cuda), versions.parts(place.driver or "")
-    if not toolkit or place.wsl or (place.capability and architectures.is_jetson(place.capability)):
-        return False  # Windows and JetPack number their drivers otherwise.
-    return numbers < versions.parts(toolkit.minor_compat_driver)[: len(numbers)]
-
-
 def host(place: Place) -> RuleResults:
     if not place.driver_cuda:
         yield Gap("the driver is not known")
@@ -48,27 +30,22 @@ def _host(case: CellOnHost) -> RuleResults:
 
 
 def _runtimes(case: CellOnHost) -> RuleResults:
-    if _cannot_run(case.place, case.stack.torch.cuda):
+    if case.place.libcuda.is_too_old_for(case.stack.torch.cuda):
         yield Trouble("driver-too-old", "torch-gpu")
-    if case.has_nvrtc and _cannot_run(case.place, case.stack.cuda):
+    if case.has_nvrtc and case.place.libcuda.is_too_old_for(case.stack.cuda):
         yield Trouble("driver-too-old", "kernel-cubin")
 
 
 def _ptx(case: CellOnHost) -> RuleResults:
-    limit, cuda = case.place.driver_cuda, case.stack.cuda
-    if not (case.has_nvrtc and limit and _minor(cuda) > _minor(limit)) or _cannot_run(case.place, cuda):
-        return
-    writer, reader = toolkits.toolkit(cuda), toolkits.toolkit(limit)
-    if writer and reader and writer.ptx == reader.ptx:
-        return
-    if writer or case.place.branch <= versions.parts(toolkits.newest().driver)[0]:
+    libcuda, cuda = case.place.libcuda, case.stack.cuda
+    if case.has_nvrtc and libcuda.rejects_ptx_of(cuda) and not libcuda.is_too_old_for(cuda):
         yield Trouble("ptx-unsupported-toolchain", "kernel-ptx")
 
 
 def _forward_compatibility(case: CellOnHost) -> RuleResults:
     """NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's."""
     place, cuda = case.place, versions.trim(case.stack.cuda, 2)
-    if not (case.has_images and place.driver_cuda and _minor(cuda) > _minor(place.driver_cuda)) or place.wsl:
+    if not (case.has_images and place.libcuda.is_older_than(cuda)) or place.wsl:
         return
     if place.brand in gpus.CONSUMER_BRANDS:
         summary = (
@@ -76,8 +53,10 @@ def _forward_compatibility(case: CellOnHost) -> RuleResults:
             f"and {place.gpu} has no forward compatibility"
         )
         yield Trouble("forward-compat-unsupported-gpu", "driver", summary)
-        if not (_cannot_run(place, cuda) or _cannot_run(place, case.stack.torch.cuda)):
-            yield Note("hangs on forward compatibility: where cuda-compat is absent or off, only PTX fails", True)
+        if not (place.libcuda.is_too_old_for(cuda) or place.libcuda.is_too_old_for(case.stack.torch.cuda)):
+            yield Note(
+                "this depends on forward compatibility: if cuda-compat is absent or switched off, only PTX fails", True
+            )
         return
     if place.brand in gpus.WORKSTATION_BRANDS:
         summary = (
@@ -95,7 +74,8 @@ def _forward_compatibility(case: CellOnHost) -> RuleResults:
     else:
         outcome = f"if it is switched on, a data-center GPU runs as on a CUDA {cuda} driver, and a GeForce fails (804)"
     yield Note(
-        f"hangs on forward compatibility: predicted for the host's libcuda, but NVIDIA's image has its own; {outcome}",
+        "this depends on forward compatibility: the prediction is for the host's libcuda, "
+        f"but NVIDIA's image has its own, and {outcome}",
         hinges=True,
     )
 
@@ -104,6 +84,10 @@ def _forward_compatibility(case: CellOnHost) -> RuleResults:
 def _meets(place: Place, expressions: tuple[str, ...]) -> bool | None:
     known = {"cuda": place.driver_cuda, "driver": place.driver, "arch": place.capability, "brand": place.brand}
     return requirements.met(list(expressions), known)
+
+
+def _depends_on_route(reason: str) -> Note:
+    return Note(f"this depends on the attach route: {reason}", hinges=True)
 
 
 def gate(place: Place, expressions: tuple[str, ...]) -> RuleResults:
@@ -115,25 +99,25 @@ def gate(place: Place, expressions: tuple[str, ...]) -> RuleResults:
         if met is False:
             yield Note(f"the image's declared driver requirement ({asked}) is not met, which CDI does not check")
     elif met is None:
-        yield Note(f"hangs on the attach route: NVIDIA's hook waives the image's {asked} for some brands only", True)
+        yield _depends_on_route(f"NVIDIA's hook waives the image's {asked} for some brands of GPU only")
     elif place.route == "hook":
         yield Trouble("image-requires-newer-driver", "driver")
     else:
         summary = f"the image asks for {asked}, which driver {place.branch} does not meet"
         # Docker Desktop attaches GPUs by the hook.
         yield Trouble("image-requires-newer-driver", "driver", summary, certain=place.wsl and not place.route)
-        yield Note("hangs on the attach route: NVIDIA's hook refuses this image, and CDI does not check", True)
+        yield _depends_on_route("NVIDIA's hook refuses this image, and CDI does not check its requirement")
 
 
 def _gate(case: CellOnHost) -> RuleResults:
     place, cuda = case.place, versions.trim(case.stack.cuda, 2)
     if case.requirement:
         yield from gate(place, case.requirement)
-    elif case.has_images and place.driver_cuda and _minor(cuda) > _minor(place.driver_cuda):
+    elif case.has_images and place.libcuda.is_older_than(cuda):
         if place.brand in gpus.CONSUMER_BRANDS:  # No image since 12.5 excuses them.
             yield from gate(place, (f"cuda>={cuda}",))
         elif place.route != "cdi":
-            yield Note(f"hangs on the attach route: NVIDIA's hook may refuse an image that asks for cuda>={cuda}", True)
+            yield _depends_on_route(f"NVIDIA's hook may refuse an image that asks for cuda>={cuda}")
 
 
 RULES = (_host, _runtimes, _forward_compatibility, _gate, _ptx)

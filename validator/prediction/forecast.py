@@ -1,4 +1,4 @@
-"""From the rules' rule_results to a verdict."""
+"""From what the rules say to a verdict."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ class Forecast:
     """The ids of those that a run of this suite should show."""
     notes: list[str] = field(default_factory=list)
     hinges: bool = False
-    """The outcome hangs on forward compatibility or on the attach route, as a note says."""
+    """The outcome depends on forward compatibility or on the attach route, as a note says."""
 
 
 def foresee(record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool) -> Prediction:

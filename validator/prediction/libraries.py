@@ -1,7 +1,7 @@
 """torch, cuDNN and the compilers, against each other and against the GPU."""
 
 from validator import versions
-from validator.catalog import architectures, defects, images, toolkits, wheels
+from validator.catalog import compatibility, defects, images, toolkits, wheels
 from validator.prediction.cell_on_host import CellOnHost
 from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
 
@@ -35,12 +35,12 @@ def _kernels(case: CellOnHost) -> RuleResults:
         if toolkit and case.place.sm < min(toolkit.archs):  # Its compiler could not have written any.
             yield Trouble("arch-not-in-wheel", "torch-gpu")
         return
-    cubins = [target for target in case.build.archs if target.startswith("sm_")]
-    if architectures.runs_on(cubins, capability, torch.cuda):
-        newest = max(versions.parts(target.removeprefix("sm_"))[0] for target in cubins)
+    code = compatibility.code_for(case.build.archs, capability, torch.cuda)
+    if code == "cubin":
+        newest = max(versions.parts(target.rpartition("_")[2])[0] for target in case.build.archs)
         if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
             yield Trouble("benign-arch-warning", None)
-    elif architectures.runs_on(case.build.archs, capability):
+    elif code == "ptx":
         yield Gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
     else:
         yield Trouble("arch-not-in-wheel", "torch-gpu")
@@ -58,7 +58,7 @@ def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: st
         return
     if not floor:
         yield Gap(f"the cuDNN that torch {torch} was compiled against is not known")
-    elif loaded[0] != floor[0] or loaded < floor[: len(loaded)]:
+    elif not compatibility.torch_accepts_cudnn(str(compiled or pinned), cudnn):
         certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
         against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
         summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
@@ -84,8 +84,8 @@ def _cudnn_gpu(case: CellOnHost) -> RuleResults:
     if not case.cudnn:
         if place.sm < 75:
             yield Gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
-    elif not architectures.cudnn_serves(case.cudnn, place.capability):
-        if place.sm >= 100:
+    elif (support := compatibility.cudnn_support(case.cudnn, place.capability)) != "supported":
+        if support == "gpu-too-new":
             summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
             yield Trouble("cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later")
         elif place.sm < 50:
@@ -97,10 +97,10 @@ def _cudnn_gpu(case: CellOnHost) -> RuleResults:
 
 def _toolkit_gpu(case: CellOnHost) -> RuleResults:
     toolkit, sm = toolkits.toolkit(case.stack.cuda), case.place.sm
-    if not (toolkit and sm and case.has_nvrtc) or sm in toolkit.archs:
+    if not (toolkit and case.has_nvrtc and compatibility.toolkit_lacks_gpu(case.stack.cuda, case.place.capability)):
         return
     summary = f"the compilers of CUDA {case.stack.cuda} do not know sm_{sm}"
-    if architectures.runs_on((f"sm_{number}" for number in toolkit.archs), str(case.place.capability)):
+    if compatibility.code_for((f"sm_{number}" for number in toolkit.archs), str(case.place.capability)) == "cubin":
         summary += ", although their code for an earlier GPU runs on it"
         yield Trouble("nvrtc-arch-unsupported", "nvcc" if case.has_nvcc else None, summary)
     else:
@@ -110,8 +110,7 @@ def _toolkit_gpu(case: CellOnHost) -> RuleResults:
 def _torch_nvrtc(case: CellOnHost) -> RuleResults:
     """torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower."""
     torch, sm = case.stack.torch, case.place.sm
-    toolkit = toolkits.toolkit(torch.cuda)
-    if toolkit and sm and sm not in toolkit.archs:
+    if compatibility.toolkit_lacks_gpu(torch.cuda, case.place.capability):
         summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
         yield Trouble("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
 
@@ -123,7 +122,7 @@ def _triton(case: CellOnHost) -> RuleResults:
         return
     if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:
         yield Trouble("triton-ptxas-too-old", "compile")
-    if place.driver_cuda and versions.parts(version)[0] > versions.parts(place.driver_cuda)[0]:
+    if place.libcuda.is_too_old_for(f"{versions.trim(version, 1)}.0"):
         certain = versions.parts(version) >= (12, 3)
         doubt = f"Triton's ptxas is CUDA {version}'s, and reports differ on whether a CUDA 11 driver loads its cubins"
         yield Trouble("triton-ptxas-newer-than-driver", "compile", None if certain else doubt, certain=certain)

@@ -15,7 +15,7 @@ class Trouble:
     summary: str | None = None
     fix: str | None = None
     certain: bool = True
-    """If not, the summary says what it hangs on, and all it does is keep the verdict from being `pass`."""
+    """If not, the summary says what it depends on, and the trouble only keeps the verdict from being `pass`."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Gap:
 class Note:
     text: str
     hinges: bool = False
-    """The outcome hangs on forward compatibility or on the attach route, so a run may well differ."""
+    """The outcome depends on forward compatibility or on the attach route, so a run may well differ."""
 
 
 RuleResult = Trouble | Gap | Note

@@ -11,8 +11,6 @@ from typing import Any
 from .context import Failure
 
 CAPABILITY_ATTRIBUTES = (75, 76)
-JETSON = frozenset({53, 62, 72, 87, 101, 110})
-"""Architectures whose cubins serve no other GPU."""
 
 
 class CudaError(Failure):

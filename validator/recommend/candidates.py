@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from validator import versions
-from validator.catalog import architectures, toolkits
+from validator.catalog import architectures, compatibility, toolkits
 from validator.results import CellResult
 
 
@@ -71,13 +71,9 @@ class Candidate:
         """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
         build = re.search(r"\+(cu\d{3})", self.torch)
         torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
-        toolkit, runtime = toolkits.toolkit(self.cuda), toolkits.toolkit(torch_cuda)
-        if not toolkit:
+        with_ptx = not any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
+        floors = [compatibility.oldest_driver(self.cuda, with_ptx), compatibility.oldest_driver(torch_cuda)]
+        if not floors[0]:
             return None
-        without_ptx = any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
-        floors = [
-            toolkit.minor_compat_driver if without_ptx else toolkit.driver,
-            runtime and runtime.minor_compat_driver,
-        ]
         floors += [toolkits.first_driver(architectures.sm(s.capability)) for s, _ in self.trials if s.capability]
         return versions.newest(floor for floor in floors if floor)

@@ -1,14 +1,11 @@
 """Questions about the facts that decide between causes. Where the facts do not say, only a `may` answers True."""
 
-import re
-from collections.abc import Iterable
-
 from validator import versions
-from validator.catalog import toolkits
+from validator.catalog import architectures, compatibility
+from validator.catalog.compatibility import Code, Driver
 from validator.diagnosis.facts import Facts
-from validator.probe.cuda_api import JETSON
 
-_OLDEST_SM_OF_NEW_CUDNN = 75
+_VOLTA = "7.0"
 
 
 def major(version: str | None) -> int:
@@ -16,34 +13,27 @@ def major(version: str | None) -> int:
     return (*versions.parts(version or ""), 0)[0]
 
 
+def capability(facts: Facts) -> str | None:
+    """None also for one that a log has garbled."""
+    return facts.capability if len(versions.parts(facts.capability or "")) == 2 else None
+
+
 def sm(facts: Facts) -> int:
     """86 for compute capability 8.6, or 0 for an unknown one."""
-    numbers = versions.parts(facts.capability or "")
-    return numbers[0] * 10 + numbers[1] if len(numbers) == 2 else 0
+    known = capability(facts)
+    return architectures.sm(known) if known else 0
+
+
+def driver(facts: Facts) -> Driver:
+    return Driver.of(facts.driver, facts.driver_cuda, facts.wsl, capability(facts))
 
 
 def driver_cuda(facts: Facts) -> str | None:
-    return facts.driver_cuda or (toolkits.driver_cuda(facts.driver) if facts.driver else None)
-
-
-def runs_on(archs: Iterable[str], gpu: int) -> bool:
-    """Whether code built for one of `archs` runs on the GPU with this sm number.
-
-    PTX (`compute_37`) does not count: the cuBLAS and cuDNN beside such a build still lack the GPU.
-    """
-    for arch in archs:
-        if not (found := re.match(r"sm_(\d+)(a?)", arch)):
-            continue
-        built, exact_only = int(found[1]), bool(found[2])
-        same_family = built // 10 == gpu // 10 and not JETSON & {built, gpu}
-        if built == gpu or (built < gpu and not exact_only and same_family):
-            return True
-    return False
+    return driver(facts).cuda
 
 
 def beyond_driver(facts: Facts, cuda: str | None) -> bool:
-    """Whether this CUDA's major is newer than the driver's."""
-    return 0 < major(driver_cuda(facts)) < major(cuda)
+    return driver(facts).is_too_old_for(cuda)
 
 
 def runtime_beyond_driver(facts: Facts) -> bool:
@@ -66,29 +56,37 @@ def bindings_may_be_beyond_driver(facts: Facts) -> bool:
     return not facts.cuda_python and major(driver_cuda(facts)) < 13 and not runtime_beyond_driver(facts)
 
 
-def toolkit_newer_than_driver(facts: Facts) -> bool:
-    return () < versions.parts(driver_cuda(facts) or "")[:2] < versions.parts(facts.cuda or "")[:2]
+def ptx_beyond_driver(facts: Facts) -> bool:
+    return driver(facts).rejects_ptx_of(facts.cuda)
+
+
+def torch_code(facts: Facts) -> Code | None:
+    """What torch has for the GPU, or None if either is not known."""
+    known = capability(facts)
+    return compatibility.code_for(facts.torch_archs, known, facts.torch_cuda) if known and facts.torch_archs else None
 
 
 def torch_has_kernels(facts: Facts) -> bool:
-    return bool(sm(facts)) and runs_on(facts.torch_archs, sm(facts))
+    return torch_code(facts) == "cubin"
 
 
 def torch_lacks_kernels(facts: Facts) -> bool:
-    return bool(sm(facts) and facts.torch_archs) and not torch_has_kernels(facts)
+    """PTX does not count, because the cuBLAS and cuDNN beside such a build still lack the GPU."""
+    return torch_code(facts) in ("ptx", "none")
 
 
 def toolkit_lacks_gpu(facts: Facts) -> bool:
-    toolkit = toolkits.toolkit(facts.cuda or "")
-    return bool(toolkit and sm(facts) and sm(facts) not in toolkit.archs)
+    return compatibility.toolkit_lacks_gpu(facts.cuda, capability(facts))
 
 
 def cudnn_dropped_gpu(facts: Facts) -> bool:
-    return 0 < sm(facts) < _OLDEST_SM_OF_NEW_CUDNN and versions.parts(facts.cudnn or "") >= (9, 11)
+    return bool(capability(facts) and major(facts.cudnn)) and cudnn_may_have_dropped_gpu(facts)
 
 
 def cudnn_may_have_dropped_gpu(facts: Facts) -> bool:
-    return sm(facts) < _OLDEST_SM_OF_NEW_CUDNN and not () < versions.parts(facts.cudnn or "") < (9, 11)
+    """An unknown GPU may be an old one, and an unknown cuDNN a new one."""
+    cudnn = str(facts.cudnn) if major(facts.cudnn) else "99"
+    return compatibility.cudnn_support(cudnn, capability(facts) or _VOLTA) == "gpu-too-old"
 
 
 def may_have_tf32(facts: Facts) -> bool:
@@ -96,7 +94,7 @@ def may_have_tf32(facts: Facts) -> bool:
 
 
 def compat_libcuda(facts: Facts) -> bool:
-    return "/compat" in (facts.libcuda or "")
+    return compatibility.is_forward_compat(facts.libcuda, facts.driver)
 
 
 def host_libcuda(facts: Facts) -> bool:

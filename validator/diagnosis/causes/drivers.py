@@ -29,7 +29,7 @@ CAUSES = (
                 "cuda_?error_?unsupported_?ptx_?version",
             ),
             certain(messages.PTX_TOO_NEW, without=messages.TRITON_PTXAS),
-            likely(*messages.INVALID_PTX, when=conditions.toolkit_newer_than_driver),
+            likely(*messages.INVALID_PTX, when=conditions.ptx_beyond_driver),
             possible(*messages.INVALID_PTX),
         ),
     ),

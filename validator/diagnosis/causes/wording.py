@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from validator import versions
-from validator.catalog import toolkits, wheels
+from validator.catalog import compatibility, toolkits, wheels
 from validator.diagnosis.causes import conditions
 from validator.diagnosis.causes.conditions import major
 from validator.diagnosis.causes.model import Wording
@@ -30,8 +30,8 @@ def _driver(facts: Facts) -> dict[str, str | None]:
     limit = conditions.driver_cuda(facts)
     served = [cuda for cuda in toolkits.known() if limit and versions.parts(cuda) <= versions.parts(limit)]
     name = "Windows driver" if facts.wsl else "driver"
-    runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if major(cuda) > major(limit)), None)
-    newer = not limit or conditions.toolkit_newer_than_driver(facts)
+    runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if _needs_newer_driver(facts, cuda)), None)
+    newer = not limit or conditions.driver(facts).is_older_than(facts.cuda)
     toolkit = versions.trim(facts.cuda or "", 2) if newer else None
     return {
         "the_driver": f"{name} {major(facts.driver)}" if major(facts.driver) else f"the {name}",
@@ -52,10 +52,19 @@ def _past_table(cuda: str) -> bool:
     return versions.parts(cuda) > versions.parts(toolkits.known()[-1])
 
 
+def _needs_newer_driver(facts: Facts, cuda: str | None) -> bool:
+    """Where the driver is not known, the text that is being explained has already said so."""
+    return conditions.beyond_driver(facts, cuda) if conditions.driver_cuda(facts) else bool(major(cuda))
+
+
 def _update_for_major(facts: Facts, cuda: str | None) -> str:
-    """Any driver of a CUDA major runs the cubins of all its minors, so the major's first one is enough."""
-    helps = major(cuda) > major(conditions.driver_cuda(facts))
-    return _update(facts, f"{major(cuda)}.0" if helps else None)
+    """The drivers of a CUDA major run the cubins of all its minors, so the major's first branch is enough."""
+    if not _needs_newer_driver(facts, cuda):
+        return _update(facts, None)
+    floor = compatibility.oldest_driver(str(cuda))
+    if major(facts.driver) == major(floor) > 0 and not facts.wsl:
+        return f"move to driver {floor} or later"
+    return _update(facts, f"{major(cuda)}.0")
 
 
 def _update(facts: Facts, cuda: str | None) -> str:
@@ -85,7 +94,7 @@ def _fitting_torch(facts: Facts) -> str | None:
         wheel = wheels.pypi_torch(release, facts.arch or "x86_64")
         if (
             wheel
-            and conditions.runs_on(wheel.archs, conditions.sm(facts))
+            and compatibility.code_for(wheel.archs, str(facts.capability), versions.cuda_of(wheel.build)) == "cubin"
             and not conditions.beyond_driver(facts, versions.cuda_of(wheel.build))
         ):
             return None if conditions.torch_has_kernels(facts) else f"{release}+{wheel.build}"

@@ -12,8 +12,9 @@ from importlib import metadata
 from typing import Any
 
 from .. import toolkit
+from ..compatibility import cubin_runs_on
 from ..context import Context, Failure, numbers
-from ..cuda_api import CAPABILITY_ATTRIBUTES, JETSON, Api, Bindings, Ctypes, cuda_version
+from ..cuda_api import CAPABILITY_ATTRIBUTES, Api, Bindings, Ctypes, cuda_version
 from ..registry import check
 from ..survey import describe_device, host_driver
 from ..tolerances import tolerance
@@ -140,10 +141,7 @@ def kernel_cubin(ctx: Context) -> None:
     api = _compiler(ctx)
     gpu = _open_device(api)
     # A cubin serves the later GPUs of its major, so a toolkit need not know this very one.
-    serving = [
-        arch for arch in _known_archs(ctx) if arch == gpu or (gpu // 10 * 10 <= arch < gpu and arch not in JETSON)
-    ]
-    target = max(serving, default=gpu)
+    target = max((arch for arch in _known_archs(ctx) if cubin_runs_on(arch, gpu)), default=gpu)
     ctx.facts["target"] = f"sm_{target}"
     _launch(ctx, api, api.compile(SOURCE, f"--gpu-architecture=sm_{target}", "CUBIN"))
 

@@ -8,6 +8,7 @@ import re
 import sys
 from importlib import metadata
 
+from ..compatibility import torch_accepts_cudnn
 from ..context import Context, Failure
 from ..registry import check
 from .compare import compare, random
@@ -49,7 +50,7 @@ def cudnn_load(ctx: Context) -> None:
     compiled, loaded = torch._C._cudnn.getCompileVersion(), torch._C._cudnn.getRuntimeVersion()
     ctx.facts.update(cudnn=".".join(map(str, loaded)), cudnn_compiled=".".join(map(str, compiled)))
     # torch's own test of this raises on the first call only, and a variable can switch it off.
-    if loaded[0] != compiled[0] or loaded[1] < compiled[1]:
+    if not torch_accepts_cudnn(compiled, loaded):
         message = "torch was compiled against cuDNN {cudnn_compiled} but loaded {cudnn}".format(**ctx.facts)
         raise Failure(message, "cudnn-version-incompatible")
     torch.backends.cudnn.version()
