@@ -1,6 +1,6 @@
 """The entry point of the archive, in which the plan lies too.
 
-probe.pyz [work CHECK... | confine online|offline COMMAND...]
+probe.pyz [work CHECK... | package TARGET_FILE alone|after-torch | confine online|offline COMMAND...]
 """
 
 from __future__ import annotations
@@ -25,6 +25,10 @@ def main() -> None:
         work(plan, sys.argv[2:])
         sys.stdout.flush()
         os._exit(0)  # Unloading the CUDA libraries takes time and tests nothing.
+    if sys.argv[1:2] == ["package"]:
+        from .packages import attempt
+
+        attempt.main(plan, sys.argv[2], after_torch=sys.argv[3] == "after-torch")
     if sys.argv[1:2] == ["confine"]:
         from .confinement import confine
 

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from typing import Sequence
 
 from .context import numbers
@@ -55,3 +56,12 @@ def load_nvrtc(path: str) -> ctypes.CDLL:
 
 def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{home}/bin" for home in _homes()))
+
+
+def find_c_compiler() -> str | None:
+    """The one that Triton builds its launcher with."""
+    return os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+
+
+def has_python_headers() -> bool:
+    return os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))

@@ -5,10 +5,9 @@ from __future__ import annotations
 import importlib
 import os
 import shutil
-import sysconfig
 from typing import Any
 
-from .. import needs
+from .. import needs, toolkit
 from ..context import Context, Failure, Mismatch
 from ..registry import check
 from ..tolerances import tolerance
@@ -20,8 +19,8 @@ TRAINING_STEPS = 40
 
 @check("compile", suite="full", feature="compile", optional=True, uses="triton", needs=needs.torch_compile, slow=True)
 def torch_compile(ctx: Context) -> None:
-    ctx.facts["c_compiler"] = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    ctx.facts["python_headers"] = os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))
+    ctx.facts["c_compiler"] = toolkit.find_c_compiler()
+    ctx.facts["python_headers"] = toolkit.has_python_headers()
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
     def gate(x: Any, y: Any) -> Any:

@@ -1,0 +1,154 @@
+"""One attempt at one package, in this process: import it, load its binaries, run its operation."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib
+import json
+import os
+import sys
+import traceback
+from dataclasses import replace
+from functools import reduce
+from typing import Callable
+
+from ..context import Failure, Mismatch
+from ..events import Result, Start
+from ..plan import Plan
+from ..protocol import emit
+from . import loading, targets
+from .library import Library
+from .outcome import Outcome, Stage
+from .table import library_for, matches
+from .targets import Target
+from .trial import CannotRun, Trial
+
+
+def outcome_before_trying(target: Target) -> Outcome:
+    library = library_for(target.name)
+    built_for = next((b.toolkit for b in target.binaries if b.toolkit and b.role == "main"), None)
+    known = bool(library or target.entry_point)
+    tried = bool(library and library.tried_on_gpu and not target.entry_point)
+    return Outcome(target.name, target.version, known, target.for_torch_only, tried_on_gpu=tried, built_for=built_for)
+
+
+class Attempt:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan, self._target = plan, target
+        self._trial = Trial(target.name, target.version, target.binaries, plan.gpu, wanted=not target.for_torch_only)
+        self._outcome = outcome_before_trying(target)
+        self._stage: Stage = "import"
+
+    def run(self, after_torch: bool) -> Result:
+        faulthandler.enable()
+        if self._plan.protect:
+            from ..confinement import confine
+
+            with contextlib.suppress(OSError):  # An import writes nothing as a rule, so it may go on unconfined.
+                confine(self._plan.protect, network=False)
+        result = Result(self._target.name, "pass")
+        try:
+            self._steps(after_torch)
+        except Exception as error:
+            self._record(error, result)
+        result.error, result.tolerance = self._trial.error, self._trial.tolerance
+        outcome = replace(self._outcome, notes=tuple(self._trial.notes), imported_torch="torch" in sys.modules)
+        result.facts = outcome.to_json()
+        return result
+
+    def _enter(self, stage: Stage) -> None:
+        """The supervisor is told, so that it knows the stage if this process crashes or hangs."""
+        self._stage = stage
+        emit(self._plan.token, Start(stage))
+
+    def _steps(self, after_torch: bool) -> None:
+        if after_torch:
+            self._enter("torch")
+            importlib.import_module("torch")
+        self._enter("import")
+        tried = loading.watch_attempts()
+        library = self._library()
+        optional = library.optional if library else ()
+        binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
+
+        def load_binaries() -> bool:
+            return loading.load_binaries(binaries, tried, self._plan.gpu)
+
+        self._import([library.module] if library else targets.modules_of(self._target), load_binaries)
+        self._enter("load")
+        if library and library.load:
+            library.load(self._trial)
+        for name in library.opens(self._trial.version) if library else ():
+            loading.open_by_name(name, self._target.binaries)
+        if load_binaries() or library:
+            self._outcome = replace(self._outcome, verified="loaded")
+        if library and library.run and self._plan.gpu:
+            self._enter("run")
+            try:
+                library.run(self._trial)
+                self._outcome = replace(self._outcome, verified="ran", operation=library.operation)
+            except CannotRun as reason:
+                self._outcome = replace(self._outcome, not_run_because=str(reason))
+
+    def _library(self) -> Library | None:
+        if not self._target.entry_point:
+            return library_for(self._target.name)
+        module, _, attributes = self._target.entry_point.partition(":")
+        try:
+            entry = reduce(getattr, attributes.strip().split("."), importlib.import_module(module.strip()))
+            library = Library(**{"name": self._target.name, "distributions": (), **entry})
+        except Exception as error:
+            raise Failure(f"its entry {self._target.entry_point} cannot be used: {_describe(error)}") from None
+        self._outcome = replace(self._outcome, tried_on_gpu=library.tried_on_gpu)
+        return library
+
+    def _import(self, modules: list[str], load_binaries: Callable[[], bool]) -> None:
+        try:
+            for module in modules:
+                importlib.import_module(module)
+        except SystemExit as stop:
+            raise Failure(f"it exits when it is imported: {stop}") from None
+        except Exception as error:
+            # An import often trips over a consequence, such as an operator that was never registered.
+            text = _describe(error)
+            if "torch" in sys.modules and not (loading.missing_library(text) or loading.missing_symbol(text)):
+                load_binaries()
+            raise
+
+    def _record(self, error: Exception, result: Result) -> None:
+        if not isinstance(error, Failure):
+            traceback.print_exc()
+        text = _describe(error)
+        result.fail("mismatch" if isinstance(error, Mismatch) else "exception", text[:4000])
+        result.cause = getattr(error, "cause", None) if isinstance(error, Failure) else None
+        missing = loading.missing_library(text)
+        self._outcome = replace(
+            self._outcome,
+            stage=self._stage,
+            file=error.file if isinstance(error, loading.LoadFailure) else None,
+            missing=missing,
+            missing_is_at=loading.folder_of(missing) if missing else None,
+            symbol=loading.missing_symbol(text),
+        )
+
+
+def _describe(error: BaseException) -> str:
+    """With the errors that led to it, since torch keeps the loader's message only there."""
+    if isinstance(error, Failure):
+        return str(error)
+    parts: list[str] = []
+    link: BaseException | None = error
+    while link and len(parts) < 5:
+        parts.append(f"{type(link).__name__}: {str(link).strip()}")
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    return "\n".join(parts)
+
+
+def main(plan: Plan, target_file: str, after_torch: bool) -> None:
+    with open(target_file, encoding="utf-8") as file:
+        target = Target.from_json(json.load(file))
+    result = Attempt(plan, target).run(after_torch)
+    sys.stderr.flush()
+    emit(plan.token, result)
+    os._exit(0)  # Unloading the libraries takes time and tests nothing.

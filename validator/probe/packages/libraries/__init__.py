@@ -1,0 +1,1 @@
+"""How each well-known library is loaded and run. The table in `..table` names these functions."""

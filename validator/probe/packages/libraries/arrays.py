@@ -1,0 +1,127 @@
+"""Array libraries that use CUDA without torch."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ...context import Failure
+from ..library import Version
+from ..loading import LoadFailure, open_by_name
+from ..trial import Trial, whole_numbers
+
+_JAX_LIBRARIES = {
+    "cuda_runtime": {12: "libcudart.so.12", 13: "libcudart.so.13"},
+    "cublas": {12: "libcublas.so.12", 13: "libcublas.so.13"},
+    "cufft": {12: "libcufft.so.11", 13: "libcufft.so.12"},
+    "cusolver": {12: "libcusolver.so.11", 13: "libcusolver.so.12"},
+    "cusparse": {12: "libcusparse.so.12", 13: "libcusparse.so.12"},
+    "cupti": {12: "libcupti.so.12", 13: "libcupti.so.13"},
+    "cudnn": {12: "libcudnn.so.9", 13: "libcudnn.so.9"},
+}
+
+
+def load_jax(trial: Trial) -> None:
+    """JAX logs what is wrong with its plugin and goes on with the CPU, so the plugin's own tests are called here."""
+    major = int(trial.package.split("-")[1][len("cuda") :])
+    jaxlib = trial.module("jaxlib.version").__version__
+    plugin_version = ".".join(map(str, trial.version))
+    if jaxlib.split(".")[:3] != plugin_version.split(".")[:3]:
+        raise Failure(f"it does not match jaxlib {jaxlib}, so JAX leaves it unused", "package-fell-back-to-cpu")
+    plugin = trial.module(f"jax_plugins.xla_cuda{major}")
+    getattr(plugin, "_load_nvidia_libraries", lambda: None)()
+    versions = trial.module(f"jax_cuda{major}_plugin._versions")
+    for library, sonames in _JAX_LIBRARIES.items():
+        try:
+            getattr(versions, f"{library}_get_version", lambda: None)()
+        except RuntimeError:
+            if major in sonames:  # Some releases need a GPU to answer, so an error alone proves nothing.
+                open_by_name(sonames[major], trial.binaries)
+    loaded, built = versions.cudnn_get_version(), versions.cudnn_build_version()
+    if not loaded:
+        open_by_name(_JAX_LIBRARIES["cudnn"][12], trial.binaries)
+    elif loaded // 100 < built // 100:
+        wanted, found = (f"{number // 10000}.{number // 100 % 100}" for number in (built, loaded))
+        raise Failure(f"it was built for cuDNN {wanted} but loaded {found}", "cudnn-version-incompatible")
+
+
+def run_jax(trial: Trial) -> None:
+    jax = trial.module("jax")
+    try:
+        device = jax.devices("cuda")[0]
+    except RuntimeError as error:
+        raise Failure(f"JAX has no CUDA backend: {error}", "package-fell-back-to-cpu") from None
+    left, right = whole_numbers(16, 64), whole_numbers(64, 8)
+    result = jax.jit(lambda a, b: a @ b + 1)(jax.device_put(left, device), jax.device_put(right, device))
+    trial.expect_gpu(next(iter(result.devices())).platform)
+    trial.expect_close(result, left @ right + 1)
+
+
+def tensorflow_opens(version: Version) -> tuple[str, ...]:
+    """If one of these is absent, TensorFlow logs a line and uses the CPU."""
+    if version < (2, 15):
+        return "libcudart.so.11.0", "libcublas.so.11", "libcufft.so.10", "libcusparse.so.11", "libcudnn.so.8"
+    if version >= (2, 23):
+        return ()
+    cudnn = "libcudnn.so.9" if version >= (2, 18) else "libcudnn.so.8"
+    return "libcudart.so.12", "libcublas.so.12", "libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12", cudnn
+
+
+def run_tensorflow(trial: Trial) -> None:
+    tensorflow = trial.module("tensorflow")
+    if not tensorflow.config.list_physical_devices("GPU"):
+        raise Failure("TensorFlow lists no GPU, and would use the CPU", "package-fell-back-to-cpu")
+    tensorflow.config.set_soft_device_placement(False)
+    left, right = whole_numbers(16, 64), whole_numbers(64, 8)
+    with tensorflow.device("/GPU:0"):
+        result = tensorflow.nn.relu(tensorflow.matmul(left, right))
+    trial.expect_gpu(result.device)
+    trial.expect_close(result.numpy(), (left @ right).clip(0))
+
+
+def load_cupy(trial: Trial) -> None:
+    """CuPy imports with the wrong CUDA, and fails when a library is first used."""
+    for library in ("cublas", "cusolver", "cusparse", "curand", "nvrtc"):
+        # Unlike an import of the dotted name, this form lets CuPy find the library first.
+        __import__("cupy_backends.cuda.libs", fromlist=[library])
+    __import__("cupy.cuda", fromlist=["cufft"])
+    try:
+        trial.module("cupy_backends.cuda.libs.nvrtc").getVersion()
+    except RuntimeError as error:
+        raise LoadFailure(str(error)) from None
+
+
+def run_cupy(trial: Trial) -> None:
+    cupy, numpy = trial.module("cupy"), trial.module("numpy")
+    left, right = whole_numbers(16, 64), whole_numbers(64, 8)
+    result = cupy.fft.fft(cupy.asarray(left) @ cupy.asarray(right) + 1).real
+    trial.expect_gpu(result.device)
+    trial.expect_close(result, numpy.fft.fft((left @ right + 1).astype("float64")).real)
+
+
+def _numba_kernel(trial: Trial) -> Any:
+    cuda = trial.module("numba.cuda")
+
+    def double_and_count(values: Any) -> None:
+        index = cuda.grid(1)
+        if index < values.size:
+            values[index] = 2 * values[index] + index
+
+    return double_and_count
+
+
+def load_numba(trial: Trial) -> None:
+    """Its compiler is loaded when the first kernel is compiled, which needs no GPU."""
+    numba = trial.module("numba")
+    if numba.config.ENABLE_CUDASIM:
+        raise Failure("NUMBA_ENABLE_CUDASIM is set, so kernels run on the CPU", "package-fell-back-to-cpu")
+    with contextlib.suppress(AttributeError):
+        numba.config.CUDA_LOW_OCCUPANCY_WARNINGS = False
+    trial.module("numba.cuda").compile_ptx(_numba_kernel(trial), (numba.float32[:],), cc=(8, 0))
+
+
+def run_numba(trial: Trial) -> None:
+    cuda, values = trial.module("numba.cuda"), whole_numbers(100)
+    on_gpu = cuda.to_device(values)
+    cuda.jit(_numba_kernel(trial))[1, 128](on_gpu)
+    trial.expect_close(on_gpu.copy_to_host(), [2 * value + index for index, value in enumerate(values.tolist())])
