@@ -1,8 +1,15 @@
-"""Counts and sizes, as messages spell them."""
+"""Counts, lists and sizes, as messages spell them."""
+
+from collections.abc import Iterable
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def size_text(size: float) -> str:

@@ -1,7 +1,7 @@
 """A report as text that fits 100 columns."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -60,20 +60,30 @@ def render(report: Report) -> str:
 
 
 def _overview(parts: list[Section]) -> Iterator[str]:
-    """Cells by hosts, in as many tables as the width needs."""
-    records = across_hosts(parts)
-    columns = [[verdict_text(cell) if cell else "-" for cell in cells] for cells in zip(*records.values(), strict=True)]
-    labels = [part.label for part in parts]
-    if max(map(len, labels)) > _LABEL_WIDTH:
-        labels = [f"[{number}]" for number in range(1, len(parts) + 1)]
-        for label, part in zip(labels, parts, strict=True):
-            yield from wrap(part.label, f"{label} ")
+    rows = {name: [verdict_text(c) if c else "-" for c in cells] for name, cells in across_hosts(parts).items()}
+    return cells_by_hosts(rows, [part.label for part in parts])
+
+
+def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str]) -> Iterator[str]:
+    """In as many tables as the width needs. Hosts with long names are numbered."""
+    labels = list(hosts)
+    if max(map(len, hosts)) > _LABEL_WIDTH:
+        labels = [f"[{number}]" for number in range(1, len(hosts) + 1)]
+        for label, host in zip(labels, hosts, strict=True):
+            yield from wrap(host, f"{label} ")
         yield ""
-    width = max(*(len(label) + 2 for label in labels), *(len(text) for column in columns for text in column)) + 2
-    step = (WIDTH - min(40, max(6, *map(len, records)))) // width
-    for start in range(0, len(parts), step):
-        rows = list(zip(records, *columns[start : start + step], strict=True))
-        yield from (*simple(rows, ["cell", *labels[start : start + step]]), "")
+    room = WIDTH - min(40, max(6, *map(len, rows)))
+    tables: list[list[int]] = []
+    used = room
+    for column, label in enumerate(labels):
+        needed = max(len(label) + 2, *(len(row[column]) for row in rows.values())) + 2
+        if used + needed > room:
+            tables, used = [*tables, []], 0
+        tables[-1].append(column)
+        used += needed
+    for columns in tables:
+        body = [[name, *(row[column] for column in columns)] for name, row in rows.items()]
+        yield from (*simple(body, ["cell", *(labels[column] for column in columns)]), "")
 
 
 def _section(cells: list[CellResult]) -> Iterator[str]:
