@@ -16,7 +16,7 @@ from validator.errors import CellProblem
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
-from validator.sources.registries import Reference, Registries, environment
+from validator.sources.registries import Registries, environment
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
@@ -51,9 +51,7 @@ class Images:
 
     def existing(self, image: str, task: Task) -> Base:
         details = self._once(image, lambda: self._fetch(image, task))
-        repository = Reference.parse(image)
-        digests = [d for d in details.get("RepoDigests") or [] if Reference.parse(d).same_repository(repository)]
-        pinned = image if "@" in image else digests[0] if digests else details["Id"]
+        pinned = pulls.pinned(image, details)
         return Base(
             details["Id"],
             image=image,

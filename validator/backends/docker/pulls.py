@@ -30,6 +30,13 @@ def pull(engine: Engine, image: str, task: Task) -> None:
     _transfer(lambda: engine.api.pull(reference.repository, reference.tag, stream=True, decode=True), image, task)
 
 
+def pinned(image: str, details: dict[str, Any]) -> str:
+    """The name with the digest that it was pulled by, or the id of an image that is only in the engine."""
+    repository = Reference.parse(image)
+    digests = [d for d in details.get("RepoDigests") or [] if Reference.parse(d).same_repository(repository)]
+    return str(image if "@" in image else digests[0] if digests else details["Id"])
+
+
 def push(engine: Engine, image: str, task: Task) -> None:
     reference = Reference.parse(image)
     task.stage(f"pushing {image}")
