@@ -57,6 +57,9 @@ CauseId = Literal[
     "python-missing",
     "numpy-abi-mismatch",
     "glibc-too-old",
+    "library-not-found",
+    "binary-damaged",
+    "wrong-cpu-architecture",
     # packages
     "extension-built-for-other-torch",
     "package-overwritten",

@@ -20,8 +20,8 @@ COMPAT = "/usr/local/cuda/compat/libcuda.so.580.65.06"
 def judged(changes=None, suite="quick", recording="full", required=(), wanted=WANTED, capability="9.0", end=True):
     """`changes` has, for a check, the fields to replace, or None to lose its result."""
     planned, transcript = [check.name for check in checks.select(suite, required)], Transcript("token")
-    for line in Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines():
-        event = json.loads(line)
+    recorded = map(json.loads, Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines())
+    for event in (*recorded, {"check": "binaries", "status": "pass"}):
         if event["check"] in planned and (change := (changes or {}).get(event["check"], {})) is not None:
             event |= {**change, "facts": event.get("facts", {}) | change.get("facts", {}), "event": "result"}
             transcript.feed("a warning without a newline" + protocol.prefix("token") + json.dumps(event))
@@ -62,7 +62,9 @@ def test_a_pass_needs_every_check(name):
     assert (
         outcome({name: {"status": "not-run", "detail": "the cell's deadline had passed"}}) == "error probe-incomplete"
     )
-    assert outcome({name: raised("something new")}) == ("limited unknown" if name == "kernel-ptx" else "fail unknown")
+    assert outcome({name: raised("something new")}) == (
+        "limited unknown" if name in ("kernel-ptx", "binaries") else "fail unknown"
+    )
 
 
 def test_a_pass_needs_the_end_marker():

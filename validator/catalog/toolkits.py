@@ -49,6 +49,12 @@ def first_driver(sm: int) -> str | None:
     return None if sm in rows[0]["archs"] else next((row["driver"] for row in rows if sm in row["archs"]), None)
 
 
+@cache
+def writing_ptx(ptx: str) -> str | None:
+    """The first toolkit that writes this version of the PTX language. None if it is outside the table."""
+    return next((cuda for cuda, row in table("toolkits").items() if row["ptx"] == ptx), None)
+
+
 def last_branch(sm: int) -> int | None:
     """The last driver branch for a GPU that NVIDIA has retired."""
     return 470 if sm < 50 else 580 if sm < 75 else None

@@ -1,11 +1,13 @@
 """From a probe's transcript to a cell's verdict, causes, features and notes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from validator import versions
 from validator.catalog import requirements
 from validator.cause_ids import CauseId
 from validator.diagnosis import identity, rules, text
+from validator.diagnosis.binaries import judging
+from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
@@ -61,10 +63,16 @@ def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequenc
         elif check.status == "fail":
             check.cause = rules.cause_of(check, transcript, facts)
             check.optional &= not check.facts.get("control_failed")
+    worded: dict[str, list[Finding]] = {}
+    if "binaries" in planned:
+        place, stakes = list(planned).index("binaries"), Stakes(existing=not wanted.environment)
+        judgement = judging.judge(probed[place], probed, facts, stakes)
+        probed[place], worded["binaries"] = judgement.check, judgement.findings
+        cell.notes += judgement.notes
     cell.checks = [identity.identify(transcript, wanted), *probed]
     cell.features = _features(cell.checks)
     cell.ran_on_gpu = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
-    cell.causes = _findings(cell, facts)
+    cell.causes = _findings(cell, facts, worded)
     # One of the user's checks names its feature only in its result.
     unheard_of = "not-run" if silent else "unsupported"
     lacking = [feature for feature in cell.required if cell.features.get(feature, unheard_of) == "unsupported"]
@@ -117,8 +125,11 @@ def _features(checks: Sequence[CheckResult]) -> dict[str, Status]:
     return {name: min((c.status for c in checks if c.feature == name), key=order.index) for name in names}
 
 
-def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
-    """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel."""
+def _findings(cell: CellResult, facts: Facts, worded: Mapping[str, list[Finding]]) -> list[Finding]:
+    """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel.
+
+    `worded` has the findings of the checks that word their own, by the check's name.
+    """
 
     def rank(check: CheckResult) -> tuple[bool, ...]:
         toolkit = part_used(check.name) == "nvrtc"
@@ -127,13 +138,15 @@ def _findings(cell: CellResult, facts: Facts) -> list[Finding]:
             not cell.is_fatal(check),
             check.status != "fail",
             named(check.cause).vague,
+            check.cause != "package-overwritten",  # It explains whatever else has failed.
             toolkit,
         )
 
-    shown: dict[CauseId, list[CheckResult]] = {}
+    shown: dict[str, list[CheckResult]] = {}
     for check in sorted((check for check in cell.checks if check.cause in CAUSES), key=rank):
-        shown.setdefault(named(check.cause).id, []).append(check)
-    return [_finding(cause, checks, facts) for cause, checks in shown.items()]
+        shown.setdefault(check.name if worded.get(check.name) else str(check.cause), []).append(check)
+    groups = (worded.get(key) or [_finding(named(key).id, checks, facts)] for key, checks in shown.items())
+    return [finding for group in groups for finding in group]
 
 
 def _finding(cause: CauseId, checks: list[CheckResult], facts: Facts) -> Finding:

@@ -113,6 +113,15 @@ class Ctypes(Api):
         return self._fetch(program, kind)
 
 
+def open_device(api: Api) -> int:
+    """Makes the first GPU current, and gives its sm number."""
+    api.driver("cuInit", 0)
+    device = api.driver("cuDeviceGet", 0, out=c_int)
+    api.driver("cuCtxSetCurrent", api.driver("cuDevicePrimaryCtxRetain", device, out=c_void_p))
+    major, minor = (api.attribute(number, device) for number in CAPABILITY_ATTRIBUTES)
+    return major * 10 + minor
+
+
 def _text(log: bytes) -> str:
     return log.rstrip(b"\0\n").decode(errors="replace")
 

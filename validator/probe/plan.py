@@ -44,6 +44,12 @@ class Plan:
     nvrtc_sources: tuple[str, ...] = ("system", "wheel")
     nvrtc_promised: bool = False
     """A missing NVRTC is a fault, not a property of the image."""
+    whole_image: bool = False
+    """Read the binaries of the whole file system, and not only those of the Python environment."""
+    ignore: tuple[str, ...] = ()
+    """The matrix's `ignore` patterns."""
+    listed: tuple[str, ...] = ()
+    """The distributions that the matrix names."""
     check_timeout: float = 120
     serial: bool = False
     """Run one group of checks at a time, because the GPU admits only one process."""

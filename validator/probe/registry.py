@@ -14,7 +14,7 @@ SUITES = ("quick", "standard", "full")
 
 Body = Callable[["Context"], None]
 Obstacle = Callable[["Context"], Optional[str]]
-Group = Literal["kernel", "torch"]
+Group = Literal["kernel", "torch", "binaries"]
 Part = Literal["cudnn", "nvrtc", "nvcc", "triton"]
 """A part of the stack that only some checks go through. `nvrtc` and `nvcc` are the toolkit's, not torch's."""
 

@@ -29,7 +29,7 @@ _JIT_CACHES = (
 class Group:
     def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str]) -> None:
         self._plan, self._env = plan, env
-        python = plan.pythons.get(name)
+        python = plan.pythons.get("torch" if name == "binaries" else name)
         # A provisioned environment is isolated from PYTHONPATH and the like; an existing one is taken as it is.
         self._command = [*([python, "-I"] if python else [sys.executable]), "-B", archive, "work"]
         self._deadline = time.monotonic() + plan.group_deadline
@@ -112,7 +112,7 @@ def supervise(plan: Plan, archive: str) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    groups = [Group(plan, archive, name, env) for name in ("kernel", "torch")]
+    groups = [Group(plan, archive, name, env) for name in ("kernel", "torch", "binaries")]
     threads = [threading.Thread(target=group.run) for group in groups]
     for thread in threads:
         thread.start()

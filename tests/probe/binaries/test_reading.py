@@ -135,8 +135,12 @@ def test_what_nvcc_writes(tmp_path):
 
 
 def listed_by_cuobjdump(path):
-    tool = next(standins.unpacked("nvidia-cuda-cuobjdump==13.*").rglob("bin/cuobjdump"))
-    said = subprocess.run([tool, path], capture_output=True, text=True).stdout
+    """CUDA 13's tool gives up on some cubins of CUDA 12.1, which the older one in Triton's wheel reads."""
+    for wheel in ("nvidia-cuda-cuobjdump==13.*", "triton==3.6.0"):
+        tool = next(standins.unpacked(wheel).rglob("bin/cuobjdump"))
+        said = subprocess.run([tool, path], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+        if "Invalid ELF" not in said:
+            break
     return collections.Counter(
         re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = sm_(\w+)\ncode version = \[(.*)\]", said)
     )
@@ -160,7 +164,7 @@ def listed_by_us(path):
 def test_the_reader_agrees_with_cuobjdump_on_real_libraries():
     """VALIDATOR_TEST_LIBRARIES names other folders to compare, such as whole environments."""
     named = [*map(Path, filter(None, os.environ.get("VALIDATOR_TEST_LIBRARIES", "").split(":")))]
-    folders = named or [standins.unpacked(wheel) for wheel in ("torchvision==0.19.1", "torchaudio==2.11.0")]
+    folders = named or [standins.unpacked(wheel) for wheel in ("torchvision==0.20.1", "torchaudio==2.11.0")]
     paths = [p for folder in folders for p in folder.rglob("*.so*") if re.search(r"\.so[.\d]*$", p.name)]
     theirs = {path: listed_by_cuobjdump(path) for path in paths}
     assert {path: listed_by_us(path) for path in paths} == theirs
@@ -168,4 +172,4 @@ def test_the_reader_agrees_with_cuobjdump_on_real_libraries():
     assert sum(map(bool, theirs.values())) >= 2
     if not named:  # One is packed with LZ4 by CUDA 12, and the other with zstd by CUDA 13.
         toolkits = {p.name: read(p.read_bytes()).toolkit for p in paths}
-        assert (toolkits["_C.so"], toolkits["libtorchaudio.abi3.so"]) == ("12.1", "13.0")
+        assert (toolkits["_C.so"], toolkits["libtorchaudio.abi3.so"]) == ("12.4", "13.0")

@@ -171,4 +171,22 @@ CAUSES = (
             likely(r"glibcxx_[\d.]+ ['\"`]? not found", r"cxxabi_[\d.]+ ['\"`]? not found"),
         ),
     ),
+    Cause(
+        "library-not-found",
+        "image",
+        summary="a GPU program or library needs a system library that the loader cannot find",
+        fix="install the system package that has the library, or add its folder to LD_LIBRARY_PATH",
+    ),
+    Cause(
+        "binary-damaged",
+        "image",
+        summary="a program or a library is cut short or corrupt",
+        fix="build, download or copy the file again; with Git LFS, run `git lfs pull` first",
+    ),
+    Cause(
+        "wrong-cpu-architecture",
+        "image",
+        summary="a program or a library was built for another CPU architecture",
+        fix="use a build for this host's CPU architecture",
+    ),
 )

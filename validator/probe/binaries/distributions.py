@@ -13,7 +13,6 @@ from .model import Binary, Clash, Distribution, Listing
 from .trees import Tree
 
 _PATHS_KEPT = 8
-_GPU_IN_NAME = re.compile(r"(^|-)(gpu|cuda\w*|cu\d+)($|-)")
 _MODULE = re.compile(r"([A-Za-z_]\w*)(/.*)?(\.py|\.so)")
 _SHARED_BY_ACCIDENT = re.compile(r"/__init__\.py$|-packages/(tests?|docs?|examples?|benchmarks?|scripts|tools)/")
 
@@ -49,7 +48,7 @@ class Ownership:
         claims = list(self._claims.get(binary.path, {}).values())
         winners = self._winners(binary, claims) if len(claims) > 1 else claims
         # Of two that install the same bytes, the GPU build is the one that the file matters to.
-        return max((claim.owner for claim in winners or claims), key=_has_gpu_in_name, default=None)
+        return max((claim.owner for claim in winners or claims), key=names.has_gpu_in_name, default=None)
 
     def _winners(self, binary: Binary, claims: list[Claim]) -> list[Claim]:
         """The claims that the file matches. The size nearly always tells, which spares hashing a gigabyte."""
@@ -70,7 +69,7 @@ class Ownership:
         return tuple(
             self._clash(owners, paths, binaries)
             for owners, paths in sorted(contested.items())
-            if any(owner in with_gpu_code or _has_gpu_in_name(owner) for owner in owners)
+            if any(owner in with_gpu_code or names.has_gpu_in_name(owner) for owner in owners)
         )
 
     def _clash(self, owners: tuple[str, ...], paths: list[str], binaries: list[Binary]) -> Clash:
@@ -81,13 +80,9 @@ class Ownership:
             losers |= set(owners) - {claim.owner for claim in winners}
             lost_device_code |= binary.is_nvidias
         sole_owners = {b.owner for b in binaries if len(self._claims.get(b.path, ())) == 1}
-        harmful = lost_device_code or any(loser in sole_owners or _has_gpu_in_name(loser) for loser in losers)
+        harmful = lost_device_code or any(loser in sole_owners or names.has_gpu_in_name(loser) for loser in losers)
         paths = sorted(paths, key=lambda path: (not names.is_shared_library(path), path))
         return Clash(owners, tuple(sorted(losers)), tuple(paths[:_PATHS_KEPT]), len(paths), harmful)
-
-
-def _has_gpu_in_name(name: str) -> bool:
-    return bool(_GPU_IN_NAME.search(name))
 
 
 def _rows(record: str) -> Iterator[list[str]]:

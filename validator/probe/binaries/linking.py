@@ -13,6 +13,7 @@ from .reading import TORCH_SYMBOL
 from .trees import Tree
 
 _SYMBOLS_KEPT = 5
+_C_LIBRARY = re.compile(r"ld(64|-linux[\w-]*)\.so|lib(c|m|dl|rt|pthread|util)\.so")
 _TORCH_SYMBOL = re.compile(TORCH_SYMBOL)
 
 
@@ -40,7 +41,9 @@ class Linker:
     def link(self, binary: Binary) -> Binary:
         missing, off_path, from_outside = [], [], []
         for name in binary.needed:
-            if names.is_driver_library(name) or name.startswith("ld-") or self._on_path(binary, name):
+            if names.is_driver_library(name) or self._on_path(binary, name):
+                continue
+            if not binary.program and _C_LIBRARY.match(name):  # The program that loads it has found these already.
                 continue
             elsewhere = self._elsewhere(binary, name)
             if elsewhere:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
+import json
 import posixpath
+import zlib
 from dataclasses import dataclass
 from typing import Any, Literal, Mapping, TypeVar
 
@@ -162,6 +165,31 @@ class Inventory(Value):
     files_read: int = 0
     unread: tuple[str, ...] = ()
     """The first few files and folders that could not be opened."""
+    sites: tuple[str, ...] = ()
+    """The folders that the tested Python imports from. It is empty where no Python was started."""
+    library_path: tuple[str, ...] = ()
+    """LD_LIBRARY_PATH, without links."""
+    compat_driver: str | None = None
+    """The version of the forward-compatibility libcuda that is among the files."""
+
+    def packed(self) -> str:
+        """As text that fits one line of the probe's output."""
+        return base64.b64encode(zlib.compress(json.dumps(self.to_json()).encode())).decode()
+
+    @classmethod
+    def unpacked(cls, text: str) -> Inventory:
+        return cls.from_json(json.loads(zlib.decompress(base64.b64decode(text))))
+
+    def is_in_use(self, binary: Binary) -> bool:
+        """False for what belongs to another Python environment in the same image."""
+        elsewhere = self.sites and "-packages/" in binary.path
+        return not elsewhere or binary.path.startswith(tuple(f"{site}/" for site in self.sites))
+
+    def own_device_code(self) -> list[Binary]:
+        """The binaries with device code, apart from torch's, NVIDIA's and those that are not expected to load."""
+        return [
+            b for b in self.binaries if b.device_code and b.role != "optional" and not (b.is_nvidias or b.is_torchs)
+        ]
 
     def binaries_of(self, name: str) -> list[Binary]:
         return [binary for binary in self.binaries if binary.owner == name]

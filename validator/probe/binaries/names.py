@@ -58,6 +58,10 @@ def may_be_program(name: str) -> bool:
     return not suffix.isalpha() or suffix in ("bin", "exe", "out", "x", "elf", "run", "real", "cuda", "gpu")
 
 
+def has_gpu_in_name(distribution: str) -> bool:
+    return bool(re.search(r"(^|-)(gpu|cuda\w*|cu\d+)($|-)", distribution))
+
+
 def normalise(distribution: str) -> str:
     return re.sub(r"[-_.]+", "-", distribution).lower()
 

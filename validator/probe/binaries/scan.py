@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import platform
+import re
 import sys
+import tempfile
 from dataclasses import replace
 from typing import Sequence
 
@@ -18,11 +21,18 @@ _UNREAD_KEPT = 10
 
 
 def take_inventory(
-    listing: Listing, tree: Tree, library_path: Sequence[str] = (), machine: str | None = None, complete: bool = True
+    listing: Listing,
+    tree: Tree,
+    library_path: Sequence[str] = (),
+    machine: str | None = None,
+    complete: bool = True,
+    system_folders: Sequence[str] = (),
 ) -> Inventory:
     """`library_path` is LD_LIBRARY_PATH. `complete` is false for a wheel or a folder, whose system is unknown."""
     ownership = Ownership(listing, tree)
-    linker = linking.Linker(listing, tree, [*library_path, *linking.configured_folders(listing.texts)], complete)
+    searched = [*library_path, *linking.configured_folders(listing.texts), *system_folders]
+    linker = linking.Linker(listing, tree, list(dict.fromkeys(searched)), complete)
+    compat = (re.search(r"/compat[^/]*/(?:.*/)?libcuda\.so\.(\d{3}[\d.]*)$", b.path) for b in listing.binaries)
     candidates = [b for b in listing.binaries if not names.is_driver_library(b.name) and "/stubs/" not in b.path]
     owned = [replace(b, owner=ownership.owner(b)) for b in candidates if _is_of_interest(b) or b.damage]
     gpu_owners = {binary.owner for binary in owned if _is_of_interest(binary)} - {None}
@@ -31,12 +41,15 @@ def take_inventory(
     linked = roles.assign([linker.link(binary) for binary in kept], machine)
     return Inventory(
         binaries=tuple(
-            replace(b, imports=(), exports=(), search_path=(), needed_versions=(), sha256=None) for b in linked
+            replace(b, imports=(), exports=(), search_path=(), needed_versions=(), defined_versions=(), sha256=None)
+            for b in linked
         ),
         distributions=ownership.distributions,
         clashes=ownership.clashes(linked),
         files_read=len(listing.binaries),
         unread=listing.unread[:_UNREAD_KEPT],
+        library_path=tuple(filter(None, map(tree.resolve, library_path))),
+        compat_driver=max((found[1] for found in compat if found), default=None),
     )
 
 
@@ -52,7 +65,19 @@ def scan_environment(whole_image: bool = False) -> Inventory:
     if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
         sites.append(os.path.join(sys.prefix, "lib"))
     listing = tree.list([*sites, "/"] if whole_image else sites, all_symbols=False)
-    settings = ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]
-    configured = linking.configured_folders((path, tree.text(path)) for path in settings)
     library_path = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
-    return take_inventory(listing, tree, [*library_path, *configured], platform.machine())
+    cached = re.findall(r"\0(/[^\0]+)/[^/\0]+(?=\0)", tree.text("/etc/ld.so.cache"))
+    inventory = take_inventory(listing, tree, library_path, platform.machine(), system_folders=cached)
+    return replace(inventory, sites=tuple(filter(None, map(tree.resolve, sites))))
+
+
+def shared_inventory(whole_image: bool = False) -> Inventory:
+    """The probe's processes share one scan, through a file in the scratch folder that is their TMPDIR."""
+    path = os.path.join(tempfile.gettempdir(), "inventory")
+    with contextlib.suppress(FileNotFoundError), open(path, encoding="ascii") as saved:
+        return Inventory.unpacked(saved.read())
+    inventory = scan_environment(whole_image)
+    with open(f"{path}.{os.getpid()}", "w", encoding="ascii") as draft:
+        draft.write(inventory.packed())
+    os.replace(draft.name, path)
+    return inventory

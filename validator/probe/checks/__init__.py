@@ -4,7 +4,18 @@ from ..registry import CHECKS, features, part_used, select
 
 # Attention comes before anything else that uses NVRTC: a copy that is already mapped would be lent to cuDNN.
 # isort: off
-from . import kernel, startup, convolution, recurrent, attention, linear_algebra, defects, workloads, cudnn_parts  # noqa: F401
+from . import (  # noqa: F401
+    kernel,
+    startup,
+    convolution,
+    recurrent,
+    attention,
+    linear_algebra,
+    defects,
+    workloads,
+    cudnn_parts,
+    binaries,
+)
 
 # isort: on
 

@@ -14,7 +14,7 @@ from typing import Any
 from .. import toolkit
 from ..compatibility import cubin_runs_on
 from ..context import Context, Failure, numbers
-from ..cuda_api import CAPABILITY_ATTRIBUTES, Api, Bindings, Ctypes, cuda_version
+from ..cuda_api import Api, Bindings, Ctypes, cuda_version, open_device
 from ..registry import check
 from ..survey import describe_device, host_driver
 from ..tolerances import tolerance
@@ -78,15 +78,6 @@ def _known_archs(ctx: Context) -> list[int]:
     return list(archs)
 
 
-def _open_device(api: Api) -> int:
-    """Makes the first GPU current, and gives its sm number."""
-    api.driver("cuInit", 0)
-    device = api.driver("cuDeviceGet", 0, out=c_int)
-    api.driver("cuCtxSetCurrent", api.driver("cuDevicePrimaryCtxRetain", device, out=c_void_p))
-    major, minor = (api.attribute(number, device) for number in CAPABILITY_ATTRIBUTES)
-    return major * 10 + minor
-
-
 def _launch(ctx: Context, api: Api, image: bytes) -> None:
     module = api.driver("cuModuleLoadData", image, out=c_void_p)
     function = api.driver("cuModuleGetFunction", module, b"axpy", out=c_void_p)
@@ -115,7 +106,7 @@ def driver(ctx: Context) -> None:
     api = Ctypes()
     ctx.facts["kernel_driver"] = host_driver()
     ctx.facts["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
-    _open_device(api)
+    open_device(api)
     device = describe_device(api, 0)
     ctx.facts.update(gpu=device.name, compute_capability=device.compute_capability)
 
@@ -139,7 +130,7 @@ def _no_cubin(ctx: Context) -> str | None:
 @check("kernel-cubin", group="kernel", feature="nvrtc", uses="nvrtc", obstacle=_no_cubin)
 def kernel_cubin(ctx: Context) -> None:
     api = _compiler(ctx)
-    gpu = _open_device(api)
+    gpu = open_device(api)
     # A cubin serves the later GPUs of its major, so a toolkit need not know this very one.
     target = max((arch for arch in _known_archs(ctx) if cubin_runs_on(arch, gpu)), default=gpu)
     ctx.facts["target"] = f"sm_{target}"
@@ -149,7 +140,7 @@ def kernel_cubin(ctx: Context) -> None:
 @check("kernel-ptx", group="kernel", feature="ptx", optional=True, uses="nvrtc", obstacle=_no_nvrtc)
 def kernel_ptx(ctx: Context) -> None:
     api = _compiler(ctx)
-    gpu = _open_device(api)
+    gpu = open_device(api)
     target = max((arch for arch in _known_archs(ctx) if arch <= gpu), default=gpu)
     ctx.facts["target"] = f"compute_{target}"
     _launch(ctx, api, api.compile(SOURCE, f"--gpu-architecture=compute_{target}", "PTX"))
@@ -167,7 +158,7 @@ def nvcc(ctx: Context) -> None:
     source, cubin = os.path.join(folder, "axpy.cu"), os.path.join(folder, "axpy.cubin")
     with open(source, "wb") as text:
         text.write(SOURCE)
-    command = [str(toolkit.find_nvcc()), "-cubin", f"-arch=sm_{_open_device(api)}", "-o", cubin, source]
+    command = [str(toolkit.find_nvcc()), "-cubin", f"-arch=sm_{open_device(api)}", "-o", cubin, source]
     built = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if built.returncode:
         raise Failure(f"nvcc failed: {built.stdout.strip()}")

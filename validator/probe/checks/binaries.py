@@ -1,0 +1,18 @@
+"""Reads every binary of the environment. The controller decides what the findings mean for the cell."""
+
+from __future__ import annotations
+
+from ..context import Context
+from ..registry import check
+
+
+@check("binaries", group="binaries", gpu=False, feature="binaries", optional=True, slow=True)
+def binaries(ctx: Context) -> None:
+    from ..binaries import scan  # The probe's other processes need not pay for importing the reader.
+
+    inventory = scan.shared_inventory(whole_image=ctx.plan.whole_image)
+    ctx.facts["inventory"] = inventory.packed()
+    if ctx.plan.gpu and inventory.own_device_code():
+        from ..binaries import sample
+
+        ctx.facts["driver_answers"] = sample.ask_driver(inventory)
