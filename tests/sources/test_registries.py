@@ -27,6 +27,7 @@ class Registry(fakes.Index):
 
     scheme = None
     token = "first"
+    realm_for_bad_tokens = "token"
 
     def __init__(self):
         super().__init__()
@@ -37,7 +38,8 @@ class Registry(fakes.Index):
         if request.path == "/token":
             return (200, {}, json.dumps({"token": self.token}).encode()) if given == basic else (401, {}, b"")
         if self.scheme and given != (basic if self.scheme == "Basic" else f"Bearer {self.token}"):
-            return 401, {"WWW-Authenticate": f'{self.scheme} realm="{self.root}/token",service="tests"'}, b""
+            realm = self.realm_for_bad_tokens if given else "token"
+            return 401, {"WWW-Authenticate": f'{self.scheme} realm="{self.root}/{realm}",service="tests"'}, b""
         document = self.documents.get(request.path.removeprefix("/v2/cuda/"))
         if document is None:
             return 404, {}, b'{"errors": [{"code": "NAME_UNKNOWN"}]}'
@@ -134,8 +136,9 @@ def test_a_fault_is_an_error_after_bounded_tries(server, client, monkeypatch, fa
     assert len(server.requests) <= 2
 
 
-def test_a_token_is_fetched_once_and_again_when_it_expires(server, client):
-    server.scheme = "Bearer"
+@pytest.mark.parametrize("realm", ["token", "another-that-refuses"])
+def test_a_token_is_fetched_once_and_again_when_it_expires(server, client, realm):
+    server.scheme, server.realm_for_bad_tokens = "Bearer", realm
     server.offer("a")
     server.add_image("a", "amd64")
     assert client.tags(server.repository) == ["a"]

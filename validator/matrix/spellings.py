@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from validator import versions
 from validator.catalog.images import FLAVORS
@@ -51,7 +53,7 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     if axis == "torch" and is_torch_source(text):
         if re.search(r"://[^/]*@", text) or ("://" in text and text.endswith(".whl")):
             raise BadValue("torch takes a wheel's path, or an index's URL with its login in ~/.netrc")
-        return text.rstrip("/")
+        return _index_url(text) if "://" in text else text.rstrip("/")
     text = text.lower()
     if is_range(text) and axis in RANGE_AXES:
         return _range(text)
@@ -68,6 +70,15 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     if re.fullmatch(r"[\w.+]+(, ?[\w.+]+| \d[\w.+]*)+", text):
         hint = "several values as a list in brackets, with commas between them"
     raise BadValue(f"{text[:80]!r} is not a valid {axis} value; write {hint}")
+
+
+def _index_url(text: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        on_the_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if on_the_web or (parts.scheme == "file" and parts.path.strip("/")):
+            return text.rstrip("/")
+    raise BadValue(f"{text[:80]!r} is not the URL of an index; write it like https://HOST/whl/nightly")
 
 
 def image(text: str) -> str:

@@ -1,36 +1,39 @@
-"""Turns requirements into an exact list of wheels, with uv, downloading none of them."""
+"""Turns requirements into an exact list of wheels, with uv. A lock is reused only while it is still true."""
 
-import hashlib
-import html
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
+from typing import Any, TypeVar
 
 from packaging import tags
-from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from validator import versions
 from validator.caching import Once, fingerprint
 from validator.cause_ids import CauseId
 from validator.disk import home, tomllib, write_atomically
 from validator.errors import CellProblem, CombinationFault, HostError
-from validator.resolving import own_files
+from validator.resolving import relay
+from validator.resolving.relay import Relay
+from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.results import Pin
-from validator.sources.site_settings import Sources
+from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, path_of, wheel_at
+from validator.sources.indexes import filename as filename
+from validator.sources.site_settings import PARALLEL_REQUESTS, Sources
+from validator.tasks import Task
 
-LOCK_LIFETIME = 24 * 3600
+T = TypeVar("T")
+R = TypeVar("R")
+
 _MANYLINUX = (17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
 _SECONDS = 600
-_FOLDER_INDEX = "./wheelhouse"
 
 Lists = dict[str, tuple[str, ...]]
 
@@ -74,12 +77,13 @@ def find_uv() -> str:
         return found
 
 
-def filename(url: str) -> str:
-    return unquote(urlsplit(url).path.rpartition("/")[2])
-
-
 def local_path(pin: Pin) -> Path | None:
-    return Path(url2pathname(urlsplit(pin.url).path)) if pin.url.startswith("file:") else None
+    return path_of(pin.url)
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return list(pool.map(work, items))
 
 
 def download_problem(text: str, fallback: CauseId) -> CellProblem:
@@ -101,11 +105,21 @@ def one_line(text: str) -> str:
     return " ".join(" ".join(lines).split())[:700]
 
 
+@dataclass(frozen=True)
+class _Question:
+    requirements: tuple[str, ...]
+    lists: Lists
+    platform: Platform
+    places: tuple[str, ...]
+    """The indexes, the one that wins a tie first."""
+    unneeded: str | None
+
+
 class Locker:
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sources, indexes: Indexes | None = None) -> None:
+        self._sources, self._indexes = sources, indexes or Indexes(sources)
+        self.files = WheelFiles(sources)
         self._once = Once()
-        self._cache = home() / "cache"
 
     def lock(
         self,
@@ -115,101 +129,116 @@ class Locker:
         extra_index: str | None = None,
         constraints: tuple[str, ...] = (),
         excludes: tuple[str, ...] = (),
+        *,
+        task: Task | None = None,
+        unneeded: str | None = None,
     ) -> list[Pin]:
-        lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
-        options = self._options(platform, extra_index, requirements)
-        files = [Path(url2pathname(url)) for line in requirements for url in re.findall(r"@ file://(\S+)", line)]
-        key = fingerprint(
-            requirements,
-            lists,
-            options,
-            self._sources.wheelhouse,
-            self._folder_state(),
-            [own_files.digest(f) for f in files],
-        )
-        return self._once(key, lambda: self._cached(key, requirements, lists, options, platform))
+        """A pin has no hash if its index gives none and the wheel has never been downloaded; see `with_hashes`.
 
-    def _options(self, platform: Platform, extra_index: str | None, requirements: list[str]) -> list[str]:
-        target = f"{platform.arch}-manylinux_2_{platform.manylinux}"
-        options = ["--python-version", versions.trim(platform.python, 2), "--python-platform", target]
+        A large wheel whose requirements cannot be read otherwise is downloaded only for a `task` that will install it,
+        and never if its name starts with `unneeded`. Without a task, such a wheel raises NeedsDownload.
+        """
+        lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
+        question = _Question(tuple(requirements), lists, platform, self._places(extra_index, requirements), unneeded)
+        key = fingerprint(question, self._sources.wheelhouse)
+        return self._once((key, bool(task)), lambda: self._saved(key) or self._resolve(key, question, task))
+
+    def with_hashes(self, pins: Sequence[Pin], task: Task) -> list[Pin]:
+        """Downloads each wheel that has no hash yet. The store takes that download, and does not fetch it again."""
+
+        def hashed(pin: Pin) -> Pin:
+            wheel = None if pin.sha256 else wheel_at(pin.url)
+            return pin.model_copy(update={"sha256": self.files.sha256(wheel, task)}) if wheel else pin
+
+        return list(pins) if all(pin.sha256 for pin in pins) else in_parallel(hashed, pins)
+
+    def _places(self, extra_index: str | None, requirements: list[str]) -> tuple[str, ...]:
         indexes = [index for index in (self._sources.index, extra_index) if index]
         # The main index wins ties, unless only the index tells a torch from PyPI's CPU build of the same version.
         if any(re.fullmatch(r"torch===[^+]+", line) for line in requirements):
             indexes.reverse()
-        *first, last = [_FOLDER_INDEX] * bool(self._sources.wheelhouse) + indexes
-        options += [word for index in first for word in ("--index", index)]
-        return [*options, "--default-index", last, *(["--index-strategy", "unsafe-best-match"] if first else [])]
+        return (*[WHEELHOUSE] * bool(self._sources.wheelhouse), *indexes)
 
-    def _folder_state(self) -> list[Any]:
-        folder = self._sources.wheelhouse
-        return [(path.name, own_files.identity(path)) for path in sorted(folder.glob("*.whl"))] if folder else []
-
-    def _cached(
-        self, key: str, requirements: list[str], lists: Lists, options: list[str], platform: Platform
-    ) -> list[Pin]:
-        saved = self._cache / "locks" / f"{key}.json"
+    def _saved(self, key: str) -> list[Pin] | None:
+        """An earlier lock, if every page and wheel that it was worked out from is still the same."""
         try:
-            if time.time() - saved.stat().st_mtime < LOCK_LIFETIME:
-                return [Pin(**pin) for pin in json.loads(saved.read_text("utf-8"))]
-        except (OSError, ValueError):
-            pass
-        ranks = {tag: rank for rank, tag in reversed(list(enumerate(platform.tags())))}
-        pins = [self._pin(package, ranks) for package in self._compile(requirements, lists, options, platform.arch)]
-        write_atomically(saved, json.dumps([pin.model_dump() for pin in pins]))
+            saved = json.loads(_saved_lock(key).read_text("utf-8"))
+            pages, wheels = saved["pages"], saved["wheels"]
+            if not all(in_parallel(lambda page: self._indexes.state(page[0], page[1]) == page[2], pages)):
+                return None
+            if not all(in_parallel(lambda entry: self._is_unchanged(*entry), wheels)):
+                return None
+            return in_parallel(self._pin_again, [Pin(**pin) for pin in saved["pins"]])
+        except (OSError, ValueError, LookupError, TypeError, CellProblem):  # Resolving anew names what is wrong.
+            return None
+
+    def _is_unchanged(self, url: str, listed: bool, stamp: str | None) -> bool:
+        wheel = wheel_at(url)
+        return bool(wheel and stamp and stamp == self.files.stamp(replace(wheel, listed=listed)))
+
+    def _pin_again(self, pin: Pin) -> Pin:
+        wheel = None if pin.sha256 else wheel_at(pin.url)
+        return pin.model_copy(update={"sha256": self.files.known_sha256(wheel)}) if wheel else pin
+
+    def _resolve(self, key: str, question: _Question, task: Task | None) -> list[Pin]:
+        make = partial(Relay, self._indexes, self.files, question.places, question.platform.tags())
+        while True:
+            with relay.serving(make) as served:
+                chosen = [served.wheel(url) for url in self._compile(question, served)]
+            unread = [wheel for wheel in chosen if wheel in served.unread]
+            needed = [wheel for wheel in unread if not (question.unneeded and wheel.name.startswith(question.unneeded))]
+            if not needed:
+                break
+            # One at a time, since each may rule out a release that was chosen for another. torch rules out the most.
+            wheel = min(needed, key=lambda wheel: (wheel.name != "torch", wheel.name.startswith("nvidia-")))
+            if not task:
+                raise NeedsDownload(wheel)
+            self.files.download(wheel, task)
+        pins = in_parallel(self._pin, chosen)
+        unhashed = [w for w in {*served.wheels_read, *chosen} if not w.sha256 or path_of(w.url)]
+        saved = {
+            "pins": [pin.model_dump() for pin in pins],
+            "pages": [(*page, self._indexes.state(*page)) for page in [*served.pages_read]],
+            "wheels": [(wheel.url, wheel.listed, self.files.stamp(wheel)) for wheel in unhashed],
+        }
+        write_atomically(_saved_lock(key), json.dumps(saved))
         return pins
 
-    def _compile(self, requirements: list[str], lists: Lists, options: list[str], arch: str) -> list[dict[str, Any]]:
-        with tempfile.TemporaryDirectory() as folder, self._sources.netrc_env() as logins:
-            Path(folder, "wanted.in").write_text("\n".join(requirements), "utf-8")
-            if self._sources.wheelhouse:
-                _write_index(self._sources.wheelhouse, Path(folder, _FOLDER_INDEX))
-            command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", *options]
-            command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
-            command += ["--cache-dir", str(self._cache / "uv")]
-            for kind, lines in lists.items():
+    def _compile(self, question: _Question, served: Relay) -> list[str]:
+        """The relay's address for each wheel that uv chooses."""
+        platform, (*first, last) = question.platform, served.urls
+        command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", "--no-cache"]
+        command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
+        command += ["--python-version", versions.trim(platform.python, 2)]
+        command += ["--python-platform", f"{platform.arch}-manylinux_2_{platform.manylinux}"]
+        command += [word for url in first for word in ("--index", url)]
+        command += ["--default-index", last, "--index-strategy", "unsafe-best-match"]
+        # The relay does the waiting and the retrying, and no proxy can reach it.
+        env = {name: value for name, value in self._sources.uv_env().items() if not name.lower().endswith("_proxy")}
+        env |= {"NO_PROXY": "*", "UV_HTTP_RETRIES": "0", "UV_HTTP_TIMEOUT": str(_SECONDS)}
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "wanted.in").write_text("\n".join(map(served.redirect, question.requirements)), "utf-8")
+            for kind, lines in question.lists.items():
                 Path(folder, f"{kind}.txt").write_text("\n".join(lines), "utf-8")
                 command += [f"--{kind}", f"{kind}.txt"] if lines else []
-            env = self._sources.uv_env() | logins
             try:
                 done = subprocess.run(
                     command, cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=_SECONDS
                 )
             except subprocess.TimeoutExpired:
                 raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
-            if done.returncode:
-                raise _resolver_problem(done.stderr, arch)
-            packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
-            for entry in (e for package in packages for e in package.get("wheels", [package.get("archive")]) if e):
-                if "url" not in entry:
-                    entry["url"] = Path(folder, entry["path"]).resolve().as_uri()
-            return packages
+        if done.returncode:
+            raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch)
+        packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
+        return [(package.get("wheels") or [package["archive"]])[0]["url"] for package in packages]
 
-    def _pin(self, package: dict[str, Any], ranks: dict[tags.Tag, int]) -> Pin:
-        def rank(entry: dict[str, Any]) -> int:
-            return min(ranks.get(tag, len(ranks)) for tag in parse_wheel_filename(filename(entry["url"]))[3])
-
-        entry = min(package.get("wheels") or [package["archive"]], key=rank)
-        version = str(parse_wheel_filename(filename(entry["url"]))[1])
-        url = re.sub(r"(?<=://)[^/]+@", "", entry["url"])
-        pin = Pin(name=package["name"], version=version, url=url, size=entry.get("size"))
-        pin.sha256 = entry.get("hashes", {}).get("sha256")
-        if path := local_path(pin):
-            pin.size, pin.sha256 = path.stat().st_size, self._once(path, lambda: own_files.digest(path))
-        return pin
+    def _pin(self, wheel: Wheel) -> Pin:
+        size, sha256 = self.files.size(wheel), self.files.known_sha256(wheel)
+        return Pin(name=wheel.name, version=str(wheel.version), url=wheel.url, sha256=sha256, size=size)
 
 
-def _write_index(wheels: Path, index: Path) -> None:
-    """Shown a folder, uv would unpack each wheel to hash it. Here each has a made-up hash, which `_pin` replaces.
-
-    No two may be equal: uv takes wheels with one hash for one wheel, and gives them the same requirements.
-    """
-    index.mkdir()
-    for wheel in sorted(wheels.glob("*.whl")):
-        project = index / canonicalize_name(wheel.name.partition("-")[0])
-        project.mkdir(exist_ok=True)
-        stand_in = hashlib.sha256(repr((wheel, own_files.identity(wheel))).encode()).hexdigest()
-        with (project / "index.html").open("a", encoding="utf-8") as page:
-            page.write(f'<a href="{wheel.as_uri()}#sha256={stand_in}">{html.escape(wheel.name)}</a>\n')
+def _saved_lock(key: str) -> Path:
+    return home() / "cache" / "locks" / f"{key}.json"
 
 
 def _resolver_problem(text: str, arch: str) -> CellProblem:

@@ -30,6 +30,16 @@ _LEFT_BY_TOOLS = re.compile(r"__pycache__|\.(git|hg|tox|nox|\w+_cache)|.*\.egg-i
 _LEFT_BY_BUILDS = re.compile(r".*\.(o|pyc|(cpython-[\w-]+|abi3)\.so)")
 
 
+def matching(pattern: Path) -> list[Path]:
+    """What a glob matches. A name that exists as it is written, such as `p [v2]`, stands for itself."""
+    if os.path.exists(pattern):
+        return [pattern]
+    root = next(parent for parent in pattern.absolute().parents if os.path.isdir(parent))
+    rest = str(pattern.absolute().relative_to(root))
+    found = glob.glob(rest.replace("[", "[[]"), root_dir=root, recursive=True)
+    return [root / name for name in sorted(found or glob.glob(rest, root_dir=root, recursive=True))]
+
+
 def identity(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
@@ -101,11 +111,7 @@ def of_check(check: OwnCheck) -> dict[str, Path]:
     folder, size = Path(check.folder), 0
     files: dict[str, Path] = {}
     for pattern in (*check.files, *_named(check)):
-        found = (
-            [folder / pattern]
-            if (folder / pattern).exists()
-            else [folder / n for n in glob.glob(pattern, root_dir=folder, recursive=True)]
-        )
+        found = matching(folder / pattern)
         if not found:
             raise UsageError(f"{check.where}: the check {check.name!r} needs {pattern}, which is not in {folder}")
         for top in (Path(os.path.normpath(path)) for path in found):

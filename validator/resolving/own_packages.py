@@ -1,6 +1,5 @@
 """The user's packages, sorted into requirements, wheels and sources to build."""
 
-import glob
 import re
 import tarfile
 import zipfile
@@ -126,8 +125,8 @@ def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[P
     for name, forms in values.items():
         patterns = list(dict.fromkeys(p.replace(f"{{{name}}}", form) for p in patterns for form in forms))
     for candidate in patterns:
-        if found := [candidate] if Path(candidate).is_file() else sorted(glob.glob(candidate)):
-            return [Path(path) for path in found]
+        if found := own_files.matching(Path(candidate)):
+            return found
     raise CellProblem("wheel-not-found", f"no file matches {patterns[0]}")
 
 

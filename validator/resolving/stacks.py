@@ -1,7 +1,8 @@
 """From a cell to the wheels that it needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from validator import versions
@@ -17,6 +18,9 @@ from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_mat
 from validator.results import Pin
 from validator.sources.indexes import Indexes
 from validator.sources.site_settings import Sources
+from validator.tasks import Task
+
+_CUDNN = "nvidia-cudnn-cu"
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Locks:
 
 
 def cudnn_pin(pins: list[Pin]) -> Pin | None:
-    return next((pin for pin in pins if pin.name.startswith("nvidia-cudnn-cu")), None)
+    return next((pin for pin in pins if pin.name.startswith(_CUDNN)), None)
 
 
 def _held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
@@ -75,16 +79,17 @@ def _held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
 
 class Resolver:
     def __init__(self, sources: Sources, arch: str) -> None:
-        self.indexes, self.locker, self.arch = Indexes(sources), Locker(sources), arch
+        self.indexes, self.arch = Indexes(sources), arch
+        self.locker = Locker(sources, self.indexes)
         self._torch = TorchFinder(self.indexes, self.locker, arch)
         self._once = Once()
 
-    def stack(self, cell: Cell, folder: str = ".") -> Stack:
-        """A local torch wheel's path starts at `folder`."""
+    def stack(self, cell: Cell, folder: str = ".", task: Task | None = None) -> Stack:
+        """A local torch wheel's path starts at `folder`. Nothing large is downloaded unless there is a `task`."""
         cuda, wanted = str(cell.cuda), str(cell.torch)
         if cuda == "cpu":
             raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
-        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder))
+        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder, task))
         if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
             summary = f"torch {torch.label} has no wheel for Python {cell.python}"
             self._blame_mirror(summary, cell.python, torch)
@@ -97,9 +102,9 @@ class Resolver:
         os = cell.os or images.default_system(cuda, tuple(pythons), cudnn == "image")
         return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
 
-    def _find_torch(self, cuda: str, wanted: str, folder: str) -> TorchBuild:
+    def _find_torch(self, cuda: str, wanted: str, folder: str, task: Task | None) -> TorchBuild:
         if not is_torch_source(wanted):
-            return self._torch.find(cuda, wanted)
+            return self._torch.find(cuda, wanted, task)
         if "://" in wanted:
             return own_torch.from_index(wanted, cuda, self.arch, self.indexes)
         return own_torch.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
@@ -120,16 +125,22 @@ class Resolver:
         fix = f"its releases run from {minors[0]} to {minors[-1]}; choose one of them" if minors else None
         raise DoesNotExist("no-matching-wheel", summary, fix)
 
-    def locks(self, stack: Stack, platform: Platform, nvrtc_wheel: bool, own: Sequence[str] = ()) -> Locks:
-        """`own` are the user's requirements, which may never move the torch or the cuDNN under test."""
+    def locks(
+        self, stack: Stack, platform: Platform, nvrtc_wheel: bool, own: Sequence[str] = (), task: Task | None = None
+    ) -> Locks:
+        """`own` are the user's requirements, which may never move the torch or the cuDNN under test.
+
+        Give a `task` only if the wheels will be installed: see `Locker.lock`.
+        """
         torch = stack.torch
+        lock = partial(self.locker.lock, platform=platform, extra_index=torch.index, task=task)
         wanted = [f"torch==={torch.version}"]
         if isinstance(torch, own_torch.LocalTorch):
             wanted = [own_packages.requirement_for(*own_packages.choose_wheels(torch.wheels, platform))]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
         wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
-        pins = self.locker.lock(wanted, platform, extra_index=torch.index)
+        pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else _CUDNN)
         pinned = cudnn_pin(pins)
         overrides: tuple[str, ...] = ()
         linked_to_image = stack.cudnn == "image" and isinstance(torch, own_torch.LocalTorch)
@@ -139,12 +150,19 @@ class Resolver:
         if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
             overrides = (f"{pinned.name}=={stack.cudnn}",)
             # Holding the rest still makes cuDNN the only difference between two cells.
-            pins = self.locker.lock(wanted, platform, overrides, torch.index, _held(pins, pinned))
+            pins = lock(wanted, overrides=overrides, constraints=_held(pins, pinned))
+        elif stack.cudnn not in ("bundled", "image"):
+            pins = lock(wanted)
         if own:
-            pins = self._with_own(wanted, list(own), overrides, cudnn_pin(pins), torch, platform)
+            pins = self._with_own(wanted, list(own), overrides, cudnn_pin(pins), torch, lock)
         if stack.cudnn == "image":
             pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
-        return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel), pinned.version if pinned else None)
+        return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel, task), pinned.version if pinned else None)
+
+    def with_hashes(self, locks: Locks, task: Task) -> Locks:
+        """The store knows a wheel by its hash, so this comes before every install."""
+        torch, kernel = (self.locker.with_hashes(pins, task) for pins in (locks.torch, locks.kernel))
+        return Locks(torch, kernel, locks.cudnn_pinned)
 
     def _with_own(
         self,
@@ -153,21 +171,21 @@ class Resolver:
         overrides: tuple[str, ...],
         cudnn: Pin | None,
         torch: TorchBuild,
-        platform: Platform,
+        lock: Callable[..., list[Pin]],
     ) -> list[Pin]:
         major, minor = torch.version.release[:2]
         # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
         companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
         try:
-            pins = self.locker.lock(wanted + own, platform, overrides, torch.index, companions)
+            pins = lock(wanted + own, overrides=overrides, constraints=companions)
             if overrides:  # An override silences every requirement on cuDNN, and only torch's was meant.
-                self.locker.lock(own, platform, (), torch.index, (*_held(pins, None), *overrides), ("torch",))
+                lock(own, constraints=(*_held(pins, None), *overrides), excludes=("torch",))
         except Unavailable as problem:
             if not self.indexes.main_is_pypi and "was not found in" in problem.summary:
                 raise
             raise CombinationFault("dependency-conflict", problem.summary) from None
         for pin in pins:
-            if pin.name.startswith("nvidia-cudnn-cu") and cudnn and pin.name != cudnn.name:
+            if pin.name.startswith(_CUDNN) and cudnn and pin.name != cudnn.name:
                 raise CombinationFault(
                     "dependency-conflict", f"your packages need {pin.name}, which overwrites {cudnn.name}"
                 )
@@ -177,7 +195,7 @@ class Resolver:
                 )
         return pins
 
-    def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool) -> list[Pin]:
+    def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool, task: Task | None) -> list[Pin]:
         # cuda-bindings has no release for every toolkit, and any of the same major will do.
         name = "cuda-bindings" if versions.parts(platform.python) >= (3, 9) else "cuda-python"
         wanted = [f"{name}=={versions.parts(stack.cuda)[0]}.*"]
@@ -185,4 +203,4 @@ class Resolver:
             package, minor = catalog.nvrtc_package(stack.cuda), versions.trim(stack.cuda, 2)
             known = [cuda for cuda in toolkits.known() if versions.parts(cuda) >= (11, 7)]
             wanted.append(f"{package}=={self._release(package, minor, known)}")
-        return self.locker.lock(wanted, platform)
+        return self.locker.lock(wanted, platform, task=task)

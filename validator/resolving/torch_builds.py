@@ -11,6 +11,7 @@ from validator.errors import CellProblem, DoesNotExist
 from validator.resolving.locks import Locker, Platform
 from validator.sources.indexes import Indexes, Wheel
 from validator.sources.site_settings import TORCH_INDEX
+from validator.tasks import Task
 
 _CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 
@@ -71,13 +72,13 @@ class TorchFinder:
     def __init__(self, indexes: Indexes, locker: Locker, arch: str) -> None:
         self._indexes, self._locker, self._arch = indexes, locker, arch
 
-    def find(self, cuda: str, torch: str) -> TorchBuild:
+    def find(self, cuda: str, torch: str, task: Task | None = None) -> TorchBuild:
         wanted, _, spelled = torch.partition("+")
         builds = [spelled] if spelled else preferred_builds(cuda)
         channel = "nightly" if wanted == "nightly" or ".dev" in wanted else ""
         main = self._usable(self._indexes.folder("torch") if wanted == "nightly" else self._indexes.main("torch"))
         release = _newest(wanted, main)
-        on_main = self._by_build([wheel for wheel in main if release and wheel.version.public == release.public])
+        on_main = self._by_build([wheel for wheel in main if release and wheel.version.public == release.public], task)
         known = catalog.torch_builds(str(release or self._known_release(wanted)), self._arch)
         unanswered: list[tuple[str, CellProblem]] = []
         for build in builds:
@@ -114,22 +115,23 @@ class TorchFinder:
         offered = [wheel for wheel in offered if release and wheel.version.public == release.public]
         return [wheel for wheel in offered if wheel.version.local] or offered
 
-    def _by_build(self, offered: list[Wheel]) -> dict[str, list[Wheel]]:
+    def _by_build(self, offered: list[Wheel], task: Task | None) -> dict[str, list[Wheel]]:
         plain = [wheel for wheel in offered if not wheel.version.local]
-        found = {self._plain_build(plain): plain} if plain else {}
+        found = {self._plain_build(plain, task): plain} if plain else {}
         for label in {wheel.version.local for wheel in offered}:
             if label:
                 found[label] = [wheel for wheel in offered if wheel.version.local == label]
         return found
 
-    def _plain_build(self, offered: list[Wheel]) -> str:
+    def _plain_build(self, offered: list[Wheel], task: Task | None) -> str:
         """A wheel whose name does not tell its build tells it by the CUDA runtime that it requires."""
         version = offered[0].version
         if version.public in catalog.torch_releases():
             known = catalog.pypi_torch(version.public, self._arch)
             return known.build if known else "cpu"
         pythons = sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts)
-        pins = self._locker.lock([f"torch==={version}"], Platform(pythons[len(pythons) // 2], self._arch, "2.40"))
+        platform = Platform(pythons[len(pythons) // 2], self._arch, "2.40")
+        pins = self._locker.lock([f"torch==={version}"], platform, task=task, unneeded="nvidia-")
         return next((versions.build_of(pin.version) for pin in pins if _CUDA_RUNTIME.fullmatch(pin.name)), "cpu")
 
     def _nothing(

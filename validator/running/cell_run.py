@@ -28,8 +28,8 @@ class Pipeline:
 
     def stages(self, requested: Requested, task: Task) -> Iterator[Stage]:
         """The one place that has their order. A stage that fails raises CellProblem."""
-        yield (chosen := self.resolver.choose(requested))
-        yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen), self.backend))
+        yield (chosen := self.resolver.choose(requested, task))
+        yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend))
         yield (on_base := self.provisioner.fetch_base(requested, resolved, task))
         self.backend.prove_gpus(on_base.base, task)
         yield GpusProven(on_base.record)

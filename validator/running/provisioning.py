@@ -55,7 +55,7 @@ class Provisioner:
             return on_base
         stack, platform = cell.stack, base.platform
         built = [(source, self._build(requested, stack, base, platform, source, task)) for source in cell.own.sources]
-        record, locks = self._resolver.final_lock(requested, on_base.record, cell, platform, built)
+        record, locks = self._resolver.final_lock(requested, on_base.record, cell, platform, built, task)
         if stack.cudnn == "image":
             record = knowing(record, cudnn=versions.trim(base.env.get("NV_CUDNN_VERSION", ""), 4) or None)
         return OnBase(record, replace(cell, locks=locks), base)
@@ -96,7 +96,7 @@ class Provisioner:
         self, requested: Requested, stack: Stack, base: Base, platform: Platform, source: Source, task: Task
     ) -> Path:
         """Against the cell's own torch, never one that the build would fetch for itself."""
-        tools = self._resolver.locks(stack, platform, source.build_requirements)
+        tools = self._resolver.locks(stack, platform, source.build_requirements, task)
         environment = Environment(str(base.python), tools.torch)
         self._backend.install(base, [environment], task)
         # torch's extension builder asks the GPU, which a build does not get.

@@ -1,4 +1,4 @@
-"""From what the matrix asks for to a list of wheels. Nothing large is downloaded here."""
+"""From what the matrix asks for to a list of wheels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +7,14 @@ from pathlib import Path
 from validator.backends.interface import Backend
 from validator.caching import Once
 from validator.matrix.model import Matrix
-from validator.resolving import own_packages
+from validator.resolving import own_packages, replaced
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Locks, Resolver, Stack, SystemNeeds, cudnn_pin
 from validator.results import CellResult
 from validator.running import locked
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
+from validator.tasks import Task
 
 _NO_SYSTEM_PACKAGES = "system_packages were not installed, because the local backend leaves the host alone"
 
@@ -23,7 +24,7 @@ class CellResolver:
         self._matrix, self._backend, self._resolver = matrix, backend, resolver
         self._once = Once()
 
-    def choose(self, requested: Requested) -> Chosen:
+    def choose(self, requested: Requested, task: Task) -> Chosen:
         cell, record, pinned = requested.cell, requested.record, requested.pinned
         if pinned:
             stack, locks = locked.pinned_stack(cell, pinned)
@@ -31,22 +32,22 @@ class CellResolver:
                 return Chosen(record, ExistingCell(pinned.resolved.image_pinned))
             record, built = knowing(record, imports=pinned.resolved.imports), BuiltCell(stack, OwnPackages(), locks)
         elif cell.torch:
-            built = self._built_cell(requested)
+            built = self._built_cell(requested, task)
         else:
             return Chosen(record, ExistingCell(cell.image))
         torch, system = built.stack.torch, built.stack.system
         known = {"torch": torch.label, "system_packages": list(system.packages), "compiler": system.compiler}
         return Chosen(knowing(record, torch.notes, **known), built)
 
-    def _built_cell(self, requested: Requested) -> BuiltCell:
-        stack, packages = self._resolver.stack(requested.cell, self._matrix.folder), requested.extras.packages
+    def _built_cell(self, requested: Requested, task: Task) -> BuiltCell:
+        stack, packages = self._resolver.stack(requested.cell, self._matrix.folder, task), requested.extras.packages
         own = self._once(packages, lambda: own_packages.sort(packages, self._resolver.indexes))
         native = any(source.native for source in own.sources)
         system = SystemNeeds(native or "compile" in self._matrix.require, requested.extras.system_packages)
         flavor = "devel" if own.sources and not requested.cell.flavor else stack.flavor
         return BuiltCell(replace(stack, system=system, flavor=flavor), own)
 
-    def lock(self, requested: Requested, chosen: Chosen) -> Resolved:
+    def lock(self, requested: Requested, chosen: Chosen, task: Task) -> Resolved:
         """An estimate: the base's Python is not known yet, and the user's own wheels are not built or picked."""
         cell = chosen.subject
         if not isinstance(cell, BuiltCell):
@@ -54,8 +55,10 @@ class CellResolver:
         _matching_wheels(cell)  # A path that leads to no wheel ends the cell before any download.
         platform = self._backend.expected_platform(cell.stack)
         wanted = [*_test_tools(requested), *(() if cell.own.sources else cell.own.requirements)]
-        locks = cell.locks or self.locks(cell.stack, platform, wanted)
+        locks = cell.locks or self._resolver.locks(cell.stack, platform, not self._backend.has_images, wanted, task)
         record = _with_locks(chosen.record, locks, platform)
+        if requested.pinned:
+            record = knowing(record, replaced.check([*locks.torch, *locks.kernel], cell.stack, self._resolver, task))
         if cell.stack.system.packages and not self._backend.has_images:
             record = knowing(record, [_NO_SYSTEM_PACKAGES])
         return Resolved(record, replace(cell, locks=locks))
@@ -67,6 +70,7 @@ class CellResolver:
         cell: BuiltCell,
         platform: Platform,
         built: Sequence[tuple[Source, Path]],
+        task: Task,
     ) -> tuple[CellResult, Locks]:
         """For the base's real Python, with the user's wheels and with those that were `built` from source."""
         if requested.pinned and cell.locks:
@@ -75,11 +79,13 @@ class CellResolver:
         wheels = map(own_packages.requirement_for, [*local, *(wheel for _, wheel in built)])
         local += [wheel for source, wheel in built if source.local]
         record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
-        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels, *cell.own.requirements])
+        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels, *cell.own.requirements], task)
         return _with_locks(record, locks, platform), locks
 
-    def locks(self, stack: Stack, platform: Platform, requirements: Sequence[str]) -> Locks:
-        return self._resolver.locks(stack, platform, not self._backend.has_images, requirements)
+    def locks(self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task) -> Locks:
+        """Ready to be installed: every wheel has its hash."""
+        locks = self._resolver.locks(stack, platform, not self._backend.has_images, requirements, task)
+        return self._resolver.with_hashes(locks, task)
 
 
 def _test_tools(requested: Requested) -> list[str]:

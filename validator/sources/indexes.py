@@ -1,26 +1,30 @@
 """Which wheels an index, or a folder, offers."""
 
+import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 import requests
 from packaging.tags import Tag
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from validator.caching import Once
+from validator.caching import Once, fingerprint
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 from validator.sources import pages
-from validator.sources.site_settings import TORCH_INDEX, Sources, pypi
+from validator.sources.site_settings import TORCH_INDEX, UNCACHED, Sources, pypi
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
+
+WHEELHOUSE = "the wheelhouse"
+"""Stands for the site's folder of wheels, in a list of indexes."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,13 @@ class Wheel:
     url: str
     yanked: bool = False
     sha256: str | None = None
+    build: BuildTag = ()
+    size: int | None = None
+    requires_python: str | None = None
+    has_metadata: bool = False
+    """The index offers its METADATA as a file of its own."""
+    listed: bool = False
+    """It was found on an index's page."""
 
     def runs_on(self, arch: str) -> bool:
         return any(tag.platform == "any" or re.fullmatch(f"(many)?linux.*_{arch}", tag.platform) for tag in self.tags)
@@ -41,20 +52,46 @@ class Wheel:
         return {f"3.{found[1]}" for tag in self.tags if (found := re.fullmatch(r"cp3([89]|\d\d)", tag.abi))}
 
 
-def _wheels(project: str, files: Iterable[tuple[str, str, bool, str | None]]) -> list[Wheel]:
-    found = []
-    for filename, url, yanked, sha256 in files:
-        try:
-            name, version, _, tags = parse_wheel_filename(filename)
-        except (InvalidWheelFilename, ValueError):
-            continue
-        if name == canonicalize_name(project):
-            found.append(Wheel(name, version, tags, url, yanked, sha256))
-    return found
+def filename(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def path_of(url: str) -> Path | None:
+    """None unless it is a `file:` URL."""
+    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def wheel_at(url: str) -> Wheel | None:
+    """None unless the URL names a wheel. A login in it is dropped, and a hash after `#` is taken over."""
+    address, _, fragment = re.sub(r"(?<=://)[^/]+@", "", url).partition("#")
+    try:
+        name, version, build, tags = parse_wheel_filename(filename(address))
+    except (InvalidWheelFilename, ValueError):
+        return None
+    hashed = re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower())
+    return Wheel(name, version, tags, address, sha256=hashed[1] if hashed else None, build=build)
+
+
+def _listed(file: "DistributionPackage") -> Wheel | None:
+    wheel = wheel_at(file.url)
+    return wheel and replace(
+        wheel,
+        yanked=file.is_yanked,
+        sha256=file.digests.get("sha256", "").lower() or None,
+        size=file.size,
+        requires_python=file.requires_python,
+        has_metadata=bool(file.has_metadata),
+        listed=True,
+    )
+
+
+def _of_project(project: str, wheels: Iterable[Wheel | None]) -> list[Wheel]:
+    name = canonicalize_name(project)
+    return [wheel for wheel in wheels if wheel and wheel.name == name]
 
 
 def in_folder(folder: Path, project: str) -> list[Wheel]:
-    return _wheels(project, ((path.name, path.as_uri(), False, None) for path in sorted(folder.glob("*.whl"))))
+    return _of_project(project, (wheel_at(path.as_uri()) for path in sorted(folder.glob("*.whl"))))
 
 
 Service = Literal["index", "registry"]
@@ -107,31 +144,62 @@ class Indexes:
 
     def page(self, index: str, project: str) -> list[Wheel]:
         """Empty only on a definite answer. Silence and refusals raise CellProblem."""
-        listed = (
-            (file.filename, file.url, file.is_yanked, file.digests.get("sha256")) for file in self.files(index, project)
-        )
-        return self._once((index, project), lambda: _wheels(project, listed))
+        return self._once((index, project), lambda: _of_project(project, map(_listed, self.files(index, project))))
 
     def files(self, index: str, project: str) -> "list[DistributionPackage]":
         """Source archives too."""
-        url = f"{index}/{canonicalize_name(project)}/"
-        return self._once(url, lambda: self._fetch(url, project))
+        page = self._unparsed(index, project)
+        return self._once((index, project, "files"), lambda: pages.parse(page, project)) if page else []
 
-    def _fetch(self, url: str, project: str) -> "list[DistributionPackage]":
-        address = urlsplit(url)
-        if address.scheme == "file":
-            return pages.from_folder(Path(url2pathname(address.path)), project)
-        if address.netloc in self._silent:
-            raise self._silent[address.netloc]
+    def offered(self, place: str, project: str) -> tuple[list[Wheel], list[str]]:
+        """The wheels that a lock may take from an index or from WHEELHOUSE, and the names of its source archives."""
+        if place == WHEELHOUSE:
+            return self.folder(project), []
+        if self._withholds(place, project):
+            return [], []
+        archives = [file.filename for file in self.files(place, project) if file.package_type == "sdist"]
+        return self.page(place, project), archives
+
+    def state(self, place: str, project: str) -> str:
+        """Changes whenever `offered` would. It is much quicker, since it does not parse the page."""
+        if place == WHEELHOUSE:
+            return fingerprint([wheel.url for wheel in self.folder(project)])
+        page = None if self._withholds(place, project) else self._unparsed(place, project)
+        return hashlib.sha256(page.body).hexdigest() if page else "absent"
+
+    def lists_hash(self, index: str, project: str, sha256: str) -> bool:
+        page = None if self._withholds(index, project) else self._unparsed(index, project)
+        return bool(page and sha256.encode() in page.body)
+
+    def _withholds(self, index: str, project: str) -> bool:
+        """A storage bucket that holds torch builds forbids every name that it lacks, and so may a mirror of one."""
         try:
-            response = self.sources.get(url, pages.ACCEPT)
+            self._unparsed(index, project)
+        except CellProblem as problem:
+            if index == self.sources.index or project == "torch" or not problem.summary.endswith("HTTP 403"):
+                raise
+            return True
+        return False
+
+    def _unparsed(self, index: str, project: str) -> pages.Page | None:
+        url = f"{index}/{canonicalize_name(project)}/"
+        return self._once(url, lambda: self._fetch(url))
+
+    def _fetch(self, url: str) -> pages.Page | None:
+        if folder := path_of(url):
+            return pages.in_folder(folder)
+        host = urlsplit(url).netloc
+        if host in self._silent:
+            raise self._silent[host]
+        try:
+            response = self.sources.get(url, pages.ACCEPT | UNCACHED)
         except requests.RequestException as error:
-            self._silent[address.netloc] = network_problem("index", url, error)
-            raise self._silent[address.netloc] from None
+            self._silent[host] = network_problem("index", url, error)
+            raise self._silent[host] from None
         # The PyTorch index is a storage bucket, which says AccessDenied for what it does not hold. A proxy does not.
         denied = response.status_code == 403 and url.startswith(TORCH_INDEX) and "AccessDenied" in response.text
         if response.status_code == 404 or denied:
-            return []
+            return None
         if not response.ok:
             raise http_problem("index", url, response.status_code)
-        return pages.from_response(response, url, project)
+        return pages.Page(url, response.content, response)

@@ -1,5 +1,7 @@
 """Reads an index's page for one project. pypi_simple is slow to import, so it is imported on first use."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,22 +15,27 @@ if TYPE_CHECKING:
 ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"}
 
 
-def from_response(response: requests.Response, url: str, project: str) -> "list[DistributionPackage]":
+@dataclass(frozen=True)
+class Page:
+    url: str
+    body: bytes
+    response: requests.Response | None = None
+    """None for an index that is a folder."""
+
+
+def in_folder(folder: Path) -> Page | None:
+    file = folder / "index.html"
+    return Page(f"{folder.as_uri()}/", file.read_bytes()) if file.is_file() else None
+
+
+def parse(page: Page, project: str) -> "list[DistributionPackage]":
     """A login page or a proxy's notice must not pass for an index that has nothing."""
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
-    try:
-        page = ProjectPage.from_response(response, project)
-    except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
-        page = None
-    if not page or not (page.repository_version or any(file.version for file in page.packages)):
-        raise CellProblem("index-unreachable", f"{url} answered with a page that is not a package index")
-    return page.packages
-
-
-def from_folder(folder: Path, project: str) -> "list[DistributionPackage]":
-    from pypi_simple import ProjectPage
-
-    if not (folder / "index.html").is_file():
-        return []
-    return ProjectPage.from_html(project, (folder / "index.html").read_bytes(), f"{folder.as_uri()}/").packages
+    if page.response is None:
+        return ProjectPage.from_html(project, page.body, page.url).packages
+    with suppress(ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+        parsed = ProjectPage.from_response(page.response, project)
+        if parsed.repository_version or any(file.version for file in parsed.packages):
+            return parsed.packages
+    raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index")

@@ -130,7 +130,11 @@ class Registries:
             known = self._authorization.get(image.repository)
             return self._sources.get(url, {"Accept": _MANIFESTS} | ({"Authorization": known} if known else {}), 1)
 
+        had_token = self._authorization.get(image.repository, "").startswith("Bearer")
         response = ask()
+        if response.status_code == 401 and had_token:
+            # When a token has expired, nvcr.io names a token service that refuses. Asked without one, it names its own.
+            response = self._sources.get(url, {"Accept": _MANIFESTS}, 1)
         if response.status_code != 401:
             return response
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -15,6 +16,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from validator import redact
+from validator.caching import Once
 from validator.catalog.images import DEFAULT_TEMPLATE
 from validator.errors import UsageError
 from validator.matrix import settings
@@ -25,6 +27,10 @@ from validator.sources.host_settings import PROXIES, host_settings
 TORCH_INDEX = "https://download.pytorch.org/whl"
 TIMEOUT = (10, 30)
 """Seconds to connect, and seconds of silence."""
+
+UNCACHED = {"Cache-Control": "max-age=0"}
+"""Makes a caching proxy ask the server whether its copy is still good."""
+PARALLEL_REQUESTS = 8
 
 Login = tuple[str, str]
 
@@ -75,7 +81,32 @@ class Sources:
         env.update(self.proxy_env(), UV_NO_CONFIG="1", UV_NO_PROGRESS="1", NO_COLOR="1", UV_NO_WRAP="1")
         return env | ({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})
 
-    def get(self, url: str, headers: Mapping[str, str] | None = None, retries: int = 3) -> requests.Response:
+    def get(
+        self,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        retries: int = 3,
+        method: str = "GET",
+        stream: bool = False,
+    ) -> requests.Response:
+        session = requests.Session()  # It is not closed, since that would close the adapter that all requests share.
+        session.trust_env = False  # Or a ~/.netrc entry would replace a registry's token.
+        adapter = self._adapters(retries, lambda: _SiteAdapter(self, retries))
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, adapter)
+        verify = str(self.ca_bundle) if self.ca_bundle else True
+        return session.request(method, url, headers=headers, verify=verify, timeout=TIMEOUT, stream=stream)
+
+    @cached_property
+    def _adapters(self) -> Once:
+        """They keep connections open, which spares a lock's many small requests a TLS handshake each."""
+        return Once()
+
+
+class _SiteAdapter(HTTPAdapter):
+    """Picks the proxy and the login for each request anew, since a redirect may lead to another host."""
+
+    def __init__(self, sources: Sources, retries: int) -> None:
         """Retries only what may pass by itself: a rate limit, a server's fault, a dropped connection."""
         retry = Retry(
             total=retries,
@@ -86,19 +117,7 @@ class Sources:
             respect_retry_after_header=False,  # It can ask for hours.
             raise_on_status=False,
         )
-        with requests.Session() as session:
-            session.trust_env = False  # Or a ~/.netrc entry would replace a registry's token.
-            for scheme in ("http://", "https://"):
-                session.mount(scheme, _SiteAdapter(self, retry))
-            verify = str(self.ca_bundle) if self.ca_bundle else True
-            return session.get(url, headers=headers, verify=verify, timeout=TIMEOUT)
-
-
-class _SiteAdapter(HTTPAdapter):
-    """Picks the proxy and the login for each request anew, since a redirect may lead to another host."""
-
-    def __init__(self, sources: Sources, retry: Retry) -> None:
-        super().__init__(max_retries=retry)
+        super().__init__(max_retries=retry, pool_maxsize=PARALLEL_REQUESTS)
         self._sources = sources
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:

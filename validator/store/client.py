@@ -2,13 +2,14 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from validator.caching import fingerprint
 from validator.errors import CellProblem
+from validator.resolving import wheel_cache
 from validator.resolving.locks import download_problem
 from validator.results import Pin
 from validator.tasks import Task
@@ -65,25 +66,28 @@ class Store:
         self._turn = threading.Lock()
 
     def install(self, environments: Sequence[Environment], run: RunInstaller, task: Task) -> None:
-        if all(environment.key in self.inventory.environments for environment in environments):
-            return
-        task.stage("waiting to install", passing=True)
-        with self._turn:
-            todo = [e for e in environments if e.key not in self.inventory.environments]
-            if not todo:
-                return
-            missing = self.inventory.missing(pin for environment in todo for pin in environment.pins)
-            size = size_text(sum(pin.size or 0 for pin in missing))
-            task.stage(
-                f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
-            )
-            job = {e.key: [{"key": package_key(pin), **pin.model_dump()} for pin in e.pins] for e in todo}
-            self._follow(
-                run({"environments": job, "all_bytecode": any(e.all_bytecode for e in todo)}, missing),
-                len(missing),
-                task,
-            )
-            self.inventory.environments.update(job)
+        with wheel_cache.handing_over([pin for environment in environments for pin in environment.pins]) as places:
+            if any(environment.key not in self.inventory.environments for environment in environments):
+                task.stage("waiting to install", passing=True)
+                with self._turn:
+                    if todo := [e for e in environments if e.key not in self.inventory.environments]:
+                        self._install(todo, places, run, task)
+
+    def _install(self, todo: list[Environment], places: Mapping[str, str], run: RunInstaller, task: Task) -> None:
+        """`places` has a local file's URL for each wheel that has been downloaded already."""
+
+        def at_hand(pin: Pin) -> Pin:
+            return pin.model_copy(update={"url": places[pin.url]}) if pin.url in places else pin
+
+        missing = self.inventory.missing(at_hand(pin) for environment in todo for pin in environment.pins)
+        size = size_text(sum(pin.size or 0 for pin in missing))
+        task.stage(
+            f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
+        )
+        job = {e.key: [{"key": package_key(pin), **at_hand(pin).model_dump()} for pin in e.pins] for e in todo}
+        lines = run({"environments": job, "all_bytecode": any(e.all_bytecode for e in todo)}, missing)
+        self._follow(lines, len(missing), task)
+        self.inventory.environments.update(job)
 
     def _follow(self, lines: Iterable[str], total: int, task: Task) -> None:
         said: list[str] = []
@@ -92,9 +96,10 @@ class Store:
             task.log(line)
             word, _, key = line.partition(" ")
             if word == "stored":
-                done += key not in self.inventory.packages
+                if key not in self.inventory.packages and done < total:
+                    done += 1
+                    task.stage(f"installing: {done} of {counted(total, 'wheel')}", passing=True)
                 self.inventory.packages.add(key)
-                task.stage(f"installing: {done} of {total} wheels", passing=True)
             elif word == "complete":
                 complete = True
             else:

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from validator.backends.docker import routes
 from validator.launch.machine import Device
 
@@ -29,3 +31,16 @@ def test_cdi_takes_the_narrowest_name_that_the_spec_has():
 
 def test_the_runtime_is_told_by_a_variable():
     assert routes.attach(engine(), "runtime", [GPU]) == ({"runtime": "nvidia"}, {"NVIDIA_VISIBLE_DEVICES": "GPU-abc"})
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "failed to generate CDI spec: failed to initialize NVML: Driver Not Loaded",
+        "nvidia-container-cli: initialization error: nvml error: driver not loaded: unknown",
+        "failed to initialize NVML: ERROR_DRIVER_NOT_LOADED",
+    ],
+)
+def test_a_route_that_finds_no_driver_is_not_worth_trying(monkeypatch, refusal):
+    monkeypatch.setattr(routes, "_start_empty", lambda *_: refusal)
+    assert routes.available(SimpleNamespace(info={"Runtimes": {"nvidia": {}}}), "runtime") == ([], refusal)

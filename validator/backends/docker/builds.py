@@ -1,16 +1,12 @@
 """Builds images from the Dockerfiles in `images/`."""
 
 import collections
-import hashlib
-import io
 import platform
 import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-import requests
 
 import validator
 from validator.backends.docker import archives
@@ -19,8 +15,7 @@ from validator.cause_ids import CauseId
 from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 from validator.launch.machine import normal_arch
-from validator.resolving.locks import Locker, Platform, find_uv, local_path
-from validator.sources.indexes import network_problem
+from validator.resolving.locks import Locker, Platform, find_uv
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
@@ -38,17 +33,11 @@ def uv_binary(sources: Sources, arch: str) -> Path:
     """A uv that runs on the engine: this machine's own where it can, else the one in uv's wheel."""
     if sys.platform == "linux" and normal_arch(platform.machine()) == arch and platform.libc_ver()[0] == "glibc":
         return Path(find_uv()).resolve()
-    (pin,) = Locker(sources).lock(["uv"], Platform("3.12", arch, "2.28"))
+    locker = Locker(sources)
+    (pin,) = locker.lock(["uv"], Platform("3.12", arch, "2.28"), task=Task())
     binary = home() / "cache" / "tools" / f"uv-{pin.version}-{arch}"
     if not binary.exists():
-        path = local_path(pin)
-        try:
-            wheel = path.read_bytes() if path else sources.get(pin.url).content
-        except requests.RequestException as error:
-            raise network_problem("index", pin.url, error) from None
-        if pin.sha256 and hashlib.sha256(wheel).hexdigest() != pin.sha256:
-            raise CellProblem("download-corrupt", f"{pin.url} does not match its hash")
-        with zipfile.ZipFile(io.BytesIO(wheel)) as files:
+        with zipfile.ZipFile(locker.files.on_disk(pin, Task())) as files:
             write_atomically(
                 binary, files.read(next(name for name in files.namelist() if name.endswith("/scripts/uv")))
             )

@@ -21,7 +21,9 @@ _NO_SUCH_ROUTE = re.compile(
     r"failed to discover GPU vendor",
     re.IGNORECASE,
 )
-_NO_DRIVER = re.compile(r"driver not loaded|libnvidia-ml\.so\.1: cannot open|no adapters were found|ERROR_LIBRARY_NOT")
+_NO_DRIVER = re.compile(
+    r"driver[ _]not[ _]loaded|libnvidia-ml\.so\.1: cannot open|no adapters were found|ERROR_LIBRARY_NOT", re.IGNORECASE
+)
 
 
 def _cdi_names(engine: Engine) -> set[str]:

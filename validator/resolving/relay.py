@@ -1,0 +1,171 @@
+"""A package index on this machine's loopback, which is all that uv sees while it resolves.
+
+Left to itself, uv downloads a wheel whenever an index gives no hash for it, or no cheap way to its requirements, and
+then throws the wheel away. The relay gives every wheel a made-up hash and a metadata file, so uv downloads nothing.
+It also knows which pages and wheels the answer depended on, which tells later whether a saved lock is still true.
+"""
+
+import io
+import json
+import re
+import secrets
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
+
+from packaging.tags import Tag
+from packaging.version import Version
+
+from validator.caching import fingerprint
+from validator.resolving.wheel_files import NeedsDownload, WheelFiles
+from validator.sources.indexes import Indexes, Wheel, filename, wheel_at
+from validator.sources.site_settings import PARALLEL_REQUESTS
+
+_WHEEL_URL = re.compile(r"(?<=@)\s*((?:https?|file)://\S+\.whl(?:[?#]\S*)?)")
+_PAGE_TYPE = "application/vnd.pypi.simple.v1+json"
+
+
+class Relay:
+    def __init__(
+        self, indexes: Indexes, files: WheelFiles, places: Sequence[str], tags: Sequence[Tag], root: str
+    ) -> None:
+        """`places` are the real indexes, and `tags` those of the wheels that can be installed, the best first."""
+        self._indexes, self._files, self._root = indexes, files, root
+        self._ranks = {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
+        self._places = list(places)
+        self._wheels: dict[str, Wheel] = {}
+        self.urls = [f"{root}/index/{number}" for number in range(len(places))]
+        self.pages_read: set[tuple[str, str]] = set()
+        """Each as its index and its project."""
+        self.wheels_read: set[Wheel] = set()
+        self.unread: set[Wheel] = set()
+        """These were said to require nothing, because reading them would take a large download."""
+        self.failure: Exception | None = None
+
+    def redirect(self, requirement: str) -> str:
+        """Makes `NAME @ URL` lead here too."""
+
+        def relayed(found: re.Match[str]) -> str:
+            wheel = wheel_at(found[1])
+            return f" {self._url_of(wheel)}" if wheel else found[0]
+
+        return _WHEEL_URL.sub(relayed, requirement)
+
+    def wheel(self, url: str) -> Wheel:
+        """The real wheel behind one of the relay's addresses."""
+        return self._wheels[url.split("/")[-2]]
+
+    def restore(self, message: str) -> str:
+        """Puts the real addresses into a message of uv's."""
+        message = re.sub(rf"{re.escape(self._root)}/file/\w+/\S+\.whl", lambda found: self.wheel(found[0]).url, message)
+        for url, place in zip(self.urls, self._places, strict=True):
+            message = message.replace(url, place)
+        return message
+
+    def answer(self, path: str) -> bytes | None:
+        kind, key, name, *_ = path.split("/")
+        if kind == "index":
+            return self._page(self._places[int(key)], name)
+        metadata = self._metadata(self._wheels[key])
+        return metadata.encode() if name.endswith(".metadata") else _hollow_wheel(self._wheels[key], metadata)
+
+    def _url_of(self, wheel: Wheel) -> str:
+        key = fingerprint(wheel.url)
+        self._wheels[key] = wheel
+        return f"{self._root}/file/{key}/{quote(filename(wheel.url))}"
+
+    def _page(self, place: str, project: str) -> bytes | None:
+        wheels, archives = self._indexes.offered(place, project)
+        self.pages_read.add((place, project))
+        files = [
+            {
+                "filename": filename(wheel.url),
+                "url": self._url_of(wheel),
+                "hashes": {"sha256": fingerprint(wheel.url).ljust(64, "0")},
+                "core-metadata": True,
+                "requires-python": wheel.requires_python,
+                "yanked": wheel.yanked,
+            }
+            for wheel in self._best_of_each_release(wheels)
+        ]
+        # uv never asks for these, but with them it can say that a release exists and has no wheel.
+        files += [{"filename": name, "url": quote(name), "hashes": {}} for name in archives]
+        return json.dumps({"meta": {"api-version": "1.0"}, "name": project, "files": files}).encode() if files else None
+
+    def _best_of_each_release(self, wheels: Sequence[Wheel]) -> Iterator[Wheel]:
+        """As pip chooses: the closest tag, and then the highest build number. If none fits, uv can tell why."""
+        releases: dict[Version, list[Wheel]] = {}
+        for wheel in wheels:
+            releases.setdefault(wheel.version, []).append(wheel)
+        for release in releases.values():
+            fitting = [wheel for wheel in release if any(tag in self._ranks for tag in wheel.tags)]
+            yield from [max(fitting, key=self._merit)] if fitting else release
+
+    def _merit(self, wheel: Wheel) -> tuple[object, ...]:
+        return not wheel.yanked, -min(self._ranks[tag] for tag in wheel.tags if tag in self._ranks), wheel.build
+
+    def _metadata(self, wheel: Wheel) -> str:
+        try:
+            text = self._files.metadata(wheel)
+        except NeedsDownload:
+            self.unread.add(wheel)
+            return f"Metadata-Version: 2.1\nName: {wheel.name}\nVersion: {wheel.version}\n"
+        self.wheels_read.add(wheel)
+        return re.sub(r"(?m)^Requires-Dist:.*", lambda line: self.redirect(line[0]), text)
+
+
+def _hollow_wheel(wheel: Wheel, metadata: str) -> bytes:
+    """For `NAME @ URL`, uv asks for the wheel itself."""
+    packed, folder = io.BytesIO(), "-".join(filename(wheel.url).split("-")[:2]) + ".dist-info"
+    members = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(zipfile.ZipInfo(f"{folder}/{name}"), text)
+    return packed.getvalue()
+
+
+@contextmanager
+def serving(make: Callable[[str], Relay]) -> Iterator[Relay]:
+    """`make` is given the relay's address, which has a secret in it: the indexes behind it may be private."""
+    prefix = f"/{secrets.token_hex(16)}/"
+    turns = threading.Semaphore(PARALLEL_REQUESTS)  # uv asks for fifty things at once, and each would be a handshake.
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self) -> None:
+            try:
+                with turns:
+                    body = relay.answer(self.path.removeprefix(prefix)) if self.path.startswith(prefix) else None
+                status = 200 if body else 404
+            except Exception as error:  # The thread that waits for uv raises it.
+                relay.failure, status, body = relay.failure or error, 502, None
+            self.send_response(status)
+            self.send_header("Content-Type", _PAGE_TYPE if self.path.endswith("/") else "application/octet-stream")
+            self.send_header("Content-Length", str(len(body or b"")))
+            self.end_headers()
+            self.wfile.write(body if body and self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def handle(self) -> None:
+            with suppress(ConnectionError):  # uv hangs up on requests that it no longer needs.
+                super().handle()
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        relay = make(f"http://127.0.0.1:{server.server_port}{prefix}".rstrip("/"))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield relay
+        finally:
+            server.shutdown()

@@ -1,0 +1,202 @@
+"""A wheel's requirements, size and hash, each found in the cheapest way that its server allows.
+
+What was found is remembered under the wheel's *stamp*, a text that changes when another wheel takes its place.
+"""
+
+import errno
+import hashlib
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, NamedTuple, TypeVar
+
+from validator.caching import Once, fingerprint
+from validator.errors import CellProblem
+from validator.resolving import own_files, wheel_cache
+from validator.results import Pin
+from validator.sources import remote_files
+from validator.sources.indexes import Wheel, filename, path_of, wheel_at
+from validator.sources.remote_files import Description, NoRanges, RangeReader
+from validator.sources.site_settings import Sources
+from validator.tasks import Task
+from validator.wording import size_text
+
+T = TypeVar("T")
+
+LARGE_BYTES = 8 << 20
+"""A smaller wheel may be downloaded merely to read it."""
+
+
+class NeedsDownload(CellProblem):
+    """Only the whole of a large wheel can give the answer."""
+
+    def __init__(self, wheel: Wheel) -> None:
+        super().__init__(
+            "mirror-incomplete",
+            f"{filename(wheel.url)} would have to be downloaded to read its requirements, because its server "
+            "offers neither metadata files nor range requests",
+        )
+        self.wheel = wheel
+
+
+class _Download(NamedTuple):
+    sha256: str
+    metadata: str
+
+
+class WheelFiles:
+    """Asks about each address once, so one of these must not outlive a run."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._once = Once()
+        self._downloads: dict[str, _Download] = {}
+
+    def size(self, wheel: Wheel) -> int | None:
+        if path := path_of(wheel.url):
+            return path.stat().st_size
+        with suppress(CellProblem):  # If the wheel is out of reach, installing it will say so.
+            return wheel.size or self._describe(wheel.url).size
+        return None
+
+    def known_sha256(self, wheel: Wheel) -> str | None:
+        """None if it would take a download."""
+        if path := path_of(wheel.url):
+            return self._once(path, lambda: own_files.digest(path))
+        if wheel.url in self._downloads:
+            return self._downloads[wheel.url].sha256
+        if wheel.sha256:
+            return wheel.sha256
+        stamp = self.stamp(wheel)
+        return wheel_cache.recall(wheel.url, "sha256", stamp) if stamp else None
+
+    def sha256(self, wheel: Wheel, task: Task) -> str:
+        return self.known_sha256(wheel) or self.download(wheel, task)
+
+    def stamp(self, wheel: Wheel) -> str | None:
+        """None if nothing short of a download tells this wheel from one that replaced it."""
+        if path := path_of(wheel.url):
+            return fingerprint(own_files.identity(path)) if path.is_file() else None
+        return wheel.sha256 or self._once(("stamp", wheel.url), lambda: self._stamp(wheel, self._describe(wheel.url)))
+
+    def _stamp(self, wheel: Wheel, found: Description) -> str | None:
+        if found.etag and not found.etag.startswith("W/"):
+            return fingerprint(found.size, found.etag)
+        with suppress(NoRanges):
+            return self._read_parts(wheel, found, _checksums)
+        # An index is meant never to reuse a file's name, so a large wheel is not fetched each time to make sure.
+        if found.modified or (wheel.listed and (found.size or 0) > LARGE_BYTES):
+            return fingerprint(found.size, found.modified, found.etag)
+        return None
+
+    def metadata(self, wheel: Wheel) -> str:
+        """The wheel's METADATA file. Raises NeedsDownload until `download` has been called, if it must be."""
+        if path := path_of(wheel.url):
+            return _read_zip(path, wheel, _metadata)
+        if wheel.url in self._downloads:
+            return self._downloads[wheel.url].metadata
+        stamp = self.known_sha256(wheel) or self.stamp(wheel)
+        if stamp and (known := wheel_cache.recall(wheel.url, "metadata", stamp)):
+            return known
+        text = self._once(("metadata", wheel.url), lambda: self._metadata_alone(wheel))
+        if text is None:
+            if not 0 < (self.size(wheel) or 0) <= LARGE_BYTES:
+                raise NeedsDownload(wheel)
+            return self._download_once(wheel, Task()).metadata
+        if stamp:
+            wheel_cache.remember(wheel.url, "metadata", stamp, text)
+        return text
+
+    def _metadata_alone(self, wheel: Wheel) -> str | None:
+        if wheel.has_metadata:
+            address, mark, query = wheel.url.partition("?")
+            with remote_files.fetching(self._sources, f"{address}.metadata{mark}{query}") as response:
+                # A mirror may copy the page's promise of this file, and not the file.
+                if response.ok and re.search(rb"(?im)^Metadata-Version:", response.content):
+                    return response.content.decode("utf-8", "replace")
+        with suppress(NoRanges):
+            return self._read_parts(wheel, self._describe(wheel.url), _metadata)
+        return None
+
+    def _describe(self, url: str) -> Description:
+        return self._once(("description", url), lambda: remote_files.describe(self._sources, url))
+
+    def _read_parts(self, wheel: Wheel, found: Description, read: Callable[[zipfile.ZipFile], T]) -> T:
+        if not (found.has_ranges and found.size):
+            raise NoRanges
+        return _read_zip(RangeReader(self._sources, wheel.url, found.size), wheel, read)
+
+    def download(self, wheel: Wheel, task: Task) -> str:
+        """Gives the wheel's hash, and leaves the wheel in the cache for the store to take."""
+        return self._download_once(wheel, task).sha256
+
+    def on_disk(self, pin: Pin, task: Task) -> Path:
+        if (wheel := wheel_at(pin.url)) and not path_of(pin.url):
+            return wheel_cache.download_of(pin.url, self.download(replace(wheel, sha256=pin.sha256), task))
+        return Path(str(path_of(pin.url)))
+
+    def _download_once(self, wheel: Wheel, task: Task) -> _Download:
+        self._downloads[wheel.url] = self._once(("download", wheel.url), lambda: self._download(wheel, task))
+        return self._downloads[wheel.url]
+
+    def _download(self, wheel: Wheel, task: Task) -> _Download:
+        stamp, folder = self.stamp(wheel), wheel_cache.folder(wheel.url)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".downloading-") as scratch:
+                draft = Path(scratch, "wheel")
+                sha256 = self._save(wheel, draft, task)
+                if wheel.sha256 not in (None, sha256):
+                    raise CellProblem("download-corrupt", f"{wheel.url} does not match its hash")
+                if stamp and not wheel.sha256 and stamp != WheelFiles(self._sources).stamp(wheel):
+                    stamp = None  # It changed meanwhile, so the stamp says nothing about this copy.
+                metadata = _read_zip(draft, wheel, _metadata)
+                for replaced in folder.glob("*.whl"):
+                    replaced.unlink(missing_ok=True)
+                draft.replace(wheel_cache.download_of(wheel.url, sha256))
+            wheel_cache.remember(wheel.url, "metadata", sha256, metadata)
+            if stamp:
+                wheel_cache.remember(wheel.url, "sha256", stamp, sha256)
+        except OSError as error:
+            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            summary = f"{filename(wheel.url)} cannot be saved in {folder.parent}: {error.strerror}"
+            raise CellProblem("disk-full" if full else "install-failed", summary) from None
+        return _Download(sha256, metadata)
+
+    def _save(self, wheel: Wheel, path: Path, task: Task) -> str:
+        size, hashed, name = self.size(wheel), hashlib.sha256(), f"{wheel.name} {wheel.version}"
+        total = f" of {size_text(size)}" if size else ""
+        task.stage(f"downloading {name}", passing=(size or 0) <= LARGE_BYTES)
+        with remote_files.fetching(self._sources, wheel.url) as response, path.open("wb") as file:
+            for part in remote_files.succeeded(response, wheel.url).iter_content(1 << 20):
+                file.write(part)
+                hashed.update(part)
+                task.stage(f"downloading {name}: {size_text(file.tell())}{total}", passing=True)
+        return hashed.hexdigest()
+
+
+def _read_zip(file: Path | IO[bytes], wheel: Wheel, read: Callable[[zipfile.ZipFile], T]) -> T:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return read(archive)
+    except FileNotFoundError:
+        raise CellProblem("wheel-not-found", f"there is no {file}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise CellProblem("download-corrupt", f"{wheel.url} is not a whole wheel: {error}") from None
+
+
+def _checksums(archive: zipfile.ZipFile) -> str:
+    """A zip file's table of contents has a checksum of every member."""
+    return fingerprint([(member.filename, member.CRC, member.compress_size) for member in archive.infolist()])
+
+
+def _metadata(archive: zipfile.ZipFile) -> str:
+    for name in archive.namelist():
+        if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
+            return archive.read(name).decode("utf-8", "replace")
+    raise zipfile.BadZipFile("it has no METADATA file")

@@ -1,0 +1,98 @@
+"""Asks a web server about one file, and reads parts of it or all of it."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import requests
+
+from validator.errors import CellProblem
+from validator.sources.indexes import http_problem, network_problem
+from validator.sources.site_settings import UNCACHED, Sources
+
+_AS_STORED = {"Accept-Encoding": "identity", **UNCACHED}
+_SMALLEST_PART = 64 << 10
+
+
+class NoRanges(Exception):
+    """The server began to send the whole file, although only a part was asked for."""
+
+
+@dataclass(frozen=True)
+class Description:
+    size: int | None
+    has_ranges: bool
+    etag: str | None
+    modified: str | None
+
+
+@contextmanager
+def fetching(
+    sources: Sources, url: str, headers: Mapping[str, str] | None = None, method: str = "GET"
+) -> Iterator[requests.Response]:
+    """A response whose body has not been read yet. A broken connection becomes a CellProblem, also half way."""
+    try:
+        with sources.get(url, {**_AS_STORED, **(headers or {})}, method=method, stream=True) as response:
+            yield response
+    except requests.RequestException as error:
+        raise network_problem("index", url, error) from None
+
+
+def succeeded(response: requests.Response, url: str) -> requests.Response:
+    if response.status_code in (404, 410):
+        raise CellProblem("mirror-incomplete", f"there is no {url}: HTTP {response.status_code}")
+    if not response.ok:
+        raise http_problem("index", url, response.status_code)
+    return response
+
+
+def describe(sources: Sources, url: str) -> Description:
+    with fetching(sources, url, method="HEAD") as response:
+        if response.ok and not response.content:  # Reading the empty body frees the connection for the next request.
+            return _description(response)
+    # Some servers know no HEAD, and a signed address is valid for GET alone.
+    with fetching(sources, url, {"Range": "bytes=0-0"}) as response:
+        return _description(succeeded(response, url))
+
+
+def _description(response: requests.Response) -> Description:
+    headers, partial = response.headers, response.status_code == 206
+    size = headers.get("Content-Range", "").rpartition("/")[2] if partial else headers.get("Content-Length", "")
+    return Description(
+        size=int(size) or None if size.isdecimal() else None,
+        has_ranges=partial or headers.get("Accept-Ranges") == "bytes",
+        etag=headers.get("ETag"),
+        modified=headers.get("Last-Modified"),
+    )
+
+
+class RangeReader(io.BytesIO):
+    """A file on a server, for zipfile to seek in. Only the parts that are read are fetched."""
+
+    def __init__(self, sources: Sources, url: str, size: int) -> None:
+        self._sources, self._url, self._size = sources, url, size
+        self._position = 0
+        self._parts: dict[int, bytes] = {}
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = min(self._position, self._size)
+        self._position = end = self._size if size is None or size < 0 else min(start + size, self._size)
+        held = next((at for at, part in self._parts.items() if at <= start and end <= at + len(part)), None)
+        if held is None:
+            held = max(0, min(start, self._size - _SMALLEST_PART))
+            self._parts[held] = self._fetch(held, min(max(end, held + _SMALLEST_PART), self._size))
+        return self._parts[held][start - held : end - held]
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        with fetching(self._sources, self._url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+            if succeeded(response, self._url).status_code != 206:
+                raise NoRanges
+            return response.content
