@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu.conftest import SABOTAGE
+from tests.gpu import compiled
+from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
 from validator import versions
 from validator.backends.docker import archives
@@ -49,6 +50,16 @@ BROKEN = {
     "no-gpu-memory": ("ENV SABOTAGE=no-memory", "error gpu-out-of-memory"),
 }
 NAMES = [*HEALTHY, *BROKEN]
+COMPILED = {
+    "sm80-extension": (
+        f"COPY site /tmp/site\nRUN cp -r /tmp/site/* {SITE}/ && rm -r /tmp/site",
+        "limited arch-not-in-wheel",
+    ),
+    "newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "limited ptx-unsupported-toolchain"),
+    "only-a-program": ("COPY working /opt/app/solver", "pass"),
+    "only-a-newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "fail ptx-unsupported-toolchain"),
+}
+"""Images with code that the host's nvcc compiles. Those named `only-` have no torch."""
 SMOKE_TEST = """
 import torch
 assert torch.cuda.is_available()
@@ -85,6 +96,32 @@ def gallery(host, derive):
     with ThreadPoolExecutor(8) as pool:
         images = list(pool.map(derive, NAMES, [*HEALTHY.values(), *(steps for steps, _ in BROKEN.values())]))
     return host.run_images("gallery", images, timeout=15)
+
+
+@pytest.fixture(scope="module")
+def compiled_gallery(host, shipped):
+    files = compiled.files(host.folder / "compiled")
+
+    def build(name):
+        parent = f"{BASE}:13.0.0-runtime-ubuntu24.04" if name.startswith("only-") else shipped[0]
+        steps = f"FROM {parent}\n{COMPILED[name][0]}"
+        return standins.build(host.client, f"{host.env['VALIDATOR_STORE']}/gallery:{name}", steps, files)
+
+    with ThreadPoolExecutor(4) as pool:
+        return host.run_images("compiled-gallery", pool.map(build, COMPILED))
+
+
+@pytest.mark.parametrize("name", COMPILED)
+def test_an_images_own_gpu_code_gets_its_cause(compiled_gallery, name):
+    host, place = compiled_gallery.report["hosts"][0], list(COMPILED).index(name)
+    runs_anyway = {
+        "sm80": host["gpus"][0]["compute_capability"].startswith("8."),
+        "newer-ptx": versions.parts(host["driver_cuda"]) >= (13, 1),
+    }
+    healthy = any(holds and word in name for word, holds in runs_anyway.items())
+    assert compiled_gallery.verdicts[place] == ("pass" if healthy else COMPILED[name][1])
+    culprits = [cause["package"] or cause["file"] for cause in compiled_gallery.cells[place]["causes"]]
+    assert culprits in ([], ["fused-ops" if name == "sm80-extension" else "/opt/app/solver"])
 
 
 def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):

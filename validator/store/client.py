@@ -100,6 +100,8 @@ class Store:
                     done += 1
                     task.stage(f"installing: {done} of {counted(total, 'wheel')}", passing=True)
                 self.inventory.packages.add(key)
+            elif word == "clash":
+                task.stage(f"warning: {line.partition(' ')[2]}")
             elif word == "complete":
                 complete = True
             else:

@@ -5,12 +5,14 @@
     packages/KEY/   one wheel, unpacked once by uv. It appears by a rename, so it is whole or absent.
     envs/KEY/       a virtual environment of hard links into packages/. It counts once it has its marker.
 
-An install prints `stored KEY` for each wheel and `complete` at the end; any other line is an error's text.
+An install prints `stored KEY` for each wheel, `clash TEXT` where two wheels bring different libraries of one path, and
+`complete` at the end. Any other line is an error's text.
 """
 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import json
 import os
 import shutil
@@ -112,7 +114,7 @@ def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
         site = next(environment.glob("lib/python*/site-packages"))
         for package in (store / "packages" / key for key in keys):
             _add_scripts(package, environment)
-            _link(package / "site", site)
+            _tell_of_clash(store, job["environments"][key], package, _link(package / "site", site))
             _link(package / "prefix", environment)
         (environment / MARKER).write_text("\n".join(keys))
 
@@ -128,7 +130,20 @@ def _add_scripts(package: Path, environment: Path) -> None:
                 copy.chmod(0o755)
 
 
-def _link(source: Path, target: Path) -> None:
+def _tell_of_clash(store: Path, pins: list[dict[str, Any]], package: Path, taken: list[str]) -> None:
+    """Only libraries count, since wheels of one namespace each bring their own __init__.py."""
+    for path in (path for path in taken if ".so" in os.path.basename(path)):
+        copies = {pin["name"]: store / "packages" / pin["key"] / "site" / path for pin in pins}
+        winner = next((name for name, copy in copies.items() if copy.exists()), None)
+        if winner and not filecmp.cmp(copies[winner], package / "site" / path, shallow=False):
+            loser = next(pin["name"] for pin in pins if pin["key"] == package.name)
+            print(f"clash {winner} and {loser} both install {path}, and the environment has {winner}'s", flush=True)
+            return
+
+
+def _link(source: Path, target: Path) -> list[str]:
+    """Gives the paths that another wheel had taken already, which stay that wheel's."""
+    taken = []
     for folder, _, names in os.walk(source):
         there = os.path.join(target, os.path.relpath(folder, source))
         if names:
@@ -138,10 +153,11 @@ def _link(source: Path, target: Path) -> None:
                 continue
             try:
                 os.link(os.path.join(folder, name), os.path.join(there, name))
-            except FileExistsError:  # Wheels of one namespace each bring its __init__.py.
-                pass
+            except FileExistsError:
+                taken.append(os.path.relpath(os.path.join(folder, name), source))
             except OSError:  # Some network and container file systems have no hard links.
                 shutil.copy2(os.path.join(folder, name), there)
+    return taken
 
 
 def install(store: Path, job: dict[str, Any]) -> None:

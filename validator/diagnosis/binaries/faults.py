@@ -23,8 +23,8 @@ def faults(inventory: Inventory, facts: Facts) -> Iterator[Problem]:
                 summary = f"{culprit_and_file(binary, inventory)} was built for {binary.machine}, not for {facts.arch}"
                 yield _problem("wrong-cpu-architecture", binary, summary, f"use a build for {facts.arch}")
         else:
-            yield from _missing_libraries(binary, inventory)
             yield from _missing_symbols(binary, inventory)
+            yield from _missing_libraries(binary, inventory)
 
 
 def _problem(cause: CauseId, binary: Binary, summary: str, fix: str | None, library: str | None = None) -> Problem:
