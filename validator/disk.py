@@ -5,19 +5,32 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-__all__ = ["home", "tomllib", "write_atomically"]
+__all__ = ["home", "lock", "tomllib", "write_atomically"]
 
 
 def home() -> Path:
     """Where the local store and the caches live."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("VALIDATOR_HOME") or cache / "validator").expanduser().resolve()
+
+
+def lock(file: IO[str], exclusive: bool) -> bool:
+    """Locks a file until it is closed. A shared lock waits; an exclusive one gives False if the file is in use."""
+    try:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:

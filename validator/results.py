@@ -169,6 +169,10 @@ class CellResult(Record):
     ran_on_gpu: bool = False
     exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
     seconds: float | None = None
+    scope: str | None = Field(default=None, description="The id of the scope that it was run for.")
+    differs_from: str | None = Field(
+        default=None, description="In a merged report, a host that ran another image or other wheels under this id."
+    )
     command: list[str] = Field(default=[], description="In a merged report, the command of this cell's own run.")
     log: str | None = Field(default=None, description="The cell's log, relative to the report.")
 
@@ -180,6 +184,12 @@ class CellResult(Record):
     def was_tried(self) -> bool:
         """It is neither a prediction nor merely listed."""
         return bool(self.verdict) and not self.predicted
+
+    @property
+    def was_measured_on_gpu(self) -> bool:
+        denied = "ran_on_gpu" in self.model_fields_set and not self.ran_on_gpu
+        works = self.verdict in ("pass", "limited") and not denied
+        return bool(self.gpu) and not self.predicted and (works or self.verdict == "fail")
 
     @property
     def own_checks(self) -> set[str]:
@@ -199,6 +209,21 @@ class TargetHost(Record):
     arch: str | None = None
 
 
+class Scope(Record):
+    """Which matrix a run stands for, and which of its cells. The shards of one matrix have the same scope."""
+
+    id: str = Field(description="A hash of what the matrix asks of these cells, which is the same on every machine.")
+    cells: list[str] = Field(description="The ids of the cells that a complete result has.")
+    left_out: list[str] = Field(default=[], description="The ids of the matrix's cells that --only left out.")
+
+
+class KeptPins(Record):
+    """Records of an earlier run, kept only for their digests and pins."""
+
+    hosts: list[Host] = []
+    cells: list[CellResult] = []
+
+
 class Report(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     tool: str = f"validator {__version__}"
@@ -208,10 +233,20 @@ class Report(Record):
     settings: dict[str, str] = Field(default={}, description="The matrix's site settings, without logins.")
     targets: list[TargetHost] = []
     shards: list[str] = Field(default=[], description="The I/N of each run in it that was one share of a matrix.")
+    scopes: list[Scope] = Field(default=[], description="One for each matrix that went into the report.")
+    unconfirmed: list[str] = Field(default=[], description="Why these results may not be the current ones.")
     regressions: list[str] = Field(default=[], description="From the run's --baseline.")
     uncompared: list[str] = Field(default=[], description="What could not be held against the run's --baseline.")
     hosts: list[Host] = []
     cells: list[CellResult] = []
+    kept_pins: KeptPins | None = Field(
+        default=None,
+        description="For a --locked run that replaced its own lock: the pins of the cells that did not run.",
+    )
+
+    def regressed_ids(self) -> set[str]:
+        """A line of `regressions` starts with its cell's id, which holds no space."""
+        return {line.partition(": ")[0] for line in self.regressions}
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=1) + "\n"

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support.builders import cause, cell, check, report
-from validator.reports.outcome import exit_code, meets_expectation, missing_shards
+from validator.reports.completeness import missing_shards
+from validator.reports.outcome import exit_code, meets_expectation
 
 
 def expecting(verdict, expectation, **fields):
@@ -82,4 +83,4 @@ def test_an_expected_failure_excuses_only_what_can_follow_from_it(expected, othe
     [("", []), ("2/2 1/2", []), ("2/3", ["1/3", "3/3"]), ("1/2 2/2 1/2", ["2/2"]), ("nonsense 1/0", [])],
 )
 def test_missing_shards(shards, missing):
-    assert missing_shards(report(shards=shards.split())) == missing
+    assert missing_shards(shards.split()) == missing

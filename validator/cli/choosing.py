@@ -105,6 +105,7 @@ def recommend(
     ] = None,
     prefer: Annotated[Preference, Option(help="What decides between cells that work.")] = Preference.newest,
     require: Annotated[list[str] | None, Option(metavar="FEATURE", help="It must have passed on every host.")] = None,
+    allow_incomplete: flag.AllowIncomplete = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
     """Pick the cell to ship, among those measured to work on every host."""
@@ -114,7 +115,7 @@ def recommend(
 
     reports = [files.load(path) for path in paths or [flag.DEFAULT_OUT]]
     features = inputs.required(require, [name for report in reports for c in report.cells for name in c.features])
-    answer = command.recommend(reports, prefer.value, features)
+    answer = command.recommend(reports, prefer.value, features, allow_incomplete)
     output.show(form.value, answer.to_data(), answer.lines())
 
 

@@ -79,6 +79,7 @@ def run(
         jobs=jobs or default_jobs(),
         out=out,
         locked=pinned,
+        keep_pins=bool(locked and files.is_in(locked, out)),
         fail_fast=fail_fast,
         skip_predicted_failures=skip_predicted_failures,
         command=runs.command_again(),

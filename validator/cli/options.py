@@ -60,6 +60,9 @@ Backend = Annotated[BackendName, Option(help="auto is docker where an engine is 
 Gpus = Annotated[str | None, Option(metavar="LIST", help="all, none, or indexes or UUIDs with commas.  [default: all]")]
 Attach = Annotated[Route | None, Option(help="How Docker attaches the GPU.  [default: the first that works]")]
 AllowNoGpu = Annotated[bool, Option("--allow-no-gpu", help="On a host with no GPU, check all that needs none.")]
+AllowIncomplete = Annotated[
+    bool, Option("--allow-incomplete", help="Go on although cells, shards or target hosts have no results.")
+]
 Strict = Annotated[bool, Option("--strict", help="Exit 1 also on limited, unverified, skip and a surprise pass.")]
 OutputFormat = Annotated[Format, Option("--format", help="What goes to stdout.")]
 ReportFormatFlag = Annotated[ReportFormat, Option("--format", help="What goes to stdout.")]

@@ -13,7 +13,6 @@ from validator.errors import Exit, UsageError
 
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
-    from validator.results import Report
 
 
 class DiffFormat(str, Enum):
@@ -30,19 +29,22 @@ class SchemaName(str, Enum):
 def report(
     paths: Annotated[list[Path], Argument(metavar="REPORT...", help="A report.json, or the folder of a run.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write every format, and the logs, there.")] = None,
-    gate: Annotated[bool, Option("--gate", help="Exit as `run` would for these results.")] = False,
+    gate: Annotated[
+        bool, Option("--gate", help="Exit as `run` would for these results, or 3 if some are missing.")
+    ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit as `run --strict` would; 1 also if stacks differ.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
     """Render a report again, or merge those of several hosts or shards."""
     from validator.cli import output
-    from validator.reports import files, merge, outcome, stack_differences
+    from validator.reports import completeness, files, merge, outcome, output_folder, stack_differences
 
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
     if out:
         if len(paths) > 1 and any(files.is_in(path, out) for path in paths):
             raise UsageError(f"--out {out} would overwrite one of the reports to merge; name another folder")
-        _save(merged, out, strict)
+        with output_folder.owned(out):
+            _save(merged, out, strict)
     elif len(paths) > 1 and form.value == "json":
         for cell in merged.report.cells:
             cell.log = None  # No folder holds the logs under their merged names.
@@ -50,23 +52,11 @@ def report(
         output.say(f"warning: hosts ran different images or wheels for {stack_differences.brief(differing)}")
     output.show_with_logs(merged.report, form.value, merged.logs, strict)
     output.step_summary(merged.report)
-    gaps = _gaps(merged.report) if gate or strict or len(paths) > 1 else []
-    for gap in gaps:
-        output.say(f"warning: {gap}")
+    for gap in completeness.gaps([merged.report]):
+        if gate or strict or len(paths) > 1 or gap.kind == "unconfirmed":
+            output.say(f"warning: {gap.text}")
     if gate or strict:
-        code = Exit.FAILED if strict and differing else outcome.measured_exit_code(merged.report, strict)
-        raise typer.Exit(code or (Exit.UNKNOWN if gaps else Exit.OK))
-
-
-def _gaps(whole: "Report") -> list[str]:
-    """What the matrix asks for and no report covers."""
-    from validator.recommend import ranking
-    from validator.reports import outcome, stack_differences
-
-    gaps = [f"the target {target.name!r} is unmeasured" for target in ranking.unmeasured_targets([whole])]
-    if missing := outcome.missing_shards(whole):
-        gaps.append(f"there is no report of shard {stack_differences.brief(missing)}")
-    return gaps
+        raise typer.Exit(Exit.FAILED if strict and differing else outcome.gate_exit_code(merged.report, strict))
 
 
 def _save(merged: "Merged", out: Path, strict: bool) -> None:

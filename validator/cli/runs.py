@@ -11,10 +11,10 @@ from validator.cli import inputs, output, progress
 from validator.commands import run
 from validator.commands.cells import expanded
 from validator.compare import diff
-from validator.errors import UsageError
+from validator.errors import UsageError, ValidatorError
 from validator.matrix import expand, reader
 from validator.matrix.model import Cell, Matrix
-from validator.reports import outcome
+from validator.reports import files, outcome
 from validator.results import Report
 from validator.running.locked import locked_matrix
 from validator.running.options import RunOptions
@@ -34,7 +34,7 @@ def cells_for(
         if any(axes.values()):
             raise UsageError("--locked takes its cells from the report; choose among them with --only")
         if path:
-            output.say(f"--locked takes its cells, packages and variables from the report, not from {path}.")
+            output.say(f"--locked takes each cell's image and wheels from the report, and all the rest from {path}.")
         matrix, cells = locked_matrix(locked, reader.read(path) if path else None)
         return inputs.adjusted(matrix, site), expand.select(cells, only or [])
     matrix = inputs.adjusted(inputs.matrix_from(path, axes), site)
@@ -64,13 +64,19 @@ def execute(
     with progress.display() as display:
         done = run.run(matrix, cells, request, options, display)
     report, found = done.report, done.against_baseline
-    if options.out:
-        # Saving again raises, where the runner only warned: a gate must not pass on a stale file.
-        output.save_reports(report, options.out, ["json", *(name for name in save if name != "table")], strict)
-        output.say(f"The report and the logs are in {options.out}.\n")
+    code = outcome.exit_code(report, strict)
+    if options.out and (options.out / files.NAME).exists():
+        try:
+            output.save_reports(report, options.out, [name for name in save if name not in ("table", "json")], strict)
+            output.say(f"The report and the logs are in {options.out}.\n")
+        except ValidatorError as error:  # The results are still printed.
+            output.say(f"error: {error}")
+            code = code or error.exit_code
     output.show_report(report, form, options.out, strict)
     output.step_summary(report)
     if found:
-        (output.write if form == "table" else output.say)(f"\nAgainst the baseline:\n{diff.render(found)}")
+        (output.emit if form == "table" else output.say)(f"\nAgainst the baseline:\n{diff.render(found)}")
         output.diff_summary(found)
-    raise typer.Exit(outcome.exit_code(report, strict))
+    for reason in report.unconfirmed:
+        output.say(f"error: {reason}")
+    raise typer.Exit(code)

@@ -20,6 +20,7 @@ def build(
     export: Annotated[Path | None, Option(metavar="DIR", help="Only write a Dockerfile and its lock there.")] = None,
     prefer: Annotated[str, Option(metavar="WHAT", help="As for `validator recommend`.")] = "newest",
     require: flag.Require = None,
+    allow_incomplete: flag.AllowIncomplete = False,
     matrix_file: MatrixOption = None,
     site: flag.Settings = None,
     gpus: flag.Gpus = None,
@@ -40,9 +41,8 @@ def build(
     from validator.sources import site_settings
 
     report = files.load(report_file)
-    cell = release.pick(
-        report, cell_id, prefer, inputs.required(require, [f for c in report.cells for f in c.features])
-    )
+    features = inputs.required(require, [name for record in report.cells for name in record.features])
+    cell = release.pick(report, cell_id, prefer, features, allow_incomplete)
     arch = next((host.arch for host in report.hosts if host.id == cell.host), None)
     if not arch:
         raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")

@@ -8,9 +8,9 @@ from validator.compare import diff
 from validator.errors import UsageError
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
-from validator.reports import files
+from validator.reports import files, output_folder
 from validator.results import Report
-from validator.running import runner
+from validator.running import runner, scopes
 from validator.running.options import RunOptions
 from validator.running.shards import Shard
 from validator.tasks import Progress
@@ -40,15 +40,44 @@ def run(
     """`everything` is all of the matrix's cells. Raises HostError if none can run."""
     shard, chosen = Shard.parse(request.shard) if request.shard else None, expand.select(everything, request.only)
     share = {cell.id for cell in (shard.of(chosen) if shard else chosen)}
-    before = _earlier_report(options.out, request)
-    held = _held_back(before, everything, share) if request.only else frozenset()
-    cells = [cell for cell in everything if cell.id in share or cell.id in held]
-    baseline = _baseline(request.baseline, options.out, share | held, () if request.only else everything)
-    options = replace(
-        options, resume=before, rerun_failed=request.rerun_failed, held=held, shard=str(shard) if shard else None
-    )
-    report = runner.run(matrix, cells, options, progress)
-    return _against(baseline, report, request.max_drift)
+    with output_folder.owned(options.out):
+        before = _earlier_report(options.out, request)
+        held = _held_back(before, everything, share)
+        cells = [cell for cell in everything if cell.id in share or cell.id in held]
+        covered = _covered(everything, chosen, held, before)
+        shards = _shards(shard, before if held else None, options.locked, whole=len(cells) == len(covered))
+        scope = scopes.of(matrix, everything, covered, options.locked, shared=len(cells) < len(covered))
+        baseline = _baseline(request.baseline, options.out, share | held, () if request.only else everything)
+        found: list[diff.Diff] = []
+
+        def conclude(report: Report) -> Report:
+            """What decides the exit code goes into the report, so that every format and every gate agrees with it."""
+            if not baseline:
+                return report
+            limits = diff.Thresholds(request.max_drift or diff.Thresholds.max_drift)
+            found.append(changes := diff.compare(baseline, report, limits, whole=False))
+            uncompared = changes.lines("unknown") + ([] if changes.compared else ["no cell could be compared"])
+            return report.model_copy(update={"regressions": changes.lines("regression"), "uncompared": uncompared})
+
+        options = replace(
+            options, resume=before, rerun_failed=request.rerun_failed, held=held, shards=shards, scope=scope
+        )
+        return Outcome(runner.run(matrix, cells, options, progress, conclude), *found)
+
+
+def _covered(everything: Sequence[Cell], chosen: Sequence[Cell], held: Set[str], before: Report | None) -> list[Cell]:
+    """The cells that the report will stand for. Resuming a part of a run leaves it standing for all that it did."""
+    ids = {*(cell.id for cell in chosen), *held}
+    if before and before.scopes:
+        ids |= {cell.id for cell in everything}.difference(*(scope.left_out for scope in before.scopes))
+    return [cell for cell in everything if cell.id in ids]
+
+
+def _shards(shard: Shard | None, before: Report | None, lock: Report | None, whole: bool) -> tuple[str, ...]:
+    if before and whole:
+        return ()
+    own = [str(shard)] if shard else lock.shards if lock and not lock.scopes else []
+    return tuple(dict.fromkeys([*(before.shards if before else []), *own]))
 
 
 def _earlier_report(out: Path | None, request: Request) -> Report | None:
@@ -57,7 +86,8 @@ def _earlier_report(out: Path | None, request: Request) -> Report | None:
         return None
     if not out:
         raise UsageError("to resume a run, name the folder that holds its report")
-    return files.load(out / files.NAME) if request.rerun_failed or (out / files.NAME).exists() else None
+    saved = next((out / name for name in (files.NAME, files.SET_ASIDE) if (out / name).exists()), None)
+    return files.load(saved or out / files.NAME) if saved or request.rerun_failed else None
 
 
 def _held_back(before: Report | None, everything: Sequence[Cell], share: Set[str]) -> frozenset[str]:
@@ -75,14 +105,3 @@ def _baseline(path: Path | None, out: Path | None, share: Set[str], matrix: Sequ
     report, known = files.load(path), {cell.id for cell in matrix}
     report.cells = [cell for cell in report.cells if cell.id in share or (matrix and cell.id not in known)]
     return report
-
-
-def _against(baseline: Report | None, report: Report, max_drift: float | None) -> Outcome:
-    """What decides the exit code goes into the report, so that every format agrees with it."""
-    if not baseline or report.interrupted:
-        return Outcome(report)
-    found = diff.compare(baseline, report, diff.Thresholds(max_drift or diff.Thresholds.max_drift))
-    uncompared = found.lines("unknown") if found.compared else [*found.lines("unknown"), "no cell could be compared"]
-    return Outcome(
-        report.model_copy(update={"regressions": found.lines("regression"), "uncompared": uncompared}), found
-    )

@@ -11,7 +11,7 @@ from validator.compare.changes import Effect
 from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError
 from validator.matrix.model import AXES
-from validator.reports import views
+from validator.reports import completeness, views
 from validator.reports.formats import markdown, table
 from validator.reports.scrub import printable
 from validator.results import Report
@@ -67,16 +67,24 @@ class Diff:
         }
 
 
-def compare(old: Report, new: Report, thresholds: Thresholds | None = None, across: str | None = None) -> Diff:
-    """With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same."""
+def compare(
+    old: Report, new: Report, thresholds: Thresholds | None = None, across: str | None = None, whole: bool = True
+) -> Diff:
+    """With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same.
+
+    Unless `whole` is off, each report must have all the cells of its matrix.
+    """
     if across and across not in AXES:
         raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
     limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
     paired = pairing.within(new, across) if across and old == new else pairing.between(old, new, across)
     found = [*_of_hosts(paired), *_of_pairs(paired, limits), *_of_unpaired(paired, new.interrupted)]
     for name, report in (("old", old), ("new", new)):
-        if report.interrupted:
-            found.append(Change("unknown", "interrupted", None, f"the {name} run was interrupted"))
+        for gap in completeness.gaps([report]):
+            if gap.kind == "interrupted":
+                found.append(Change("unknown", "interrupted", None, f"the {name} run was interrupted"))
+            elif gap.kind == "unconfirmed" or (whole and gap.kind == "cells"):  # Each target is compared by itself.
+                found.append(Change("unknown", "incomplete", None, f"the {name} report is incomplete: {gap.text}"))
     cells = [(before.cell, after.cell) for before, after in paired.pairs]
     measured = [
         pair for pair in cells if all(map(changes.is_measured, pair)) and any(c.verdict != "skip" for c in pair)
@@ -147,7 +155,9 @@ def render(diff: Diff) -> str:
     for subject, group in _grouped(diff).items():
         lines += table.wrap(subject)
         lines += [line for change in group for line in table.wrap(change.text, f"    {change.effect + ':':13}")]
-    lines += [""] * bool(lines) + [line for note in diff.notes for line in table.wrap(note, "note: ")]
+    if lines:
+        lines.append("")
+    lines += [line for note in diff.notes for line in table.wrap(note, "note: ")]
     return "\n".join([*lines, _limits(diff), *table.wrap(_summary(diff))]) + "\n"
 
 
@@ -155,5 +165,5 @@ def render_markdown(diff: Diff, most: int = 500) -> str:
     rows = [[subject, change.effect, change.text] for subject, group in _grouped(diff).items() for change in group]
     lines = ["## Changes", "", f"**{_summary(diff)}** {_limits(diff)}", ""]
     lines += markdown.table(("cell", "effect", "change"), rows[:most]) if rows else []
-    notes = [*diff.notes, *[f"{len(rows) - most} more rows are left out"] * (len(rows) > most)]
+    notes = [*diff.notes, f"{len(rows) - most} more rows are left out"] if len(rows) > most else diff.notes
     return "\n".join([*lines, *(f"- **Note:** {markdown.escape(note)}" for note in notes), ""])

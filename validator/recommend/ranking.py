@@ -1,13 +1,16 @@
 """The cell to ship, among those measured to work on every host."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from validator import versions
-from validator.catalog import gpus
 from validator.errors import Exit, UsageError, ValidatorError
 from validator.recommend.candidates import Candidate, HostGpu, Trial
-from validator.reports import stack_differences
-from validator.results import CellResult, Report, TargetHost
+from validator.reports import completeness, stack_differences
+from validator.results import CellResult, Report
+
+Obstacle = tuple[int, str]
+"""What keeps a cell from being shipped, with a rough cost: a rerun is a smaller change than a repair."""
 
 
 class NothingWorks(ValidatorError):
@@ -15,7 +18,7 @@ class NothingWorks(ValidatorError):
 
 
 class Unmeasured(ValidatorError):
-    """A host that counts has no measurement, so nothing is known."""
+    """Results that count are missing, so nothing is known."""
 
 
 def _descending(version: str) -> tuple[int, ...]:
@@ -33,35 +36,72 @@ PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
 }
 
 
-def best(reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = ()) -> CellResult:
-    return ranked(reports, prefer, require)[0].cell
+def best(
+    reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
+) -> CellResult:
+    return ranked(reports, prefer, require, allow_incomplete)[0].cell
 
 
-def ranked(reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = ()) -> list[Candidate]:
+def ranked(
+    reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
+) -> list[Candidate]:
     """The stacks that work everywhere, the best first. If there is none, the error names the smallest change."""
     if prefer not in PREFERENCES:
         raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
     trials = [trial for report in reports for trial in _trials(report)]
     places = list(dict.fromkeys([*(place for place, _ in trials), *(s for report in reports for s in _idle(report))]))
-    measured = [(place, cell) for place, cell in trials if _measured(cell)]
-    _refuse_unmeasured(reports, places, measured)
+    measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
+    if not measured:
+        raise Unmeasured(
+            "no cell was measured on a GPU, and predictions do not count; use `validator run` on a GPU host"
+        )
+    if not allow_incomplete:
+        refuse_incomplete(reports)
+    covered = {place for place, _ in measured}
+    for place in places:
+        if place not in covered:
+            raise Unmeasured(f"no cell was measured on {place}; run the matrix on a GPU there, or leave its report out")
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
         equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), _descending(candidate.cudnn))
         return candidate.verdict != "pass", PREFERENCES[prefer](candidate), *equals, not candidate.cell.resolved.image
 
-    by_id: dict[str, list[Trial]] = {}
+    by_id: dict[str, list[Trial]] = defaultdict(list)
     for trial in measured:
-        by_id.setdefault(trial[1].id, []).append(trial)
+        by_id[trial[1].id].append(trial)
     candidates = sorted((candidate for same in by_id.values() for candidate in _stacks(same)), key=rank)
-    obstacles = [list(_obstacles(candidate, by_id[candidate.cell.id], places, require)) for candidate in candidates]
-    if working := [candidate for candidate, found in zip(candidates, obstacles, strict=True) if not found]:
+    regressed = {name for report in reports for name in report.regressed_ids()}
+
+    def obstacles(candidate: Candidate) -> list[Obstacle]:
+        found = list(_obstacles(candidate, by_id[candidate.cell.id], places, require))
+        if candidate.cell.id in regressed:
+            found.append((3, "it regressed from the baseline; mend that, or accept it by renewing the baseline"))
+        return found
+
+    absences = [len(places) - len({place for place, _ in candidate.trials}) for candidate in candidates]
+    if working := [c for c, absent in zip(candidates, absences, strict=True) if not absent and not obstacles(c)]:
         return working
-    candidate, found = min(zip(candidates, obstacles, strict=True), key=lambda pair: sum(cost for cost, _ in pair[1]))
-    steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in found))
+    nearest = _nearest(absences, lambda index: sum(cost for cost, _ in obstacles(candidates[index])))
+    steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in obstacles(candidates[nearest])))
     raise NothingWorks(
-        f"no cell was measured to work on every host. The smallest change is to {candidate.cell.id}:{steps}"
+        f"no cell was measured to work on every host. The smallest change is to {candidates[nearest].cell.id}:{steps}"
     )
+
+
+def refuse_incomplete(reports: Sequence[Report]) -> None:
+    if gaps := completeness.gaps(reports):
+        listed = "".join(f"\n  - {gap.text}" for gap in gaps)
+        raise Unmeasured(f"the results are incomplete:{listed}\nTo go on with what there is, pass --allow-incomplete.")
+
+
+def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
+    """The index of the cheapest candidate. Each host that lacks it costs at least 1, so most need no closer look."""
+    first, *others = sorted(range(len(absences)), key=absences.__getitem__)
+    cheapest = (cost(first), first)
+    for index in others:
+        if (absences[index], index) < cheapest:
+            cheapest = min(cheapest, (cost(index), index))
+    return cheapest[1]
 
 
 def _trials(report: Report) -> Iterator[Trial]:
@@ -81,80 +121,66 @@ def _idle(report: Report) -> Iterator[HostGpu]:
         yield from (HostGpu(host.id, host.arch, host.driver, gpu.name, gpu.compute_capability) for gpu in host.gpus)
 
 
-def _measured(cell: CellResult) -> bool:
-    denied = "ran_on_gpu" in cell.model_fields_set and not cell.ran_on_gpu
-    works = cell.verdict in ("pass", "limited") and not denied
-    return bool(cell.gpu) and not cell.predicted and (works or cell.verdict == "fail")
+class _Stack:
+    """What one record ran, prepared once, since it may be held against those of many hosts."""
 
-
-def _refuse_unmeasured(reports: Sequence[Report], places: list[HostGpu], measured: list[Trial]) -> None:
-    covered = {place for place, _ in measured}
-    if not covered:
-        raise Unmeasured(
-            "no cell was measured on a GPU, and predictions do not count; use `validator run` on a GPU host"
+    def __init__(self, trial: Trial) -> None:
+        self.arch, self.cell, resolved = trial[0].arch, trial[1], trial[1].resolved
+        # A run without an image says nothing about one, and an image from no registry is known only by its id.
+        self.image = resolved.digest or resolved.image_pinned or resolved.image
+        added = (resolved.compiler, tuple(resolved.system_packages), frozenset(resolved.env.items()))
+        self.outline = (
+            bool(self.image),
+            versions.trim(resolved.python or "", 2),
+            resolved.torch,
+            resolved.cudnn,
+            *added,
         )
-    for target in unmeasured_targets(reports):
-        raise Unmeasured(
-            f"the target {target.name!r} (GPU {target.gpu}, driver {target.driver}) is unmeasured; "
-            "run the matrix on such a host and add its report"
-        )
-    for place in places:
-        if place not in covered:
-            raise Unmeasured(f"no cell was measured on {place}; run the matrix on a GPU there, or leave its report out")
+        self.hashes = frozenset(pin.sha256 for pin in resolved.lock) if all(p.sha256 for p in resolved.lock) else None
 
-
-def unmeasured_targets(reports: Sequence[Report]) -> list[TargetHost]:
-    covered = {place for report in reports for place, cell in _trials(report) if _measured(cell)}
-    targets = (target for report in reports for target in report.targets)
-    return [target for target in targets if not any(_stands_for(place, target) for place in covered)]
-
-
-def _stands_for(place: HostGpu, target: TargetHost) -> bool:
-    wanted, actual = gpus.identify(target.gpu), gpus.identify(place.gpu or "")
-    if wanted and not wanted.name:
-        same_gpu = wanted.capability == place.capability
-    else:
-        same_gpu = wanted == actual if wanted else target.gpu.lower() in (place.gpu or "").lower()
-    return same_gpu and versions.matches(target.driver, place.driver or "") and target.arch in (None, place.arch)
-
-
-def _same_stack(one: Trial, other: Trial) -> bool:
-    """A run without an image says nothing about one, and an image from no registry is known only by its id."""
-    same_arch = one[0].arch == other[0].arch
-
-    def outline(cell: CellResult) -> tuple[object, ...]:
-        resolved = cell.resolved
-        image = resolved.digest or resolved.image_pinned or resolved.image
-        stack = (versions.trim(resolved.python or "", 2), resolved.torch, resolved.cudnn)
-        return image if same_arch else bool(image), *stack, resolved.compiler, resolved.system_packages, resolved.env
-
-    return outline(one[1]) == outline(other[1]) and not stack_differences.differences(one[1], other[1], same_arch)
+    def is_same_as(self, other: "_Stack") -> bool:
+        same_arch = self.arch == other.arch
+        if same_arch and (self.image != other.image or (self.hashes and other.hashes and self.hashes != other.hashes)):
+            return False
+        return self.outline == other.outline and not stack_differences.differences(self.cell, other.cell, same_arch)
 
 
 def _stacks(same_id: list[Trial]) -> list[Candidate]:
-    groups: list[list[Trial]] = []
+    groups: list[tuple[list[_Stack], list[Trial]]] = []
+    known: dict[Hashable, list[Trial]] = {}
     for trial in same_id:
-        group = next((group for group in groups if all(_same_stack(trial, member) for member in group)), None)
-        if group:
-            group.append(trial)
-        else:
-            groups.append([trial])
-    return [Candidate(group[0][1], group) for group in groups]
+        stack = _Stack(trial)
+        key = (stack.arch, stack.image, stack.outline, stack_differences.identity(stack.cell))
+        if key not in known:
+            group = next((group for group in groups if all(map(stack.is_same_as, group[0]))), None)
+            if not group:
+                groups.append(group := ([], []))
+            group[0].append(stack)
+            known[key] = group[1]
+        known[key].append(trial)
+    return [Candidate(trials[0][1], trials) for _, trials in groups]
+
+
+def _by_place(trials: list[Trial]) -> dict[HostGpu, list[CellResult]]:
+    grouped: dict[HostGpu, list[CellResult]] = defaultdict(list)
+    for place, cell in trials:
+        grouped[place].append(cell)
+    return grouped
 
 
 def _obstacles(
     candidate: Candidate, same_id: list[Trial], places: list[HostGpu], require: Sequence[str]
-) -> Iterator[tuple[int, str]]:
-    """What keeps it from being shipped, each with a rough cost: a rerun is a smaller change than a repair."""
+) -> Iterator[Obstacle]:
     own = {name for _, cell in candidate.trials for name in cell.own_checks}
+    this_stack, any_stack = _by_place(candidate.trials), _by_place(same_id)
     for place in places:
-        cells = [cell for other, cell in candidate.trials if other == place]
+        cells = this_stack[place]
         # One that failed before its image was known cannot be told from this stack.
-        unplaced = [c for other, c in same_id if other == place and not (c.resolved.image or c.checks or cells)]
+        unplaced = [cell for cell in any_stack[place] if not (cell.resolved.image or cell.checks or cells)]
         if failed := [cell for cell in (*cells, *unplaced) if cell.verdict == "fail"]:
             root = "".join(f" ({cause.id}): {cause.fix}" for cause in failed[0].causes[:1])
             yield 3 + len(failed[0].causes), f"it fails on {place}{root}"
-        elif not cells and any(other == place for other, _ in same_id):
+        elif not cells and any_stack[place]:
             yield 1, f"{place} ran another image or other wheels under this id; repeat it there with `run --locked`"
         elif not cells:
             yield 1, f"it was not measured on {place}; run it there"
@@ -164,7 +190,7 @@ def _obstacles(
             yield from (found for feature in require if (found := _lacking(feature, cells, place)))
 
 
-def _lacking(feature: str, cells: list[CellResult], place: HostGpu) -> tuple[int, str] | None:
+def _lacking(feature: str, cells: list[CellResult], place: HostGpu) -> Obstacle | None:
     statuses = {cell.features.get(feature) for cell in cells}
     if "fail" in statuses:
         causes = {check.cause for cell in cells for check in cell.checks if check.feature == feature}

@@ -11,6 +11,8 @@ from validator.reports.scrub import redacted
 from validator.results import Report
 
 NAME = "report.json"
+SET_ASIDE = "report.previous.json"
+"""Where an earlier report goes when a run cannot write its own."""
 MAX_BYTES = 512 << 20
 
 
@@ -36,7 +38,9 @@ def load(path: Path) -> Report:
             raise UsageError(f"{path}: a report may have at most {MAX_BYTES >> 20} MB")
         data = json.loads(path.read_bytes())
     except OSError as error:
-        raise UsageError(f"{path}: cannot read the report: {error.strerror}") from None
+        aside = path.with_name(SET_ASIDE)
+        hint = f". The last run could not save one, and the one before it is now {aside}" if aside.is_file() else ""
+        raise UsageError(f"{path}: cannot read the report: {error.strerror}{hint}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not JSON ({error}); give the {NAME} that `validator run` wrote") from None
     if not isinstance(data, dict) or "schema" not in data or "cells" not in data:

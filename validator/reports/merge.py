@@ -1,15 +1,17 @@
 """Joins the reports of several hosts or shards into one. No record is dropped."""
 
+import hashlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from validator.reports import logs, stack_differences
 from validator.results import CellResult, Host, Report
 
-MISMATCH = "not the same stack as on "
+_MISMATCH = "not the same stack as on "
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
     """Each source is a report and the folder that its logs are relative to."""
     reports = [report for report, _ in sources]
     if len(sources) == 1:
+        if any(note.startswith(_MISMATCH) for cell in reports[0].cells for note in cell.notes):
+            _flag_mismatches(reports[0])  # A merge by an earlier release has the notes alone.
         return Merged(reports[0], logs.locate(*sources[0]))
     merged = Report(
         started=min((report.started for report in reports if report.started), default=None),
@@ -29,15 +33,19 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         command=reports[0].command if all(report.command == reports[0].command for report in reports) else [],
         settings={k: v for k, v in reports[0].settings.items() if all(r.settings.get(k) == v for r in reports)},
         targets=list({target.model_dump_json(): target for r in reports for target in r.targets}.values()),
+        scopes=list({scope.id: scope for report in reports for scope in report.scopes}.values()),
     )
     files: dict[str, Path] = {}
+    hosts, seen = _Hosts(), set()
     for number, (report, folder) in enumerate(sources, 1):
-        if report in reports[: number - 1]:
+        if (content := hashlib.sha256(report.to_json().encode(errors="replace")).digest()) in seen:
             continue
+        seen.add(content)
+        merged.unconfirmed += report.unconfirmed
         merged.shards += report.shards
         merged.regressions += report.regressions
         merged.uncompared += report.uncompared
-        located, names = logs.locate(report, folder), _adopt_hosts(merged, report)
+        located, names = logs.locate(report, folder), hosts.adopt(report)
         for original in report.cells:
             cell = original.model_copy(update={"host": names.get(original.host or ""), "log": None})
             if original.log in located:
@@ -46,44 +54,56 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
             if report.command and not merged.command and not cell.command:
                 cell = cell.model_copy(update={"command": report.command})
             merged.cells.append(cell)
+    merged.hosts = list(hosts.by_id.values())
     _flag_mismatches(merged)
     return Merged(merged, files)
 
 
 def mismatched(report: Report) -> list[str]:
     """The ids that stand for different images or wheels on different hosts."""
-    return list(dict.fromkeys(c.id for c in report.cells if any(note.startswith(MISMATCH) for note in c.notes)))
+    return list(dict.fromkeys(c.id for c in report.cells if c.differs_from))
 
 
-def _adopt_hosts(merged: Report, report: Report) -> dict[str, str]:
-    """Each host's id in the merge. Two hosts are one only if they are alike in all and ran different cells."""
-    hosts = {cell.host: Host(id=cell.host, arch="unknown") for cell in report.cells if cell.host}
-    hosts |= {host.id: host for host in report.hosts}
-    names = {}
-    for host in hosts.values():
-        ran = {(cell.id, cell.gpu) for cell in report.cells if cell.host == host.id}
+class _Hosts:
+    """Two hosts become one only if they are alike in all and ran different cells, as shards do."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, Host] = {}
+        self._ran: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
+
+    def adopt(self, report: Report) -> dict[str, str]:
+        """The id that each of the report's hosts has in the merge."""
+        ran: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
+        for cell in report.cells:
+            if cell.host:
+                ran[cell.host].add((cell.id, cell.gpu))
+        hosts = {name: Host(id=name, arch="unknown") for name in ran} | {host.id: host for host in report.hosts}
+        return {name: self._place(host, ran[name], reserved=hosts) for name, host in hosts.items()}
+
+    def _place(self, host: Host, ran: set[tuple[str, str | None]], reserved: Container[str]) -> str:
         for number in itertools.count(1):
-            renamed = host.model_copy(update={"id": host.id if number == 1 else f"{host.id}#{number}"})
-            holder = next((known for known in merged.hosts if known.id == renamed.id), None)
-            if not holder and (number == 1 or renamed.id not in hosts):
-                merged.hosts.append(renamed)
+            name = host.id if number == 1 else f"{host.id}#{number}"
+            if name not in self.by_id and (number == 1 or name not in reserved):
+                self.by_id[name] = host.model_copy(update={"id": name})
                 break
-            if holder == renamed and not any(c.host == renamed.id and (c.id, c.gpu) in ran for c in merged.cells):
+            if self._ran[name].isdisjoint(ran) and self.by_id.get(name) == host.model_copy(update={"id": name}):
                 break
-        names[host.id] = renamed.id
-    return names
+        self._ran[name] |= ran
+        return name
 
 
 def _flag_mismatches(report: Report) -> None:
     archs = {host.id: host.arch for host in report.hosts}
-    groups: dict[str, list[CellResult]] = {}
+    groups: dict[str, dict[Hashable, list[CellResult]]] = defaultdict(lambda: defaultdict(list))
     for cell in report.cells:
-        cell.notes = [note for note in cell.notes if not note.startswith(MISMATCH)]
-        groups.setdefault(cell.id, []).append(cell)
-    for cells in groups.values():
-        for cell in cells:
-            for other in cells:
-                same_arch = archs.get(cell.host or "") == archs.get(other.host or "")
-                if other is not cell and (found := stack_differences.differences(other, cell, same_arch)):
-                    cell.notes.append(f"{MISMATCH}{other.host} (there -> here): {stack_differences.brief(found)}")
+        cell.notes, cell.differs_from = [note for note in cell.notes if not note.startswith(_MISMATCH)], None
+        groups[cell.id][archs.get(cell.host or ""), stack_differences.identity(cell)].append(cell)
+    for stacks in groups.values():
+        for alike in stacks.values():
+            for other in (others[0] for others in stacks.values()):
+                same_arch = archs.get(alike[0].host or "") == archs.get(other.host or "")
+                if found := stack_differences.differences(other, alike[0], same_arch):
+                    for cell in alike:
+                        cell.differs_from = other.host or "an unnamed host"
+                        cell.notes.append(f"{_MISMATCH}{other.host} (there -> here): {stack_differences.brief(found)}")
                     break

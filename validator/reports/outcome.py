@@ -1,9 +1,7 @@
 """What a report means for a gate: which results were expected, and the exit code."""
 
-import re
-from collections import Counter
-
 from validator.errors import Exit
+from validator.reports import completeness
 from validator.results import CellResult, Report
 
 RAN = ("pass", "limited", "fail", "unverified")
@@ -53,7 +51,12 @@ def exit_code(report: Report, strict: bool = False) -> Exit:
         return Exit.INTERRUPTED
     if report.regressions or any(breaks_gate(cell, strict) for cell in report.cells):
         return Exit.FAILED
-    if report.uncompared or nothing_ran(report) or any(cell.verdict == "error" for cell in report.cells):
+    if (
+        report.uncompared
+        or report.unconfirmed
+        or nothing_ran(report)
+        or any(cell.verdict == "error" for cell in report.cells)
+    ):
         return Exit.UNKNOWN
     return Exit.OK
 
@@ -69,11 +72,6 @@ def measured_exit_code(report: Report, strict: bool = False) -> Exit:
     return code or (Exit.UNKNOWN if len(measured) < len(report.cells) else Exit.OK)
 
 
-def missing_shards(report: Report) -> list[str]:
-    """Several kinds of host may each run every shard, so a shard is missing if another is there more often."""
-    seen, missing = Counter(report.shards), []
-    for total in sorted({int(found[1]) for name in seen if (found := re.fullmatch(r"\d+/(\d{1,6})", name))}):
-        counts = {f"{index}/{total}": seen[f"{index}/{total}"] for index in range(1, total + 1)}
-        most = max(counts.values(), default=0)
-        missing += [name for name, count in counts.items() if count < most]
-    return missing
+def gate_exit_code(report: Report, strict: bool = False) -> Exit:
+    """For a report that is meant to be the whole result. A single run answers only for its own share."""
+    return measured_exit_code(report, strict) or (Exit.UNKNOWN if completeness.gaps([report]) else Exit.OK)

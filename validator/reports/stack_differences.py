@@ -1,5 +1,7 @@
 """How two records' images and wheels differ. A wheel is its name, version and hash: where it came from is no matter."""
 
+from collections.abc import Hashable
+
 from packaging.utils import canonicalize_name
 
 from validator.results import CellResult, Pin
@@ -20,6 +22,15 @@ def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> lis
             was, now = getattr(old.loaded, name), getattr(new.loaded, name)
             found += [f"{name} {was} -> {now}"] if was and now and was != now else []
     return list(dict.fromkeys(found))
+
+
+def identity(cell: CellResult) -> Hashable:
+    """All that `differences` looks at. Records with one identity compare alike with any other record."""
+    resolved = cell.resolved
+    locks = (
+        frozenset((pin.name, pin.version, pin.sha256) for pin in pins) for pins in (resolved.lock, resolved.kernel_lock)
+    )
+    return resolved.image, resolved.digest, cell.backend, cell.loaded.torch, cell.loaded.cudnn, *locks
 
 
 def _pins(old: list[Pin], new: list[Pin], same_arch: bool) -> list[str]:

@@ -27,12 +27,15 @@ def sections(report: Report) -> list[Section]:
     groups: dict[tuple[str | None, str | None, str | None], list[CellResult]] = {}
     for cell in report.cells:
         groups.setdefault((cell.host, cell.gpu, cell.backend), []).append(cell)
+    gpus_of_host = Counter(host for host, _ in {(host, gpu) for host, gpu, _ in groups})
+    backends_of_host = Counter(host for host, _ in {(host, backend) for host, _, backend in groups})
     found = []
     for (host, gpu, backend), cells in groups.items():
-        siblings = [key for key in groups if key[0] == host]
         words = [host or "unknown host"]
-        words += [gpu or "no GPU"] * any(key[1] != gpu for key in siblings)
-        words += [backend or "no backend"] * any(key[2] != backend for key in siblings)
+        if gpus_of_host[host] > 1:
+            words.append(gpu or "no GPU")
+        if backends_of_host[host] > 1:
+            words.append(backend or "no backend")
         found.append(Section(", ".join(words), describe_host(hosts.get(host or ""), gpu, backend), cells))
     return found
 
@@ -40,7 +43,8 @@ def sections(report: Report) -> list[Section]:
 def across_hosts(parts: list[Section]) -> dict[str, list[CellResult | None]]:
     """For each cell id, its record in each section."""
     by_id = [{cell.id: cell for cell in part.cells} for part in parts]
-    return {name: [cells.get(name) for cells in by_id] for known in by_id for name in known}
+    names = dict.fromkeys(name for cells in by_id for name in cells)
+    return {name: [cells.get(name) for cells in by_id] for name in names}
 
 
 def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None) -> str:
@@ -89,7 +93,8 @@ def summary(report: Report) -> str:
     if report.regressions:
         tally += f"; {counted(len(report.regressions), 'regression')} from the baseline"
     verified = sum(c.ran_on_gpu and not c.predicted and c.verdict in ("pass", "limited", "fail") for c in report.cells)
-    return f"{'Interrupted. ' * report.interrupted}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
+    warning = "Interrupted. " if report.interrupted else "Not confirmed as current. " if report.unconfirmed else ""
+    return f"{warning}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
 
 
 def rerun_command(report: Report, cell: CellResult) -> str:

@@ -46,7 +46,7 @@ def has_secrets(env: Mapping[str, str]) -> bool:
     return any(redact.is_secret(name) or redact.VARIABLE.search(value) for name, value in env.items())
 
 
-def _public(env: Mapping[str, str]) -> dict[str, str]:
+def public_env(env: Mapping[str, str]) -> dict[str, str]:
     """A secret that is written out in the matrix is saved as a reference to the variable of its name."""
     return {n: f"${{{n}}}" if redact.is_secret(n) and not redact.VARIABLE.search(v) else v for n, v in env.items()}
 
@@ -66,16 +66,18 @@ def _filled(name: str, value: str) -> str:
 
 
 class CellInputs:
-    def __init__(self, matrix: Matrix, pinned: Mapping[str, CellResult]) -> None:
+    def __init__(self, matrix: Matrix, pinned: Mapping[str, CellResult] | None) -> None:
+        """With `pinned`, every cell must repeat its record there."""
         self._matrix, self._pinned = matrix, pinned
         self._once = Once()
 
     def requested(self, cell: Cell, backend: str, log: str | None) -> Requested:
-        matrix, pinned = self._matrix, self._pinned.get(cell.id)
+        matrix = self._matrix
+        pinned = None if self._pinned is None else self._pinned.get(cell.id) or CellResult(id=cell.id)
         extras, record = matrix.extras_for(cell), records.blank(cell, matrix)
         record.log, record.backend, record.suite = log, backend, matrix.suite or DEFAULT_SUITE
-        written = dict(pinned.resolved.env if pinned else extras.env)
-        record.resolved.env = _public(written)
+        written = {**(pinned.resolved.env if pinned else {}), **extras.env}
+        record.resolved.env = public_env(written)
         env = {name: _filled(name, value) for name, value in written.items()}
         checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
         packages = () if pinned else extras.packages

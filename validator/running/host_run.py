@@ -1,12 +1,12 @@
 """One host's share of a run."""
 
-from contextlib import suppress
-
 from validator.backends.interface import Backend
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
+from validator.redact import redact
+from validator.reports.stack_differences import brief
 from validator.resolving.stacks import Resolver
 from validator.results import Host
 from validator.running import resume
@@ -37,14 +37,23 @@ class HostRun:
     def remaining(self) -> list[CellRun]:
         return [cell for cell in self.cells if not cell.outcome]
 
-    def drop_outdated(self, earlier_hosts: list[Host]) -> None:
-        """A remote engine's GPUs, and what a tag means now, show only once a cell's base is at hand."""
+    def drop_outdated(self, earlier_hosts: list[Host]) -> list[str]:
+        """Checks each result that was kept against the cell as it is now. Gives the reasons why some could not be."""
+        unchecked: dict[str, list[str]] = {}
         for cell in (cell for cell in self.cells if cell.outcome):
-            anew = CellRun(self._pipeline, cell.requested, Task())
-            with suppress(CellProblem):  # Whatever could be found out before it still counts.
-                anew.reach(GpusProven)
-            if resume.outdated(cell.results, earlier_hosts, anew, self.backend.machine):
+            anew, problem = CellRun(self._pipeline, cell.requested, Task()), None
+            try:
+                anew.reach(GpusProven)  # A remote engine's GPUs, and what a tag means now, show no sooner.
+            except CellProblem as raised:
+                problem = raised
+            if resume.outdated(cell.results, earlier_hosts, anew, problem, self.backend.machine):
                 cell.outcome = []
+            elif problem and not resume.ended_alike(cell.results[0], problem):
+                unchecked.setdefault(problem.summary, []).append(cell.record.id)
+        return [
+            f"the earlier result of {brief(ids)} is kept, but whether it still holds is not known: {redact(why)}"
+            for why, ids in unchecked.items()
+        ]
 
     def announce(self, progress: Progress) -> None:
         """Says what will be downloaded, and stops the run if it cannot fit."""

@@ -1,18 +1,23 @@
 """What `--locked` takes from an earlier report: its cells, digests and pins."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from validator import versions
 from validator.diagnosis.causes import named
 from validator.errors import CellProblem, DoesNotExist, UsageError
-from validator.matrix.model import AXES, Cell, Expectation, Matrix, Site, Target
-from validator.resolving import own_files
+from validator.matrix import expand, spellings
+from validator.matrix.model import AXES, Cell, Expectation, Extras, Matrix, Site, Target
+from validator.probe.registry import SUITES
+from validator.resolving import own_files, own_packages
 from validator.resolving.locks import local_path
 from validator.resolving.stacks import Locks, Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
-from validator.results import CellResult, Report
+from validator.results import CellResult, Host, KeptPins, Report
 
 
 def cell_of(record: CellResult) -> Cell:
@@ -23,32 +28,99 @@ def site_of(report: Report) -> Site:
     return Site(**{key: value for key, value in report.settings.items() if key in Site.__dataclass_fields__})
 
 
+def has_pins(record: CellResult) -> bool:
+    """Whether the record says all that is needed to repeat it, or says that the cell does not exist."""
+    return bool(record.checks) or (record.verdict == "skip" and bool(record.causes))
+
+
+def _records(report: Report) -> list[tuple[str | None, CellResult]]:
+    """Each with its host's CPU architecture."""
+    parts: list[Report | KeptPins] = [report, report.kept_pins] if report.kept_pins else [report]
+    archs = [{host.id: host.arch for host in part.hosts} for part in parts]
+    return [(of.get(cell.host or ""), cell) for part, of in zip(parts, archs, strict=True) for cell in part.cells]
+
+
+def pins_to_keep(lock: Report, hosts: Sequence[Host], results: Sequence[CellResult]) -> KeptPins | None:
+    """What a report with these results must carry on, so that replacing the `lock` loses no pins."""
+    archs = {host.id: host.arch for host in hosts}
+    repeated = {(archs.get(result.host or ""), result.id) for result in results if has_pins(result)}
+    kept = [(arch, cell) for arch, cell in _records(lock) if has_pins(cell) and (arch, cell.id) not in repeated]
+    owners = {str(cell.host): Host(id=str(cell.host), arch=str(arch)) for arch, cell in kept}
+    return KeptPins(hosts=list(owners.values()), cells=[cell for _, cell in kept]) if kept else None
+
+
 def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[Cell]]:
-    """The report's cells, suite and requirements. A matrix file adds what a report does not hold: logins and checks."""
-    records = [record for record in report.cells if record.was_tried]
-    if not records:
+    """The report's cells, suite and requirements.
+
+    A matrix file adds what a report does not hold, such as logins and checks. It can ask for more than the report did,
+    but never for less.
+    """
+    records = [record for _, record in _records(report) if record.verdict]
+    if not any(record.was_tried for record in records):
         raise UsageError("--locked needs the report of a run, and this one has no measured cell")
-    cells = list({record.id: cell_of(record) for record in records}.values())
-    if not matrix:
-        expect = [Expectation(r.requested, **r.expectation) for r in records if r.expectation]
+    cells = {record.id: cell_of(record) for record in records}
+    if matrix:
+        cells |= {cell.id: cell for cell in _added_since(report, matrix, list(cells.values()))}
+    else:
+        expect = [expectation_of(record) for record in records if record.expectation]
         expect.sort(key=lambda expectation: -len(expectation.selector))
         targets = tuple(Target(t.name, t.driver, t.gpu, t.arch) for t in report.targets)
         matrix = Matrix("the report", site=site_of(report), expect=tuple(expect), targets=targets)
     for record in records:
         if lost := record.own_checks - {check.name for check in matrix.extras_for(cell_of(record)).checks}:
             raise UsageError(f"the report has your own check {min(lost)!r}; also name the matrix file that defines it")
-    return replace(matrix, suite=records[0].suite, require=tuple(records[0].required)), cells
+    suites = [suite for suite in (matrix.suite, *(record.suite for record in records)) if suite in SUITES]
+    require = dict.fromkeys([*(feature for record in records for feature in record.required), *matrix.require])
+    return replace(matrix, suite=max(suites, key=SUITES.index, default=None), require=tuple(require)), [*cells.values()]
+
+
+def expectation_of(record: CellResult) -> Expectation:
+    return Expectation(record.requested, **(record.expectation or {}))
+
+
+def _added_since(report: Report, matrix: Matrix, locked: Sequence[Cell]) -> list[Cell]:
+    """The matrix's cells that the report lacks. They have no pins, and must not be left out in silence."""
+    if not (report.scopes and (matrix.axes or matrix.include)):
+        return []
+    # A lock is meant to hold a range still, so a range stands for the values that the report has.
+    axes = {
+        axis: tuple(dict.fromkeys(value for cell in locked if (value := cell.requested.get(axis))))
+        for axis, values in matrix.axes.items()
+        if any(map(spellings.is_range, values))
+    }
+    known = {*(cell.id for cell in locked), *(name for scope in report.scopes for name in scope.left_out)}
+    everything = expand.expand(replace(matrix, axes={**matrix.axes, **axes}))
+    return [cell for cell in everything if cell.id not in known]
 
 
 def pins_by_cell(report: Report, arch: str, has_images: bool) -> dict[str, CellResult]:
-    """A record that got as far as its probe wins over one that did not."""
-    hosts = {host.id for host in report.hosts if host.arch == arch}
-    if not hosts:
+    """A record that has its pins wins over one that does not."""
+    here = [record for of, record in _records(report) if of == arch]
+    if not here:
         raise UsageError(f"--locked: the report has no run on {arch}, and its wheels fit no other CPU")
-    alike = [r for r in report.cells if r.host in hosts and (r.backend != "local") == has_images]
+    alike = [record for record in here if (record.backend != "local") == has_images]
     if not alike:
-        raise UsageError(f"--locked: the report is from another backend; pass --backend {report.cells[0].backend}")
-    return {record.id: record for record in sorted(alike, key=lambda record: bool(record.checks))}
+        raise UsageError(f"--locked: the report is from another backend; pass --backend {here[0].backend}")
+    return {record.id: record for record in sorted(alike, key=has_pins)}
+
+
+def check_covers(record: CellResult, extras: Extras) -> None:
+    """A package that the matrix has gained since the lock would go untested."""
+    pins = {canonicalize_name(pin.name): pin for pin in record.resolved.lock}
+    lacking = [name for name in extras.system_packages if name not in record.resolved.system_packages]
+    for package in own_packages.flatten(extras.packages):
+        if package.kind != "requirement":
+            covered = any(map(local_path, pins.values()))
+        else:
+            wanted = Requirement(package.text)
+            name = canonicalize_name(wanted.name)
+            set_by_axes = name.startswith(("torch", "triton", "nvidia-"))
+            fits = name in pins and (set_by_axes or wanted.specifier.contains(pins[name].version, prereleases=True))
+            covered = fits or bool(wanted.marker) or name.startswith("nvidia-")
+        if not covered:
+            lacking.append(package.text)
+    if lacking:
+        raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
 
 
 def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | None]:
@@ -58,7 +130,9 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
     if cell.image and resolved.image_pinned:
         return None, None
     if not (record.checks and resolved.torch and resolved.python):
-        raise CellProblem("not-locked", "the earlier run ended before this cell had its pins")
+        raise CellProblem(
+            "not-locked", "the report given to --locked has no pins for this cell, which did not run then"
+        )
     check_local_wheels(record)
     public, _, build = resolved.torch.partition("+")
     python = versions.trim(resolved.python, 2)

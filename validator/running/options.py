@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
-from validator.results import Report
+from validator.results import Report, Scope
 
 DEFAULT_SUITE = "standard"
 DEFAULT_TIMEOUT = 120
@@ -42,7 +42,11 @@ class RunOptions:
     """Of those, run the unexpected failures again."""
     held: frozenset[str] = frozenset()
     """The ids of cells that only keep their earlier results, and never run."""
-    shard: str | None = None
+    shards: tuple[str, ...] = ()
+    """The shares of the matrix that the report will hold, if it is not all of them."""
+    scope: Scope | None = None
+    keep_pins: bool = False
+    """The report replaces the one in `locked`, so it must carry on the pins of the cells that do not run."""
     fail_fast: bool = False
     skip_predicted_failures: bool = False
     command: tuple[str, ...] = ()

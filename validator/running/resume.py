@@ -1,6 +1,8 @@
 """What `--resume` keeps from an earlier report: the results that still stand."""
 
+from validator.errors import CellProblem
 from validator.launch.machine import Machine
+from validator.probe import checks
 from validator.reports.outcome import meets_expectation
 from validator.resolving.own_packages import OwnPackages
 from validator.results import CellResult, Host, Report
@@ -22,8 +24,21 @@ def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_faile
     return kept if all(_stands(record, fresh, rerun_failed) for record in kept) else []
 
 
-def outdated(kept: list[CellResult], hosts: list[Host], anew: CellRun, machine: Machine) -> bool:
-    """Whether the host has changed since, or the cell, resolved `anew`, now means another image or other wheels."""
+def ended_alike(kept: CellResult, problem: CellProblem) -> bool:
+    return kept.verdict == problem.verdict and [cause.id for cause in kept.causes[:1]] == [problem.cause]
+
+
+def outdated(
+    kept: list[CellResult], hosts: list[Host], anew: CellRun, problem: CellProblem | None, machine: Machine
+) -> bool:
+    """Whether the host has changed since, or the cell now means another image or other wheels.
+
+    The cell was resolved `anew` to find out, and `problem` is what stopped that, if anything did.
+    """
+    if not problem and not kept[0].checks:  # It ended before its probe then, and it may get further now.
+        return True
+    if problem and problem.verdict == "fail" and not ended_alike(kept[0], problem):
+        return True
     fresh, chosen = anew.record, anew.reached(Chosen)
     drivers = {host.driver for host in hosts if host.id == machine.host.id}
     if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
@@ -32,13 +47,18 @@ def outdated(kept: list[CellResult], hosts: list[Host], anew: CellRun, machine: 
     # Local packages join a lock only once they are built or chosen, and may then move its versions.
     own = chosen.subject.own if chosen and isinstance(chosen.subject, BuiltCell) else OwnPackages()
     settled, before = not (own.sources or own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
+    if settled and before and {pin.name for pin in fresh.resolved.lock} - before.keys():
+        return True
     for pin in fresh.resolved.lock:
         if (earlier := before.get(pin.name)) and (settled or earlier.version == pin.version):
-            pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256)]
+            pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256 or "not known")]
     return any(old and new and old != new for old, new in pairs)
 
 
 def _stands(record: CellResult, fresh: CellResult, rerun_failed: bool) -> bool:
     if record.inputs != fresh.inputs or record.verdict in (None, "error") or record.predicted:
+        return False
+    due = {check.name for check in checks.select(str(fresh.suite), fresh.required)}
+    if record.checks and not due <= {check.name for check in record.checks}:  # An earlier release had fewer checks.
         return False
     return not (rerun_failed and record.verdict == "fail" and not meets_expectation(record))

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from validator.backends.choice import choose
 from validator.backends.interface import Backend
-from validator.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
+from validator.errors import Cancelled, CellProblem, HostError, ValidatorError
 from validator.matrix.model import Cell, Matrix
-from validator.reports import files, formats
+from validator.reports import output_folder
 from validator.reports.outcome import breaks_gate
 from validator.resolving.stacks import Resolver
 from validator.results import Report, standing
@@ -27,9 +27,9 @@ from validator.tasks import POLL_SECONDS, Progress, Silence, Task
 from validator.wording import counted
 
 _RESOLVERS = 8
-_LEFT_OUT = CellProblem(
-    "interrupted", "--only left it out, and it has no result that still stands", "run with --resume"
-)
+_RESUME = "run with --resume"
+_LEFT_OUT = CellProblem("interrupted", "this run left it out, and it has no earlier result that still stands", _RESUME)
+
 Step = Callable[[HostRun, CellRun], None]
 
 
@@ -37,10 +37,26 @@ class _FailedFast(Exception):
     pass
 
 
-def run(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress: Progress | None = None) -> Report:
-    """Raises HostError if no cell can run. On Ctrl-C it gives the report so far, marked as interrupted."""
-    with opened(matrix, cells, options, progress or Silence()) as ready:
-        return ready.complete()
+def run(
+    matrix: Matrix,
+    cells: Sequence[Cell],
+    options: RunOptions,
+    progress: Progress | None = None,
+    conclude: Callable[[Report], Report] = lambda report: report,
+) -> Report:
+    """Raises HostError if no cell can run. On Ctrl-C it gives the report so far, marked as interrupted.
+
+    `conclude` may add to the finished report before it is saved.
+    """
+    with ExitStack() as stack:
+        try:
+            ready = stack.enter_context(opened(matrix, cells, options, progress or Silence()))
+        except (HostError, KeyboardInterrupt) as error:
+            if options.out:
+                why = error.problem.summary if isinstance(error, HostError) else "it was interrupted"
+                output_folder.mark_as_outdated(options.out, f"a later run into the same folder did not start: {why}")
+            raise
+        return ready.complete(conclude)
 
 
 @contextmanager
@@ -69,12 +85,12 @@ class Run:
         self.host_runs = [HostRun(matrix, backend, resolver, options.jobs) for backend, resolver in hosts]
         for host_run in self.host_runs:
             self._add_cells(host_run, matrix, cells)
-        self._checkpoint = Checkpoint(matrix, self.host_runs, options, progress)
+        self._checkpoint = Checkpoint(matrix, self.host_runs, options)
 
     def _add_cells(self, host_run: HostRun, matrix: Matrix, cells: Sequence[Cell]) -> None:
         options, backend = self._options, host_run.backend
         host = backend.machine.host
-        pins = locked.pins_by_cell(options.locked, host.arch, backend.has_images) if options.locked else {}
+        pins = locked.pins_by_cell(options.locked, host.arch, backend.has_images) if options.locked else None
         inputs, before = cell_inputs.CellInputs(matrix, pins), resume.by_cell(options.resume) if options.resume else {}
         for cell in cells:
             name = f"{cell.id} on {host.id}" if self._many_hosts else cell.id
@@ -84,10 +100,12 @@ class Run:
             rerun = options.rerun_failed and cell.id not in options.held
             added.outcome = resume.finished(before.get(cell.id, []), added.record, host.id, rerun)
 
-    def complete(self) -> Report:
-        self._make_folder()
+    def complete(self, conclude: Callable[[Report], Report]) -> Report:
+        checkpoint = self._checkpoint
         try:
-            self._checkpoint.save(interrupted=True)  # An earlier run's report must never stand for this one.
+            if self._options.out:
+                output_folder.remove_renderings(self._options.out)
+            checkpoint.save_progress()  # An earlier run's report must never stand for this one.
             if self._options.resume:
                 self._take_over(self._options.resume)
             self._progress.expect(sum(len(host_run.remaining) for host_run in self.host_runs))
@@ -97,35 +115,24 @@ class Run:
             # Two more than may probe at once, so that the next cells are provisioned meanwhile.
             self._each(self._finish, self._options.jobs + 2)
         except KeyboardInterrupt:
-            return self._checkpoint.save(interrupted=True)
+            return checkpoint.save_progress()
         except _FailedFast:
-            self._checkpoint.stop = CellProblem(
-                "interrupted", "--fail-fast stopped the run before this cell", "run with --resume"
-            )
+            checkpoint.stop = CellProblem("interrupted", "--fail-fast stopped the run before this cell", _RESUME)
         except HostError as error:
-            self._checkpoint.stop = error.problem
-            self._checkpoint.save(interrupted=False)
+            checkpoint.stop = error.problem
+            stopped = {"unconfirmed": [*checkpoint.unconfirmed, f"the run was stopped: {error.problem.summary}"]}
+            checkpoint.save(checkpoint.report(interrupted=False).model_copy(update=stopped))
             raise
-        return self._checkpoint.save(interrupted=False)
+        return checkpoint.save(conclude(checkpoint.report(interrupted=False)))
 
     def _take_over(self, before: Report) -> None:
         for host_run in self.host_runs:
-            host_run.drop_outdated(before.hosts)
-            for cell in host_run.remaining:
-                if cell.record.id in self._options.held:
-                    cell.outcome = _LEFT_OUT
-        kept = sum(isinstance(c.outcome, list) and bool(c.outcome) for run in self.host_runs for c in run.cells)
+            self._checkpoint.unconfirmed += host_run.drop_outdated(before.hosts)
+        kept = sum(bool(cell.outcome) for host_run in self.host_runs for cell in host_run.cells)
         self._progress.say(f"Keeping {counted(kept, 'cell')} from the earlier run.")
-
-    def _make_folder(self) -> None:
-        if out := self._options.out:
-            try:
-                (out / "logs").mkdir(parents=True, exist_ok=True)
-                if (out / files.NAME).exists():  # What was drawn from an earlier run must not stand for this one.
-                    for form in formats.FILE_NAMES.keys() - {"json", "table"}:
-                        (out / formats.FILE_NAMES[form]).unlink(missing_ok=True)
-            except OSError as error:
-                raise UsageError(f"--out {out}: cannot write there: {error.strerror}") from None
+        for cell in (cell for host_run in self.host_runs for cell in host_run.remaining):
+            if cell.record.id in self._options.held:
+                cell.outcome = _LEFT_OUT
 
     def _resolve(self, host_run: HostRun, cell: CellRun) -> None:
         cell.task.log(f"cell {cell.record.id}, {cell.record.backend} backend, {cell.record.suite} suite")
@@ -160,7 +167,7 @@ class Run:
                 raise
 
     def _record(self, cells: list[CellRun]) -> None:
-        report = self._checkpoint.save(interrupted=True)
+        report = self._checkpoint.save_progress()
         while cells:
             cell = cells.pop(0)
             self._progress.finished(cell.task.name, ", ".join(str(result.verdict) for result in cell.results))

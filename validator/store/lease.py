@@ -1,10 +1,9 @@
 """Keeps `clean` and runs on this machine out of each other's way."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from validator.disk import home
+from validator.disk import home, lock
 from validator.errors import HostError
 
 BUSY = "a run is using the store, so nothing was removed; try again when it has ended"
@@ -21,11 +20,6 @@ def store_lease(exclusive: bool = False) -> Iterator[None]:
             f"cannot write to {home()}: {error.strerror}; set VALIDATOR_HOME to a writable folder"
         ) from None
     with file:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
-            except BlockingIOError:
-                raise HostError(BUSY) from None
+        if not lock(file, exclusive):
+            raise HostError(BUSY)
         yield

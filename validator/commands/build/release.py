@@ -35,7 +35,13 @@ class Release:
     digest: str | None = None
 
 
-def pick(report: Report, cell_id: str | None, prefer: str = "newest", require: Sequence[str] = ()) -> CellResult:
+def pick(
+    report: Report,
+    cell_id: str | None,
+    prefer: str = "newest",
+    require: Sequence[str] = (),
+    allow_incomplete: bool = False,
+) -> CellResult:
     if cell_id:
         records = [record for record in report.cells if record.id == cell_id]
         if not records:
@@ -45,11 +51,17 @@ def pick(report: Report, cell_id: str | None, prefer: str = "newest", require: S
             if any(record.features.get(feature) != "pass" for record in records):
                 raise ranking.NothingWorks(f"{feature} is required, and did not pass in {cell_id}")
     else:
-        cell = ranking.best([report], prefer, require)
+        cell = ranking.best([report], prefer, require, allow_incomplete)
     if cell.predicted or cell.verdict not in _BUILDABLE:
         raise UsageError(
             f"{cell.id} was not measured to work, so it will not be built; `validator recommend` picks one"
         )
+    if cell.id in report.regressed_ids():
+        raise ranking.NothingWorks(
+            f"{cell.id} regressed from the baseline; mend that, or renew the baseline and run again"
+        )
+    if not allow_incomplete:
+        ranking.refuse_incomplete([report])
     if "image" in cell.requested:
         raise UsageError(f"{cell.id} is an image already: ship {cell.resolved.image_pinned}")
     if not cell.resolved.image_pinned:
@@ -110,6 +122,8 @@ def release(
             engine.api.tag(draft, reference.repository, reference.tag)
             for built in report.cells:
                 built.id, built.requested["image"], built.resolved.image = Cell(image=tag).id, tag, tag
+            for scope in report.scopes:
+                scope.cells = [Cell(image=tag).id]
             if push:
                 pulls.push(engine, tag, task)
             return Release(report, [], backend.existing(tag, task).pinned if push else None)

@@ -31,6 +31,8 @@ def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
         yield "the run is complete", "error", ["the run was interrupted"]
     elif nothing_ran(report) and not any(cell.verdict == "error" for cell in report.cells):
         yield "the run is complete", "error", ["no cell ran" if report.cells else "the report has no cells"]
+    if report.unconfirmed:
+        yield "the results are current", "error", report.unconfirmed
     if report.regressions:
         yield "nothing regressed from the baseline", "failure", report.regressions
     if report.uncompared:
@@ -69,7 +71,9 @@ def _case(report: Report, part: views.Section, cell: CellResult, log: str, stric
     lines.append(f"rerun: {views.rerun_command(report, cell)}")
     if tag := _outcome(cell, strict):
         root = cell.causes[0] if cell.causes else None
-        reason = f": {root.id}: {root.summary}" if root else ": no GPU took part" * (cell.verdict == "unverified")
+        reason = f": {root.id}: {root.summary}" if root else ""
+        if not root and cell.verdict == "unverified":
+            reason = ": no GPU took part"
         SubElement(case, tag, message=views.verdict_text(cell) + reason).text = "\n".join(lines)
     checks = [f"{check.status:12}{check.name}" for check in cell.checks]
     SubElement(case, "system-out").text = "\n".join([*lines, "", *checks, "", log]).rstrip()

@@ -1,0 +1,95 @@
+"""One answer to "is this all?", for `report`, `diff`, `recommend` and `build`."""
+
+import pytest
+
+from tests.support.builders import A100, cause, cell, host, lock, report
+from validator import api
+from validator.commands.build import release
+from validator.recommend.ranking import NothingWorks, Unmeasured
+from validator.reports import completeness, merge, outcome
+from validator.results import Scope, TargetHost
+
+IMAGE = {"image": "cuda:13", "image_pinned": "cuda@sha256:1"}
+OTHER = host("other", A100, "535.104.05")
+
+
+def named(cudnn):
+    return cell(axes={"cudnn": cudnn}).id
+
+
+def part(ran, of=("9.20", "9.24"), scope="matrix", **fields):
+    cells = [cell(axes={"cudnn": cudnn}, scope=scope, resolved=lock(**IMAGE)) for cudnn in ran]
+    return report(*cells, scopes=[Scope(id=scope, cells=[*map(named, of)])], **fields)
+
+
+STOPPED = part(["9.20", "9.24"])
+STOPPED.cells[0].verdict, STOPPED.cells[0].causes = "error", [cause("interrupted")]
+TARGETS = [TargetHost(name="new", gpu="H100", driver="580"), TargetHost(name="old", gpu="A100", driver="535")]
+INCOMPLETE = {
+    "one shard": ([part(["9.24"])], f"no result for {named('9.20')}"),
+    "one shard twice": ([part(["9.24"]), part(["9.24"], on=host("second"))], "no result for"),
+    "shards of two matrices": (
+        [part(["9.24"], of=["9.24", "9.25"], scope="new", shards=["1/2"]), part(["9.24"], shards=["2/2"])],
+        "different matrices",
+    ),
+    "shards from before and after an edit": ([part(["9.20"], scope="old"), part(["9.24"])], "after an edit"),
+    "a kind of host with one shard": ([part(["9.20", "9.24"]), part(["9.24"], on=OTHER)], "on NVIDIA A100"),
+    "a released shard": ([report(cell(resolved=lock(**IMAGE)), shards=["1/2"])], "shard 2/2"),
+    "interrupted": ([part(["9.20", "9.24"], interrupted=True)], "interrupted"),
+    "stopped early": ([STOPPED], f"did not get to {named('9.20')}"),
+    "unconfirmed": ([part(["9.20", "9.24"], unconfirmed=["the index was down"])], "the index was down"),
+}
+
+
+def merged(reports):
+    return merge.merge([(one, None) for one in reports]).report
+
+
+@pytest.mark.parametrize(("reports", "words"), INCOMPLETE.values(), ids=INCOMPLETE)
+def test_no_command_takes_incomplete_results_for_the_whole(reports, words):
+    whole = merged(reports)
+    assert outcome.gate_exit_code(whole) in (3, 130)
+    assert api.compare(whole, whole).exit_code == 3
+    with pytest.raises(Unmeasured, match=words):
+        api.recommend(reports)
+    with pytest.raises(Unmeasured, match=words):
+        release.pick(whole, whole.cells[-1].id)
+
+
+def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
+    answer = api.recommend([part(["9.24"])], allow_incomplete=True)
+    assert (answer.cell.id, answer.to_data()["missing"]) == (named("9.24"), [f"there is no result for {named('9.20')}"])
+    assert "the results are incomplete" in answer.lines()[-1]
+
+
+@pytest.mark.parametrize(
+    "reports",
+    [
+        [part(["9.20"]), part(["9.24"], on=host("second", driver="580.65.06"))],
+        [part(["9.20"]), part(["9.24"], on=OTHER)],
+        [part(["9.20"]), part(["9.24"]), part(["9.24", "9.20"], on=OTHER)],
+        [part(["9.20", "9.24"]), part(["9.25"], of=["9.25"], scope="another", on=OTHER)],
+    ],
+    ids=["alike hosts", "shards dealt to unlike hosts", "two kinds", "a whole matrix for each host"],
+)
+def test_complete_results_open_the_gate(reports):
+    assert (completeness.gaps(reports), outcome.gate_exit_code(merged(reports))) == ([], 0)
+
+
+def test_each_target_needs_every_cell():
+    shards = [part(["9.20"], targets=TARGETS), part(["9.24"], targets=TARGETS, on=OTHER)]
+    assert [gap.text for gap in completeness.gaps(shards)] == [
+        f"on the target 'new', there is no result for {named('9.24')}",
+        f"on the target 'old', there is no result for {named('9.20')}",
+    ]
+
+
+def test_a_regressed_cell_is_never_picked():
+    run = part(["9.20", "9.24"], regressions=[f"{named('9.24')}: gru: error 1e-6 -> 1e-4"])
+    answer = api.recommend([run])
+    assert (answer.cell.id, answer.runners_up, answer.regressed) == (named("9.20"), [], [named("9.24")])
+    with pytest.raises(NothingWorks, match="regressed"):
+        release.pick(run, named("9.24"))
+    run.regressions.append(f"{named('9.20')}: pass -> limited")
+    with pytest.raises(NothingWorks, match="regressed from the baseline"):
+        api.best([run])

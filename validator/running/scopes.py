@@ -1,0 +1,42 @@
+"""Says which matrix and which cells a run stands for, so that a gate can tell whether reports add up to all of it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from validator.caching import fingerprint
+from validator.matrix.model import Cell, Extras, Matrix
+from validator.resolving import own_files, own_packages
+from validator.results import Report, Scope
+from validator.running.cell_inputs import public_env
+from validator.running.options import DEFAULT_SUITE
+
+
+def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock: Report | None, shared: bool) -> Scope:
+    """`covered` has the cells of all the shards. Runs among which a matrix is `shared` must agree on its files."""
+    cells, all_ids = [cell.id for cell in covered], {cell.id for cell in everything}
+    left_out = sorted(all_ids.difference(cells))
+    if lock:  # The lock may itself be a shard, or a selection.
+        absent = [name for scope in lock.scopes for name in scope.cells if name not in all_ids]
+        (left_out if left_out else cells).extend(dict.fromkeys(absent))
+        left_out += {name: None for scope in lock.scopes for name in scope.left_out if name not in all_ids}
+    added = [extras for extras in matrix.extras if any(cell.matches(extras.selector) for cell in covered)]
+    asked = (matrix.suite or DEFAULT_SUITE, sorted(matrix.require), () if lock else matrix.expect, bool(lock))
+    name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])
+    return Scope(id=name, cells=cells, left_out=left_out)
+
+
+def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[object]:
+    """Without the paths, which differ between machines. The flags say whose files count by their contents."""
+    parts: list[object] = [dict(extras.selector), extras.system_packages, public_env(extras.env)]
+    for check in extras.checks:
+        content = own_files.digest_of_all(own_files.of_check(check)) if with_checks else None
+        parts.append((check.name, check.kind, check.command, check.optional, check.feature, content))
+    for package in own_packages.flatten(extras.packages):
+        path = Path(package.text)
+        if package.kind == "requirement":
+            parts.append(package.text)
+        elif with_packages and path.exists():
+            parts.append(own_files.digest_of_all(own_files.of_project(path) if path.is_dir() else {path.name: path}))
+        elif package.kind == "wheel":
+            parts.append(path.name)
+    return parts
