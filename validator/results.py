@@ -56,6 +56,13 @@ class Finding(Record):
     fix: str
 
 
+class PytestResult(Record):
+    test: str
+    status: Literal["pass", "fail", "skip"]
+    seconds: float | None = None
+    detail: str = ""
+
+
 class CheckResult(Record):
     name: str
     status: Status
@@ -77,6 +84,7 @@ class CheckResult(Record):
     seconds: float | None = Field(default=None, description="The whole check, its reference included.")
     facts: dict[str, Any] = {}
     output: str = Field(default="", description="The end of what a failed check printed.")
+    tests: list[PytestResult] = Field(default=[], description="For a check of the user's that ran pytest.")
 
     @property
     def origin(self) -> Origin:

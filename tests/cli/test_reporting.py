@@ -138,7 +138,11 @@ def test_a_gate_stays_shut_while_a_shard_or_a_target_has_no_report(validator, sa
     assert (alone.returncode, "shard 1/2" in alone.stderr) == (3, True)
     targets = [TargetHost(name="here", driver="580", gpu="H100"), TargetHost(name="desk", driver="570", gpu="RTX 5090")]
     partial = validator("report", save("fleet", cell(), targets=targets), "--gate")
-    assert (partial.returncode, partial.stderr) == (3, "warning: the target 'desk' is unmeasured\n")
+    assert (partial.returncode, partial.stderr) == (
+        3,
+        "warning: the target 'desk' (GPU RTX 5090, driver 570) is unmeasured; "
+        "run the matrix on such a host and add its report\n",
+    )
 
 
 def test_junit_is_not_green_when_nothing_ran(validator, save):

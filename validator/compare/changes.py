@@ -96,7 +96,23 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
             if old.gpu == new.gpu:
                 yield from _memory(was, now, limits)
                 yield from _time(was, now, limits) if old.exclusive and new.exclusive else ()
+        yield from _tests(was, now)
         yield from _torch_backends(was, now)
+
+
+def _tests(was: CheckResult, now: CheckResult) -> Iterator[Found]:
+    before, after = ({test.test: test.status for test in check.tests} for check in (was, now))
+    passed = [name for name, status in before.items() if status == "pass"]
+    for status, words in (("fail", "now fail"), ("skip", "are now skipped"), (None, "no longer run")):
+        if lost := [name for name in passed if after.get(name) == status]:
+            yield (
+                "regression",
+                "lost-test",
+                now.name,
+                f"{now.name}: these tests {words}: {stack_differences.brief(lost)}",
+            )
+    if before and (gained := [name for name, status in after.items() if status == "pass" != before.get(name)]):
+        yield "change", "new-test", now.name, f"{now.name}: these tests newly pass: {stack_differences.brief(gained)}"
 
 
 def _grew(check: CheckResult, what: str, old: float, new: float, texts: tuple[str, str]) -> str:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from validator.catalog import compatibility
 from validator.probe import events, protocol
 from validator.probe.checks import CHECKS
-from validator.results import CheckResult, Loaded
+from validator.results import CheckResult, Loaded, PytestResult
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,10 @@ class Transcript:
                 return f"{event.check}: started"
             case events.Result():
                 return self._result(event)
+            case events.PytestCases():
+                if event.check in self.results:
+                    self.results[event.check].tests += [PytestResult(**asdict(case)) for case in event.cases]
+                return ""
             case events.Survey():
                 self.survey = event
                 return f"driver {event.driver}, GPUs: {', '.join(gpu.name for gpu in event.gpus)} {event.error}"

@@ -170,5 +170,5 @@ def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> CauseI
     otherwise = _BY_ENDING.get(check.ended or "", "unknown")
     if check.is_own:  # Only its text is known.
         own: CauseId = "package-import-failed" if check.origin == "import" else "own-check-failed"
-        return _in_own_text(case) or (own if otherwise == "unknown" else otherwise)
+        return _said_by_the_check(case) or _in_own_text(case) or (own if otherwise == "unknown" else otherwise)
     return next(filter(None, (rule(case) for rule in _RULES)), otherwise)

@@ -53,6 +53,22 @@ class Result:
         return self
 
 
+@dataclass
+class PytestCase:
+    test: str
+    status: Literal["pass", "fail", "skip"]
+    seconds: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class PytestCases:
+    """Some of the tests of one of the user's checks. They follow its result, a few at a time to keep lines short."""
+
+    check: str
+    cases: tuple[PytestCase, ...]
+
+
 @dataclass(frozen=True)
 class Note:
     text: str
@@ -95,4 +111,4 @@ class End:
     pass
 
 
-Event = Union[Begin, Start, Result, Note, Survey, End]
+Event = Union[Begin, Start, Result, PytestCases, Note, Survey, End]

@@ -42,6 +42,8 @@ def main() -> None:
         emit(plan.token, survey())
     else:
         from .supervisor import supervise
+        from .variables import drop_inherited
 
+        drop_inherited(plan)
         supervise(plan, archive)
     emit(plan.token, End())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -12,12 +11,16 @@ import sys
 import tempfile
 import time
 import zipfile
+from collections import Counter
+from typing import Iterator
 
 from . import child, protocol
-from .events import Note, Result, Start
+from .check_watch import CheckWatch
+from .events import Event, Note, PytestCases, Result, Start
 from .output import Output, describe_exit
 from .plan import OwnRun, Plan
 
+_CASES_PER_EVENT = 40
 UNCONFINED = "this host allows no namespaces, so your checks ran on a copy of the environment, with the network"
 
 
@@ -33,14 +36,12 @@ class OwnChecks:
             if not self._confined:
                 self._copy_environment()
                 protocol.emit(self._plan.token, Note(UNCONFINED))
-        self._env["PATH"] = os.pathsep.join([os.path.dirname(self._python), self._env.get("PATH", os.defpath)])
         if self._plan.pythons:
             self._env["VIRTUAL_ENV"] = os.path.dirname(os.path.dirname(self._python))
-            for inherited in {"PYTHONPATH", "PYTHONHOME"} - self._plan.env.keys():
-                self._env.pop(inherited, None)
         for check in self._plan.own:
             protocol.emit(self._plan.token, Start(check.name))
-            protocol.emit(self._plan.token, self._run(check))
+            for event in self._run(check):
+                protocol.emit(self._plan.token, event)
 
     def _confine(self, network: bool, command: list[str]) -> list[str]:
         return [sys.executable, "-I", "-B", self._archive, "confine", "online" if network else "offline", *command]
@@ -80,53 +81,47 @@ class OwnChecks:
             return [bash, "-ec", f"set -o pipefail 2>/dev/null\n{text}"] if bash else ["/bin/sh", "-ec", text]
         words = shlex.split(text)
         if kind == "pytest":
-            return [
-                self._python,
-                "-m",
-                "pytest",
-                "-p",
-                "no:cacheprovider",
-                "--color=no",
-                "--junitxml=.results.xml",
-                *words,
-            ]
+            return [self._python, "-m", "pytest", "-p", "no:cacheprovider", "--color=no", *words]
         return (
             [self._python, *words]
             if words[0].endswith(".py")
             else ["/bin/sh", "-c", '"$@"', "sh", f"./{words[0]}", *words[1:]]
         )
 
-    def _run(self, check: OwnRun) -> Result:
-        command, folder, output = self._command(check), self._unpack(check), Output(check.name)
+    def _run(self, check: OwnRun) -> Iterator[Event]:
+        folder, output = self._unpack(check), Output(check.name)
+        watch = CheckWatch(self._python, bool(self._plan.pythons), folder, self._env["TMPDIR"])
+        command = self._command(check)
+        if check.kind == "pytest" and "--" not in command:
+            command.append(watch.pytest_option)  # It must win over one of the user's, which may lead anywhere.
         command = self._confine(check.network, command) if self._confined else command
-        result = Result(check.name, "fail", check.feature, check.optional, facts={"kind": check.kind})
+        result = Result(check.name, "pass", check.feature, check.optional, facts={"kind": check.kind})
         started = time.monotonic()
-        with child.Child(command, {**self._env, "PYTHONUNBUFFERED": "1", "HOME": folder}, folder) as process:
+        env = watch.variables({**self._env, "PYTHONUNBUFFERED": "1", "HOME": folder})
+        with child.Child(command, env, folder) as process:
             try:
                 while (line := process.read_line(started + check.timeout)) is not None:
                     output.add(line)
             except TimeoutError:
                 result.fail("timeout", f"no result after {check.timeout:.0f} s")
             else:
-                code = process.returncode or 0
-                if code:
+                if code := process.returncode:
                     result.fail("crash" if code < 0 else "exception", describe_exit(code))
-                elif check.kind == "pytest" and not _tests_passed(folder):
-                    result.fail("exception", "no test passed: all were skipped")
-                else:
-                    result.status = "pass"
+        result.seconds, cases = time.monotonic() - started, watch.pytest_cases()
         shutil.rmtree(folder, ignore_errors=True)
-        result.seconds = time.monotonic() - started
+        counts = Counter(case.status for case in cases)
+        if stray := watch.stray():
+            result.fail("exception", stray).cause = "wrong-library-loaded"
+        elif result.status == "pass" and counts["skip"] == len(cases) and (cases or check.kind == "pytest"):
+            # pytest exits 0 when every test skips itself, as GPU tests do where they see no GPU.
+            result.fail("exception", "no test passed: all were skipped")
         if result.status == "fail":
             result.output = output.tail()
-        return result
-
-
-def _tests_passed(folder: str) -> bool:
-    """pytest exits 0 when every test skips itself, as GPU tests do where they see no GPU."""
-    try:
-        with open(os.path.join(folder, ".results.xml"), encoding="utf-8") as file:
-            counts = dict(re.findall(r' (tests|skipped)="(\d+)"', file.read(2000)))
-    except OSError:
-        return False
-    return int(counts.get("tests", 0)) > int(counts.get("skipped", 0))
+        yield result
+        for start in range(0, len(cases), _CASES_PER_EVENT):
+            yield PytestCases(check.name, tuple(cases[start : start + _CASES_PER_EVENT]))
+        if result.status == "pass" and counts["pass"] < len(cases):
+            tally = f"{counts['pass']} passed, {counts['skip']} were skipped and {counts['fail']} failed"
+            yield Note(f"of the tests in your check {check.name!r}, {tally}")
+        if not stray and (tools := watch.outside_tools()):
+            yield Note(f"your check {check.name!r} used {', '.join(tools)}, which runs on a Python outside the cell")

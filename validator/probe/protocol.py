@@ -8,7 +8,7 @@ import threading
 from dataclasses import asdict
 from typing import get_args
 
-from .events import Device, Event, Survey
+from .events import Device, Event, PytestCase, PytestCases, Survey
 
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Event)}
 _lock = threading.Lock()
@@ -49,5 +49,7 @@ def _parse(payload: str) -> Event:
     kind = _KINDS[fields.pop("event")]
     if kind is Survey:
         fields["gpus"] = tuple(Device(**gpu) for gpu in fields["gpus"])
+    if kind is PytestCases:
+        fields["cases"] = tuple(PytestCase(**case) for case in fields["cases"])
     event: Event = kind(**fields)
     return event

@@ -30,8 +30,9 @@ class Group:
     def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str]) -> None:
         self._plan, self._env = plan, env
         python = plan.pythons.get("torch" if name == "binaries" else name)
-        # A provisioned environment is isolated from PYTHONPATH and the like; an existing one is taken as it is.
-        self._command = [*([python, "-I"] if python else [sys.executable]), "-B", archive, "work"]
+        # The matrix's PYTHONPATH counts as it does for the user's checks. The kernel checks' environment is only ours.
+        isolation = "-I" if name == "kernel" else "-s"
+        self._command = [*([python, isolation] if python else [sys.executable]), "-B", archive, "work"]
         self._deadline = time.monotonic() + plan.group_deadline
         self._todo = [check for check in plan.checks if CHECKS[check].group == name]
 

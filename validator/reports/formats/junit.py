@@ -13,7 +13,9 @@ def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
     root = Element("testsuites", name="validator")
     for part in views.sections(report):
         suite = SubElement(root, "testsuite", name=f"{part.label}: {part.description}")
-        suite.extend([_case(report, part, cell, logs.tail(log_files, cell), strict) for cell in part.cells])
+        for cell in part.cells:
+            suite.append(case := _case(report, part, cell, logs.tail(log_files, cell), strict))
+            suite.extend(list(_pytest_cases(case, cell, counts=breaks_gate(cell, strict))))
     if faults := list(_of_the_run(report)):
         suite = SubElement(root, "testsuite", name="validator")
         for name, tag, lines in faults:
@@ -23,6 +25,21 @@ def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
         _count(element)
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _pytest_cases(of_cell: Element, cell: CellResult, counts: bool) -> Iterator[Element]:
+    """A failed test is a failure only if its cell `counts` as one, so that JUnit agrees with the exit code."""
+    for check in cell.checks:
+        for test in check.tests:
+            name, time = f"{check.name}: {test.test} in {of_cell.attrib['name']}", f"{test.seconds or 0:.3f}"
+            case = Element("testcase", classname=of_cell.attrib["classname"], name=name, time=time)
+            if test.status == "skip":
+                SubElement(case, "skipped", message=test.detail)
+            elif test.status == "fail" and counts:
+                SubElement(case, "failure", message=test.detail)
+            elif test.status == "fail":
+                SubElement(case, "skipped", message=f"it failed, which does not fail the run: {test.detail}")
+            yield case
 
 
 def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:

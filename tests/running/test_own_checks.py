@@ -1,0 +1,103 @@
+"""A check of the user's runs on what the probe judged, and what it found is all in the report."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from junitparser import JUnitXml
+
+from tests.support import fakes
+
+
+@pytest.fixture
+def with_pytest(local_site, tmp_path):
+    """The index's pytest leads to the one that runs this test."""
+    folder = local_site.index.folders["simple"] = fakes.stack(tmp_path / "served")
+    fakes.wheel(folder, "pytest", "99", {"real_pytest.pth": str(Path(pytest.__file__).parents[1])})
+    local_site.settings["env"] = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return local_site
+
+
+def test_a_check_never_runs_on_another_python_unnoticed(local_site, tmp_path):
+    local_site.write("tests/test_a.py", "def test_a(): pass")
+    local_site.write("direct", f"#!{sys.executable}\npass")
+    local_site.write("tools/tool", f"#!{sys.executable}\npass").chmod(0o755)
+    commands = {
+        "pytest": "pytest tests",
+        "by path": f"{sys.executable} -m pytest tests",
+        "first line": "./direct",
+        "own path": "PYTHONPATH=. pytest tests",
+        "tool": "tool",
+        "cell": "python -c 'import torch'",
+    }
+    checks = [{"name": name, "run": run, "files": ["tests", "direct"]} for name, run in commands.items()]
+    path = f"{Path(sys.executable).parent}:{tmp_path / 'tools'}:/usr/bin:/bin"
+    outcome = local_site.run(checks=checks, env={"PATH": path})
+    found = outcome.checks()
+    assert [found[name]["status"] for name in commands] == ["fail"] * 4 + ["pass"] * 2, outcome
+    assert "No module named pytest" in found["pytest"]["output"]
+    assert "which is not the cell's Python" in found["first line"]["detail"]
+    assert any("tool, which runs on a Python outside the cell" in note for note in outcome.cell["notes"])
+
+
+def test_the_hosts_python_variables_stay_out_of_a_cell(local_site):
+    local_site.write("test_a.py", "")
+    checks = [{"name": "assert", "run": "python -c 'assert 0'"}, {"name": "unset", "run": 'test -z "$PYTHONWARNINGS"'}]
+    found = local_site.run(checks=checks, env={"PYTHONOPTIMIZE": "1", "PYTHONWARNINGS": "ignore"}).checks()
+    assert (found["assert"]["status"], found["unset"]["status"]) == ("fail", "pass")
+
+
+def test_another_torch_on_the_python_path_is_caught(local_site, tmp_path):
+    first = local_site.run(torch="2.11.0")
+    library = next(path for path in first.cell["loaded"]["libraries"]["torch"] if "libtorch" in path)
+    other = shutil.copytree(Path(library).parents[2], tmp_path / "other")
+    from_matrix = local_site.run(variables={"PYTHONPATH": str(other)})
+    assert from_matrix.verdicts == ["fail wrong-library-loaded"], from_matrix
+
+    local_site.write("torch/__init__.py", "")
+    beside = local_site.run(checks=[{"name": "mine", "run": "python -c 'import torch'", "files": ["torch"]}])
+    assert (beside.code, "which is not the cell's torch" in beside.cell["causes"][0]["summary"]) == (1, True), beside
+
+
+def test_each_pytest_test_is_reported_and_a_lost_one_is_a_regression(with_pytest):
+    site, tests = with_pytest, "import pytest\ndef test_a(): pass\ndef test_b(): {}\ndef test_c(): pytest.skip('never')"
+    site.write("tests/test_x.py", tests.format("pass"))
+    first = site.run("--save", "junit", checks=[{"name": "suite", "pytest": "tests --junitxml=/dev/null"}])
+    assert [(test["test"], test["status"]) for test in first.checks()["suite"]["tests"]] == [
+        ("tests.test_x::test_a", "pass"),
+        ("tests.test_x::test_b", "pass"),
+        ("tests.test_x::test_c", "skip"),
+    ]
+    (suite,) = JUnitXml.fromfile(str(site.out / "report.xml"))
+    assert [(case.name.split()[1], case.is_passed) for case in list(suite)[1:]] == [
+        ("tests.test_x::test_a", True),
+        ("tests.test_x::test_b", True),
+        ("tests.test_x::test_c", False),
+    ]
+    site.write("tests/test_x.py", tests.format("pytest.skip()"))
+    second = site.again("--baseline", site.write("old.json", json.dumps(first.report)))
+    assert second.code == 1
+    assert second.report["regressions"] == [
+        f"{first.cell['id']}: suite: these tests are now skipped: tests.test_x::test_b"
+    ]
+
+
+def test_pytest_is_seen_in_a_shell_command_too(with_pytest):
+    with_pytest.write("test_idle.py", "import pytest\ndef test_idle(): pytest.skip()")
+    with_pytest.write("test_many.py", "import pytest\n@pytest.mark.parametrize('n', range(99))\ndef test_n(n): pass")
+    commands = {
+        "idle": "python -m pytest test_idle.py",
+        "own file": "pytest test_idle.py --junitxml=mine.xml",
+        "twice": "pytest test_many.py; pytest test_idle.py",
+    }
+    checks = [{"name": name, "run": run, "files": ["test_*.py"]} for name, run in commands.items()]
+    outcome = with_pytest.run(checks=checks, packages=["pytest"])
+    found = outcome.checks()
+    assert [(found[name]["status"], len(found[name]["tests"])) for name in commands] == [
+        ("not-run", 1),
+        ("not-run", 1),
+        ("pass", 100),
+    ]
+    assert "of the tests in your check 'twice', 99 passed, 1 were skipped and 0 failed" in outcome.cell["notes"]
