@@ -7,7 +7,7 @@ import sys
 import typer
 
 from validator import __version__
-from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping
+from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping, streams
 from validator.errors import CellProblem, Exit, ValidatorError
 from validator.redact import redact
 
@@ -26,7 +26,7 @@ for module in (matrices, choosing, shipping, reporting, diagnose, maintain):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"validator {__version__}")
+        streams.to_stdout(f"validator {__version__}\n")
         raise typer.Exit
 
 
@@ -46,18 +46,18 @@ def main() -> None:
     try:
         app(prog_name="validator")
     except ValidatorError as error:
-        print(f"error: {redact(str(error))}", file=sys.stderr)
+        streams.to_stderr(f"error: {redact(str(error))}")
         sys.exit(error.exit_code)
     except CellProblem as problem:  # From a command that works on one cell, outside a run
         from validator.diagnosis.causes import describe
         from validator.diagnosis.facts import Facts
 
         found = describe(problem.cause, Facts(), problem.summary, problem.fix)
-        print(redact(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}"), file=sys.stderr)
+        streams.to_stderr(redact(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}"))
         sys.exit(Exit.FAILED if problem.verdict == "fail" else Exit.UNKNOWN)
     except Exception:
         import traceback
 
         # Python's own exit status, 1, would read as a failed cell.
-        print(f"{redact(traceback.format_exc())}error: this is a bug in validator", file=sys.stderr)
+        streams.to_stderr(f"{redact(traceback.format_exc())}error: this is a bug in validator")
         sys.exit(Exit.UNKNOWN)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from validator.cli import streams
 from validator.disk import write_atomically
 from validator.errors import ValidatorError
 from validator.redact import redact
@@ -27,12 +28,11 @@ def write(text: str) -> None:
 
 def emit(text: str) -> None:
     """For text that was redacted before it was marked up."""
-    sys.stdout.write(text)
-    sys.stdout.flush()
+    streams.to_stdout(text)
 
 
 def say(message: str) -> None:
-    print(redact(plain(message)), file=sys.stderr, flush=True)
+    streams.to_stderr(redact(plain(message)))
 
 
 def show(form: str, data: Any, lines: Iterable[str]) -> None:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from validator.redact import redact
+from validator.cli import streams
+from validator.redact import redact, redact_name
 from validator.reports.formats.table import plain
 from validator.tasks import Progress
 
@@ -24,21 +25,24 @@ class Lines:
         self._total, self._done = total, 0
 
     def say(self, message: str) -> None:
+        self._line(redact(plain(message)))
+
+    def _line(self, line: str) -> None:
         with self._lock:
             self._spoke = time.monotonic()
-            self._print(redact(plain(message)))
+            self._print(redact_name(plain(line)))
 
     def _print(self, line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
+        streams.to_stderr(line)
 
     def stage(self, name: str, text: str, passing: bool) -> None:
         if not passing or time.monotonic() - self._spoke > HEARTBEAT_SECONDS:  # CI systems end a silent job.
-            self.say(f"{name}: {text}")
+            self._line(f"{name}: {text}")
 
     def finished(self, name: str, outcome: str) -> None:
         with self._lock:
             self._done += 1
-            self.say(f"[{self._done}/{self._total}] {name}: {outcome}")
+            self._line(f"[{self._done}/{self._total}] {name}: {outcome}")
 
 
 class Live(Lines):

@@ -1,0 +1,31 @@
+"""Writing to stdout and stderr, either of which may be a closed pipe or a file on a full disk."""
+
+import os
+import sys
+from typing import TextIO
+
+from validator.errors import ValidatorError
+
+
+def to_stdout(text: str) -> None:
+    """A reader that has had enough, such as `head`, changes neither the work nor the exit code."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise ValidatorError(f"the results cannot be written to stdout: {error.strerror}") from None
+
+
+def to_stderr(line: str) -> None:
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes the stream again as it exits, and would fail again."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
