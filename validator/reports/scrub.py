@@ -8,13 +8,23 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
-from validator.redact import redact
+from validator.redact import redact, redact_name
 
 T = TypeVar("T")
 
 # Terminal escapes, control characters, marks that reorder text, and what XML forbids.
 _INVISIBLE = re.compile(
     r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
+)
+# The fields that programs read: ids, versions, verdicts and addresses, with all that is below them. No check's output
+# reaches them. `regressions` and `uncompared` start with an id, and their free text was redacted as they were made.
+_STRUCTURE = frozenset(
+    {
+        *("tool", "started", "command", "settings", "targets", "shards", "scopes", "scope", "hosts", "host", "gpu"),
+        *("id", "name", "backend", "suite", "verdict", "prediction", "expectation", "required", "features", "feature"),
+        *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
+        *("status", "ended", "cause", "blame", "kind", "package", "version"),
+    }
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
@@ -26,34 +36,43 @@ def plain(text: str) -> str:
 
 def redacted(value: T) -> T:
     """Without credentials, and such that UTF-8 can encode it. `value` stays as it is, and shares its clean parts."""
-    return cast(T, _each_text(value, functools.cache(_redact)))
+    return cast(T, _Scrubber(lambda text: text).each_text(value))
 
 
 def printable(value: T) -> T:
     """Like `redacted`, and without control characters."""
-    return cast(T, _each_text(value, functools.cache(lambda text: _redact(plain(text)))))
+    return cast(T, _Scrubber(plain).each_text(value))
 
 
-def _redact(text: str) -> str:
-    return redact(_SURROGATE.sub("\ufffd", text))
+class _Scrubber:
+    def __init__(self, prepare: Callable[[str], str]) -> None:
+        self._free_text = functools.cache(lambda text: redact(_SURROGATE.sub("\ufffd", prepare(text))))
+        self._name = functools.cache(lambda text: redact_name(_SURROGATE.sub("\ufffd", prepare(text))))
 
+    def each_text(self, value: Any, structure: bool = False) -> Any:
+        """What needs no change is given back as it is, so a large report is not held twice."""
+        if isinstance(value, str):
+            text = self._name(value) if structure else self._free_text(value)
+            return value if text == value else text
+        if isinstance(value, dict):
+            keys = [*value]
+            new_keys, changed = self.each_text(keys, True), self._fields(value, structure)
+            if new_keys is keys and not changed:
+                return value
+            return dict(zip(new_keys, (value | changed).values(), strict=True))
+        if isinstance(value, list | tuple):
+            new_items = [self.each_text(item, structure) for item in value]
+            return value if all(map(operator.is_, new_items, value)) else new_items
+        if isinstance(value, BaseModel):
+            changed = self._fields(vars(value) | (value.model_extra or {}), structure)
+            return value.model_copy(update=changed) if changed else value
+        return value
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """What needs no change is given back as it is, so a large report is not held twice."""
-    if isinstance(value, str):
-        return value if (text := change(value)) == value else text
-    if isinstance(value, dict):
-        keys, items = [*value], [*value.values()]
-        new_keys, new_items = _each_text(keys, change), _each_text(items, change)
-        return value if new_keys is keys and new_items is items else dict(zip(new_keys, new_items, strict=True))
-    if isinstance(value, list | tuple):
-        new_items = [_each_text(item, change) for item in value]
-        return value if all(map(operator.is_, new_items, value)) else new_items
-    if isinstance(value, BaseModel):
-        changed = {
+    def _fields(self, fields: dict[Any, Any], structure: bool) -> dict[Any, Any]:
+        """The new values of those that change."""
+        return {
             name: new
-            for name, field in (vars(value) | (value.model_extra or {})).items()
-            if field and not isinstance(field, (int, float)) and (new := _each_text(field, change)) is not field
+            for name, field in fields.items()
+            if field and not isinstance(field, (int, float))
+            if (new := self.each_text(field, structure or name in _STRUCTURE)) is not field
         }
-        return value.model_copy(update=changed) if changed else value
-    return value

@@ -1,7 +1,6 @@
 """Gathers what the matrix gives each cell, so that a missing file or variable stops the run before any download."""
 
 import glob
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -13,9 +12,8 @@ import requests
 
 from validator import __version__, redact
 from validator.caching import Once, fingerprint
-from validator.errors import UsageError
 from validator.launch.bundle import OwnRun
-from validator.matrix import spellings
+from validator.matrix import spellings, variables
 from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_source
 from validator.resolving import own_files, own_packages
 from validator.results import CellResult
@@ -42,27 +40,8 @@ def public_settings(matrix: Matrix) -> dict[str, str]:
     return {key: redact.without_login(value) for key, value in asdict(matrix.site).items() if value}
 
 
-def has_secrets(env: Mapping[str, str]) -> bool:
-    return any(redact.is_secret(name) or redact.VARIABLE.search(value) for name, value in env.items())
-
-
-def public_env(env: Mapping[str, str]) -> dict[str, str]:
-    """A secret that is written out in the matrix is saved as a reference to the variable of its name."""
-    return {n: f"${{{n}}}" if redact.is_secret(n) and not redact.VARIABLE.search(v) else v for n, v in env.items()}
-
-
-def _filled(name: str, value: str) -> str:
-    def variable(found: re.Match[str]) -> str:
-        if found[1] not in os.environ:
-            raise UsageError(f"env: {name} uses ${{{found[1]}}}, which is not set; set it in the environment")
-        if redact.is_secret(found[1]):
-            redact.remember(os.environ[found[1]])
-        return os.environ[found[1]]
-
-    value = redact.VARIABLE.sub(variable, value)
-    if redact.is_secret(name):
-        redact.remember(value)
-    return value
+def has_secrets(public: Mapping[str, str]) -> bool:
+    return any(redact.VARIABLE.search(value) for value in public.values())
 
 
 class CellInputs:
@@ -77,8 +56,8 @@ class CellInputs:
         extras, record = matrix.extras_for(cell), records.blank(cell, matrix)
         record.log, record.backend, record.suite = log, backend, matrix.suite or DEFAULT_SUITE
         written = {**(pinned.resolved.env if pinned else {}), **extras.env}
-        record.resolved.env = public_env(written)
-        env = {name: _filled(name, value) for name, value in written.items()}
+        record.resolved.env = variables.public_env(written)
+        env = variables.fill_env(written)
         checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
         packages = () if pinned else extras.packages
         if cell.torch and is_torch_source(cell.torch) and "://" not in cell.torch:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from validator.caching import fingerprint
 from validator.matrix.model import Cell, Extras, Matrix
+from validator.matrix.variables import public_env
 from validator.resolving import own_files, own_packages
 from validator.results import Report, Scope
-from validator.running.cell_inputs import public_env
 from validator.running.options import DEFAULT_SUITE
 
 

@@ -102,10 +102,10 @@ class DockerBackend:
 
     def cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
         attachment = routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
-        spec = probes.specification(self.engine, base, plan, *attachment)
-        return (
-            replace(spec, network=self.network, env={**spec.env, **self._sources.proxy_env()}) if plan.network else spec
-        )
+        if not plan.network:
+            return probes.specification(self.engine, base, plan, *attachment)
+        plan = replace(plan, env={**self._sources.proxy_env(), **plan.env})
+        return replace(probes.specification(self.engine, base, plan, *attachment), network=self.network)
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         with engine_faults():
@@ -118,12 +118,13 @@ class DockerBackend:
 
     def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
         def build(out: Path) -> Iterator[str]:
-            env = {**routes.NO_GPU_ENV, **self._sources.proxy_env(), "PATH": _path(base, f"{job.environment}/bin")}
+            env = {**routes.NO_GPU_ENV, "PATH": _path(base, f"{job.environment}/bin")}
             spec = Spec(
                 base.handle,
                 job.command(f"{images.TOOLS}/uv", f"{FOLDER}/source", f"{FOLDER}/built"),
                 files={f"source/{name}": path for name, path in job.source.files.items()},
-                env=env | dict(job.env),
+                env=env,
+                private_env={**self._sources.proxy_env(), **job.env},
                 network=self.network,
                 host_config={"binds": {self.engine.store: {"bind": probes.STORE, "mode": "ro"}}},
                 results=(f"{FOLDER}/built", out),
@@ -140,7 +141,7 @@ class DockerBackend:
         spec = replace(
             spec,
             command=command or ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash || exec sh"],
-            env={**spec.env, **env},
+            private_env=env,
             interactive=True,
             terminal=sys.stdin.isatty() and sys.stdout.isatty(),
         )

@@ -1,11 +1,12 @@
 """One container's whole life."""
 
 import os
+import shlex
 import socket
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class Spec:
     command: Sequence[str]
     files: archives.Files = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
+    private_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that may hold credentials. They travel in a file, so `docker inspect` does not show them."""
     network: str | None = "none"
     host_config: Mapping[str, Any] = field(default_factory=dict)
     interactive: bool = False
@@ -44,10 +47,18 @@ class Spec:
     """A folder in the container, and the one on this machine that gets its files at the end."""
 
 
+def _with_private_env(spec: Spec) -> Spec:
+    if not spec.private_env:
+        return spec
+    script = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in spec.private_env.items())
+    files = {**spec.files, "variables.sh": os.fsencode(f'{script}exec "$@"\n')}
+    return replace(spec, files=files, command=["/bin/sh", f"{FOLDER}/variables.sh", *spec.command])
+
+
 @contextmanager
 def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
     """The container's id. It is removed on the way out, however far it got."""
-    api = engine.api
+    api, spec = engine.api, _with_private_env(spec)
     host_config = api.create_host_config(
         network_mode=spec.network or "default",
         log_config=LogConfig(type="json-file"),  # The host's default may be one that cannot be read back.

@@ -34,11 +34,12 @@ def run(
     files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode(), **(wheels or {})}
     env = {**routes.NO_GPU_ENV, "UV_NO_WRAP": "1"}
     if sources:
-        env |= sources.proxy_env() | {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
+        env |= {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
         files["netrc"], env["NETRC"] = sources.netrc().encode(), f"{FOLDER}/netrc"
         if sources.ca_bundle:
             files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{FOLDER}/ca.pem"
     command = [images.PYTHON, "-I", f"{FOLDER}/installer.py", STORE, f"{FOLDER}/job.json"]
     volume = {"binds": {engine.store: {"bind": STORE, "mode": "rw"}}}
-    spec = Spec(image, command, files=files, env=env, network=network, host_config=volume)
+    proxies = sources.proxy_env() if sources else {}
+    spec = Spec(image, command, files=files, env=env, private_env=proxies, network=network, host_config=volume)
     return containers.lines(engine, spec, INSTALL_SECONDS, task)

@@ -40,8 +40,9 @@ def has_digest(cell: CellResult) -> bool:
 
 
 def plain_env(cell: CellResult) -> dict[str, str]:
-    """Without the variables that come from the environment, which may be secrets."""
-    return {name: value for name, value in cell.resolved.env.items() if "${" not in value and name.isidentifier()}
+    """Without what may be secret: values from the environment, and those that an earlier release saved redacted."""
+    env = cell.resolved.env
+    return {name: env[name] for name in env if name.isidentifier() and not re.search(r"\$\{|\*\*\*", env[name])}
 
 
 def context(cell: CellResult, sources: Sources, arch: str) -> Files:

@@ -1,7 +1,7 @@
 """Renders a report in any format, without credentials."""
 
 from validator.errors import UsageError
-from validator.redact import redact
+from validator.redact import redact_name
 from validator.reports.formats import junit, markdown, spreadsheet, table
 from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
@@ -23,7 +23,7 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
         raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
     if form in ("json", "table") and not any(cell.verdict for cell in report.cells):
         # A listing has only what the matrix says, which needs no walk through thousands of empty records.
-        return redact(report.to_json() if form == "json" else plain(table.render(report)))
+        return redact_name(report.to_json() if form == "json" else plain(table.render(report)))
     if form == "json":
         return redacted(report).to_json()
     report = printable(report)

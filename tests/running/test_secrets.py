@@ -1,0 +1,73 @@
+"""Secrets stay out of every output, and hiding them damages no result."""
+
+import json
+import threading
+from contextlib import suppress
+
+import docker
+import pytest
+
+from tests.support.builders import cell
+from validator import api
+from validator.commands.build import recipe
+from validator.results import Resolved
+
+
+def test_a_secret_that_is_an_ordinary_word_changes_no_id_name_or_verdict(local_site):
+    plain = local_site.run(checks=[{"name": "mine", "run": "true"}])
+    words = {"CACHE_KEY": "cuda13", "DB_PASSWORD": "nvidia", "ON_MISSING_KEY": "unverified", "MY_TOKEN": "torch-import"}
+    hidden = local_site.run(variables=words, checks=[{"name": "mine", "run": "echo $DB_PASSWORD; false"}])
+    assert (hidden.cell["id"], hidden.cell["resolved"]["lock"]) == (plain.cell["id"], plain.cell["resolved"]["lock"])
+    assert hidden.cell["loaded"] == plain.cell["loaded"]
+    assert (hidden.checks()["torch-import"]["status"], hidden.checks()["mine"]["output"]) == ("pass", "***")
+    assert plain.cell["id"] in hidden.stdout
+    passing = local_site.run(variables=words)
+    assert (passing.verdicts, api.exit_code(api.load_report(local_site.out))) == (["unverified"], 0)
+
+
+def test_what_comes_from_the_environment_or_holds_a_login_reaches_no_format(local_site, tmp_path):
+    variables = {
+        "WHO": "${MY_NAME}",
+        "DB_URL": "postgres://ann:s3cret-word@db/x",
+        "API_KEY": "written-out",
+        "HEADER": "Key written-out",
+        "DATA": "${MY_FOLDER}",
+        "PLAIN": "ordinary",
+    }
+    run = 'echo $WHO $DB_URL $HEADER $DATA; echo "password s3cret"-word; false'
+    formats = [word for form in ("markdown", "csv", "junit", "html") for word in ("--save", form)]
+    env = {"MY_NAME": "from-outside", "MY_FOLDER": tmp_path}
+    outcome = local_site.run(*formats, variables=variables, checks=[{"name": "mine", "run": run}], env=env)
+    everything = outcome.stdout + outcome.stderr + "".join(f.read_text() for f in outcome.out.rglob("*") if f.is_file())
+    assert [secret for secret in ("from-outside", "s3cret-word", "written-out") if secret in everything] == []
+    assert str(tmp_path) in outcome.checks()["mine"]["output"]
+    assert recipe.plain_env(api.load_report(outcome.out).cells[0]) == {"PLAIN": "ordinary"}
+
+
+def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
+    assert recipe.plain_env(cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))) == {"A": "b"}
+
+
+@pytest.mark.engine
+def test_no_container_shows_a_proxys_password_or_a_secret_variable(docker_site):
+    seen, done = {}, threading.Event()
+
+    def watch():
+        while not done.wait(0.05):
+            for container in docker_site.containers():
+                with suppress(docker.errors.NotFound):
+                    seen[container["Id"]] = json.dumps(docker_site.client.api.inspect_container(container["Id"]))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    checks = [{"name": "online", "network": True, "run": 'echo $https_proxy | grep -q "ann:hunter"22@'}]
+    proxy = {"https_proxy": "http://ann:hunter22@127.0.0.1:9", "no_proxy": "127.0.0.1"}
+    outcome = docker_site.run(checks=checks, variables={"MY_TOKEN": "hunter33"}, **proxy)
+    shell = docker_site.cli(
+        "shell", outcome.cell["id"], *docker_site.flags, "--", "sh", "-c", "echo $MY_TOKEN; sleep 1"
+    )
+    done.set()
+    watcher.join()
+    assert (outcome.verdicts, shell.stdout.strip()) == (["unverified"], "hunter33"), outcome
+    assert any("installer.py" in details for details in seen.values())
+    assert not any("hunter" in details for details in seen.values())
