@@ -21,7 +21,7 @@ from validator.tasks import Task
 # VALIDATOR_HOME may be a folder with other things in it, so only these names are ours.
 _OURS = {
     "store": ("envs", "packages", "staging", "locks", "pythons"),
-    "cache": ("uv", "locks", "digests", "tools", "platforms", "sources", "built", "wheels"),
+    "cache": ("uv", "locks", "digests", "tools", "platforms", "sources", "built", "audits", "wheels"),
 }
 
 

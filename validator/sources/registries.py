@@ -1,7 +1,8 @@
-"""Asks an image registry for its tags and for an image's configuration, pulling no layer."""
+"""Asks an image registry for its tags, an image's configuration and its blobs, with Docker's saved login."""
 
 import ipaddress
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
@@ -78,7 +79,7 @@ class Registries:
             raise _incomplete() from None
 
     def _list(self, image: Reference) -> list[str]:
-        response = self._get(image, "tags/list")
+        response = self.fetch(image, "tags/list")
         if response is None:
             return []
         found: list[str] = []
@@ -90,11 +91,11 @@ class Registries:
             if "next" not in response.links:
                 return found
             following = urlsplit(response.links["next"]["url"])  # Its host is ignored: the token is for this one.
-            response = self._get(image, f"{following.path or 'tags/list'}?{following.query}")
+            response = self.fetch(image, f"{following.path or 'tags/list'}?{following.query}")
         raise _incomplete()
 
     def _inspect(self, image: Reference, arch: str) -> RemoteImage | None:
-        response = self._get(image, f"manifests/{image.tag}")
+        response = self.fetch(image, f"manifests/{image.tag}")
         if response is None:
             return None
         digest, manifest = response.headers.get("Docker-Content-Digest"), _json(response)
@@ -102,19 +103,22 @@ class Registries:
             ours = [m["digest"] for m in manifest["manifests"] if _is_for(m.get("platform", {}), arch)]
             if not ours:
                 return None
-            manifest = _json(self._get(image, f"manifests/{ours[0]}"))
-        config = _json(self._get(image, f"blobs/{manifest.get('config', {}).get('digest')}"))
+            manifest = _json(self.fetch(image, f"manifests/{ours[0]}"))
+        config = _json(self.fetch(image, f"blobs/{manifest.get('config', {}).get('digest')}"))
         if not _is_for({"os": config.get("os"), "architecture": config["architecture"]}, arch):
             return None
         size = sum(layer["size"] for layer in manifest["layers"])
         return RemoteImage(digest, environment(config.get("config")), size)
 
-    def _get(self, image: Reference, path: str) -> requests.Response | None:
+    def fetch(
+        self, image: Reference, path: str, headers: Mapping[str, str] | None = None, stream: bool = False
+    ) -> requests.Response | None:
+        """`path` is relative to the repository. None if the registry says that there is no such thing."""
         host = _HUB_API if image.registry == _HUB else image.registry
         for scheme in ("http", "https") if _is_loopback(host) else ("https",):
             url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)
             try:
-                response = self._authorized(image, url)
+                response = self._authorized(image, url, {"Accept": _MANIFESTS, **(headers or {})}, stream)
             except requests.RequestException as error:
                 raise network_problem("registry", url, error) from None
             if response.status_code != 400:  # A TLS port's answer to plain HTTP
@@ -125,16 +129,16 @@ class Registries:
             raise http_problem("registry", url, response.status_code)
         return response
 
-    def _authorized(self, image: Reference, url: str) -> requests.Response:
+    def _authorized(self, image: Reference, url: str, headers: dict[str, str], stream: bool) -> requests.Response:
         def ask() -> requests.Response:
             known = self._authorization.get(image.repository)
-            return self._sources.get(url, {"Accept": _MANIFESTS} | ({"Authorization": known} if known else {}), 1)
+            return self._sources.get(url, headers | ({"Authorization": known} if known else {}), 1, stream=stream)
 
         had_token = self._authorization.get(image.repository, "").startswith("Bearer")
         response = ask()
         if response.status_code == 401 and had_token:
             # When a token has expired, nvcr.io names a token service that refuses. Asked without one, it names its own.
-            response = self._sources.get(url, {"Accept": _MANIFESTS}, 1)
+            response = self._sources.get(url, headers, 1, stream=stream)
         if response.status_code != 401:
             return response
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")

@@ -1,0 +1,112 @@
+"""Finds an image in a file, in the engine or in its registry, and reads what is in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from validator.backends.docker import engine as engines
+from validator.backends.docker import pulls, saves
+from validator.disk import home
+from validator.errors import CellProblem, HostError, UsageError, ValidatorError
+from validator.sources.images import contents, remote, saved
+from validator.sources.images.model import BadImage, Image, ImageContents
+from validator.sources.registries import Reference, Registries
+from validator.sources.site_settings import Sources
+from validator.store.lease import store_lease
+from validator.tasks import Task
+
+Where = Literal["auto", "engine", "registry"]
+
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_IMAGE_NAME = re.compile(
+    rf"(?:(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?/)?{_PART}(?:/{_PART})*(?::\w[\w.-]*)?(?:@sha\d+:[0-9a-f]+)?", re.ASCII
+)
+_FILE_NAME = re.compile(r"^\.|\.(tar|tgz|gz|zst|xz|bz2|whl|so|json)$")
+
+
+def is_image_name(text: str) -> bool:
+    """A mistyped path must not be sent to Docker Hub as the name of an image."""
+    return (
+        len(text) <= 512
+        and bool(_IMAGE_NAME.fullmatch(text))
+        and not _FILE_NAME.search(text.rpartition(":")[0] or text)
+    )
+
+
+def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageContents]:
+    """Each image in an archive from `docker save`, or in an OCI layout."""
+    with _explained(str(path), UsageError):
+        return [contents.read(image, task) for image in saved.find(path, arch, task)]
+
+
+def read_image(
+    name: str, sources: Sources, task: Task, arch: str | None = None, where: Where = "auto"
+) -> ImageContents:
+    """The engine's copy comes first, as it does for `docker run`. Nothing is pulled into the engine."""
+    if not is_image_name(name):
+        raise UsageError(f"there is no such file or folder as {name}, and it is not the name of an image")
+    registries = Registries(sources)
+    with _explained(name, ValidatorError), ExitStack() as stack:
+        if where == "registry" or (where == "auto" and not engines.configured()):
+            return contents.read(_in_registry(name, registries, arch, ""), task)
+        try:
+            engine = stack.enter_context(closing(engines.Engine()))
+        except HostError:
+            if where == "engine":
+                raise
+            return contents.read(_in_registry(name, registries, arch, "no Docker engine answers, and "), task)
+        with engines.engine_faults():
+            details = engine.inspect(name)
+        if not details and where == "engine":
+            raise UsageError(f"the Docker engine has no image {name}")
+        if not details:
+            return contents.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
+        pinned = pulls.pinned(name, details)
+        image = saves.describe(name, pinned.rpartition("@")[2], details)
+        wrong_cpu = arch and arch != image.configuration.arch and where == "auto"
+        if wrong_cpu and (sibling := _for_other_cpu(pinned, registries, arch)):
+            return contents.read(replace(sibling, name=name), task)
+        saves.read_into_cache(engine, image, details, task)
+        return contents.read(image, task)
+
+
+def _in_registry(name: str, registries: Registries, arch: str | None, about_engine: str) -> Image:
+    registry = Reference.parse(name).registry
+    try:
+        image = remote.find(name, registries, arch)
+    except CellProblem as problem:
+        # Docker Hub also refuses a name that does not exist.
+        advice = (
+            f"; check the name, or run `docker login {registry}`" if problem.cause == "registry-auth-failed" else ""
+        )
+        raise CellProblem(problem.cause, f"{about_engine}{problem}{advice}") from None
+    if not image:
+        raise UsageError(f"cannot find {name}: {about_engine}{registry} has no such image")
+    return image
+
+
+def _for_other_cpu(pinned: str, registries: Registries, arch: str | None) -> Image | None:
+    """A laptop's engine pulls the image for its own CPU. The index that it came from may have the GPU host's too."""
+    with suppress(CellProblem):
+        image = remote.find(pinned, registries, arch) if "@" in pinned else None
+        return image if image and image.configuration.arch == arch else None
+    return None
+
+
+@contextmanager
+def _explained(name: str, refusal: type[ValidatorError]) -> Iterator[None]:
+    try:
+        with store_lease():
+            yield
+    except BadImage as error:
+        raise refusal(f"cannot read {name}: {error}") from None
+    except CellProblem as problem:
+        raise ValidatorError(f"cannot read {name}: {problem} [{problem.cause}]") from None
+    except TimeoutError:
+        raise ValidatorError(f"cannot read {name}: no more of it arrived for too long") from None
+    except OSError as error:
+        place = error.filename or f"the cache in {home()}, which VALIDATOR_HOME can move"
+        raise ValidatorError(f"cannot read {name}: {error.strerror or error} ({place})") from None

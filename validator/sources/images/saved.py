@@ -1,0 +1,132 @@
+"""The images in what `docker save` wrote, or in an OCI layout, as a folder or as an archive."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, RootModel
+
+from validator.caching import fingerprint
+from validator.sources.images import archives, cache, documents, layers, streams
+from validator.sources.images.archives import Files
+from validator.sources.images.documents import Config, Descriptor, Manifest
+from validator.sources.images.model import BadImage, Image
+from validator.sources.images.progress import Meter
+from validator.tasks import Task
+from validator.wording import size_text
+
+_NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
+
+
+class _DockerEntry(BaseModel):
+    Config: str
+    RepoTags: list[str] | None = None
+    Layers: list[str] | None = None
+
+
+class _DockerManifest(RootModel[list[_DockerEntry]]):
+    pass
+
+
+def looks_like_saved_image(path: Path) -> bool:
+    """Any tar archive does, compressed or not: what it holds may be known only at its end."""
+    with suppress(OSError, BadImage):
+        if path.is_dir():
+            return (path / "oci-layout").is_file() or all(
+                (path / n).is_file() for n in ("manifest.json", "repositories")
+            )
+        start = _start(path) if path.is_file() else b""
+        return streams.is_compressed(start) or start[257:262] == b"ustar"
+    return False
+
+
+def find(path: Path, arch: str | None, task: Task) -> list[Image]:
+    """One for each name in it. If there are several, each is named after the file and its own name."""
+    files = _open(path, task)
+    found = list(_in_layout(files)) or list(_in_docker_archive(files))
+    if not found and not (files("/index.json") or files("/manifest.json")):
+        raise BadImage("it has no index.json or manifest.json, so it is not from `docker save` nor an OCI layout")
+    if not found:
+        raise BadImage("it holds no whole Linux container image")
+    chosen: dict[str, Image] = {}
+    for name in dict.fromkeys(image.name for image in found):
+        namesakes = [image for image in found if image.name == name]
+        best, others = documents.choose_arch((image.configuration.arch for image in namesakes), arch)
+        for image in namesakes:
+            if image.configuration.arch == best:
+                chosen.setdefault(image.digest, replace(image, other_archs=others))
+    if len(chosen) == 1:
+        return [replace(image, name=str(path)) for image in chosen.values()]
+    ordered = sorted(chosen.values(), key=lambda image: image.name)
+    return [replace(image, name=f"{path} ({image.name or image.digest[:19]})") for image in ordered]
+
+
+def _start(path: Path) -> bytes:
+    return b"".join(archives.part_of(path, 0, 512))
+
+
+def _open(path: Path, task: Task) -> Files:
+    if path.is_dir():
+        return archives.in_folder(path)
+    if not streams.is_compressed(_start(path)):
+        return archives.in_tar(path)
+    # A compressed archive shows its digests only to one who reads it all, so it is recognised by its size and times.
+    status = path.stat()
+    key = fingerprint(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    known = cache.load(key, lambda data: (dict(data["texts"]), list(data["layers"])))
+    if not known or any(cache.load_layer(diff_id) is None for diff_id in known[1]):
+        task.stage(f"reading {size_text(status.st_size)}")
+        stored = Meter(task, status.st_size).count(archives.part_of(path, 0, status.st_size))
+        unpacked = task.follow(streams.decompressed(stored, status.st_size), layers.STALL_SECONDS, renewed=True)
+        known = archives.read_through(unpacked, task)
+        cache.save(key, {"texts": known[0], "layers": known[1]})
+    return archives.among(known[0])
+
+
+def _document(files: Files, path: str, what: str) -> bytes | None:
+    stored = files(layers.inside(path))
+    return documents.whole(stored.chunks(), what) if stored else None
+
+
+def _blob(entry: Descriptor) -> str:
+    return f"blobs/{entry.digest.replace(':', '/')}"
+
+
+def _image(files: Files, name: str, config_path: str, digest: str | None, layer_paths: list[str]) -> Iterator[Image]:
+    data = _document(files, config_path, "configuration")
+    if data is None:
+        return
+    config = documents.parse(Config, data, "configuration", digest)
+    if config.is_linux_image:
+        stored = [files(layers.inside(path)) for path in layer_paths]
+        found = config.layers([(layer.size, layer.chunks) if layer else (0, None) for layer in stored])
+        yield Image(name, "file", documents.digest_of(data), config.configuration, found)
+
+
+def _in_layout(files: Files) -> Iterator[Image]:
+    """An index may list platforms that were not saved with it. They are passed over."""
+    data = _document(files, "index.json", "index.json")
+    entries = (documents.parse(Manifest, data, "index.json").manifests or []) if data else []
+    ahead = [(next(filter(None, map((e.annotations or {}).get, _NAME_ANNOTATIONS)), ""), e) for e in entries]
+    for count, (name, entry) in enumerate(ahead, 1):  # It grows as indexes are opened.
+        if count > documents.MOST_MANIFESTS:
+            raise BadImage(f"its indexes lead to more than {documents.MOST_MANIFESTS:,} manifests")
+        data = _document(files, _blob(entry), "manifest")
+        manifest = documents.parse(Manifest, data, "manifest", entry.digest) if data else Manifest()
+        ahead += [(name, inner) for inner in manifest.manifests or ()]
+        if config := manifest.config:
+            yield from _image(files, name, _blob(config), config.digest, [*map(_blob, manifest.layers or ())])
+
+
+def _in_docker_archive(files: Files) -> Iterator[Image]:
+    """The only description in archives from Docker before 25, and from Podman."""
+    data = _document(files, "manifest.json", "manifest.json")
+    entries = documents.parse(_DockerManifest, data, "manifest.json").root if data else []
+    if len(entries) > documents.MOST_MANIFESTS:
+        raise BadImage(f"it lists more than {documents.MOST_MANIFESTS:,} images")
+    for entry in entries:
+        named = re.search(r"([0-9a-f]{64})(\.json)?$", entry.Config)
+        name, digest = (entry.RepoTags or [""])[0], named and f"sha256:{named[1]}"
+        yield from _image(files, name, entry.Config, digest, entry.Layers or [])
