@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import cold, controller, warm
+from benchmarks import cold, controller, explaining, warm
 from benchmarks.stage import stage
 
 PARTS = {
@@ -10,6 +10,7 @@ PARTS = {
     "warm": warm.without_gpu,
     "commands": controller.commands,
     "memory": controller.memory,
+    "explain": explaining.measure,
     "gpu": warm.on_gpu,
 }
 

@@ -7,7 +7,7 @@ from benchmarks.stage import Stage, median_seconds
 from tests.support import fakes
 
 # The controller's own peak, without its children's.
-_WITH_PEAK = """
+WITH_PEAK = """
 import atexit, re
 from validator.cli import main
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
@@ -36,6 +36,6 @@ def memory(stage: Stage) -> Iterator[str]:
         keys = {"cuda": "13.0", "torch": "2.14.1", "os": names, "wheelhouse": str(wheels), "packages": fillers}
         matrix = stage.matrix("memory", **keys, overrides=overrides)
         said = stage.cli(
-            "run", matrix, "--backend", "local", "--gpus", "none", command=[sys.executable, "-c", _WITH_PEAK]
+            "run", matrix, "--backend", "local", "--gpus", "none", command=[sys.executable, "-c", WITH_PEAK]
         )
         yield f"{count:,} cells {int(said.split()[-1]) / 1000:.0f} MB"

@@ -1,7 +1,12 @@
 """The commands that look for a cause."""
 
+import codecs
+import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +20,7 @@ if TYPE_CHECKING:
     from validator.diagnosis.facts import Facts
 
 MAX_LOG_BYTES = 256 << 20
+_PART_BYTES = 1 << 20
 
 
 def doctor(
@@ -61,17 +67,21 @@ def explain(
     output.show(form.value, {"causes": [cause.model_dump() for cause in causes]}, lines)
 
 
-def _read(name: str) -> str:
+def _read(name: str) -> Iterator[str]:
     from validator.matrix.document import sniff_encoding
 
+    too_large = UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb") as file:
-            data = file.read(MAX_LOG_BYTES + 1)
+            if os.fstat(file.fileno()).st_size > MAX_LOG_BYTES:
+                raise too_large
+            first = file.read(_PART_BYTES)
+            parts = chain([first], iter(partial(file.read, _PART_BYTES), b""))
+            yield from codecs.iterdecode(islice(parts, MAX_LOG_BYTES // _PART_BYTES), sniff_encoding(first), "replace")
+            if file.read(1):  # A pipe does not tell its size beforehand.
+                raise too_large
     except OSError as error:
         raise UsageError(f"{name}: cannot read the log: {error.strerror}") from None
-    if len(data) > MAX_LOG_BYTES:
-        raise UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
-    return data.decode(sniff_encoding(data), "replace")
 
 
 def _facts(driver: str | None, cuda: str | None) -> "Facts":

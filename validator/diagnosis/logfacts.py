@@ -1,7 +1,9 @@
 """Reads versions and hardware out of a log: from error messages, nvidia-smi and torch's collect_env."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from validator import versions
@@ -58,10 +60,20 @@ _GPU_NAMES = (
     r"(?:^|: )([\w -]{1,60}?) with cuda capability sm_",
     r"gpu 0: ([\w -]{1,60}?)(?: \(uuid|$)",
 )
+_LISTED_ARCHS = r"supports cuda capabilities((?: (?:sm|compute)_\d+a?){1,40})"
 _WARNS_ABOUT_GPU = re.compile(r"which\s+is\s+of\s|with\s+CUDA\s+capability")
 _WSL = ("microsoft-standard", "/usr/lib/wsl/", "/dev/dxg", "wsl environment detected")
 # Fields that describe one thing, and so must not come partly from the caller and partly from the log.
 _GROUPS = (("driver", "driver_cuda"), ("gpu", "capability"), ("torch", "torch_cuda", "torch_archs"))
+_MARKS = (*_WSL, "aarch64", "x86_64", "which is of ", "with cuda capability", "supports hardware cc", "gpu 0: ")
+TELLTALES = (*chain(*_PATTERNS.values()), *_CAPABILITY, *_MARKS, _GPU_NAMES[0], _LISTED_ARCHS)
+"""Of a long log, `complete` needs only the first place where each of these matches."""
+
+
+def told(telltales: Collection[str], log: str, squeezed: str) -> set[str]:
+    """Those of the telltales that match in a cleaned log."""
+    flat = " ".join(log.lower().split()) if telltales else ""
+    return {pattern for pattern in telltales if re.search(pattern, squeezed if pattern in _CAPABILITY else flat)}
 
 
 def complete(facts: Facts, log: str) -> Facts:
@@ -120,7 +132,7 @@ def _gpu_name(log: str) -> str | None:
 
 def _listed_archs(flat: str) -> tuple[str, ...]:
     """The architectures that one of torch's warnings lists."""
-    if listed := re.search(r"supports cuda capabilities((?: (?:sm|compute)_\d+a?){1,40})", flat):
+    if listed := re.search(_LISTED_ARCHS, flat):
         return tuple(listed[1].split())
     built = re.findall(r"(\d{1,2})\.(\d) which supports hardware cc", flat) if "supports hardware cc" in flat else []
     return tuple(dict.fromkeys(f"sm_{major}{minor}" for major, minor in built))

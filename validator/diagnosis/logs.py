@@ -1,11 +1,20 @@
 """Reduces a pasted log to what its tools said."""
 
 import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
-_ESCAPED = re.compile(r"\\{1,4}(u[0-9a-fA-F]{4}|x1b|033|[\"'/]|[nrt])")
+BLOCK = 1 << 18
+"""The characters that are worked on at a time."""
+_LONGEST_RAISE = 4000
+
+_ESCAPED = re.compile(r"\\\\{0,3}(u[0-9a-fA-F]{4}|x1b|033|[\"'/]|[nrt])")
 _WINDOWS_PATH = re.compile(r"(\b[A-Za-z]:\\[^\s\"']{1,400})")
 _CONTROLS = {"n": "\n", "r": "\n", "t": " ", "x1b": "\x1b", "033": "\x1b"}
-_COLOUR = re.compile(r"(?:\x1b|\^\[|\u241b|\ufffd|\u2190|#033)\[[0-9;?]{0,30}[A-Za-z]|\[[0-9;]{1,20}m")
+_SPELLINGS_OF_ESCAPE = ("^[", "\u241b", "\ufffd", "\u2190", "#033")
+# Each of these starts with a plain character, which lets the search skip ahead.
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
+_BARE_COLOUR = re.compile(r"\[[0-9;]{1,20}m")
 _PLAIN = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "&gt;": ">", "&lt;": "<", "&quot;": '"'}
 _PLAIN |= {"&#39;": "'", "\x00": "", "\ufeff": "", "\u200b": "", "%20": " ", "&#x27;": "'", "&nbsp;": " "}
 _MARKUP = re.compile(r"\*\*|</?(?:b|strong|code|pre)>|\\(?=[_*\[\]])")
@@ -47,15 +56,44 @@ _LONGEST_MENTION = 600
 _RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failure")
 
 
+def blocks(parts: Iterable[str]) -> Iterator[str]:
+    """The same text, cut where it does least harm to clean each side by itself. There is always at least one."""
+    pending = ""
+    for part in parts:
+        for start in range(0, len(part), BLOCK):
+            pending += part[start : start + BLOCK]
+            while len(pending) > BLOCK:
+                end = _end_of_block(pending)
+                yield pending[:end]
+                pending = pending[end:]
+    yield pending
+
+
+def _end_of_block(text: str) -> int:
+    """After a line, or failing that after a word, and not within a `raise` statement that a traceback shows."""
+    statement = text.rfind("raise ", BLOCK - _LONGEST_RAISE, BLOCK)
+    for mark in ("\n", "\r", "\\n", " "):
+        if (at := text.rfind(mark, BLOCK // 2, BLOCK if statement < 0 else statement)) >= 0:
+            return at + len(mark)
+    return BLOCK
+
+
 def clean(text: str) -> str:
     """The log without escapes, colour, per-line prefixes and lines that only mention an error."""
-    text = _COLOUR.sub("", _unescape(text))
+    text = _without_colour(_unescape(text))
     for mark, plain in _PLAIN.items():
         text = text.replace(mark, plain)
     text = _LINK.sub(r"\1", _MARKUP.sub("", _LINE_BREAK.sub("\n", text)))
     text = _SOURCE_COLUMN.sub("", text)
-    lines = (_without_prefix(line) for line in text.splitlines())
-    return _RAISE.sub("raise (", "\n".join(line for line in lines if line and not _is_harmless(line)))
+    lines = [
+        (line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line).strip(" \t|\u2502")
+        for line in map(str.strip, text.splitlines())
+    ]
+    lines = [line for line in lines if line and (len(line) > _LONGEST_MENTION or not _MENTION.match(line))]
+    for words in _RECOVERED:
+        if words in text:
+            lines = [line for line in lines if len(line) > _LONGEST_MENTION or words not in line]
+    return _RAISE.sub("raise (", "\n".join(lines))
 
 
 def squeeze(text: str) -> str:
@@ -67,21 +105,23 @@ def _unescape(text: str) -> str:
     """Undoes JSON's and Python's escapes, except in Windows paths, where `\\n` may start a directory's name."""
     if "\\" not in text:
         return text
-    pieces = _WINDOWS_PATH.split(text)
-    pieces[::2] = [_ESCAPED.sub(_character, piece) for piece in pieces[::2]]
+    pieces = _WINDOWS_PATH.split(text) if ":\\" in text else [text]
+    pieces[::2] = map(_unescape_all, pieces[::2])
     return "".join(pieces)
 
 
-def _character(escape: re.Match[str]) -> str:
-    code = escape[1]
+def _unescape_all(text: str) -> str:
+    pieces = _ESCAPED.split(text)
+    pieces[1::2] = map(_character, pieces[1::2])
+    return "".join(pieces)
+
+
+@lru_cache(1024)
+def _character(code: str) -> str:
     return chr(int(code[1:], 16)) if code[0] == "u" else _CONTROLS.get(code, code)
 
 
-def _without_prefix(line: str) -> str:
-    line = line.strip()
-    prefix = _PREFIX.match(line)
-    return line[prefix.end() if prefix else 0 :].strip(" \t|\u2502")
-
-
-def _is_harmless(line: str) -> bool:
-    return len(line) <= _LONGEST_MENTION and (bool(_MENTION.match(line)) or any(words in line for words in _RECOVERED))
+def _without_colour(text: str) -> str:
+    for spelling in _SPELLINGS_OF_ESCAPE:
+        text = text.replace(f"{spelling}[", "\x1b[")
+    return _BARE_COLOUR.sub("", _COLOUR.sub("", text))

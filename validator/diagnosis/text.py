@@ -1,14 +1,14 @@
 """Finds the causes that a log shows."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 
 from validator.cause_ids import CauseId
-from validator.diagnosis import logfacts, logs
+from validator.diagnosis import logfacts
 from validator.diagnosis.causes import CAUSES, Cause, describe
 from validator.diagnosis.causes.model import Sign, Weight
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.scanning import Scan, scan
 from validator.results import Finding
 
 
@@ -25,17 +25,20 @@ def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
 
     With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.
     """
-    log = logs.clean(text)
-    hits = _ranked(log, logfacts.complete(facts, log))
+    found = scan([text])
+    hits = _ranked(found, logfacts.complete(facts, found.excerpt))
     return [hit.cause.id for hit in hits if guesses or hit.weight > Weight.POSSIBLE]
 
 
-def explain(text: str, facts: Facts) -> list[Finding]:
-    """The causes of `match`, worded with `facts` and with what the log itself tells. Guesses say that they are."""
-    log = logs.clean(text)
-    facts = logfacts.complete(facts, log)
+def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
+    """The causes of `match`, worded with `facts` and with what the log itself tells. Guesses say that they are.
+
+    A large log may come in parts, and is then never held whole.
+    """
+    found = scan([text] if isinstance(text, str) else text)
+    facts = logfacts.complete(facts, found.excerpt)
     findings = []
-    for hit in _ranked(log, facts):
+    for hit in _ranked(found, facts):
         finding = describe(hit.cause.id, facts)
         if hit.weight == Weight.POSSIBLE:
             finding.summary = f"possibly: {finding.summary}"
@@ -43,8 +46,7 @@ def explain(text: str, facts: Facts) -> list[Finding]:
     return findings
 
 
-def _ranked(log: str, facts: Facts) -> list[_Hit]:
-    search = _Search(logs.squeeze(log))
+def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
     hits = [hit for cause in CAUSES.values() if (hit := _best_hit(cause, search, facts))]
     roots = [hit for hit in hits if hit.weight > Weight.POSSIBLE]
     faults = [hit for hit in roots if hit.cause.blame != "nobody"]
@@ -64,26 +66,7 @@ def _ranked(log: str, facts: Facts) -> list[_Hit]:
     return sorted(filter(is_worth_telling, hits), key=rank)
 
 
-class _Search:
-    """Looks for each pattern at most once."""
-
-    def __init__(self, squeezed: str) -> None:
-        self._text = squeezed
-        self._positions: dict[str, int | None] = {}
-
-    def first(self, patterns: tuple[str, ...]) -> int | None:
-        for pattern in set(patterns) - self._positions.keys():
-            found = _compiled(pattern).search(self._text)
-            self._positions[pattern] = found.start() if found else None
-        return min((at for pattern in patterns if (at := self._positions[pattern]) is not None), default=None)
-
-
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.VERBOSE)
-
-
-def _best_hit(cause: Cause, search: _Search, facts: Facts) -> _Hit | None:
+def _best_hit(cause: Cause, search: Scan, facts: Facts) -> _Hit | None:
     hits = [
         _Hit(cause, sign.weight, at, sign.warning)
         for sign in cause.signs
@@ -92,7 +75,7 @@ def _best_hit(cause: Cause, search: _Search, facts: Facts) -> _Hit | None:
     return max(hits, key=lambda hit: (hit.weight, not hit.warning, -hit.position), default=None)
 
 
-def _position(sign: Sign, search: _Search, facts: Facts) -> int | None:
+def _position(sign: Sign, search: Scan, facts: Facts) -> int | None:
     if (sign.when and not sign.when(facts)) or (position := search.first(sign.patterns)) is None:
         return None
     if (sign.beside and search.first(sign.beside) is None) or search.first(sign.without) is not None:

@@ -1,0 +1,89 @@
+"""Rules out most of several hundred patterns in one pass over a text, so that only the rest need a search each.
+
+A pattern can match only where its plain parts occur. The long ones are all looked for at once, in pieces of eight
+bytes: cut a text into such pieces at every fourth byte, and any eleven bytes of it contain a whole piece.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+Need = tuple[str, ...]
+"""At least one of these is in every match."""
+
+_PIECE, _STEP = 8, 4
+_LONG = _PIECE + _STEP - 1
+_TOKEN = re.compile(
+    r"""(?P<atom> \\x.. | \\. | \[ (?:\\.|[^]\\])+ \] | \( (?:\?<?[:!=])? | \S )
+        \s* (?P<repeat> [?*+] | \{[\d,]+\} )? \??""",
+    re.VERBOSE,
+)
+
+
+class Sieve:
+    """For patterns over text that has had its white space removed."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._needs = {pattern: needs(pattern) for pattern in patterns}
+        words = {word for found in self._needs.values() for need in found for word in need}
+        self._pieces = {word: pieces for word in words if (pieces := _pieces_of(word))}
+        self._wanted = frozenset(piece for pieces in self._pieces.values() for piece in pieces)
+
+    def possible(self, patterns: Iterable[str], text: str) -> list[str]:
+        """Those of `patterns` that may match somewhere in the text."""
+        data = text.encode("utf-8", "replace")
+        present = self._wanted.intersection(_cut(data)) | self._wanted.intersection(_cut(data[_STEP:]))
+
+        @cache
+        def occurs(word: str) -> bool:
+            return not (word in self._pieces and present.isdisjoint(self._pieces[word])) and word in text
+
+        @cache
+        def is_met(need: Need) -> bool:
+            return any(map(occurs, need))
+
+        return [pattern for pattern in patterns if all(map(is_met, self._needs[pattern]))]
+
+
+def _cut(data: bytes) -> "memoryview[int]":
+    return memoryview(data)[: len(data) - len(data) % _PIECE].cast("Q")
+
+
+def _pieces_of(word: str) -> tuple[int, ...]:
+    """Wherever the word stands in a text, one of these is a piece of that text. A short word has none."""
+    end = word.encode()[-_LONG:]
+    return tuple(_cut(end[start:])[0] for start in range(_STEP)) if len(end) == _LONG else ()
+
+
+def needs(pattern: str) -> list[Need]:
+    """What every match must contain, beginning with what is quickest to rule out."""
+    found, _ = _group(_TOKEN.finditer(pattern))
+    return sorted(found, key=lambda need: (sum(len(word) < _LONG for word in need), -_shortest(need)))
+
+
+def _shortest(need: Need) -> int:
+    return min(map(len, need))
+
+
+def _group(tokens: Iterator[re.Match[str]]) -> tuple[list[Need], str | None]:
+    """Reads up to the closing bracket. Gives the group's needs, and how often it is repeated."""
+    branches: list[list[Need]] = [[]]
+    word, repeat = "", None
+    for token in tokens:
+        atom, repeat = token["atom"], token["repeat"]
+        if not repeat and (plain := re.fullmatch(r"([^.^$|()])|\\(\W)", atom)):
+            word += plain[1] or plain[2]
+            continue
+        branches[-1] += [(word,)] * bool(word)
+        word = ""
+        if atom == ")":
+            break
+        if atom == "|":
+            branches.append([])
+        elif atom.startswith("("):
+            inner, repeat = _group(tokens)
+            branches[-1] += inner if atom in ("(", "(?:") and repeat in (None, "+") else []
+    branches[-1] += [(word,)] * bool(word)
+    if len(branches) == 1 or not all(branches):
+        return branches[0] if all(branches) else [], repeat
+    return [tuple(word for branch in branches for word in max(branch, key=_shortest))], repeat
