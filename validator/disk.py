@@ -1,5 +1,6 @@
 """The tool's own folder, and reading and writing files."""
 
+import json
 import os
 import sys
 import tempfile
@@ -12,13 +13,18 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["home", "lock", "tomllib", "write_atomically"]
+__all__ = ["encoding_of", "home", "lock", "tomllib", "write_atomically"]
 
 
 def home() -> Path:
     """Where the local store and the caches live."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("VALIDATOR_HOME") or cache / "validator").expanduser().resolve()
+
+
+def encoding_of(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. The first four bytes are enough to tell."""
+    return json.detect_encoding(data)
 
 
 def lock(file: IO[str], exclusive: bool) -> bool:

@@ -13,6 +13,8 @@ from validator.results import Report
 NAME = "report.json"
 SET_ASIDE = "report.previous.json"
 """Where an earlier report goes when a run cannot write its own."""
+OUTPUT_LOCK = "logs/.lock"
+"""The run that owns a folder holds a lock on this file in it."""
 MAX_BYTES = 512 << 20
 
 

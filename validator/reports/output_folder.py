@@ -9,16 +9,14 @@ from validator.disk import lock
 from validator.errors import UsageError
 from validator.reports import files, formats
 
-LOCK = "logs/.lock"
-
 
 @contextmanager
 def owned(folder: Path | None) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             if folder:
-                (folder / LOCK).parent.mkdir(parents=True, exist_ok=True)
-                if not lock(stack.enter_context((folder / LOCK).open("a")), exclusive=True):
+                (folder / files.OUTPUT_LOCK).parent.mkdir(parents=True, exist_ok=True)
+                if not lock(stack.enter_context((folder / files.OUTPUT_LOCK).open("a")), exclusive=True):
                     raise UsageError(f"another run is writing to {folder}; wait for it, or give this one its own --out")
         except OSError as error:
             # A full disk costs the report and not the table, and some network file systems have no locks.

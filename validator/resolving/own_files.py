@@ -13,6 +13,7 @@ from validator.caching import fingerprint
 from validator.disk import home, write_atomically
 from validator.errors import UsageError
 from validator.matrix.model import OwnCheck
+from validator.reports.files import OUTPUT_LOCK
 from validator.wording import size_text
 
 MAX_CHECK_BYTES = 256 << 20
@@ -87,7 +88,8 @@ def _everything(folder: Path) -> Iterator[Path]:
 
 def _is_clutter(folder: Path) -> bool:
     """Caches, virtual environments, our own home, and the output of an earlier run."""
-    ours = folder.resolve() == home() or ((folder / "report.json").exists() and (folder / "logs").is_dir())
+    results = (folder / OUTPUT_LOCK).exists() or ((folder / "report.json").exists() and (folder / "logs").is_dir())
+    ours = results or folder.resolve() == home()
     return bool(_LEFT_BY_TOOLS.fullmatch(folder.name)) or ours or (folder / "pyvenv.cfg").exists()
 
 

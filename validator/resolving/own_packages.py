@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from validator import versions
-from validator.disk import tomllib
+from validator.disk import encoding_of, tomllib
 from validator.errors import CellProblem, CombinationFault, UsageError
 from validator.matrix import spellings
 from validator.matrix.model import Package
@@ -65,7 +65,8 @@ def _is_project(path: Path) -> bool:
 def _read_requirements(package: Package, depth: int) -> Iterator[Package]:
     path = Path(package.text)
     try:
-        text = path.read_text("utf-16" if path.read_bytes()[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        data = path.read_bytes()
+        text = data.decode(encoding_of(data))
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{package.where}: cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if depth > _MOST_NESTING:

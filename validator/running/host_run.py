@@ -7,6 +7,7 @@ from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
 from validator.redact import redact
 from validator.reports.stack_differences import brief
+from validator.resolving import wheel_cache
 from validator.resolving.stacks import Resolver
 from validator.results import Host
 from validator.running import resume
@@ -68,7 +69,7 @@ class HostRun:
         except CellProblem as problem:
             raise HostError(f"the store cannot be opened: {problem.summary}", problem) from None
         missing = inventory.missing(pins)
-        fetched = [pin for pin in missing if not pin.url.startswith("file:")]
+        fetched = [pin for pin in missing if not (pin.url.startswith("file:") or wheel_cache.is_waiting(pin))]
         unsized = sum(pin.size is None for pin in fetched)
         words = f"{size_text(sum(pin.size or 0 for pin in fetched))} to download in {counted(len(fetched), 'wheel')}"
         words += f", not counting {unsized} of unstated size" if unsized else ""

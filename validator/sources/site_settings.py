@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -19,7 +19,7 @@ from validator import redact
 from validator.caching import Once
 from validator.catalog.images import DEFAULT_TEMPLATE
 from validator.errors import UsageError
-from validator.matrix import settings
+from validator.matrix import settings, variables
 from validator.matrix.model import Site
 from validator.matrix.spellings import BadValue
 from validator.sources.host_settings import PROXIES, host_settings
@@ -174,16 +174,8 @@ def _logins(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
 
 
 def _fill(key: str, value: str) -> str:
-    def variable(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise UsageError(f"{key} uses ${{{found[1]}}}, which is not set; set it in the environment")
-        if redact.is_secret(found[1]):
-            redact.remember(os.environ[found[1]])
-        in_login = re.search(r"://[^/]*$", value[: found.start()]) and re.match(r"[^/]*@", value[found.end() :])
-        return quote(os.environ[found[1]].strip(), safe=":%") if in_login else os.environ[found[1]]
-
     try:
-        return settings.value(key, redact.VARIABLE.sub(variable, value), Path.cwd())
+        return settings.value(key, variables.fill_setting(key, value), Path.cwd())
     except BadValue as error:
         raise UsageError(str(error)) from None
 
