@@ -8,20 +8,21 @@ import typer
 
 from validator import __version__
 from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping, streams
+from validator.cli.help_pages import GroupedByJob, WithoutPythonTypes
 from validator.errors import CellProblem, Exit, ValidatorError
 from validator.redact import redact
 
 app = typer.Typer(
     help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.",
     no_args_is_help=True,
-    add_completion=False,
+    cls=GroupedByJob,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for module in (matrices, choosing, shipping, reporting, diagnose, maintain):
     for name, command in module.COMMANDS.items():
-        app.command(name)(command)
+        app.command(name, cls=WithoutPythonTypes)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -83,7 +83,12 @@ def _factor(what: str) -> object:
 
 def diff(
     old: Annotated[Path, Argument(metavar="OLD", help="The baseline: a report.json, or the folder of a run.")],
-    new: Annotated[Path | None, Argument(metavar="NEW", help="With --across, leave out to look inside OLD.")] = None,
+    new: Annotated[
+        Path | None,
+        Argument(
+            metavar="NEW", help="The new report. With --across it may be left out, to compare the cells within OLD."
+        ),
+    ] = None,
     across: Annotated[str | None, Option(metavar="AXIS", help="Pair cells that differ only in this axis.")] = None,
     max_drift: Annotated[float, _factor("a check's error")] = Thresholds.max_drift,
     max_slowdown: Annotated[float, _factor("a call's time")] = Thresholds.max_slowdown,

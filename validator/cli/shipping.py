@@ -79,7 +79,7 @@ def shell(
     allow_no_gpu: flag.AllowNoGpu = False,
     site: flag.Settings = None,
 ) -> None:
-    """Stand inside a cell: its image, environment, variables and GPU."""
+    """Open a shell, or run a command, inside a cell, with its variables and its GPU."""
     from validator.backends.interface import BackendOptions
     from validator.cli import progress, runs
     from validator.commands.shell import open_shell
@@ -97,7 +97,7 @@ def shell(
 def bisect(
     axis: Annotated[str, Option(metavar="NAME", help="cuda, cudnn, torch or python.")],
     good: Annotated[str, Option(metavar="VERSION", help="A version that works.")],
-    bad: Annotated[str, Option(metavar="VERSION", help="One that does not. It may be the older of the two.")],
+    bad: Annotated[str, Option(metavar="VERSION", help="A version that does not work. It may be the older one.")],
     matrix_file: flag.MatrixFile = None,
     cuda: flag.Cuda = None,
     cudnn: flag.Cudnn = None,
@@ -111,7 +111,9 @@ def bisect(
     allow_no_gpu: flag.AllowNoGpu = False,
     timeout: flag.Timeout = None,
     site: flag.Settings = None,
-    out: Annotated[Path, Option(metavar="DIR", help="Each step's report goes below.")] = flag.DEFAULT_OUT / "bisect",
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Each step's report goes into a folder below this one.")
+    ] = flag.DEFAULT_OUT / "bisect",
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
     """Find the first published version on one axis at which a cell stops working."""

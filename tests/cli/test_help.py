@@ -1,0 +1,32 @@
+import re
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from validator.cli import app
+
+COMMANDS = typer.main.get_command(app).commands
+
+
+def test_the_overview_has_every_command_with_its_whole_summary(cli):
+    text = cli("--help", env={"COLUMNS": 80}).stdout
+    assert "Gate a release:" in text and max(map(len, text.splitlines())) <= 80
+    for name, command in COMMANDS.items():
+        assert " ".join([name, *command.help.partition("\n\n")[0].split()]) in " ".join(text.split())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_help_shows_a_python_type(name):
+    text = CliRunner().invoke(app, [name, "--help"]).output
+    assert "Options:" in text
+    assert re.findall(r"list\[|<(?:str|list|path|float|int)\b|ReportFormat", text) == []
+
+
+def test_the_shell_completes_commands_and_flags(cli):
+    def completions(line):
+        words = {"COMP_WORDS": line, "COMP_CWORD": len(line.split()) - 1, "_VALIDATOR_COMPLETE": "complete_bash"}
+        return cli(env=words).stdout.split()
+
+    assert completions("validator rec") == ["recommend"]
+    assert completions("validator run --res") == ["--resume", "--resource"]
