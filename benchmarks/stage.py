@@ -56,11 +56,11 @@ class Stage:
     def six_cells(self) -> Path:
         return self.matrix("six", cuda="13.0", torch=TORCHES, cudnn=CUDNNS, base_image=self.base)
 
-    def cli(self, *args: object, command: Sequence[str] = COMMAND) -> str:
+    def cli(self, *args: object, command: Sequence[str] = COMMAND, may_fail: bool = False) -> str:
         done = subprocess.run(
             [*command, *map(str, args)], cwd=self.folder, env=child_env(), capture_output=True, text=True
         )
-        if done.returncode:
+        if done.returncode not in ((0, 1) if may_fail else (0,)):
             raise RuntimeError(f"validator {args[0]} ended with {done.returncode}:\n{done.stderr}\n{done.stdout}")
         return done.stdout
 
