@@ -94,6 +94,7 @@ def plan(
         backend=backend.value,
         attach=attach and attach.value,
         offline=offline,
+        gate=gate,
     )
     output.show_report(report, form.value)
     raise typer.Exit(outcome.exit_code(report) if gate else 0)
@@ -101,10 +102,12 @@ def plan(
 
 def recommend(
     paths: Annotated[
-        list[Path] | None, Argument(metavar="[REPORT]...", help="One for each host.  [default: validator-out]")
+        list[Path] | None, Argument(metavar="[REPORT]...", help="A report from each host.  [default: validator-out]")
     ] = None,
     prefer: Annotated[Preference, Option(help="What decides between cells that work.")] = Preference.newest,
-    require: Annotated[list[str] | None, Option(metavar="FEATURE", help="It must have passed on every host.")] = None,
+    require: Annotated[
+        list[str] | None, Option(metavar="FEATURE", help="A feature that must have passed on every host.")
+    ] = None,
     allow_incomplete: flag.AllowIncomplete = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from validator.matrix import expand
+from validator.matrix import expand, variables
 from validator.matrix.model import Cell, Matrix
 from validator.results import Report
 from validator.running import records
@@ -22,6 +22,21 @@ def expanded(matrix: Matrix, offline: bool = False, arch: str | None = None) -> 
     return expand.expand(matrix, expand.built_in if offline else lambda axis: online()(axis))
 
 
+def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = False) -> None:
+    """Refuses, as a run of these cells would, a file that is missing or unreadable, and a variable that is not set."""
+    for extras in matrix.extras:
+        if (extras.packages or extras.checks or extras.env) and any(cell.matches(extras.selector) for cell in cells):
+            from validator.resolving import own_files, own_packages
+
+            list(own_packages.flatten(extras.packages))
+            for check in extras.checks:
+                own_files.of_check(check)
+            if with_variables:
+                variables.fill_env(extras.env)
+
+
 def listing(matrix: Matrix, only: Sequence[str] = ()) -> Report:
     """A report whose records have no verdicts. It needs no network."""
-    return Report(cells=[records.blank(cell, matrix) for cell in expand.select(expanded(matrix, offline=True), only)])
+    cells = expand.select(expanded(matrix, offline=True), only)
+    check_inputs(matrix, cells)
+    return Report(cells=[records.blank(cell, matrix) for cell in cells])

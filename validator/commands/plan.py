@@ -24,7 +24,9 @@ def plan(
     backend: str = "auto",
     attach: str | None = None,
     offline: bool = False,
+    gate: bool = False,
 ) -> Report:
+    """With `gate`, it also refuses the settings and the variables that a run on this machine would refuse."""
     if backend == "kubernetes" and not (choice.describes_a_host or (offline and matrix.targets)):
         from validator.backends.kubernetes import node_targets
 
@@ -37,6 +39,9 @@ def plan(
         has_images = configured()
     sources = None if offline else site_settings.prepare(matrix.site)
     chosen = expand.select(cells.expanded(matrix, offline, hosts[0].arch), only)
+    cells.check_inputs(matrix, chosen, with_variables=gate)
+    if gate and offline:
+        site_settings.prepare(matrix.site)
     blanks = [(cell, records.blank(cell, matrix)) for cell in chosen]
     for _, record in blanks:
         record.suite = matrix.suite or DEFAULT_SUITE

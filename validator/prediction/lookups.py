@@ -1,24 +1,32 @@
 """What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from validator import versions
 from validator.caching import Once
 from validator.catalog import images, requirements, wheels
+from validator.cause_ids import CauseId
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import offline
 from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
-from validator.resolving import base_images
+from validator.resolving import base_images, own_packages
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Resolver, Stack, SystemNeeds, cudnn_pin
 from validator.results import Resolved
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
 
+_DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt")
+"""Errors about the user's packages that the built-in facts cannot make up for."""
 _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
 
 
@@ -67,21 +75,26 @@ class Finder:
         extras = self._matrix.extras_for(cell)
         found.stack = replace(stack, system=SystemNeeds("compile" in self._matrix.require, extras.system_packages))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
+        listed = self._once((extras.packages, "listed"), lambda: list(own_packages.flatten(extras.packages)))
+        _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)
         if extras.packages or extras.checks:
-            found.rule_results.append(Note("the matrix's own packages and checks are not part of the prediction"))
+            found.rule_results.append(Note("only a run can tell whether the matrix's own packages and checks work"))
         if self._has_images:
             self._base(stack, found)
 
     def _from_indexes(self, cell: Cell, found: Lookup) -> Stack | None:
         if not self._resolver:
             return None
+        own_part = False
         try:
             stack = self._resolver.stack(cell, self._matrix.folder)
+            own_part = bool(self._matrix.extras_for(cell).packages)
             glibc = images.glibc(stack.os) if self._has_images else None
             platform = Platform(expected_python(stack), self._arch, glibc or "2.39")
-            locks = self._resolver.locks(stack, platform, nvrtc_wheel=not self._has_images)
+            own = self._own_requirements(cell, stack, platform, self._resolver)
+            locks = self._resolver.locks(stack, platform, not self._has_images, own)
         except CellProblem as problem:
-            if problem.verdict != "error":
+            if problem.verdict != "error" or (own_part and problem.cause in _DEFINITE_ERRORS):
                 raise
             found.rule_results.append(Note(f"the wheels are taken from the built-in facts: {problem.summary}"))
             return None
@@ -92,6 +105,16 @@ class Finder:
         resolved.download_bytes = sum(sizes.values()) if all(sizes.values()) else None  # Some indexes give none.
         found.rule_results += map(Note, stack.torch.notes)
         return stack
+
+    def _own_requirements(self, cell: Cell, stack: Stack, platform: Platform, resolver: Resolver) -> list[str]:
+        """Those of the user's packages that can be resolved without building anything."""
+        packages = self._matrix.extras_for(cell).packages
+        own = self._once(packages, lambda: own_packages.sort(packages, resolver.indexes))
+        matches = _matching_wheels(own.wheel_patterns, stack)
+        wheels = [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+        built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
+        published = [text for text in own.requirements if canonicalize_name(Requirement(text).name) not in built]
+        return [*map(own_packages.requirement_for, wheels), *([] if any(s.local for s in own.sources) else published)]
 
     def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
         stack, rule_results = offline.stack(cell, self._arch)
@@ -150,3 +173,9 @@ class Finder:
             with suppress(DoesNotExist):
                 found.stack, _ = offline.stack(cell, self._arch)
                 found.resolved.torch = found.stack.torch.label
+
+
+def _matching_wheels(patterns: Sequence[str], stack: Stack) -> list[list[Path]]:
+    """Raises CellProblem for a pattern that matches nothing."""
+    forms = own_packages.placeholders(stack.torch.version.public, stack.cuda)
+    return [own_packages.matching_wheels(pattern, forms) for pattern in patterns]
