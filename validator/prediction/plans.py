@@ -6,14 +6,14 @@ from dataclasses import asdict
 
 from validator.diagnosis.verdict import requirement_met
 from validator.matrix.model import Cell, Matrix
-from validator.prediction import drivers
+from validator.prediction import drivers, fleets
 from validator.prediction.cell_on_host import Place
 from validator.prediction.forecast import Forecast, conclude, forecast, worded
 from validator.prediction.hosts import models
 from validator.prediction.lookups import Finder, Lookup
 from validator.prediction.rule_results import Note, Trouble
 from validator.reports import outcome
-from validator.results import CellResult, Gpu, Host, Report, TargetHost
+from validator.results import CellResult, Gpu, Host, Report, TargetHost, Verdict
 from validator.sources.site_settings import Sources
 from validator.wording import size_text
 
@@ -39,7 +39,15 @@ def plan(
         for gpu in models(host)
         for (_, blank), found in zip(cells, lookups[host.arch], strict=True)
     ]
-    return Report(hosts=list(hosts), cells=records, targets=[TargetHost(**asdict(t)) for t in matrix.targets])
+    report = Report(hosts=list(hosts), cells=records, targets=[TargetHost(**asdict(t)) for t in matrix.targets])
+    positions = {blank.id: position for position, (_, blank) in enumerate(cells)}
+
+    def verdict_on(name: str, host: Host, gpu: Gpu | None) -> Verdict | None:
+        position = positions[name]
+        return _predict(cells[position][1], lookups[host.arch][position], host, gpu, has_images).verdict
+
+    fleets.add_answer(report, verdict_on)
+    return report
 
 
 def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> CellResult:

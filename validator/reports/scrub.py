@@ -23,7 +23,7 @@ _STRUCTURE = frozenset(
         *("tool", "started", "command", "settings", "targets", "shards", "scopes", "scope", "hosts", "host", "gpu"),
         *("id", "name", "backend", "suite", "verdict", "prediction", "expectation", "required", "features", "feature"),
         *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
-        *("status", "ended", "cause", "blame", "kind", "package", "version"),
+        *("status", "ended", "cause", "blame", "kind", "package", "version", "fleet"),
     }
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

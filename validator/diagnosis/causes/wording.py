@@ -84,11 +84,11 @@ def _gpu(facts: Facts) -> dict[str, str | None]:
         "the_gpu": (facts.gpu or "this GPU") + (f" (sm_{sm})" if sm else ""),
         "sm": f"sm_{sm}" if sm else None,
         "gpu_toolkits": f"{knowing[0]} {'or later' if still_known else f'to {knowing[-1]}'}" if knowing else None,
-        "fitting_torch": _fitting_torch(facts) if sm else None,
+        "fitting_torch": fitting_torch(facts) if sm else None,
     }
 
 
-def _fitting_torch(facts: Facts) -> str | None:
+def fitting_torch(facts: Facts) -> str | None:
     """The newest known build that has kernels for this GPU and starts on this driver."""
     for release in sorted(wheels.torch_releases(), key=versions.parts, reverse=True):
         wheel = wheels.pypi_torch(release, facts.arch or "x86_64")

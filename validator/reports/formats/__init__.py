@@ -2,7 +2,7 @@
 
 from validator.errors import UsageError
 from validator.redact import redact_name
-from validator.reports.formats import junit, markdown, spreadsheet, table
+from validator.reports.formats import fleet_table, junit, markdown, spreadsheet, table
 from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
 from validator.results import Report
@@ -33,4 +33,6 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
         return page.render(report, logs or {})
     if form == "junit":
         return junit.render(report, logs or {}, strict)
+    if form == "table" and report.fleet:
+        return fleet_table.render(report, report.fleet)
     return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from validator.reports import views
+from validator.reports import fleet_views, views
 from validator.results import CellResult, Report
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -23,7 +23,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 def render(report: Report, max_bytes: int | None = None) -> str:
     """To fit `max_bytes`, the cells' details are left out, and then the tables."""
     parts = views.sections(report)
-    head = [_TITLE, "", f"**{views.summary(report)}**", ""]
+    head = [_TITLE, "", f"**{views.summary(report)}**", "", *_answer(report)]
     tables = list(_tables(parts))
     details = [line for part in parts for cell in part.cells for line in _details(report, part, cell, len(parts) > 1)]
     cut = ["The rest is too long for this page; see report.json.", ""]
@@ -32,6 +32,13 @@ def render(report: Report, max_bytes: int | None = None) -> str:
         if max_bytes is None or len(text.encode()) <= max_bytes:
             break
     return text
+
+
+def _answer(report: Report) -> Iterator[str]:
+    for statement in fleet_views.statements(report):
+        yield from (escape(statement.text), "")
+        if statement.points:
+            yield from (*(f"- {escape(point)}" for point in statement.points), "")
 
 
 def _tables(parts: list[views.Section]) -> Iterator[str]:

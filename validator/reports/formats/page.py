@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 
 from validator import versions
-from validator.reports import logs, views
+from validator.reports import fleet_views, logs, views
 from validator.results import CellResult, Report
 from validator.wording import size_text
 
@@ -66,6 +66,7 @@ def render(report: Report, log_files: logs.Logs) -> str:
     page = environment.from_string(_asset("report.html.jinja")).render(
         report=report,
         sections=parts,
+        answer=fleet_views.statements(report),
         filters=[entry for entry in filters if len(entry[2]) > 1],
         verdicts=[verdict for verdict in views.VERDICTS if any(cell.verdict == verdict for cell in report.cells)],
         symbols=SYMBOLS,
