@@ -58,6 +58,7 @@ def test_the_answer_comes_first_then_one_grid_and_each_cause_once(cli, matrix, c
     assert len(re.findall(r"^cell +t4 +a10g +h100 +b200$", text, re.M)) == 1
     assert len(causes) > 3
     assert {text.count(cause) for cause in causes} == {1}
+    assert cli("plan", "--offline", "--details").stdout.count("driver-too-old") == 2
 
 
 def test_a_cell_that_works_everywhere_is_chosen_and_its_limits_have_a_way_out(matrix):

@@ -75,6 +75,7 @@ def plan(
     context: flag.Context = None,
     selector: flag.Selector = None,
     offline: Annotated[bool, Option("--offline", help="Use the built-in facts only.")] = False,
+    details: Annotated[bool, Option("--details", help="For several hosts, show every cell on every host.")] = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
@@ -96,6 +97,8 @@ def plan(
         offline=offline,
         gate=gate,
     )
+    if details and form == flag.ReportFormat.table:
+        report.fleet = None
     output.show_report(report, form.value)
     raise typer.Exit(outcome.exit_code(report) if gate else 0)
 
