@@ -24,7 +24,10 @@ _PART_BYTES = 1 << 20
 
 
 def doctor(
-    matrix_file: Annotated[Path | None, Argument(metavar="[MATRIX]", help="Also ask all that it needs.")] = None,
+    matrix_file: Annotated[
+        Path | None,
+        Argument(metavar="[MATRIX]", help="Also check the indexes, registries and mirrors that this matrix needs."),
+    ] = None,
     backend: flag.Backend = flag.BackendName.auto,
     site: flag.Settings = None,
     form: flag.OutputFormat = flag.Format.table,

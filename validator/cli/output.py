@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from validator.cli import streams
+from validator.cli import colour, streams
 from validator.disk import write_atomically
 from validator.errors import ValidatorError
 from validator.redact import redact
@@ -23,7 +23,8 @@ STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary altogether.
 
 
 def write(text: str) -> None:
-    emit(redact(text))
+    """For text that people read, as opposed to a document."""
+    emit(colour.painted(redact(text), sys.stdout))
 
 
 def emit(text: str) -> None:
@@ -50,7 +51,8 @@ def show_report(report: Report, form: str, folder: Path | None = None, strict: b
 def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool = False) -> None:
     if form != "table" and hasattr(sys.stdout, "reconfigure"):  # A document is UTF-8 whatever the terminal is.
         sys.stdout.reconfigure(encoding="utf-8")
-    emit(formats.render(report, form, log_files, strict))
+    text = formats.render(report, form, log_files, strict)
+    emit(colour.painted(text, sys.stdout) if form == "table" else text)
 
 
 def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: bool = False) -> None:

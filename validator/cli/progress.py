@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from validator.cli import streams
+from validator.cli import colour, streams
 from validator.redact import redact, redact_name
 from validator.reports.formats.table import plain
 from validator.tasks import Progress
@@ -59,7 +59,9 @@ class Live(Lines):
         self._rows: dict[str, progress.TaskID] = {}
 
     def _print(self, line: str) -> None:
-        self.bars.console.print(line, markup=False, highlight=False, emoji=False)
+        from rich.text import Text
+
+        self.bars.console.print(Text.from_ansi(colour.painted(line, sys.stderr)))
 
     def stage(self, name: str, text: str, passing: bool) -> None:
         with self._lock:

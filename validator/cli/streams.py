@@ -19,10 +19,17 @@ def to_stdout(text: str) -> None:
 
 
 def to_stderr(line: str) -> None:
+    """A terminal gets it folded between words. Anything else gets it in one piece, for programs to search."""
     try:
-        print(line, file=sys.stderr, flush=True)
+        print(_folded(line) if sys.stderr.isatty() else line, file=sys.stderr, flush=True)
     except OSError:
         _discard(sys.stderr)
+
+
+def _folded(text: str) -> str:
+    from validator.reports.formats.layout import wrap
+
+    return "\n".join("\n".join(wrap(line, rest="  ")) for line in text.split("\n"))
 
 
 def _discard(stream: TextIO) -> None:

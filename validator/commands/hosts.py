@@ -1,5 +1,6 @@
 """The hosts that a command answers for: this one, or those that the user describes."""
 
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,11 +27,11 @@ class HostChoice:
     def of(cls, drivers: Sequence[str] | None, gpus: Sequence[str] | None, arch: str | None) -> "HostChoice":
         """From the values as the user typed them."""
         try:
-            numbers = [spellings.driver(text) for text in drivers or ()]
+            numbers = [spellings.driver(text) for text in _values("--driver", drivers)]
         except spellings.BadValue as error:
             raise UsageError(f"--driver: {error}") from None
         try:
-            return cls(numbers, gpus or (), spellings.arch(arch) if arch else None)
+            return cls(numbers, _values("--gpu", gpus), spellings.arch(arch) if arch else None)
         except spellings.BadValue as error:
             raise UsageError(f"--arch: {error}") from None
 
@@ -58,6 +59,16 @@ class HostChoice:
         arch = self.arch or here.arch
         others = [described(f"driver {driver}", driver, None, arch) for driver in dict.fromkeys(self.drivers)]
         return [host.model_copy(update={"gpus": here.gpus, "arch": arch}) for host in others or [here]]
+
+
+def _values(flag: str, given: Sequence[str] | None) -> list[str]:
+    """Commas part values, as they do on the axes."""
+    for text in given or ():
+        if number := re.fullmatch(r"(\d\d?),(\d)", text.strip()):
+            raise UsageError(f"{flag}: {text!r} has a comma; write {number[1]}.{number[2]}")
+        if not text.strip(", "):
+            raise UsageError(f"{flag} has no value")
+    return [word.strip() for text in given or () for word in text.split(",") if word.strip()]
 
 
 def this_host(progress: Progress) -> Host:

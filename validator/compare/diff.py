@@ -158,7 +158,7 @@ def render(diff: Diff) -> str:
     if lines:
         lines.append("")
     lines += [line for note in diff.notes for line in table.wrap(note, "note: ")]
-    return "\n".join([*lines, _limits(diff), *table.wrap(_summary(diff))]) + "\n"
+    return "\n".join([*lines, *table.wrap(_limits(diff)), *table.wrap(_summary(diff))]) + "\n"
 
 
 def render_markdown(diff: Diff, most: int = 500) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.builders import cause, cell, host, report
 from validator.reports import merge
-from validator.reports.formats import table
+from validator.reports.formats import layout, table
 from validator.results import Loaded, Resolved
 
 
@@ -45,3 +45,28 @@ def test_many_hosts_fit_the_width(name):
     text = table.render(merged.report)
     assert max(map(len, text.splitlines())) <= table.WIDTH
     assert text.count("fail (expected)") == 24
+
+
+@pytest.mark.parametrize("columns", [60, 80, 120])
+def test_the_table_fits_the_terminal_and_keeps_every_word_whole(monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    axes = {"cuda": "12.8.1", "cudnn": "9.24", "torch": "2.11.0", "python": "3.12", "os": "ubuntu24.04"}
+    fix = "run `pip install torch==2.11.0` " * 9
+    record = cell("fail", expected=True, predicted=True, axes=axes, causes=[cause(fix=fix)])
+    text = table.render(merge.merge([(report(record, on=host(f"h{n}")), None) for n in range(3)]).report)
+    assert max(map(len, text.splitlines())) <= columns
+    assert text.count("`pip install torch==2.11.0`") == 27
+    assert text.split().count(record.id) > 3 <= text.split().count("expected)")
+
+
+@pytest.mark.parametrize(("columns", "tables"), [(80, 2), (120, 1)])
+def test_a_grid_is_split_only_if_it_must_be(monkeypatch, columns, tables):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    lines = list(table.cells_by_hosts({"cuda13.0-torch2.14.1": ["pass"] * 6}, [f"A100 on 53{n}" for n in range(6)]))
+    assert sum(line.startswith("cell ") for line in lines) == tables
+
+
+def test_a_long_address_stays_in_one_piece(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    image = f"nvidia/cuda@sha256:{'0' * 64}"
+    assert layout.wrap(f"use {image} here", "fix: ") == ["fix: use", f"     {image}", "     here"]

@@ -1,10 +1,12 @@
-"""A report as text that fits 100 columns."""
+"""A report as text for a terminal."""
 
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from tabulate import tabulate
-
+from validator.reports.formats.layout import WIDTH as WIDTH
+from validator.reports.formats.layout import column_width, width
+from validator.reports.formats.layout import grid as grid
+from validator.reports.formats.layout import simple as simple
+from validator.reports.formats.layout import wrap as wrap
 from validator.reports.scrub import plain as plain
 from validator.reports.views import Section, across_hosts, sections, stack
 from validator.reports.views import describe_host as describe_host
@@ -14,37 +16,12 @@ from validator.reports.views import verdict_text as verdict_text
 from validator.results import CellResult, Finding, Report
 from validator.wording import counted
 
-WIDTH = 100
 _LABEL_WIDTH = 24
-
-
-def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    indent = " " * len(first) if rest is None else rest
-    return textwrap.wrap(plain(text), WIDTH, initial_indent=first, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def finding_lines(finding: Finding, indent: str = "") -> list[str]:
     cause = wrap(f"{finding.id} [{finding.blame}]: {finding.summary}", f"{indent}cause: ")
     return cause + wrap(finding.fix, f"{indent}fix:   ")
-
-
-def grid(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int = 0) -> tuple[list[str], list[list[str]]]:
-    """A table's heading, and the lines of each row. The column at `stretch` folds if the table is too wide."""
-    widths = [max([len(header) + 2, *(len(row[i]) for row in rows)]) for i, header in enumerate(headers)]
-    room = max(20, WIDTH - sum(widths) + widths[stretch] - 2 * (len(headers) - 1))
-    flat, heights = [], []
-    for row in rows:
-        first, *more = textwrap.wrap(plain(row[stretch]), room) or [""]
-        flat.append([first if i == stretch else plain(value) for i, value in enumerate(row)])
-        flat += [[piece if i == stretch else "" for i in range(len(row))] for piece in more]
-        heights.append(1 + len(more))
-    lines = iter(tabulate(flat, headers, disable_numparse=True).splitlines())
-    return [next(lines), next(lines)], [[next(lines).rstrip() for _ in range(height)] for height in heights]
-
-
-def simple(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int = 0) -> list[str]:
-    heading, body = grid(rows, headers, stretch)
-    return heading + [line for lines in body for line in lines]
 
 
 def render(report: Report) -> str:
@@ -72,11 +49,11 @@ def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str]) -> I
         for label, host in zip(labels, hosts, strict=True):
             yield from wrap(host, f"{label} ")
         yield ""
-    room = WIDTH - min(40, max(6, *map(len, rows)))
+    room = width() - min(column_width("cell", list(rows)), width() * 3 // 5)
     tables: list[list[int]] = []
     used = room
     for column, label in enumerate(labels):
-        needed = max(len(label) + 2, *(len(row[column]) for row in rows.values())) + 2
+        needed = column_width(label, [row[column] for row in rows.values()]) + 2
         if used + needed > room:
             tables, used = [*tables, []], 0
         tables[-1].append(column)
@@ -108,7 +85,7 @@ def _section(cells: list[CellResult]) -> Iterator[str]:
 
 
 def _row(cell: CellResult) -> list[str]:
-    return [cell.id, *(version[:26] for version in stack(cell)), verdict_text(cell)]
+    return [cell.id, *stack(cell), verdict_text(cell)]
 
 
 def _listing(cells: list[CellResult]) -> str:
