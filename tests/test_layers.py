@@ -9,7 +9,19 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = (
-    *("__main__", "cli", "api", "commands", "running", "backends", "launch", "store", "prediction", "resolving"),
+    *(
+        "__main__",
+        "cli",
+        "api",
+        "commands",
+        "running",
+        "backends",
+        "launch",
+        "store",
+        "prediction",
+        "projects",
+        "resolving",
+    ),
     *("sources", "compare", "recommend", "reports", "matrix", "diagnosis", "catalog", "results", "probe"),
     *("tasks", "errors", "cause_ids", "redact", "versions", "caching", "disk", "wording"),
     *("__init__", "__version__", "old_names"),

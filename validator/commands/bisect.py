@@ -38,7 +38,7 @@ def search(
     """Each step's report goes into a folder of its own under `options.out`."""
 
     def with_value(cell: Cell, version: str) -> Cell:
-        return Cell(**{**cell.requested, axis: version}, included=False)
+        return Cell.of({**cell.requested, axis: version})
 
     choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.torch))
     if len(choices) != 1:

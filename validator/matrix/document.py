@@ -120,7 +120,8 @@ def _decode(data: bytes, name: str) -> str:
         raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16; save the file as UTF-8") from None
 
 
-def parse(text: str, name: str) -> Node:
+def parse(text: str, name: str, foreign: bool = False) -> Node:
+    """A `foreign` file belongs to another tool, so `[1,2]` in it is two numbers and no cause for doubt."""
     text = text.translate(_ODD_SPACES)
     try:
         _check_depth(text, name)
@@ -131,7 +132,7 @@ def parse(text: str, name: str) -> Node:
         raise UsageError(f"{name}:1: the file is empty; give it `cuda:` and `torch:` values")
     if len(documents) > 1:
         raise UsageError(f"{name}:{documents[1].start_mark.line + 1}: a second YAML document; remove the `---`")
-    return _Builder(name).build(documents[0], 0)
+    return _Builder(name, foreign).build(documents[0], 0)
 
 
 def _check_depth(text: str, name: str) -> None:
@@ -170,8 +171,8 @@ def _is_bare_number(node: Any) -> bool:
 
 
 class _Builder:
-    def __init__(self, name: str) -> None:
-        self._name, self._count = name, 0
+    def __init__(self, name: str, foreign: bool) -> None:
+        self._name, self._foreign, self._count = name, foreign, 0
 
     def build(self, node: Any, depth: int) -> Node:
         where = f"{self._name}:{node.start_mark.line + 1}"
@@ -200,10 +201,9 @@ class _Builder:
             own += inherited
         return Node(own, "mapping", where)
 
-    @staticmethod
-    def _refuse_decimal_commas(items: list[Any], where: str) -> None:
+    def _refuse_decimal_commas(self, items: list[Any], where: str) -> None:
         """YAML reads `[9,10]` as two numbers, and `{cuda: 12,8}` as a value and a key."""
-        for left, right in itertools.pairwise(items):
+        for left, right in itertools.pairwise(() if self._foreign else items):
             touching = left.end_mark.index + 1 == right.start_mark.index
             if touching and all(_is_bare_number(item) for item in (left, right)):
                 a, b = left.value, right.value

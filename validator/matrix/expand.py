@@ -4,6 +4,7 @@ import fnmatch
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from validator import versions
 from validator.catalog import images, wheels
@@ -42,7 +43,11 @@ def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
             for key in _fitting(axes, selector):
                 combinations.pop(key, None)
     added, named = _apply_includes(matrix, axes, combinations)
-    cells = [_cell(row, key in named) for key, row in combinations.items()]
+    cells = [_cell(matrix, row, key in named) for key, row in combinations.items()]
+    if matrix.rows:
+        cells = _of_workflow(matrix, list(combinations.values()) or [{}])
+    elif matrix.dockerfile and not axes and all(cell.image for cell in added):
+        cells = [_cell(matrix, {})]
     for cell in cells:
         _require_stack(cell, matrix.source, "the matrix")
     unique: dict[str, Cell] = {}
@@ -85,8 +90,19 @@ def _fitting(axes: Mapping[str, Sequence[str]], row: Row) -> Iterator[Key]:
     )
 
 
-def _cell(row: Row, included: bool = False) -> Cell:
-    return Cell(**row, included=included)
+def _cell(matrix: Matrix, row: Row, included: bool = False) -> Cell:
+    own = {"dockerfile": matrix.dockerfile.name} if matrix.dockerfile and "image" not in row else {}
+    return Cell.of({**row, **own}, included)
+
+
+def _of_workflow(matrix: Matrix, from_flags: Sequence[Row]) -> list[Cell]:
+    """A flag replaces each row's value. Rows that differ only in their runner become one cell."""
+    _limit(matrix, len(matrix.rows) * len(from_flags))
+    archs: dict[Cell, set[str | None]] = {}
+    for given, flags in itertools.product(matrix.rows, from_flags):
+        cell = _cell(matrix, given.row if "image" in given.row else {**given.row, **flags})
+        archs.setdefault(cell, set()).add(given.arch)
+    return [replace(cell, arch=found.pop()) if len(found) == 1 else cell for cell, found in archs.items()]
 
 
 def _excluded(matrix: Matrix, cell: Cell) -> bool:
@@ -95,7 +111,7 @@ def _excluded(matrix: Matrix, cell: Cell) -> bool:
 
 def _require_stack(cell: Cell, where: str, what: str) -> None:
     missing = [axis for axis in ("cuda", "torch") if not getattr(cell, axis)]
-    if missing and not cell.image:
+    if missing and not (cell.image or cell.dockerfile):
         raise UsageError(f"{where}: {what} makes a cell with no {' and no '.join(missing)}; add a {missing[0]} value")
 
 
@@ -108,7 +124,7 @@ def _apply_includes(
         row = include.row
         fitting = [] if "image" in row else [key for key in _fitting(axes, row) if key in combinations]
         if not fitting:
-            added.append(_cell(row, included=True))
+            added.append(_cell(matrix, row, included=True))
             _require_stack(added[-1], include.where, "this include row matches no combination, and so")
         elif len(fitting) == 1 and axes.keys() <= row.keys() | DEFAULTS.keys():
             named.update(fitting)

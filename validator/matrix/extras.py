@@ -1,5 +1,6 @@
 """Reads the user's own packages, variables and checks."""
 
+import os
 import re
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from validator.probe.checks import CHECKS
 KEYS = ("packages", "system_packages", "env", "checks")
 _KINDS = ("run", "script", "pytest")
 _CHECK_KEYS = ("name", *_KINDS, "files", "timeout", "network", "optional", "feature")
+_DEPENDENCY_FILE = (
+    r"(?!.*://)(?:[^\s@]+\.(?:txt|in|yml)|(?:[^\s@]*/)?(?:pyproject\.toml|pylock[\w.-]*\.toml|(?:uv|poetry)\.lock))"
+    r"(?:\[[\w,. -]*\])?"
+)
 _RESERVED = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 
 
@@ -35,9 +40,17 @@ def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
 
 def _package(node: Node, folder: Path) -> Package:
     text = node.text("a package")
-    if found := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)|([^\s@]+\.(?:txt|in))", text):
+    if found := re.fullmatch(rf"(?:-r|--requirement)[\s=]*(.+)|({_DEPENDENCY_FILE})", text):
         return Package("requirements", spellings.path(found[1] or found[2], folder), node.where)
-    if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or text.endswith(".whl")):
+    if not text.endswith((".whl", ".tar.gz")) and os.path.isfile(spellings.path(text, folder)):
+        return Package("requirements", spellings.path(text, folder), node.where)
+    if found := re.fullmatch(r"(?:-c|--constraint)[\s=]*(.+)", text):
+        return Package("constraints", spellings.path(found[1], folder), node.where)
+    if found := re.fullmatch(r"(?:-i|--(?:extra-)?index(?:-url)?)[\s=]+((?:https?|file)://\S+|\$\{\S+)", text):
+        return Package("index", found[1], node.where)
+    if found := re.fullmatch(r"(?:-f|--find-links)[\s=]+(.+)", text):
+        return Package("links", found[1] if "://" in found[1] else spellings.path(found[1], folder), node.where)
+    if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or text.endswith((".whl", ".tar.gz"))):
         return Package("wheel" if text.endswith(".whl") else "project", spellings.path(text, folder), node.where)
     try:
         Requirement(text)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from validator import versions
 
@@ -42,11 +43,30 @@ class Cell:
     image: str | None = None
     included: bool = field(default=False, compare=False)
     """An `include` row named it, so the user counts on it to exist."""
+    dockerfile: str | None = None
+    """The user's own Dockerfile, as the matrix names it, if the cell is built from that."""
+    arch: str | None = field(default=None, compare=False)
+    """The CPU architecture, if a workflow runs it on only one."""
+
+    @classmethod
+    def of(cls, row: Row, included: bool = False) -> "Cell":
+        """From values by axis, as `requested` gives them."""
+        values: dict[str, Any] = {key: value for key, value in row.items() if key in (*AXES, "dockerfile")}
+        return cls(**values, included=included)
+
+    @property
+    def is_built(self) -> bool:
+        """Whether validator puts it together from a base and wheels."""
+        return bool(self.torch and not self.dockerfile)
+
+    @property
+    def needs_images(self) -> bool:
+        return bool(self.image or self.dockerfile or self.cudnn == "image")
 
     @property
     def requested(self) -> dict[str, str]:
-        values = {axis: getattr(self, axis) for axis in AXES}
-        if self.torch:
+        values = {axis: getattr(self, axis) for axis in ("dockerfile", *AXES)}
+        if self.is_built:
             values["cudnn"] = self.cudnn or DEFAULTS["cudnn"]
         return {axis: value for axis, value in values.items() if value}
 
@@ -57,7 +77,9 @@ class Cell:
             return f"image:{self.image}"
         words = []
         for axis, value in self.requested.items():
-            if value != DEFAULTS.get(axis):
+            if axis == "dockerfile":
+                words.append(axis)
+            elif value != DEFAULTS.get(axis) or (axis == "flavor" and self.dockerfile):
                 value = _brief(value)
                 label = {"python": "py", "os": "", "flavor": ""}.get(axis, axis)
                 words.append(label + value if value[0].isdigit() or not label else f"{label}-{value}")
@@ -95,10 +117,39 @@ class Site:
 
 @dataclass(frozen=True)
 class Package:
-    kind: str
-    """`requirement`, or a path to `requirements`, a `wheel` or a `project`."""
+    """One entry of `packages`, or of a dependency file that stands there."""
+
+    kind: Literal[
+        "requirement",
+        "indirect",  # A requirement from a lock, which only another package needs and which has to be built.
+        "constraint",  # It limits a package's versions, if something else needs that package.
+        "locked",  # A constraint from a lock.
+        "override",  # It replaces what other packages ask of this one.
+        "requirements",  # The path of a dependency file, perhaps with extras in brackets.
+        "constraints",  # The path of a file of constraints.
+        "wheel",
+        "project",
+        "index",  # The URL of an extra index.
+        "links",  # A page or a folder of wheels.
+    ]
     text: str
     where: str
+    index: str | None = None
+    """The one index that this package may come from."""
+
+
+@dataclass(frozen=True)
+class OwnDockerfile:
+    name: str
+    """The path as the user wrote it."""
+    path: str
+    context: str | None = None
+    """None leaves it to be worked out from what the file copies."""
+    target: str | None = None
+    args: Mapping[str, str] = field(default_factory=dict)
+    """They may hold placeholders, such as `{torch}`, and `${VARIABLE}`."""
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """By id: `${VARIABLE}`, or the path of a file."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +212,13 @@ class Include:
 
 
 @dataclass(frozen=True)
+class WorkflowRow:
+    row: Row
+    arch: str | None
+    """That of its runner."""
+
+
+@dataclass(frozen=True)
 class Matrix:
     source: str
     """The file's name, for messages."""
@@ -179,6 +237,11 @@ class Matrix:
     cluster: Cluster = field(default_factory=Cluster)
     narrowed: bool = False
     """Flags replaced some of the file's axes."""
+    dockerfile: OwnDockerfile | None = None
+    rows: tuple[WorkflowRow, ...] = ()
+    """A workflow's combinations, which are expanded already."""
+    notes: tuple[str, ...] = ()
+    """What was left out of a workflow's matrix, or assumed."""
     ignore: tuple[str, ...] = ()
     """Globs for the distributions and files whose faults are only noted."""
 
@@ -187,10 +250,10 @@ class Matrix:
         return [check.feature for extras in self.extras for check in extras.checks if check.feature]
 
     def extras_for(self, cell: Cell) -> Extras:
-        """Later entries add to earlier ones, and win where a name repeats. An existing image takes only checks."""
+        """Later entries add to earlier ones, and win where a name repeats. Only built cells take more than checks."""
         matching = [extras for extras in self.extras if cell.matches(extras.selector)]
         checks = tuple({check.name: check for extras in matching for check in extras.checks}.values())
-        if not cell.torch:
+        if not cell.is_built:
             return Extras(checks=checks)
         return Extras(
             packages=tuple(package for extras in matching for package in extras.packages),

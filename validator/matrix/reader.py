@@ -5,15 +5,26 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.diagnosis.causes import CAUSES
-from validator.matrix import document, extras, fleets, settings, spellings
+from validator.matrix import dockerfile, document, extras, fleets, settings, spellings
 from validator.matrix.document import Node
 from validator.matrix.model import AXES, Cluster, Expectation, Extras, Include, Matrix, Row, Site
 from validator.probe.checks import features
 from validator.probe.registry import SUITES
 
 _MATRIX_KEYS = (*AXES, "include", "exclude")
-_RUN_KEYS = ("expect", "require", "ignore", "suite", "timeout", "targets", "kubernetes", "overrides", *extras.KEYS)
-_TOP_KEYS = ("matrix", *_MATRIX_KEYS, *_RUN_KEYS, "settings", *settings.KEYS)
+_RUN_KEYS = (
+    "dockerfile",
+    "expect",
+    "require",
+    "ignore",
+    "suite",
+    "timeout",
+    "targets",
+    "kubernetes",
+    "overrides",
+    *extras.KEYS,
+)
+KEYS = ("matrix", *_MATRIX_KEYS, *_RUN_KEYS, "settings", *settings.KEYS)
 _EXPECTABLE = ("fail", "limited", "skip", "pass")
 
 
@@ -22,8 +33,8 @@ def read(path: Path) -> Matrix:
 
 
 def from_tree(root: Node, source: str, folder: Path) -> Matrix:
-    top = root.fields("the file", _TOP_KEYS, spellings.key)
-    _lift(top, "matrix", (*_MATRIX_KEYS, "expect"))
+    top = root.fields("the file", KEYS, spellings.key)
+    _lift(top, "matrix", (*_MATRIX_KEYS, "expect", "dockerfile"))
     _lift(top, "settings", settings.KEYS)
 
     def entries(key: str) -> list[Node]:
@@ -43,7 +54,13 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
         targets=tuple(fleets.target(node) for node in entries("targets")),
         cluster=fleets.cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
+        dockerfile=dockerfile.read(top["dockerfile"], folder) if "dockerfile" in top else None,
     )
+    if matrix.dockerfile and any(added.packages or added.system_packages or added.env for added in matrix.extras):
+        raise top["dockerfile"].error(
+            "a Dockerfile decides what is in its image, so packages, system_packages and env would have no effect; "
+            "remove them, or remove `dockerfile`"
+        )
     known = [*features(), *matrix.own_features]
     return replace(matrix, require=tuple(_choice(node, "feature", known) for node in entries("require")))
 

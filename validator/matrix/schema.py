@@ -24,6 +24,7 @@ _ABOUT = {
     "os": "The system in the base image's tag, such as ubuntu24.04.",
     "flavor": "The base image's flavor: base, runtime or devel.",
     "image": "An existing image, tested as it is.",
+    "dockerfile": "Your own Dockerfile, which is built once for each combination of the axes.",
     "include": "Cells to add or extend, as in GitHub Actions.",
     "exclude": "Cells to leave out.",
     "expect": "Known results, which do not fail the run.",
@@ -34,7 +35,7 @@ _ABOUT = {
     "targets": "The kinds of host that the chosen cell must work on.",
     "kubernetes": "Where and how the kubernetes backend runs its Jobs.",
     "overrides": "Packages, variables and checks for the cells that match some axes.",
-    "packages": "Requirements, -r FILE, wheels or local projects to install in the cell.",
+    "packages": "Requirements, dependency files, extra indexes, wheels or local projects to install in the cell.",
     "system_packages": "Packages to install in the cell's image.",
     "env": "Variables for builds and checks.",
     "checks": "Your own checks.",
@@ -77,6 +78,9 @@ def schema() -> Schema:
     matrix = dict.fromkeys(AXES, _several(_TEXT, least=1))
     matrix |= {"include": _several(_ref("row")), "exclude": _several(_ref("row"))}
     matrix["expect"] = _several(_ref("expectation"))
+    by_name = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}}
+    build = {**dict.fromkeys(("path", "context", "target"), _TEXT), "args": by_name, "secrets": by_name}
+    matrix["dockerfile"] = {"anyOf": [_TEXT, _mapping(build)]}
     site: dict[str, Schema] = {key: {"type": "string", "minLength": 1} for key in settings.KEYS}
     extras: dict[str, Schema] = {
         "packages": _several(_TEXT),

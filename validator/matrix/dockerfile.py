@@ -1,0 +1,61 @@
+"""Reads the `dockerfile` key."""
+
+import re
+from pathlib import Path
+
+from validator import redact
+from validator.matrix import spellings
+from validator.matrix.document import Node, suggest
+from validator.matrix.model import OwnDockerfile
+from validator.matrix.spellings import BadValue
+
+PLACEHOLDERS = ("cuda", "cuda_short", "build", "cudnn", "torch", "torchvision", "python", "os", "flavor")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_KEYS = ("path", "context", "target", "args", "secrets")
+_ALIASES = {"file": "path", "dockerfile": "path", "build_args": "args", "stage": "target"}
+
+
+def read(node: Node, folder: Path) -> OwnDockerfile:
+    fields = {"path": node} if node.kind != "mapping" else node.fields("`dockerfile`", _KEYS, _key)
+    name = fields["path"].text("dockerfile") if "path" in fields else "Dockerfile"
+    args, secrets = {}, {}
+    for key, value in fields["args"].pairs("args") if "args" in fields and fields["args"].items() else ():
+        with value.located():
+            args[key.text("an argument's name")] = argument(
+                str(key.value), (value.value and value.text(str(key.value))) or ""
+            )
+    for key, value in fields["secrets"].pairs("secrets") if "secrets" in fields and fields["secrets"].items() else ():
+        with value.located():
+            secrets[key.text("a secret's id")] = secret(str(key.value), value.text("a secret"), folder)
+    return OwnDockerfile(
+        name,
+        spellings.path(name, folder),
+        spellings.path(fields["context"].text("context"), folder) if "context" in fields else None,
+        fields["target"].text("target") if "target" in fields else None,
+        args,
+        secrets,
+    )
+
+
+def _key(text: str) -> str:
+    return _ALIASES.get(spellings.key(text), spellings.key(text))
+
+
+def argument(name: str, value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+        raise BadValue(f"{name!r} is not the name of a build argument")
+    for placeholder in PLACEHOLDER.findall(value):
+        if placeholder not in PLACEHOLDERS:
+            raise BadValue(f"{name} has an unknown placeholder {{{placeholder}}}; {suggest(placeholder, PLACEHOLDERS)}")
+    if redact.holds_a_login(value) or any(map(redact.is_secret, redact.VARIABLE.findall(value))):
+        raise BadValue(
+            f"{name} would put a credential into the image's history, as every build argument goes there; "
+            "pass it as a secret, and read it with RUN --mount=type=secret"
+        )
+    return value
+
+
+def secret(name: str, source: str, folder: Path) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise BadValue(f"{name!r} is not a secret's id; use letters, digits, dots and dashes")
+    return source if redact.VARIABLE.fullmatch(source) else spellings.path(source, folder)

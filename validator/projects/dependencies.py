@@ -1,0 +1,67 @@
+"""Reads any kind of dependency file, and turns a matrix's `packages` into single requirements."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from validator.errors import UsageError
+from validator.matrix.model import Package
+from validator.projects import conda, files, lock_files, requirements
+from validator.projects.needs import Needs
+from validator.projects.pyprojects import Pyproject
+
+
+def read(path: Path, extras: Sequence[str] = ()) -> Needs:
+    kind = files.kind_of(path)
+    with well_formed(path):
+        if kind == "lock file":
+            return lock_files.read(path, extras)
+        if kind == "pyproject.toml":
+            return Pyproject(path).read(extras)
+    if extras:
+        raise UsageError(f"{files.shown(path)} has no extras; only a pyproject.toml or a lock has them")
+    if kind == "conda environment":
+        return conda.read(path)
+    if kind in ("Dockerfile", "workflow") or (path.suffix in (".toml", ".lock", ".yml", ".yaml") and not kind):
+        raise UsageError(
+            f"{files.shown(path)} is not a dependency file that validator reads; it reads requirements, "
+            "pyproject.toml, uv.lock, poetry.lock, pylock.toml and conda environments"
+        )
+    return requirements.read(path)
+
+
+@contextmanager
+def well_formed(path: Path) -> Iterator[None]:
+    """Valid TOML may still have a table where a list belongs."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        what = f"{error} is missing" if isinstance(error, KeyError) else str(error).splitlines()[0]
+        raise UsageError(f"{files.shown(path)} is not laid out as its tool expects: {what}") from None
+
+
+def flatten(packages: Sequence[Package]) -> Needs:
+    """With each dependency file read, and each path that is the same for all cells checked."""
+    found = Needs()
+    for package in packages:
+        if package.kind == "constraints":
+            found.add(requirements.read(Path(package.text), constraints=True))
+            continue
+        if package.kind != "requirements":
+            found.packages.append(package)
+            continue
+        name, *extras = re.split(r"\[(?=[^/\\]*\]$)", package.text)
+        path = Path(package.text if Path(package.text).is_file() else name)
+        if not path.is_file():
+            raise UsageError(f"{package.where}: cannot read {path}: there is no such file")
+        found.add(read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ()))
+    for package in found.packages:
+        if package.kind == "project" and not is_project(Path(package.text)):
+            raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")
+    return found
+
+
+def is_project(path: Path) -> bool:
+    marks = (path / "pyproject.toml", path / "setup.py")
+    return any(mark.is_file() for mark in marks) or (path.name.endswith(".tar.gz") and path.is_file())

@@ -1,0 +1,207 @@
+"""Reads a Dockerfile into its stages, with each argument and variable filled in as a build would do it."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from validator.errors import UsageError
+from validator.matrix.document import suggest
+from validator.projects import base_tags, files, words
+from validator.projects.words import UNKNOWN
+
+MAX_INSTRUCTIONS = 2000
+_KEYWORDS = re.compile(
+    "ADD|ARG|CMD|COPY|ENTRYPOINT|ENV|EXPOSE|FROM|HEALTHCHECK|LABEL|MAINTAINER|ONBUILD|RUN|SHELL|STOPSIGNAL|USER|VOLUME|WORKDIR"
+)
+_CLASSIC_FLAGS = ("--from", "--chown", "--platform", "--interval", "--timeout", "--start-period", "--retries")
+_PLATFORM_ARGUMENT = re.compile(r"\$\{?(TARGET|BUILD)(PLATFORM|OS|ARCH|VARIANT)\b")
+
+
+@dataclass(frozen=True)
+class Instruction:
+    keyword: str
+    arguments: tuple[str, ...]
+    """As they are written. Those of ENV are names and values in turn."""
+    flags: tuple[str, ...]
+    is_json: bool
+    heredocs: tuple[str, ...]
+    lines: range
+    """Counted from 1."""
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def flag(self, name: str) -> list[str]:
+        given = (flag.partition("=") for flag in self.flags)
+        return [words.expand(value, self.variables) for key, _, value in given if key == f"--{name}"]
+
+    @property
+    def mounts(self) -> list[dict[str, str]]:
+        return [dict(option.partition("=")[::2] for option in mount.split(",")) for mount in self.flag("mount")]
+
+    @property
+    def sources(self) -> list[str]:
+        """The stages and images that it takes files from."""
+        return [*self.flag("from"), *(mount["from"] for mount in self.mounts if "from" in mount)]
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    default: str | None
+    """As it is written."""
+    value: str
+    instruction: Instruction
+
+
+@dataclass(eq=False)
+class Stage:
+    name: str | None
+    image: str
+    """What FROM names, which may be an earlier stage."""
+    start: Instruction
+    parent: "Stage | None"
+    env: dict[str, str]
+    steps: list[Instruction] = field(default_factory=list)
+
+    @property
+    def lineage(self) -> "list[Stage]":
+        """The stages whose layers it has, starting with the one that stands on an image."""
+        stages = [self]
+        while parent := stages[-1].parent:
+            stages.append(parent)
+        return stages[::-1]
+
+
+class Dockerfile:
+    def __init__(
+        self, path: Path, given: Mapping[str, str] | None = None, target: str | None = None, arch: str = "x86_64"
+    ) -> None:
+        self.path, self.name, self.text = path, files.shown(path), files.text_of(path)
+        self.lines = self.text.split("\n")
+        self.arguments: list[Argument] = []
+        self.stages: list[Stage] = []
+        self._given = given or {}
+        self._escape = "`" if re.match(r"(#.*\n)*?#\s*escape\s*=\s*`", self.text) else "\\"
+        cpu = {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
+        automatic = {"PLATFORM": f"linux/{cpu}", "OS": "linux", "ARCH": cpu, "VARIANT": ""}
+        self._globals = {side + key: value for side in ("TARGET", "BUILD") for key, value in automatic.items()}
+        self._instructions = parse(self.text, self.name)
+        self._walk()
+        named = {stage.name: stage for stage in self.stages if stage.name}
+        if target and target.lower() not in named:
+            hint = suggest(target, named) if named else "none of its stages has a name"
+            raise UsageError(f"{self.name} has no stage {target!r}; {hint}")
+        self.final = named[target.lower()] if target else self.stages[-1]
+
+    def _walk(self) -> None:
+        variables = self._globals
+        for step in self._instructions:
+            if not _KEYWORDS.fullmatch(step.keyword):
+                raise UsageError(f"{self.name}:{step.lines[0]}: {step.keyword[:40]!r} is not a Dockerfile instruction")
+            if step.keyword == "FROM" and step.arguments:
+                self.stages.append(self._stage(replace(step, variables=self._globals)))
+                variables = dict(self.stages[-1].env)
+            elif step.keyword == "ARG":
+                for text in step.arguments:
+                    self._declare(text, step, variables)
+            elif step.keyword == "ENV" and self.stages:
+                pairs = zip(step.arguments[::2], step.arguments[1::2], strict=True)
+                values = {name: words.expand(value, variables, self._escape) for name, value in pairs}
+                self.stages[-1].env.update(values)
+                variables.update(values)
+            if self.stages and step.keyword != "FROM":
+                self.stages[-1].steps.append(replace(step, variables=dict(variables)))
+        if not self.stages:
+            raise UsageError(f"{self.name} has no FROM line, so it is not a Dockerfile")
+
+    def _declare(self, text: str, step: Instruction, variables: dict[str, str]) -> None:
+        name, has_default, default = text.partition("=")
+        inherited = self._globals.get(name) or variables.get(name, "")
+        value = self._given.get(name, words.expand(default, variables, self._escape) if has_default else inherited)
+        variables[name] = value
+        self.arguments.append(Argument(name, default if has_default else None, value, step))
+
+    def _stage(self, step: Instruction) -> Stage:
+        image = words.expand(step.arguments[0], self._globals, self._escape).replace(UNKNOWN, "")
+        name = step.arguments[2].lower() if len(step.arguments) > 2 and step.arguments[1].upper() == "AS" else None
+        parent = next((stage for stage in self.stages if stage.name == image.lower()), None)
+        base = base_tags.read(image)
+        of_image = {"CUDA_VERSION": base.cuda} if base.family == "cuda" and base.cuda else {}
+        return Stage(name, image, step, parent, dict(parent.env) if parent else of_image)
+
+    @property
+    def used(self) -> list[Stage]:
+        """The final stage and all that it needs, in the file's order."""
+        by_name = {key: s for number, s in enumerate(self.stages) for key in (str(number), s.name) if key}
+        found = [self.final]
+        for stage in found:  # It grows as stages are found.
+            needed = [stage.parent, *(by_name.get(name.lower()) for step in stage.steps for name in step.sources)]
+            found += [other for other in dict.fromkeys(needed) if other and other not in found]
+        return [stage for stage in self.stages if stage in found]
+
+    def where(self, step: Instruction, text: str = "") -> str:
+        """The instruction's first line that has the text, or else its first line."""
+        whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
+        code = (n for n in step.lines if not self.lines[n - 1].lstrip().startswith("#"))
+        return f"{self.name}:{next((n for n in code if whole.search(self.lines[n - 1])), step.lines[0])}"
+
+    def buildkit_features(self) -> Iterator[str]:
+        """What the classic builder would refuse or, worse, pass over in silence."""
+        for step in self._instructions:
+            flags = [flag.partition("=")[0] for flag in step.flags if not flag.startswith(_CLASSIC_FLAGS)]
+            platform = _PLATFORM_ARGUMENT.search(" ".join((*step.flags, *step.arguments, *step.heredocs)))
+            if step.heredocs or flags or platform:
+                what = "a heredoc" if step.heredocs else flags[0] if flags else platform and platform[0].strip("${")
+                yield f"{self.where(step)} uses {what}"
+
+
+def parse(text: str, name: str) -> list[Instruction]:
+    found = (_parse_with_port if sys.version_info >= (3, 11) else _parse_with_go)(text, name)
+    if len(found) > MAX_INSTRUCTIONS:
+        raise UsageError(f"{name}: a Dockerfile may have at most {MAX_INSTRUCTIONS:,} instructions")
+    return found
+
+
+def _parse_with_port(text: str, name: str) -> list[Instruction]:
+    """With a port of BuildKit's parser, which runs everywhere but needs Python 3.11."""
+    from e2b_dockerfile_utils import parse_dockerfile_ast
+
+    try:
+        parsed = parse_dockerfile_ast(text).instructions
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None
+    return [
+        Instruction(
+            step.name,
+            tuple(word for n, word in enumerate(step.args) if step.name not in ("ENV", "LABEL") or n % 3 < 2),
+            tuple(step.flags),
+            step.json,
+            tuple(heredoc.content for heredoc in step.heredocs),
+            range(step.start_line, step.end_line + 1),
+        )
+        for step in parsed
+    ]
+
+
+def _parse_with_go(text: str, name: str) -> list[Instruction]:
+    """With BuildKit's own parser, which has no wheel for Linux on Arm."""
+    try:
+        import dockerfile
+    except ImportError:
+        raise UsageError(f"{name}: on this CPU, validator needs Python 3.11 or later to read a Dockerfile") from None
+    try:
+        parsed = dockerfile.parse_string(text)
+    except dockerfile.GoParseError as error:
+        raise UsageError(f"{name}: {error}") from None
+    return [
+        Instruction(
+            step.cmd.upper(),
+            step.value,
+            step.flags,
+            step.json,
+            tuple(heredoc.content for heredoc in step.heredocs),
+            range(step.start_line, step.end_line + 1),
+        )
+        for step in parsed
+    ]

@@ -1,0 +1,52 @@
+"""Tells a project's files apart by their names, and reads them as text."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from validator.disk import tomllib
+from validator.errors import UsageError
+
+MAX_BYTES = 32 << 20
+
+Kind = Literal["Dockerfile", "requirements file", "pyproject.toml", "lock file", "conda environment", "workflow"]
+_NAMES: dict[Kind, str] = {
+    "pyproject.toml": r"pyproject\.toml",
+    "lock file": r"(uv|poetry)\.lock|pylock(\.[^.]+)?\.toml",
+    "Dockerfile": r"(?!.*\.(dockerignore|md|rst|py|sh|ya?ml|j2|jinja|bak|orig)$)"
+    r"(.*[._-])?(docker|container)file([._-].*)?",
+    "requirements file": r".*\.(txt|in|pip)|requirements.*\.lock",
+}
+
+
+def kind_of(path: Path) -> Kind | None:
+    """A YAML file is judged by its keys, since a matrix, an environment and a workflow may have any name."""
+    if path.suffix.lower() in (".yml", ".yaml"):
+        keys = set(re.findall(r"^[\"']?([\w-]+)[\"']?\s*:", text_of(path), re.MULTILINE))
+        return "workflow" if "jobs" in keys else "conda environment" if "dependencies" in keys else None
+    return next((kind for kind, name in _NAMES.items() if re.fullmatch(name, path.name, re.IGNORECASE)), None)
+
+
+def text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path}: a project's file may have at most {MAX_BYTES >> 20} MB")
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def toml_of(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text_of(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+
+
+def shown(path: Path) -> str:
+    """The path as messages spell it: from the current folder, if it lies inside."""
+    whole = path.absolute()
+    return whole.relative_to(Path.cwd()).as_posix() if whole.is_relative_to(Path.cwd()) else str(path)

@@ -1,0 +1,284 @@
+"""What the commands in a Dockerfile or a workflow install: with pip, uv, Poetry, conda and the system's own tool."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from validator import versions
+from validator.errors import UsageError
+from validator.matrix.model import Package
+from validator.projects import base_tags, conda, dependencies, files, needs, shell
+from validator.projects.needs import Needs, Statement
+from validator.projects.pyprojects import Pyproject
+from validator.projects.words import UNKNOWN
+
+_TAKE_A_VALUE = re.compile(
+    r"-[rceiftpCEnPo]|--(requirements?|constraints?|editable|(extra-)?index(-url|-strategy)?|default-index|find-links"
+    r"|target|prefix|root|src|python(-version|-platform|-preference)?|platform|(no-|only-)binary|trusted-host|cert|proxy"
+    r"|(default-)?timeout|(resume-)?retries|cache-dir|upgrade-(strategy|package)|progress-bar|root-user-action|log"
+    r"|config-settings?|(global|build|install)-option|use-(feature|deprecated)|exists-action|report|wheel-dir|dest"
+    r"|torch-backend|(no-)?extras?|(no-|only-)?group|overrides?|link-mode|prerelease|resolution|exclude-newer|package"
+    r"|(reinstall|no-install|no-build-isolation|refresh)-package|directory|project|with(out)?|only|file|name|channel"
+    r"|format|output(-file)?|keyring-provider|allow-insecure-host|solver|enablerepo|setopt)"
+)
+_WRAPPERS = ("sudo", "env", "time", "exec", "nice", "command", "xargs", "retry")
+_INSTALLERS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipx", "virtualenv", "pip-tools", "poetry-plugin-export")
+_CONDAS = ("conda", "mamba", "micromamba")
+_PART_OF_THE_CELL = re.compile(
+    r"(lib)?python.*|pipx?|virtualenv|cuda.*|cudnn.*|lib(cudnn|cublas|cufft|curand|cusolver|cusparse|nccl|nv|npp).*"
+    r"|(lib)?nvidia.*|tensorrt.*|software-properties-common|ca-certificates"
+)
+_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX")
+_MOST_NESTING = 3
+
+Where = Callable[[str], str]
+"""Gives the file and the line on which a word stands."""
+
+
+class Installs:
+    """`needs.packages` has them as a matrix would list them, with dependency files by their path."""
+
+    def __init__(self, context: Path) -> None:
+        self.needs = Needs()
+        self.system_packages: dict[str, str] = {}
+        """Each with where it is installed."""
+        self.keeps_system_packages = True
+        self._context = context
+        self._copies: list[tuple[str, Path]] = []
+        self._written: dict[str, tuple[str, str]] = {}
+        self._folder, self._depth = "/", 0
+
+    def base(self, image: str, where: str, is_final: bool) -> None:
+        """The base of a stage that only builds says nothing sure about what is shipped."""
+        base = base_tags.read(image)
+        for axis in ("cuda", "torch", "python", "os", "flavor") if is_final else ("cuda", "torch", "python"):
+            if value := getattr(base, axis):
+                self.needs.statements.append(Statement(axis, value, where, indirect=not is_final))
+        if base.family == "pytorch":
+            self.needs.statements.append(Statement("build", versions.build_of(str(base.cuda)), where))
+        elif base.brings_torch and is_final:
+            self.needs.statements.append(Statement("image", image, where))
+
+    def copied(self, source: str, target: str, into_folder: bool) -> None:
+        """Remembers where a file of the context ends up."""
+        pattern = posixpath.normpath(source.lstrip("/") or ".")
+        is_pattern = re.search(r"[*?\[]", pattern) and "**" not in pattern
+        for path in self._context.glob(pattern) if is_pattern else [self._context / pattern]:
+            inside = posixpath.join(target, path.name) if path.is_file() and into_folder else target
+            self._copies.append((posixpath.normpath(inside), path))
+
+    def written(self, target: str, content: str, where: str) -> None:
+        self._written[posixpath.basename(target)] = content, where
+
+    def _locate(self, name: str) -> Path | None:
+        """The project's file that a command means. Where no COPY explains it, the end of its path may."""
+        inside = posixpath.normpath(posixpath.join(self._folder, name))
+        parts = inside.strip("/").split("/")
+        copied = (
+            path / posixpath.relpath(inside, target)
+            for target, path in reversed(self._copies)
+            if f"{inside}/".startswith(target.rstrip("/") + "/")
+        )
+        guessed = (self._context.joinpath(*parts[start:]) for start in range(len(parts)) if not self._is_foreign)
+        return next((path for path in (*copied, *guessed) if path.exists()), None)
+
+    @property
+    def _is_foreign(self) -> bool:
+        """Whether the current folder is a repository that the build cloned."""
+        return any(part in self._written for part in self._folder.split("/"))
+
+    def script(self, text: str, variables: dict[str, str], folder: str, where: Where | str) -> None:
+        self._folder = folder
+        for command in shell.commands(text, variables) if self._depth <= _MOST_NESTING else ():
+            self._command(command.words, command.variables, where if callable(where) else lambda _: str(where))
+
+    def _nested(self, text: str, variables: dict[str, str], where: Where | str) -> None:
+        folder, self._depth = self._folder, self._depth + 1
+        self.script(text, variables, folder, where)
+        self._folder, self._depth = folder, self._depth - 1
+
+    def _command(self, words: Sequence[str], variables: dict[str, str], where: Where) -> None:
+        words = _unwrapped(words)
+        if not words:
+            return
+        program, rest = posixpath.basename(words[0]), words[1:]
+        if program.startswith(("python", "pip", UNKNOWN)) and rest[:1] == ["-m"] and rest[1:]:
+            self._python(program, where)
+            program, rest = rest[1], rest[2:]
+        options, plain = _arguments(rest)
+        if re.fullmatch(r"pip[\d.]*", program) or (program, plain[:1]) == ("uv", ["pip"]):
+            self._python(program, where)
+            self._pip(plain[program == "uv" :], options, variables, where)
+        elif program in ("uv", "poetry", "pdm") and plain[:1] in (["sync"], ["install"], ["export"]):
+            self._project(".", options, where, locked=True)
+        elif program in _CONDAS and {"install", "create", "update"} & set(plain[:2]):
+            self._conda(plain[2 if plain[0] == "env" else 1 :], options, where)
+        elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and plain[:1] == ["install"]:
+            self._system(plain[1:], where)
+        elif program in ("cd", "pushd") and plain:
+            self._folder = posixpath.normpath(posixpath.join(self._folder, plain[0]))
+        elif (program, plain[:1]) == ("git", ["clone"]):
+            self.written(plain[-1].rstrip("/").removesuffix(".git"), "", where(""))
+        elif program in ("sh", "bash") and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[-2]):
+            self._nested(rest[-1], variables, where)
+        elif program in ("sh", "bash", "source", ".") or program.endswith(".sh"):
+            name = next((word for word in words if word.endswith(".sh")), None)
+            if name and (path := self._locate(name)) and path.is_file():
+                self._nested(files.text_of(path), variables, files.shown(path))
+        if program in ("uv", "pyenv", "virtualenv"):
+            chosen = [*options["--python"], *options["-p"], variables.get("UV_PYTHON", "")]
+            for text in (*chosen, *(plain[1:] if plain[:1] == ["python"] or program == "pyenv" else ())):
+                self._python(text, where)
+
+    def _python(self, text: str, where: Where, indirect: bool = False) -> None:
+        if found := re.fullmatch(r"(?:.*/)?(?:python|pip)?(3\.\d+)(?:\.\d+)?(?:-\w+)?", text):
+            self.needs.statements.append(Statement("python", found[1], where(text), indirect))
+
+    def _pip(self, plain: list[str], options: dict[str, list[str]], variables: dict[str, str], where: Where) -> None:
+        def given(*names: str) -> Iterator[str]:
+            return (value for name in names for value in options[name])
+
+        if plain[:1] == ["uninstall"]:
+            self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) not in plain[1:]]
+        if plain[:1] not in (["install"], ["sync"], ["wheel"]):
+            return
+        indexes = [url for name in _INDEX_VARIABLES for url in variables.get(name, "").split()]
+        indexes += given("-i", "--index-url", "--extra-index-url", "--index", "--default-index")
+        self.needs.packages += [Package("index", re.sub(r"^[\w-]+=", "", url), where(url)) for url in indexes]
+        self.needs.packages += [
+            Package("links", url, where(url)) for url in given("-f", "--find-links") if "://" in url
+        ]
+        for backend in (variables.get("UV_TORCH_BACKEND", ""), *given("--torch-backend")):
+            if re.fullmatch(r"cu\d{3}", backend):
+                self.needs.statements.append(Statement("build", backend, where(backend)))
+        for name in (*given("-r", "--requirement", "--requirements"), *(plain[1:] if plain[0] == "sync" else ())):
+            self._file(name, where, extras=options["--extra"])
+        for name in given("-c", "--constraint", "--constraints"):
+            if path := self._locate(name):
+                self.needs.packages.append(Package("constraints", str(path), where(name)))
+        for text in (*(() if plain[0] == "sync" else plain[1:]), *given("-e", "--editable")):
+            self._requirement(text, where)
+
+    def _requirement(self, text: str, where: Where) -> None:
+        name, _, extras = text.partition("[")
+        if "://" not in text and ("/" in text or text.startswith(".") or text.endswith(".whl")):
+            if text.endswith(".whl") and (wheel := self._locate(text)):
+                self.needs.packages.append(Package("wheel", str(wheel), where(text)))
+            elif not self._project(name, {"--extra": re.findall(r"[\w.-]+", extras)}, where, locked=False):
+                self._unread(text, where, "which is not among the project's files")
+            return
+        known = re.sub(r"[<>=!~+]*[^<>=!~+]*" + UNKNOWN + ".*", "", text) if "://" not in text else text
+        try:
+            entry = needs.package(known, where(text), self._context) if known and UNKNOWN not in known else None
+        except UsageError:
+            entry = None
+        if known != text or not entry:
+            self._unread(text, where, "which is known in full only during the build")
+        if entry and (name := needs.name_of(entry) or "") not in _INSTALLERS:
+            if entry.text.lower() != name:  # A later pin replaces an earlier one, as it does in the image.
+                self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) != name]
+            self.needs.packages.append(entry)
+
+    def _unread(self, text: str, where: Where, why: str) -> None:
+        self.needs.notes.append(f"{where(text)} installs {text.replace(UNKNOWN, '...')}, {why}")
+
+    def _file(self, name: str, where: Where, extras: Sequence[str] = ()) -> None:
+        if written := self._written.get(posixpath.basename(name)):
+            lines = (line.partition(" #")[0] for line in written[0].splitlines() if not line.startswith("#"))
+            self._nested("pip install " + " ".join(map(_quoted, lines)), {}, written[1])
+        elif (path := self._locate(name)) and path.is_file():
+            self.needs.packages.append(listed(path, extras, where(name)))
+        else:
+            self._unread(name, where, "which is not among the project's files")
+
+    def _project(self, name: str, options: dict[str, list[str]], where: Where, locked: bool) -> bool:
+        """Takes a project's dependencies, and not the project itself. Says whether it was found."""
+        folder = next(iter((*options.get("--project", ()), *options.get("--directory", ()))), name)
+        manifest = self._locate(f"{folder}/pyproject.toml")
+        if not manifest or not has_dependencies(manifest):
+            setup = self._locate(f"{folder}/setup.py")
+            self.needs.packages += [Package("project", str(setup.parent), where(name))] if setup else []
+            return bool(setup or manifest)
+        flags = ("--extra", "--extras", "-E", "--group", "--with")
+        wanted = {
+            word for flag in flags for text in options.get(flag, ()) for word in re.split(r"[\s,]+", text.lower())
+        }
+        with dependencies.well_formed(manifest):
+            project = Pyproject(manifest)
+        wanted |= set(project.extras) if "--all-extras" in options else set()
+        extras = [choice for choice in project.choices if choice in {word.replace("_", "-") for word in wanted}]
+        self.needs.packages.append(listed((locked and lock_beside(manifest)) or manifest, extras, where(name)))
+        return True
+
+    def _conda(self, specs: list[str], options: dict[str, list[str]], where: Where) -> None:
+        for name in (*options["-f"], *options["--file"]):
+            if name.endswith((".yml", ".yaml")):
+                self._file(name, where)
+        self.needs.add(conda.of_specs((spec, where(spec)) for spec in specs if UNKNOWN not in spec))
+
+    def _system(self, names: list[str], where: Where) -> None:
+        for name in (text.partition("=")[0] for text in names):
+            self._python(name, where, indirect=True)
+            if toolkit := re.fullmatch(r"cuda-(?:toolkit-|cudart-|runtime-|libraries-)?(\d\d)-(\d)", name):
+                self.needs.statements.append(Statement("cuda", f"{toolkit[1]}.{toolkit[2]}", where(name)))
+            is_name = re.fullmatch(r"[a-z0-9][\w.+-]*", name, re.I) and not name.endswith((".deb", ".rpm"))
+            if self.keeps_system_packages and is_name and not _PART_OF_THE_CELL.fullmatch(name):
+                self.system_packages.setdefault(name, where(name))
+
+
+def listed(path: Path, extras: Sequence[str], where: str) -> Package:
+    return Package("requirements", str(path.absolute()) + (f"[{','.join(extras)}]" if extras else ""), where)
+
+
+def lock_beside(manifest: Path) -> Path | None:
+    locks = (manifest.with_name(name) for name in ("uv.lock", "poetry.lock", "pylock.toml"))
+    return next((lock for lock in locks if lock.is_file()), None)
+
+
+def has_dependencies(manifest: Path) -> bool:
+    """Many a pyproject.toml holds only the settings of tools."""
+    with dependencies.well_formed(manifest):
+        project = Pyproject(manifest)
+        return bool(project.extras or project.read().packages)
+
+
+def _quoted(line: str) -> str:
+    return line if line.startswith("-") or not line else "'" + line.replace("'", '"') + "'"
+
+
+def _unwrapped(words: Sequence[str]) -> list[str]:
+    """Without what merely starts the real command, such as `sudo` or `conda run -n NAME`."""
+    rest = list(words)
+    while rest:
+        program = posixpath.basename(rest[0])
+        if (program in (*_CONDAS, "uv", "poetry") and rest[1:2] == ["run"]) or rest[0] in (
+            "-n",
+            "--name",
+            "-p",
+            "--prefix",
+            "-u",
+        ):
+            rest = rest[2:]
+        elif program in _WRAPPERS or re.match(r"-|\w+=", rest[0]):
+            rest = rest[1:]
+        else:
+            break
+    return rest
+
+
+def _arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The options with their values, and the other words."""
+    options, plain, remaining = defaultdict(list), [], iter(words)
+    for word in remaining:
+        name, has_value, value = word.partition("=")
+        if not word.startswith("-"):
+            plain.append(word)
+        elif has_value and word.startswith("--"):
+            options[name].append(value)
+        elif bundle := re.fullmatch(r"-[qUvI]*([re])(.*)", word):
+            options[f"-{bundle[1]}"].append(bundle[2] or next(remaining, ""))
+        else:
+            options[word].append(next(remaining, "") if _TAKE_A_VALUE.fullmatch(word) else "")
+    return options, plain

@@ -1,0 +1,205 @@
+"""Reads uv.lock, poetry.lock and pylock.toml.
+
+A lock covers every system and every extra, and so holds several torches. Only the entries for Linux and the chosen
+extras are taken.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from validator.errors import UsageError
+from validator.matrix.document import suggest
+from validator.matrix.model import Package
+from validator.projects import files, markers, needs
+from validator.projects.markers import Platforms
+from validator.projects.needs import Needs, Statement
+from validator.projects.pyprojects import Pyproject
+from validator.resolving import giving_way
+
+Table = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    version: str | None
+    platforms: Platforms
+    has_wheel: bool
+    index: str | None = None
+    place: str | None = None
+    """The URL or the path of a package that comes from no index."""
+
+
+def read(path: Path, extras: Sequence[str] = ()) -> Needs:
+    data, where = files.toml_of(path), files.shown(path)
+    manifest = path.with_name("pyproject.toml")
+    project = Pyproject(manifest) if manifest.is_file() else None
+    if path.name == "uv.lock":
+        direct, entries = _of_uv(data, where, extras)
+    elif path.name != "poetry.lock":
+        direct, entries = _of_pylock(data, where, extras)
+    elif project:
+        direct, entries = _of_poetry(data, where, extras, project)
+    else:
+        raise UsageError(f"{where} does not say what the project itself needs; put its pyproject.toml beside it")
+    lines = _line_numbers(files.text_of(path))
+    found = Needs()
+    for entry in entries:
+        line = lines.get((entry.name, entry.version or ""))
+        index = (entry.index and project and project.index_url(entry.index)) or entry.index
+        found.packages += _packages(replace(entry, index=index), direct, where + (f":{line}" if line else ""), path)
+    if project:
+        found.packages += [package for package in project.read().packages if package.kind == "override"]
+    if pythons := data.get("requires-python") or data.get("metadata", {}).get("python-versions"):
+        found.statements.append(Statement("pythons", pythons, where))
+    return found
+
+
+def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> Iterator[Package]:
+    """`direct` has the project's own dependencies, each with its extras. The others only hold a version still."""
+    marker, wanted = markers.suffix(entry.platforms), entry.name + direct.get(entry.name, "")
+    if entry.place:
+        text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
+        yield from filter(None, [needs.package(text + marker, where, lock.parent)])
+        return
+    pin = f"=={entry.version}" if entry.version else ""
+    if entry.name in direct:
+        yield Package("requirement", wanted + ("" if entry.has_wheel else pin) + marker, where, entry.index)
+    elif not entry.has_wheel:
+        yield Package("indirect", wanted + pin + marker, where, entry.index)
+    yield Package("locked", entry.name + pin + marker, where, entry.index)
+
+
+def _line_numbers(text: str) -> dict[tuple[str, str], int]:
+    lines = text.splitlines()
+    pairs = (re.match(r'name = "(.+)"\nversion = "(.+)"', f"{a}\n{b}") for a, b in itertools.pairwise(lines))
+    return {(canonicalize_name(found[1]), found[2]): number for number, found in enumerate(pairs, 2) if found}
+
+
+def _brackets(extras: Sequence[str]) -> str:
+    return f"[{','.join(sorted(extras))}]" if extras else ""
+
+
+def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
+    packages: list[Table] = data.get("package", [])
+    local = [p for p in packages if p.get("source", {}).keys() & {"virtual", "editable"}]
+    roots = [p for p in local if "." in p["source"].values()] or local
+    if not roots:
+        raise UsageError(f"{where} has no entry for the project itself; run `uv lock` again")
+    known = [
+        name for root in roots for key in ("optional-dependencies", "dev-dependencies") for name in root.get(key, {})
+    ]
+    for name in set(map(canonicalize_name, extras)) - set(known):
+        raise UsageError(f"{where} has no extra or group {name!r}; {suggest(name, known) if known else 'it has none'}")
+    # Where extras conflict, markers speak of them as in extra-7-project-cu128.
+    chosen = [
+        f"{kind}-{len(r['name'])}-{r['name']}-{name}" for r in roots for kind in ("extra", "group") for name in extras
+    ]
+    numbers = defaultdict(list)
+    for number, package in enumerate(packages):
+        numbers[package["name"]].append(number)
+    reached: dict[tuple[int, str], Platforms] = defaultdict(frozenset)
+    direct: dict[str, set[str]] = defaultdict(set)
+    parts = ("", *map(canonicalize_name, extras))
+    waiting = [(packages.index(root), part, markers.ALL) for root in roots for part in parts]
+    while waiting:
+        number, part, platforms = waiting.pop()
+        if platforms <= reached[number, part]:
+            continue
+        reached[number, part] |= platforms
+        package = packages[number]
+        optional = {**package.get("dev-dependencies", {}), **package.get("optional-dependencies", {})}
+        for edge in optional.get(part, ()) if part else package.get("dependencies", ()):
+            holds = platforms & markers.platforms(edge.get("marker"), where, chosen)
+            if holds and any(package is root for root in roots):
+                direct[edge["name"]].update(edge.get("extra", ()))
+            for other in numbers[edge["name"]]:
+                if all(packages[other].get(key) == edge[key] for key in edge.keys() & {"version", "source"}):
+                    waiting += [(other, its_part, holds) for its_part in ("", *edge.get("extra", ()))]
+    entries = [
+        _Entry(p["name"], p.get("version"), reached[number, ""], "sdist" not in p or "wheels" in p, *_uv_source(p))
+        for number, p in enumerate(packages)
+        if reached[number, ""] and not any(p is root for root in roots) and "virtual" not in p.get("source", {})
+    ]
+    return {name: _brackets(list(its_extras)) for name, its_extras in direct.items()}, entries
+
+
+def _uv_source(package: Table) -> tuple[str | None, str | None]:
+    """The index, or else the place."""
+    source = package.get("source", {})
+    if "git" in source:
+        url, _, commit = source["git"].partition("#")
+        inside = re.search(r"[?&](subdirectory=[^&]+)", url)
+        return None, f"git+{url.partition('?')[0]}@{commit}" + (f"#{inside[1]}" if inside else "")
+    index = source.get("registry", "")
+    place = next((source[key] for key in ("url", "path", "directory", "editable") if key in source), None)
+    return index if "://" in index else None, place
+
+
+def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
+    """Unless the file says what depends on what, every package counts as the project's own dependency."""
+    entries, needed, chosen = [], set(), (*extras, *data.get("default-groups", ()))
+    for package in data.get("packages", ()):
+        platforms = markers.platforms(package.get("marker"), where, chosen)
+        source = package.get("archive") or package.get("directory") or {}
+        place = source.get("url") or source.get("path")
+        if vcs := package.get("vcs"):
+            inside = f"#subdirectory={vcs['subdirectory']}" if "subdirectory" in vcs else ""
+            place = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inside}"
+        if platforms and place not in (".", "./", ""):
+            needed |= {str(canonicalize_name(other["name"])) for other in package.get("dependencies", ())}
+            name, has_wheel = canonicalize_name(package["name"]), "sdist" not in package or "wheels" in package
+            entries.append(_Entry(name, package.get("version"), platforms, has_wheel, package.get("index"), place))
+    needed |= {entry.name for entry in entries if entry.name != "torch" and giving_way.is_of_the_stack(entry.name)}
+    return {entry.name: "" for entry in entries if entry.name not in needed}, entries
+
+
+def _of_poetry(
+    data: Table, where: str, extras: Sequence[str], project: Pyproject
+) -> tuple[dict[str, str], list[_Entry]]:
+    stated = [package for package in project.read(extras).packages if package.kind == "requirement"]
+    direct = {str(needs.name_of(p)): "".join(re.findall(r"^[\w.\s-]+(\[.*?\])", p.text)) for p in stated}
+    by_name = defaultdict(list)
+    for package in data.get("package", ()):
+        by_name[str(canonicalize_name(package["name"]))].append(package)
+    names = [
+        *direct,
+        *(name for name, found in by_name.items() if _poetry_source(found[0])[1] and not _is_dev(found[0])),
+    ]
+    entries = []
+    for name in (names := list(dict.fromkeys(names))):  # It grows as dependencies are found.
+        taken: Platforms = frozenset()
+        # An old lock has no markers to tell its torches apart, so a CUDA build gets the first pick.
+        for package in sorted(by_name[name], key=lambda package: "+cu" not in package["version"]):
+            marker = package.get("markers")
+            if isinstance(marker, dict):
+                marker = next((marker[group] for group in ("main", *extras) if group in marker), None)
+            if platforms := markers.platforms(marker, where, extras) - taken:
+                taken |= platforms
+                built = [file["file"].endswith(".whl") for file in package.get("files", ())]
+                entries.append(
+                    _Entry(name, package["version"], platforms, any(built) or not built, *_poetry_source(package))
+                )
+                names += [
+                    other for other in map(canonicalize_name, package.get("dependencies", ())) if other not in names
+                ]
+    return direct, entries
+
+
+def _is_dev(package: Table) -> bool:
+    return bool(package.get("optional")) or "main" not in package.get("groups", [package.get("category", "main")])
+
+
+def _poetry_source(package: Table) -> tuple[str | None, str | None]:
+    source = package.get("source", {})
+    if source.get("type") == "git":
+        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        return None, f"git+{source['url']}@{source['resolved_reference']}{inside}"
+    return (source["url"], None) if source.get("type") == "legacy" else (None, source.get("url"))

@@ -1,0 +1,85 @@
+"""What a project's files ask for, in the same terms for every kind of file."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from validator.errors import UsageError
+from validator.matrix import spellings
+from validator.matrix.model import Package
+from validator.projects import markers
+
+_BARE_URL = re.compile(r"[a-z][a-z+]*://", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One file's word on one part of the stack."""
+
+    about: str
+    """An axis, `build` for torch's CUDA build, or `pythons` or `torches` for a range."""
+    value: str
+    where: str
+    indirect: bool = False
+    """It follows from something else, such as a wheel's name, and so counts only if nothing states the value."""
+
+
+@dataclass
+class Needs:
+    packages: list[Package] = field(default_factory=list)
+    statements: list[Statement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, other: "Needs") -> None:
+        self.packages += other.packages
+        self.statements += other.statements
+        self.notes += other.notes
+
+
+def package(text: str, where: str, folder: Path, extras: tuple[str, ...] = ()) -> Package | None:
+    """Reads a requirement, a URL or a path as pip takes it. Gives None if its marker rules out Linux."""
+    has_url = "://" in text
+    body, *marker = (part.strip() for part in re.split(r"\s;|;\s" if has_url else ";", text, maxsplit=1))
+    platforms = markers.platforms(marker[0] if marker else None, where, extras)
+    if not platforms:
+        return None
+    if local := re.fullmatch(r"(?:[\w.-]+(?:\[.*\])?\s*@\s*)?file:(?://)?(?:\$\{PROJECT_ROOT\}/)?([^#]+)(#.*)?", body):
+        return _local(unquote(local[1]), where, folder)
+    if not has_url and (body.startswith((".", "/", "~")) or "/" in body or body.endswith((".whl", ".tar.gz"))):
+        return _local(body, where, folder)
+    if "." in body and os.path.isfile(folder / body):
+        raise UsageError(f"{where}: {body} is a file, and no package's name; to read it, write -r {body}")
+    if _BARE_URL.match(body):
+        body = f"{_name_in_url(body)} @ {body}"
+    try:
+        Requirement(body)
+    except InvalidRequirement:
+        raise UsageError(f"{where}: not a requirement; write NAME>=VERSION, NAME @ URL or a path") from None
+    return Package("requirement", body + markers.suffix(platforms), where)
+
+
+def _local(text: str, where: str, folder: Path) -> Package:
+    path = spellings.path(re.sub(r"\[[\w\s,.-]*\]$", "", text), folder)
+    return Package("wheel" if path.endswith(".whl") else "project", path, where)
+
+
+def _name_in_url(url: str) -> str:
+    if egg := re.search(r"[#&]egg=([\w.-]+(\[[\w,-]+\])?)", url):
+        return egg[1]
+    path = unquote(urlsplit(url).path)
+    if path.endswith(".whl"):
+        return path.rpartition("/")[2].partition("-")[0]
+    repository = re.split(r"@|/archive/|/releases/", path)[0].rstrip("/").rpartition("/")[2]
+    return re.sub(r"(-\d.*)?\.(git|tar\.gz|zip)$", "", repository)
+
+
+def name_of(entry: Package) -> str | None:
+    """The normalised name of a requirement or a wheel. A local project's is not known without reading it."""
+    if entry.kind in ("requirement", "indirect", "constraint", "locked", "override"):
+        return canonicalize_name(Requirement(entry.text).name)
+    return canonicalize_name(Path(entry.text).name.partition("-")[0]) if entry.kind == "wheel" else None

@@ -1,0 +1,198 @@
+"""Reads the dependencies in a pyproject.toml: the standard tables, and those of uv and Poetry."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from validator import versions
+from validator.errors import UsageError
+from validator.matrix.document import suggest
+from validator.matrix.model import Package
+from validator.projects import files, markers, needs, requirements
+from validator.projects.needs import Needs, Statement
+
+Table = dict[str, Any]
+
+
+class Pyproject:
+    def __init__(self, path: Path) -> None:
+        self.path, self._lines = path, files.text_of(path).splitlines()
+        data = files.toml_of(path)
+        self._project: Table = data.get("project", {})
+        self._tools: Table = data.get("tool", {})
+        self._uv: Table = self._tools.get("uv", {})
+        self._poetry: Table = self._tools.get("poetry", {})
+        self._extras = _by_name(self._project.get("optional-dependencies", {}))
+        self._groups = _by_name(data.get("dependency-groups", {}))
+        self.name = canonicalize_name(self._project.get("name") or self._poetry.get("name") or "")
+
+    @property
+    def extras(self) -> list[str]:
+        return list(self._extras | _by_name(self._poetry.get("extras", {})))
+
+    @property
+    def choices(self) -> list[str]:
+        """The extras and the groups."""
+        return list(dict.fromkeys((*self.extras, *self._groups, *_by_name(self._poetry.get("group", {})))))
+
+    def read(self, chosen: Sequence[str] = ()) -> Needs:
+        """The main dependencies, and those of the chosen extras and groups."""
+        extras = tuple(map(str, map(canonicalize_name, chosen)))
+        for name in set(extras) - set(self.choices):
+            hint = suggest(name, self.choices) if self.choices else "it has none"
+            raise UsageError(f"{files.shown(self.path)} has no extra or group {name!r}; {hint}")
+        found = Needs()
+        for entry in (*self._standard(extras), *self._of_poetry(extras)):
+            found.packages += self._placed(entry, extras) if entry.kind == "requirement" else [entry]
+        dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
+        for name in _several(dynamic):
+            found.add(requirements.read(self.path.parent / name))
+        for text in self._uv.get("constraint-dependencies", ()):
+            if constraint := needs.package(text, self._where(text), self.path.parent):
+                found.packages.append(replace(constraint, kind="constraint"))
+        for text in self._uv.get("override-dependencies", ()):
+            if override := needs.package(text, self._where(text), self.path.parent):
+                found.packages.append(replace(override, kind="override"))
+        found.packages += self._open_indexes()
+        poetry_python = self._poetry.get("dependencies", {}).get("python")
+        if pythons := self._project.get("requires-python") or _pep_440(poetry_python or ""):
+            found.statements.append(Statement("pythons", pythons, self._where(poetry_python or pythons)))
+        return found
+
+    def _where(self, text: str, section: str = "") -> str:
+        """The first line that has the text, from the line on which `section` is a key."""
+        key = re.compile(rf"""\s*["']?{re.escape(section)}["']?\s*=""")
+        start = next((n for n, line in enumerate(self._lines) if section and key.match(line)), 0)
+        whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
+        found = (n + 1 for n, line in enumerate(self._lines) if n >= start and whole.search(line.partition("# ")[0]))
+        number = next(found, None)
+        return files.shown(self.path) + (f":{number}" if number else "")
+
+    def _standard(self, extras: tuple[str, ...]) -> Iterator[Package]:
+        sections = ["dependencies", *extras]
+        for section in sections:  # It grows as extras and groups include others.
+            listed = [*self._extras.get(section, ()), *self._groups.get(section, ())]
+            for item in self._project.get("dependencies", ()) if section == "dependencies" else listed:
+                included = [item["include-group"]] if isinstance(item, dict) else []
+                entry = not included and needs.package(item, self._where(item, section), self.path.parent, extras)
+                if entry and needs.name_of(entry) == self.name:
+                    included = sorted(Requirement(entry.text).extras)
+                elif entry:
+                    yield entry
+                sections += [name for name in map(canonicalize_name, included) if name not in sections]
+
+    def _of_poetry(self, extras: tuple[str, ...]) -> Iterator[Package]:
+        """Beside `project.dependencies`, Poetry's main table only says where those come from."""
+        listed, groups = _by_name(self._poetry.get("extras", {})), _by_name(self._poetry.get("group", {}))
+        switched_on = {canonicalize_name(name) for extra in extras for name in listed.get(extra, ())}
+        tables = [] if "dependencies" in self._project else [self._poetry.get("dependencies", {})]
+        for table in (*tables, *(groups[name].get("dependencies", {}) for name in extras if name in groups)):
+            for name, value in table.items():
+                for option in _several(value) if name != "python" else ():
+                    details = option if isinstance(option, dict) else {"version": option}
+                    if not details.get("optional") or canonicalize_name(name) in switched_on:
+                        text = _poetry_requirement(name, details)
+                        entry = needs.package(text, self._where(name, name), self.path.parent, extras)
+                        yield from [entry] if entry else []
+
+    def _placed(self, entry: Package, extras: tuple[str, ...]) -> Iterator[Package]:
+        """The requirement, as it is when taken from the source that the project names for it."""
+        name, wanted = str(needs.name_of(entry)), Requirement(entry.text)
+        sources = _by_name({**self._poetry.get("dependencies", {}), **self._uv.get("sources", {})}).get(name, [])
+        left = markers.platforms(str(wanted.marker or ""), entry.where)
+        plain = entry.text.partition(" ; ")[0]
+        for source in (source for source in _several(sources) if isinstance(source, dict)):
+            condition = source.get("extra") or source.get("group")
+            holds = left & markers.platforms(source.get("marker") or source.get("markers"), entry.where, extras)
+            if not holds or (condition and canonicalize_name(condition) not in extras):
+                continue
+            left -= holds
+            if index := source.get("index") or source.get("source"):
+                yield replace(entry, text=plain + markers.suffix(holds), index=self.index_url(index))
+                continue
+            place = self._member(name) if source.get("workspace") else _place(source)
+            text = plain if not place else f"{_with_extras(wanted)} @ {place}" if "://" in place else place
+            yield from filter(None, [needs.package(text + markers.suffix(holds), entry.where, self.path.parent)])
+        if left:
+            yield replace(entry, text=plain + markers.suffix(left))
+
+    def _member(self, name: str) -> str | None:
+        patterns = self._uv.get("workspace", {}).get("members", ())
+        manifests = (path for pattern in patterns for path in self.path.parent.glob(f"{pattern}/pyproject.toml"))
+        return next((str(path.parent.absolute()) for path in manifests if Pyproject(path).name == name), None)
+
+    def _indexes(self) -> list[Table]:
+        return [index for index in (*self._uv.get("index", ()), *self._poetry.get("source", ())) if "url" in index]
+
+    def index_url(self, name_or_url: str) -> str | None:
+        """With the variables in which uv and Poetry look for the index's login, where they are set."""
+        for index in self._indexes():
+            if name_or_url.rstrip("/") in (index.get("name"), index["url"].rstrip("/")):
+                key = re.sub(r"\W", "_", index.get("name", "")).upper()
+                for prefix in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}"):
+                    if os.environ.get(f"{prefix}_PASSWORD"):
+                        user = quote(os.environ.get(f"{prefix}_USERNAME", ""), safe="")
+                        return str(index["url"]).replace("://", f"://{user}:${{{prefix}_PASSWORD}}@", 1)
+                return str(index["url"])
+        return name_or_url if "://" in name_or_url else None
+
+    def _open_indexes(self) -> Iterator[Package]:
+        """Those that any package may come from."""
+        urls = [i["url"] for i in self._indexes() if not i.get("explicit") and i.get("priority") != "explicit"]
+        for url in (*urls, *_several(self._uv.get("index-url", [])), *self._uv.get("extra-index-url", ())):
+            yield Package("index", self.index_url(url) or url, self._where(url))
+        for place in self._uv.get("find-links", ()):
+            yield Package("links", place if "://" in place else str(self.path.parent / place), self._where(place))
+
+
+def _by_name(table: Mapping[str, Any]) -> Table:
+    return {canonicalize_name(name): value for name, value in table.items()}
+
+
+def _several(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _with_extras(wanted: Requirement) -> str:
+    return wanted.name + (f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else "")
+
+
+def _place(source: Table) -> str | None:
+    if "git" in source:
+        revision = source.get("rev") or source.get("tag") or source.get("branch")
+        url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", source["git"].removeprefix("git+"))
+        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+        return f"git+{url}{f'@{revision}' if revision else ''}{inside}"
+    return source.get("url") or (os.path.join(".", source["path"]) if "path" in source else None)
+
+
+def _poetry_requirement(name: str, details: Table) -> str:
+    bounds = re.findall(r"([<>=!~]+)([^,]+)", _pep_440(details.get("python", "")))
+    conditions = [f'python_full_version {sign} "{version}"' for sign, version in bounds]
+    conditions += [f'sys_platform == "{details["platform"]}"'] if "platform" in details else []
+    conditions += [f"({details['markers']})"] if "markers" in details else []
+    extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
+    return (
+        name + extras + _pep_440(details.get("version", "")) + (" ; " + " and ".join(conditions) if conditions else "")
+    )
+
+
+def _pep_440(constraint: str) -> str:
+    """Poetry's `^1.2`, `~1.2` and bare `1.2` in the standard's words. A choice with `|` has none, and stays open."""
+    bounds = []
+    for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[^\s,]*)", "" if "|" in constraint else constraint):
+        numbers = versions.parts(version)
+        if sign in ("^", "~"):
+            first = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
+            place = first if sign == "^" else min(1, len(numbers) - 1)
+            bounds += [f">={version}", "<" + ".".join(map(str, (*numbers[:place], numbers[place] + 1)))]
+        else:
+            bounds.append(("==" if sign in ("", "=") else sign) + version)
+    return ",".join(bounds)

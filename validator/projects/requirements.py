@@ -1,0 +1,74 @@
+"""Reads pip's requirements files, with pip's own line parser."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pip_requirements_parser as pip
+
+from validator.errors import UsageError
+from validator.matrix import spellings
+from validator.matrix.model import Package
+from validator.projects import files, needs
+from validator.projects.needs import Needs
+from validator.redact import redact
+
+_MOST_NESTING = 8
+
+
+def read(path: Path, constraints: bool = False) -> Needs:
+    return Needs(list(_of_file(path, constraints, (), set())))
+
+
+def of_lines(lines: Iterable[tuple[str, str]], file: Path) -> Needs:
+    """For requirements that stand inside another kind of file. Each line comes with where it stands."""
+    return Needs(list(_entries(lines, file, False, (), set())))
+
+
+def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[tuple[Path, bool]]) -> Iterator[Package]:
+    if path.resolve() in above or len(above) > _MOST_NESTING:
+        raise UsageError(f"{files.shown(path)}: requirements files include each other without end")
+    if (path.resolve(), constraints) not in seen:
+        seen.add((path.resolve(), constraints))
+        name, joined = files.shown(path), pip.preprocess(re.sub(r"[\t\u00a0]", " ", files.text_of(path)))
+        lines = ((line.line, f"{name}:{line.line_number}") for line in joined if not isinstance(line, pip.CommentLine))
+        yield from _entries(lines, path, constraints, (*above, path.resolve()), seen)
+
+
+def _entries(
+    lines: Iterable[tuple[str, str]],
+    path: Path,
+    constraints: bool,
+    above: tuple[Path, ...],
+    seen: set[tuple[Path, bool]],
+) -> Iterator[Package]:
+    parse = pip.get_line_parser()
+    for line, where in lines:
+        try:
+            text, options, _ = parse(line.strip())
+        except (pip.OptionParsingError, ValueError) as error:
+            raise UsageError(redact(f"{where}: {str(error).partition('error: ')[2].strip() or error}")) from None
+        for names, are_constraints in ((options.requirements, constraints), (options.constraints, True)):
+            for name in names or ():
+                nested = Path(spellings.path(name.removeprefix("file:"), path.parent))
+                if not nested.is_file():
+                    raise UsageError(redact(f"{where}: there is no file {name}; only local files can be read"))
+                yield from _of_file(nested, are_constraints, above, seen)
+        for url in filter(None, (options.index_url, *(options.extra_index_urls or ()))):
+            yield Package("index", url.lstrip("="), where)
+        for place in options.find_links or ():
+            yield Package("links", place if "://" in place else spellings.path(place, path.parent), where)
+        for wanted in [text] if text else options.editables or ():
+            entry = needs.package(wanted, where, _start_of(wanted, path))
+            if entry and not constraints:
+                yield entry
+            elif entry and entry.kind == "requirement":
+                yield Package("constraint", entry.text, where)
+
+
+def _start_of(text: str, file: Path) -> Path:
+    """pip takes a path from where it runs. For requirements/dev.txt, that is usually the folder above."""
+    here, above = (os.path.join(folder, text.partition("[")[0]) for folder in (file.parent, file.parent.parent))
+    is_there = os.path.isfile(here) or any(os.path.isfile(f"{here}/{name}") for name in ("pyproject.toml", "setup.py"))
+    return file.parent.parent if not is_there and text.startswith(".") and os.path.exists(above) else file.parent
