@@ -71,7 +71,7 @@ def explain(
 
 
 def _read(name: str) -> Iterator[str]:
-    from validator.matrix.document import sniff_encoding
+    from validator.disk import encoding_of
 
     too_large = UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
     try:
@@ -80,7 +80,7 @@ def _read(name: str) -> Iterator[str]:
                 raise too_large
             first = file.read(_PART_BYTES)
             parts = chain([first], iter(partial(file.read, _PART_BYTES), b""))
-            yield from codecs.iterdecode(islice(parts, MAX_LOG_BYTES // _PART_BYTES), sniff_encoding(first), "replace")
+            yield from codecs.iterdecode(islice(parts, MAX_LOG_BYTES // _PART_BYTES), encoding_of(first), "replace")
             if file.read(1):  # A pipe does not tell its size beforehand.
                 raise too_large
     except OSError as error:

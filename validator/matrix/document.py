@@ -1,6 +1,5 @@
 """Turns a file's bytes into a tree of text values that know their line."""
 
-import codecs
 import difflib
 import itertools
 import re
@@ -12,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from validator.disk import encoding_of
 from validator.errors import UsageError
 from validator.matrix import spellings
 from validator.matrix.spellings import BadValue
@@ -22,7 +22,6 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _CURLY_QUOTED = re.compile("[\u201c\u201d\u201e\u2018\u2019](.*)[\u201c\u201d\u2018\u2019]")
 _NULLS = ("~", "null", "Null", "NULL")
 _ODD_SPACES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u200b": None, "\ufeff": None})
@@ -105,16 +104,9 @@ def load(path: Path) -> Node:
     return parse(_decode(data, str(path)), str(path))
 
 
-def sniff_encoding(data: bytes) -> str:
-    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), None)
-    if not encoding and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return encoding or "utf-8-sig"
-
-
 def _decode(data: bytes, name: str) -> str:
     try:
-        return data.decode(sniff_encoding(data))
+        return data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name}:{line}: this is neither UTF-8 nor UTF-16; save the file as UTF-8") from None

@@ -1,11 +1,10 @@
 """Tells a project's files apart by their names, and reads them as text."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any, Literal
 
-from validator.disk import tomllib
+from validator.disk import encoding_of, tomllib
 from validator.errors import UsageError
 
 MAX_BYTES = 32 << 20
@@ -36,7 +35,7 @@ def text_of(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}: a project's file may have at most {MAX_BYTES >> 20} MB")
-    return data.decode(json.detect_encoding(data), "replace")
+    return data.decode(encoding_of(data), "replace")
 
 
 def toml_of(path: Path) -> dict[str, Any]:
