@@ -58,6 +58,7 @@ def test_the_answer_comes_first_then_one_grid_and_each_cause_once(cli, matrix, c
     assert len(re.findall(r"^cell +t4 +a10g +h100 +b200$", text, re.M)) == 1
     assert len(causes) > 3
     assert {text.count(cause) for cause in causes} == {1}
+    assert columns - 20 < max(map(len, text.splitlines())) <= columns
     assert cli("plan", "--offline", "--details").stdout.count("driver-too-old") == 2
 
 
@@ -79,7 +80,13 @@ def test_a_gpu_is_never_sent_to_a_driver_that_has_dropped_it(matrix):
 def test_an_image_that_was_not_read_is_never_said_to_suit(matrix):
     report = planned(matrix("images: [example.test/app:1]\n"))
     assert (report.fleet.suits_all, report.fleet.upgrade) == (False, None)
-    assert "it cannot be predicted for any host" in words(report)
+    assert "it is unverified on every host" in words(report)
+
+
+def test_nothing_is_claimed_about_upgrades_where_the_drivers_are_not_known(matrix):
+    text = words(plan(reader.read(matrix(SPLIT)), HostChoice(gpus=["V100", "B200"]), Silence(), offline=True))
+    assert "it takes 2 images" in text
+    assert "upgrade" not in text
 
 
 def test_one_host_needs_no_answer_and_a_fleet_can_have_no_candidate(matrix):

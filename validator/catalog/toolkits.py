@@ -60,6 +60,14 @@ def last_branch(sm: int) -> int | None:
     return 470 if sm < 50 else 580 if sm < 75 else None
 
 
+@cache
+def branches_for(sm: int) -> tuple[str, ...]:
+    """The known driver branches that support this GPU, oldest first."""
+    first, last = versions.parts(first_driver(sm) or "0")[0], last_branch(sm)
+    branches = sorted({versions.parts(row["driver"])[0] for row in table("toolkits").values()})
+    return tuple(str(branch) for branch in branches if first <= branch <= (last or branch))
+
+
 def is_windows_driver(driver: str) -> bool:
     """Linux has two-part numbers too (570.169), but its branches go in fives, and Windows mostly counts on (572.83)."""
     numbers = versions.parts(driver)

@@ -10,7 +10,7 @@ from validator.wording import counted, listed
 _VERBS = {
     "pass": "passes on",
     "limited": "is limited on",
-    "unverified": "cannot be predicted for",
+    "unverified": "is unverified on",
     "fail": "fails on",
     "skip": "does not exist for",
     "error": "cannot be tested on",
@@ -35,10 +35,10 @@ class Occurrences:
 
 def statements(report: Report) -> list[Statement]:
     """The answer in words. It is empty for a report that has none."""
-    return list(_statements(report.fleet)) if report.fleet else []
+    return list(_statements(report.fleet, all(host.driver for host in report.hosts))) if report.fleet else []
 
 
-def _statements(answer: FleetAnswer) -> Iterator[Statement]:
+def _statements(answer: FleetAnswer, drivers_known: bool) -> Iterator[Statement]:
     if best := answer.best:
         outlook = f"By prediction it {_outcome(best.verdicts)}."
         if set(best.verdicts.values()) <= {"pass", "limited", "unverified"}:
@@ -58,7 +58,7 @@ def _statements(answer: FleetAnswer) -> Iterator[Statement]:
         yield Statement(f"No cell of this matrix works on {listed(answer.unserved)}.")
     if answer.upgrade:
         yield _upgrade(answer.upgrade, answer.suits_all)
-    elif answer.best and "fail" in answer.best.verdicts.values():
+    elif drivers_known and answer.best and "fail" in answer.best.verdicts.values():
         yield Statement("No driver upgrade would let one cell of this matrix work on every host.")
 
 
@@ -76,8 +76,7 @@ def _upgrade(upgrade: Upgrade, works_already: bool) -> Statement:
 def _outcome(verdicts: Mapping[str, Verdict], everywhere: bool = True) -> str:
     hosts = {verdict: [host for host, found in verdicts.items() if found == verdict] for verdict in views.VERDICTS}
     if everywhere and len(set(verdicts.values())) == 1:
-        (verdict,) = set(verdicts.values())
-        return f"{_VERBS[verdict]} {'any' if verdict == 'unverified' else 'every'} host"
+        return f"{_VERBS[next(iter(verdicts.values()))]} every host"
     *first, last = (f"{_VERBS[verdict]} {listed(names)}" for verdict, names in hosts.items() if names)
     return ", ".join([*first, f"and {last}"]) if first else last
 

@@ -55,7 +55,7 @@ def layout(*stacked, **options):
 
 def old_docker_archive(*stacked):
     """As Docker wrote it before version 25: a layer that occurs twice is a link the second time."""
-    archives = [tar(layer) for layer in stacked]
+    archives = [tar(layer) if isinstance(layer, dict) else layer for layer in stacked]
     config = json.dumps({"architecture": "amd64", "rootfs": {"diff_ids": [*map(digest, archives)]}}).encode()
     files = {
         f"{place}/layer.tar": archive if archives.index(archive) == place else link("../0/layer.tar")
@@ -105,7 +105,7 @@ def test_layers_are_shared_whatever_their_compression(saved, monkeypatch, compre
 
 @pytest.mark.parametrize("form", ["tar", "gz"])
 def test_a_layer_can_be_empty_or_occur_twice(saved, form):
-    files = old_docker_archive({"a.so": marked(1)}, {}, {".wh.a.so": b""}, {"a.so": marked(1)})
+    files = old_docker_archive({"a.so": marked(1)}, {}, b"", {".wh.a.so": b""}, {"a.so": marked(1)})
     assert marks(listing(saved(files, form))) == {"/a.so": 1}
 
 

@@ -85,7 +85,7 @@ def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], l
             continue
         file = streams.ForwardFile(content)
         start = file.start()
-        if streams.is_tar(start) or streams.is_compressed(start):
+        if not start or streams.is_tar(start) or streams.is_compressed(start):
             diff_id, changes = layers.read_layer(streams.chunks_of(file), member.size, cache.scratch(), task)
             cache.save_layer(diff_id, changes)
             diff_ids.append(diff_id)
