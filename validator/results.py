@@ -54,6 +54,22 @@ class Finding(Record):
     blame: Blame
     summary: str
     fix: str
+    package: str | None = Field(default=None, description="The distribution at fault, if it is one.")
+    file: str | None = Field(default=None, description="The binary at fault, if it is one.")
+
+
+class GpuPackage(Record):
+    """A distribution that has device code, links CUDA or torch, or is a known library."""
+
+    name: str
+    version: str
+    verified: Literal["read", "loaded", "ran"] = Field(
+        default="read", description="How far it got: its files were read, it loaded, or its operation ran on the GPU."
+    )
+    broken: bool = False
+    ignored: bool = Field(default=False, description="The matrix's `ignore` names it, so it was not loaded.")
+    for_torch_only: bool = Field(default=False, description="It is installed only because torch requires it.")
+    built_for: str | None = Field(default=None, description="The CUDA that it was built with, if its binaries tell.")
 
 
 class PytestResult(Record):
@@ -90,6 +106,11 @@ class CheckResult(Record):
     def origin(self) -> Origin:
         kind = self.facts.get("kind")
         return "built-in" if kind is None else "import" if kind == "import" else "matrix"
+
+    @property
+    def is_of_a_package(self) -> bool:
+        """It is one of the `package NAME` checks."""
+        return "package" in self.facts
 
     @property
     def is_own(self) -> bool:
@@ -166,12 +187,14 @@ class CellResult(Record):
     expectation: dict[str, str] | None = None
     included: bool = Field(default=False, description="An include row named this cell.")
     required: list[str] = []
+    ignore: list[str] = Field(default=[], description="The matrix's patterns for packages and files to ignore.")
     features: dict[str, Status] = {}
     notes: list[str] = []
     requested: dict[str, str] = {}
     resolved: Resolved = Field(default_factory=Resolved)
     loaded: Loaded = Field(default_factory=Loaded)
     checks: list[CheckResult] = []
+    packages: list[GpuPackage] = []
     causes: list[Finding] = []
     inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")
     ran_on_gpu: bool = False

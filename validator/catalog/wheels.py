@@ -111,5 +111,9 @@ def cudnn_releases(cuda: str, arch: str) -> list[str]:
 
 
 def nvrtc_package(cuda: str) -> str:
-    major = versions.parts(cuda)[0]
-    return "nvidia-cuda-nvrtc" if major >= 13 else f"nvidia-cuda-nvrtc-cu{major}"
+    return nvidia_package("cuda-nvrtc", versions.parts(cuda)[0])
+
+
+def nvidia_package(part: str, cuda_major: int) -> str:
+    """The wheel of one of NVIDIA's libraries. From CUDA 13 on, the toolkit's own have no suffix."""
+    return f"nvidia-{part}" if cuda_major >= 13 and part not in ("cudnn", "nccl") else f"nvidia-{part}-cu{cuda_major}"

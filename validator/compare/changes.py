@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from validator.compare import packages
 from validator.compare.pairing import Placed
 from validator.compare.thresholds import Thresholds
 from validator.probe.checks import CHECKS
@@ -37,6 +38,7 @@ def of_pair(before: Placed, after: Placed, limits: Thresholds) -> Iterator[Found
     old, new = before.cell, after.cell
     if is_measured(old) and is_measured(new):
         checks = list(_checks(old, new, limits))
+        checks += [(effect, "package", None, text) for effect, text in packages.differences(old, new)]
         yield from _verdict(old, new, lost_checks=any(kind == "lost-check" for _, kind, _, _ in checks))
         yield from checks
     else:
@@ -78,7 +80,9 @@ def _verdict(old: CellResult, new: CellResult, lost_checks: bool) -> Iterator[Fo
 
 def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Found]:
     before, after = ({check.name: check for check in cell.checks} for cell in (old, new))
-    ran_before, ran_after = ([c.name for c in cell.checks if c.status in _RAN] for cell in (old, new))
+    ran_before, ran_after = (
+        [c.name for c in cell.checks if c.status in _RAN and not c.is_of_a_package] for cell in (old, new)
+    )
     if lost := [name for name in ran_before if name not in ran_after]:
         yield "regression", "lost-check", None, f"no longer run: {stack_differences.brief(lost)}"
     if gained := [name for name in ran_after if name not in ran_before]:

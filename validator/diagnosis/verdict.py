@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from validator import versions
 from validator.catalog import requirements
 from validator.cause_ids import CauseId
-from validator.diagnosis import identity, rules, text
-from validator.diagnosis.binaries import judging
+from validator.diagnosis import beside_torch, identity, rules, text
 from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.packages import judging as packages
 from validator.probe.checks import part_used
 from validator.probe.events import NEEDS_A_GPU
 from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
@@ -50,8 +50,15 @@ def requirement_met(cell: CellResult, host: Host) -> bool | None:
     return requirements.met(cell.resolved.image_requirement, known)
 
 
-def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequence[str], wanted: Wanted) -> None:
-    """Fills `cell` in."""
+def judge(
+    cell: CellResult,
+    host: Host,
+    transcript: Transcript,
+    planned: Sequence[str],
+    wanted: Wanted,
+    listed: Sequence[str] = (),
+) -> None:
+    """Fills `cell` in. `listed` names the distributions that the matrix asks for."""
     cell.loaded = transcript.loaded()
     facts = facts_for(cell, host)
     silent = [name for name in planned if name not in transcript.results]
@@ -63,16 +70,17 @@ def judge(cell: CellResult, host: Host, transcript: Transcript, planned: Sequenc
         elif check.status == "fail":
             check.cause = rules.cause_of(check, transcript, facts)
             check.optional &= not check.facts.get("control_failed")
-    worded: dict[str, list[Finding]] = {}
-    if "binaries" in planned:
-        place, stakes = list(planned).index("binaries"), Stakes(existing=not wanted.environment)
-        judgement = judging.judge(probed[place], probed, facts, stakes)
-        probed[place], worded["binaries"] = judgement.check, judgement.findings
-        cell.notes += judgement.notes
-    cell.checks = [identity.identify(transcript, wanted), *probed]
+    stakes = Stakes(not wanted.environment, cell.ignore, listed)
+    beside = beside_torch.judge(probed, transcript, facts, stakes)
+    probed = beside.checks
+    identified = identity.identify(transcript, wanted)
+    cell.checks = [identified, *probed] if beside.has_torch or identified.status == "fail" else probed
     cell.features = _features(cell.checks)
-    cell.ran_on_gpu = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
-    cell.causes = _findings(cell, facts, worded)
+    torch_ran = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
+    cell.ran_on_gpu = torch_ran or beside.verified_without_torch
+    cell.causes = packages.without_repeats(_findings(cell, facts, beside.findings))
+    cell.packages = packages.summary(cell.checks, cell.causes, beside.inventory)
+    cell.notes += beside.notes
     # One of the user's checks names its feature only in its result.
     unheard_of = "not-run" if silent else "unsupported"
     lacking = [feature for feature in cell.required if cell.features.get(feature, unheard_of) == "unsupported"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from validator import probe
 from validator.diagnosis.evidence import Transcript
+from validator.probe.packages.table import LIBRARIES
 from validator.probe.plan import OwnRun as OwnRun
 from validator.probe.plan import Plan
 from validator.tasks import Task
@@ -71,4 +72,5 @@ def _code() -> bytes:
 
 def launcher() -> bytes:
     """The shell script that finds an existing image's Python."""
-    return (_FOLDER / "launch.sh").read_bytes().replace(b"\r\n", b"\n")
+    modules = " ".join(library.module.partition(".")[0] for library in LIBRARIES)
+    return (_FOLDER / "launch.sh").read_text("utf-8").replace("@KNOWN_LIBRARIES@", modules).encode()

@@ -32,19 +32,24 @@ class Group:
         python = plan.pythons.get("torch" if name == "binaries" else name)
         # The matrix's PYTHONPATH counts as it does for the user's checks. The kernel checks' environment is only ours.
         isolation = "-I" if name == "kernel" else "-s"
-        self._command = [*([python, isolation] if python else [sys.executable]), "-B", archive, "work"]
+        self._probe = [*([python, isolation] if python else [sys.executable]), "-B", archive]
         self._deadline = time.monotonic() + plan.group_deadline
         self._todo = [check for check in plan.checks if CHECKS[check].group == name]
 
     def run(self) -> None:
+        finds_packages = "binaries" in self._todo
         if not self._plan.gpu:
             self._leave_out([name for name in self._todo if CHECKS[name].gpu], NEEDS_A_GPU)
         while self._todo:
             if time.monotonic() > self._deadline:
                 self._leave_out(self._todo, "the cell's deadline had passed")
             else:
-                with child.Child(self._command + self._todo, self._env) as worker:
+                with child.Child([*self._probe, "work", *self._todo], self._env) as worker:
                     self._follow(worker)
+        if finds_packages:
+            from .packages.checks import check_packages  # Imported while the other groups are already at work.
+
+            check_packages(self._plan, self._probe, self._env, self._deadline)
 
     def _leave_out(self, names: list[str], reason: str) -> None:
         for name in list(names):

@@ -5,6 +5,7 @@ from typing import Any
 
 from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import PREFERENCES
+from validator.reports import stack_differences, views
 from validator.reports.formats import table
 from validator.results import Finding
 from validator.wording import counted, size_text
@@ -37,7 +38,7 @@ def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) ->
 
 def _limits(candidate: Candidate) -> list[Finding]:
     limited = (cell for _, cell in candidate.trials if cell.verdict == "limited")
-    return list({cause.id: cause for cell in limited for cause in cell.causes if cause.blame != "nobody"}.values())
+    return list({(c.id, c.package, c.file): c for cell in limited for c in cell.causes if c.blame != "nobody"}.values())
 
 
 def _cautions(candidate: Candidate) -> Iterator[str]:
@@ -48,6 +49,9 @@ def _cautions(candidate: Candidate) -> Iterator[str]:
         yield "the image's declared driver requirement is not met, so NVIDIA's hook refuses it where CDI does not"
     if not candidate.own_cudnn:
         yield "its cuDNN is not the one that torch pins, and a later `pip install` can put that one back"
+    not_run = (p.name for cell in cells for p in cell.packages if p.verified != "ran" and not p.for_torch_only)
+    if names := list(dict.fromkeys(not_run)):
+        yield f"no operation of {stack_differences.brief(names)} ran on the GPU; a check of your own can add one"
     if not candidate.cell.resolved.image:
         yield "no image was tested"
     if all(cell.suite == "quick" for cell in cells):
@@ -64,6 +68,7 @@ def as_data(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -
             "digest": candidate.cell.resolved.digest,
             "torch": candidate.torch,
             "cudnn": candidate.cudnn,
+            "packages": [package.model_dump() for package in candidate.cell.packages],
             "bytes": candidate.size,
             "oldest_driver": candidate.oldest_driver,
             "hosts": list(dict.fromkeys(str(place) for place, _ in candidate.trials)),
@@ -85,6 +90,7 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
             "stack",
             f"torch {best.torch}, cuDNN {best.cudnn or 'unknown'}" + (f", {size_text(best.size)}" if best.size else ""),
         ),
+        ("packages", views.packages(best.cell)),
         *(("measured", str(place)) for place in dict.fromkeys(place for place, _ in best.trials)),
         ("driver", driver),
         *(("limit", f"{limit.id}: {limit.summary}. Fix: {limit.fix}") for limit in _limits(best)),

@@ -75,5 +75,7 @@ class Candidate:
         floors = [compatibility.oldest_driver(self.cuda, with_ptx), compatibility.oldest_driver(torch_cuda)]
         if not floors[0]:
             return None
+        built_for = {package.built_for for _, cell in self.trials for package in cell.packages if not package.ignored}
+        floors += [compatibility.oldest_driver(f"{versions.trim(cuda, 1)}.0") for cuda in built_for if cuda]
         floors += [toolkits.first_driver(architectures.sm(s.capability)) for s, _ in self.trials if s.capability]
         return versions.newest(floor for floor in floors if floor)

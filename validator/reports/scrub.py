@@ -23,7 +23,19 @@ _STRUCTURE = frozenset(
         *("tool", "started", "command", "settings", "targets", "shards", "scopes", "scope", "hosts", "host", "gpu"),
         *("id", "name", "backend", "suite", "verdict", "prediction", "expectation", "required", "features", "feature"),
         *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
-        *("status", "ended", "cause", "blame", "kind", "package", "version", "fleet"),
+        *(
+            "status",
+            "ended",
+            "cause",
+            "blame",
+            "kind",
+            "package",
+            "version",
+            "verified",
+            "built_for",
+            "ignore",
+            "fleet",
+        ),
     }
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

@@ -21,6 +21,9 @@ def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> lis
         for name in ("torch", "cudnn"):
             was, now = getattr(old.loaded, name), getattr(new.loaded, name)
             found += [f"{name} {was} -> {now}"] if was and now and was != now else []
+        earlier = {package.name: package.version for package in old.packages}
+        changed = (package for package in new.packages if earlier.get(package.name, package.version) != package.version)
+        found += [f"{package.name} {earlier[package.name]} -> {package.version}" for package in changed]
     return list(dict.fromkeys(found))
 
 
@@ -30,7 +33,8 @@ def identity(cell: CellResult) -> Hashable:
     locks = (
         frozenset((pin.name, pin.version, pin.sha256) for pin in pins) for pins in (resolved.lock, resolved.kernel_lock)
     )
-    return resolved.image, resolved.digest, cell.backend, cell.loaded.torch, cell.loaded.cudnn, *locks
+    packages = tuple((package.name, package.version) for package in cell.packages)
+    return resolved.image, resolved.digest, cell.backend, cell.loaded.torch, cell.loaded.cudnn, packages, *locks
 
 
 def _pins(old: list[Pin], new: list[Pin], same_arch: bool) -> list[str]:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from validator.reports.outcome import surprising_pass
-from validator.results import CellResult, CheckResult, Host, Report
+from validator.results import CellResult, CheckResult, GpuPackage, Host, Report
 from validator.wording import counted
 
 VERDICTS = ("pass", "limited", "unverified", "fail", "skip", "error")
@@ -72,6 +72,18 @@ def stack(cell: CellResult) -> list[str]:
 
     loaded, resolved = cell.loaded, cell.resolved
     return [show(loaded.torch, resolved.torch), show(loaded.cudnn, resolved.cudnn), loaded.nvrtc or "-"]
+
+
+def package_state(package: GpuPackage) -> str:
+    """How far it was verified."""
+    if package.broken or package.ignored:
+        return "broken" if package.broken else "ignored"
+    return {"read": "only read", "loaded": "loaded", "ran": "ran on the GPU"}[package.verified]
+
+
+def packages(cell: CellResult) -> str:
+    """The cell's GPU packages in one line, which is empty if it has none."""
+    return ", ".join(f"{package.name} {package.version} ({package_state(package)})" for package in cell.packages)
 
 
 def notes(cell: CellResult) -> list[str]:

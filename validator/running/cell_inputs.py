@@ -70,6 +70,7 @@ class CellInputs:
             ],
             self._once(packages, partial(_state_of, packages)),
             pinned and pinned.resolved.model_dump(),
+            *matrix.ignore,
         )
         return Requested(record, cell, extras, checks, env, pinned)
 

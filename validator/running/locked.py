@@ -71,7 +71,9 @@ def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[C
             raise UsageError(f"the report has your own check {min(lost)!r}; also name the matrix file that defines it")
     suites = [suite for suite in (matrix.suite, *(record.suite for record in records)) if suite in SUITES]
     require = dict.fromkeys([*(feature for record in records for feature in record.required), *matrix.require])
-    return replace(matrix, suite=max(suites, key=SUITES.index, default=None), require=tuple(require)), [*cells.values()]
+    ignore = dict.fromkeys([*(pattern for record in records for pattern in record.ignore), *matrix.ignore])
+    suite = max(suites, key=SUITES.index, default=None)
+    return replace(matrix, suite=suite, require=tuple(require), ignore=tuple(ignore)), [*cells.values()]
 
 
 def expectation_of(record: CellResult) -> Expectation:

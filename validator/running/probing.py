@@ -19,7 +19,17 @@ from validator.running.gpu_slots import GpuSlot, GpuSlots
 from validator.running.stages import Evidence, Provisioned, knowing
 from validator.tasks import Task
 
-_FROM_THE_PROBE = ("verdict", "features", "loaded", "checks", "causes", "ran_on_gpu", "exclusive", "seconds")
+_FROM_THE_PROBE = (
+    "verdict",
+    "features",
+    "loaded",
+    "checks",
+    "causes",
+    "packages",
+    "ran_on_gpu",
+    "exclusive",
+    "seconds",
+)
 
 
 def on_devices(plan: ProbePlan, devices: Sequence[Device]) -> ProbePlan:
@@ -84,7 +94,9 @@ class Prober:
     def _judged(self, record: CellResult, cell: Provisioned, evidence: Evidence) -> CellResult:
         result = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)
         wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None)
-        verdict.judge(result, self._backend.machine.host, evidence.transcript, cell.plan.names, wanted)
+        verdict.judge(
+            result, self._backend.machine.host, evidence.transcript, cell.plan.names, wanted, cell.plan.listed
+        )
         return result
 
 

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from validator import versions
 from validator.backends.interface import Backend, Base
 from validator.caching import Once
@@ -64,14 +67,16 @@ class Provisioner:
         cell, base, record = on_base.subject, on_base.base, on_base.record
         names = tuple(check.name for check in checks.select(str(record.suite), self._matrix.require))
         plan = ProbePlan(names, own=requested.checks, check_timeout=self._matrix.timeout or DEFAULT_TIMEOUT)
+        plan = replace(plan, ignore=tuple(record.ignore))
         has_image, resolved = self._backend.has_images, record.resolved
         if not (isinstance(cell, BuiltCell) and cell.locks and base.python):
             # cuda-python prefers a wheel's NVRTC, and a host's toolkit may have nothing to do with this environment.
-            plan = plan if has_image else replace(plan, nvrtc_sources=("wheel", "system"))
+            plan = replace(plan, whole_image=True) if has_image else replace(plan, nvrtc_sources=("wheel", "system"))
             return Provisioned(record, base, plan, Wanted())
 
         stack = cell.stack
-        all_bytecode = bool(requested.checks or resolved.imports or {"compile", "training"} & set(names))
+        imports_more = requested.checks or requested.extras.packages or resolved.imports
+        all_bytecode = bool(imports_more or {"compile", "training"} & set(names))
         environments = {
             "torch": Environment(base.python, cell.locks.torch, all_bytecode),
             "kernel": Environment(base.python, cell.locks.kernel),
@@ -83,6 +88,7 @@ class Provisioner:
             plan,
             own=(*imports, *plan.own),
             env=requested.env,
+            listed=tuple(canonicalize_name(Requirement(text).name) for text in cell.own.requirements),
             has_secrets=cell_inputs.has_secrets(resolved.env),
             pythons={group: f"{path}/bin/python" for group, path in paths.items()},
             nvrtc_sources=("system",) if has_image else ("wheel",),

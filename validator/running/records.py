@@ -23,6 +23,7 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
         included=cell.included,
         expectation=expectation,
         required=list(matrix.require),
+        ignore=list(matrix.ignore),
     )
 
 

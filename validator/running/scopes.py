@@ -20,7 +20,13 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
         (left_out if left_out else cells).extend(dict.fromkeys(absent))
         left_out += {name: None for scope in lock.scopes for name in scope.left_out if name not in all_ids}
     added = [extras for extras in matrix.extras if any(cell.matches(extras.selector) for cell in covered)]
-    asked = (matrix.suite or DEFAULT_SUITE, sorted(matrix.require), () if lock else matrix.expect, bool(lock))
+    asked = (
+        matrix.suite or DEFAULT_SUITE,
+        sorted(matrix.require),
+        () if lock else matrix.expect,
+        bool(lock),
+        *sorted(matrix.ignore),
+    )
     name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])
     return Scope(id=name, cells=cells, left_out=left_out)
 

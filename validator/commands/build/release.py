@@ -11,6 +11,7 @@ from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
 from validator.commands import run
 from validator.commands.build import recipe
+from validator.compare import packages
 from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
@@ -137,12 +138,19 @@ def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
     """The same checks as the cell had."""
     imports = [OwnCheck(f"import {module}", "import", module, ".") for module in cell.resolved.imports]
     checks = (*imports, *matrix.extras_for(locked.cell_of(cell)).checks)
-    return replace(matrix, suite=cell.suite, require=tuple(cell.required), expect=(), extras=(Extras(checks=checks),))
+    return replace(
+        matrix,
+        suite=cell.suite,
+        require=tuple(cell.required),
+        ignore=tuple(cell.ignore),
+        expect=(),
+        extras=(Extras(checks=checks),),
+    )
 
 
 def _differences(cell: CellResult, built: CellResult) -> list[str]:
     if built.verdict not in _BUILDABLE:
-        return [f"its verdict is {built.verdict}"]
+        return [f"its verdict is {built.verdict}" + "".join(f": {cause.summary}" for cause in built.causes[:1])]
     found = [
         f"it loaded {name} {now}, and the cell {before}"
         for name in _SAME
@@ -150,6 +158,8 @@ def _differences(cell: CellResult, built: CellResult) -> list[str]:
     ]
     if cell.gpu == built.gpu and _libraries(cell) != _libraries(built):
         found.append(f"other libraries were mapped: {', '.join(sorted(_libraries(cell) ^ _libraries(built)))}")
+    if cell.gpu == built.gpu:
+        found += [text for effect, text in packages.differences(cell, built) if effect == "regression"]
     passed = {check.name for check in cell.checks if check.status == "pass"}
     found += [f"{check.name} fails in it" for check in built.checks if check.status == "fail" and check.name in passed]
     return found

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from validator.diagnosis.binaries.clashes import clashes
 from validator.diagnosis.binaries.faults import faults
+from validator.diagnosis.binaries.fit import cuda_needed
 from validator.diagnosis.binaries.gaps import Answers, gaps
 from validator.diagnosis.binaries.problem import Problem, Weight, package_of
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.packages import fixes
 from validator.probe.binaries.model import Binary, Inventory
 from validator.probe.binaries.roles import package_key
 from validator.probe.packages.ignoring import is_ignored
@@ -21,10 +23,21 @@ class Stakes:
     existing: bool = True
     """It was taken as it is. Otherwise every package in it was asked for, directly or not."""
     ignore: Sequence[str] = ()
+    listed: Sequence[str] = ()
+    """The distributions that the matrix names."""
 
 
 def problems(inventory: Inventory, facts: Facts, stakes: Stakes, answers: Answers = ()) -> list[Problem]:
-    return [*clashes(inventory, stakes.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
+    found = [*clashes(inventory, stakes.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
+    return [_with_the_packages_fix(problem, inventory, facts) for problem in found]
+
+
+def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts) -> Problem:
+    binary, installed = problem.binary, inventory.distribution(problem.package)
+    if not (binary and installed) or binary.is_torchs or binary.is_nvidias:
+        return problem
+    broken = fixes.Broken(installed.name, installed.version, cuda_needed(binary), problem.library)
+    return replace(problem, fix=fixes.fix_for(problem.cause, broken, facts) or problem.fix)
 
 
 def weigh(found: Iterable[Problem], inventory: Inventory, stakes: Stakes) -> list[Problem]:

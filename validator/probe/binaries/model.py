@@ -12,6 +12,9 @@ from typing import Any, Literal, Mapping, TypeVar
 
 from . import names
 
+SAVED_INVENTORY = "inventory"
+"""The file, in the probe's scratch folder, through which its processes share one scan."""
+
 Role = Literal["main", "side", "optional"]
 V = TypeVar("V", bound="Value")
 
@@ -179,6 +182,11 @@ class Inventory(Value):
     @classmethod
     def unpacked(cls, text: str) -> Inventory:
         return cls.from_json(json.loads(zlib.decompress(base64.b64decode(text))))
+
+    @classmethod
+    def saved_in(cls, folder: str) -> Inventory:
+        with open(posixpath.join(folder, SAVED_INVENTORY), encoding="ascii") as saved:
+            return cls.unpacked(saved.read())
 
     def is_in_use(self, binary: Binary) -> bool:
         """False for what belongs to another Python environment in the same image."""

@@ -14,7 +14,7 @@ from typing import Sequence
 
 from . import linking, names, roles
 from .distributions import Ownership
-from .model import Binary, Inventory, Listing
+from .model import SAVED_INVENTORY, Binary, Inventory, Listing
 from .trees import Folder, Tree
 
 _UNREAD_KEPT = 10
@@ -73,9 +73,9 @@ def scan_environment(whole_image: bool = False) -> Inventory:
 
 def shared_inventory(whole_image: bool = False) -> Inventory:
     """The probe's processes share one scan, through a file in the scratch folder that is their TMPDIR."""
-    path = os.path.join(tempfile.gettempdir(), "inventory")
-    with contextlib.suppress(FileNotFoundError), open(path, encoding="ascii") as saved:
-        return Inventory.unpacked(saved.read())
+    path = os.path.join(tempfile.gettempdir(), SAVED_INVENTORY)
+    with contextlib.suppress(FileNotFoundError):
+        return Inventory.saved_in(tempfile.gettempdir())
     inventory = scan_environment(whole_image)
     with open(f"{path}.{os.getpid()}", "w", encoding="ascii") as draft:
         draft.write(inventory.packed())

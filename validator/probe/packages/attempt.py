@@ -7,11 +7,12 @@ import faulthandler
 import importlib
 import json
 import os
+import re
 import sys
 import traceback
 from dataclasses import replace
 from functools import reduce
-from typing import Callable
+from typing import Callable, Mapping
 
 from ..context import Failure, Mismatch
 from ..events import Result, Start
@@ -27,7 +28,8 @@ from .trial import CannotRun, Trial
 
 def outcome_before_trying(target: Target) -> Outcome:
     library = library_for(target.name)
-    built_for = next((b.toolkit for b in target.binaries if b.toolkit and b.role == "main"), None)
+    toolkits = {binary.toolkit for binary in target.binaries if binary.toolkit and binary.role == "main"}
+    built_for = toolkits.pop() if len(toolkits) == 1 else None  # Some packages hold a build for each CUDA.
     known = bool(library or target.entry_point)
     tried = bool(library and library.tried_on_gpu and not target.entry_point)
     return Outcome(target.name, target.version, known, target.for_torch_only, tried_on_gpu=tried, built_for=built_for)
@@ -39,6 +41,7 @@ class Attempt:
         self._trial = Trial(target.name, target.version, target.binaries, plan.gpu, wanted=not target.for_torch_only)
         self._outcome = outcome_before_trying(target)
         self._stage: Stage = "import"
+        self._advice: Mapping[str, str] = {}
 
     def run(self, after_torch: bool) -> Result:
         faulthandler.enable()
@@ -69,7 +72,7 @@ class Attempt:
         self._enter("import")
         tried = loading.watch_attempts()
         library = self._library()
-        optional = library.optional if library else ()
+        optional, self._advice = (library.optional, library.advice) if library else ((), {})
         binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
 
         def load_binaries() -> bool:
@@ -130,6 +133,7 @@ class Attempt:
             missing=missing,
             missing_is_at=loading.folder_of(missing) if missing else None,
             symbol=loading.missing_symbol(text),
+            advice=next((fix for pattern, fix in self._advice.items() if re.search(pattern, text)), None),
         )
 
 

@@ -40,7 +40,7 @@ class Library:
     """`run` has been seen to pass on a real GPU. If not, an error that is not recognised may be ours."""
 
     for_cuda: Mapping[int, str] = field(default_factory=dict)
-    """The requirement that installs a build for each major version of CUDA."""
+    """The requirements, separated by spaces, that install a build for each major version of CUDA."""
     for_torch: ReleaseForTorch | None = None
     """The requirement that installs the build for a release of torch."""
     cuda_libraries: Sequence[str] = ()

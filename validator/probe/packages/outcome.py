@@ -9,6 +9,7 @@ from ..binaries.model import Value
 
 PREFIX = "package "
 """A package's check is named by this and the name of its distribution."""
+IGNORED = "not checked, because `ignore` names it"
 
 Verified = Literal["read", "loaded", "ran"]
 Stage = Literal["torch", "import", "load", "run"]
@@ -42,3 +43,5 @@ class Outcome(Value):
     """The folder that holds that library, if the environment has it somewhere that the loader does not look."""
     symbol: str | None = None
     """A symbol that no loaded library defines."""
+    advice: str | None = None
+    """The fix that the library's entry has for this error."""

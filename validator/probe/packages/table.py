@@ -10,6 +10,10 @@ from .library import Library
 
 _MATH = ("cuda-runtime", "cublas", "cufft", "curand", "cusolver", "cusparse", "cuda-nvrtc", "nvjitlink")
 _FFMPEG = "install FFmpeg's shared libraries; in a matrix, that is `system_packages: [ffmpeg]`"
+_BUILD_TOOLS = {
+    r"no C\+\+ compiler": "install g++; in a matrix, that is `system_packages: [g++]`",
+    "no ninja": "add 'ninja'",
+}
 
 LIBRARIES = (
     Library(
@@ -49,7 +53,10 @@ LIBRARIES = (
         operation="a jitted matrix product",
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
-        advice={"does not match jaxlib": "install jax, jaxlib and the plugin in one and the same version"},
+        advice={
+            "does not match jaxlib": "install jax, jaxlib and the plugin in one and the same version",
+            "was built for cuDNN": "install an older JAX, or a torch whose cuDNN is at least the one that JAX needs",
+        },
     ),
     Library(
         "TensorFlow",
@@ -80,7 +87,7 @@ LIBRARIES = (
         load=arrays.load_numba,
         run=arrays.run_numba,
         operation="a jitted kernel",
-        for_cuda={12: "numba-cuda[cu12]", 13: "numba-cuda[cu13]"},
+        for_cuda={12: "numba-cuda[cu12] cuda-core<1", 13: "numba-cuda[cu13]"},
         advice={
             "row_stack|trapz|in1d": "install 'numpy<2.4', because this numba-cuda uses names that NumPy has removed",
             r"cuda[.-]core|cuda[.-]bindings": "install 'cuda-core<1', which accepts the cuda-bindings that torch pins",
@@ -178,8 +185,9 @@ LIBRARIES = (
         parts=("flashinfer-jit-cache", "flashinfer-cubin"),
         optional=("*",),  # A binary for each kernel and GPU, of which it loads those that it needs.
         load=compilers.load_flashinfer,
+        advice=_BUILD_TOOLS,
     ),
-    Library("DeepSpeed", ("deepspeed",), "deepspeed", load=compilers.load_deepspeed),
+    Library("DeepSpeed", ("deepspeed",), "deepspeed", load=compilers.load_deepspeed, advice=_BUILD_TOOLS),
 )
 
 

@@ -7,7 +7,7 @@ import re
 import sys
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Collection, Sequence
+from typing import Collection
 
 from ..binaries import names
 from ..binaries.model import Binary, Distribution, Inventory, Value
@@ -28,15 +28,12 @@ class Target(Value):
     for_torch_only: bool = False
 
 
-def choose(inventory: Inventory, sites: Sequence[str] | None, listed: Collection[str]) -> list[Target]:
-    """`sites` is the path that Python imports from. With None, that is all that the inventory holds.
-
-    `listed` names the distributions that the user asked for.
-    """
-    folders = [os.path.realpath(site) for site in sites or dict.fromkeys(d.site for d in inventory.distributions)]
+def choose(inventory: Inventory, listed: Collection[str]) -> list[Target]:
+    """`listed` names the distributions that the user asked for."""
+    folders = list(inventory.sites)
     importable: dict[str, Distribution] = {}
     for folder in reversed(folders):  # Of two with one name, Python takes the first on its path.
-        importable.update({d.name: d for d in inventory.distributions if os.path.realpath(d.site) == folder})
+        importable.update({d.name: d for d in inventory.distributions if d.site == folder})
     entry_points, requirers = _read_metadata(folders)
     with_gpu_code = {distribution.name for distribution in inventory.gpu_packages()}
     targets = []

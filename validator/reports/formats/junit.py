@@ -83,13 +83,14 @@ def _case(report: Report, part: views.Section, cell: CellResult, log: str, stric
     lines = [f"verdict: {views.verdict_text(cell)}"]
     for cause in cell.causes:
         lines += [f"cause: {cause.id} [{cause.blame}]: {cause.summary}", f"fix: {cause.fix}"]
+    lines += [f"packages: {views.packages(cell)}"] if cell.packages else []
     lines += [f"note: {note}" for note in views.notes(cell)]
     lines += [f"failed: {check.name}: {check.detail}" for check in cell.checks if check.status == "fail"]
     lines.append(f"rerun: {views.rerun_command(report, cell)}")
     if tag := _outcome(cell, strict):
         root = cell.causes[0] if cell.causes else None
         reason = f": {root.id}: {root.summary}" if root else ""
-        if not root and cell.verdict == "unverified":
+        if not root and cell.verdict == "unverified" and not cell.gpu:
             reason = ": no GPU took part"
         SubElement(case, tag, message=views.verdict_text(cell) + reason).text = "\n".join(lines)
     checks = [f"{check.status:12}{check.name}" for check in cell.checks]

@@ -65,6 +65,8 @@ def _details(report: Report, part: views.Section, cell: CellResult, many_hosts: 
     for cause in cell.causes:
         yield f"- **Cause:** {escape(f'{cause.id} ({cause.blame}): {cause.summary}')}"
         yield f"  - **Fix:** {escape(cause.fix)}"
+    if cell.packages:
+        yield f"- **GPU packages:** {escape(views.packages(cell))}"
     yield from (f"- **Note:** {escape(note)}" for note in notes)
     yield ""
     if cell.checks:

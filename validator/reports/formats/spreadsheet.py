@@ -57,5 +57,7 @@ def _row(report: Report, cell: CellResult, host: Host | None) -> dict[str, objec
         "notes": " | ".join(views.notes(cell)),
         "seconds": None if cell.seconds is None else round(cell.seconds, 1),
         "rerun": views.rerun_command(report, cell),
+        "packages": views.packages(cell),
+        "culprit": root and (root.package or root.file),
         **{f"check:{check.name}": check.status for check in cell.checks},
     }

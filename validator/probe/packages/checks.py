@@ -1,0 +1,136 @@
+"""The `package NAME` checks, as the supervisor runs them: each package alone, and again after torch."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import cast
+
+from .. import child, protocol
+from ..binaries import names
+from ..binaries.model import Inventory
+from ..events import NEEDS_A_GPU, Result, Start
+from ..output import Output, describe_exit
+from ..plan import Plan
+from . import targets
+from .attempt import outcome_before_trying
+from .ignoring import is_ignored
+from .outcome import IGNORED, PREFIX, Outcome, Stage
+from .targets import Target
+
+_CORES_FOR_EACH = 4
+_MOST_AT_ONCE = 3
+_VARIABLES = {
+    # By default these two take most of the GPU's memory, which other cells are using.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+}
+_VIDEO_LIBRARIES = ("libnvidia-encode", "libnvcuvid", "libnvidia-opticalflow")
+_CACHES = ("CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE", "XDG_CACHE_HOME", "TRITON_HOME")
+
+
+def check_packages(plan: Plan, command: list[str], env: dict[str, str], deadline: float) -> None:
+    """Runs after the `binaries` check, whose inventory it needs. A cell must not pass if this gives up half way."""
+    try:
+        PackageChecks(plan, command, env, Inventory.saved_in(env["TMPDIR"]), deadline).run()
+    except Exception as error:
+        detail = f"the GPU packages could not be checked: {type(error).__name__}: {error}"
+        protocol.emit(plan.token, Result(f"{PREFIX}list", "not-run", detail=detail))
+
+
+class PackageChecks:
+    def __init__(
+        self, plan: Plan, command: list[str], env: dict[str, str], inventory: Inventory, deadline: float
+    ) -> None:
+        """`command` starts the probe with the Python of the environment."""
+        self._plan, self._command, self._inventory = plan, command, inventory
+        self._env = {**env, **_VARIABLES, **{name: tempfile.mkdtemp(dir=env["TMPDIR"]) for name in _CACHES}}
+        if not os.access(env.get("HOME", ""), os.W_OK):  # Images often run as a user that has no home.
+            self._env["HOME"] = tempfile.mkdtemp(dir=env["TMPDIR"])
+        self._deadline = deadline
+
+    def run(self) -> None:
+        chosen = targets.choose(self._inventory, self._plan.listed)
+        at_once = 1 if self._plan.serial else len(os.sched_getaffinity(0)) // _CORES_FOR_EACH
+        with ThreadPoolExecutor(min(max(at_once, 1), _MOST_AT_ONCE)) as pool:
+            list(pool.map(self._check, chosen))
+
+    def _check(self, target: Target) -> None:
+        name = PREFIX + target.name
+        while any(own.name == name for own in self._plan.own):
+            name += " (built in)"
+        protocol.emit(self._plan.token, Start(name))
+        started = time.monotonic()
+        if is_ignored(self._plan.ignore, target.name, None):
+            result = Result(name, "unsupported", detail=IGNORED, facts=outcome_before_trying(target).to_json())
+        else:
+            kept = tuple(binary for binary in target.binaries if not is_ignored(self._plan.ignore, None, binary.path))
+            result = self._both_ways(name, replace(target, binaries=kept))
+        protocol.emit(self._plan.token, replace(result, check=name, seconds=time.monotonic() - started))
+
+    def _both_ways(self, name: str, target: Target) -> Result:
+        alone = self._attempt(name, target, after_torch=False)
+        first = Outcome.from_json(alone.facts)
+        if alone.status == "pass":
+            settled = first.imported_torch or target.for_torch_only
+        else:  # Importing torch first can supply a library. It excuses neither a hang nor a wrong result.
+            settled = alone.ended in ("timeout", "mismatch") or alone.status != "fail"
+        if settled or not self._inventory.distribution("torch"):
+            return alone
+        after = self._attempt(name, target, after_torch=True)
+        second = Outcome.from_json(after.facts)
+        if second.stage == "torch":  # The check of torch reports this.
+            unusable = Result(name, "not-run", detail="torch-import failed", facts=second.to_json())
+            return alone if alone.status == "pass" else unusable
+        if alone.status == "pass" and after.status == "fail":
+            return replace(after, facts=replace(second, only_after_torch=True, verified=first.verified).to_json())
+        if alone.status == "fail" and after.status == "pass" and not names.is_torch_library(first.missing or ""):
+            why = f", since it cannot find {first.missing} by itself" if first.missing else ""
+            note = f"works only if torch is imported first{why}"
+            return replace(after, facts=replace(second, notes=(*second.notes, note)).to_json())
+        return alone if alone.status == after.status == "pass" else after
+
+    def _attempt(self, name: str, target: Target, after_torch: bool) -> Result:
+        before, began = outcome_before_trying(target), time.monotonic()
+        out_of_time = Result(name, "not-run", detail="the cell's deadline had passed", facts=before.to_json())
+        if began > self._deadline:
+            return out_of_time
+        with tempfile.NamedTemporaryFile("w", dir=self._env["TMPDIR"], encoding="utf-8", delete=False) as job:
+            json.dump(target.to_json(), job)
+        command = [*self._command, "package", job.name, "after-torch" if after_torch else "alone"]
+        output, stage = Output(f"{name}, after torch" if after_torch else name), "import"
+        with child.Child(command, self._env, cwd=self._env["TMPDIR"]) as process:
+            try:
+                while (line := process.read_line(min(began + self._plan.check_timeout, self._deadline))) is not None:
+                    text, event = protocol.split(self._plan.token, line)
+                    if text.strip():
+                        output.add(text)
+                    if isinstance(event, Start):
+                        stage = event.check
+                    elif isinstance(event, Result):
+                        return self._reported(event, output)
+                result = Result(name, "fail", ended="crash", detail=describe_exit(process.returncode or 0))
+            except TimeoutError:
+                if time.monotonic() > self._deadline:
+                    return out_of_time
+                result = Result(
+                    name, "fail", ended="timeout", detail=f"no result after {time.monotonic() - began:.0f} s"
+                )
+        outcome = replace(before, stage=cast(Stage, stage), verified="loaded" if stage == "run" else "read")
+        exit_code = {"exit": process.returncode} if result.ended == "crash" else {}
+        return replace(result, facts={**outcome.to_json(), **exit_code}, output=output.tail())
+
+    def _reported(self, result: Result, output: Output) -> Result:
+        if result.status == "pass":
+            return result
+        missing = result.facts.get("missing", "")
+        if not self._plan.gpu and names.is_driver_library(missing):
+            return replace(result, status="not-run", ended=None, detail=NEEDS_A_GPU)
+        if missing.startswith(_VIDEO_LIBRARIES):
+            detail = f"it needs the driver's {missing}, which a container gets only with the `video` capability"
+            return replace(result, status="unsupported", ended=None, detail=detail)
+        return replace(result, output=output.tail())
