@@ -112,6 +112,12 @@ def test_the_culprit_of_a_clash_is_the_build_for_the_other_cuda(judge, last, exi
     assert outcome(judge({**torch(), **nccl(25 - last), **nccl(last)}, existing=existing)) == expected
 
 
+def test_a_clash_of_python_files_alone_is_a_note(judge):
+    files = installed("a", "1", {"a/_C.so": elf(SM90), "build.py": b"a"}) | installed("b", "1", {"build.py": b"b"})
+    judgement = judge({**torch(), **files}, existing=False)
+    assert (outcome(judgement), judgement.notes) == ("pass", ["a and b both install build.py with different contents"])
+
+
 def test_what_the_report_keeps_answers_for_another_host(judge):
     recorded = judge({**torch(), **installed("ops", "1", {"ops/_C.so": elf(SM90)})}).recorded
     found = weighing.problems(recorded, replace(H100, capability="10.0"), Stakes())

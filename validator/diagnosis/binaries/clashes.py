@@ -39,5 +39,7 @@ def _summary(clash: Clash) -> str:
     example = clash.paths[0].rpartition("-packages/")[2]
     files = example if clash.count == 1 else f"{counted(clash.count, 'file')}, such as {example},"
     winners = [owner for owner in clash.owners if owner not in clash.losers]
-    outcome = f"; {some(winners)} has overwritten {some(clash.losers)}" if winners else "; the files are a mixture"
-    return f"{some(clash.owners)} both install {files} with different contents{outcome if clash.losers else ''}"
+    said = f"{some(clash.owners)} both install {files} with different contents"
+    if not clash.losers:
+        return said
+    return f"{said}; {some(winners)} has overwritten {some(clash.losers)}" if winners else f"{said}; they are mixed"

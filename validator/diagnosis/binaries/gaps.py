@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from validator import versions
 from validator.catalog import architectures, toolkits
+from validator.catalog.compatibility import toolkit_lacks_gpu
 from validator.cause_ids import CauseId
 from validator.diagnosis.binaries import fit as fitting
 from validator.diagnosis.binaries.fit import Cover, Fit
@@ -105,7 +106,11 @@ def _no_code(fit: Fit, inventory: Inventory, facts: Facts) -> Iterator[Problem]:
     problem = _problem("cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", binary, fit.cover, summary, None)
     if not (binary.is_torchs or binary.is_nvidias):
         how = f"TORCH_CUDA_ARCH_LIST={facts.capability}" if binary.links_torch else f"nvcc -arch=sm_{gpu}"
-        needs = f" (CUDA {words['gpu_toolkits']} can)" if "gpu_toolkits" in words else ""
+        needs = (
+            f" and CUDA {words['gpu_toolkits']}"
+            if toolkit_lacks_gpu(binary.toolkit, facts.capability) and "gpu_toolkits" in words
+            else ""
+        )
         problem = replace(problem, fix=f"use a build that has code for sm_{gpu}, or compile it with {how}{needs}")
     if not is_main(binary) and min(map(fitting.oldest_target, binary.device_code)) > gpu:
         problem = replace(problem, weight=Weight.NEWER_GPUS_ONLY)

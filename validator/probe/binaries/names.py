@@ -38,6 +38,10 @@ def is_torch_library(name: str) -> bool:
     return bool(_TORCH.match(name))
 
 
+def is_on_every_system(name: str) -> bool:
+    return bool(re.match(r"ld(64|-linux[\w-]*)\.so|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+)\.so", name))
+
+
 def is_add_on_library(name: str) -> bool:
     """Packages ship a separate binary for these, and load it only if the user has installed the library."""
     return bool(_ADD_ON.match(name))

@@ -7,6 +7,7 @@ import posixpath
 import re
 import stat
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Iterable, Iterator
 
 from . import names, reading
@@ -18,7 +19,8 @@ _MOST_LINKS = 40
 _TEXT = re.compile(r".*\.dist-info/RECORD|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?")
 _LEFT_OUT = re.compile(
     r"^/(proc|sys|dev|var/cache|var/lib/(docker|containerd)|usr/lib/debug|usr/share/(doc|man|locale))(/|$)|"
-    r"/(__pycache__|\.git|\.cache/(uv|pip|pypoetry|rattler|bazel)|\w*(conda|mamba|forge)\d?/pkgs|torch/include)(/|$)"
+    r"/(__pycache__|\.git|\w*(conda|mamba|forge)\d?/pkgs|torch/include)(/|$)|"
+    r"/\.cache/(uv/(archive|builds|sdists|wheels)-v\d+|pip|pypoetry/(artifacts|cache)|rattler|bazel)(/|$)"
 )
 
 
@@ -97,11 +99,14 @@ class ListedTree(Tree):
 
 
 class Folder(Tree):
-    """`root` is the folder on this machine that stands for /. Files are read when they are first asked for."""
+    """`root` is the folder on this machine that stands for /. Files are read when they are first asked for.
 
-    def __init__(self, root: str = "/") -> None:
+    Only the files below `within` are seen, so that this machine's own libraries can be kept out of an answer.
+    """
+
+    def __init__(self, root: str = "/", within: str = "/") -> None:
         super().__init__()
-        self._root = root.rstrip("/")
+        self._root, self._within = root.rstrip("/"), within.rstrip("/") + "/"
         self._binaries: dict[str, Binary | None] = {}
         self._links: dict[str, str | None] = {}
         self._unread: list[str] = []
@@ -120,17 +125,18 @@ class Folder(Tree):
         return self._binaries[path]
 
     def _read(self, path: str, symbols: bool) -> Binary | None:
-        if not os.path.isfile(self._root + path):  # Opening a named pipe would wait for ever.
+        place = self._root + (self.resolve(path) or "")
+        if not (path.startswith(self._within) and os.path.isfile(place)):  # Opening a named pipe would wait for ever.
             return None
         try:
-            with open(self._root + path, "rb", buffering=0) as file:
+            with open(place, "rb", buffering=0) as file:
                 return reading.read_file(file, os.fstat(file.fileno()).st_size, path, symbols)
         except OSError:
             self._unread.append(path)
             return None
 
     def sha256(self, binary: Binary) -> str | None:
-        with open(self._root + binary.path, "rb") as file:
+        with open(self._root + (self.resolve(binary.path) or ""), "rb") as file:
             return reading.record_hash(file)
 
     def list(self, folders: Iterable[str] = ("/",), all_symbols: bool = True) -> Listing:
@@ -148,6 +154,10 @@ class Folder(Tree):
                     binaries[path] = binary
             except OSError:
                 self._unread.append(path)
+        for path in links:  # Some installers only link to a package's files, which stay in their cache.
+            target = self.binary(path) if "-packages/" in path and names.is_shared_library(path) else None
+            if target and target.path not in binaries and not target.is_nvidias:
+                binaries[path] = replace(target, path=path)
         if all_symbols or any(b.links_torch and "/torch/" not in b.path and not b.is_torchs for b in binaries.values()):
             for path in [path for path, binary in binaries.items() if reading.has_watched_symbols(binary)]:
                 binaries[path] = self._binaries[path] = self._read(path, symbols=True) or binaries[path]
@@ -182,9 +192,10 @@ class Folder(Tree):
             except OSError as error:
                 self._unread += [folder] if isinstance(error, PermissionError) else []
                 continue
+            asked_for = is_left_out(folder)  # Only a caller can have named such a folder.
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     inner = posixpath.join(folder, entry.name)
-                    ahead += [] if is_left_out(inner) else [inner]
+                    ahead += [] if is_left_out(inner) and not asked_for else [inner]
                 elif not entry.name.endswith((".py", ".pyc", ".h")):
                     yield posixpath.join(folder, entry.name), entry
