@@ -1,0 +1,144 @@
+"""Seeded sequences of runs, shards, interruptions, locks, edits and merges. While a cell fails, no gate opens.
+
+The commands are the real ones. Only the backend is replaced, so that a step takes milliseconds.
+"""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from validator.backends.interface import Base
+from validator.cli import app
+from validator.diagnosis.evidence import Transcript
+from validator.errors import CellProblem, ValidatorError
+from validator.launch.machine import Machine
+from validator.probe import events, protocol
+from validator.reports import files, merge, outcome
+from validator.results import Host
+from validator.running import runner
+
+SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
+IMAGES = ["a", "b", "c", "d", "e"]
+FOLDERS = ["one", "two", "three"]
+
+
+class Backend:
+    """An image fails if its name starts with `broken`, or if the user's check names it."""
+
+    name, has_images, schedules_probes, store_path = "docker", True, False, "/store"
+    machine = Machine(Host(id="node", arch="x86_64"))
+
+    def __init__(self):
+        self.probes_until_ctrl_c, self.registry_is_down = None, False
+
+    def open(self):
+        return self.machine
+
+    def prove_gpus(self, base, task):
+        return self.machine
+
+    def existing(self, image, task):
+        if self.registry_is_down:
+            raise CellProblem("registry-unreachable", "no answer")
+        name = image.partition("@")[0]
+        return Base(name, image=name, digest=f"sha256:{name}", pinned=f"{name}@sha256:{name}")
+
+    def probe(self, base, plan, devices, task):
+        if self.probes_until_ctrl_c is not None:
+            self.probes_until_ctrl_c -= 1
+            if self.probes_until_ctrl_c < 0:
+                raise KeyboardInterrupt
+        results = [events.Result(name, "not-run", detail=events.NEEDS_A_GPU) for name in plan.checks]
+        results[plan.checks.index("torch-import")] = events.Result("torch-import", "pass", facts={"cudnn": "9.24.0"})
+        if base.handle.startswith("broken"):
+            results[0].fail("exception", "it is broken")
+        for own in plan.own:
+            fails = base.handle in own.files["check.py"].read_text().split()
+            results.append(events.Result(own.name, "fail" if fails else "pass", facts={"kind": own.kind}))
+        transcript = Transcript(plan.token)
+        for event in (events.Begin("3.12"), *results, events.End()):
+            transcript.feed(protocol.line_of(plan.token, event))
+        return transcript
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def backend(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    made = Backend()
+    monkeypatch.setattr(runner, "choose", lambda *_: [made])
+    return made
+
+
+def validator(*words):
+    done = CliRunner().invoke(app, words)
+    if done.exception and not isinstance(done.exception, ValidatorError | SystemExit):
+        raise done.exception
+    return done.exception.exit_code if isinstance(done.exception, ValidatorError) else done.exit_code
+
+
+def gate(folders):
+    """`validator report --gate`, without the time that parsing and printing take."""
+    if not folders:
+        return 2
+    return outcome.gate_exit_code(merge.merge([(files.load(Path(folder)), None) for folder in folders]).report)
+
+
+def edit(dice, failing=True):
+    """Every version has a failing cell, but which one, and why, changes."""
+    images, by_check = dice.sample(IMAGES, dice.choice([3, 4, 4, 4])), dice.random() < 0.5
+    Path("check.py").write_text(dice.choice(images) if failing and by_check else "")
+    if failing and not by_check:
+        images.append(dice.choice(["broken", "broken-too"]))
+    checks = [{"name": "mine", "script": "check.py"}] if by_check else []
+    Path("matrix.yaml").write_text(yaml.safe_dump({"image": images, "checks": checks, "suite": "quick"}))
+
+
+def written():
+    return [folder for folder in FOLDERS if Path(folder, "report.json").exists()]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_no_sequence_opens_the_gate_on_a_failing_cell(backend, seed):
+    dice, story = random.Random(seed), []
+    edit(dice)
+    for _ in range(12):
+        if dice.random() < 0.2:
+            edit(dice)
+            story.append(f"edit: {Path('matrix.yaml').read_text()!r}, failing {Path('check.py').read_text()!r}")
+        if written() and dice.random() < 0.15:
+            words = ["report", *dice.sample(written(), dice.randint(1, len(written()))), "--out", dice.choice(FOLDERS)]
+        else:
+            words = ["run", "--out", dice.choice(FOLDERS), "--jobs", "1"]
+            words += dice.choice([[], [], ["--shard", "1/2"], ["--shard", "2/2"], ["--shard", "2/3"]])
+            words += dice.choice([[], [], ["--resume"], ["--resume"], ["--rerun-failed"], ["--fail-fast"]])
+            if written() and dice.random() < 0.35:
+                words += [*dice.choice([[], ["matrix.yaml"]]), "--locked", dice.choice(written())]
+        backend.probes_until_ctrl_c = dice.choice([None, None, None, 0, 1, 2])
+        backend.registry_is_down = dice.random() < 0.1
+        code = validator(*words)
+        story.append(f"{' '.join(words)} (Ctrl-C after {backend.probes_until_ctrl_c}): {code}")
+
+        repeats_a_report = "--locked" in words and "matrix.yaml" not in words  # That report may be one shard.
+        if words[0] == "run" and "--shard" not in words and not repeats_a_report:
+            assert code != 0, "\n".join(story)
+        for folders in (written(), dice.sample(written(), min(2, len(written()))), written()[-1:]):
+            assert gate(folders) != 0, "\n".join([*story, f"gate: {folders}"])
+
+
+def test_the_same_steps_open_the_gate_when_nothing_fails(backend):
+    edit(random.Random(1), failing=False)
+    backend.probes_until_ctrl_c = 1
+    assert validator("run", "--out", "one", "--shard", "1/2", "--jobs", "1") == 130
+    backend.probes_until_ctrl_c = None
+    assert validator("run", "--out", "one", "--shard", "1/2", "--resume") == 0
+    assert validator("run", "--out", "two", "--shard", "2/2") == 0
+    assert validator("report", "one", "two", "--out", "three", "--gate") == 0
+    assert validator("run", "matrix.yaml", "--locked", "three", "--out", "three") == 0
+    assert validator("report", "three", "--gate") == gate(["three"]) == 0
