@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import cold, controller, explaining, warm
+from benchmarks import cold, controller, explaining, fleet, warm
 from benchmarks.stage import stage
 
 PARTS = {
@@ -11,6 +11,7 @@ PARTS = {
     "commands": controller.commands,
     "memory": controller.memory,
     "explain": explaining.measure,
+    "fleet": fleet.measure,
     "gpu": warm.on_gpu,
 }
 

@@ -84,3 +84,23 @@ def test_an_expected_failure_excuses_only_what_can_follow_from_it(expected, othe
 )
 def test_missing_shards(shards, missing):
     assert missing_shards(shards.split()) == missing
+
+
+@pytest.mark.parametrize(
+    ("failing", "row", "code"),
+    [
+        ("known", {"cause": "own-check-failed"}, 0),
+        ("known new", {"cause": "own-check-failed"}, 1),
+        ("known", {"check": "known"}, 0),
+        ("new", {"check": "known"}, 1),
+        ("known new", {"check": "known"}, 1),
+        ("known new", {"check": "known, new", "cause": "own-check-failed"}, 0),
+        ("known", {"check": "known", "cause": "check-timeout"}, 1),
+    ],
+)
+@pytest.mark.parametrize("verdict", ["fail", "limited"])
+def test_one_known_failure_of_your_checks_does_not_excuse_another(verdict, failing, row, code):
+    own = {"cause": "own-check-failed", "facts": {"kind": "run"}, "optional": verdict == "limited"}
+    checks = [check(name, "fail", **own) for name in failing.split()]
+    record = expecting(verdict, {"verdict": verdict, **row}, checks=checks, causes=[cause("own-check-failed")])
+    assert exit_code(report(record), strict=True) == code

@@ -101,3 +101,18 @@ def test_pytest_is_seen_in_a_shell_command_too(with_pytest):
         ("pass", 100),
     ]
     assert "of the tests in your check 'twice', 99 passed, 1 were skipped and 0 failed" in outcome.cell["notes"]
+
+
+def test_an_expectation_names_its_check_and_an_override_says_what_it_replaces(local_site):
+    checks = [{"name": "known", "run": "false"}, {"name": "new", "run": "false"}]
+    expect = [{"cuda": "13.0", "check": "known"}]
+    overrides = [{"cudnn": "9.29", "checks": [{"name": "new", "run": "true"}]}]
+    outcome = local_site.run(cudnn=["9.24", "9.29"], checks=checks, expect=expect, overrides=overrides)
+    assert (outcome.code, [cell["expected"] for cell in outcome.cells]) == (1, [False, True])
+    assert "the matrix expects fail in known" in outcome.stdout
+    assert [any("replaces the check 'new'" in note for note in cell["notes"]) for cell in outcome.cells] == [
+        False,
+        True,
+    ]
+    mistyped = local_site.run(checks=checks, expect=[{"cuda": "13.0", "check": "knwon"}])
+    assert (mistyped.code, "did you mean 'known'" in mistyped.stderr) == (2, True)

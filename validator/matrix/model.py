@@ -1,6 +1,7 @@
 """What a matrix file says, once it is normalised."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -96,6 +97,8 @@ class Expectation:
     verdict: str = "fail"
     cause: str | None = None
     reason: str | None = None
+    check: str | None = None
+    """The names of the checks that are known to fail, with `, ` between them."""
 
 
 @dataclass(frozen=True)
@@ -261,6 +264,13 @@ class Matrix:
             env={name: value for extras in matching for name, value in extras.env.items()},
             checks=checks,
         )
+
+    def replaced_checks(self, cell: Cell) -> list[str]:
+        """The names of the checks that an override replaces in this cell."""
+        counts = Counter(
+            c.name for extras in self.extras if extras.checks and cell.matches(extras.selector) for c in extras.checks
+        )
+        return [name for name, count in counts.items() if count > 1]
 
     def expectation(self, cell: Cell) -> Expectation | None:
         return next((expected for expected in self.expect if cell.matches(expected.selector)), None)

@@ -8,7 +8,7 @@ from validator.diagnosis.causes import CAUSES
 from validator.matrix import dockerfile, document, extras, fleets, settings, spellings
 from validator.matrix.document import Node
 from validator.matrix.model import AXES, Cluster, Expectation, Extras, Include, Matrix, Row, Site
-from validator.probe.checks import features
+from validator.probe.checks import CHECKS, features
 from validator.probe.registry import SUITES
 
 _MATRIX_KEYS = (*AXES, "include", "exclude")
@@ -46,7 +46,6 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         axes={axis: _axis(axis, top[axis]) for axis in AXES if axis in top},
         include=tuple(Include(_row(node, "an include row", selector=False), node.where) for node in entries("include")),
         exclude=tuple(_row(node, "an exclude row", selector=True) for node in entries("exclude")),
-        expect=tuple(_expectation(node) for node in entries("expect")),
         ignore=tuple(node.text("a package or a path to ignore") for node in entries("ignore")),
         suite=_choice(top["suite"], "suite", SUITES) if "suite" in top else None,
         timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
@@ -61,6 +60,8 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
             "a Dockerfile decides what is in its image, so packages, system_packages and env would have no effect; "
             "remove them, or remove `dockerfile`"
         )
+    own = [check.name for added in matrix.extras for check in added.checks]
+    matrix = replace(matrix, expect=tuple(_expectation(node, own) for node in entries("expect")))
     known = [*features(), *matrix.own_features]
     return replace(matrix, require=tuple(_choice(node, "feature", known) for node in entries("require")))
 
@@ -104,8 +105,8 @@ def _row(node: Node, what: str, selector: bool) -> Row:
     return row
 
 
-def _expectation(node: Node) -> Expectation:
-    fields = node.fields("an expect row", (*AXES, "verdict", "cause", "reason"), spellings.key)
+def _expectation(node: Node, own: Collection[str]) -> Expectation:
+    fields = node.fields("an expect row", (*AXES, "verdict", "cause", "check", "reason"), spellings.key)
     selector = _values(fields, selector=True)
     if not selector:
         raise node.error("an expect row must say which cells it is about; name at least one axis")
@@ -114,7 +115,17 @@ def _expectation(node: Node) -> Expectation:
         verdict=_choice(fields["verdict"], "verdict to expect", _EXPECTABLE) if "verdict" in fields else "fail",
         cause=_choice(fields["cause"], "cause", CAUSES) if "cause" in fields else None,
         reason=fields["reason"].text("reason") if "reason" in fields else None,
+        check=", ".join(_check_name(item, own) for item in fields["check"].items()) or None
+        if "check" in fields
+        else None,
     )
+
+
+def _check_name(node: Node, own: Collection[str]) -> str:
+    name, known = " ".join(node.text("check").split()), [*own, *CHECKS, "identity"]
+    if name not in known and not name.startswith(("import ", "package ")):  # Those depend on what is installed.
+        raise node.error(f"there is no check named {name!r}; {document.suggest(name, known)}")
+    return name
 
 
 def _override(node: Node, folder: Path) -> Extras:

@@ -45,7 +45,8 @@ _ABOUT = {
 
 def _several(item: Schema, least: int = 0) -> Schema:
     """A single value stands for a list of one, and nothing for an empty list."""
-    return {"anyOf": [item, {"type": "array", "items": item, "minItems": least}, *[{"type": "null"}] * (not least)]}
+    forms = [item, {"type": "array", "items": item, "minItems": least}]
+    return {"anyOf": forms if least else [*forms, {"type": "null"}]}
 
 
 def _mapping(properties: dict[str, Schema], **rules: Any) -> Schema:
@@ -61,6 +62,7 @@ def _definitions(extras: dict[str, Schema]) -> dict[str, Schema]:
     selector, kinds = dict.fromkeys(AXES, _TEXT), ("run", "script", "pytest")
     names_an_axis = [{"required": [axis]} for axis in AXES]
     expectation = {"verdict": {"enum": ["fail", "limited", "skip", "pass"]}, "cause": _TEXT, "reason": _TEXT}
+    expectation["check"] = _several(_TEXT)
     check = dict.fromkeys(("name", *kinds, "feature"), _TEXT)
     check |= {"files": _several(_TEXT), "timeout": _SECONDS, "network": _FLAG, "optional": _FLAG}
     by_type = {"bool": _FLAG, "tuple": _several(_TEXT)}

@@ -1,9 +1,18 @@
 """What a report means for a gate: which results were expected, and the exit code."""
 
+from collections.abc import Sequence
+
+from validator.cause_ids import CauseId
 from validator.errors import Exit
 from validator.reports import completeness
-from validator.results import CellResult, Report
+from validator.results import CellResult, CheckResult, Report
 
+_ANY_FAILURE_OF_YOURS: tuple[CauseId, ...] = (
+    "own-check-failed",
+    "package-import-failed",
+    "check-timeout",
+    "check-crashed",
+)
 RAN = ("pass", "limited", "fail", "unverified")
 
 
@@ -14,17 +23,26 @@ def meets_expectation(cell: CellResult) -> bool:
         return False
     incidental = {c.cause for c in cell.checks if c.cause} - {c.cause for c in cell.checks if cell.is_fatal(c)}
     deciding = [cause.id for cause in cell.causes if cell.verdict != "fail" or cause.id not in incidental]
-    cause = expectation.get("cause")
-    return cause is None or (cause in deciding and not _fails_otherwise(cell, cause))
+    cause, names = expectation.get("cause"), expectation.get("check")
+    if cause and cause not in deciding:
+        return False
+    failed = [c for c in cell.checks if cell.is_fatal(c) or (cell.verdict != "fail" and c.status == "fail")]
+    if names:
+        known = [c for c in failed if c.name in (names, *names.split(", ")) and cause in (None, c.cause)]
+        return bool(known) and _explain_the_rest(known, failed)
+    known = [check for check in failed if check.cause == cause]
+    if cause in _ANY_FAILURE_OF_YOURS and sum(check.is_own for check in known) > 1:
+        return False  # The row does not say which of them is the known one.
+    return not cause or _explain_the_rest(known, [check for check in failed if cell.is_fatal(check)])
 
 
-def _fails_otherwise(cell: CellResult, cause: str) -> bool:
+def _explain_the_rest(known: Sequence[CheckResult], failed: Sequence[CheckResult]) -> bool:
     """A broken stack drags further checks down, but yields no wrong numbers. A check of the user's drags down none."""
-    fatal = [check for check in cell.checks if cell.is_fatal(check)]
-    expected, others = [c for c in fatal if c.cause == cause], [c for c in fatal if c.cause != cause]
-    only_own = bool(expected) and {check.name for check in expected} <= cell.own_checks
-    wrong_anyway = any(check.ended == "mismatch" for check in expected)
-    return any(only_own or (check.ended == "mismatch" and not wrong_anyway) for check in others)
+    names = {check.name for check in known}
+    only_own = bool(known) and all(check.origin == "matrix" for check in known)
+    wrong_anyway = any(check.ended == "mismatch" for check in known)
+    others = [check for check in failed if check.name not in names]
+    return not any(only_own or (check.ended == "mismatch" and not wrong_anyway) for check in others)
 
 
 def surprising_pass(cell: CellResult) -> bool:

@@ -89,6 +89,8 @@ def packages(cell: CellResult) -> str:
 def notes(cell: CellResult) -> list[str]:
     expectation, found = cell.expectation or {}, list(cell.notes)
     wanted = " with ".join(filter(None, [expectation.get("verdict"), expectation.get("cause")]))
+    if "check" in expectation:
+        wanted += f" in {expectation['check']}"
     if cell.expected and "reason" in expectation:
         found.insert(0, f"expected: {expectation['reason']}")
     elif expectation and not cell.expected and (surprising_pass(cell) or cell.verdict in ("fail", "limited", "skip")):

@@ -1,6 +1,5 @@
 """Gathers what the matrix gives each cell, so that a missing file or variable stops the run before any download."""
 
-import glob
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -86,11 +85,7 @@ def _state_of(packages: tuple[Package, ...]) -> list[object]:
     """Changes whenever a file behind these packages does."""
     state: list[object] = []
     for package in own_packages.flatten(packages):
-        paths = (
-            [Path(p) for p in sorted(glob.glob(re.sub(r"\{\w+\}", "*", package.text)))]
-            if package.kind != "requirement"
-            else []
-        )
+        paths = own_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text))) if package.kind != "requirement" else []
         state += [
             package.text,
             *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),

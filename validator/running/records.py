@@ -15,7 +15,12 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
     """All that the matrix alone says."""
     expectation = None
     if expected := matrix.expectation(cell):
-        wording = {"verdict": expected.verdict, "cause": expected.cause, "reason": expected.reason}
+        wording = {
+            "verdict": expected.verdict,
+            "cause": expected.cause,
+            "reason": expected.reason,
+            "check": expected.check,
+        }
         expectation = {key: value for key, value in wording.items() if value}
     return CellResult(
         id=cell.id,
@@ -23,6 +28,7 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
         included=cell.included,
         expectation=expectation,
         required=list(matrix.require),
+        notes=[f"an override replaces the check {name!r} in this cell" for name in matrix.replaced_checks(cell)],
         ignore=list(matrix.ignore),
     )
 
