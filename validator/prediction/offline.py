@@ -8,11 +8,11 @@ from validator import versions
 from validator.caching import Once
 from validator.catalog import images, toolkits, wheels
 from validator.errors import CellProblem, DoesNotExist
-from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.matrix.model import Cell, is_torch_source
 from validator.prediction import libraries
 from validator.prediction.rule_results import Gap, RuleResult, Trouble
 from validator.resolving import base_images
-from validator.resolving.stacks import Stack
+from validator.resolving.stacks import Stack, assemble
 from validator.resolving.torch_builds import TorchBuild, preferred_builds
 
 _ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
@@ -26,19 +26,21 @@ class Unknowable(CellProblem):
 
 
 def stack(cell: Cell, arch: str) -> tuple[Stack, list[RuleResult]]:
-    cuda, wanted = str(cell.cuda), str(cell.torch)
-    if cuda == "cpu":
-        raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
-    if is_torch_source(wanted) or wanted == "nightly":
-        raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
-    torch, doubts = _once(("torch", cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
-    if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
-        summary = f"torch {torch.label} has no wheel for Python {cell.python}"
-        raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
-    cudnn, more = _cudnn(cell.cudnn or DEFAULTS["cudnn"], torch, arch)
-    pythons = (versions.trim(cell.python, 2),) if cell.python else torch.pythons
-    os = cell.os or images.default_system(cuda, pythons, cudnn == "image")
-    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"]), [*doubts, *more]
+    doubts: list[RuleResult] = []
+
+    def find_torch(cuda: str, wanted: str) -> TorchBuild:
+        if is_torch_source(wanted) or wanted == "nightly":
+            raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
+        torch, said = _once(("torch", cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
+        doubts.extend(said)
+        return torch
+
+    def find_cudnn(wanted: str, torch: TorchBuild) -> str:
+        cudnn, said = _cudnn(wanted, torch, arch)
+        doubts.extend(said)
+        return cudnn
+
+    return assemble(cell, find_torch, find_cudnn), doubts
 
 
 def cudnn_clash(cell: Cell, arch: str) -> list[Trouble]:

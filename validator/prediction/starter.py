@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from validator import versions
 from validator.catalog import defects
@@ -17,6 +18,14 @@ from validator.results import CellResult, Host
 _TORCHES_PER_CUDA = 2
 _SOUND, _LIMITED, _USELESS = range(3)
 _DEFECTS = {defect.cause for defect in defects.DEFECTS}
+
+
+class _Grade(NamedTuple):
+    """How well a combination suits the hosts, and why not better."""
+
+    level: int
+    reason: str = ""
+    exists: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,57 +49,58 @@ def choose(hosts: Sequence[Host], published: Published = built_in, resolver: Res
     grades = {
         (cuda, torch): _grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
     }
-    best = min(grade for grade, _ in grades.values())
+    best = min(grade.level for grade in grades.values())
     if best == _USELESS:
         raise UsageError(f"no known combination suits {'every' if hosts[1:] else 'this'} host: {_commonest(grades)}")
-    suiting = {cuda: [torch for torch in torches if grades[cuda, torch][0] == best] for cuda in cudas}
+    suiting = {cuda: [torch for torch in torches if grades[cuda, torch].level == best] for cuda in cudas}
     first, *older = (cuda for cuda in cudas if suiting[cuda])
     other_major = [cuda for cuda in older if versions.parts(cuda)[0] == versions.parts(first)[0] - 1]
     current = [cuda for cuda in other_major if versions.parts(cuda)[0] >= 12]  # CUDA 11's images are retired.
     chosen = [*(current or older)[:1], first]
     picked = sorted({torch for cuda in chosen for torch in suiting[cuda][:_TORCHES_PER_CUDA]}, key=versions.parts)
     pairs = [(cuda, torch) for cuda in chosen for torch in picked]
-    return Choice(chosen, picked, {pair: grades[pair][1] for pair in pairs if grades[pair][0] > best})
+    return Choice(chosen, picked, {pair: grades[pair].reason for pair in pairs if grades[pair].level > best})
 
 
 def _minors(released: Sequence[str]) -> list[str]:
     return sorted({versions.trim(version, 2) for version in released}, key=versions.parts, reverse=True)
 
 
-def _commonest(grades: Mapping[tuple[str, str], tuple[int, str]]) -> str:
-    reasons = [reason for _, reason in grades.values()]
-    predicted = [reason for reason in reasons if not reason.startswith("there is no")] or reasons
-    return max(dict.fromkeys(predicted), key=predicted.count)
+def _commonest(grades: Mapping[tuple[str, str], _Grade]) -> str:
+    """That a combination does not exist says nothing about the hosts, so other reasons come first."""
+    existing = [grade for grade in grades.values() if grade.exists]
+    reasons = [grade.reason for grade in existing or grades.values()]
+    return max(dict.fromkeys(reasons), key=reasons.count)
 
 
-def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> tuple[int, str]:
-    """Its worst showing, and the reason for it."""
+def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> _Grade:
+    """The worst that it does on any of the hosts."""
     found = []
     for host in hosts:
         try:
             stack, rule_results = offline.stack(cell, host.arch)
         except CellProblem as problem:
-            return _USELESS, problem.summary
+            return _Grade(_USELESS, problem.summary, exists=False)
         for gpu in models(host):
             outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=rule_results)
             found.append(_showing(outlook, described=bool(gpu and host.driver)))
-    worst = max(found, key=lambda showing: showing[0])
-    if resolver and worst[0] != _USELESS:
+    worst = max(found, key=lambda grade: grade.level)
+    if resolver and worst.level != _USELESS:
         try:
             resolver.stack(cell)
         except CellProblem as problem:
-            return _USELESS, problem.summary
+            return _Grade(_USELESS, problem.summary)
     return worst
 
 
-def _showing(outlook: Forecast, described: bool) -> tuple[int, str]:
+def _showing(outlook: Forecast, described: bool) -> _Grade:
     """A known defect counts for nothing here: on some GPUs every current cuDNN has one."""
     limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
     if outlook.verdict == "fail":
-        return _USELESS, outlook.findings[0].summary
+        return _Grade(_USELESS, outlook.findings[0].summary)
     if outlook.verdict == "unverified" and described:
-        return _USELESS, outlook.notes[0]
-    return (_LIMITED, limits[0]) if limits else (_SOUND, "")
+        return _Grade(_USELESS, outlook.notes[0])
+    return _Grade(_LIMITED, limits[0]) if limits else _Grade(_SOUND)
 
 
 def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapping[str, str]) -> str:
@@ -105,8 +115,9 @@ def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapp
         "  # The cuDNN that torch loads: its own, latest, a version such as 9.24, or the image's.",
         "  cudnn: [bundled]",
         '  # python: ["3.12"]',
-        *["  exclude:"] * bool(choice.excluded),
     ]
+    if choice.excluded:
+        lines.append("  exclude:")
     for (cuda, torch), reason in choice.excluded.items():
         lines += [f"    # {reason}", f'    - {{cuda: "{cuda}", torch: "{torch}"}}']
     lines += [

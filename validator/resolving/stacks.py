@@ -61,6 +61,32 @@ class Stack:
         return self.python or min(self.torch.pythons, key=lambda python: abs(versions.parts(python)[1] - 12))
 
 
+def assemble(
+    cell: Cell,
+    find_torch: Callable[[str, str], TorchBuild],
+    find_cudnn: Callable[[str, TorchBuild], str],
+    on_missing_python: Callable[[str, str, TorchBuild], None] | None = None,
+) -> Stack:
+    """The stack of a cell, whether the indexes or the built-in facts say what exists.
+
+    `find_torch` gets the cell's CUDA and torch, and `find_cudnn` its cuDNN and the torch that was found.
+    `on_missing_python` may raise a better error than that there is no wheel for the cell's Python.
+    """
+    cuda = str(cell.cuda)
+    if cuda == "cpu":
+        raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
+    torch = find_torch(cuda, str(cell.torch))
+    if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
+        summary = f"torch {torch.label} has no wheel for Python {cell.python}"
+        if on_missing_python:
+            on_missing_python(summary, cell.python, torch)
+        raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
+    cudnn = find_cudnn(cell.cudnn or DEFAULTS["cudnn"], torch)
+    pythons = (versions.trim(cell.python, 2),) if cell.python else tuple(torch.pythons)
+    os = cell.os or images.default_system(cuda, pythons, cudnn == "image")
+    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+
+
 @dataclass(frozen=True)
 class Locks:
     torch: list[Pin]
@@ -86,21 +112,16 @@ class Resolver:
 
     def stack(self, cell: Cell, folder: str = ".", task: Task | None = None) -> Stack:
         """A local torch wheel's path starts at `folder`. Nothing large is downloaded unless there is a `task`."""
-        cuda, wanted = str(cell.cuda), str(cell.torch)
-        if cuda == "cpu":
-            raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
-        torch = self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder, task))
-        if cell.python and versions.trim(cell.python, 2) not in torch.pythons:
-            summary = f"torch {torch.label} has no wheel for Python {cell.python}"
-            self._blame_mirror(summary, cell.python, torch)
-            raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(torch.pythons)}")
-        cudnn = cell.cudnn or DEFAULTS["cudnn"]
-        if cudnn not in ("bundled", "image"):
-            package = catalog.cudnn_package(torch.cuda)
-            cudnn = self._release(package, cudnn, catalog.cudnn_releases(torch.cuda, self.arch))
-        pythons = [versions.trim(cell.python, 2)] if cell.python else torch.pythons
-        os = cell.os or images.default_system(cuda, tuple(pythons), cudnn == "image")
-        return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+
+        def find_torch(cuda: str, wanted: str) -> TorchBuild:
+            return self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder, task))
+
+        return assemble(cell, find_torch, self._find_cudnn, self._blame_mirror)
+
+    def _find_cudnn(self, wanted: str, torch: TorchBuild) -> str:
+        if wanted in ("bundled", "image"):
+            return wanted
+        return self._release(catalog.cudnn_package(torch.cuda), wanted, catalog.cudnn_releases(torch.cuda, self.arch))
 
     def _find_torch(self, cuda: str, wanted: str, folder: str, task: Task | None) -> TorchBuild:
         if not is_torch_source(wanted):
