@@ -20,8 +20,11 @@ COMPAT = "/usr/local/cuda/compat/libcuda.so.580.65.06"
 def judged(changes=None, suite="quick", recording="full", required=(), wanted=WANTED, capability="9.0", end=True):
     """`changes` has, for a check, the fields to replace, or None to lose its result."""
     planned, transcript = [check.name for check in checks.select(suite, required)], Transcript("token")
-    recorded = map(json.loads, Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines())
-    for event in (*recorded, {"check": "binaries", "status": "pass"}):
+    recorded = list(map(json.loads, Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines()))
+    unrecorded = {"binaries", "matmul-fp16", "triton-tools", "outer-product", "defect-attention-decode"} - {
+        event["check"] for event in recorded
+    }
+    for event in (*recorded, *({"check": name, "status": "pass"} for name in unrecorded)):
         if event["check"] in planned and (change := (changes or {}).get(event["check"], {})) is not None:
             event |= {**change, "facts": event.get("facts", {}) | change.get("facts", {}), "event": "result"}
             transcript.feed("a warning without a newline" + protocol.prefix("token") + json.dumps(event))

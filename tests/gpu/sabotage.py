@@ -7,7 +7,7 @@ import sys
 import time
 
 OPERATORS = (
-    "cudnn_convolution gru lstm matmul fft.rfft linalg.cholesky sparse.mm special.i0e nn.functional.conv2d "
+    "cudnn_convolution gru lstm matmul bmm fft.rfft linalg.cholesky sparse.mm special.i0e nn.functional.conv2d "
     "nn.functional.batch_norm nn.functional.linear nn.functional.scaled_dot_product_attention"
 )
 

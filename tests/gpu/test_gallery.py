@@ -156,7 +156,15 @@ def test_every_check_that_computes_on_the_gpu_can_fail(host, derive):
     outcome = host.run_images("sabotaged", images, suite="full")
     failed = {check["name"] for cell in outcome.cells[:2] for check in cell["checks"] if check["status"] == "fail"}
     # Those six compute nothing; the tests that need no GPU show them failing.
-    assert set(CHECKS) - failed == {"driver", "nvrtc", "torch-import", "cudnn-load", "cudnn-parts", "binaries"}
+    assert set(CHECKS) - failed == {
+        "driver",
+        "nvrtc",
+        "torch-import",
+        "cudnn-load",
+        "cudnn-parts",
+        "triton-tools",
+        "binaries",
+    }
     assert {c["name"] for c in outcome.cells[0]["checks"] if c["ended"] == "exception"} == {"nvcc", "compile"}
     assert "should at least halve" in outcome.checks(2)["training"]["detail"]
 

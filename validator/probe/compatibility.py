@@ -1,7 +1,11 @@
-"""The two compatibility rules that a probe applies inside a cell. The controller uses them through its catalog."""
+"""The compatibility rules that a probe applies inside a cell. The controller uses them through its catalog."""
 
 from __future__ import annotations
 
+from typing import Mapping
+
+NO_EAGER_TRITON = "TORCH_DISABLE_NATIVE_JIT"
+"""Set to 1, this keeps torch from running ordinary operators through Triton."""
 JETSON = frozenset({53, 62, 72, 87, 101, 110})
 """The architectures of Jetson boards, which neither share cubins with their desktop siblings nor run theirs."""
 
@@ -20,3 +24,13 @@ def cubin_runs_on(built: int, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
 def torch_accepts_cudnn(compiled: tuple[int, ...], loaded: tuple[int, ...]) -> bool:
     """torch needs the major that it was compiled against, and at least that minor. A bare major means its newest."""
     return loaded[0] == compiled[0] and loaded[:2] >= compiled[: min(len(loaded), 2)]
+
+
+def eager_torch_uses_triton(torch: tuple[int, ...], env: Mapping[str, str]) -> bool:
+    """Whether torch runs some ordinary operators, such as the outer product of rotary embeddings, through Triton."""
+    return torch[:2] >= (2, 13) and env.get(NO_EAGER_TRITON, "").strip() != "1"
+
+
+def eager_torch_needs_c_compiler(torch: tuple[int, ...], env: Mapping[str, str]) -> bool:
+    """Triton needs a C compiler and Python's headers. Only from 2.15 does torch do without Triton where they lack."""
+    return eager_torch_uses_triton(torch, env) and torch[:2] < (2, 15)

@@ -31,6 +31,10 @@ class Mismatch(Failure):
     """The numbers are wrong."""
 
 
+class Unsupported(Exception):
+    """torch, asked beforehand with the check's own arguments, says that it does not take this path."""
+
+
 def numbers(version: object) -> tuple[int, ...]:
     found = re.match(r"\d+(\.\d+)*", str(version))
     return tuple(map(int, found[0].split("."))) if found else ()

@@ -18,6 +18,8 @@ class Begin:
     executable: str | None = None
     visible_devices: str | None = None
     """NVIDIA_VISIBLE_DEVICES, which shows how the GPU was attached."""
+    image_cuda_devices: str | None = None
+    """The CUDA_VISIBLE_DEVICES that the image or its entrypoint set."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def main() -> None:
         confine(str(plan.protect), network=sys.argv[2] == "online")
         os.execvp(sys.argv[3], sys.argv[3:])
     visible = os.environ.get("NVIDIA_VISIBLE_DEVICES")
-    emit(plan.token, Begin(platform.python_version(), sys.executable, visible))
+    # The controller picks the GPU, and judges the image's own choice apart from the checks.
+    images_choice = os.environ.pop("CUDA_VISIBLE_DEVICES", None) if plan.in_image else None
+    emit(plan.token, Begin(platform.python_version(), sys.executable, visible, images_choice))
     if plan.survey:
         from .survey import survey
 

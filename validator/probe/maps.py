@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-_WATCHED = re.compile(r"lib(cuda|cudart|cudnn|nvrtc|cublas|nvJitLink|nccl|cufft|cusolver|cusparse|torch_cuda)[\w-]*\.")
+_WATCHED = re.compile(
+    r"lib(cuda|cudart|cudnn|nvrtc|cublas|nvJitLink|nccl|cufft|curand|cusolver|cusparse|torch_cuda)[\w-]*\."
+)
 
 
 def libraries() -> list[str]:

@@ -34,10 +34,19 @@ def torch_2(setup: Setup) -> str | None:
     return "needs torch 2.0" if setup.torch < (2, 0) else None
 
 
+def bf16_convolution(setup: Setup) -> str | None:
+    return ampere(setup) or ("torch sends bf16 convolutions to cuDNN only from 2.0" if setup.torch < (2, 0) else None)
+
+
 def cudnn_attention(setup: Setup) -> str | None:
     oldest = (2, 8) if setup.capability >= (10, 0) else (2, 5)
     too_old = "cuDNN attention needs torch {}.{} on this GPU".format(*oldest) if setup.torch < oldest else None
     return ampere(setup) or too_old
+
+
+def cudnn_single_query(setup: Setup) -> str | None:
+    too_old = "cuDNN attention for a single query needs torch 2.6" if setup.torch < (2, 6) else None
+    return cudnn_attention(setup) or too_old
 
 
 def torch_compile(setup: Setup) -> str | None:

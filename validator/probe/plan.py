@@ -53,6 +53,8 @@ class Plan:
     check_timeout: float = 120
     serial: bool = False
     """Run one group of checks at a time, because the GPU admits only one process."""
+    in_image: bool = False
+    """The probe's variables are an image's, and not those of the user who started the run."""
     scratch: str | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(6))
 

@@ -53,6 +53,11 @@ def _ask_cuda() -> Survey:
     return found
 
 
+def _with_prefix(uuid: str) -> str:
+    """On a Jetson, NVML leaves out the prefix that CUDA's name for the same GPU has."""
+    return uuid if not uuid or uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
+
+
 def _ask_nvml() -> Survey:
     try:
         nvml = ctypes.CDLL("nvml.dll" if _WINDOWS else "libnvidia-ml.so.1")
@@ -82,7 +87,7 @@ def _ask_nvml() -> Survey:
         gpus.append(
             Device(
                 index=index,
-                uuid=text("nvmlDeviceGetUUID", handle),
+                uuid=_with_prefix(text("nvmlDeviceGetUUID", handle)),
                 name=text("nvmlDeviceGetName", handle),
                 compute_capability=f"{major.value}.{minor.value}",
                 brand=brands[brand.value] if brand.value < len(brands) else "unknown",

@@ -60,8 +60,15 @@ def find_nvcc() -> str | None:
 
 def find_c_compiler() -> str | None:
     """The one that Triton builds its launcher with."""
-    return os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    named = os.environ.get("CC")
+    return shutil.which(named) if named else shutil.which("gcc") or shutil.which("clang")
 
 
 def has_python_headers() -> bool:
-    return os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))
+    """Where Triton looks for them, or on the compiler's own search path."""
+    if os.path.exists(os.path.join(sysconfig.get_paths("posix_prefix")["include"], "Python.h")):
+        return True
+    compiler, source = find_c_compiler(), b"#include <Python.h>\n"
+    if not compiler:
+        return False
+    return not subprocess.run([compiler, "-E", "-x", "c", "-"], input=source, capture_output=True).returncode

@@ -9,7 +9,7 @@ import traceback
 from typing import Any
 
 from . import checks, maps
-from .context import Context, Failure, Mismatch
+from .context import Context, Failure, Mismatch, Unsupported
 from .events import Result, Start
 from .plan import Plan
 from .protocol import emit
@@ -46,6 +46,8 @@ def _run(check: Check, context: Context) -> Result:
         if cuda and check.gpu:
             cuda.synchronize()  # A kernel's fault belongs to the check that launched it.
         result.status = "pass"
+    except Unsupported as reason:
+        return Result(check.name, "unsupported", detail=str(reason))
     except Mismatch as error:
         result.fail("mismatch", str(error))
         result.cause = error.cause or check.cause

@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     attention,
     linear_algebra,
     defects,
+    triton_kernels,
     workloads,
     cudnn_parts,
     binaries,

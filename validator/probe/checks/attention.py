@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
 from functools import partial
 from typing import Any, Sequence
 
@@ -11,16 +10,15 @@ from .. import needs
 from ..context import Context, Failure, numbers
 from ..cuda_api import Ctypes
 from ..registry import check
+from .attention_backends import force_cudnn
 from .compare import Function, compare, random, require_cudnn
 from .kernel import SOURCE
 
 SHAPE = (2, 4, 128, 64)
 
 
-def through_cudnn(ctx: Context, q: Any, k: Any, v: Any, **options: Any) -> Any:
-    backends = importlib.import_module("torch.nn.attention")
-    with backends.sdpa_kernel(backends.SDPBackend.CUDNN_ATTENTION):
-        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+def through_cudnn(ctx: Context, q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False) -> Any:
+    output = force_cudnn(ctx, q, k, v, mask, causal)
     require_cudnn(output, "CudnnAttention")
     return output
 
@@ -50,17 +48,27 @@ def compare_attention(
     precision: str,
     expected: Function,
     finite_only: Sequence[str] = (),
+    backward: bool = True,
 ) -> None:
     try:
         terms = inputs["k"].shape[2]
-        compare(ctx, attend, inputs, terms=terms, precision=precision, reference=expected, finite_only=finite_only)
+        compare(
+            ctx,
+            attend,
+            inputs,
+            terms=terms,
+            precision=precision,
+            reference=expected,
+            finite_only=finite_only,
+            backward=backward,
+        )
     except RuntimeError:
         ctx.facts["nvrtc_trouble"] = _nvrtc_trouble(ctx)
         raise
 
 
 def _attend(ctx: Context, precision: str, causal: bool) -> None:
-    attend, expected = partial(through_cudnn, ctx, is_causal=causal), partial(reference, causal=causal)
+    attend, expected = partial(through_cudnn, ctx, causal=causal), partial(reference, causal=causal)
     compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
 
 

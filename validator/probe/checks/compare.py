@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import zlib
 from typing import Any, Callable, Iterator, Sequence
 
-from ..context import Context, Failure, Mismatch
+from .. import needs
+from ..context import Context, Failure, Mismatch, Unsupported
 from ..tolerances import TF32_DRIFT_FACTOR, tolerance
 
 DEVICE = "cuda"
@@ -56,20 +58,37 @@ def compare(
     reference: Function | None = None,
     backward: bool = True,
     finite_only: Sequence[str] = (),
+    may_use_tf32: bool = True,
 ) -> None:
     """`terms` is the longest sum behind any value. Gradients named in `finite_only` have no usable reference.
 
-    `precision` is a dtype's name, `tf32`, or `forced-tf32` where TF32 cannot be switched off.
+    `precision` is a dtype's name, or `tf32`. Switch `may_use_tf32` off for work that has no matrix products in it.
     """
     if precision == "tf32":
         _compare_tf32(ctx, lambda: _errors(ctx, function, reference, inputs, "float32", backward), terms)
         return
-    forced = precision == "forced-tf32"
     with tf32(ctx, False):
-        errors = _errors(ctx, function, reference, inputs, "float32" if forced else precision, backward)
+        errors = _errors(ctx, function, reference, inputs, precision, backward)
+        forced_by = _tf32_forced_by(ctx) if precision == "float32" and may_use_tf32 else None
+    limit = tolerance(precision, terms)
+    if forced_by and max(errors.values()) > limit:
+        limit = TF32_DRIFT_FACTOR * tolerance("tf32", terms)
     for name, error in errors.items():
         if name not in finite_only or not error < float("inf"):
-            ctx.judge(_label(name), error, tolerance("tf32" if forced else precision, terms))
+            ctx.judge(_label(name), error, limit)
+    if forced_by and limit > tolerance(precision, terms):
+        ctx.result.detail = f"drifts by {max(errors.values()):.1e}, because {forced_by} keeps TF32 on"
+        ctx.result.cause, ctx.facts["tf32_forced_by"] = "tf32-tolerance", forced_by
+
+
+def _tf32_forced_by(ctx: Context) -> str | None:
+    """The variable that keeps TF32 on although it has just been switched off."""
+    if needs.ampere(ctx.setup):
+        return None
+    if os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):
+        return f"NVIDIA_TF32_OVERRIDE={os.environ['NVIDIA_TF32_OVERRIDE']}"
+    # From torch 2.0 this variable sets only the initial value, and the flag reads as off here.
+    return "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1" if ctx.torch.backends.cuda.matmul.allow_tf32 else None
 
 
 def _label(name: str) -> str:
@@ -110,16 +129,21 @@ def _errors(
 
 
 def _compare_tf32(ctx: Context, measure: Callable[[], dict[str, float]], terms: int) -> None:
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        raise Unsupported("NVIDIA_TF32_OVERRIDE=0 keeps TF32 off")
     with tf32(ctx, True):
         drift = measure()
     with tf32(ctx, False):
-        for name, error in measure().items():
-            if not error <= tolerance("float32", terms):
-                ctx.judge(f"{_label(name)}, with TF32 off,", error, tolerance("float32", terms))
+        forced_by = _tf32_forced_by(ctx)
+        without = {} if forced_by else measure()
+    for name, error in without.items():
+        if not error <= tolerance("float32", terms):
+            ctx.judge(f"{_label(name)}, with TF32 off,", error, tolerance("float32", terms))
     for name, error in drift.items():
         ctx.judge(_label(name), error, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
     worst = max(drift.values())
     if worst > tolerance("float32", terms):
-        ctx.result.detail = f"drifts by {worst:.1e} under TF32; the drift vanishes with TF32 off"
+        remedy = f"{forced_by} keeps it on" if forced_by else "the drift vanishes with TF32 off"
+        ctx.result.detail = f"drifts by {worst:.1e} under TF32; {remedy}"
     if worst > tolerance("tf32", terms):
         ctx.result.cause = "tf32-tolerance"

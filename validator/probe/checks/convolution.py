@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .. import needs
-from ..context import Context, Failure
+from ..context import Context, Failure, Unsupported
 from ..registry import check
 from .compare import DEVICE, compare, random, require_cudnn
 
@@ -16,6 +16,12 @@ def default_backend(ctx: Context, x: Any, weight: Any, groups: int = 1) -> str:
     ones, zeros = [1] * (x.dim() - 2), [0] * (x.dim() - 2)
     padding = [size // 2 for size in weight.shape[2:]]
     return str(ctx.torch._C._select_conv_backend(x, weight, None, ones, padding, ones, False, zeros, groups).name)
+
+
+def _plain_case_uses_cudnn(ctx: Context) -> bool:
+    """If it does, torch has a rule of its own for the case at hand. If not, cuDNN is switched off altogether."""
+    plain_x, plain_weight = (ctx.torch.zeros(shape, device=DEVICE) for shape in ((2, 8, 8, 8), (8, 8, 3, 3)))
+    return default_backend(ctx, plain_x, plain_weight) == "Cudnn"
 
 
 def convolve(
@@ -36,6 +42,8 @@ def convolve(
             x, weight = (value.to(memory_format=torch.channels_last) for value in (x, weight))
         backend = ctx.facts["backend"] = default_backend(ctx, x, weight, groups)
         if prove_backward and backend != "Cudnn":
+            if _plain_case_uses_cudnn(ctx):
+                raise Unsupported(f"this torch runs such a convolution as {backend}, not through cuDNN")
             raise Failure(f"the backward pass would run as {backend}, not through cuDNN", "cudnn-not-used")
         allow_tf32 = torch.backends.cudnn.allow_tf32
         return torch.cudnn_convolution(x, weight, padding, ones, ones, groups, False, False, allow_tf32)
@@ -67,7 +75,7 @@ _register("conv", "float32", suite="quick")
 # Wide and channels-last, or cuDNN would see no gain in tensor cores and stay with float32.
 _register("conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", need=needs.ampere, channels_last=True)
 _register("conv-fp16", "float16", feature="fp16")
-_register("conv-bf16", "bfloat16", feature="bf16", need=needs.ampere)
+_register("conv-bf16", "bfloat16", feature="bf16", need=needs.bf16_convolution)
 _register("conv-channels-last", "float16", channels_last=True)
 _register("conv-depthwise", "float16", filters=(32, 1, 3, 3), channels_last=True)
 _register("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
@@ -83,7 +91,7 @@ def batch_norm(ctx: Context) -> None:
         return output
 
     inputs = {"the input": random(ctx, 8, 16, 12, 12), "the weight": random(ctx, 16), "the bias": random(ctx, 16)}
-    compare(ctx, normalise, inputs, terms=8 * 12 * 12)
+    compare(ctx, normalise, inputs, terms=8 * 12 * 12, may_use_tf32=False)
 
 
 @check("conv-default", suite="standard", feature="cudnn-default", optional=True, uses="cudnn")
@@ -94,7 +102,7 @@ def conv_default(ctx: Context) -> None:
     ctx.facts["control_failed"] = True  # Only the choice of backend is optional: wrong numbers fail the cell.
     compare(ctx, torch.nn.functional.conv2d, inputs, terms=4 * 12 * 12)
     del ctx.facts["control_failed"]
-    for dtype in ["float32", "float16"] + ([] if needs.ampere(ctx.setup) else ["bfloat16"]):
+    for dtype in ["float32", "float16"] + ([] if needs.bf16_convolution(ctx.setup) else ["bfloat16"]):
         for dims in (2, 3):
             x, weight = (
                 torch.zeros(shape, dtype=getattr(torch, dtype), device=DEVICE, requires_grad=True)

@@ -1,4 +1,7 @@
-"""Known cuDNN defects that fit in a small tensor. Each runs a control first, which the defect is known to spare."""
+"""Known defects of cuDNN, and of torch's use of it, that fit in a small tensor.
+
+Each check runs a control first, which the defect is known to spare.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,9 @@ from typing import Any, Callable
 
 from .. import needs
 from ..context import Context, Mismatch
-from ..registry import Obstacle, check
+from ..registry import check
 from .attention import compare_attention, reference, through_cudnn
+from .attention_backends import force_cudnn
 from .compare import DEVICE, random
 from .convolution import convolve
 
@@ -16,9 +20,7 @@ WIDTH = 64
 Case = Callable[[Context, bool], None]
 
 
-def defect(
-    name: str, trigger: str, need: needs.Need | None = None, obstacle: Obstacle | None = None
-) -> Callable[[Case], Case]:
+def defect(name: str, trigger: str, need: needs.Need | None = None) -> Callable[[Case], Case]:
     """Registers `case(ctx, triggered)`, which runs once as the control and once with the trigger."""
 
     def register(case: Case) -> Case:
@@ -28,7 +30,6 @@ def defect(
             feature="no-defects",
             optional=True,
             needs=need,
-            obstacle=obstacle,
             uses="cudnn",
             cause="cudnn-wrong-results",
         )
@@ -68,27 +69,29 @@ def attention_mask(ctx: Context, triggered: bool) -> None:
     length = 704 if triggered else 640
     mask = ctx.torch.ones(length, length, dtype=ctx.torch.bool, device=DEVICE).tril()
     inputs = _very_negative_logits(ctx, 1, length, length)
-    _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v, attn_mask=mask), inputs, causal=True)
+    _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v, mask), inputs, causal=True)
 
 
-def _no_single_query(ctx: Context) -> str | None:
-    torch = ctx.torch
-    q, k = (
-        torch.zeros(1, 2, length, WIDTH, dtype=torch.bfloat16, device=DEVICE, requires_grad=True) for length in (1, 128)
-    )
-    offered = torch.backends.cuda.can_use_cudnn_attention(
-        torch.backends.cuda.SDPAParams(q, k, k, None, 0.0, False, False)
-    )
-    return None if offered else "this torch never sends a single query to cuDNN"
-
-
-@defect("defect-attention-one-query", "one query and very negative logits", needs.cudnn_attention, _no_single_query)
+@defect("defect-attention-one-query", "one query and very negative logits", needs.cudnn_single_query)
 def attention_one_query(ctx: Context, triggered: bool) -> None:
     """NVIDIA/cudnn-frontend#1072 and #160."""
     inputs = _very_negative_logits(ctx, 2, 1 if triggered else 2, 128)
     if not triggered:
         inputs.update(q=random(ctx, *inputs["q"].shape), k=random(ctx, *inputs["k"].shape))
     _compare_extremes(ctx, lambda q, k, v: through_cudnn(ctx, q, k, v), inputs, causal=False)
+
+
+@defect("defect-attention-decode", "one query and four key-value heads", needs.cudnn_single_query)
+def attention_decode(ctx: Context, triggered: bool) -> None:
+    """pytorch/pytorch#193893: one step of text generation, with the heads of a model that was reported to go wrong."""
+    heads, shared_heads = (28, 4) if triggered else (32, 8)
+
+    def expected(q: Any, k: Any, v: Any) -> Any:
+        k, v = (tensor.repeat_interleave(heads // shared_heads, 1) for tensor in (k, v))
+        return reference(q, k, v, causal=False)
+
+    inputs = {"q": random(ctx, 1, heads, 1, 128), **{name: random(ctx, 1, shared_heads, 333, 128) for name in "kv"}}
+    compare_attention(ctx, partial(force_cudnn, ctx, grouped=True), inputs, "bfloat16", expected, backward=False)
 
 
 def _attend_and_merge(ctx: Context, length: int, merge_heads: bool) -> None:

@@ -46,6 +46,16 @@ def _no_nvrtc(ctx: Context) -> str | None:
     return None if ctx.plan.nvrtc_promised or _nvrtc_path(ctx) else "there is no NVRTC to compile with"
 
 
+def _bindings_find_the_driver() -> bool:
+    """Older releases of cuda-python open the driver as libcuda.so, a name that many containers do not have."""
+    try:
+        with contextlib.suppress(Failure):  # The driver has answered, and `driver` reports what it said.
+            Bindings().driver("cuDriverGetVersion")
+    except RuntimeError as error:
+        return "dlopen" not in str(error)
+    return True
+
+
 def _compiler(ctx: Context) -> Api:
     if "api" not in ctx.shared:
         path = _nvrtc_path(ctx)
@@ -56,6 +66,7 @@ def _compiler(ctx: Context) -> Api:
         bindings = _bindings_version()
         # Bindings of another major would fetch an NVRTC of their own.
         usable = "kernel" in ctx.plan.pythons or numbers(bindings)[:1] == (major.value,)
+        usable = usable and (not ctx.plan.gpu or _bindings_find_the_driver())
         ctx.shared.update(library=library, api=Bindings() if usable else Ctypes(library))
         ctx.shared["compiler_facts"] = {
             "nvrtc": f"{major.value}.{minor.value}",

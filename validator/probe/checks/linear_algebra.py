@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import os
 from typing import Any
 
 from .. import needs
@@ -15,24 +14,19 @@ from .compare import DEVICE, compare, random
 SIZE = 128
 
 
-def _precision(ctx: Context, wanted: str) -> str:
-    """NVIDIA's PyTorch images force TF32 on cuBLAS, whatever the program asks for."""
-    forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1" and not needs.ampere(ctx.setup)
-    return "forced-tf32" if forced and wanted in ("float32", "tf32") else wanted
-
-
 def _register_matmul(
     name: str, precision: str, suite: str = "standard", feature: str | None = None, need: needs.Need | None = None
 ) -> None:
     @check(name, suite=suite, feature=feature, needs=need)
     def body(ctx: Context) -> None:
         inputs = {"a": random(ctx, SIZE, 2 * SIZE), "b": random(ctx, 2 * SIZE, SIZE)}
-        compare(ctx, ctx.torch.matmul, inputs, terms=2 * SIZE, precision=_precision(ctx, precision))
+        compare(ctx, ctx.torch.matmul, inputs, terms=2 * SIZE, precision=precision)
 
 
 _register_matmul("matmul", "float32", suite="quick")
 _register_matmul("matmul-tf32", "tf32", feature="tf32", need=needs.ampere)
-_register_matmul("matmul-fp16", "float16", feature="fp16")
+# Half precision is in the quick suite because a libcublasLt from another install may spare float32.
+_register_matmul("matmul-fp16", "float16", suite="quick", feature="fp16")
 _register_matmul("matmul-bf16", "bfloat16", feature="bf16", need=needs.ampere)
 
 
@@ -46,7 +40,14 @@ def cublaslt(ctx: Context) -> None:
 @check("cufft", suite="standard")
 def cufft(ctx: Context) -> None:
     torch = ctx.torch
-    compare(ctx, lambda x: torch.view_as_real(torch.fft.rfft(x)), {"x": random(ctx, 8, 384)}, terms=384, backward=False)
+    compare(
+        ctx,
+        lambda x: torch.view_as_real(torch.fft.rfft(x)),
+        {"x": random(ctx, 8, 384)},
+        terms=384,
+        backward=False,
+        may_use_tf32=False,
+    )
 
 
 @check("cusolver", suite="standard")
@@ -76,7 +77,7 @@ def torch_nvrtc(ctx: Context) -> None:
     def compiled_on_use(x: Any) -> Any:
         return ctx.torch.special.i0e(x) + (x > -2).long().prod(-1, keepdim=True)
 
-    compare(ctx, compiled_on_use, {"x": random(ctx, 64, 16)}, terms=16, backward=False)
+    compare(ctx, compiled_on_use, {"x": random(ctx, 64, 16)}, terms=16, backward=False, may_use_tf32=False)
 
 
 def _no_numpy(ctx: Context) -> str | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import importlib.util
+import os
 import re
 import sys
 from importlib import metadata
@@ -11,6 +13,7 @@ from importlib import metadata
 from ..compatibility import torch_accepts_cudnn
 from ..context import Context, Failure
 from ..registry import check
+from .attention_backends import prefers_cudnn
 from .compare import compare, random
 
 
@@ -30,9 +33,21 @@ def _installed_cudnn() -> str | None:
     return None
 
 
+def _cuda_wheels() -> dict[str, list[str]]:
+    """The installed releases of NVIDIA's wheels, by their names without `nvidia-` and `-cu12`."""
+    found: dict[str, list[str]] = {}
+    for folder in filter(os.path.isdir, sys.path):
+        for path in glob.glob(os.path.join(glob.escape(folder), "nvidia_*.dist-info")):
+            named = re.fullmatch(r"nvidia_(\w+?)(?:_cu\d+)?-(.+)\.dist-info", os.path.basename(path))
+            if named:
+                found.setdefault(named[1].replace("_", "-"), []).append(named[2])
+    return found
+
+
 @check("torch-import", gpu=False, gate=True)
 def torch_import(ctx: Context) -> None:
     ctx.facts.update(python=sys.version.split()[0], cudnn_wheel=_installed_cudnn(), cudnn_pinned=_pinned_cudnn())
+    ctx.facts["cuda_wheels"] = _cuda_wheels()
     if not importlib.util.find_spec("torch"):
         raise Failure(f"{sys.executable} has no torch", "torch-not-installed")
     torch = ctx.torch
@@ -62,4 +77,11 @@ def torch_gpu(ctx: Context) -> None:
     torch.cuda.init()
     ctx.facts.update(gpu=torch.cuda.get_device_name(), compute_capability=".".join(map(str, ctx.setup.capability)))
     ctx.facts["free_memory_bytes"] = torch.cuda.mem_get_info()[0]
-    compare(ctx, lambda x, y: x * y + x.sin(), {"x": random(ctx, 64, 64), "y": random(ctx, 64, 64)}, terms=1)
+    compare(
+        ctx,
+        lambda x, y: x * y + x.sin(),
+        {"x": random(ctx, 64, 64), "y": random(ctx, 64, 64)},
+        terms=1,
+        may_use_tf32=False,
+    )
+    ctx.facts["prefers_cudnn_attention"] = prefers_cudnn(ctx)

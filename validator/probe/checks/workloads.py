@@ -3,37 +3,21 @@
 from __future__ import annotations
 
 import importlib
-import os
 import shutil
 from typing import Any
 
-from .. import needs, toolkit
 from ..context import Context, Failure, Mismatch
 from ..registry import check
 from ..tolerances import tolerance
-from .compare import DEVICE, compare, random, relative_error
+from .compare import DEVICE, random, relative_error
 
 SHM_NEEDED = 256 << 20
 TRAINING_STEPS = 40
 
 
-@check("compile", suite="full", feature="compile", optional=True, uses="triton", needs=needs.torch_compile, slow=True)
-def torch_compile(ctx: Context) -> None:
-    ctx.facts["c_compiler"] = toolkit.find_c_compiler()
-    ctx.facts["python_headers"] = toolkit.has_python_headers()
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-
-    def gate(x: Any, y: Any) -> Any:
-        return (x.sin() * y.sigmoid()).sum(-1)
-
-    inputs = {"x": random(ctx, 64, 256), "y": random(ctx, 64, 256)}
-    compare(ctx, ctx.torch.compile(gate, fullgraph=True), inputs, terms=256, reference=gate)
-    # torch can be told to swallow a compiler's failure and run the plain function.
-    if not any(files for _, _, files in os.walk(os.environ["TRITON_CACHE_DIR"])):
-        raise Failure("torch.compile returned without compiling a Triton kernel")
-
-
 def _no_nccl(ctx: Context) -> str | None:
+    if "MIG" in ctx.torch.cuda.get_device_name():
+        return "NCCL does not work across MIG slices"
     return None if hasattr(ctx.torch._C, "_nccl_all_reduce") else "this torch was built without NCCL"
 
 
