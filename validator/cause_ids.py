@@ -21,6 +21,7 @@ CauseId = Literal[
     "driver-not-loaded",
     "no-gpu",
     "wrong-gpu",
+    "image-hides-gpu",
     "gpu-busy-exclusive",
     "gpu-out-of-memory",
     "host-out-of-memory",

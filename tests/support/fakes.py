@@ -2,7 +2,8 @@
 
 The stand-in torch misbehaves as FAKE_TORCH says, when it is imported:
 
-    segfault, hang, flood (megabytes of output), fork (leaves a child that holds its output open), slow:SECONDS
+    segfault, hang, flood (megabytes of output), fork (leaves a child that holds its output open), slow:SECONDS,
+    lone-cublas (takes libcublasLt from the loader's path, as torch 2.10 does)
 
 `hang` and `fork` add the ids of their lingering processes to the file that FAKE_TORCH_PIDS names, if it is set.
 """
@@ -40,6 +41,8 @@ TOOLKITS = ("13.0.88", "13.1.80")
 _BLANK = 0x7A6B5C4D  # Stands for the version in a compiled library, so that one compilation serves them all.
 _C = {
     "libtorch_cuda.so": "int fakeTorch(void) { return version; }",
+    "libcublas.so.13": "int fakeCublas(void) { return version; }",
+    "libcublasLt.so.13": "int fakeCublasLt(void) { return version; }",
     "libcudnn.so.9": """
         unsigned long cudnnGetVersion(void) { return version; }
         int cudnnGraphVersionCheck(void) { return 0; }
@@ -84,6 +87,10 @@ elif _fault == "flood":
 
 _here = os.path.dirname(os.path.abspath(__file__))
 ctypes.CDLL(os.path.join(_here, "lib", "libtorch_cuda.so"))
+_blas = os.path.join(os.path.dirname(_here), "nvidia", "cu13", "lib", "libcublas%s.so.13")
+if os.path.exists(_blas % ""):
+    ctypes.CDLL("libcublasLt.so.13" if _fault == "lone-cublas" else _blas % "Lt")
+    ctypes.CDLL(_blas % "")
 try:  # As with a real RUNPATH, the loader's own path is the fallback.
     _cudnn = ctypes.CDLL(os.path.join(os.path.dirname(_here), "nvidia", "cudnn", "lib", "libcudnn.so.9"))
 except OSError:
@@ -195,7 +202,7 @@ def _compiled(name):
 
 
 def library(name, version):
-    """A real shared object: libtorch_cuda.so, libcudnn.so.9 or libnvrtc.so.13."""
+    """A real shared object, one of those in _C."""
     major, minor, patch = (*versions.parts(version), 0)[:3]
     return _compiled(name).replace(struct.pack("i", _BLANK), struct.pack("i", major * 10000 + minor * 100 + patch))
 

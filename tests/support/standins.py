@@ -1,4 +1,4 @@
-"""Base images shaped like nvidia/cuda: a real NVRTC, NVIDIA's variables, a banner, and no Python."""
+"""Base images shaped like nvidia/cuda: a real NVRTC, a stand-in cuBLAS, NVIDIA's variables, a banner, and no Python."""
 
 import fcntl
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import docker
 
+from tests.support import fakes
 from tests.support.services import Unavailable
 from validator.backends.docker import archives
 from validator.catalog.wheels import nvrtc_package
@@ -20,6 +21,11 @@ from validator.sources import site_settings
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validator-tests"
 SYSTEM = "validator-test/system:latest"
 BANNER = b'#!/bin/sh\nprintf "\\n==========\\n== CUDA ==\\n==========\\n\\nCUDA Version $CUDA_VERSION\\n"\nexec "$@"\n'
+_PYTHON_AND_IDLE_COMPILER = """
+    RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3
+    RUN headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') && mkdir -p $headers && \\
+        touch $headers/Python.h && ln -s /bin/false /usr/local/bin/gcc && ln -s /bin/false /usr/local/bin/g++
+"""
 
 
 @contextmanager
@@ -75,20 +81,23 @@ def system(client):
 
 
 def cuda_base(client, tag, cuda, more_libraries=(), python=False):
-    """With `python`, the tests that are not about adding one are spared the wait for it."""
+    """With `python`, the tests that are not about adding one, or a compiler, are spared the wait for them."""
     wheel = unpacked(f"{nvrtc_package(cuda)}=={cuda.rpartition('.')[0]}.*")
     libraries = [*wheel.rglob("libnvrtc.so.*"), *wheel.rglob("libnvrtc-builtins.so.*"), *more_libraries]
     steps = f"""
         FROM {system(client)}
-        {"RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3" if python else ""}
+        {_PYTHON_AND_IDLE_COMPILER if python else ""}
         COPY lib64/ /usr/local/cuda/lib64/
+        RUN cd /usr/local/cuda/lib64 && for name in libcublas*; do ln -s $name ${{name%.2.0.9}}; done
         COPY banner /opt/nvidia/nvidia_entrypoint.sh
         ENV CUDA_VERSION={cuda} NVIDIA_VISIBLE_DEVICES=all NVIDIA_REQUIRE_CUDA="cuda>={cuda.rpartition(".")[0]}"
         ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64:/usr/local/cuda/lib64
         ENV PATH=/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
         ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh"]
     """
+    files = {f"lib64/{name}.2.0.9": fakes.library(name, "13.2") for name in ("libcublas.so.13", "libcublasLt.so.13")}
+    files |= {f"lib64/{path.name}": path for path in libraries}
     try:
-        return build(client, tag, steps, {"banner": BANNER, **{f"lib64/{path.name}": path for path in libraries}})
+        return build(client, tag, steps, {"banner": BANNER, **files})
     except docker.errors.BuildError as error:
         raise Unavailable(f"the stand-in base needs Debian's packages: {error}") from None

@@ -25,6 +25,8 @@ class Wanted:
     """`wheel` or `image`."""
     cuda: str | None = None
     python: str | None = None
+    gpu_uuids: tuple[str, ...] = ()
+    """One for each GPU of the host, of which the image must let its users see some. Empty text where it is unknown."""
 
 
 class Transcript:
@@ -35,6 +37,7 @@ class Transcript:
         self.begun = self.ended = False
         self.running: str | None = None
         self.visible_devices: str | None = None
+        self.image_cuda_devices: str | None = None
         self.survey: events.Survey | None = None
         self.results: dict[str, CheckResult] = {}
         self.libraries: dict[str, list[str]] = {}
@@ -53,6 +56,7 @@ class Transcript:
         match event:
             case events.Begin():
                 self.begun, self.visible_devices = True, event.visible_devices
+                self.image_cuda_devices = event.image_cuda_devices
                 return f"probe started with Python {event.python} at {event.executable}"
             case events.Start():
                 self.running = event.check

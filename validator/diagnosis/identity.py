@@ -6,6 +6,7 @@ from posixpath import basename, dirname, normpath
 
 from validator import versions
 from validator.cause_ids import CauseId
+from validator.diagnosis import cuda_libraries
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.results import CheckResult
 
@@ -14,7 +15,11 @@ Fault = tuple[CauseId, str]
 
 
 def identify(transcript: Transcript, wanted: Wanted) -> CheckResult:
-    faults = [fault for judge in (_cudnn, _torch, _nvrtc, _gpu) for fault in judge(transcript, wanted)]
+    faults = [
+        fault
+        for judge in (_hidden_gpu, _cudnn, _torch, _cuda_libraries, _nvrtc, _gpu)
+        for fault in judge(transcript, wanted)
+    ]
     if faults:
         return CheckResult(name="identity", status="fail", cause=faults[0][0], detail="; ".join(f[1] for f in faults))
     if not transcript.fact("cudnn"):
@@ -39,6 +44,22 @@ def one_release(transcript: Transcript) -> bool:
 
 def _inside(path: str, folder: str | None) -> bool:
     return bool(folder) and normpath(path).startswith(f"{folder}/")
+
+
+def _hidden_gpu(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
+    """CUDA reads the list up to its first entry that names no GPU, so only the very first one matters here."""
+    value, uuids = transcript.image_cuda_devices, wanted.gpu_uuids
+    if value is None:
+        return
+    first = value.partition(",")[0].strip()
+    if index := re.match(r"\+?\d+", first, re.ASCII):
+        hidden = bool(uuids) and int(index[0][:9]) >= len(uuids)
+    elif first.startswith(("GPU-", "MIG-")):
+        hidden = bool(uuids) and all(uuid and not uuid.startswith(first) for uuid in uuids)
+    else:
+        hidden = True
+    if hidden:
+        yield "image-hides-gpu", f'the image sets CUDA_VISIBLE_DEVICES="{value}", which hides every GPU from its users'
 
 
 def _cudnn(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
@@ -78,6 +99,10 @@ def _torch(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
     paths = transcript.mapped("torch", "libtorch_cuda")
     if wanted.environment and not (paths and all(_inside(path, wanted.environment) for path in paths)):
         yield "wrong-library-loaded", f"torch came from {' and '.join(folders(paths)) or 'nowhere'}, not from the cell"
+
+
+def _cuda_libraries(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
+    return cuda_libraries.faults(transcript, prescribed=bool(wanted.environment))
 
 
 def _nvrtc(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:

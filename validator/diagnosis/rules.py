@@ -1,7 +1,7 @@
 """The cause of one failed check: from structured evidence first, and from its text second."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from validator import versions
@@ -83,6 +83,9 @@ def _cudnn(case: Case) -> CauseId | None:
         return "cudnn-version-incompatible" if pinned and pinned[0] != loaded[0] else None
     if case.uses != "cudnn":
         return None
+    parts = case.transcript.results.get("cudnn-parts")
+    if parts and parts.facts.get("missing_files") and case.check.ended != "mismatch":
+        return "cudnn-sublibrary-not-found"
     if len(identity.cudnn_folders(case.transcript)) > 1 and not identity.one_release(case.transcript):
         return "cudnn-sublibrary-mismatch"
     load = case.transcript.results.get("cudnn-load")
@@ -143,6 +146,21 @@ def _in_own_text(case: Case) -> CauseId | None:
     found = _in_the_text(case)
     excused = found and CAUSES[found].blames_surroundings
     return None if excused and found not in ("gpu-out-of-memory", "gpu-busy-exclusive", "disk-full") else found
+
+
+def follows_from_damage(check: CheckResult, damaged: Sequence[str]) -> bool:
+    """Whether a check failed on one of the files that these summaries call damaged.
+
+    The loader maps a file that is cut short without a word, and the process gets SIGBUS where it reads past the end.
+    """
+    if not damaged or check.status != "fail":
+        return False
+    if check.ended == "crash" and "SIGBUS" in check.detail:
+        return True
+    could_be = named(check.cause).vague or check.cause in ("cudnn-sublibrary-not-found", "cuda-library-not-found")
+    files = {name for summary in damaged for name in re.findall(r"lib[\w-]+(?=\.so)", summary)}
+    uses_damaged_cudnn = part_used(check.name) == "cudnn" and any(name.startswith("libcudnn") for name in files)
+    return could_be and (uses_damaged_cudnn or any(f"{name}.so" in check.output + check.detail for name in files))
 
 
 def wanted_a_gpu(check: CheckResult) -> bool:

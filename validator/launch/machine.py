@@ -25,6 +25,8 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 class Machine:
     host: Host
     devices: tuple[Device, ...] = ()
+    all_devices: tuple[Device, ...] = ()
+    """With those that `--gpus` left out."""
 
     def models(self) -> dict[str, list[Device]]:
         grouped: dict[str, list[Device]] = {}
@@ -32,13 +34,17 @@ class Machine:
             grouped.setdefault(device.name, []).append(device)
         return grouped
 
+    def to_name(self, devices: Sequence[Device]) -> Sequence[Device]:
+        """The devices that must be asked for by UUID. A host's only GPU need not be, and a Jetson's cannot be."""
+        return () if len(self.all_devices) == 1 else devices
+
     def targets(self) -> list[tuple[str | None, list[Device]]]:
         """What each cell gets a record for: every GPU model, or the lack of one."""
         return [*self.models().items()] or [(None, [])]
 
     def with_survey(self, survey: Survey, wanted: str | None = None) -> "Machine":
         """`wanted` is the text of `--gpus`."""
-        machine = replace(self, devices=tuple(_pick(survey.gpus, wanted)))
+        machine = replace(self, devices=tuple(_pick(survey.gpus, wanted)), all_devices=survey.gpus)
         gpus = [
             Gpu(
                 name=name,

@@ -101,7 +101,8 @@ class DockerBackend:
             self._store.install(environments, run, task)
 
     def cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
-        attachment = routes.attach(self.engine, self.routes[0], devices) if devices else ({}, routes.NO_GPU_ENV)
+        named = self.machine.to_name(devices)
+        attachment = routes.attach(self.engine, self.routes[0], named) if devices else ({}, routes.NO_GPU_ENV)
         if not plan.network:
             return probes.specification(self.engine, base, plan, *attachment)
         plan = replace(plan, env={**self._sources.proxy_env(), **plan.env})

@@ -28,7 +28,7 @@ def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str,
         host_config["binds"] = {engine.store: {"bind": STORE, "mode": "ro"}}
     else:  # As in a plain `docker run`, root may read other users' files, and an entrypoint may change user.
         host_config["cap_add"] = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID"]
-    files = {"probe.pyz": replace(plan, scratch=SCRATCH).archive(), "launch.sh": bundle.launcher()}
+    files = {"probe.pyz": replace(plan, scratch=SCRATCH, in_image=True).archive(), "launch.sh": bundle.launcher()}
     return Spec(base.handle, [PYTHON, "-I", "-B", f"{FOLDER}/probe.pyz"], files=files, env=env, host_config=host_config)
 
 

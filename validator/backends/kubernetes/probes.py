@@ -33,7 +33,7 @@ class Prober:
             image if isinstance(image, str) else image.image,
             [PYTHON, "-I", "-B", _ARCHIVE],
             plan.deadline + GRACE_SECONDS,
-            {"probe.pyz": replace(plan, scratch=SCRATCH).archive(), "launch.sh": bundle.launcher()},
+            {"probe.pyz": replace(plan, scratch=SCRATCH, in_image=True).archive(), "launch.sh": bundle.launcher()},
             gpus,
             env,
             secret=plan.has_secrets,

@@ -86,6 +86,7 @@ CAUSES = (
             ),
         ),
         explains=("cudnn-no-execution-plan",),
+        quotes_error=True,
     ),
     Cause(
         "cudnn-needs-nvrtc",

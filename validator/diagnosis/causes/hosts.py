@@ -129,6 +129,14 @@ CAUSES = (
         ),
     ),
     Cause(
+        "image-hides-gpu",
+        "image",
+        summary="the image sets CUDA_VISIBLE_DEVICES to a value that hides every GPU from its users",
+        fix="remove CUDA_VISIBLE_DEVICES from the image's ENV lines and entrypoint, or set it only in the RUN step "
+        "that needs it",
+        worded_by_evidence=True,
+    ),
+    Cause(
         "wrong-gpu",
         "infrastructure",
         summary="the GPU that was asked for is not the one that the process got",

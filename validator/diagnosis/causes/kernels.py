@@ -148,8 +148,16 @@ CAUSES = (
     Cause(
         "triton-no-c-compiler",
         "image",
-        summary="Triton and torch.compile need a C compiler at run time, and there is none",
-        fix="install gcc and g++ in the image (or use the devel flavor), or point CC and CXX at a compiler",
+        summary=(
+            "{torch_with_eager_triton} runs some ordinary operators through Triton, such as the rotary embeddings "
+            "of a language model. Triton needs a C compiler at run time, and there is none",
+            "Triton and torch.compile need a C compiler at run time, and there is none",
+        ),
+        fix=(
+            "install gcc and Python's headers, or set TORCH_DISABLE_NATIVE_JIT=1 so that {torch_with_eager_triton} "
+            "does without Triton outside torch.compile",
+            "install gcc, g++ and Python's headers, or point CC and CXX at a compiler",
+        ),
         signs=(
             certain(
                 "failed to find c compiler",
@@ -171,6 +179,8 @@ CAUSES = (
         "image",
         summary="Triton compiles a Python extension at run time, and Python.h is missing",
         fix=(
+            "install Python's headers (python{python}-dev on Ubuntu), or set TORCH_DISABLE_NATIVE_JIT=1 so that "
+            "{torch_with_eager_triton} does without Triton outside torch.compile",
             "install Python's headers in the image (python{python}-dev on Ubuntu)",
             "install Python's headers in the image (python3-dev on Ubuntu)",
         ),

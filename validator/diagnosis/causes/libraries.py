@@ -44,6 +44,7 @@ CAUSES = (
                 "cublas_status_invalid_value when calling", "cublas_status_not_initialized when calling .cublaslt"
             ),
         ),
+        quotes_error=True,
     ),
     Cause(
         "nccl-symbol-mismatch",
@@ -79,6 +80,7 @@ CAUSES = (
             ),
             possible(*messages.NO_DNN),
         ),
+        quotes_error=True,
     ),
     Cause(
         "wrong-library-loaded",

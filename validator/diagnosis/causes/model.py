@@ -58,6 +58,8 @@ class Cause:
     """Probes that run side by side can bring it about, so the cell is probed again alone."""
     worded_by_evidence: bool = False
     """What the failed check said is more use than the stock summary, and takes its place."""
+    quotes_error: bool = False
+    """The error names the file at fault, so it is quoted after the stock summary."""
     spares_other_checks: bool = False
     """The host is at fault, but only for one feature, so the results of the other checks stand."""
 

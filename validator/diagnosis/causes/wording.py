@@ -103,11 +103,13 @@ def fitting_torch(facts: Facts) -> str | None:
 
 def _libraries(facts: Facts) -> dict[str, str | None]:
     runtime = facts.torch_cuda or facts.cuda or ""
+    eager_triton = compatibility.eager_torch_needs_c_compiler(facts.torch or "", {})
     return {
         "the_torch": f"torch {facts.torch}" if facts.torch else "torch",
         "the_cudnn": f"cuDNN {facts.cudnn}" if facts.cudnn else "cuDNN",
         "torch_archs": " ".join(facts.torch_archs) if conditions.torch_lacks_kernels(facts) else None,
         "torch_with_kernels": f"torch {facts.torch}" if facts.torch and conditions.torch_has_kernels(facts) else None,
+        "torch_with_eager_triton": f"torch {facts.torch}" if eager_triton else None,
         "torch_cuda": facts.torch_cuda if major(facts.torch_cuda) else None,
         "nvrtc_package": wheels.nvrtc_package(runtime) if major(runtime) else None,
         "cudnn_package": wheels.cudnn_package(runtime) if major(runtime) else None,
