@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import foresee, hosts, offline, plans
-from validator.results import CellResult, Resolved
+from validator.resolving.stacks import SystemNeeds
+from validator.results import CellResult, Pin, Resolved
 
 REPORTS = json.loads(Path(__file__).with_name("failure_reports.json").read_text())
 PTX, DEFECT = "ptx-unsupported-toolchain", "cudnn-wrong-results"
@@ -87,10 +89,29 @@ def test_agrees_with_what_was_measured_on_an_h100(cuda, torch, options, measured
         ("550", "A100", "13.2", "2.15", {"route": "hook"}, "fail driver-too-old image-requires-newer-driver"),
         ("580", "A100", "13.2", "2.15", {"route": "hook"}, f"limited {PTX}"),
         ("580.00", "NVIDIA Thor", "13.0", "2.15", {}, "pass"),
-        ("575", "V100", "12.9", "2.10", {}, "pass"),
+        ("575", "V100", "12.8", "2.10", {}, "pass"),
+        ("575", "A100", "12.9", "2.10+cu128", {"suite": "quick"}, "unverified cublas-library-mix"),
+        ("575", "A100", "12.9", "2.10+cu128", {"suite": "quick", "flavor": "base"}, "pass"),
+        ("575", "A100", "12.9", "2.9.1+cu128", {"suite": "quick"}, "pass"),
+        ("560", "A100", "12.6", "2.10+cu128", {"suite": "quick"}, "pass"),
+        ("590", "A100", "13.1", "2.10+cu130", {"suite": "quick"}, "unverified cublas-library-mix"),
+        ("580", "A100", "12.4", "2.5.1", {"flavor": "base"}, "limited cudnn-needs-nvrtc"),
+        ("580", "A100", "12.4", "2.5.1", {"images": False}, "limited cudnn-needs-nvrtc"),
+        ("580", "H100", "13.0", "2.5.1+cu124", {}, "limited cudnn-needs-nvrtc"),
+        ("580", "H100", "12.4", "2.5.0", {"flavor": "base", "suite": "quick"}, "fail cudnn-needs-nvrtc"),
+        ("580", "T4", "12.4", "2.5.1", {"flavor": "base"}, "pass"),
+        ("580", "A100", "12.4", "2.6", {"flavor": "base"}, "pass"),
+        ("575", "B200", "12.9", "2.13", {"suite": "quick"}, "fail triton-ptxas-newer-than-driver"),
         ("575", "V100", "12.9", "2.12", {}, "fail arch-not-in-wheel cudnn-arch-dropped"),
-        ("580", "B300", "12.9", "2.13", {}, "pass"),
-        ("575", "B200", "12.9", "2.12", {"require": ("compile",)}, "fail triton-ptxas-newer-than-driver"),
+        ("580", "B300", "12.9", "2.13", {"suite": "quick"}, "pass"),
+        (
+            "575",
+            "B200",
+            "12.9",
+            "2.12",
+            {"suite": "quick", "require": ("compile",)},
+            "fail triton-ptxas-newer-than-driver",
+        ),
         ("575", "L4", "12.9", "2.12", {"require": ("compile",)}, "pass"),
         ("470", "A100", "11.4", "2.1", {"require": ("compile",)}, "unverified triton-ptxas-newer-than-driver"),
         ("535", "A100", "12.1.0", "2.1", {"cudnn": "image"}, "pass"),
@@ -197,3 +218,65 @@ def test_foresee_takes_the_records_own_facts():
     assert causes(cudnn="9.20.0") == ["fail", "cudnn-version-incompatible"]
     assert causes(cudnn="9.24.0", image_requirement=["cuda>=13.2"]) == ["fail", "image-requires-newer-driver"]
     assert causes({"torch": "torch-2.14.1-cp312-cp312-linux_x86_64.whl"}, cudnn="9.24.0") == ["unverified"]
+
+
+def said(cell):
+    return " ".join([*cell.notes, *(f"{cause.summary} {cause.fix}" for cause in cell.causes)])
+
+
+@pytest.mark.parametrize("torch", ["2.11", "2.12", "2.13"])
+@pytest.mark.parametrize("gpu", ["A100", "A10G", "L4", "RTX 4090", "RTX 5090", "H100", "B200"])
+def test_a_defect_limits_a_cell_only_where_torch_takes_its_path(gpu, torch):
+    cell = predict("580", gpu, "13.0", torch)
+    assert cell.verdict == ("limited" if gpu in ("H100", "B200") else "pass")
+    assert "two gradient layouts" in said(cell)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "torch", "cudnn", "affected"),
+    [
+        ("B200", "2.11", "bundled", True),
+        ("B300", "2.13", "9.24.0", True),
+        ("B200", "2.13", "9.24.1", False),
+        ("B200", "2.13", "9.25.1", False),
+        ("B200", "2.14", "bundled", False),
+        ("H100", "2.11", "bundled", False),
+    ],
+)
+def test_wrong_decoding_on_blackwell_is_a_known_defect(gpu, torch, cudnn, affected):
+    assert ("key-value heads" in said(predict("580", gpu, "13.0", torch, cudnn=cudnn))) is affected
+
+
+def test_a_risk_that_the_suite_does_not_test_is_shown_as_that():
+    cell = predict("580", "H100", "12.8", "2.10")
+    assert (cell.verdict, [(cause.id, cause.model_dump().get("untested")) for cause in cell.causes]) == (
+        "pass",
+        [(DEFECT, True)],
+    )
+    assert cell.causes[0].summary.startswith("a risk that this suite does not test")
+    assert not predict("580", "H100", "13.0", "2.11").causes[0].model_dump().get("untested")
+
+
+@pytest.mark.parametrize(("torch", "needs_one"), [("2.12", False), ("2.13", True), ("2.14", True), ("2.15", False)])
+def test_a_torch_that_needs_a_c_compiler_gets_one_and_says_so(torch, needs_one):
+    cuda = "13.2" if torch == "2.15" else "13.0"
+    in_image, local = (predict("595", "A100", cuda, torch, images=images) for images in (True, False))
+    assert (in_image.verdict, in_image.resolved.compiler, local.resolved.compiler) == ("pass", needs_one, False)
+    assert ["C compiler" in said(cell) for cell in (in_image, local)] == [needs_one] * 2
+
+
+def test_such_a_torch_is_predicted_to_fail_in_an_image_that_was_pinned_without_a_compiler():
+    host = hosts.described("host", "580", "A100", None)
+    stack = replace(offline.stack(Cell(cuda="13.0", torch="2.14"), host.arch)[0], system=SystemNeeds())
+    prediction = foresee(CellResult(id="cell", suite="quick"), stack, host, host.gpus[0], True)
+    assert (prediction.verdict, prediction.causes) == ("fail", ["triton-no-c-compiler"])
+
+
+@pytest.mark.parametrize(("tag", "expected"), [("", ["fail", "cublas-library-mix"]), ("-3", ["pass"])])
+def test_the_locked_wheel_of_torch_2_10_settles_whether_cublas_is_mixed(tag, expected):
+    host = hosts.described("host", "575", "A100", None)
+    stack, _ = offline.stack(Cell(cuda="12.9", torch="2.10.0+cu128"), host.arch)
+    pin = Pin(name="torch", version="2.10.0", url=f"https://wheels.example/torch-2.10.0{tag}-cp312-cp312-linux.whl")
+    record = CellResult(id="cell", suite="quick", resolved=Resolved(lock=[pin]))
+    prediction = foresee(record, stack, host, host.gpus[0], True)
+    assert [prediction.verdict, *prediction.causes] == expected

@@ -1,7 +1,7 @@
 """What runs on what. Each rule stands here once, for prediction, diagnosis, `doctor` and `recommend` alike."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -121,6 +121,38 @@ def cudnn_support(cudnn: str, capability: str) -> CudnnSupport:
 def torch_accepts_cudnn(compiled: str, loaded: str) -> bool:
     """`compiled` is the cuDNN that torch was compiled against."""
     return shared_with_probe.torch_accepts_cudnn(versions.parts(compiled), versions.parts(loaded))
+
+
+def prefers_cudnn_attention(torch: str, torch_cuda: str, cudnn: str, capability: str) -> bool:
+    """Whether torch sends attention to cuDNN without being told to. In a run, torch itself is asked."""
+    release, gpu = versions.parts(torch), sm(capability)
+    if release[:3] == (2, 5, 0):  # On the GPUs before Hopper, only where there is a mask.
+        return 80 <= gpu < 100
+    if release[:2] == (2, 9):  # It goes by the cuDNN that it was compiled against, which is new enough for CUDA 13.
+        return gpu in (90, 100) and _minor(torch_cuda) >= (13, 0)
+    return release >= (2, 10) and gpu // 10 in (9, 10) and versions.parts(cudnn)[:3] > (9, 15, 0)
+
+
+def eager_torch_uses_triton(torch: str, env: Mapping[str, str]) -> bool:
+    return shared_with_probe.eager_torch_uses_triton(versions.parts(torch), env)
+
+
+def eager_torch_needs_c_compiler(torch: str, env: Mapping[str, str]) -> bool:
+    """Whether ordinary operators, and with them most language models, raise without a C compiler and Python.h."""
+    return shared_with_probe.eager_torch_needs_c_compiler(versions.parts(torch), env)
+
+
+def torch_finds_own_nvrtc_for_cudnn(torch: str) -> bool:
+    """cuDNN opens NVRTC by name. Before 2.6 torch does not load its wheel's copy, so only a system's is found."""
+    return _minor(torch) >= (2, 6)
+
+
+def torch_may_take_system_cublaslt(torch: str, wheel_build: int | None = None) -> bool:
+    """2.10.0 loads its wheel's libcublas alone, which then takes the libcublasLt that is on LD_LIBRARY_PATH.
+
+    `wheel_build` is the build tag in the wheel's name. PyPI's wheels with the tag 3 load both from the wheel.
+    """
+    return versions.parts(torch)[:3] == (2, 10, 0) and (wheel_build or 0) < 3
 
 
 def _minor(version: str | None) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Defects that depend on versions alone. A range with no upper end has no known fix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,7 +12,8 @@ from validator.cause_ids import CauseId
 class Defect:
     cause: CauseId
     summary: str
-    fix: str
+    fix: str | None
+    """None where only the general advice for attention is known to help."""
     source: str
     check: str | None = None
     """The check that shows it. Some defects need more memory or time than a check may take."""
@@ -20,31 +22,55 @@ class Defect:
     sms: tuple[int, ...] = ()
     """Empty for every GPU."""
     oldest_sm: int = 0
+    in_attention: bool = False
+    """It is in cuDNN attention, which torch uses by default only on some GPUs."""
+    check_may_miss: bool = False
+    """Its check follows a report, and has never been seen to fail on the GPUs concerned."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.summary} ({self.source})"
 
 
 _WRONG: CauseId = "cudnn-wrong-results"
 _SLOW: CauseId = "cudnn-performance-regression"
-_NO_CUDNN_ATTENTION = "call torch.backends.cuda.enable_cudnn_sdp(False)"
+_NO_CUDNN_ATTENTION = (
+    "call torch.backends.cuda.enable_cudnn_sdp(False), so that torch uses flash or efficient attention"
+)
 
 DEFECTS = (
     Defect(
         _WRONG,
-        "cuDNN attention gives non-finite gradients with a boolean mask and very negative logits",
-        f"use is_causal in place of the mask, or {_NO_CUDNN_ATTENTION}",
+        "cuDNN attention gives non-finite gradients with very negative logits and a key length of 64 modulo 128",
+        "use is_causal in place of a mask",
         "pytorch/pytorch#196678",
         check="defect-attention-mask",
-        torch=">=2.11",
-        cudnn=">=9.19",
+        torch=">=2.11,<2.15",  # From 2.15, torch keeps such lengths off a cuDNN before 9.26.
+        cudnn=">=9.19,<9.26",
         sms=(90,),
+        in_attention=True,
     ),
     Defect(
         _WRONG,
         "cuDNN attention gives non-finite gradients for one query with very negative logits",
-        _NO_CUDNN_ATTENTION,
+        None,
         "NVIDIA/cudnn-frontend#1072",
         check="defect-attention-one-query",
         cudnn=">=9.12",
         sms=(90,),
+        in_attention=True,
+    ),
+    Defect(
+        _WRONG,
+        "cuDNN attention gives wrong values in text generation by models with fewer than 8 key-value heads",
+        "use torch 2.14 or later, or cuDNN 9.24.1 or 9.25.1",
+        "pytorch/pytorch#193893",
+        check="defect-attention-decode",
+        torch=">=2.11,<=2.13",
+        cudnn=">=9.19,<=9.25.0,!=9.24.1",
+        sms=(100, 103),
+        in_attention=True,
+        check_may_miss=True,
     ),
     Defect(
         _WRONG,
@@ -53,15 +79,18 @@ DEFECTS = (
         "huggingface/diffusers#9768",
         check="defect-attention-strides",
         torch="==2.5.0",
+        oldest_sm=80,
+        in_attention=True,
     ),
     Defect(
         _WRONG,
-        "cuDNN attention gives wrong gradients when one shape is used with two gradient layouts",
-        _NO_CUDNN_ATTENTION,
+        "torch's cache of cuDNN attention plans gives wrong gradients when one shape is used with two gradient layouts",
+        "try torch 2.14 or later, since the plan cache is torch's and no other cuDNN release mends it",
         "measured on an H100",
         check="defect-attention-plan-reuse",
-        torch="==2.11",
-        sms=(90,),
+        torch=">=2.7,<=2.13",
+        oldest_sm=80,
+        in_attention=True,
     ),
     Defect(
         _WRONG,
@@ -108,4 +137,27 @@ def matching(torch: str, cudnn: str, sm: int) -> tuple[Defect, ...]:
         for defect in DEFECTS
         if sm >= defect.oldest_sm and sm in (defect.sms or [sm])
         if versions.within(defect.torch, torch) and versions.within(defect.cudnn, cudnn)
+    )
+
+
+def behind(check: str) -> Defect | None:
+    """The defect that this check was written for. None for a check that shows several, or none."""
+    found = [defect for defect in DEFECTS if defect.check == check]
+    return found[0] if len(found) == 1 else None
+
+
+def advice(found: Sequence[Defect]) -> str:
+    """What to do about all of these defects."""
+    if len(found) == 1:
+        return ", or ".join(filter(None, [found[0].fix, _NO_CUDNN_ATTENTION if found[0].in_attention else None]))
+    steps = [_NO_CUDNN_ATTENTION] if any(defect.in_attention for defect in found) else []
+    steps += [f"for {defect.check or defect.source}, {defect.fix}" for defect in found if defect.fix]
+    return "; ".join(steps)
+
+
+def dormant_note(what: Sequence[str]) -> str:
+    """For defects on a path that torch does not take here."""
+    return (
+        "torch does not use cuDNN attention by default here, so this affects only code that asks for it: "
+        + "; ".join(what)
     )

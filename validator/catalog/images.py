@@ -63,6 +63,11 @@ def default_system(cuda: str, pythons: tuple[str, ...], with_cudnn: bool) -> str
     return next((os for os in usable if SYSTEMS[os].python in pythons), usable[0])
 
 
+def has_toolkit_on_library_path(cuda: str) -> bool:
+    """From 12.8.1, LD_LIBRARY_PATH puts the toolkit's libraries ahead of a wheel's. X.Y means its newest patch."""
+    return (*versions.parts(cuda), 99)[:3] >= (12, 8, 1)
+
+
 def cudnn_token(cuda: str) -> str:
     """How the tags of this CUDA spell "with cuDNN"."""
     minor = versions.parts(cuda)[:2]

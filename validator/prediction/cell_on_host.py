@@ -1,10 +1,12 @@
 """All that is known of one cell on one GPU before it runs."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from validator import versions
-from validator.catalog import architectures, gpus, images, wheels
+from validator.catalog import architectures, compatibility, gpus, images, wheels
 from validator.catalog.compatibility import Driver
 from validator.diagnosis.facts import Facts
 from validator.matrix.model import is_torch_source
@@ -66,6 +68,10 @@ class CellOnHost:
     requirement: tuple[str, ...]
     """The image's NVIDIA_REQUIRE_* expressions. Empty if they are not known."""
     required: tuple[str, ...]
+    env: Mapping[str, str]
+    """The matrix's variables for this cell."""
+    torch_wheel_build: int | None
+    """The build tag in the name of torch's wheel, or 0 for none. None where no wheel has been chosen."""
 
     @classmethod
     def of(cls, record: CellResult, stack: Stack, place: Place, has_images: bool) -> "CellOnHost":
@@ -84,11 +90,26 @@ class CellOnHost:
             resolved.python or expected_python(stack),
             tuple(requirement) if has_images else (),
             tuple(record.required),
+            resolved.env,
+            next((_build_tag(pin.url) for pin in resolved.lock if pin.name == "torch"), None),
         )
 
     @property
     def release(self) -> tuple[int, ...]:
         return self.stack.torch.version.release
+
+    @property
+    def likely_cudnn(self) -> str | None:
+        """Where a build's pin is not known, that of the same release on PyPI is the best guess."""
+        sibling = wheels.pypi_torch(self.stack.torch.version.base_version, "x86_64")
+        return self.cudnn or (sibling.cudnn if sibling and self.stack.cudnn == "bundled" else None)
+
+    @property
+    def prefers_cudnn_attention(self) -> bool:
+        torch, capability = self.stack.torch, self.place.capability
+        if not capability or self.env.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1":
+            return False
+        return compatibility.prefers_cudnn_attention(torch.label, torch.cuda, self.likely_cudnn or "", capability)
 
     @property
     def has_nvrtc(self) -> bool:
@@ -114,6 +135,11 @@ class CellOnHost:
 def expected_python(stack: Stack) -> str:
     system = images.SYSTEMS.get(stack.os)
     return system.python if system and stack.fits(system.python) else stack.best_python
+
+
+def _build_tag(url: str) -> int:
+    found = re.search(r"/torch-[^-/]+-(\d+)[^-/]*-[^/]+$", url)
+    return int(found[1]) if found else 0
 
 
 def _image_cudnn(stack: Stack) -> str | None:

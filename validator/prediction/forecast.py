@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
+from validator.catalog import defects
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.facts import Facts
 from validator.prediction import drivers, features, libraries
@@ -14,6 +15,7 @@ from validator.resolving.stacks import Stack
 from validator.results import CellResult, Finding, Gpu, Host, Prediction, Verdict
 
 _FATAL, _POSSIBLE, _LIMITING, _UNTESTED = range(4)
+_RISK = "a risk that this suite does not test: "
 _describe = lru_cache(maxsize=4096)(describe)
 
 
@@ -46,6 +48,8 @@ def forecast(
         result for result in rule_results if not (isinstance(result, Trouble) and result.check in obstacles)
     ]
     planned = {name: fatal for name, fatal in _selected(suite, case.required).items() if name not in obstacles}
+    if not case.prefers_cudnn_attention and "attention" not in case.required:
+        planned |= {name: False for name in planned if checks.CHECKS[name].feature == "attention"}
     if "compile" in planned and features.lacks_c_compiler(case):
         rule_results.append(
             Trouble("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one")
@@ -78,25 +82,51 @@ def conclude(
             return _UNTESTED
         return _POSSIBLE if not trouble.certain else _FATAL if planned[trouble.check] else _LIMITING
 
-    troubles: dict[str, Trouble] = {}
+    by_cause: dict[str, list[Trouble]] = {}
     for trouble in sorted((result for result in rule_results if isinstance(result, Trouble)), key=weight):
-        troubles.setdefault(trouble.cause, trouble)
+        by_cause.setdefault(trouble.cause, []).append(trouble)
+    troubles = {
+        cause: _together([trouble for trouble in same if weight(trouble) == weight(same[0])])
+        for cause, same in by_cause.items()
+    }
     weights = {cause: weight(trouble) for cause, trouble in troubles.items()}
     verdict = _verdict(set(weights.values()), any(isinstance(result, Gap) for result in rule_results))
     notes = [result.text for result in rule_results if not isinstance(result, Trouble)]
     untested = [cause for cause in troubles if weights[cause] == _UNTESTED]
-    if untested and (brief or verdict != "fail"):
-        notes.append(f"not tested by this suite, so not in the verdict: {', '.join(untested)}")
+    if untested and brief:
+        notes.append(f"risks that this suite does not test, and that are not in the verdict: {', '.join(untested)}")
+    # An untested defect must not hide behind a tested one of the same cause.
+    notes += [
+        f"{_RISK}{trouble.defect.description}"
+        for cause, same in by_cause.items()
+        for trouble in same
+        if trouble.defect and weight(trouble) == _UNTESTED != weights[cause]
+    ]
     order: tuple[int, ...] = (_FATAL, _POSSIBLE, _LIMITING) if verdict == "fail" else (_LIMITING, _POSSIBLE)
     order += () if brief else (_UNTESTED,)
     listed = [troubles[cause] for wanted in order for cause in troubles if weights[cause] == wanted]
     return Forecast(
         verdict,
-        [worded(trouble, facts) for trouble in listed],
+        [(_as_risk if weight(trouble) == _UNTESTED else worded)(trouble, facts) for trouble in listed],
         [cause for cause in troubles if weights[cause] in (_FATAL, _LIMITING)],
         list(dict.fromkeys(notes)),
         any(isinstance(result, Note) and result.hinges for result in rule_results),
     )
+
+
+def _together(same_cause: list[Trouble]) -> Trouble:
+    """The first speaks for the rest, except that each known defect is named."""
+    known = [trouble.defect for trouble in same_cause if trouble.defect]
+    if len(known) < 2:
+        return same_cause[0]
+    return replace(same_cause[0], summary="; ".join(defect.description for defect in known), fix=defects.advice(known))
+
+
+def _as_risk(trouble: Trouble, facts: Facts) -> Finding:
+    finding = worded(trouble, facts)
+    if finding.blame == "nobody":
+        return finding
+    return finding.model_copy(update={"summary": f"{_RISK}{finding.summary}", "untested": True})
 
 
 def worded(trouble: Trouble, facts: Facts) -> Finding:
@@ -105,7 +135,7 @@ def worded(trouble: Trouble, facts: Facts) -> Finding:
         return Finding(id=trouble.cause, blame=CAUSES[trouble.cause].blame, summary=trouble.summary, fix=trouble.fix)
     if not trouble.cause.startswith("cudnn"):
         facts = replace(facts, cudnn=None, cudnn_compiled=None)
-    if "arch" not in trouble.cause:
+    if "arch" not in trouble.cause and "triton" not in trouble.cause:
         facts = replace(facts, torch=None, torch_archs=())
     return _describe(trouble.cause, facts, trouble.summary, trouble.fix)
 

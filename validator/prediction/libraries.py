@@ -2,6 +2,7 @@
 
 from validator import versions
 from validator.catalog import compatibility, defects, images, toolkits, wheels
+from validator.prediction import features
 from validator.prediction.cell_on_host import CellOnHost
 from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
 
@@ -115,27 +116,61 @@ def _torch_nvrtc(case: CellOnHost) -> RuleResults:
         yield Trouble("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
 
 
+def _cudnn_nvrtc(case: CellOnHost) -> RuleResults:
+    torch = case.stack.torch
+    if compatibility.torch_finds_own_nvrtc_for_cudnn(torch.label) or case.place.libcuda.is_too_old_for(torch.cuda):
+        return
+    major = versions.trim(torch.cuda, 1)
+    if not (case.has_images and case.has_nvrtc and versions.matches(major, case.stack.cuda)):
+        where = "this image has none" if case.has_images else "a host without a toolkit has none"
+        summary = f"with torch {torch.label}, cuDNN attention needs a system NVRTC of CUDA {major}, and {where}"
+        fix = f"use torch 2.6 or later, or a runtime image of CUDA {major}"
+        yield Trouble("cudnn-needs-nvrtc", "attention", summary, fix)
+
+
+def _cublas(case: CellOnHost) -> RuleResults:
+    torch, cuda = case.stack.torch, versions.trim(case.stack.cuda, 2)
+    on_path = case.has_images and case.stack.flavor != "base" and images.has_toolkit_on_library_path(case.stack.cuda)
+    same_major = versions.matches(versions.trim(torch.cuda, 1), cuda)
+    affected = compatibility.torch_may_take_system_cublaslt(torch.label, case.torch_wheel_build)
+    if on_path and same_major and cuda != torch.cuda and affected:
+        summary = f"torch {torch.label} loads its own libcublas with the libcublasLt of the CUDA {cuda} image"
+        certain = case.torch_wheel_build == 0 and bool(case.build and case.build.on_pypi)
+        if not certain:
+            summary += ", unless its wheel has been rebuilt, as PyPI's torch-2.10.0-3 was"
+        fix = f"use a CUDA {torch.cuda} image, the base flavor, or another torch release"
+        yield Trouble("cublas-library-mix", "matmul-fp16", summary, fix, certain)
+
+
 def _triton(case: CellOnHost) -> RuleResults:
-    place = case.place
-    version = wheels.triton(case.stack.torch.version.public).ptxas_for(place.sm)
+    place, torch = case.place, case.stack.torch
+    if features.lacks_c_compiler(case) and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
+        yield Trouble("triton-no-c-compiler", "triton-tools")
+    elif not case.has_images and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
+        yield Note(f"with torch {torch.label}, language models fail unless the host has a C compiler and Python.h")
+    version = wheels.triton(torch.version.public).ptxas_for(place.sm)
     if not (case.build and version and (ptxas := toolkits.toolkit(version))):
         return
+    check = "outer-product" if compatibility.eager_torch_uses_triton(torch.label, case.env) else "compile"
     if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:
-        yield Trouble("triton-ptxas-too-old", "compile")
+        yield Trouble("triton-ptxas-too-old", check)
     if place.libcuda.is_too_old_for(f"{versions.trim(version, 1)}.0"):
         certain = versions.parts(version) >= (12, 3)
         doubt = f"Triton's ptxas is CUDA {version}'s, and reports differ on whether a CUDA 11 driver loads its cubins"
-        yield Trouble("triton-ptxas-newer-than-driver", "compile", None if certain else doubt, certain=certain)
+        yield Trouble("triton-ptxas-newer-than-driver", check, None if certain else doubt, certain=certain)
 
 
 def _defects(case: CellOnHost) -> RuleResults:
-    release = case.stack.torch.version.base_version
-    sibling = wheels.pypi_torch(release, "x86_64") if case.stack.cudnn == "bundled" else None
-    # Where a build's pin is not known, that of the same release on PyPI is the best guess.
-    cudnn = case.cudnn or (sibling and sibling.cudnn)
-    if cudnn and case.place.sm:
-        for defect in defects.matching(release, versions.trim(cudnn, 4), case.place.sm):
-            yield Trouble(defect.cause, defect.check, f"{defect.summary} ({defect.source})", defect.fix)
+    if not (case.likely_cudnn and case.place.sm):
+        return
+    found = defects.matching(case.stack.torch.version.base_version, versions.trim(case.likely_cudnn, 4), case.place.sm)
+    dormant = [defect for defect in found if defect.in_attention and not case.prefers_cudnn_attention]
+    for defect in found:
+        if defect not in dormant:
+            yield Trouble(defect.cause, defect.check, defect.description, defects.advice([defect]), defect=defect)
+    obstacles = features.obstacles(case)
+    if reachable := [defect.description for defect in dormant if defect.check not in obstacles]:
+        yield Note(defects.dormant_note(reachable))
 
 
 def _cpu_wheel(case: CellOnHost) -> RuleResults:
@@ -154,6 +189,8 @@ RULES = (
     _cudnn_gpu,
     _toolkit_gpu,
     _torch_nvrtc,
+    _cudnn_nvrtc,
+    _cublas,
     _defects,
     _triton,
     _cpu_wheel,

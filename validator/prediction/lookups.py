@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -20,7 +20,7 @@ from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
 from validator.resolving import base_images, own_packages
 from validator.resolving.locks import Platform
-from validator.resolving.stacks import Resolver, Stack, SystemNeeds, cudnn_pin
+from validator.resolving.stacks import Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
 from validator.results import Resolved
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
@@ -34,6 +34,8 @@ _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\
 class Lookup:
     stack: Stack | None = None
     resolved: Resolved = field(default_factory=Resolved().model_copy)  # Far quicker than a new one.
+    env: dict[str, str] = field(default_factory=dict)
+    """The matrix's variables, which the rules read. They may hold secrets, so they stay out of the record."""
     image_download_bytes: int | None = None
     rule_results: list[RuleResult] = field(default_factory=list)
     problem: CellProblem | None = None
@@ -73,7 +75,9 @@ class Finder:
     def _provisioned(self, cell: Cell, found: Lookup) -> None:
         stack = self._from_indexes(cell, found) or self._from_tables(cell, found)
         extras = self._matrix.extras_for(cell)
-        found.stack = replace(stack, system=SystemNeeds("compile" in self._matrix.require, extras.system_packages))
+        found.stack = with_system_needs(stack, extras, "compile" in self._matrix.require, self._has_images)
+        found.env, found.resolved.compiler = dict(extras.env), found.stack.system.compiler
+        found.rule_results += map(Note, compiler_notes(found.stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
         listed = self._once((extras.packages, "listed"), lambda: list(own_packages.flatten(extras.packages)))
         _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)

@@ -68,7 +68,8 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
     if found.stack and not found.problem:
         # PyTorch's runtime images are not built on NVIDIA's, so nothing of those applies.
         on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
-        return forecast(record, found.stack, host, gpu, on_nvidia_base, found.rule_results)
+        with_env = record.model_copy(update={"resolved": record.resolved.model_copy(update={"env": found.env})})
+        return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.rule_results)
     place = Place.of(host, gpu)
     if problem := found.problem:
         troubles = [Trouble(problem.cause, None, problem.summary, problem.fix), *found.besides]

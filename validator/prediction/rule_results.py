@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from validator.catalog.defects import Defect
 from validator.cause_ids import CauseId
 
 
@@ -16,6 +17,8 @@ class Trouble:
     fix: str | None = None
     certain: bool = True
     """If not, the summary says what it depends on, and the trouble only keeps the verdict from being `pass`."""
+    defect: Defect | None = None
+    """The known defect behind it. Several may share one cause."""
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,18 @@
 """From a cell to the wheels that it needs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from validator import versions
 from validator.caching import Once
-from validator.catalog import images, toolkits
+from validator.catalog import compatibility, images, toolkits
 from validator.catalog import wheels as catalog
 from validator.errors import CellProblem, CombinationFault, DoesNotExist
 from validator.matrix import spellings
-from validator.matrix.model import DEFAULTS, Cell, is_torch_source
+from validator.matrix.model import DEFAULTS, Cell, Extras, is_torch_source
+from validator.probe.compatibility import NO_EAGER_TRITON
 from validator.resolving import own_packages, own_torch
 from validator.resolving.locks import Locker, Platform, Unavailable, local_path
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
@@ -84,7 +85,26 @@ def assemble(
     cudnn = find_cudnn(cell.cudnn or DEFAULTS["cudnn"], torch)
     pythons = (versions.trim(cell.python, 2),) if cell.python else tuple(torch.pythons)
     os = cell.os or images.default_system(cuda, pythons, cudnn == "image")
-    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"])
+    system = SystemNeeds(compiler=compatibility.eager_torch_needs_c_compiler(torch.label, {}))
+    return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"], system)
+
+
+def with_system_needs(stack: Stack, extras: Extras, compiles: bool, has_images: bool) -> Stack:
+    """`compiles` means that the matrix itself calls for a compiler: for torch.compile, or to build a package."""
+    for_torch = has_images and compatibility.eager_torch_needs_c_compiler(stack.torch.label, dict(extras.env))
+    return replace(stack, system=SystemNeeds(compiles or for_torch, extras.system_packages))
+
+
+def compiler_notes(stack: Stack, env: Mapping[str, str], has_images: bool) -> list[str]:
+    """The verdict holds only with that compiler, so whoever starts from the same base must be told."""
+    if not (
+        compatibility.eager_torch_needs_c_compiler(stack.torch.label, env) and has_images and stack.system.compiler
+    ):
+        return []
+    return [
+        f"a C compiler and Python's headers are added to this image, because torch {stack.torch.version.public} needs "
+        f"them to run a language model. To do without them, set {NO_EAGER_TRITON}=1 under env"
+    ]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from validator.matrix.model import Matrix
 from validator.resolving import own_packages, replaced
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
-from validator.resolving.stacks import Locks, Resolver, Stack, SystemNeeds, cudnn_pin
+from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
 from validator.results import CellResult
 from validator.running import locked
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
@@ -37,15 +37,17 @@ class CellResolver:
             return Chosen(record, ExistingCell(cell.image))
         torch, system = built.stack.torch, built.stack.system
         known = {"torch": torch.label, "system_packages": list(system.packages), "compiler": system.compiler}
-        return Chosen(knowing(record, torch.notes, **known), built)
+        notes = [*torch.notes, *compiler_notes(built.stack, requested.env, self._backend.has_images)]
+        return Chosen(knowing(record, notes, **known), built)
 
     def _built_cell(self, requested: Requested, task: Task) -> BuiltCell:
         stack, packages = self._resolver.stack(requested.cell, self._matrix.folder, task), requested.extras.packages
         own = self._once(packages, lambda: own_packages.sort(packages, self._resolver.indexes))
         native = any(source.native for source in own.sources)
-        system = SystemNeeds(native or "compile" in self._matrix.require, requested.extras.system_packages)
+        compiles = native or "compile" in self._matrix.require
+        stack = with_system_needs(stack, requested.extras, compiles, self._backend.has_images)
         flavor = "devel" if own.sources and not requested.cell.flavor else stack.flavor
-        return BuiltCell(replace(stack, system=system, flavor=flavor), own)
+        return BuiltCell(replace(stack, flavor=flavor), own)
 
     def lock(self, requested: Requested, chosen: Chosen, task: Task) -> Resolved:
         """An estimate: the base's Python is not known yet, and the user's own wheels are not built or picked."""
