@@ -69,6 +69,8 @@ CauseId = Literal[
     "nvcc-missing",
     "nvcc-differs-from-torch",
     "driver-not-on-library-path",
+    "gpu-lacks-feature",
+    "tensorrt-engine-mismatch",
     # containers
     "container-toolkit-missing",
     "cdi-device-unresolvable",
@@ -76,6 +78,8 @@ CauseId = Literal[
     "daemon-cannot-see-driver",
     "gpu-access-revoked",
     "driver-libs-baked-into-image",
+    "gpu-hook-failed",
+    "system-call-refused",
     "shm-too-small",
     "docker-daemon-unreachable",
     "needs-docker",

@@ -80,6 +80,27 @@ HEALTHY = [
     "NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
     "Trying to initialize CUDA: 2 devices",
     "cp: cannot stat '/usr/local/nvidia/README': No such file or directory",
+    "No CUDA runtime is found, using CUDA_HOME='/usr/local/cuda'",
+    "The detected CUDA version (12.4) has a minor version mismatch with the version that was used to compile PyTorch",
+    "Installed CUDA version 12.4 does not match the version torch was compiled with 12.1 but since the APIs are "
+    "compatible, accepting this combination",
+    "bash: nvcc: command not found",
+    "TF-TRT Warning: Could not find TensorRT",
+    "Can't find libdevice directory ${CUDA_DIR}/nvvm/libdevice. This may result in compilation or runtime failures",
+    "Unable to initialize backend 'rocm': module 'jaxlib.xla_extension' has no attribute 'GpuAllocatorConfig'",
+    "Failed to load GPU Faiss: name 'GpuIndexIVFFlat' is not defined. Will not load constructor refs for GPU indexes.",
+    "Skipping import of cpp extensions due to incompatible torch version 2.9.0+cu128 for torchao version 0.14.1",
+    "Applied providers: ['CUDAExecutionProvider', 'CPUExecutionProvider']",
+    "Some nodes were not assigned to the preferred execution providers which may or may not have an negative impact",
+    "WARNING: BNB_CUDA_VERSION=124 environment variable detected; loading libbitsandbytes_cuda124.so.",
+    "Failed to load FFmpeg6 extension.\nOSError: libavutil.so.58: cannot open shared object file\nLoading FFmpeg5",
+    "Your device 'Tesla T4' (with compute capability 7.5) doesn't support torch.bfloat16. Falling "
+    "back to torch.float16",
+    "Cannot use FA version 2 is not supported due to FA2 is only supported on devices with compute capability >= 8",
+    "WARNING: CUDA Minor Version Compatibility mode ENABLED.\nCUDA Forward Compatibility is preferred over Minor "
+    "Version Compatibility for use with this container but was unavailable:\n"
+    "[[Forward compatibility was attempted on non supported HW "
+    "(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) cuInit()=804]]",
     "ImportError: libtorch_python.so: undefined symbol: _ZN5torch4cuda4nccl13get_max_countEv",
 ]
 

@@ -36,9 +36,17 @@ _PATTERNS = {
     "python": (rf"python version ?: {_VERSION}", r"/python(3\.\d{1,2})/(?:site|dist)-packages"),
     "torch": (
         r"torch version ?: (\d\.\d+\.\d[\w.+]{0,40})",
+        r"pytorch [\w.+]{1,30} with cuda \w{1,6} \(you have (\d\.\d+\.\d[\w.+]{0,40})\)",
+        r"the pytorch version \((\d\.\d+\.\d[\w.+]{0,40})\) is not compatible",
         r"torch[ =-]{1,2}(\d\.\d+\.\d[\w.]{0,20}\+(?:cu\d+|cpu))",
     ),
-    "torch_cuda": (rf"cuda used to build pytorch ?: {_VERSION}",),
+    "torch_cuda": (
+        rf"cuda used to build pytorch ?: {_VERSION}",
+        rf"version that was used to compile ?pytorch \({_VERSION}",
+        rf"version torch was compiled with {_VERSION}",
+        rf"pytorch has cuda version[= ]{_VERSION}",
+        rf"pytorch binaries were compiled with cuda {_VERSION}",
+    ),
     "cudnn": (
         rf"but (?:found runtime version|linked against) {_TUPLE}",
         rf"loaded runtime cudnn library: {_TUPLE}",

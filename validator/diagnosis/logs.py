@@ -52,6 +52,8 @@ _MENTION = re.compile(
 _RAISE = re.compile(r"""raise \w+\((?:\s*(?:\d+\s+)?f?(?:"[^"\n]{0,300}"|'[^'\n]{0,300}')){1,10}""")
 # A longer line may be a whole log that lost its line breaks, so it is kept whatever it starts with.
 _LONGEST_MENTION = 600
+# NGC images say why they did without forward compatibility, and then run. This is over the squeezed text.
+_UNUSED_COMPAT = re.compile(r"containerbutwasunavailable:\[\[.{0,300}?\]\]")
 # Errors that their tool goes on to recover from.
 _RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failure")
 
@@ -98,7 +100,7 @@ def clean(text: str) -> str:
 
 def squeeze(text: str) -> str:
     """Lower case with no white space, so that neither spacing nor wrapping matters."""
-    return "".join(text.lower().split())
+    return _UNUSED_COMPAT.sub("", "".join(text.lower().split()))
 
 
 def _unescape(text: str) -> str:

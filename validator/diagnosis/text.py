@@ -4,20 +4,28 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from validator.cause_ids import CauseId
-from validator.diagnosis import logfacts
+from validator.diagnosis import culprits, logfacts
 from validator.diagnosis.causes import CAUSES, Cause, describe
 from validator.diagnosis.causes.model import Sign, Weight
+from validator.diagnosis.causes.wording import fill, placeholders
 from validator.diagnosis.facts import Facts
-from validator.diagnosis.scanning import Scan, scan
+from validator.diagnosis.scanning import Place, Scan, scan
 from validator.results import Finding
 
 
 @dataclass(frozen=True)
 class _Hit:
     cause: Cause
-    weight: Weight
-    position: int
-    warning: bool
+    sign: Sign
+    place: Place
+
+    @property
+    def weight(self) -> Weight:
+        return self.sign.weight
+
+    @property
+    def position(self) -> int:
+        return self.place.position
 
 
 def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
@@ -39,7 +47,8 @@ def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
     facts = logfacts.complete(facts, found.excerpt)
     findings = []
     for hit in _ranked(found, facts):
-        finding = describe(hit.cause.id, facts)
+        summary, fix = (fill(words, placeholders(facts)) for words in (hit.sign.summary, hit.sign.fix))
+        finding = culprits.reworded(describe(hit.cause.id, facts, summary, fix), hit.cause.id, hit.place, facts)
         if hit.weight == Weight.POSSIBLE:
             finding.summary = f"possibly: {finding.summary}"
         findings.append(finding)
@@ -61,23 +70,20 @@ def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
         )
 
     def rank(hit: _Hit) -> tuple[bool, int, bool, bool, int]:
-        return hit.cause.blame == "nobody", -hit.weight, hit.warning, hit.cause.catch_all, hit.position
+        return hit.cause.blame == "nobody", -hit.weight, hit.sign.warning, hit.cause.catch_all, hit.position
 
     return sorted(filter(is_worth_telling, hits), key=rank)
 
 
 def _best_hit(cause: Cause, search: Scan, facts: Facts) -> _Hit | None:
-    hits = [
-        _Hit(cause, sign.weight, at, sign.warning)
-        for sign in cause.signs
-        if (at := _position(sign, search, facts)) is not None
-    ]
-    return max(hits, key=lambda hit: (hit.weight, not hit.warning, -hit.position), default=None)
+    hits = [_Hit(cause, sign, place) for sign in cause.signs if (place := _place(sign, search, facts))]
+    return max(
+        hits, key=lambda hit: (hit.weight, not hit.sign.warning, bool(hit.sign.fix), -hit.position), default=None
+    )
 
 
-def _position(sign: Sign, search: Scan, facts: Facts) -> int | None:
-    if (sign.when and not sign.when(facts)) or (position := search.first(sign.patterns)) is None:
+def _place(sign: Sign, search: Scan, facts: Facts) -> Place | None:
+    place = search.first(sign.patterns)
+    if not place or (sign.when and not sign.when(facts)):
         return None
-    if (sign.beside and search.first(sign.beside) is None) or search.first(sign.without) is not None:
-        return None
-    return position
+    return None if (sign.beside and not search.first(sign.beside)) or search.first(sign.without) else place

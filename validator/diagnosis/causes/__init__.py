@@ -3,6 +3,7 @@
 To add one, add its id to cause_ids.py, an entry to the module of its topic, and a row to docs/causes.md.
 """
 
+from dataclasses import replace
 from typing import cast
 
 from validator.cause_ids import CauseId
@@ -15,6 +16,7 @@ from validator.diagnosis.causes import (
     installs,
     kernels,
     libraries,
+    package_signs,
     packages,
     runs,
 )
@@ -26,7 +28,7 @@ from validator.results import Finding
 __all__ = ["CAUSES", "Cause", "describe", "named"]
 
 CAUSES: dict[CauseId, Cause] = {
-    cause.id: cause
+    cause.id: replace(cause, signs=(*cause.signs, *package_signs.SIGNS.get(cause.id, ())))
     for topic in (drivers, hosts, kernels, cudnn, libraries, packages, containers, clusters, installs, runs)
     for cause in topic.CAUSES
 }

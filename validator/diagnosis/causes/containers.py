@@ -21,10 +21,16 @@ CAUSES = (
                 r"with capabilities: \[\[.{0,40}gpu",
                 'unknown (?:or invalid)? runtime (?:name:|specified) "?nvidia',
                 r"nvidia-container-(?:runtime|toolkit|cli)(?:-hook)?\"?: (?:executable file not found|no such file)",
-                'no runtime for "nvidia" is configured',
-                r'runtimehandler "nvidia" not supported',
-                "failed to find runtime handler nvidia",
                 "failed to discover gpu vendor from cdi: no known gpu vendor found",
+            ),
+            certain(
+                'no runtime for "nvidia" is configured',
+                'runtimehandler "nvidia" not supported',
+                "failed to find runtime handler nvidia",
+            ).worded(
+                "the node's container runtime has no handler named nvidia",
+                "on the node, install nvidia-container-toolkit, run `nvidia-ctk runtime configure "
+                "--runtime=containerd` (or crio) and restart it; or set the GPU Operator's toolkit.enabled",
             ),
             likely("invoking the nvidia container runtime hook directly"),
         ),
@@ -54,11 +60,7 @@ CAUSES = (
         signs=(
             certain("the nvidia driver was not detected"),
             likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
-            likely(
-                "no platform detected, vllm is running on",
-                "error: failed to infer device type",
-                "0 active drivers \\(\\[\\]\\)",
-            ),
+            likely("0 active drivers \\(\\[\\]\\)"),
             possible(*messages.NO_DEVICE, *messages.CUDA_UNAVAILABLE, "nvidia-smi:? (?:command)? not found"),
             possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.runtime_beyond_driver(facts)),
         ),
@@ -106,6 +108,37 @@ CAUSES = (
                 r"/lib(?:cuda|nvidia-|nvcuvid|dxcore)[\w-]{0,24}\.so[.\d]{0,16} : file exists",
             ),
         ),
+    ),
+    Cause(
+        "gpu-hook-failed",
+        "host",
+        summary="the NVIDIA Container Toolkit's hook failed while it set the container up",
+        fix="update the NVIDIA Container Toolkit; with CDI, then write the spec anew with `nvidia-ctk cdi generate`",
+        signs=(
+            likely(
+                r"error (?:executing|running) hook .{0,60} nvidia-(?:ctk|cdi-hook)",
+                "error running createcontainer hook .{0,200} (?:no help topic for|flag provided but not defined)",
+                "nvidia-container-cli[.a-z]{0,5}: ldcache error",
+            ),
+            likely(r"mount error: file creation failed: .{0,300} nvidia-[a-z]{1,16}/socket: no such device").worded(
+                "the toolkit cannot mount a socket of the driver's, because a volume already covers its place",
+                "do not mount the host's /run or /var/run over the container's; mount only the folders that you need",
+            ),
+            likely(
+                "mount error: failed to add device rules", r"mount error: write error: .{0,200} devices\.allow"
+            ).worded(
+                "the toolkit may not change the container's device rules, as under rootless Docker or inside LXC",
+                "run `nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`, or "
+                "attach the GPU through CDI",
+            ),
+        ),
+    ),
+    Cause(
+        "system-call-refused",
+        "host",
+        summary="the system refused a call that CUDA makes, as a container's seccomp profile or a sandbox may",
+        fix="update the container engine; to confirm the cause, try once with `--security-opt seccomp=unconfined`",
+        signs=(likely(*messages.cuda_error(304, "os call failed or operation not supported on this os")),),
     ),
     Cause(
         "shm-too-small",

@@ -47,9 +47,7 @@ CAUSES = (
             likely(
                 r"fatal: kernel .{0,120} for sm\d+-sm\d+, but",
                 r"your gpu has capability \(\d+, \d\) \(too new\)",
-                r"target gpu sm \d+ is not supported by this tensorrt",
                 "ggml was (?:not compiled with any cuda arch|compiled for:)",
-                "flashattention only supports (?:ampere|turing) gpus or newer",
             ),
             warned(
                 "is not compatible with paddle installation with arch",

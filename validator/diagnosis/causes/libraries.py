@@ -50,21 +50,21 @@ CAUSES = (
         "nccl-symbol-mismatch",
         "image",
         summary="an older NCCL was loaded in place of the one that {the_torch} needs",
-        fix="keep one nvidia-nccl package, at the version that torch pins, and take other copies off LD_LIBRARY_PATH",
+        fix="uninstall every nvidia-nccl package, reinstall the one that torch pins, and take other copies off "
+        "LD_LIBRARY_PATH",
         signs=(certain(f"{_UNDEFINED} p?nccl"),),
     ),
     Cause(
         "cuda-library-not-found",
         "image",
         summary="a CUDA library is missing, or is there only in another major version",
-        fix="install the library in the major that the message names (reinstalling torch with its dependencies "
-        "brings its own), and put it on the loader path",
+        fix="put the library on the loader path; if the message names another major version than the one that you "
+        "have, install the package's build for your CUDA. Reinstalling torch brings back its own libraries",
         signs=(
             certain(*_MISSING, without=_OPTIONAL_LOAD),
             warned(
                 *_MISSING,
                 messages.unloadable(rf"(?:lib)?{_CUDA_NAMES}(?:\.so|64_)"),
-                "cannot dlopen some gpu libraries",
             ),
             likely(
                 *messages.missing(r"libtorch_cuda_(?:cu|cpp|linalg)\.so"),
@@ -76,7 +76,7 @@ CAUSES = (
                 "cannot load cudnn shared library",
                 "unable to load cudnn dso",
                 "failed to create cudaexecutionprovider. require cudnn",
-                "unable to load cu(?:dnn|sparse|blas|solver|fft|pti). is it installed",
+                "unable to load cu(?:dnn|blas|solver|fft|pti). is it installed",
             ),
             possible(*messages.NO_DNN),
         ),

@@ -139,3 +139,14 @@ UNREACHABLE = (
     "|certificate verify failed|proxyerror|tunnel error|http response to https client|bad gateway"
     "|service unavailable|gateway time-?out|error sending request)"
 )
+VLLM_FINDS_NO_GPU = (
+    "no platform detected, vllm is running on",
+    "error: failed to infer device type",
+    r"torch\.device\(self\.device_type\) .{0,80} device string must not be empty",
+)
+XFORMERS_BESIDE_CPU_TORCH = r"xformers was built for: .{0,80} \(you have [\w.]{1,30}\+cpu\)"
+TORCH_SYMBOL = (
+    "undefined symbol: (?:_z[a-z]{1,4}(?:3c10|2at|5torch|6caffe2)|_zn8pybind116detail11type_casterin2at"
+    r"|_z\d\dthpvariable|thpvariable|aoti_torch_|torch_[a-z])"
+)
+OTHER_TORCHCODEC_FAULTS = (TORCH_SYMBOL, *missing(r"lib(?:python3|npp|nvrtc|cudart|torch|c10)[\w.]{0,12}\.so"))

@@ -1,7 +1,7 @@
 """What an entry of the registry is made of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from validator.cause_ids import CauseId
@@ -39,6 +39,12 @@ class Sign:
     when: Condition | None = None
     warning: bool = False
     """The tool goes on after printing it, so an error of the same weight comes first."""
+    summary: Wording = ""
+    fix: Wording = ""
+
+    def worded(self, summary: Wording, fix: Wording) -> "Sign":
+        """For text that tells more than its cause's own wording does. `explain` then says this instead."""
+        return replace(self, summary=summary, fix=fix)
 
 
 @dataclass(frozen=True)

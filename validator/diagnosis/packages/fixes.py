@@ -99,8 +99,22 @@ def _for_a_missing_library(broken: Broken, library: Library | None, facts: Facts
     return _wheels_to_add(broken, library, needed, facts)
 
 
+def wheel_with(broken: Broken) -> str | None:
+    """The wheel that has the missing library, unless installing it could overwrite one of torch's."""
+    part = _wheel_part(broken)
+    return (
+        wheels.nvidia_package(part, broken.cuda)
+        if part and broken.cuda and part not in _ONE_FOLDER_FOR_ALL_CUDAS
+        else None
+    )
+
+
+def _wheel_part(broken: Broken) -> str | None:
+    return next((part for start, part in _WHEEL_OF.items() if (broken.missing or "").startswith(f"lib{start}")), None)
+
+
 def _wheels_to_add(broken: Broken, library: Library | None, cuda: int, facts: Facts) -> str | None:
-    part = next((part for start, part in _WHEEL_OF.items() if (broken.missing or "").startswith(f"lib{start}")), None)
+    part = _wheel_part(broken)
     if not part:
         return None
     if facts.torch_cuda and part in _ONE_FOLDER_FOR_ALL_CUDAS:
@@ -111,7 +125,7 @@ def _wheels_to_add(broken: Broken, library: Library | None, cuda: int, facts: Fa
     torch_has_the_rest = cuda == _major(facts.torch_cuda)
     parts = dict.fromkeys([part, *(library.cuda_libraries if library and not torch_has_the_rest else ())])
     safe = [name for name in parts if not (facts.torch_cuda and name in _ONE_FOLDER_FOR_ALL_CUDAS)]
-    add = f"add {_quoted([wheels.nvidia_package(name, cuda) for name in safe])}"
+    add = f"add {quoted([wheels.nvidia_package(name, cuda) for name in safe])}"
     on_path = f"put {'their lib folders' if len(safe) > 1 else 'its lib folder'} on LD_LIBRARY_PATH"
     if not facts.torch_cuda:
         return f"{add}, and {on_path}"
@@ -123,7 +137,7 @@ def _release_for_cuda(broken: Broken, library: Library | None, cuda: int | None)
     requirements = library.for_cuda.get(cuda, "").split() if library and cuda else []
     if not requirements or _is_installed(requirements[0], broken):
         return None
-    return f"replace {broken.package} with {_quoted(requirements)}, for CUDA {cuda}"
+    return f"replace {broken.package} with {quoted(requirements)}, for CUDA {cuda}"
 
 
 def _release_for_torch(broken: Broken, library: Library | None, facts: Facts) -> str | None:
@@ -171,5 +185,5 @@ def _is_installed(text: str, broken: Broken) -> bool:
         return False
 
 
-def _quoted(requirements: list[str]) -> str:
+def quoted(requirements: list[str]) -> str:
     return " ".join(f"'{requirement}'" for requirement in requirements)
