@@ -122,6 +122,16 @@ def test_a_hard_link_to_a_lower_layer_is_followed_or_said_to_be_unread(saved):
     assert (marks(found), found.unread) == ({"/a.so": 1, "/b.so": 1}, ("/c.so",))
 
 
+def test_an_installers_cache_counts_only_where_an_environment_links_to_it(saved):
+    cached = {f"root/.cache/uv/archive-v0/{name}.so": marked(number) for number, name in enumerate("abc")}
+    links = {
+        "site/a.so": link("/root/.cache/uv/archive-v0/a.so"),
+        "site/b.so": link("../root/.cache/uv/archive-v0/b.so"),
+    }
+    assert marks(listing(saved(layout(cached, links)))) == {"/site/a.so": 0, "/site/b.so": 1}
+    assert marks(listing(saved(layout(cached, links, {"root/.wh..cache": b""})))) == {}
+
+
 def test_the_configuration_comes_with_the_files(saved):
     config = {"Env": ["A=b=c"], "Entrypoint": ["/run"], "Cmd": ["-x"], "Labels": None, "WorkingDir": ""}
     (found,) = read_saved(saved(layout({}, arch="arm64", config=config)), Task())

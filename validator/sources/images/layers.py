@@ -56,7 +56,6 @@ def inside(name: str) -> str:
 
 
 def _changes(file: streams.ForwardFile, size: int, scratch: str) -> Iterator[Change]:
-    # Installers make hard links to their caches. So a cache is left out of the result, but its files are still read.
     seen: dict[str, Change] = {}
     unpacked = text = 0
     for count, (member, open_member) in enumerate(streams.members(file), 1):
@@ -78,8 +77,7 @@ def _changes(file: streams.ForwardFile, size: int, scratch: str) -> Iterator[Cha
             seen[path] = change
         if change.kind == "binary" and not trees.may_be_binary(posixpath.basename(path), member.mode):
             change = Change(path, "other")
-        if not trees.is_left_out(change.path):
-            yield change
+        yield change
 
 
 def _change(

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
 from validator.probe.binaries.model import Binary, Listing
-from validator.probe.binaries.trees import ListedTree
+from validator.probe.binaries.trees import ListedTree, is_left_out
 from validator.sources.images.layers import Change, moved
 from validator.sources.images.model import BadImage
 
@@ -15,13 +15,22 @@ def stack(layers: Iterable[Sequence[Change]]) -> Listing:
     root: Folder = {}
     for changes in layers:
         _apply(root, changes)
-    files = sorted(_files(root), key=lambda file: file.path)
+    files = sorted(_without_caches([*_files(root)]), key=lambda file: file.path)
     return Listing(
         binaries=tuple(file.content for file in files if isinstance(file.content, Binary)),
         links=tuple((file.path, str(file.content)) for file in files if file.kind == "link"),
         texts=tuple((file.path, str(file.content)) for file in files if file.kind == "text"),
         unread=tuple(file.path for file in files if file.kind == "hard link"),
     )
+
+
+def _without_caches(files: Sequence[Change]) -> Iterator[Change]:
+    """Some installers leave a package's files in their cache and link to them. Such a link stands for its file."""
+    tree = ListedTree(Listing(links=tuple((file.path, str(file.content)) for file in files if file.kind == "link")))
+    left_out = {file.path: file for file in files if is_left_out(file.path)}
+    for file in (file for file in files if file.path not in left_out):
+        target = left_out.get(tree.resolve(file.path) or "") if file.kind == "link" else None
+        yield moved(target, file.path) if target and target.kind in ("binary", "text") else file
 
 
 def _apply(root: Folder, changes: Sequence[Change]) -> None:
