@@ -1,6 +1,7 @@
 """A real torch and real cuDNNs, with no GPU, from a base that has no Python."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +85,33 @@ def test_it_runs_when_installed_outside_the_checkout(docker_site, tmp_path, sour
     docker_site.matrix()
     outcome = Outcome(call("installed/bin/validator", "run", *docker_site.flags, "--save", "html"), docker_site.out)
     assert (outcome.code, outcome.verdicts) == (0, ["unverified"]), outcome
+
+
+def test_broken_gpu_packages_are_named_and_their_printed_fixes_heal_them(local_site):
+    site = use_pypi(local_site)
+    healthy = ["bitsandbytes==0.50.2", "torchvision==0.29.2"]
+    broken = {"onnxruntime-gpu": "==1.26.0", "ctranslate2": "==4.9.4", "torchcodec": "==0.10.0"}
+    try:
+        first = site.run(suite="quick", packages=[*healthy, *map("".join, broken.items())])
+        assert (first.cell["verdict"], first.code) == ("fail", 1), first
+        roots = {cause["package"]: cause for cause in reversed(first.cell["causes"])}
+        assert {name: cause["id"] for name, cause in roots.items()} == {
+            "onnxruntime-gpu": "cuda-library-not-found",
+            "ctranslate2": "cuda-library-not-found",
+            "torchcodec": "extension-built-for-other-torch",
+        }
+
+        fixed = list(healthy)
+        for name, cause in roots.items():
+            fixed += re.findall(r" '(\S+)'", cause["fix"])
+            fixed += [] if cause["fix"].startswith(f"replace {name}") else [name + broken[name]]
+        second = site.run(suite="quick", packages=fixed)
+        assert (second.verdicts, second.code) == (["unverified"], 0), second
+        loaded = {package["name"] for package in second.cell["packages"] if package["verified"] == "loaded"}
+        assert loaded == {*broken, "bitsandbytes", "torchvision", "triton"}
+
+        clash = site.run(suite="quick", packages=["nvidia-nccl-cu12==2.27.5"])
+        assert clash.verdicts == ["fail package-overwritten"], clash
+        assert clash.cell["causes"][0]["package"] == "nvidia-nccl-cu12"
+    finally:
+        site.cli("clean", "--backend", "local")

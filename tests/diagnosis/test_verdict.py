@@ -187,3 +187,13 @@ def test_a_limitation_does_not_excuse_a_failure():
     cell = judged({"kernel-ptx": raised("(222)"), "gru": raised("something new")})
     cell.expectation = {"verdict": "fail", "cause": "ptx-unsupported-toolchain"}
     assert not meets_expectation(cell)
+
+
+def test_a_driver_that_is_mounted_off_the_loaders_path_is_the_images_fault():
+    def without_libcuda(**facts):
+        changes = {name: {"libraries": []} for name in checks.CHECKS}
+        changes["driver"] = raised("OSError: libcuda.so.1: cannot open shared object file", facts=facts, libraries=[])
+        return outcome({**changes, "torch-gpu": raised("Found no NVIDIA driver", libraries=[])}, wanted=Wanted())
+
+    assert without_libcuda() == "error gpu-not-attached"
+    assert without_libcuda(driver_off_path="/usr/local/nvidia/lib64") == "fail driver-not-on-library-path"

@@ -49,6 +49,8 @@ def _libcuda(case: Case) -> CauseId | None:
     path = case.facts.libcuda or ""
     if case.check.name not in ("driver", "torch-gpu"):
         return None
+    if not path and case.transcript.fact("driver_off_path"):
+        return "driver-not-on-library-path"
     if "/stubs/" in path:
         return "stub-libcuda-loaded"
     if re.search(r"\b803\b", case.check.detail):

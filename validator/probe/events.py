@@ -102,6 +102,8 @@ class Survey:
     wsl: bool = False
     error: str = ""
     """Why CUDA can use no GPU. `gpus` then lists those that NVML still sees."""
+    driver_off_path: str | None = None
+    """The folder that holds the driver, if the loader does not find it there."""
 
     @property
     def usable(self) -> bool:

@@ -10,7 +10,7 @@ from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
 from dataclasses import replace
 from typing import Any
 
-from . import maps
+from . import maps, toolkit
 from .cuda_api import CAPABILITY_ATTRIBUTES, Api, Ctypes, CudaError, cuda_version
 from .events import Device, Survey
 
@@ -129,6 +129,7 @@ def survey() -> Survey:
         driver=nvml.driver or kernel_driver(),
         driver_cuda=cuda.driver_cuda,
         libcuda=cuda.libcuda,
+        driver_off_path=None if cuda.libcuda else toolkit.driver_off_path(),
         wsl=os.path.exists("/dev/dxg"),
         error="" if gpus else "\n".join(filter(None, [nvml.error, cuda.error])),
     )

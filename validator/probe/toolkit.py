@@ -1,4 +1,4 @@
-"""Finds the NVRTC and the nvcc that the kernel checks should use."""
+"""Finds the compilers that the checks should use, and a driver that the loader misses."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ import sysconfig
 from typing import Sequence
 
 from .context import numbers
+
+_DRIVER_MOUNTS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib/wsl/lib")
 
 
 def _wheel_folders() -> list[str]:
@@ -72,3 +74,12 @@ def has_python_headers() -> bool:
     if not compiler:
         return False
     return not subprocess.run([compiler, "-E", "-x", "c", "-"], input=source, capture_output=True).returncode
+
+
+def driver_off_path(mounts: tuple[str, ...] = _DRIVER_MOUNTS) -> str | None:
+    """The folder in which a cluster or WSL has mounted the driver, if the loader does not find it there."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return next((folder for folder in mounts if os.path.exists(os.path.join(folder, "libcuda.so.1"))), None)
+    return None

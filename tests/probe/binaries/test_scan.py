@@ -137,3 +137,11 @@ def test_a_listing_gives_the_inventory_that_its_folder_gave(scan, tmp_path):
     inventory = scan({**torch(), "/app": elf(CODE, needs=("libcudart.so.13", "libgone.so.1"), program=True)})
     listing = Listing.from_json(json.loads(json.dumps(Folder(str(tmp_path)).list().to_json())))
     assert take_inventory(listing, ListedTree(listing), machine=platform.machine()) == inventory
+
+
+def test_a_module_of_torch_for_an_absent_add_on_is_optional(scan):
+    name = "_nccl_ep.cpython-311-x86_64-linux-gnu.so"
+    module = {f"/venv/site-packages/torch/{name}": elf(needs=("libc10.so", "libnccl_ep.so.0"))}
+    record = "/venv/site-packages/torch-2.11.0.dist-info/RECORD"
+    files = {**torch(), **module}
+    assert named(scan({**files, record: files[record] + f"torch/{name},,\n".encode()}), name).role == "optional"

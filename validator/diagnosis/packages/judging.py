@@ -104,7 +104,7 @@ def _finding(cause: CauseId, check: CheckResult, outcome: Outcome, facts: Facts)
     if outcome.only_after_torch:
         summary += ". It works in a process that has not imported torch"
     elif check.optional and outcome.stage == "run" and not outcome.tried_on_gpu:
-        summary += ". This operation has never been tried on a GPU, so the fault may be validator's"
+        summary += ". This operation was never tried with this release on a GPU, so the fault may be validator's"
     fix = fixes.fix_for(cause, broken, facts) or outcome.advice or _general_fix(cause, check, outcome)
     return describe(cause, facts, summary, fix).model_copy(update={"package": outcome.package, "file": outcome.file})
 
@@ -120,7 +120,9 @@ def _what_happened(cause: CauseId, check: CheckResult, outcome: Outcome, broken:
         return f" was built for another torch: it needs the symbol {outcome.symbol}, which torch {facts.torch} lacks"
     words = " ".join(check.detail.split())
     quote = words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE]}..."
-    step = {"import": " cannot be imported", "run": " fails on the GPU"}.get(outcome.stage or "", "")
+    step = {"import": " cannot be imported", "load": " cannot be used", "run": " fails on the GPU"}.get(
+        outcome.stage or "", ""
+    )
     return f"{step}: {quote}"
 
 

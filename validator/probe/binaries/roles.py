@@ -82,7 +82,9 @@ def _is_optional(binary: Binary, is_main: bool, machine: str | None) -> bool:
         only_add_ons = bool(binary.missing) and all(map(names.is_add_on_library, binary.missing))
         return only_add_ons and not (binary.device_code or binary.program)
     if binary.is_torchs:
-        return binary.program or "/test/" in binary.path
+        # torch imports a module for an add-on, such as _nccl_ep, only if the add-on is installed.
+        for_an_add_on = ".cpython-" in binary.name and any(map(names.is_add_on_library, binary.missing))
+        return binary.program or "/test/" in binary.path or for_an_add_on
     if machine and binary.machine not in (machine, ""):
         return True
     return any(_is_extra(name, binary) for name in binary.missing)

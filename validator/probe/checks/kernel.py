@@ -116,6 +116,8 @@ def _launch(ctx: Context, api: Api, image: bytes) -> None:
 def driver(ctx: Context) -> None:
     api = Ctypes()
     ctx.facts["kernel_driver"] = host_driver()
+    if folder := toolkit.driver_off_path():
+        ctx.facts["driver_off_path"] = folder
     ctx.facts["driver_cuda"] = cuda_version(api.driver("cuDriverGetVersion", out=c_int))
     open_device(api)
     device = describe_device(api, 0)

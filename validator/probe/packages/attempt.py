@@ -19,7 +19,7 @@ from ..events import Result, Start
 from ..plan import Plan
 from ..protocol import emit
 from . import loading, targets
-from .library import Library
+from .library import Library, Step
 from .outcome import Outcome, Stage
 from .table import library_for, matches
 from .targets import Target
@@ -81,7 +81,7 @@ class Attempt:
         self._import([library.module] if library else targets.modules_of(self._target), load_binaries)
         self._enter("load")
         if library and library.load:
-            library.load(self._trial)
+            self._ask_its_loader(library.load)
         for name in library.opens(self._trial.version) if library else ():
             loading.open_by_name(name, self._target.binaries)
         if load_binaries() or library:
@@ -93,6 +93,14 @@ class Attempt:
                 self._outcome = replace(self._outcome, verified="ran", operation=library.operation)
             except CannotRun as reason:
                 self._outcome = replace(self._outcome, not_run_because=str(reason))
+
+    def _ask_its_loader(self, load: Step) -> None:
+        try:
+            load(self._trial)
+        except Exception as error:
+            if not _is_a_changed_interface(error):
+                raise
+            self._trial.notes.append(f"has changed, so its own loader could not be asked ({_describe(error)})")
 
     def _library(self) -> Library | None:
         if not self._target.entry_point:
@@ -129,12 +137,20 @@ class Attempt:
         self._outcome = replace(
             self._outcome,
             stage=self._stage,
+            tried_on_gpu=self._outcome.tried_on_gpu and not _is_a_changed_interface(error),
             file=error.file if isinstance(error, loading.LoadFailure) else None,
             missing=missing,
             missing_is_at=loading.folder_of(missing) if missing else None,
             symbol=loading.missing_symbol(text),
             advice=next((fix for pattern, fix in self._advice.items() if re.search(pattern, text)), None),
         )
+
+
+def _is_a_changed_interface(error: Exception) -> bool:
+    """Whether a line of ours asked for a name, or passed an argument, that this release of the library lacks."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = frames[-1].f_globals.get("__package__") == f"{__package__}.libraries"
+    return ours and isinstance(error, (AttributeError, TypeError))
 
 
 def _describe(error: BaseException) -> str:

@@ -133,4 +133,9 @@ class PackageChecks:
         if missing.startswith(_VIDEO_LIBRARIES):
             detail = f"it needs the driver's {missing}, which a container gets only with the `video` capability"
             return replace(result, status="unsupported", ended=None, detail=detail)
+        if result.facts.get("for_torch_only") and result.detail.startswith("ModuleNotFoundError"):
+            # Triton before 3.2 does not declare setuptools. The `compile` check is the one to fail for that.
+            return replace(
+                result, status="unsupported", ended=None, detail=f"only torch.compile needs it: {result.detail}"
+            )
         return replace(result, output=output.tail())

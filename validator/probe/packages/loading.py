@@ -96,8 +96,10 @@ def load_binaries(binaries: Sequence[Binary], tried: Collection[str], gpu: bool)
     the error. Any other gets the benefit of the doubt, since the package may prepare for it when it is first used.
     """
     mapped, loaded, absent_extras = _mapped_files(), False, []
-    for binary in filter(_is_for_this_python, binaries):
+    for binary in binaries:
         attempted = binary.name in tried
+        if not (attempted or _is_for_this_python(binary)):
+            continue
         error = None if os.path.realpath(binary.path) in mapped else _load_apart(binary, attempted, gpu)
         missing = missing_library(error or "")
         if error is None:

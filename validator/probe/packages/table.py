@@ -25,6 +25,7 @@ LIBRARIES = (
         load=inference.load_onnxruntime,
         run=inference.run_onnxruntime,
         operation="a convolution and a matrix product",
+        tried_on_gpu=True,
         for_cuda={
             11: "onnxruntime-gpu==1.18.1",
             12: "onnxruntime-gpu>=1.19,<=1.26.0",
@@ -40,6 +41,7 @@ LIBRARIES = (
         opens=inference.ctranslate2_opens,
         run=inference.run_ctranslate2,
         operation="a decoder of one layer",
+        tried_on_gpu=True,
         for_cuda={11: "ctranslate2==3.24.0", 12: "ctranslate2>=4.6.3,<=4.9.4"},
         cuda_libraries=("cublas",),
     ),
@@ -51,6 +53,7 @@ LIBRARIES = (
         load=arrays.load_jax,
         run=arrays.run_jax,
         operation="a jitted matrix product",
+        tried_on_gpu=True,
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
         advice={
@@ -77,6 +80,7 @@ LIBRARIES = (
         load=arrays.load_cupy,
         run=arrays.run_cupy,
         operation="a matrix product, a compiled kernel and an FFT",
+        tried_on_gpu=True,
         for_cuda={11: "cupy-cuda11x", 12: "cupy-cuda12x", 13: "cupy-cuda13x"},
         cuda_libraries=_MATH,
     ),
@@ -87,6 +91,7 @@ LIBRARIES = (
         load=arrays.load_numba,
         run=arrays.run_numba,
         operation="a jitted kernel",
+        tried_on_gpu=True,
         for_cuda={12: "numba-cuda[cu12] cuda-core<1", 13: "numba-cuda[cu13]"},
         advice={
             "row_stack|trapz|in1d": "install 'numpy<2.4', because this numba-cuda uses names that NumPy has removed",
@@ -99,6 +104,7 @@ LIBRARIES = (
         "triton",
         run=compilers.run_triton,
         operation="a jitted kernel",
+        tried_on_gpu=True,
     ),
     Library(
         "torchvision",
@@ -107,6 +113,7 @@ LIBRARIES = (
         load=torch_extensions.load_torchvision,
         run=torch_extensions.run_torchvision,
         operation="non-maximum suppression",
+        tried_on_gpu=True,
         for_torch=torch_extensions.torchvision_for,
     ),
     Library(
@@ -115,6 +122,7 @@ LIBRARIES = (
         "torchaudio",
         run=torch_extensions.run_torchaudio,
         operation="a recursive filter",
+        tried_on_gpu=True,
         for_torch=torch_extensions.torchaudio_for,
     ),
     Library(
@@ -133,6 +141,7 @@ LIBRARIES = (
         load=torch_extensions.load_bitsandbytes,
         run=torch_extensions.run_bitsandbytes,
         operation="a round trip through four bits",
+        tried_on_gpu=True,
         for_cuda={12: "bitsandbytes==0.50.2", 13: "bitsandbytes==0.50.2"},
     ),
     Library(
@@ -141,6 +150,7 @@ LIBRARIES = (
         "xformers",
         run=torch_extensions.run_xformers,
         operation="attention in half precision",
+        tried_on_gpu=True,
         for_torch=torch_extensions.xformers_for,
     ),
     Library(
@@ -157,6 +167,7 @@ LIBRARIES = (
         optional=("_flash*", "_vllm_fa*", "_deep*", "_C_extension*"),
         run=torch_extensions.run_vllm,
         operation="RMS normalisation",
+        tried_on_gpu=True,
         for_cuda={12: "vllm==0.19.1", 13: "vllm>=0.20"},
     ),
     Library(
