@@ -55,11 +55,11 @@ class Environment:
         entry = "[validator.libraries]\nsolver = solver:ENTRY\n"
         return self.install("solver", {"solver/__init__.py": source, "solver-1.0.dist-info/entry_points.txt": entry})
 
-    def judged(self, existing=True, listed=(), timeout=60, env=None, **record):
+    def judged(self, existing=True, listed=(), timeout=60, env=None, standard=False, **record):
         """On a GPU, where torch's own check of it passed."""
         cell = CellResult(id="cell", gpu=GPU.name, **record)
         plan = ProbePlan(
-            ("torch-import", "binaries"),
+            ("torch-import", "binaries", "numpy") if standard else ("torch-import", "binaries"),
             gpu=True,
             ignore=tuple(cell.ignore),
             listed=listed,
@@ -201,13 +201,16 @@ def test_a_library_that_is_opened_by_name_must_be_there(environment):
 @pytest.mark.parametrize(("listed", "expected"), [((), "pass"), (("triton",), "fail triton-no-c-compiler:triton")])
 def test_triton_needs_a_compiler_only_if_it_was_asked_for(bare, listed, expected):
     bare.with_torch(requires=["triton"]).install("triton", {"triton/__init__.py": ""})
-    assert outcome(bare.judged(existing=False, listed=listed, env={"PATH": "/absent", "CC": ""})) == expected
+    cell = bare.judged(existing=False, listed=listed, env={"PATH": "/absent", "CC": ""}, standard=True)
+    assert (outcome(cell), cell.packages[0].verified) == (expected, "loaded")
 
 
 def test_the_triton_of_torch_may_lack_a_module(bare):
-    cell = bare.with_torch(requires=["triton"]).install("triton", {"triton/__init__.py": "import absent"}).judged()
+    bare.with_torch(requires=["triton"]).install("triton", {"triton/__init__.py": "import absent"})
+    assert bare.judged().notes == []  # The quick suite does not import it.
+    cell = bare.judged(standard=True)
     assert (outcome(cell), states(cell)) == ("pass", {"triton": "read"})
-    assert "No module named 'absent'" in cell.notes[0]
+    assert "No module named 'absent'" in " ".join(cell.notes)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ def clashes(inventory: Inventory, existing: bool) -> Iterator[Problem]:
         wanted = max(clash.owners, key=lambda owner: _standing(owner, clash, cuda))
         unwanted = min((o for o in clash.owners if o != wanted), key=lambda owner: _standing(owner, clash, cuda))
         harmless = not clash.harmful or (existing and cuda and wanted not in clash.losers and _cuda_of(wanted) == cuda)
-        fix = f"remove {unwanted}, and then reinstall {wanted} with --force-reinstall --no-deps"
+        pinned = f"{wanted}=={kept.version}" if (kept := inventory.distribution(wanted)) else wanted
+        fix = f"remove {unwanted}, and then reinstall {pinned} with --force-reinstall --no-deps"
         if not existing:
             fix = f"leave out {unwanted}, or the package that asks for it, so that only {wanted} is installed"
         weight = Weight.NOTE if harmless else Weight.BREAKS

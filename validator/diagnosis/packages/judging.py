@@ -141,8 +141,9 @@ def _general_fix(cause: CauseId, check: CheckResult, outcome: Outcome) -> str | 
 def _how_far(outcome: Outcome) -> str:
     if outcome.verified == "ran":
         return f"ran {outcome.operation or 'its operation'} on the GPU"
-    loaded = "imported and loaded" if outcome.verified == "loaded" else "imported, with no binary that it has to load"
-    return f"{loaded}; not run, since {outcome.not_run_because}" if outcome.not_run_because else loaded
+    if outcome.verified == "read":
+        return outcome.not_run_because or "imported, with no binary that it has to load"
+    return "imported and loaded" + (f"; not run, since {outcome.not_run_because}" if outcome.not_run_because else "")
 
 
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:

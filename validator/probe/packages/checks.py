@@ -13,6 +13,7 @@ from typing import cast
 from .. import child, protocol
 from ..binaries import names
 from ..binaries.model import Inventory
+from ..checks import CHECKS
 from ..events import NEEDS_A_GPU, Result, Start
 from ..output import Output, describe_exit
 from ..plan import Plan
@@ -67,6 +68,10 @@ class PackageChecks:
         started = time.monotonic()
         if is_ignored(self._plan.ignore, target.name, None):
             result = Result(name, "unsupported", detail=IGNORED, facts=outcome_before_trying(target).to_json())
+        elif target.for_torch_only and all(CHECKS[check].suite == "quick" for check in self._plan.checks):
+            # Compiling a Triton kernel takes as long as all the rest of that suite.
+            outcome = replace(outcome_before_trying(target), not_run_because="the quick suite only reads it")
+            result = Result(name, "pass", facts=outcome.to_json())
         else:
             kept = tuple(binary for binary in target.binaries if not is_ignored(self._plan.ignore, None, binary.path))
             result = self._both_ways(name, replace(target, binaries=kept))
