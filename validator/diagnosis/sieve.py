@@ -13,6 +13,7 @@ Need = tuple[str, ...]
 
 _PIECE, _STEP = 8, 4
 _LONG = _PIECE + _STEP - 1
+_DIGITS_TO_SPACES = bytes.maketrans(b"0123456789", b" " * 10)
 _TOKEN = re.compile(
     r"""(?P<atom> \\x.. | \\. | \[ (?:\\.|[^]\\])+ \] | \( (?:\?<?[:!=])? | \S )
         \s* (?P<repeat> [?*+] | \{[\d,]+\} )? \??""",
@@ -26,17 +27,20 @@ class Sieve:
     def __init__(self, patterns: Iterable[str]) -> None:
         self._needs = {pattern: needs(pattern) for pattern in patterns}
         words = {word for found in self._needs.values() for need in found for word in need}
-        self._pieces = {word: pieces for word in words if (pieces := _pieces_of(word))}
+        self._stems = {word: max(_without_numbers(word), key=len, default=b"") for word in words}
+        self._pieces = {word: pieces for word, stem in self._stems.items() if (pieces := _pieces_of(stem))}
         self._wanted = frozenset(piece for pieces in self._pieces.values() for piece in pieces)
 
     def possible(self, patterns: Iterable[str], text: str) -> list[str]:
         """Those of `patterns` that may match somewhere in the text."""
-        data = text.encode("utf-8", "replace")
+        data = b" ".join(set(_without_numbers(text)))  # Most of a log is the same words around other numbers.
         present = self._wanted.intersection(_cut(data)) | self._wanted.intersection(_cut(data[_STEP:]))
 
         @cache
         def occurs(word: str) -> bool:
-            return not (word in self._pieces and present.isdisjoint(self._pieces[word])) and word in text
+            if word in self._pieces and present.isdisjoint(self._pieces[word]):
+                return False
+            return self._stems[word] in data and word in text
 
         @cache
         def is_met(need: Need) -> bool:
@@ -45,13 +49,17 @@ class Sieve:
         return [pattern for pattern in patterns if all(map(is_met, self._needs[pattern]))]
 
 
+def _without_numbers(text: str) -> list[bytes]:
+    return text.encode("utf-8", "replace").translate(_DIGITS_TO_SPACES).split()
+
+
 def _cut(data: bytes) -> "memoryview[int]":
     return memoryview(data)[: len(data) - len(data) % _PIECE].cast("Q")
 
 
-def _pieces_of(word: str) -> tuple[int, ...]:
+def _pieces_of(word: bytes) -> tuple[int, ...]:
     """Wherever the word stands in a text, one of these is a piece of that text. A short word has none."""
-    end = word.encode()[-_LONG:]
+    end = word[-_LONG:]
     return tuple(_cut(end[start:])[0] for start in range(_STEP)) if len(end) == _LONG else ()
 
 
