@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from validator import versions
 from validator.catalog import requirements
-from validator.cause_ids import CauseId
-from validator.diagnosis import beside_torch, identity, rules, text
+from validator.diagnosis import beside_torch, findings, identity, relevance, rules, text
 from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
@@ -70,15 +69,16 @@ def judge(
         elif check.status == "fail":
             check.cause = rules.cause_of(check, transcript, facts)
             check.optional &= not check.facts.get("control_failed")
+    cell.notes += relevance.weigh(probed, transcript, facts, existing=not wanted.environment)
     stakes = Stakes(not wanted.environment, cell.ignore, listed)
     beside = beside_torch.judge(probed, transcript, facts, stakes)
-    probed = beside.checks
+    probed, worded = beside.checks, _with_consequences_of_damage(beside)
     identified = identity.identify(transcript, wanted)
     cell.checks = [identified, *probed] if beside.has_torch or identified.status == "fail" else probed
     cell.features = _features(cell.checks)
     torch_ran = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
     cell.ran_on_gpu = torch_ran or beside.verified_without_torch
-    cell.causes = packages.without_repeats(_findings(cell, facts, beside.findings))
+    cell.causes = packages.without_repeats(_findings(cell, facts, worded))
     cell.packages = packages.summary(cell.checks, cell.causes, beside.inventory)
     cell.notes += beside.notes
     # One of the user's checks names its feature only in its result.
@@ -90,11 +90,23 @@ def judge(
     cell.verdict = _verdict(cell, complete=transcript.ended and not silent, lacking=bool(lacking))
     if cell.verdict == "error" and not any(named(cause.id).blames_surroundings for cause in cell.causes):
         missed = next((f"{c.name}: {c.detail}" for c in probed if _was_due(c)), "it printed no end marker")
-        summary = f"the probe did not finish ({missed}). Its last output: {_squeeze(transcript.tail(3)) or 'none'}"
+        summary = (
+            f"the probe did not finish ({missed}). Its last output: {findings.squeeze(transcript.tail(3)) or 'none'}"
+        )
         cell.causes.insert(0, describe("probe-incomplete", facts, summary))
     if cell.ran_on_gpu and "benign-arch-warning" in text.match(transcript.tail(400), facts):
         cell.causes.append(describe("benign-arch-warning", facts))
     cell.notes += [*transcript.notes, *_notes(cell)]
+
+
+def _with_consequences_of_damage(beside: beside_torch.Judgement) -> dict[str, list[Finding]]:
+    """A check that failed on a damaged file gets that file's cause, and no cause of its own."""
+    damaged = [finding for finding in beside.findings.get("binaries", ()) if finding.id == "binary-damaged"]
+    worded, summaries = dict(beside.findings), [finding.summary for finding in damaged]
+    for check in beside.checks:
+        if rules.follows_from_damage(check, summaries):
+            check.cause, worded[check.name] = "binary-damaged", damaged
+    return worded
 
 
 def _was_due(check: CheckResult) -> bool:
@@ -153,35 +165,8 @@ def _findings(cell: CellResult, facts: Facts, worded: Mapping[str, list[Finding]
     shown: dict[str, list[CheckResult]] = {}
     for check in sorted((check for check in cell.checks if check.cause in CAUSES), key=rank):
         shown.setdefault(check.name if worded.get(check.name) else str(check.cause), []).append(check)
-    groups = (worded.get(key) or [_finding(named(key).id, checks, facts)] for key, checks in shown.items())
-    return [finding for group in groups for finding in group]
-
-
-def _finding(cause: CauseId, checks: list[CheckResult], facts: Facts) -> Finding:
-    first, others = checks[0], [check.name for check in checks[1:]]
-    if CAUSES[cause].worded_by_evidence:
-        also = f". Also {', '.join(others[:4])}{f' and {len(others) - 4} more' * (len(others) > 4)}" if others else ""
-        return describe(cause, facts, _evidence(first) + also)
-    if first.is_own and cause == "arch-not-in-wheel":
-        gpu = (facts.capability or "").strip()
-        summary = f"{first.name}: your code has no kernel for {facts.gpu} (sm_{gpu.replace('.', '')})"
-        return describe(cause, facts, summary, f"build it for this GPU, as with TORCH_CUDA_ARCH_LIST={gpu}")
-    return describe(cause, facts, _squeeze(first.detail) if cause == "cuda-library-not-found" else None)
-
-
-def _evidence(check: CheckResult) -> str:
-    detail, end = _squeeze(check.detail), _squeeze("\n".join(check.output.splitlines()[-3:]))
-    if check.cause == "unknown":
-        end = end if detail[:40] in end else f"{end} {detail}"
-        return f"{check.name} failed for an unknown reason. The log ends: {end}"
-    if check.is_own and end:
-        return f"{check.name}: {detail}. Its output ends: {end}"
-    return detail if check.name == "identity" else f"{check.name}: {detail}"
-
-
-def _squeeze(words: str) -> str:
-    words = " ".join(words.split())
-    return words if len(words) <= 400 else f"{words[:400]}..."
+    groups = (worded.get(key) or [findings.finding(named(key).id, checks, facts)] for key, checks in shown.items())
+    return list({id(finding): finding for group in groups for finding in group}.values())
 
 
 def _notes(cell: CellResult) -> list[str]:
@@ -193,7 +178,7 @@ def _notes(cell: CellResult) -> list[str]:
         notes.append(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
     reasons: dict[str, list[str]] = {}
     for check in cell.checks:
-        if check.status == "unsupported":
+        if check.status == "unsupported" and not check.facts.get("dormant"):
             reasons.setdefault(check.detail, []).append(check.name)
         elif check.name == "attention-default" and check.facts.get("backend") not in ("cudnn", None):
             notes.append(f"by default, attention runs on the {check.facts['backend']} backend, not on cuDNN")
