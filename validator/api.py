@@ -18,6 +18,7 @@ from validator.errors import HostError, UsageError, ValidatorError
 from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
+from validator.projects import loading
 from validator.recommend.ranking import best
 from validator.reports import files, formats, logs
 from validator.reports.outcome import measured_exit_code as exit_code
@@ -50,8 +51,9 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 
 
-def load_matrix(path: PathLike) -> Matrix:
-    return reader.read(Path(path))
+def load_matrix(path: PathLike, job: str | None = None) -> Matrix:
+    """The file may also be a GitHub workflow. `job` then chooses among its matrices."""
+    return loading.matrix_at(Path(path), job)
 
 
 def parse_matrix(yaml: str, folder: PathLike = ".") -> Matrix:

@@ -128,6 +128,22 @@ class Pin(Record):
     size: int | None = None
 
 
+class LineChange(Record):
+    file: str
+    line: int
+    old: str
+    new: str
+
+
+class OwnBuild(Record):
+    """How the user's Dockerfile was built for a cell."""
+
+    target: str | None = None
+    args: dict[str, str] = Field(default={}, description="The build arguments, with ${NAME} left as it is.")
+    bases: dict[str, str] = Field(default={}, description="For each image that the file names, the one that was used.")
+    changes: list[LineChange] = Field(default=[], description="What would make the file build this cell by default.")
+
+
 class Resolved(Record):
     image: str | None = None
     digest: str | None = None
@@ -147,6 +163,7 @@ class Resolved(Record):
     env: dict[str, str] = Field(default={}, description="The matrix's variables, with ${NAME} left as it is.")
     image_requirement: list[str] = Field(default=[], description="The image's NVIDIA_REQUIRE_* expressions.")
     image_requirement_met: bool | None = None
+    dockerfile: OwnBuild | None = None
 
 
 class Loaded(Record):

@@ -70,12 +70,6 @@ def test_a_package_never_replaces_the_torch_or_cudnn_under_test(local_site, whee
     assert words in outcome.cell["causes"][0]["summary"]
 
 
-def test_a_requirements_file_cannot_add_an_index(local_site):
-    local_site.write("requirements.txt", "numpy\n--extra-index-url http://127.0.0.1:1/cpu\n")
-    outcome = local_site.run(packages=["requirements.txt"])
-    assert (outcome.code, "requirements.txt:2: --extra-index-url" in outcome.stderr) == (2, True)
-
-
 def test_local_wheels_follow_their_cell_are_imported_and_are_never_stale(site):
     fakes.wheel(site.folder / "dist", "mine", "1+cu130torch2.14", {"mine/__init__.py": ""})
     outcome = site.run(torch=["2.14.1", "2.11.0"], packages=["dist/mine-*+cu{cuda}torch{torch}-*.whl"])

@@ -3,17 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from validator.diagnosis.evidence import Transcript
 from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device, Machine
+from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
 from validator.results import Pin
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
 from validator.tasks import Task
+
+if TYPE_CHECKING:
+    from validator.projects.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,12 @@ class Backend(Protocol):
 
     def existing(self, image: str | None, task: Task) -> Base:
         """An image as it is, or with None the current Python environment."""
+
+    def find_base(self, wanted: WantedBase, task: Task) -> str:
+        """The name of an image that a Dockerfile can stand on."""
+
+    def from_dockerfile(self, recipe: "Recipe", task: Task) -> Base:
+        """Builds the user's Dockerfile. The result is then tested as an existing image."""
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None: ...
 

@@ -25,6 +25,8 @@ from validator.launch.bundle import ProbePlan
 from validator.launch.local_probe import run_probe, survey
 from validator.launch.machine import Device, Machine, NoGpu, UnusableGpu, hardware_present, survey_fault, this_machine
 from validator.probe import toolkit
+from validator.projects.recipes import Recipe
+from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform, find_uv, one_line
 from validator.resolving.stacks import Stack
 from validator.results import Pin
@@ -34,6 +36,7 @@ from validator.store.client import INSTALL_SECONDS, INSTALLER, Environment, Inve
 from validator.store.source_builds import BUILD_SECONDS, WheelJob
 from validator.tasks import Task
 
+_NO_DOCKERFILES = "this cell is built from a Dockerfile, and the local backend builds no images"
 NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"
 _BUILD_VARIABLES = re.compile(
     r"CC|CXX|\w*FLAGS|(CUDA|NVCC|TORCH|CMAKE|USE|FORCE|BUILD)_\w+|\w*(LIBRARY|INCLUDE|C)_?PATH"
@@ -126,6 +129,12 @@ class LocalBackend:
             raise CellProblem("needs-docker", f"{image} is an image, and the local backend runs none")
         python = self._options.python or sys.executable
         return Base(python, notes=(f"tested the environment of {python}",))
+
+    def find_base(self, wanted: WantedBase, task: Task) -> str:
+        raise CellProblem("needs-docker", _NO_DOCKERFILES)
+
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        raise CellProblem("needs-docker", _NO_DOCKERFILES)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """torch builds and NVIDIA's wheels."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
@@ -82,6 +83,16 @@ def known_build(release: str, build: str, arch: str) -> KnownBuild | None:
         return None
     compiled, size = row.get("cudnn_compiled"), row.get("download_bytes")
     return KnownBuild(tuple(usual.pythons), tuple(row["archs"]), row["cudnn"], compiled, False, size)
+
+
+def preferred_builds(cuda: str) -> list[str]:
+    """The toolkit's own build, then older ones of its major, then newer ones, each nearest first."""
+    major, minor = versions.parts(cuda)[:2]
+    return [f"cu{major}{m}" for m in (*range(min(minor, 9), -1, -1), *range(minor + 1, 10))]
+
+
+def nearest_build(cuda: str, builds: Collection[str]) -> str | None:
+    return next((build for build in preferred_builds(cuda) if build in builds), None)
 
 
 def build_lines() -> set[str]:

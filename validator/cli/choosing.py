@@ -2,12 +2,16 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
+from validator.errors import UsageError
+
+if TYPE_CHECKING:
+    from validator.commands.hosts import HostChoice
 
 
 class Preference(str, Enum):
@@ -25,6 +29,11 @@ Arch = Annotated[str | None, Option(metavar="CPU", help="x86_64 or aarch64.  [de
 
 def init(
     path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write; - is stdout.")] = Path("matrix.yaml"),
+    project: Annotated[
+        Path | None, Option("--from", metavar="PATH", help="Start from a project's folder, or from one of its files.")
+    ] = None,
+    target: flag.Target = None,
+    job: Annotated[str | None, Option(metavar="NAME", help="With --from, the workflow's job to read.")] = None,
     driver: Drivers = None,
     gpu: GpuNames = None,
     arch: Arch = None,
@@ -32,7 +41,7 @@ def init(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
-    """Write a commented matrix that suits this host, or a described one."""
+    """Write a commented matrix that suits this host or a described one, and perhaps a project."""
     from validator.cli import inputs, output, progress
     from validator.commands import init as command
     from validator.commands.hosts import HostChoice
@@ -40,6 +49,10 @@ def init(
     from validator.reports.formats.table import wrap
     from validator.wording import counted
 
+    if project:
+        return _init_from(project, target, job, path, HostChoice.of(driver, gpu, arch), site, force, form.value)
+    if target or job:
+        raise UsageError("--target and --job say what to read in a project; name it with --from")
     to_stdout = str(path) == "-"
     if not to_stdout:
         command.check_destination(path, force)
@@ -54,6 +67,34 @@ def init(
     output.show(form.value, data, lines)
 
 
+def _init_from(
+    source: Path,
+    target: str | None,
+    job: str | None,
+    path: Path,
+    hosts: "HostChoice",
+    site: list[str] | None,
+    force: bool,
+    form: str,
+) -> None:
+    from validator.cli import inputs, output, progress
+    from validator.commands import init as command
+    from validator.matrix.model import Matrix
+    from validator.reports.formats.table import wrap
+
+    writes = str(path) != "-" and form != "json"
+    if writes:
+        command.check_destination(path, force)
+    settings = inputs.adjusted(Matrix("the command line"), site).site
+    draft = command.draft_from(source, target, job, path.parent, settings, hosts, progress.Lines())
+    for note in draft.project.notes:
+        output.say("\n".join(wrap(note, "note: ")))
+    if not writes:
+        return output.show(form, draft.to_data(), draft.text.splitlines())
+    command.write(path, draft.text)
+    output.show(form, None, draft.summary(path))
+
+
 def plan(
     matrix_file: flag.MatrixFile = None,
     cuda: flag.Cuda = None,
@@ -61,6 +102,8 @@ def plan(
     torch: flag.Torch = None,
     python: flag.Python = None,
     image: flag.Image = None,
+    dockerfile: flag.Dockerfile = None,
+    job: flag.Job = None,
     only: flag.Only = None,
     driver: Drivers = None,
     gpu: GpuNames = None,
@@ -86,7 +129,10 @@ def plan(
     from validator.reports import outcome
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
-    matrix = inputs.adjusted(inputs.matrix_from(matrix_file, axes), site, require, suite and suite.value)
+    matrix = inputs.matrix_from(matrix_file, axes, inputs.ProjectFlags(job, dockerfile))
+    matrix = inputs.adjusted(matrix, site, require, suite and suite.value)
+    if not (arch or gpu) and {row.arch for row in matrix.rows} == {"aarch64"}:
+        arch = "aarch64"
     report = command.plan(
         inputs.with_cluster(matrix, {"context": context, "selector": selector}),
         HostChoice.of(driver, gpu, arch),
@@ -112,6 +158,9 @@ def recommend(
         list[str] | None, Option(metavar="FEATURE", help="A feature that must have passed on every host.")
     ] = None,
     allow_incomplete: flag.AllowIncomplete = False,
+    project: Annotated[
+        Path | None, Option("--from", metavar="PATH", help="Also show what to change in this project's files.")
+    ] = None,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
     """Pick the cell to ship, among those measured to work on every host."""
@@ -121,7 +170,7 @@ def recommend(
 
     reports = [files.load(path) for path in paths or [flag.DEFAULT_OUT]]
     features = inputs.required(require, [name for report in reports for c in report.cells for name in c.features])
-    answer = command.recommend(reports, prefer.value, features, allow_incomplete)
+    answer = command.recommend(reports, prefer.value, features, allow_incomplete, project)
     output.show(form.value, answer.to_data(), answer.lines())
 
 

@@ -2,26 +2,81 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from validator.cli import output
 from validator.errors import UsageError
-from validator.matrix import reader, settings, spellings
+from validator.matrix import dockerfile, settings, spellings
 from validator.matrix.document import suggest
-from validator.matrix.model import Matrix
+from validator.matrix.model import Matrix, OwnDockerfile
 from validator.probe.checks import features
+from validator.projects import loading
 
 DEFAULT_FILE = Path("matrix.yaml")
 
 
-def matrix_from(path: Path | None, axes: Mapping[str, Sequence[str] | None]) -> Matrix:
+@dataclass(frozen=True)
+class ProjectFlags:
+    """The flags that concern the user's own Dockerfile or workflow."""
+
+    job: str | None = None
+    dockerfile: Path | None = None
+    target: str | None = None
+    build_args: Sequence[str] | None = None
+    secrets: Sequence[str] | None = None
+
+
+def matrix_from(
+    path: Path | None, axes: Mapping[str, Sequence[str] | None], flags: ProjectFlags | None = None
+) -> Matrix:
     """A flag replaces the file's axis of the same name. With flags and no file, no file is read."""
     given = {axis: _axis(axis, values) for axis, values in axes.items() if values}
-    if not path and not given and not DEFAULT_FILE.exists():
-        raise UsageError("there is no matrix.yaml here; name a matrix file, or pass --cuda and --torch, or --image")
-    matrix = reader.read(path or DEFAULT_FILE) if path or not given else Matrix("the command line")
-    return replace(matrix, axes={**matrix.axes, **given}, narrowed=bool(given))
+    flags = flags or ProjectFlags()
+    if not (path or given or flags.dockerfile):
+        path = DEFAULT_FILE
+        if not path.exists():
+            raise UsageError(
+                "there is no matrix.yaml here; name a matrix file, write one with `validator init --from .`, "
+                "or pass --cuda and --torch, --image or --dockerfile"
+            )
+    if flags.job and not path:
+        raise UsageError("--job needs a workflow; name its file")
+    matrix = loading.matrix_at(path, flags.job, given) if path else Matrix("the command line")
+    matrix = _with_dockerfile(replace(matrix, axes={**matrix.axes, **given}, narrowed=bool(given)), flags)
+    for note in matrix.notes:
+        output.say(f"note: {note}")
+    return matrix
+
+
+def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
+    own, notes = matrix.dockerfile, matrix.notes
+    if flags.dockerfile:
+        place = {"name": flags.dockerfile.as_posix(), "path": spellings.path(str(flags.dockerfile), Path.cwd())}
+        own = (
+            replace(own, name=place["name"], path=place["path"]) if own else OwnDockerfile(place["name"], place["path"])
+        )
+        if any(extras.packages or extras.system_packages for extras in matrix.extras):
+            notes += ("the matrix's packages are left out, since the Dockerfile decides what is in its image",)
+    if not own:
+        if flags.target or flags.build_args or flags.secrets:
+            raise UsageError("--target, --build-arg and --secret are for a Dockerfile; name one with --dockerfile")
+        return matrix
+    args, secrets = dict(own.args), dict(own.secrets)
+    try:
+        for name, has_value, value in (text.partition("=") for text in flags.build_args or ()):
+            args[name] = dockerfile.argument(name, value if has_value else f"${{{name}}}")
+        for text in flags.secrets or ():
+            parts = dict(part.partition("=")[::2] for part in text.split(","))
+            if "id" not in parts or parts.keys() - {"id", "env", "src", "source", "type"}:
+                raise spellings.BadValue("write --secret as id=ID,env=VARIABLE or as id=ID,src=FILE")
+            source = parts.get("src") or parts.get("source") or f"${{{parts.get('env', parts['id'])}}}"
+            secrets[parts["id"]] = dockerfile.secret(parts["id"], source, Path.cwd())
+    except spellings.BadValue as error:
+        raise UsageError(str(error)) from None
+    own = replace(own, target=flags.target or own.target, args=args, secrets=secrets)
+    return replace(matrix, dockerfile=own, notes=notes)
 
 
 def _axis(axis: str, values: Sequence[str]) -> tuple[str, ...]:

@@ -16,6 +16,11 @@ def run(
     torch: flag.Torch = None,
     python: flag.Python = None,
     image: flag.Image = None,
+    dockerfile: flag.Dockerfile = None,
+    target: flag.Target = None,
+    build_arg: flag.BuildArgs = None,
+    secret: flag.Secrets = None,
+    job: flag.Job = None,
     only: flag.Only = None,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
@@ -60,7 +65,8 @@ def run(
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     pinned = files.load(locked) if locked else None
-    matrix, everything = runs.cells_for(matrix_file, axes, site, None, pinned)
+    own = inputs.ProjectFlags(job, dockerfile, target, build_arg, secret)
+    matrix, everything = runs.cells_for(matrix_file, axes, site, None, pinned, own)
     cluster = {
         "registry": registry,
         "context": context,
@@ -131,15 +137,23 @@ def list_cells(
     cudnn: flag.Cudnn = None,
     torch: flag.Torch = None,
     python: flag.Python = None,
+    dockerfile: flag.Dockerfile = None,
+    job: flag.Job = None,
     only: flag.Only = None,
-    form: flag.OutputFormat = flag.Format.table,
+    form: Annotated[
+        flag.ListFormat, Option("--format", help="What goes to stdout. github is a matrix for fromJSON.")
+    ] = flag.ListFormat.table,
 ) -> None:
     """Show a matrix's cells. Needs no network, Docker or GPU."""
     from validator.cli import inputs, output
     from validator.commands import cells
+    from validator.reports.formats import github
 
-    matrix = inputs.matrix_from(matrix_file, {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python})
-    output.show_report(cells.listing(matrix, only or ()), form.value)
+    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python}
+    listing = cells.listing(inputs.matrix_from(matrix_file, axes, inputs.ProjectFlags(job, dockerfile)), only or ())
+    if form == flag.ListFormat.github:
+        return output.emit(github.render(listing.cells))
+    output.show_report(listing, form.value)
 
 
 COMMANDS: flag.Commands = {"run": run, "check": check, "list": list_cells}

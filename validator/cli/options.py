@@ -22,6 +22,12 @@ class ReportFormat(str, Enum):
     html = "html"
 
 
+class ListFormat(str, Enum):
+    table = "table"
+    json = "json"
+    github = "github"
+
+
 class BackendName(str, Enum):
     auto = "auto"
     docker = "docker"
@@ -51,6 +57,15 @@ Cudnn = Annotated[list[str] | None, Option(metavar="VERSION", help="cuDNN: a ver
 Torch = Annotated[list[str] | None, Option(metavar="VERSION", help="torch: a version, a build, latest or nightly.")]
 Python = Annotated[list[str] | None, Option(metavar="X.Y", help="Python versions.")]
 Image = Annotated[list[str] | None, Option(metavar="REF", help="An existing image, tested as it is.")]
+Dockerfile = Annotated[Path | None, Option(metavar="PATH", help="Build the cells from your own Dockerfile.")]
+Target = Annotated[str | None, Option(metavar="STAGE", help="The Dockerfile's stage.  [default: the last]")]
+BuildArgs = Annotated[
+    list[str] | None, Option("--build-arg", metavar="NAME=VALUE", help="For the Dockerfile. VALUE may hold {torch}.")
+]
+Secrets = Annotated[
+    list[str] | None, Option("--secret", metavar="SECRET", help="For the Dockerfile: id=ID,env=NAME or id=ID,src=FILE.")
+]
+Job = Annotated[str | None, Option(metavar="NAME", help="Where MATRIX is a GitHub workflow, the job to read.")]
 Only = Annotated[list[str] | None, Option(metavar="CELL", help="Only these: an id, a glob, or cuda=12.8,torch=2.8.")]
 Require = Annotated[list[str] | None, Option(metavar="FEATURE", help="Fail a cell that lacks this feature.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A site setting, such as wheelhouse.")]

@@ -21,6 +21,16 @@ class DiffFormat(str, Enum):
     markdown = "markdown"
 
 
+class ShownFormat(str, Enum):
+    table = "table"
+    json = "json"
+    markdown = "markdown"
+    csv = "csv"
+    junit = "junit"
+    html = "html"
+    github = "github"
+
+
 class SchemaName(str, Enum):
     matrix = "matrix"
     report = "report"
@@ -33,11 +43,15 @@ def report(
         bool, Option("--gate", help="Exit as `run` would for these results, or 3 if some are missing.")
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit as `run --strict` would; 1 also if stacks differ.")] = False,
-    form: flag.ReportFormatFlag = flag.ReportFormat.table,
+    form: Annotated[
+        ShownFormat, Option("--format", help="What goes to stdout. github is a matrix of the cells that work.")
+    ] = ShownFormat.table,
 ) -> None:
     """Render a report again, or merge those of several hosts or shards."""
-    from validator.cli import output
+    from validator.cli import output, progress
+    from validator.commands.working_cells import working
     from validator.reports import completeness, files, merge, outcome, output_folder, stack_differences
+    from validator.reports.formats import github
 
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
     if out:
@@ -50,7 +64,10 @@ def report(
             cell.log = None  # No folder holds the logs under their merged names.
     if differing := merge.mismatched(merged.report):
         output.say(f"warning: hosts ran different images or wheels for {stack_differences.brief(differing)}")
-    output.show_with_logs(merged.report, form.value, merged.logs, strict)
+    if form == ShownFormat.github:
+        output.emit(github.render(working(merged.report, strict, progress.Lines())))
+    else:
+        output.show_with_logs(merged.report, form.value, merged.logs, strict)
     output.step_summary(merged.report)
     for gap in completeness.gaps([merged.report]):
         if gate or strict or len(paths) > 1 or gap.kind == "unconfirmed":

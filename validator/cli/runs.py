@@ -12,7 +12,7 @@ from validator.commands import run
 from validator.commands.cells import expanded
 from validator.compare import diff
 from validator.errors import UsageError, ValidatorError
-from validator.matrix import expand, reader
+from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
 from validator.reports import files, outcome
 from validator.results import Report
@@ -29,15 +29,16 @@ def cells_for(
     site: Sequence[str] | None,
     only: Sequence[str] | None,
     locked: Report | None = None,
+    flags: inputs.ProjectFlags | None = None,
 ) -> tuple[Matrix, list[Cell]]:
     if locked:
-        if any(axes.values()):
+        if any(axes.values()) or (flags and flags.dockerfile):
             raise UsageError("--locked takes its cells from the report; choose among them with --only")
         if path:
             output.say(f"--locked takes each cell's image and wheels from the report, and all the rest from {path}.")
-        matrix, cells = locked_matrix(locked, reader.read(path) if path else None)
+        matrix, cells = locked_matrix(locked, inputs.matrix_from(path, {}, flags) if path else None)
         return inputs.adjusted(matrix, site), expand.select(cells, only or [])
-    matrix = inputs.adjusted(inputs.matrix_from(path, axes), site)
+    matrix = inputs.adjusted(inputs.matrix_from(path, axes, flags), site)
     return matrix, expand.select(expanded(matrix), only or [])
 
 

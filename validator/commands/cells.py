@@ -24,11 +24,19 @@ def expanded(matrix: Matrix, offline: bool = False, arch: str | None = None) -> 
 
 def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = False) -> None:
     """Refuses, as a run of these cells would, a file that is missing or unreadable, and a variable that is not set."""
+    if own := matrix.dockerfile:
+        from validator.projects import goals
+
+        for cell in {frozenset(cell.requested): cell for cell in cells if cell.dockerfile}.values():
+            goals.check(own, cell)
+        if with_variables:
+            goals.check_secrets(own)
     for extras in matrix.extras:
         if (extras.packages or extras.checks or extras.env) and any(cell.matches(extras.selector) for cell in cells):
-            from validator.resolving import own_files, own_packages
+            from validator.projects import dependencies
+            from validator.resolving import own_files
 
-            list(own_packages.flatten(extras.packages))
+            dependencies.flatten(extras.packages)
             for check in extras.checks:
                 own_files.of_check(check)
             if with_variables:

@@ -1,17 +1,30 @@
 """`validator init`: writes a first matrix file."""
 
+import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from validator import redact
+from validator import redact, versions
 from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
+from validator.matrix import reader, spellings
 from validator.matrix.model import Site
 from validator.prediction import starter
+from validator.projects import files
+from validator.reports.formats.table import wrap
 from validator.reports.views import describe_host
 from validator.resolving.stacks import Resolver
+from validator.results import Host
 from validator.sources import published, site_settings
 from validator.tasks import Progress
+from validator.wording import counted
+
+if TYPE_CHECKING:
+    from validator.prediction.moves import Step
+    from validator.projects.discovery import Project
 
 
 @dataclass(frozen=True)
@@ -22,25 +35,103 @@ class Draft:
     """The hosts that it was chosen for, in words."""
 
 
+@dataclass(frozen=True)
+class ProjectDraft:
+    text: str
+    project: "Project"
+    steps: "list[Step]"
+    """Today's stack, and then the candidates."""
+
+    def to_data(self) -> dict[str, Any]:
+        """What the files do not state is None, even where the first cell had to assume it."""
+        said = {"cuda": self.project.cuda, "torch": self.project.says("torch"), "python": self.project.says("python")}
+        found = {axis: s.value if s and versions.parts(s.value) else None for axis, s in said.items()}
+        found["python"] = found["python"] and versions.trim(found["python"], 2)
+        return {"found": {**found, "packages": self.project.package_names}, "matrix": self.text}
+
+    def summary(self, path: Path) -> list[str]:
+        today, *others = self.steps
+        lines = [f"Wrote {path}: {counted(len(self.steps), 'cell')}.", "", f"Today: {today.cell.id}"]
+        lines += [line for reason in today.reasons for line in wrap(reason, "  ")]
+        lines += [line for step in others for line in wrap(f"{step.cell.id}, {step.reasons[0]}", "Candidate: ")]
+        lines += [] if others else ["No other known stack suits the hosts."]
+        return [*lines, "", f"Next: validator plan {path}"]
+
+
 def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
-    settings = {key: value for key, value in asdict(site).items() if value}
-    for key, value in settings.items():
-        if redact.holds_a_login(value):
-            raise UsageError(f"--set {key} would write a login into the file; put ${{VARIABLE}} in its place")
-    hosts = hosts_wanted.hosts(progress)
+    settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
     if settings:
         sources, arch = site_settings.prepare(site), hosts[0].arch
         choice = starter.choose(hosts, published.online(sources, arch), Resolver(sources, arch))
     else:
         choice = starter.choose(hosts)
-    described = [describe_host(host, model.name) for host in hosts for model in host.gpus]
-    suits = "; ".join(described) or "no GPU in particular"
+    suits = _in_words(hosts)
     return Draft(starter.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
 
 
+def draft_from(
+    source: Path,
+    target: str | None,
+    job: str | None,
+    folder: Path,
+    site: Site,
+    hosts_wanted: HostChoice,
+    progress: Progress,
+) -> ProjectDraft:
+    """`folder` is where the matrix will lie."""
+    from validator.prediction import moves, project_matrix
+    from validator.projects import discovery
+
+    settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
+    project = discovery.read(source, target, job, hosts[0].arch)
+    resolver = Resolver(site_settings.prepare(site), hosts[0].arch) if settings else None
+    today = moves.today(project, hosts[0].arch)
+    steps = [today, *moves.candidates(today.cell, project, hosts, resolver)]
+    lines = project_matrix.render(project, steps, _in_words(hosts), folder)
+    return ProjectDraft(
+        "\n".join([*lines, *starter.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
+    )
+
+
+def _written_settings(site: Site) -> dict[str, str]:
+    settings = {key: value for key, value in asdict(site).items() if value}
+    for key, value in settings.items():
+        if redact.holds_a_login(value):
+            raise UsageError(f"--set {key} would write a login into the file; put ${{VARIABLE}} in its place")
+    return settings
+
+
+def _in_words(hosts: Sequence[Host]) -> str:
+    described = [describe_host(host, model.name) for host in hosts for model in host.gpus]
+    return "; ".join(described) or "no GPU in particular"
+
+
 def check_destination(path: Path, force: bool) -> None:
-    if path.exists() and not force:
+    """`--force` replaces a matrix, even a faulty one, but never another of the project's files."""
+    if not path.exists():
+        return
+    if not _may_be_a_matrix(path):
+        raise UsageError(
+            f"{path} is not a matrix, so it will not be replaced; FILE is where the matrix is written. "
+            f"To start from it: validator init --from {shlex.quote(str(path))}"
+        )
+    if not force:
         raise UsageError(f"{path} exists; pass --force to replace it, or name another file")
+
+
+def _may_be_a_matrix(path: Path) -> bool:
+    if not path.is_file():
+        return not path.is_dir()
+    text = re.sub(r"(?m)^\s*#.*|^---", "", files.text_of(path))
+    keys = {spellings.key(key) for key in re.findall(r"""(?m)^[{"']*([\w-]+)["']?\s*:""", text)}
+    is_yaml = path.suffix.lower() in (".yaml", ".yml") and not files.kind_of(path)
+    ours = keys & set(reader.KEYS)
+    return (
+        not text.strip()
+        or (is_yaml and not keys)
+        or (len(ours) > len(keys - ours) and "jobs" not in keys)
+        or (is_yaml and bool(ours & {"cuda", "torch", "matrix"}))
+    )
 
 
 def write(path: Path, text: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from validator.recommend import advice
@@ -10,7 +11,7 @@ from validator.recommend.ranking import ranked
 from validator.reports import completeness
 from validator.reports.formats.table import wrap
 from validator.reports.stack_differences import brief
-from validator.results import CellResult, Report
+from validator.results import CellResult, LineChange, Report
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Recommendation:
     """What the reports lack, if incomplete ones were allowed."""
     regressed: Sequence[str] = ()
     """The ids of the cells that were passed over because they regressed from the baseline."""
+    changes: Sequence[LineChange] | None = None
+    """What to change in the user's own files to get this cell. None if it is not known which they are."""
+    further_steps: Sequence[str] = ()
 
     @property
     def cell(self) -> CellResult:
@@ -39,22 +43,56 @@ class Recommendation:
     def to_data(self) -> dict[str, Any]:
         """What `--format json` prints."""
         left_aside = {"missing": list(self.missing), "regressed": list(self.regressed)}
-        return advice.as_data(self.ranking, self.prefer, self.require) | left_aside
+        own = {"diff": "".join(f"{line}\n" for line in self._diff()), "further_steps": list(self.further_steps)}
+        return (
+            advice.as_data(self.ranking, self.prefer, self.require) | left_aside | ({} if self.changes is None else own)
+        )
+
+    def _diff(self) -> list[str]:
+        from validator.projects import upgrades
+
+        return list(upgrades.diff(self.changes or ()))
 
     def lines(self) -> list[str]:
         lines = list(advice.as_lines(self.ranking, self.prefer, self.require))
-        notes = [f"the results are incomplete: {text}" for text in self.missing]
+        if self.changes:
+            lines += ["", "To move to it, change these lines:", "", *self._diff()]
+        elif self.changes is not None and not self.further_steps:
+            lines += ["", "Your files give this stack as they are."]
+        notes = [*self.further_steps, *(f"the results are incomplete: {text}" for text in self.missing)]
         if self.regressed:
             notes.append(f"passed over, because of a regression from the baseline: {brief([*self.regressed])}")
         return [*lines, "", *(line for note in notes for line in wrap(note, "note: "))] if notes else lines
 
 
 def recommend(
-    reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
+    reports: Sequence[Report],
+    prefer: str = "newest",
+    require: Sequence[str] = (),
+    allow_incomplete: bool = False,
+    project: Path | None = None,
 ) -> Recommendation:
-    """Raises NothingWorks or Unmeasured, with the reason, if there is nothing to ship."""
+    """Raises NothingWorks or Unmeasured, with the reason, if there is nothing to ship.
+
+    `project` is the folder or the file whose lines are to change, where the cells do not come from a Dockerfile.
+    """
     ranking = ranked(reports, prefer, require, allow_incomplete)
     regressed = sorted(
         {cell.id for report in reports if (ids := report.regressed_ids()) for cell in report.cells if cell.id in ids}
     )
-    return Recommendation(ranking, prefer, require, [gap.text for gap in completeness.gaps(reports)], regressed)
+    missing = [gap.text for gap in completeness.gaps(reports)]
+    return Recommendation(ranking, prefer, require, missing, regressed, *_changes(ranking[0], project))
+
+
+def _changes(best: Candidate, project: Path | None) -> tuple[list[LineChange] | None, list[str]]:
+    resolved = best.cell.resolved
+    if resolved.dockerfile:
+        return resolved.dockerfile.changes, []
+    if not project:
+        return None, []
+    if not resolved.lock:
+        return None, [f"{best.cell.id} is an existing image, so it calls for no change to the project's files"]
+    from validator.projects import discovery, upgrades
+
+    arch = best.trials[0][0].arch or "x86_64"
+    return upgrades.for_project(discovery.read(project, arch=arch), best.cell, arch)

@@ -47,7 +47,8 @@ def argument(name: str, value: str) -> str:
     for placeholder in PLACEHOLDER.findall(value):
         if placeholder not in PLACEHOLDERS:
             raise BadValue(f"{name} has an unknown placeholder {{{placeholder}}}; {suggest(placeholder, PLACEHOLDERS)}")
-    if redact.holds_a_login(value) or any(map(redact.is_secret, redact.VARIABLE.findall(value))):
+    is_token = redact.is_secret(name) and re.fullmatch(r"[^\s{]{12,}|\$\{\w+\}", value)
+    if is_token or redact.holds_a_login(value) or any(map(redact.is_secret, redact.VARIABLE.findall(value))):
         raise BadValue(
             f"{name} would put a credential into the image's history, as every build argument goes there; "
             "pass it as a secret, and read it with RUN --mount=type=secret"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from validator import versions
+from validator.errors import DoesNotExist
 
 AXES = ("cuda", "cudnn", "torch", "python", "os", "flavor", "image")
 DEFAULTS = {"cudnn": "bundled", "flavor": "runtime"}
@@ -85,6 +86,12 @@ class Cell:
                 label = {"python": "py", "os": "", "flavor": ""}.get(axis, axis)
                 words.append(label + value if value[0].isdigit() or not label else f"{label}-{value}")
         return "-".join(words) or "current-environment"
+
+    def require_arch(self, arch: str) -> None:
+        if self.arch not in (None, arch):
+            raise DoesNotExist(
+                "other-cpu-architecture", f"the workflow runs this row on {self.arch} only, not on {arch}"
+            )
 
     def matches(self, selector: Row) -> bool:
         defaults = {} if self.image else DEFAULTS
@@ -253,15 +260,16 @@ class Matrix:
         return [check.feature for extras in self.extras for check in extras.checks if check.feature]
 
     def extras_for(self, cell: Cell) -> Extras:
-        """Later entries add to earlier ones, and win where a name repeats. Only built cells take more than checks."""
+        """Later entries add to earlier ones, and win where a name repeats. Only built cells take packages."""
         matching = [extras for extras in self.extras if cell.matches(extras.selector)]
         checks = tuple({check.name: check for extras in matching for check in extras.checks}.values())
+        env = {name: value for extras in matching for name, value in extras.env.items()}
         if not cell.is_built:
-            return Extras(checks=checks)
+            return Extras(env=env if cell.dockerfile else {}, checks=checks)
         return Extras(
             packages=tuple(package for extras in matching for package in extras.packages),
             system_packages=tuple(sorted({name for extras in matching for name in extras.system_packages})),
-            env={name: value for extras in matching for name, value in extras.env.items()},
+            env=env,
             checks=checks,
         )
 

@@ -55,9 +55,9 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         cluster=fleets.cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
         dockerfile=dockerfile.read(top["dockerfile"], folder) if "dockerfile" in top else None,
     )
-    if matrix.dockerfile and any(added.packages or added.system_packages or added.env for added in matrix.extras):
+    if matrix.dockerfile and any(added.packages or added.system_packages for added in matrix.extras):
         raise top["dockerfile"].error(
-            "a Dockerfile decides what is in its image, so packages, system_packages and env would have no effect; "
+            "a Dockerfile decides what is in its image, so packages and system_packages would have no effect; "
             "remove them, or remove `dockerfile`"
         )
     own = [check.name for added in matrix.extras for check in added.checks]

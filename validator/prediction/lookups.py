@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from validator import versions
@@ -15,10 +14,11 @@ from validator.catalog import images, requirements, wheels
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix.model import Cell, Matrix
-from validator.prediction import offline
+from validator.prediction import dockerfile_cells, offline
 from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
-from validator.resolving import base_images, own_packages
+from validator.projects import dependencies
+from validator.resolving import base_images, giving_way, own_packages
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
 from validator.results import Resolved
@@ -58,10 +58,17 @@ class Finder:
     def look_up(self, cell: Cell) -> Lookup:
         found = Lookup()
         try:
-            if not self._has_images and (cell.image or cell.cudnn == "image"):
+            cell.require_arch(self._arch)
+            if not self._has_images and cell.needs_images:
                 raise CellProblem("needs-docker", "this cell tests an image, and the local backend has none")
             if cell.image:
                 self._existing(cell.image, found)
+            elif own := self._matrix.dockerfile:
+                found.stack, found.resolved.dockerfile, notes = dockerfile_cells.expected(
+                    cell, own, self._matrix, self._arch
+                )
+                found.resolved.torch = found.stack.torch.label if found.stack else None
+                found.rule_results += [Gap("only a run can tell what the Dockerfile builds"), *map(Note, notes)]
             else:
                 self._provisioned(cell, found)
         except offline.Unknowable as problem:
@@ -79,7 +86,7 @@ class Finder:
         found.env, found.resolved.compiler = dict(extras.env), found.stack.system.compiler
         found.rule_results += map(Note, compiler_notes(found.stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
-        listed = self._once((extras.packages, "listed"), lambda: list(own_packages.flatten(extras.packages)))
+        listed = self._once((extras.packages, "listed"), lambda: dependencies.flatten(extras.packages).packages)
         _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)
         if extras.packages or extras.checks:
             found.rule_results.append(Note("only a run can tell whether the matrix's own packages and checks work"))
@@ -95,8 +102,8 @@ class Finder:
             own_part = bool(self._matrix.extras_for(cell).packages)
             glibc = images.glibc(stack.os) if self._has_images else None
             platform = Platform(expected_python(stack), self._arch, glibc or "2.39")
-            own = self._own_requirements(cell, stack, platform, self._resolver)
-            locks = self._resolver.locks(stack, platform, not self._has_images, own)
+            wheels, own = self._own_requirements(cell, stack, platform, self._resolver)
+            locks = self._resolver.locks(stack, platform, not self._has_images, wheels, own=own)
         except CellProblem as problem:
             if problem.verdict != "error" or (own_part and problem.cause in _DEFINITE_ERRORS):
                 raise
@@ -107,18 +114,21 @@ class Finder:
         resolved.cudnn = cudnn.version if cudnn else None
         sizes = {pin.url: pin.size or 0 for pin in (*locks.torch, *locks.kernel)}
         resolved.download_bytes = sum(sizes.values()) if all(sizes.values()) else None  # Some indexes give none.
-        found.rule_results += map(Note, stack.torch.notes)
+        found.rule_results += map(Note, (*stack.torch.notes, *locks.notes))
         return stack
 
-    def _own_requirements(self, cell: Cell, stack: Stack, platform: Platform, resolver: Resolver) -> list[str]:
+    def _own_requirements(
+        self, cell: Cell, stack: Stack, platform: Platform, resolver: Resolver
+    ) -> tuple[list[str], own_packages.OwnPackages]:
         """Those of the user's packages that can be resolved without building anything."""
         packages = self._matrix.extras_for(cell).packages
-        own = self._once(packages, lambda: own_packages.sort(packages, resolver.indexes))
+        own = self._once(packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, resolver.indexes))
         matches = _matching_wheels(own.wheel_patterns, stack)
         wheels = [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
         built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
-        published = [text for text in own.requirements if canonicalize_name(Requirement(text).name) not in built]
-        return [*map(own_packages.requirement_for, wheels), *([] if any(s.local for s in own.sources) else published)]
+        published = [entry for entry in own.requirements if giving_way.name_of(entry) not in built]
+        own = replace(own, requirements=[] if any(source.local for source in own.sources) else published)
+        return list(map(own_packages.requirement_for, wheels)), own
 
     def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
         stack, rule_results = offline.stack(cell, self._arch)

@@ -7,13 +7,14 @@ from packaging.version import Version
 from validator import versions
 from validator.caching import Once
 from validator.catalog import images, toolkits, wheels
+from validator.catalog.wheels import preferred_builds
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix.model import Cell, is_torch_source
 from validator.prediction import libraries
 from validator.prediction.rule_results import Gap, RuleResult, Trouble
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack, assemble
-from validator.resolving.torch_builds import TorchBuild, preferred_builds
+from validator.resolving.torch_builds import TorchBuild
 
 _ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
 _INDEX_FULLY_KNOWN_BEFORE = (2, 9)
@@ -117,7 +118,7 @@ def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[RuleRe
     raise DoesNotExist("no-matching-wheel", f"there is no {package} {wanted} for {arch}", f"{fix}; choose one of them")
 
 
-def base(template: str, stack: Stack) -> tuple[str | None, list[RuleResult]]:
+def base(template: str, stack: Stack | base_images.WantedBase) -> tuple[str | None, list[RuleResult]]:
     """The newest base that NVIDIA is known to have published. A site's own bases are its own business."""
     if known := base_images.known(template, stack):
         return known[0], []

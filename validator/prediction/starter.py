@@ -16,11 +16,11 @@ from validator.resolving.stacks import Resolver
 from validator.results import CellResult, Host
 
 _TORCHES_PER_CUDA = 2
-_SOUND, _LIMITED, _USELESS = range(3)
+_SOUND, _LIMITED, USELESS = range(3)
 _DEFECTS = {defect.cause for defect in defects.DEFECTS}
 
 
-class _Grade(NamedTuple):
+class Grade(NamedTuple):
     """How well a combination suits the hosts, and why not better."""
 
     level: int
@@ -47,10 +47,10 @@ def choose(hosts: Sequence[Host], published: Published = built_in, resolver: Res
     """
     cudas, torches = (_minors(published(axis)) for axis in ("cuda", "torch"))
     grades = {
-        (cuda, torch): _grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
+        (cuda, torch): grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
     }
     best = min(grade.level for grade in grades.values())
-    if best == _USELESS:
+    if best == USELESS:
         raise UsageError(f"no known combination suits {'every' if hosts[1:] else 'this'} host: {_commonest(grades)}")
     suiting = {cuda: [torch for torch in torches if grades[cuda, torch].level == best] for cuda in cudas}
     first, *older = (cuda for cuda in cudas if suiting[cuda])
@@ -66,41 +66,41 @@ def _minors(released: Sequence[str]) -> list[str]:
     return sorted({versions.trim(version, 2) for version in released}, key=versions.parts, reverse=True)
 
 
-def _commonest(grades: Mapping[tuple[str, str], _Grade]) -> str:
+def _commonest(grades: Mapping[tuple[str, str], Grade]) -> str:
     """That a combination does not exist says nothing about the hosts, so other reasons come first."""
     existing = [grade for grade in grades.values() if grade.exists]
     reasons = [grade.reason for grade in existing or grades.values()]
     return max(dict.fromkeys(reasons), key=reasons.count)
 
 
-def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> _Grade:
+def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade:
     """The worst that it does on any of the hosts."""
     found = []
     for host in hosts:
         try:
             stack, rule_results = offline.stack(cell, host.arch)
         except CellProblem as problem:
-            return _Grade(_USELESS, problem.summary, exists=False)
+            return Grade(USELESS, problem.summary, exists=False)
         for gpu in models(host):
             outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=rule_results)
             found.append(_showing(outlook, described=bool(gpu and host.driver)))
     worst = max(found, key=lambda grade: grade.level)
-    if resolver and worst.level != _USELESS:
+    if resolver and worst.level != USELESS:
         try:
             resolver.stack(cell)
         except CellProblem as problem:
-            return _Grade(_USELESS, problem.summary)
+            return Grade(USELESS, problem.summary)
     return worst
 
 
-def _showing(outlook: Forecast, described: bool) -> _Grade:
+def _showing(outlook: Forecast, described: bool) -> Grade:
     """A known defect counts for nothing here: on some GPUs every current cuDNN has one."""
     limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
     if outlook.verdict == "fail":
-        return _Grade(_USELESS, outlook.findings[0].summary)
+        return Grade(USELESS, outlook.findings[0].summary)
     if outlook.verdict == "unverified" and described:
-        return _Grade(_USELESS, outlook.notes[0])
-    return _Grade(_LIMITED, limits[0]) if limits else _Grade(_SOUND)
+        return Grade(USELESS, outlook.notes[0])
+    return Grade(_LIMITED, limits[0]) if limits else Grade(_SOUND)
 
 
 def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapping[str, str]) -> str:
@@ -120,7 +120,12 @@ def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapp
         lines.append("  exclude:")
     for (cuda, torch), reason in choice.excluded.items():
         lines += [f"    # {reason}", f'    - {{cuda: "{cuda}", torch: "{torch}"}}']
-    lines += [
+    return "\n".join([*lines, *closing_lines(targets, settings), ""])
+
+
+def closing_lines(targets: Sequence[Target], settings: Mapping[str, str]) -> list[str]:
+    """What follows the cells in every matrix that `init` writes."""
+    lines = [
         "",
         "# quick, standard or full.",
         "suite: standard",
@@ -136,4 +141,4 @@ def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapp
     if settings:
         lines += ["", "# Where images and wheels come from."]
         lines += [f"{key}: {json.dumps(value)}" for key, value in settings.items()]
-    return "\n".join(lines) + "\n"
+    return lines

@@ -23,6 +23,7 @@ from validator.projects import (
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
+from validator.projects.words import UNKNOWN
 from validator.resolving import giving_way
 
 _MOST_DEPTH = 3
@@ -94,6 +95,11 @@ class Project:
     @property
     def uses_torch(self) -> bool:
         return any(needs.name_of(package) == "torch" for source in self.installed for package in source.needs.packages)
+
+    @property
+    def has_unknown_index(self) -> bool:
+        """Whether it installs from an address that only a build can work out."""
+        return any(UNKNOWN in package.text for source in self.installed for package in source.listed)
 
     @property
     def dockerfile(self) -> Dockerfile | None:

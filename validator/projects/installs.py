@@ -277,7 +277,7 @@ def _arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
             plain.append(word)
         elif has_value and word.startswith("--"):
             options[name].append(value)
-        elif bundle := re.fullmatch(r"-[qUvI]*([re])(.*)", word):
+        elif bundle := re.fullmatch(r"-[qUvIy]*([ren])(.*)", word):
             options[f"-{bundle[1]}"].append(bundle[2] or next(remaining, ""))
         else:
             options[word].append(next(remaining, "") if _TAKE_A_VALUE.fullmatch(word) else "")

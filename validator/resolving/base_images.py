@@ -1,6 +1,7 @@
 """Which image references could be a stack's base."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from validator import versions
 from validator.catalog import images
@@ -11,24 +12,37 @@ from validator.sources.registries import Reference, Registries
 _MOST_PATCHES = 12
 
 
-def reference(template: str, stack: Stack, patch: str) -> str:
+@dataclass(frozen=True)
+class WantedBase:
+    """The part of a stack that chooses its base, for a cell that has no stack of wheels."""
+
+    cuda: str
+    cudnn: str
+    """`image` for a base with cuDNN."""
+    os: str
+    flavor: str
+    base_image: str
+    """The template."""
+
+
+def reference(template: str, stack: Stack | WantedBase, patch: str) -> str:
     flavor = f"{images.cudnn_token(patch)}-{stack.flavor}" if stack.cudnn == "image" else stack.flavor
     return template.format(cuda=patch, cuda_short=versions.trim(patch, 2), flavor=flavor, os=stack.os)
 
 
-def possible(template: str, stack: Stack) -> list[str]:
+def possible(template: str, stack: Stack | WantedBase) -> list[str]:
     """Every reference that would do, newest patch first."""
     exact = len(versions.parts(stack.cuda)) == 3
     patches = [stack.cuda] if exact else [f"{stack.cuda}.{patch}" for patch in reversed(range(_MOST_PATCHES))]
     return list(dict.fromkeys(reference(template, stack, patch) for patch in patches))
 
 
-def known(template: str, stack: Stack) -> list[str]:
+def known(template: str, stack: Stack | WantedBase) -> list[str]:
     """Those that NVIDIA is known to have published, newest first."""
     return list(dict.fromkeys(reference(template, stack, patch) for patch in known_patches(stack)))
 
 
-def known_patches(stack: Stack) -> list[str]:
+def known_patches(stack: Stack | WantedBase) -> list[str]:
     patches = images.patches(stack.cuda, stack.os)
     if stack.cudnn != "image":
         return patches
@@ -37,7 +51,9 @@ def known_patches(stack: Stack) -> list[str]:
     return [patch for patch in patches if images.image_cudnn(patch, stack.os) or versions.parts(patch) > (13,)]
 
 
-def candidates(template: str, stack: Stack, registries: Registries | None, local: Collection[str] = ()) -> list[str]:
+def candidates(
+    template: str, stack: Stack | WantedBase, registries: Registries | None, local: Collection[str] = ()
+) -> list[str]:
     """References to try, in order. The engine may reach a registry that this machine cannot, so silence is no end."""
     options = possible(template, stack)
     if len(options) == 1:
@@ -67,7 +83,7 @@ def _listed(options: list[str], registries: Registries | None) -> list[str] | No
     return [option for option, image in zip(options, parsed, strict=True) if image.tag in tags]
 
 
-def missing(template: str, stack: Stack) -> CellProblem:
+def missing(template: str, stack: Stack | WantedBase) -> CellProblem:
     """For when the registry has said that it has none of them."""
     if template != images.DEFAULT_TEMPLATE and (published := known(template, stack)):
         summary = f"NVIDIA publishes this base, but the registry has no {published[0]}"

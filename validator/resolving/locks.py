@@ -21,6 +21,7 @@ from validator.cause_ids import CauseId
 from validator.disk import home, tomllib, write_atomically
 from validator.errors import CellProblem, CombinationFault, HostError
 from validator.resolving import relay
+from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.relay import Relay
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.results import Pin
@@ -113,6 +114,7 @@ class _Question:
     places: tuple[str, ...]
     """The indexes, the one that wins a tie first."""
     unneeded: str | None
+    extras: ExtraIndexes
 
 
 class Locker:
@@ -132,6 +134,7 @@ class Locker:
         *,
         task: Task | None = None,
         unneeded: str | None = None,
+        extras: ExtraIndexes | None = None,
     ) -> list[Pin]:
         """A pin has no hash if its index gives none and the wheel has never been downloaded; see `with_hashes`.
 
@@ -139,7 +142,8 @@ class Locker:
         and never if its name starts with `unneeded`. Without a task, such a wheel raises NeedsDownload.
         """
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
-        question = _Question(tuple(requirements), lists, platform, self._places(extra_index, requirements), unneeded)
+        places = self._places(extra_index, requirements)
+        question = _Question(tuple(requirements), lists, platform, places, unneeded, extras or ExtraIndexes())
         key = fingerprint(question, self._sources.wheelhouse)
         return self._once((key, bool(task)), lambda: self._saved(key) or self._resolve(key, question, task))
 
@@ -181,7 +185,7 @@ class Locker:
         return pin.model_copy(update={"sha256": self.files.known_sha256(wheel)}) if wheel else pin
 
     def _resolve(self, key: str, question: _Question, task: Task | None) -> list[Pin]:
-        make = partial(Relay, self._indexes, self.files, question.places, question.platform.tags())
+        make = partial(Relay, self._indexes, self.files, question.places, question.extras, question.platform.tags())
         while True:
             with relay.serving(make) as served:
                 chosen = [served.wheel(url) for url in self._compile(question, served)]

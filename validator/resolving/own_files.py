@@ -86,10 +86,14 @@ def _everything(folder: Path) -> Iterator[Path]:
     return _walk(folder, lambda _: True)
 
 
+def is_output(folder: Path) -> bool:
+    """Whether a run wrote its report and logs there."""
+    return (folder / OUTPUT_LOCK).exists() or ((folder / "report.json").exists() and (folder / "logs").is_dir())
+
+
 def _is_clutter(folder: Path) -> bool:
     """Caches, virtual environments, our own home, and the output of an earlier run."""
-    results = (folder / OUTPUT_LOCK).exists() or ((folder / "report.json").exists() and (folder / "logs").is_dir())
-    ours = results or folder.resolve() == home()
+    ours = is_output(folder) or folder.resolve() == home()
     return bool(_LEFT_BY_TOOLS.fullmatch(folder.name)) or ours or (folder / "pyvenv.cfg").exists()
 
 

@@ -3,24 +3,23 @@
 import re
 import tarfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from validator import versions
-from validator.disk import encoding_of, tomllib
+from validator.disk import tomllib
 from validator.errors import CellProblem, CombinationFault, UsageError
-from validator.matrix import spellings
 from validator.matrix.model import Package
-from validator.resolving import own_files, source_archives
-from validator.resolving.locks import Platform
+from validator.resolving import extra_indexes, giving_way, own_files, source_archives
+from validator.resolving.extra_indexes import ExtraIndexes
+from validator.resolving.locks import Platform, in_parallel
 from validator.sources.indexes import Indexes
 
 _NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
-_MOST_NESTING = 8
 
 _NO_LIBRARY = ("tests", "test", "setup", "docs", "examples", "scripts", "benchmarks")
 """Often packed by mistake, and not meant to be imported."""
@@ -41,65 +40,37 @@ class Source:
 
 @dataclass
 class OwnPackages:
-    requirements: list[str] = field(default_factory=list)
+    requirements: list[Package] = field(default_factory=list)
+    """Constraints and overrides too."""
     wheel_patterns: list[str] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)
-
-
-def flatten(packages: Sequence[Package], depth: int = 0) -> Iterator[Package]:
-    """With requirements files read, and each path that is the same for all cells checked."""
-    for package in packages:
-        if package.kind == "requirements":
-            yield from flatten(list(_read_requirements(package, depth)), depth + 1)
-        elif package.kind == "project" and not _is_project(Path(package.text)):
-            raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")
-        else:
-            yield package
-
-
-def _is_project(path: Path) -> bool:
-    marks = (path / "pyproject.toml", path / "setup.py")
-    return any(mark.is_file() for mark in marks) or (path.name.endswith(".tar.gz") and path.is_file())
-
-
-def _read_requirements(package: Package, depth: int) -> Iterator[Package]:
-    path = Path(package.text)
-    try:
-        data = path.read_bytes()
-        text = data.decode(encoding_of(data))
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"{package.where}: cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if depth > _MOST_NESTING:
-        raise UsageError(f"{package.where}: requirements files include each other without end")
-    for number, raw in enumerate(text.splitlines(), 1):
-        line, where = re.sub(r"(^|\s)#.*|--hash[= ]\S+|\\$|^(-e|--editable)\s+", "", raw).strip(), f"{path}:{number}"
-        if nested := re.fullmatch(r"(?:-r|--requirement)[\s=]*(.+)", line):
-            yield Package("requirements", spellings.path(nested[1], path.parent), where)
-        elif line.startswith("-"):
-            option = re.split(r"[\s=]", line)[0]
-            raise UsageError(f"{where}: {option} could bring in another torch; remove it, and set index_url if need be")
-        elif "://" not in line and (line.startswith((".", "/")) or line.endswith(".whl")):
-            yield Package("wheel" if line.endswith(".whl") else "project", spellings.path(line, path.parent), where)
-        elif line:
-            try:
-                Requirement(line)
-            except InvalidRequirement:
-                raise UsageError(f"{where}: not a requirement; write NAME>=VERSION, NAME @ URL or a path") from None
-            yield Package("requirement", line, where)
+    indexes: ExtraIndexes = field(default_factory=ExtraIndexes)
+    notes: list[str] = field(default_factory=list)
 
 
 def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
-    own = OwnPackages()
-    for package in flatten(packages):
+    """`packages` have their dependency files read already."""
+    packages = list(map(extra_indexes.without_logins, packages))
+    extras, notes = extra_indexes.of(packages, indexes.sources)
+    own = OwnPackages(indexes=extras, notes=notes)
+
+    def source_of(package: Package) -> Path | None:
+        is_installed = package.kind in ("requirement", "indirect")
+        if not is_installed or giving_way.follows_torch(giving_way.name_of(package)):
+            return None
+        return source_archives.fetch(Requirement(package.text), package.where, indexes, extras)
+
+    for package, source in zip(packages, in_parallel(source_of, packages), strict=True):
         if package.kind == "wheel":
             own.wheel_patterns.append(package.text)
         elif package.kind == "project":
             own.sources.append(_source(Path(package.text), local=True))
-        elif archive := source_archives.fetch(Requirement(package.text), package.where, indexes):
-            own.sources.append(_source(archive, local=False))
-            own.requirements.append(package.text.partition("@")[0])
-        else:
-            own.requirements.append(package.text)
+        elif source:
+            own.sources.append(_source(source, local=False))
+            wanted = Requirement(package.text)  # A bare URL's name is a guess, which must not be asked of an index.
+            own.requirements += [package] if not wanted.url else [giving_way.loosened(package)] if wanted.extras else []
+        elif package.kind not in ("index", "links"):
+            own.requirements.append(package)
     return own
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from validator import versions
+from validator.catalog.wheels import preferred_builds
 from validator.errors import CellProblem, CombinationFault, DoesNotExist
 from validator.resolving import own_packages
-from validator.resolving.torch_builds import TorchBuild, preferred_builds
+from validator.resolving.torch_builds import TorchBuild
 from validator.sources.indexes import Indexes, Wheel, in_folder
 
 

@@ -20,6 +20,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from validator.caching import fingerprint
+from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.sources.indexes import Indexes, Wheel, filename, wheel_at
 from validator.sources.site_settings import PARALLEL_REQUESTS
@@ -30,14 +31,20 @@ _PAGE_TYPE = "application/vnd.pypi.simple.v1+json"
 
 class Relay:
     def __init__(
-        self, indexes: Indexes, files: WheelFiles, places: Sequence[str], tags: Sequence[Tag], root: str
+        self,
+        indexes: Indexes,
+        files: WheelFiles,
+        places: Sequence[str],
+        extras: ExtraIndexes,
+        tags: Sequence[Tag],
+        root: str,
     ) -> None:
         """`places` are the real indexes, and `tags` those of the wheels that can be installed, the best first."""
         self._indexes, self._files, self._root = indexes, files, root
         self._ranks = {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
-        self._places = list(places)
+        self._places, self._of_the_site, self._extras = [*places, *extras.places], len(places), extras
         self._wheels: dict[str, Wheel] = {}
-        self.urls = [f"{root}/index/{number}" for number in range(len(places))]
+        self.urls = [f"{root}/index/{number}" for number in range(len(self._places))]
         self.pages_read: set[tuple[str, str]] = set()
         """Each as its index and its project."""
         self.wheels_read: set[Wheel] = set()
@@ -61,14 +68,15 @@ class Relay:
     def restore(self, message: str) -> str:
         """Puts the real addresses into a message of uv's."""
         message = re.sub(rf"{re.escape(self._root)}/file/\w+/\S+\.whl", lambda found: self.wheel(found[0]).url, message)
-        for url, place in zip(self.urls, self._places, strict=True):
+        for url, place in reversed(list(zip(self.urls, self._places, strict=True))):
             message = message.replace(url, place)
         return message
 
     def answer(self, path: str) -> bytes | None:
         kind, key, name, *_ = path.split("/")
         if kind == "index":
-            return self._page(self._places[int(key)], name)
+            place = self._places[int(key)]
+            return self._page(place, name) if self._extras.allows(place, name, int(key) < self._of_the_site) else None
         metadata = self._metadata(self._wheels[key])
         return metadata.encode() if name.endswith(".metadata") else _hollow_wheel(self._wheels[key], metadata)
 

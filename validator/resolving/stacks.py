@@ -9,19 +9,18 @@ from validator import versions
 from validator.caching import Once
 from validator.catalog import compatibility, images, toolkits
 from validator.catalog import wheels as catalog
-from validator.errors import CellProblem, CombinationFault, DoesNotExist
+from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import spellings
 from validator.matrix.model import DEFAULTS, Cell, Extras, is_torch_source
 from validator.probe.compatibility import NO_EAGER_TRITON
-from validator.resolving import own_packages, own_torch
-from validator.resolving.locks import Locker, Platform, Unavailable, local_path
+from validator.resolving import own_locks, own_packages, own_torch
+from validator.resolving.locks import Locker, Platform
+from validator.resolving.own_packages import OwnPackages
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
 from validator.results import Pin
 from validator.sources.indexes import Indexes
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
-
-_CUDNN = "nvidia-cudnn-cu"
 
 
 @dataclass(frozen=True)
@@ -113,14 +112,12 @@ class Locks:
     kernel: list[Pin]
     """Kept apart: beside torch, cuda-python would take torch's NVRTC and lend it to cuDNN."""
     cudnn_pinned: str | None = None
+    notes: tuple[str, ...] = ()
+    """Which of the user's pins and indexes gave way."""
 
 
 def cudnn_pin(pins: list[Pin]) -> Pin | None:
-    return next((pin for pin in pins if pin.name.startswith(_CUDNN)), None)
-
-
-def _held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
-    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+    return next((pin for pin in pins if pin.name.startswith(own_locks.CUDNN)), None)
 
 
 class Resolver:
@@ -167,9 +164,15 @@ class Resolver:
         raise DoesNotExist("no-matching-wheel", summary, fix)
 
     def locks(
-        self, stack: Stack, platform: Platform, nvrtc_wheel: bool, own: Sequence[str] = (), task: Task | None = None
+        self,
+        stack: Stack,
+        platform: Platform,
+        nvrtc_wheel: bool,
+        more: Sequence[str] = (),
+        task: Task | None = None,
+        own: OwnPackages | None = None,
     ) -> Locks:
-        """`own` are the user's requirements, which may never move the torch or the cuDNN under test.
+        """`more` are further requirements, and `own` the user's packages. Neither can move torch or cuDNN.
 
         Give a `task` only if the wheels will be installed: see `Locker.lock`.
         """
@@ -181,7 +184,7 @@ class Resolver:
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
         wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
-        pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else _CUDNN)
+        pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else own_locks.CUDNN)
         pinned = cudnn_pin(pins)
         overrides: tuple[str, ...] = ()
         linked_to_image = stack.cudnn == "image" and isinstance(torch, own_torch.LocalTorch)
@@ -191,50 +194,22 @@ class Resolver:
         if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
             overrides = (f"{pinned.name}=={stack.cudnn}",)
             # Holding the rest still makes cuDNN the only difference between two cells.
-            pins = lock(wanted, overrides=overrides, constraints=_held(pins, pinned))
+            pins = lock(wanted, overrides=overrides, constraints=own_locks.held(pins, pinned))
         elif stack.cudnn not in ("bundled", "image"):
             pins = lock(wanted)
-        if own:
-            pins = self._with_own(wanted, list(own), overrides, cudnn_pin(pins), torch, lock)
+        notes = own.notes if own else []
+        if more or (own and own.requirements):
+            bare = own_locks.BareCell(torch, wanted, overrides, pins, lock)
+            pins, notes = own_locks.with_own(bare, more, own or OwnPackages(), self.indexes.main_is_pypi)
         if stack.cudnn == "image":
             pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
-        return Locks(pins, self._kernel_lock(stack, platform, nvrtc_wheel, task), pinned.version if pinned else None)
+        kernel = self._kernel_lock(stack, platform, nvrtc_wheel, task)
+        return Locks(pins, kernel, pinned.version if pinned else None, tuple(notes))
 
     def with_hashes(self, locks: Locks, task: Task) -> Locks:
         """The store knows a wheel by its hash, so this comes before every install."""
         torch, kernel = (self.locker.with_hashes(pins, task) for pins in (locks.torch, locks.kernel))
-        return Locks(torch, kernel, locks.cudnn_pinned)
-
-    def _with_own(
-        self,
-        wanted: list[str],
-        own: list[str],
-        overrides: tuple[str, ...],
-        cudnn: Pin | None,
-        torch: TorchBuild,
-        lock: Callable[..., list[Pin]],
-    ) -> list[Pin]:
-        major, minor = torch.version.release[:2]
-        # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
-        companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
-        try:
-            pins = lock(wanted + own, overrides=overrides, constraints=companions)
-            if overrides:  # An override silences every requirement on cuDNN, and only torch's was meant.
-                lock(own, constraints=(*_held(pins, None), *overrides), excludes=("torch",))
-        except Unavailable as problem:
-            if not self.indexes.main_is_pypi and "was not found in" in problem.summary:
-                raise
-            raise CombinationFault("dependency-conflict", problem.summary) from None
-        for pin in pins:
-            if pin.name.startswith(_CUDNN) and cudnn and pin.name != cudnn.name:
-                raise CombinationFault(
-                    "dependency-conflict", f"your packages need {pin.name}, which overwrites {cudnn.name}"
-                )
-            if pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
-                raise CombinationFault(
-                    "dependency-conflict", f"there is no {torch.build} build of {pin.name} {pin.version}"
-                )
-        return pins
+        return replace(locks, torch=torch, kernel=kernel)
 
     def _kernel_lock(self, stack: Stack, platform: Platform, nvrtc_wheel: bool, task: Task | None) -> list[Pin]:
         # cuda-bindings has no release for every toolkit, and any of the same major will do.

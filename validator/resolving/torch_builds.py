@@ -35,12 +35,6 @@ class TorchBuild:
         return versions.cuda_of(self.build)
 
 
-def preferred_builds(cuda: str) -> list[str]:
-    """The toolkit's own build, then older ones of its major, then newer ones, each nearest first."""
-    major, minor = versions.parts(cuda)[:2]
-    return [f"cu{major}{m}" for m in (*range(min(minor, 9), -1, -1), *range(minor + 1, 10))]
-
-
 def newest_match(wanted: str, offered: list[Wheel]) -> Version | None:
     """A yanked or pre-release wheel counts only if it is asked for by its full version."""
     found = [
@@ -74,7 +68,7 @@ class TorchFinder:
 
     def find(self, cuda: str, torch: str, task: Task | None = None) -> TorchBuild:
         wanted, _, spelled = torch.partition("+")
-        builds = [spelled] if spelled else preferred_builds(cuda)
+        builds = [spelled] if spelled else catalog.preferred_builds(cuda)
         channel = "nightly" if wanted == "nightly" or ".dev" in wanted else ""
         main = self._usable(self._indexes.folder("torch") if wanted == "nightly" else self._indexes.main("torch"))
         release = _newest(wanted, main)

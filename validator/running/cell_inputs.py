@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import requests
 
 from validator import __version__, redact
 from validator.caching import Once, fingerprint
 from validator.launch.bundle import OwnRun
 from validator.matrix import spellings, variables
 from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_source
-from validator.resolving import own_files, own_packages
+from validator.projects import dependencies
+from validator.resolving import extra_indexes, own_files
 from validator.results import CellResult
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE, DEFAULT_TIMEOUT
@@ -23,16 +21,10 @@ from validator.sources import site_settings
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
-    """With the logins that ~/.netrc has for the URLs on the torch axis and among the packages."""
-    site = site_settings.prepare(matrix.site)
-    logins = dict(site.logins)
-    packages = own_packages.flatten([package for extras in matrix.extras for package in extras.packages])
-    texts = {*(cell.torch or "" for cell in cells), *(package.text for package in packages)}
-    for url in (url for text in texts for url in re.findall(r"https?://\S+", text)):
-        if login := requests.utils.get_netrc_auth(url):
-            logins.setdefault(urlsplit(url).hostname or "", login)
-            redact.remember(login[1])
-    return replace(site, logins=logins)
+    """With the logins for the URLs on the torch axis and among the packages."""
+    packages = dependencies.flatten([package for extras in matrix.extras for package in extras.packages]).packages
+    torches = [Package("index", cell.torch, matrix.source) for cell in cells if cell.torch and "://" in cell.torch]
+    return extra_indexes.with_logins(site_settings.prepare(matrix.site), [*packages, *torches])
 
 
 def public_settings(matrix: Matrix) -> dict[str, str]:
@@ -84,10 +76,14 @@ class CellInputs:
 def _state_of(packages: tuple[Package, ...]) -> list[object]:
     """Changes whenever a file behind these packages does."""
     state: list[object] = []
-    for package in own_packages.flatten(packages):
-        paths = own_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text))) if package.kind != "requirement" else []
+    for package in dependencies.flatten(packages).packages:
+        paths = (
+            own_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
+            if package.kind in ("wheel", "project")
+            else []
+        )
         state += [
-            package.text,
+            (package.text, package.index) if package.index else package.text,
             *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
         ]
     return state

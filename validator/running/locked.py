@@ -9,11 +9,12 @@ from packaging.version import Version
 
 from validator import versions
 from validator.diagnosis.causes import named
-from validator.errors import CellProblem, DoesNotExist, UsageError
+from validator.errors import CellProblem, CombinationFault, DoesNotExist, UsageError
 from validator.matrix import expand, spellings
-from validator.matrix.model import AXES, Cell, Expectation, Extras, Matrix, Site, Target
+from validator.matrix.model import Cell, Expectation, Extras, Matrix, Site, Target
 from validator.probe.registry import SUITES
-from validator.resolving import own_files, own_packages
+from validator.projects import dependencies
+from validator.resolving import giving_way, own_files
 from validator.resolving.locks import local_path
 from validator.resolving.stacks import Locks, Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
@@ -21,7 +22,7 @@ from validator.results import CellResult, Host, KeptPins, Report
 
 
 def cell_of(record: CellResult) -> Cell:
-    return Cell(**{axis: value for axis, value in record.requested.items() if axis in AXES}, included=record.included)
+    return Cell.of(record.requested, record.included)
 
 
 def site_of(report: Report) -> Site:
@@ -110,15 +111,17 @@ def check_covers(record: CellResult, extras: Extras) -> None:
     """A package that the matrix has gained since the lock would go untested."""
     pins = {canonicalize_name(pin.name): pin for pin in record.resolved.lock}
     lacking = [name for name in extras.system_packages if name not in record.resolved.system_packages]
-    for package in own_packages.flatten(extras.packages):
-        if package.kind != "requirement":
+    for package in dependencies.flatten(extras.packages).packages:
+        if package.kind in ("wheel", "project") or " @ git+" in package.text:
             covered = any(map(local_path, pins.values()))
+        elif package.kind != "requirement":
+            covered = True
         else:
             wanted = Requirement(package.text)
             name = canonicalize_name(wanted.name)
-            set_by_axes = name.startswith(("torch", "triton", "nvidia-"))
+            set_by_axes = giving_way.follows_torch(name)
             fits = name in pins and (set_by_axes or wanted.specifier.contains(pins[name].version, prereleases=True))
-            covered = fits or bool(wanted.marker) or name.startswith("nvidia-")
+            covered = fits or bool(wanted.marker) or giving_way.is_of_the_stack(name)
         if not covered:
             lacking.append(package.text)
     if lacking:
@@ -129,7 +132,9 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
     resolved = record.resolved
     if record.verdict == "skip" and record.causes:
         raise DoesNotExist(named(record.causes[0].id).id, record.causes[0].summary, record.causes[0].fix)
-    if cell.image and resolved.image_pinned:
+    if missed := next((cause for cause in record.causes if cause.id == "axis-not-in-image"), None):
+        raise CombinationFault("axis-not-in-image", missed.summary, missed.fix)  # The same image still lacks it.
+    if (cell.image or cell.dockerfile) and resolved.image_pinned:
         return None, None
     if not (record.checks and resolved.torch and resolved.python):
         raise CellProblem(

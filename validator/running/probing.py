@@ -8,7 +8,7 @@ from dataclasses import replace
 from validator import versions
 from validator.backends.interface import Backend
 from validator.caching import Once, fingerprint
-from validator.diagnosis import verdict
+from validator.diagnosis import axes, verdict
 from validator.diagnosis.causes import named
 from validator.errors import CellProblem
 from validator.launch.bundle import ProbePlan
@@ -51,7 +51,8 @@ class Prober:
         for model, devices in self._backend.machine.targets():
             record = _with_requirement(cell.record.fork(gpu=model), host)
             try:
-                results.append(self._shared_result(record, cell, devices, task))
+                result = self._shared_result(record, cell, devices, task)
+                results.append(axes.judged(result, cell.promise) if cell.promise else result)
             except CellProblem as problem:
                 results.append(records.ended_by(problem, record, host))
         return results

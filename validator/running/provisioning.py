@@ -3,9 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from validator import versions
 from validator.backends.interface import Backend, Base
 from validator.caching import Once
@@ -14,13 +11,14 @@ from validator.diagnosis.evidence import Wanted
 from validator.launch.bundle import OwnRun, ProbePlan
 from validator.matrix.model import Matrix
 from validator.probe import checks
+from validator.resolving import giving_way
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import Source
 from validator.resolving.stacks import Stack
-from validator.running import cell_inputs
+from validator.running import cell_inputs, own_dockerfiles
 from validator.running.options import DEFAULT_TIMEOUT
 from validator.running.resolution import CellResolver
-from validator.running.stages import BuiltCell, OnBase, Provisioned, Requested, Resolved, knowing
+from validator.running.stages import BuiltCell, DockerfileCell, OnBase, Provisioned, Requested, Resolved, knowing
 from validator.store.client import Environment
 from validator.store.source_builds import WheelJob
 from validator.tasks import Task
@@ -34,13 +32,15 @@ class Provisioner:
         self._once = Once()
 
     def fetch_base(self, requested: Requested, resolved: Resolved, task: Task) -> OnBase:
-        cell, pinned = resolved.subject, requested.pinned
+        cell, record, pinned = resolved.subject, resolved.record, requested.pinned
         if isinstance(cell, BuiltCell):
             base = self._backend.base(cell.stack, task)
+        elif isinstance(cell, DockerfileCell):
+            record, cell, base = own_dockerfiles.build(requested.cell, cell, record, self._backend, task)
         else:
             base = self._backend.existing(cell.image, task)
         record = knowing(
-            resolved.record,
+            record,
             base.notes,
             image=pinned.resolved.image if pinned and base.image else base.image,
             digest=base.digest,
@@ -72,7 +72,9 @@ class Provisioner:
         if not (isinstance(cell, BuiltCell) and cell.locks and base.python):
             # cuda-python prefers a wheel's NVRTC, and a host's toolkit may have nothing to do with this environment.
             plan = replace(plan, whole_image=True) if has_image else replace(plan, nvrtc_sources=("wheel", "system"))
-            return Provisioned(record, base, plan, Wanted())
+            if requested.cell.dockerfile:
+                plan = replace(plan, env=requested.env, has_secrets=cell_inputs.has_secrets(resolved.env))
+            return Provisioned(record, base, plan, Wanted(), cell.promise if isinstance(cell, DockerfileCell) else None)
 
         stack = cell.stack
         imports_more = requested.checks or requested.extras.packages or resolved.imports
@@ -88,7 +90,7 @@ class Provisioner:
             plan,
             own=(*imports, *plan.own),
             env=requested.env,
-            listed=tuple(canonicalize_name(Requirement(text).name) for text in cell.own.requirements),
+            listed=tuple(giving_way.name_of(entry) for entry in cell.own.requirements if entry.kind == "requirement"),
             has_secrets=cell_inputs.has_secrets(resolved.env),
             pythons={group: f"{path}/bin/python" for group, path in paths.items()},
             nvrtc_sources=("system",) if has_image else ("wheel",),

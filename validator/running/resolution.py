@@ -7,12 +7,13 @@ from pathlib import Path
 from validator.backends.interface import Backend
 from validator.caching import Once
 from validator.matrix.model import Matrix
+from validator.projects import dependencies
 from validator.resolving import own_packages, replaced
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
 from validator.results import CellResult
-from validator.running import locked
+from validator.running import locked, own_dockerfiles
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
 from validator.tasks import Task
 
@@ -26,6 +27,11 @@ class CellResolver:
 
     def choose(self, requested: Requested, task: Task) -> Chosen:
         cell, record, pinned = requested.cell, requested.record, requested.pinned
+        arch = self._backend.machine.host.arch
+        cell.require_arch(arch)
+        if cell.dockerfile and self._matrix.dockerfile and not pinned:
+            own = self._matrix.dockerfile
+            return Chosen(record, own_dockerfiles.choose(cell, own, self._matrix, arch, self._resolver.indexes))
         if pinned:
             stack, locks = locked.pinned_stack(cell, pinned)
             if not stack:
@@ -42,7 +48,9 @@ class CellResolver:
 
     def _built_cell(self, requested: Requested, task: Task) -> BuiltCell:
         stack, packages = self._resolver.stack(requested.cell, self._matrix.folder, task), requested.extras.packages
-        own = self._once(packages, lambda: own_packages.sort(packages, self._resolver.indexes))
+        own = self._once(
+            packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, self._resolver.indexes)
+        )
         native = any(source.native for source in own.sources)
         compiles = native or "compile" in self._matrix.require
         stack = with_system_needs(stack, requested.extras, compiles, self._backend.has_images)
@@ -56,8 +64,10 @@ class CellResolver:
             return Resolved(chosen.record, cell)
         _matching_wheels(cell)  # A path that leads to no wheel ends the cell before any download.
         platform = self._backend.expected_platform(cell.stack)
-        wanted = [*_test_tools(requested), *(() if cell.own.sources else cell.own.requirements)]
-        locks = cell.locks or self._resolver.locks(cell.stack, platform, not self._backend.has_images, wanted, task)
+        own, wanted = None if cell.own.sources else cell.own, _test_tools(requested)
+        locks = cell.locks or self._resolver.locks(
+            cell.stack, platform, not self._backend.has_images, wanted, task, own
+        )
         record = _with_locks(chosen.record, locks, platform)
         if requested.pinned:
             record = knowing(record, replaced.check([*locks.torch, *locks.kernel], cell.stack, self._resolver, task))
@@ -81,12 +91,14 @@ class CellResolver:
         wheels = map(own_packages.requirement_for, [*local, *(wheel for _, wheel in built)])
         local += [wheel for source, wheel in built if source.local]
         record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
-        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels, *cell.own.requirements], task)
+        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels], task, cell.own)
         return _with_locks(record, locks, platform), locks
 
-    def locks(self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task) -> Locks:
+    def locks(
+        self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task, own: OwnPackages | None = None
+    ) -> Locks:
         """Ready to be installed: every wheel has its hash."""
-        locks = self._resolver.locks(stack, platform, not self._backend.has_images, requirements, task)
+        locks = self._resolver.locks(stack, platform, not self._backend.has_images, requirements, task, own)
         return self._resolver.with_hashes(locks, task)
 
 
@@ -103,6 +115,7 @@ def _with_locks(record: CellResult, locks: Locks, platform: Platform) -> CellRes
     cudnn = cudnn_pin(locks.torch)
     return knowing(
         record,
+        [note for note in locks.notes if note not in record.notes],
         lock=locks.torch,
         kernel_lock=locks.kernel,
         cudnn_pinned=locks.cudnn_pinned,

@@ -6,7 +6,8 @@ from pathlib import Path
 from validator.caching import fingerprint
 from validator.matrix.model import Cell, Extras, Matrix
 from validator.matrix.variables import public_env
-from validator.resolving import own_files, own_packages
+from validator.projects import dependencies
+from validator.resolving import own_files
 from validator.results import Report, Scope
 from validator.running.options import DEFAULT_SUITE
 
@@ -20,13 +21,15 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
         (left_out if left_out else cells).extend(dict.fromkeys(absent))
         left_out += {name: None for scope in lock.scopes for name in scope.left_out if name not in all_ids}
     added = [extras for extras in matrix.extras if any(cell.matches(extras.selector) for cell in covered)]
-    asked = (
+    asked: tuple[object, ...] = (
         matrix.suite or DEFAULT_SUITE,
         sorted(matrix.require),
         () if lock else matrix.expect,
         bool(lock),
         *sorted(matrix.ignore),
     )
+    if (own := matrix.dockerfile) and not lock:
+        asked += ((own.target, own.args, shared and own_files.digest(Path(own.path))),)
     name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])
     return Scope(id=name, cells=cells, left_out=left_out)
 
@@ -37,9 +40,11 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
     for check in extras.checks:
         content = own_files.digest_of_all(own_files.of_check(check)) if with_checks else None
         parts.append((check.name, check.kind, check.command, check.optional, check.feature, content))
-    for package in own_packages.flatten(extras.packages):
+    for package in dependencies.flatten(extras.packages).packages:
         path = Path(package.text)
-        if package.kind == "requirement":
+        if package.kind in ("index", "links"):
+            continue  # Like a mirror, it may differ between machines.
+        if package.kind not in ("wheel", "project"):
             parts.append(package.text)
         elif with_packages and path.exists():
             parts.append(own_files.digest_of_all(own_files.of_project(path) if path.is_dir() else {path.name: path}))

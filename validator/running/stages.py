@@ -6,12 +6,15 @@ becomes the cell's result if the next stage fails.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from validator.backends.interface import Base
+from validator.diagnosis.axes import Promise
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.launch.bundle import OwnRun, ProbePlan
-from validator.matrix.model import Cell, Extras
+from validator.matrix.model import Cell, Extras, OwnDockerfile
+from validator.projects.build_arguments import Goal
 from validator.resolving.own_packages import OwnPackages
 from validator.resolving.stacks import Locks, Stack
 from validator.results import CellResult, Verdict
@@ -33,7 +36,20 @@ class ExistingCell:
     image: str | None
 
 
-Subject = BuiltCell | ExistingCell
+@dataclass(frozen=True)
+class DockerfileCell:
+    """A cell that is built from the user's own Dockerfile, and then tested as an existing image."""
+
+    own: OwnDockerfile
+    context: Path
+    goal: Goal
+    template: str
+    """The site's `base_image`."""
+    promise: Promise | None = None
+    """What the image must hold. It is known once the image is built."""
+
+
+Subject = BuiltCell | ExistingCell | DockerfileCell
 
 
 @dataclass(frozen=True)
@@ -90,6 +106,7 @@ class Provisioned(Stage):
     base: Base
     plan: ProbePlan
     wanted: Wanted
+    promise: Promise | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 WHEELHOUSE = "the wheelhouse"
 """Stands for the site's folder of wheels, in a list of indexes."""
+LINKS = "links to "
+"""Marks the address of one page or folder that has the files of all projects, as pip's --find-links takes it."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +184,9 @@ class Indexes:
         return False
 
     def _unparsed(self, index: str, project: str) -> pages.Page | None:
+        if index.startswith(LINKS):
+            folder = path_of(address := index.removeprefix(LINKS))
+            return pages.listing(folder, project) if folder else self._once(address, lambda: self._fetch(address))
         url = f"{index}/{canonicalize_name(project)}/"
         return self._once(url, lambda: self._fetch(url))
 

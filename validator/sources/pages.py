@@ -1,11 +1,14 @@
 """Reads an index's page for one project. pypi_simple is slow to import, so it is imported on first use."""
 
+import html
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import requests
+from packaging.utils import canonicalize_name
 
 from validator.errors import CellProblem
 
@@ -28,6 +31,14 @@ def in_folder(folder: Path) -> Page | None:
     return Page(f"{folder.as_uri()}/", file.read_bytes()) if file.is_file() else None
 
 
+def listing(folder: Path, project: str) -> Page:
+    """A page that links to the project's files in a plain folder."""
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    own = (path for path in paths if canonicalize_name(re.split(r"-\d", path.name)[0]) == canonicalize_name(project))
+    links = "".join(f'<a href="{path.as_uri()}">{html.escape(path.name)}</a>' for path in own)
+    return Page(f"{folder.as_uri()}/", links.encode())
+
+
 def parse(page: Page, project: str) -> "list[DistributionPackage]":
     """A login page or a proxy's notice must not pass for an index that has nothing."""
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
@@ -36,6 +47,6 @@ def parse(page: Page, project: str) -> "list[DistributionPackage]":
         return ProjectPage.from_html(project, page.body, page.url).packages
     with suppress(ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
         parsed = ProjectPage.from_response(page.response, project)
-        if parsed.repository_version or any(file.version for file in parsed.packages):
+        if parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in parsed.packages):
             return parsed.packages
     raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index")

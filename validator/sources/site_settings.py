@@ -156,11 +156,16 @@ def prepare(site: Site) -> Sources:
         ca_bundle=_existing(values, "ca_bundle", folder=False),
         network=values.get("network"),
         proxies={key: values[key] for key in PROXIES if key in values},
-        logins=_logins(urls),
+        logins=logins_for(urls),
     )
 
 
-def _logins(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
+def address(where: str, url: str) -> tuple[str, Login | None]:
+    """A URL that is not one of the settings, with its variables filled in and its login set apart."""
+    return _split_login(where, variables.fill_setting(where, url))
+
+
+def logins_for(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
     """By host, as a netrc has them. One in a URL wins over the user's own netrc."""
     logins: dict[str, Login] = {}
     for key, (url, login) in sorted(urls.items(), key=lambda item: not item[1][1]):

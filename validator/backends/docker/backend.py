@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from validator.backends import refusals
-from validator.backends.docker import containers, images, installs, probes, routes, terminal
+from validator.backends.docker import containers, images, installs, own_builds, probes, routes, terminal
 from validator.backends.docker.access import GpuAccess
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine, engine_faults, problem
@@ -17,6 +17,8 @@ from validator.backends.interface import BackendOptions, Base
 from validator.diagnosis.evidence import Transcript
 from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device, Machine
+from validator.projects.recipes import Recipe
+from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform, filename, local_path
 from validator.resolving.stacks import Stack
 from validator.results import Pin
@@ -87,6 +89,17 @@ class DockerBackend:
     def existing(self, image: str | None, task: Task) -> Base:
         with engine_faults():
             return self.images.existing(str(image), task)
+
+    def find_base(self, wanted: WantedBase, task: Task) -> str:
+        with engine_faults():
+            return str(self.images.base(wanted, task).image)
+
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        with engine_faults():
+            # Pulled here, so that --pull counts, and a registry's refusal is not taken for the Dockerfile's fault.
+            for image in set(recipe.bases.values()) - {"scratch", ""}:
+                self.images.existing(image, task)
+            return self.images.built(own_builds.build(self.engine, recipe, self._sources, task))
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:

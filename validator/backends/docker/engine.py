@@ -31,20 +31,20 @@ ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException, urlli
 _SILENCE_SECONDS = 300
 
 
-def _context() -> str | None:
+def context_name() -> str | None:
     name = os.environ.get("DOCKER_CONTEXT") or load_general_config().get("currentContext")
     return name if name and name != "default" else None
 
 
 def configured() -> bool:
     """A client alone is not an engine."""
-    return bool(os.environ.get("DOCKER_HOST") or _context() or Path(DEFAULT_SOCKET).exists() or os.name == "nt")
+    return bool(os.environ.get("DOCKER_HOST") or context_name() or Path(DEFAULT_SOCKET).exists() or os.name == "nt")
 
 
 def endpoint() -> str:
     if os.environ.get("DOCKER_HOST"):
         return os.environ["DOCKER_HOST"]
-    name = _context()
+    name = context_name()
     if not name:
         return "npipe:////./pipe/docker_engine" if os.name == "nt" else f"unix://{DEFAULT_SOCKET}"
     # The SDK would take an unknown context for the local socket, and test the wrong machine.

@@ -50,7 +50,13 @@ class Images:
         return Platform(system.python if stack.fits(system.python) else stack.best_python, self._arch, system.glibc)
 
     def existing(self, image: str, task: Task) -> Base:
-        details = self._once(image, lambda: self._fetch(image, task))
+        return self._described(image, self._once(image, lambda: self._fetch(image, task)))
+
+    def built(self, tag: str) -> Base:
+        """One that was just built, and so is never pulled."""
+        return self._described(tag, self._engine.api.inspect_image(tag))
+
+    def _described(self, image: str, details: dict[str, Any]) -> Base:
         pinned = pulls.pinned(image, details)
         return Base(
             details["Id"],
@@ -71,7 +77,7 @@ class Images:
             raise CellProblem("registry-unreachable", f"the pull of {image} ended without an image")
         return details
 
-    def _base(self, stack: Stack, task: Task) -> Base:
+    def base(self, stack: Stack | base_images.WantedBase, task: Task) -> Base:
         template = stack.base_image or self._sources.base_image
         options = base_images.possible(template, stack)
         local = self._once(tuple(options), lambda: [option for option in options if self._engine.inspect(option)])
@@ -85,7 +91,7 @@ class Images:
         raise base_images.missing(template, stack)
 
     def thin(self, stack: Stack, task: Task) -> Base:
-        base = self._base(stack, task)
+        base = self.base(stack, task)
         # What a system's name says about its Python is only a guess for a site's own base, so look before choosing.
         wanted = stack.python or ""
         thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))

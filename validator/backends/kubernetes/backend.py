@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.backends import refusals
+from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.kubernetes.images import Builder, Pushed
@@ -20,6 +21,8 @@ from validator.diagnosis.evidence import Transcript
 from validator.errors import CellProblem, UsageError
 from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device, Machine, survey_fault
+from validator.projects.recipes import Recipe
+from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
 from validator.results import Pin
@@ -63,24 +66,39 @@ class KubernetesBackend:
     def open(self) -> Machine:
         return self.machine
 
-    def expected_platform(self, stack: Stack) -> Platform:
+    def _require_registry(self) -> None:
         if not self._builder.registry:
             raise UsageError(
                 "cells that are built must be pushed to where the nodes can pull them; "
                 "name a repository with --registry, or with `registry` under `kubernetes:`"
             )
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        self._require_registry()
         return replace(self._builder.docker().expected_platform(stack), arch=self._class.arch)
 
     def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
         return self._builder.inventory(wanted)
 
     def base(self, stack: Stack, task: Task) -> Base:
+        return self._docker().base(stack, task)
+
+    def find_base(self, wanted: WantedBase, task: Task) -> str:
+        return self._docker().find_base(wanted, task)
+
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        self._docker()
+        return self._builder.from_dockerfile(recipe, task)
+
+    def _docker(self) -> DockerBackend:
+        """The engine, if it can build for these nodes."""
+        self._require_registry()
         docker = self._builder.docker()
         if docker.machine.host.arch != self._class.arch:
             summary = f"these nodes are {self._class.arch}, but the Docker engine builds for {docker.machine.host.arch}"
             fix = f"run them apart, with --selector and with DOCKER_HOST naming an {self._class.arch} engine"
             raise CellProblem("image-build-failed", summary, fix)
-        return docker.base(stack, task)
+        return docker
 
     def existing(self, image: str | None, task: Task) -> Base:
         """The nodes may have a login or a mirror that this machine lacks, so only they can say that it is missing."""

@@ -20,6 +20,7 @@ from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
 from validator.caching import Once, fingerprint
 from validator.errors import CellProblem, HostError
+from validator.projects.recipes import Recipe
 from validator.results import Pin
 from validator.sources.registries import Reference, environment
 from validator.sources.site_settings import Sources
@@ -82,6 +83,16 @@ class Builder:
     def bare(self, base: Base, task: Task) -> Pushed:
         """The base with its Python. Every cell on that base starts with these layers."""
         return self._once(base.handle, lambda: Pushed(self._push(self._image_id(base.handle), "base", task)))
+
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        """The user's image, as the nodes can pull it. It is built and pushed once, for all classes."""
+
+        def build_and_push() -> Base:
+            built = self.docker().from_dockerfile(recipe, task)
+            pushed = self._push(built.handle, "cell", task)
+            return replace(built, handle=pushed, image=pushed, pinned=pushed, digest=pushed.partition("@")[2] or None)
+
+        return self._once(fingerprint(recipe.text, recipe.arguments), build_and_push)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         """Into the store only, since an environment may serve just to build a wheel in."""

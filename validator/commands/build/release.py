@@ -63,6 +63,11 @@ def pick(
         )
     if not allow_incomplete:
         ranking.refuse_incomplete([report])
+    if "dockerfile" in cell.requested:
+        raise UsageError(
+            f"{cell.id} was built from your own Dockerfile: ship {cell.resolved.image_pinned}, "
+            "or change the lines that `validator recommend` shows and build it yourself"
+        )
     if "image" in cell.requested:
         raise UsageError(f"{cell.id} is an image already: ship {cell.resolved.image_pinned}")
     if not cell.resolved.image_pinned:

@@ -224,6 +224,24 @@ CAUSES = (
         catch_all=True,
     ),
     Cause(
+        "dockerfile-step-failed",
+        "combination",
+        summary="a step of your Dockerfile failed for this cell",
+        fix="read the step's output in the cell's log, and change the step or leave this combination out",
+    ),
+    Cause(
+        "axis-not-in-image",
+        "image",
+        summary="the image that your Dockerfile built does not have what the cell asks for",
+        fix="let a build argument choose what the Dockerfile pins, or remove that axis",
+    ),
+    Cause(
+        "buildkit-missing",
+        "infrastructure",
+        summary="the Dockerfile needs BuildKit, and buildx is not installed",
+        fix="install Docker's buildx plugin (the package docker-buildx-plugin or docker-buildx), or put it on PATH",
+    ),
+    Cause(
         "image-tag-not-found",
         "infrastructure",
         summary="the registry has no such image: the tag never existed, or was deleted",

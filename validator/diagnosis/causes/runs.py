@@ -26,6 +26,12 @@ CAUSES = (
         fix="nothing to do; exclude `cuda: cpu` to hide the row",
     ),
     Cause(
+        "other-cpu-architecture",
+        "nobody",
+        summary="the workflow runs this row on another CPU architecture than this host's",
+        fix="run the workflow's matrix on such a host too",
+    ),
+    Cause(
         "own-check-failed",
         "combination",
         summary="one of your own checks failed",

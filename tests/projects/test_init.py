@@ -1,0 +1,232 @@
+"""From a project's files to its stack, and to a matrix."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.matrices import cells, matrix
+from validator.commands import init
+from validator.commands.hosts import HostChoice
+from validator.errors import UsageError
+from validator.matrix.model import Site
+from validator.projects import dependencies, discovery, upgrades
+from validator.results import CellResult, Pin, Resolved
+from validator.tasks import Silence
+
+SERVICE = {
+    "docker/gpu.Dockerfile": """
+        ARG CUDA_VERSION=12.4.1
+        FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu22.04 AS builder
+        RUN apt-get update && apt-get install -y --no-install-recommends gcc python3.11-venv
+        WORKDIR /build
+        COPY deps/serve.txt requirements.txt
+        RUN python3.11 -m venv /env && /env/bin/pip install -U pip wheel && \\
+            /env/bin/pip install -qr requirements.txt --extra-index-url https://download.pytorch.org/whl/cu124
+        FROM nvidia/cuda:${CUDA_VERSION}-runtime-ubuntu22.04
+        RUN apt-get install -y python3.11 ffmpeg libsndfile1=1.0.31-2 libcudnn9-cuda-12
+        COPY --from=builder /env /env
+    """,
+    "docker/cpu.Dockerfile": "FROM python:3.12\nRUN pip install torch==2.1.0",
+    "deps/serve.txt": "torch==2.6.0\ntorchaudio==2.6.0\nFaster_Whisper>=1.1\nnvidia-cublas-cu12==12.4.5.8",
+}
+PROJECTS = {
+    "stages and a renamed file": (SERVICE, "12.4 2.6.0 3.11 faster-whisper nvidia-cublas-cu12 torchaudio"),
+    "torch from the base": (
+        {
+            "Containerfile": "FROM pytorch/pytorch:2.5.1-cuda12.1-cudnn9-runtime\nRUN "
+            "pip install lion-pytorch einx[torch]"
+        },
+        "12.1 2.5.1 None einx lion-pytorch",
+    ),
+    "no CUDA base, and a branch": (
+        {
+            "Dockerfile": """
+                FROM python:3.12.4-slim
+                ARG GPU=true WHEEL=cu126
+                RUN if [ "$GPU" = true ]; then uv pip install --system torch==2.7 --torch-backend $WHEEL; \\
+                    else pip install torch==2.2.0 openvino; fi
+            """
+        },
+        "12.6 2.7.0 3.12",
+    ),
+    "heredocs and a script": (
+        {
+            "Dockerfile": """
+                FROM ubuntu:24.04
+                COPY <<EOF /tmp/needs.txt
+                timm  # the models
+                EOF
+                RUN <<EOF
+                set -e
+                pip install -r /tmp/needs.txt
+                EOF
+                COPY scripts /opt/scripts
+                RUN bash /opt/scripts/torch.sh
+            """,
+            "scripts/torch.sh": "V=2.8.0\npip install torch==$V+cu129",
+        },
+        "12.9 2.8.0 None timm",
+    ),
+    "conda in a Dockerfile": (
+        {
+            "Dockerfile": "FROM condaforge/miniforge3\nRUN mamba create -yn lab python=3.10 pytorch=2.4 "
+            'pytorch-cuda=12.1 -c pytorch && conda run -n lab sh -c "pip install kornia"'
+        },
+        "12.1 2.4 3.10 kornia",
+    ),
+    "a cloned repository's files are not the project's": (
+        {
+            "Dockerfile": "FROM nvidia/cuda:12.8.1-base-ubuntu24.04\nCOPY . .\nRUN pip install -r requirements.txt\n"
+            "RUN git clone https://code.test/other.git && cd other && pip install -r extra.txt",
+            "requirements.txt": "torch>=2.4\n",
+            "extra.txt": "wrong",
+        },
+        "12.8 None None",
+    ),
+    "a frozen environment": (
+        {"requirements.txt": "torch==2.3.1\nnvidia-cuda-runtime-cu12==12.1.105", ".python-version": "3.11.9"},
+        "12.1 2.3.1 3.11 nvidia-cuda-runtime-cu12",
+    ),
+    "a pyproject.toml with only tools": (
+        {"pyproject.toml": "[tool.ruff]", "requirements.txt": "torch==2.9.1\nrich", "requirements-dev.txt": "ruff"},
+        "None 2.9.1 None rich",
+    ),
+    "torch only in an extra": (
+        {
+            "pyproject.toml": """
+                [project]
+                name = "a"
+                requires-python = ">=3.13"
+                dependencies = ["rich"]
+                optional-dependencies = { cpu = ["torch==2.7.1+cpu"], gpu = ["torch==2.7.1+cu128", "cupy-cuda12x"] }
+            """
+        },
+        "12.8 2.7.1 None cupy-cuda12x rich",
+    ),
+    "a workflow with no matrix": (
+        {
+            ".github/workflows/ci.yml": """
+                on: push
+                jobs:
+                  lint: {runs-on: ubuntu-latest, steps: [{run: pip install ruff}]}
+                  test:
+                    runs-on: [self-hosted, gpu]
+                    container: nvidia/cuda:12.6.3-devel-ubuntu22.04
+                    env: {RELEASE: 2.7.1}
+                    steps:
+                      - {uses: actions/setup-python@v5, with: {python-version: 3.10}}
+                      - run: pip install torch==$RELEASE pytest
+            """
+        },
+        "12.6 2.7.1 3.10 pytest",
+    ),
+}
+
+
+def draft(source=".", driver="580", gpu="H100", folder="."):
+    return init.draft_from(Path(source), None, None, Path(folder), Site(), HostChoice([driver], [gpu]), Silence())
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_a_project_gives_its_stack_and_a_matrix_that_starts_with_it(project, name):
+    files, expected = PROJECTS[name]
+    folder, written = project(files), draft()
+    found = written.to_data()["found"]
+    assert " ".join(map(str, [found["cuda"], found["torch"], found["python"], *found["packages"]])) == expected
+    first, *candidates = cells(written.text)
+    assert candidates and first.cuda == (found["cuda"] or first.cuda) and first.torch.startswith(found["torch"] or "2")
+    dependencies.flatten(matrix(written.text, folder).extras[0].packages)
+
+
+def test_the_matrix_says_where_each_value_was_found(project):
+    project(SERVICE)
+    text = draft(folder="ci").text
+    for line in (
+        "#   cuda: docker/gpu.Dockerfile:8",
+        "#   torch: deps/serve.txt:1",
+        '- {cuda: "12.4", torch: "2.6.0", python: "3.11", os: "ubuntu22.04", flavor: "runtime"}',
+        '- "-r ../deps/serve.txt"  # docker/gpu.Dockerfile:7',
+    ):
+        assert f"  {line}\n" in text
+    assert matrix(text).extras[0].system_packages == ("ffmpeg", "libsndfile1")
+    assert "download.pytorch.org" not in text
+
+
+def test_candidates_suit_the_named_hosts(project):
+    project(SERVICE)
+    newest = {driver: cells(draft(driver=driver, gpu="A100").text)[-1].cuda for driver in ("570", "580")}
+    assert newest["570"].startswith("12.") and newest["580"] == "13.0"
+    assert all(cell.cuda >= "12.8" for cell in cells(draft(gpu="RTX 5090").text)[1:])
+
+
+def test_todays_cell_has_the_build_and_the_python_that_the_project_gets(project):
+    project({"Dockerfile": "FROM nvidia/cuda:12.6.3-runtime-ubuntu22.04\nRUN pip install torch==2.8.0"})
+    assert cells(draft().text)[0].torch == "2.8.0+cu128"
+    project({"other/pyproject.toml": PROJECTS["torch only in an extra"][0]["pyproject.toml"]})
+    assert {cell.python for cell in cells(draft("other").text)} == {"3.13"}
+
+
+def test_a_base_whose_name_tells_no_versions_is_the_first_cell(project):
+    project({"Dockerfile": "FROM nvcr.io/nvidia/pytorch:24.10-py3\nRUN pip install peft"})
+    assert cells(draft().text)[0].image == "nvcr.io/nvidia/pytorch:24.10-py3"
+
+
+def test_files_that_disagree_are_named(project):
+    dockerfile = "FROM nvidia/cuda:12.4.1-base-ubuntu22.04\nRUN pip install torch==2.5.1+cu121"
+    project({"Dockerfile": dockerfile, "requirements.txt": "rich\ntorch==2.4.0"})
+    assert discovery.read(Path()).notes == [
+        "the files disagree: torch is 2.5.1 in Dockerfile:2, which is taken, but 2.4.0 in requirements.txt:2",
+        "the files disagree: the CUDA toolkit is 12.4.1 in Dockerfile:1, "
+        "but torch is built for CUDA 12.1 in Dockerfile:2",
+    ]
+
+
+def test_a_login_in_a_dockerfile_is_not_copied(project):
+    project({"Dockerfile": "FROM python:3.12\nRUN pip install -i https://me:hunter22@pkgs.test/simple torch ours"})
+    text = draft().text
+    assert '"--extra-index-url https://pkgs.test/simple"' in text and "hunter22" not in text
+
+
+def test_json_writes_nothing_and_plan_accepts_what_is_written(project, cli):
+    folder, host = project(SERVICE), ["--driver", "580", "--gpu", "H100"]
+    printed = json.loads(cli("init", "--from", ".", "--format", "json", *host).stdout)
+    assert (list(printed), (folder / "matrix.yaml").exists()) == (["found", "matrix"], False)
+    assert "Today: cuda12.4-torch2.6.0-py3.11-ubuntu22.04" in cli("init", "--from", ".", *host).stdout
+    assert (folder / "matrix.yaml").read_text() == printed["matrix"]
+    planned = cli("plan", "--offline", "--format", "json")
+    assert [cell["verdict"] in ("pass", "limited") for cell in json.loads(planned.stdout)["cells"]] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Dockerfile", "FROM a"),
+        ("pyproject.toml", "[project]"),
+        ("compose.yaml", "include: [a.yaml]\nservices: {}"),
+        ("ci.yml", "env: {}\njobs: {}"),
+        ("notes.md", "Some words"),
+    ],
+)
+def test_force_spares_what_is_not_a_matrix(project, name, text):
+    folder = project({name: text, "old.yaml": "cuda: [12.8\nmistyped: 1"})
+    with pytest.raises(UsageError, match=f"is not a matrix.*init --from {folder / name}"):
+        init.check_destination(folder / name, force=True)
+    init.check_destination(folder / "old.yaml", force=True)
+
+
+def test_the_lines_to_change_for_a_cell_that_validator_built(project):
+    project(SERVICE)
+    versions = {"torch": "2.11.0", "torchaudio": "2.11.0", "nvidia-cublas": "13.1.0.3"}
+    lock = [Pin(name=name, version=version, url="") for name, version in versions.items()]
+    resolved = Resolved(torch="2.11.0+cu130", image="mirror.test/cuda:13.0.2-runtime-ubuntu22.04", lock=lock)
+    cell = CellResult(id="", requested={"cuda": "13.0", "torch": "2.11", "python": "3.12"}, resolved=resolved)
+    changes, notes = upgrades.for_project(discovery.read(Path()), cell, "x86_64")
+    assert [line.split()[-1] for line in upgrades.diff(changes) if line.startswith("+")] == [
+        *("b/docker/gpu.Dockerfile", "CUDA_VERSION=13.0.2", "https://download.pytorch.org/whl/cu130"),
+        *("b/deps/serve.txt", "+torch==2.11.0", "+torchaudio==2.11.0"),
+    ]
+    assert notes == [
+        "also drop nvidia-cublas-cu12==12.4.5.8 (deps/serve.txt:4)",
+        "also move from Python 3.11 (docker/gpu.Dockerfile:6) to 3.12",
+    ]

@@ -1,0 +1,85 @@
+"""Writes the matrix for a project, with a comment on where each value was found."""
+
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from validator import redact
+from validator.matrix.model import Package
+from validator.prediction.moves import Step
+from validator.projects import needs
+from validator.projects.discovery import Project
+from validator.projects.words import UNKNOWN
+from validator.resolving import giving_way
+
+_OPTIONS = {"index": "--extra-index-url ", "links": "--find-links ", "constraints": "-c "}
+
+
+def render(project: Project, steps: Sequence[Step], suits: str, folder: Path) -> list[str]:
+    """Paths start at `folder`."""
+    first, *others = steps
+    lines = [
+        *_comment(f"The project's stack today, and what it could move to on {suits}."),
+        "# `validator plan` predicts these cells, `validator run` measures them, and `validator recommend` picks one.",
+        *(line for note in project.notes for line in _comment(f"Note: {note}.")),
+        "include:",
+        "  # Today",
+        *(line for reason in first.reasons for line in _comment(reason, "  #   ")),
+        _row(first),
+    ]
+    for step in others:
+        lines += [*_comment(f"Candidate: {step.reasons[0]}", "  # "), _row(step)]
+    if packages := list(dict.fromkeys(_packages(project, folder))):
+        lines += ["", "# Pins of torch, its companions and NVIDIA's libraries give way to each cell's own versions."]
+        lines += ["packages:", *packages]
+    if system := {name: where for source in project.installed for name, where in source.system_packages.items()}:
+        lines += ["", "system_packages:", *(_entry(name, where) for name, where in system.items())]
+    if project.dockerfile:
+        lines += ["", "# To build the Dockerfile itself for each cell, put this in place of the packages above:"]
+        lines += [f"# dockerfile: {json.dumps(_relative(project.dockerfile.path, folder))}"]
+    return lines
+
+
+def _comment(text: str, start: str = "# ") -> list[str]:
+    plain = redact.redact(text)
+    return textwrap.wrap(plain, 118, initial_indent=start, subsequent_indent=start, break_on_hyphens=False)
+
+
+def _row(step: Step) -> str:
+    values = (f"{axis}: {json.dumps(value)}" for axis, value in step.cell.requested.items() if axis != "cudnn")
+    return f"  - {{{', '.join(values)}}}"
+
+
+def _entry(text: str, where: str) -> str:
+    return f"  - {json.dumps(text)}  # {' '.join(where.split())}"
+
+
+def _relative(path: str | Path, folder: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def _packages(project: Project, folder: Path) -> Iterator[str]:
+    for package in (package for source in project.installed for package in source.listed):
+        name = needs.name_of(package) or ""
+        if package.kind in ("index", "links") and giving_way.is_torch_index(package.text):
+            continue
+        if name == "torch" or (giving_way.is_of_the_stack(name) and not re.fullmatch(r"[\w.-]+", package.text)):
+            continue
+        package = giving_way.loosened(package) if giving_way.follows_torch(name) else package
+        if UNKNOWN in package.text:
+            yield from _comment(f"{package.where} uses an index whose address is known only during the build.", "  # ")
+        elif package.text:
+            if redact.holds_a_login(package.text):
+                yield "  # The login in this address was left out. Put it in ~/.netrc, or write ${VARIABLE} here."
+            yield _entry(_text(package, folder), package.where)
+
+
+def _text(package: Package, folder: Path) -> str:
+    text = redact.without_login(package.text) if redact.holds_a_login(package.text) else package.text
+    if package.kind in ("requirements", "constraints", "wheel", "project"):
+        text = _relative(text, folder)
+        text = f"-r {text}" if package.kind == "requirements" else f"./{text}" if package.kind == "project" else text
+    return _OPTIONS.get(package.kind, "") + text

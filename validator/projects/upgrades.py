@@ -1,0 +1,106 @@
+"""The lines to change in a project's files so that it gets a cell's stack, and how to show them."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from validator import versions
+from validator.catalog import images
+from validator.matrix.model import OwnDockerfile, Package
+from validator.projects import base_tags, files, needs, recipes
+from validator.projects.build_arguments import Goal
+from validator.projects.discovery import Project
+from validator.projects.dockerfiles import Dockerfile
+from validator.projects.edits import Edits
+from validator.projects.needs import Statement
+from validator.resolving import base_images, giving_way
+from validator.resolving.base_images import WantedBase
+from validator.results import CellResult, LineChange
+
+
+def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[LineChange], list[str]]:
+    """For a cell that validator built. The notes say what a change of lines cannot do."""
+    release, _, build = str(cell.resolved.torch).partition("+")
+    asked = cell.requested
+    goal = Goal(asked.get("cuda"), release, build, None, asked.get("python"), asked.get("os"), asked.get("flavor"))
+    edits: dict[str, Edits] = {}
+    notes = []
+
+    def of(name: str) -> Edits:
+        return edits.get(name) or edits.setdefault(name, Edits(name, files.text_of(Path(name)).split("\n")))
+
+    def change(where: str, old: str, new: str) -> bool:
+        name, _, line = where.rpartition(":")
+        is_lock = files.kind_of(Path(name or where)) == "lock file"
+        if is_lock and old != new:
+            notes.append(f"then move torch to {release}+{build} in {name or where}, with the tool that wrote it")
+        return old == new or is_lock or (line.isdigit() and of(name).replace([int(line)], old, new))
+
+    if file := project.dockerfile:
+        for found in _of_dockerfile(file, goal, cell, arch):
+            of(found.file).lines[found.line - 1] = found.new
+    installed = {pin.name: pin.version for pin in cell.resolved.lock}
+    packages = [package for source in project.installed for package in source.needs.packages]
+    for package in packages:
+        for old, new in _replacements(package, installed, build):
+            if not change(package.where, old, new) and not (file and package.where.startswith(f"{file.name}:")):
+                notes.append(f"also change {old} to {new} for {giving_way.described(package)}")
+        if giving_way.is_of_the_stack(name := needs.name_of(package) or "") and name not in installed:
+            notes += [f"also drop {giving_way.described(package)}"] if package.kind == "requirement" else []
+    notes += _unreached(project.says("python"), asked.get("python"), edits)
+    if not project.says("build") and any(pin.name == "torch" and "+" in pin.version for pin in cell.resolved.lock):
+        notes.append(f"also install torch from the PyTorch index for {build}, since PyPI has another build")
+    return [found for each in edits.values() for found in each.changes], list(dict.fromkeys(notes))
+
+
+def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) -> list[LineChange]:
+    tested = base_tags.read(cell.resolved.image or "")
+
+    def find(wanted: WantedBase) -> str:
+        known = base_images.known_patches(wanted)
+        patch = tested.cuda if tested.family == "cuda" else known[0] if known else f"{versions.trim(wanted.cuda, 2)}.0"
+        return base_images.reference(wanted.base_image, wanted, str(patch))
+
+    own = OwnDockerfile(file.name, str(file.path), target=file.final.name)
+    goal = goal if goal.os or not tested.os else Goal(**{**vars(goal), "os": tested.os})
+    return recipes.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
+
+
+def _replacements(package: Package, installed: dict[str, str], build: str) -> Iterator[tuple[str, str]]:
+    name = needs.name_of(package) or ""
+    if package.kind in ("index", "links") and giving_way.is_torch_index(package.text):
+        yield from ((old, build) for old in re.findall(r"(?<=/)cu\d+", package.text))
+    elif package.kind != "wheel" and name in installed and giving_way.follows_torch(name):
+        wanted, version = Requirement(package.text), installed[name].partition("+")[0]
+        for spec in wanted.specifier:
+            old, plus, _ = spec.version.partition("+")
+            if spec.operator in ("==", "==="):
+                yield spec.version, version + (f"+{build}" if plus else "")
+            elif not spec.contains(version):
+                yield f"{spec.operator}{old}", f"<={version}" if spec.operator[0] == "<" else f"=={version}"
+
+
+def _unreached(python: Statement | None, wanted: str | None, edits: dict[str, Edits]) -> list[str]:
+    if not (python and wanted) or versions.matches(python.value, wanted) or versions.matches(wanted, python.value):
+        return []
+    is_done = any(wanted in change.new for each in edits.values() for change in each.changes)
+    return [] if is_done else [f"also move from Python {python.value} ({python.where}) to {wanted}"]
+
+
+def diff(changes: Sequence[LineChange]) -> Iterator[str]:
+    """A unified diff. It has lines of context if the file is here, and still is as it was."""
+    for name, group in groupby(changes, lambda change: change.file):
+        own = list(group)
+        before = files.text_of(Path(name)).removesuffix("\n").split("\n") if Path(name).is_file() else []
+        yield from (f"--- a/{name}", f"+++ b/{name}")
+        if all(before[change.line - 1 : change.line] == [change.old] for change in own):
+            new = {change.line: change.new for change in own}
+            after = [new.get(number, line) for number, line in enumerate(before, 1)]
+            yield from list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
+        else:
+            for change in own:
+                yield from (f"@@ -{change.line} +{change.line} @@", f"-{change.old}", f"+{change.new}")

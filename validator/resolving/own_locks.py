@@ -1,0 +1,92 @@
+"""Adds the user's packages to a cell's torch, which they may never move or replace."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from validator.errors import CombinationFault
+from validator.matrix.model import Package
+from validator.resolving import conflicts, giving_way
+from validator.resolving.locks import Unavailable, local_path
+from validator.resolving.own_packages import OwnPackages
+from validator.resolving.torch_builds import TorchBuild
+from validator.results import Pin
+
+CUDNN = "nvidia-cudnn-cu"
+
+
+@dataclass(frozen=True)
+class BareCell:
+    """A cell's torch without the user's packages."""
+
+    torch: TorchBuild
+    requirements: list[str]
+    overrides: tuple[str, ...]
+    pins: list[Pin]
+    lock: Callable[..., list[Pin]]
+    """`Locker.lock`, for the cell's platform."""
+
+
+def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+
+
+def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+    """The pins, and notes on what gave way. `more` are requirements that no file of the user's states."""
+    adapted = giving_way.adapt(own.requirements, cell.pins, int(cell.torch.cuda.partition(".")[0]))
+    kept, yielded = adapted.kept, adapted.yielded
+
+    def resolve(packages: Sequence[Package]) -> list[Pin]:
+        return _resolve(cell, more, replace(own, requirements=list(packages)))
+
+    # A lock's versions of what torch itself needs were chosen for the lock's torch. They stay only if they can.
+    brought = {pin.name for pin in cell.pins} - {"numpy"}
+    for_torch = [package for package in kept if package.kind == "locked" and giving_way.name_of(package) in brought]
+    try:
+        try:
+            pins = resolve(kept)
+        except Unavailable:
+            if not for_torch:
+                raise
+            kept, yielded = [package for package in kept if package not in for_torch], yielded + for_torch
+            pins = resolve(kept)
+    except Unavailable as problem:
+        if not is_pypi and "was not found in" in problem.summary:
+            raise
+        raise conflicts.explained(problem, kept, resolve, cell.torch.label) from None
+    _check(cell, pins)
+    return pins, [*own.notes, *giving_way.note(yielded, pins, cell.torch.label)]
+
+
+def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]:
+    def texts(*kinds: str) -> tuple[str, ...]:
+        return tuple(package.text for package in own.requirements if package.kind in kinds)
+
+    major, minor = cell.torch.version.release[:2]
+    # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
+    companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
+    wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
+    pins = cell.lock(
+        cell.requirements + wanted,
+        overrides=cell.overrides + overrides,
+        constraints=companions + texts("constraint", "locked"),
+        extras=own.indexes,
+    )
+    if cell.overrides and wanted:  # An override silences every requirement on cuDNN, and only torch's was meant.
+        constraints = (*held(pins, None), *cell.overrides)
+        cell.lock(wanted, overrides=overrides, constraints=constraints, excludes=("torch",), extras=own.indexes)
+    return pins
+
+
+def _check(cell: BareCell, pins: list[Pin]) -> None:
+    torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
+    cudnn = next((name for name in before if name.startswith(CUDNN)), None)
+    for pin in pins:
+        if pin.name.startswith(CUDNN) and cudnn and pin.name != cudnn:
+            summary = f"your packages need {pin.name}, which overwrites {cudnn}"
+        elif pin.name in ("torch", cudnn) and pin.url != before[pin.name].url:
+            summary = f"your packages would replace the cell's {pin.name} with {pin.url}"
+        elif pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
+            summary = f"there is no {torch.build} build of {pin.name} {pin.version}"
+        else:
+            continue
+        raise CombinationFault("dependency-conflict", summary)
