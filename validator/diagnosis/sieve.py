@@ -82,7 +82,7 @@ def _group(tokens: Iterator[re.Match[str]]) -> tuple[list[Need], str | None]:
         if not repeat and (plain := re.fullmatch(r"([^.^$|()])|\\(\W)", atom)):
             word += plain[1] or plain[2]
             continue
-        branches[-1] += [(word,)] * bool(word)
+        branches[-1] += [(word,)] if word else []
         word = ""
         if atom == ")":
             break
@@ -91,7 +91,7 @@ def _group(tokens: Iterator[re.Match[str]]) -> tuple[list[Need], str | None]:
         elif atom.startswith("("):
             inner, repeat = _group(tokens)
             branches[-1] += inner if atom in ("(", "(?:") and repeat in (None, "+") else []
-    branches[-1] += [(word,)] * bool(word)
+    branches[-1] += [(word,)] if word else []
     if len(branches) == 1 or not all(branches):
         return branches[0] if all(branches) else [], repeat
     return [tuple(word for branch in branches for word in max(branch, key=_shortest))], repeat

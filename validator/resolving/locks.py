@@ -161,7 +161,7 @@ class Locker:
         # The main index wins ties, unless only the index tells a torch from PyPI's CPU build of the same version.
         if any(re.fullmatch(r"torch===[^+]+", line) for line in requirements):
             indexes.reverse()
-        return (*[WHEELHOUSE] * bool(self._sources.wheelhouse), *indexes)
+        return (WHEELHOUSE, *indexes) if self._sources.wheelhouse else tuple(indexes)
 
     def _saved(self, key: str) -> list[Pin] | None:
         """An earlier lock, if every page and wheel that it was worked out from is still the same."""

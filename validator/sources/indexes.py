@@ -14,6 +14,7 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from validator import redact
 from validator.caching import Once, fingerprint
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem
@@ -65,7 +66,7 @@ def path_of(url: str) -> Path | None:
 
 def wheel_at(url: str) -> Wheel | None:
     """None unless the URL names a wheel. A login in it is dropped, and a hash after `#` is taken over."""
-    address, _, fragment = re.sub(r"(?<=://)[^/]+@", "", url).partition("#")
+    address, _, fragment = redact.without_login(url).partition("#")
     try:
         name, version, build, tags = parse_wheel_filename(filename(address))
     except (InvalidWheelFilename, ValueError):

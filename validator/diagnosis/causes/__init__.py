@@ -18,7 +18,9 @@ from validator.diagnosis.causes import (
     libraries,
     package_signs,
     packages,
+    registries,
     runs,
+    toolchains,
 )
 from validator.diagnosis.causes.model import Cause
 from validator.diagnosis.causes.wording import fill, placeholders
@@ -27,9 +29,23 @@ from validator.results import Finding
 
 __all__ = ["CAUSES", "Cause", "describe", "named"]
 
+_TOPICS = (
+    drivers,
+    hosts,
+    kernels,
+    cudnn,
+    libraries,
+    packages,
+    toolchains,
+    containers,
+    registries,
+    clusters,
+    installs,
+    runs,
+)
 CAUSES: dict[CauseId, Cause] = {
     cause.id: replace(cause, signs=(*cause.signs, *package_signs.SIGNS.get(cause.id, ())))
-    for topic in (drivers, hosts, kernels, cudnn, libraries, packages, containers, clusters, installs, runs)
+    for topic in _TOPICS
     for cause in topic.CAUSES
 }
 
