@@ -8,7 +8,7 @@ from validator.reports.formats.layout import grid as grid
 from validator.reports.formats.layout import simple as simple
 from validator.reports.formats.layout import wrap as wrap
 from validator.reports.scrub import plain as plain
-from validator.reports.views import Section, across_hosts, sections, stack
+from validator.reports.views import Section, across_hosts, packages, sections, stack
 from validator.reports.views import describe_host as describe_host
 from validator.reports.views import notes as notes
 from validator.reports.views import summary as summary
@@ -72,7 +72,9 @@ def _section(cells: list[CellResult]) -> Iterator[str]:
         yield from row
         for cause in cell.causes:
             yield from finding_lines(cause, "    ")
-        if cell.verdict == "unverified" and not cell.causes and any(other.gpu for other in cells):
+        if any(package.broken or not package.for_torch_only for package in cell.packages):
+            yield from wrap(packages(cell), "    packages: ", " " * 11)
+        if cell.verdict == "unverified" and not (cell.causes or cell.gpu) and any(other.gpu for other in cells):
             yield "    cause: no GPU took part"
         for note in notes(cell):
             yield from wrap(note, "    note:  ") if note not in shared else ()
