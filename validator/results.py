@@ -22,6 +22,11 @@ def standing(verdict: Verdict | None) -> int:
     return WORST_TO_BEST.index(verdict) if verdict else -1
 
 
+AuditKind = Literal["image", "wheel", "folder", "file", "cell"]
+AUDIT_SUITE = "audit"
+"""The suite of a record that comes from reading files, and not from running checks."""
+
+
 class Record(BaseModel):
     # Fields from a later release survive a load and a save.
     model_config = ConfigDict(extra="allow", populate_by_name=True)
@@ -213,6 +218,9 @@ class CellResult(Record):
     checks: list[CheckResult] = []
     packages: list[GpuPackage] = []
     causes: list[Finding] = []
+    binaries: dict[str, Any] | None = Field(
+        default=None, description="The device code and the needs of its GPU binaries, which `audit` reads."
+    )
     inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")
     ran_on_gpu: bool = False
     exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
@@ -305,6 +313,49 @@ class FleetAnswer(Record):
     ranking: list[str] = Field(default=[], description="The ids of all cells, the best first.")
 
 
+class Reach(Record):
+    """What an audited target offers one GPU generation."""
+
+    name: str
+    compute_capability: str
+    examples: str
+    code: Literal["native", "ptx", "none", "run-time"] = Field(
+        description="The worst that any of its packages offers. `run-time` means that it has no device code at all."
+    )
+    code_set_by: list[str] = Field(default=[], description="The packages or files that have only PTX, or nothing.")
+    oldest_driver: str | None = Field(default=None, description="The first branch that runs it. Null if none does.")
+    driver_set_by: list[str] = []
+    oldest_driver_for_all: str | None = Field(
+        default=None, description="The first branch that also runs its side libraries and compiles all the PTX needed."
+    )
+    driver_for_all_set_by: list[str] = []
+    parts_without_code: list[str] = Field(default=[], description="Side libraries that lack code for this generation.")
+
+
+class Audit(Record):
+    """Where one image, wheel, folder, file or recorded cell can run, as its files tell."""
+
+    target: str
+    kind: AuditKind
+    arch: str | None = None
+    digest: str | None = None
+    packages: dict[str, str] = Field(default={}, description="The version of each distribution with GPU binaries.")
+    generations: list[Reach] = []
+    broken: bool = Field(default=False, description="One of its causes keeps it from running on any host.")
+    causes: list[Finding] = Field(default=[], description="What is wrong with it on every host.")
+    needs: list[str] = Field(default=[], description="The libraries that a wheel, file or folder expects around it.")
+    notes: list[str] = []
+
+
+class TargetOutlook(Record):
+    """What a cell's binaries mean for a target that the run did not measure. It is a prediction."""
+
+    cell: str
+    target: str
+    verdict: Verdict
+    causes: list[Finding] = []
+
+
 class Report(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     tool: str = f"validator {__version__}"
@@ -318,6 +369,8 @@ class Report(Record):
     unconfirmed: list[str] = Field(default=[], description="Why these results may not be the current ones.")
     regressions: list[str] = Field(default=[], description="From the run's --baseline.")
     uncompared: list[str] = Field(default=[], description="What could not be held against the run's --baseline.")
+    audits: list[Audit] = Field(default=[], description="Only in an audit: one for each thing that was read.")
+    outlook: list[TargetOutlook] = Field(default=[], description="Predictions for the targets that were not measured.")
     fleet: FleetAnswer | None = Field(default=None, description="Only in a plan for several hosts.")
     hosts: list[Host] = []
     cells: list[CellResult] = []

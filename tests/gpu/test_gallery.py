@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -99,7 +101,7 @@ def gallery(host, derive):
 
 
 @pytest.fixture(scope="module")
-def compiled_gallery(host, shipped):
+def compiled_images(host, shipped):
     files = compiled.files(host.folder / "compiled")
 
     def build(name):
@@ -108,7 +110,12 @@ def compiled_gallery(host, shipped):
         return standins.build(host.client, f"{host.env['VALIDATOR_STORE']}/gallery:{name}", steps, files)
 
     with ThreadPoolExecutor(4) as pool:
-        return host.run_images("compiled-gallery", pool.map(build, COMPILED))
+        return list(pool.map(build, COMPILED))
+
+
+@pytest.fixture(scope="module")
+def compiled_gallery(host, compiled_images):
+    return host.run_images("compiled-gallery", compiled_images)
 
 
 @pytest.mark.parametrize("name", COMPILED)
@@ -122,6 +129,30 @@ def test_an_images_own_gpu_code_gets_its_cause(compiled_gallery, name):
     assert compiled_gallery.verdicts[place] == ("pass" if healthy else COMPILED[name][1])
     culprits = [cause["package"] or cause["file"] for cause in compiled_gallery.cells[place]["causes"]]
     assert culprits in ([], ["fused-ops" if name == "sm80-extension" else "/opt/app/solver"])
+
+
+def test_audit_agrees_with_run_where_the_files_tell(host, derive, compiled_images):
+    """The images are saved in one archive, because the engine would send their common layers once for each."""
+    steps = HEALTHY | {name: text for name, (text, _) in BROKEN.items() if not re.search("SABOTAGE|DISABLE", text)}
+
+    def save():
+        api = host.client.api
+        with api.get(f"{api.base_url}/images/get", params={"names": images}, stream=True, timeout=900) as response:
+            response.raise_for_status()
+            with (host.folder / "gallery.tar").open("wb") as file:
+                shutil.copyfileobj(response.raw, file, 1 << 20)
+
+    with ThreadPoolExecutor(8) as pool:
+        images = [*pool.map(derive, steps, steps.values()), *compiled_images]
+        saving = pool.submit(save)
+        ran = host.run_images("audited", images)
+        saving.result()
+    (here,) = ran.report["hosts"]
+    place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
+    predicted = json.loads(host.cli("audit", "gallery.tar", *place, "--format", "json").stdout)["cells"]
+    (host.folder / "gallery.tar").unlink()
+    answers = {c["id"]: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for c in predicted}
+    assert answers == {f"gallery.tar ({image})": verdict for image, verdict in zip(images, ran.verdicts, strict=True)}
 
 
 def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from validator import __version__
-from validator.cli import choosing, diagnose, maintain, matrices, reporting, shipping, streams
+from validator.cli import auditing, choosing, diagnose, maintain, matrices, reporting, shipping, streams
 from validator.cli.help_pages import GroupedByJob, WithoutPythonTypes
 from validator.errors import CellProblem, Exit, ValidatorError
 from validator.redact import redact
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (matrices, choosing, shipping, reporting, diagnose, maintain):
+for module in (matrices, choosing, auditing, shipping, reporting, diagnose, maintain):
     for name, command in module.COMMANDS.items():
         app.command(name, cls=WithoutPythonTypes)(command)
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from validator.commands import cells
+from validator.commands import audit_targets, cells
 from validator.commands.hosts import HostChoice
 from validator.matrix import expand
 from validator.matrix.model import Matrix
 from validator.prediction import plans
+from validator.prediction.audit.planned import Readers
+from validator.prediction.audit.subject import Subject
 from validator.results import Report
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
-from validator.tasks import Progress
+from validator.tasks import Progress, Task
 
 
 def plan(
@@ -45,4 +47,11 @@ def plan(
     blanks = [(cell, records.blank(cell, matrix)) for cell in chosen]
     for _, record in blanks:
         record.suite = matrix.suite or DEFAULT_SUITE
-    return plans.plan(matrix, blanks, hosts, has_images, sources)
+    return plans.plan(matrix, blanks, hosts, has_images, sources, _readers(matrix, progress))
+
+
+def _readers(matrix: Matrix, progress: Progress) -> Readers:
+    def image(name: str, arch: str, in_registry: bool) -> Subject:
+        return audit_targets.image(name, arch, matrix, Task(name, progress), "auto" if in_registry else "engine")
+
+    return Readers(image, lambda path: audit_targets.wheel(path.name, path, Task(path.name, progress)))

@@ -8,6 +8,7 @@ from validator.compare import diff
 from validator.errors import UsageError
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
+from validator.prediction.audit import unmeasured
 from validator.reports import files, output_folder
 from validator.results import Report
 from validator.running import runner, scopes
@@ -52,6 +53,7 @@ def run(
 
         def conclude(report: Report) -> Report:
             """What decides the exit code goes into the report, so that every format and every gate agrees with it."""
+            report = report.model_copy(update={"outlook": unmeasured.outlook(report)})
             if not baseline:
                 return report
             limits = diff.Thresholds(request.max_drift or diff.Thresholds.max_drift)

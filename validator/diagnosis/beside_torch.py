@@ -22,6 +22,8 @@ class Judgement:
     """Of the checks that word their own, by the check's name."""
     notes: list[str] = field(default_factory=list)
     inventory: Inventory | None = None
+    recorded: Inventory | None = None
+    """The part of the inventory that the report keeps."""
     has_torch: bool = True
     verified_without_torch: bool = False
 
@@ -41,6 +43,7 @@ def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, s
         {**loaded.findings, "binaries": read.findings},
         [*loaded.notes, *read.notes],
         inventory,
+        read.recorded,
     )
     if stakes.existing and inventory and without_torch.lacks_torch(probed, inventory):
         return _without_torch(judgement, inventory, facts)

@@ -79,6 +79,7 @@ def judge(
     torch_ran = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
     cell.ran_on_gpu = torch_ran or beside.verified_without_torch
     cell.causes = packages.without_repeats(_findings(cell, facts, worded))
+    cell.binaries = beside.recorded.to_json() if beside.recorded else None
     cell.packages = packages.summary(cell.checks, cell.causes, beside.inventory)
     cell.notes += beside.notes
     # One of the user's checks names its feature only in its result.

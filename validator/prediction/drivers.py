@@ -43,9 +43,16 @@ def _ptx(case: CellOnHost) -> RuleResults:
 
 
 def _forward_compatibility(case: CellOnHost) -> RuleResults:
-    """NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's."""
-    place, cuda = case.place, versions.trim(case.stack.cuda, 2)
-    if not (case.has_images and place.libcuda.is_older_than(cuda)) or place.wsl:
+    if case.has_images:
+        yield from forward_compatibility(case.place, versions.trim(case.stack.cuda, 2), case.stack.torch.cuda)
+
+
+def forward_compatibility(place: Place, cuda: str, runtime: str | None = None) -> RuleResults:
+    """NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's.
+
+    `cuda` is that libcuda's version, and `runtime` the CUDA that torch was built for.
+    """
+    if not place.libcuda.is_older_than(cuda) or place.wsl:
         return
     if place.brand in gpus.CONSUMER_BRANDS:
         summary = (
@@ -53,7 +60,7 @@ def _forward_compatibility(case: CellOnHost) -> RuleResults:
             f"and {place.gpu} has no forward compatibility"
         )
         yield Trouble("forward-compat-unsupported-gpu", "driver", summary)
-        if not (place.libcuda.is_too_old_for(cuda) or place.libcuda.is_too_old_for(case.stack.torch.cuda)):
+        if not (place.libcuda.is_too_old_for(cuda) or place.libcuda.is_too_old_for(runtime)):
             yield Note(
                 "this depends on forward compatibility: if cuda-compat is absent or switched off, only PTX fails", True
             )

@@ -15,6 +15,7 @@ from validator.cause_ids import CauseId
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import dockerfile_cells, offline
+from validator.prediction.audit.planned import Files, Readers, Reading
 from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
 from validator.projects import dependencies
@@ -42,18 +43,23 @@ class Lookup:
     """It does not exist, or cannot be installed."""
     besides: list[Trouble] = field(default_factory=list)
     """What would keep it from working if it did exist."""
+    readings: list[Reading] = field(default_factory=list)
+    """The existing image, or those of the matrix's wheels that are on this machine and have GPU binaries."""
 
 
 class Finder:
     """For one CPU architecture. Without `sources` it stays offline."""
 
-    def __init__(self, matrix: Matrix, arch: str, has_images: bool, sources: Sources | None) -> None:
+    def __init__(
+        self, matrix: Matrix, arch: str, has_images: bool, sources: Sources | None, readers: Readers | None
+    ) -> None:
         self._matrix, self._arch, self._has_images = matrix, arch, has_images
         self._template = sources.base_image if sources else matrix.site.base_image or images.DEFAULT_TEMPLATE
         self._resolver = Resolver(sources, arch) if sources else None
         self._registries = Registries(sources) if sources else None
         self._silent: dict[str, CellProblem] = {}
         self._once = Once()
+        self._files = Files(readers, arch, matrix.ignore)
 
     def look_up(self, cell: Cell) -> Lookup:
         found = Lookup()
@@ -87,7 +93,13 @@ class Finder:
         found.rule_results += map(Note, compiler_notes(found.stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
         listed = self._once((extras.packages, "listed"), lambda: dependencies.flatten(extras.packages).packages)
-        _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)
+        matches = _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)
+        if listed:
+            platform = Platform(expected_python(stack), self._arch, "2.39")
+            wheels_named = [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+            cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
+            found.readings, unread = self._files.packages(listed, wheels_named, found.resolved.lock, cudas)
+            found.rule_results += map(Note, unread)
         if extras.packages or extras.checks:
             found.rule_results.append(Note("only a run can tell whether the matrix's own packages and checks work"))
         if self._has_images:
@@ -177,9 +189,20 @@ class Finder:
 
     def _existing(self, reference: str, found: Lookup) -> None:
         found.resolved.image = reference
-        found.rule_results.append(Gap("only a run can tell what an existing image holds"))
-        if self._registries and self._inspect(reference, found) is False:
+        in_registry = self._inspect(reference, found) if self._registries else None
+        if in_registry is False:
             found.rule_results.append(Note("its registry has no such image, so it must be on the engine already"))
+        reading = self._files.image(reference, bool(in_registry)) if self._registries else "--offline reads no image"
+        if isinstance(reading, str):
+            found.rule_results.append(Gap(f"its files were not read ({reading}), so only a run can tell what it holds"))
+        else:
+            found.readings, torch = [reading], reading.subject.inventory.distribution("torch")
+            found.resolved.image_requirement = list(reading.subject.requirement)
+            found.resolved.torch = torch.version if torch else None
+            if self._matrix.require:
+                found.rule_results.append(
+                    Gap("only a run can tell whether an existing image has the required features")
+                )
         if tag := _PYTORCH_IMAGE.search(reference):
             # Its runtime flavor is plain Ubuntu with wheels: no toolkit, as in NVIDIA's base flavor.
             flavor = "devel" if tag[3] == "devel" else "base"

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from validator.diagnosis.verdict import requirement_met
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import drivers, fleets
+from validator.prediction.audit import planned
 from validator.prediction.cell_on_host import Place
 from validator.prediction.forecast import Forecast, conclude, forecast, worded
 from validator.prediction.hosts import models
@@ -26,11 +27,12 @@ def plan(
     hosts: Sequence[Host],
     has_images: bool,
     sources: Sources | None,
+    readers: planned.Readers | None = None,
 ) -> Report:
     """Each cell comes with its blank record. Without `sources`, nothing is asked of the network."""
     lookups: dict[str, list[Lookup]] = {}
     for arch in dict.fromkeys(host.arch for host in hosts):
-        finder = Finder(matrix, arch, has_images, sources)
+        finder = Finder(matrix, arch, has_images, sources, readers)
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
             lookups[arch] = list((pool.map if sources else map)(finder.look_up, [cell for cell, _ in cells]))
     records = [
@@ -55,6 +57,8 @@ def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_
     record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
     record.resolved.image_requirement_met = requirement_met(record, host)
     outlook = _outlook(record, found, host, gpu, has_images)
+    if found.readings and not found.problem:
+        outlook = planned.joined(outlook, found.readings, Place.of(host, gpu))
     record.verdict, record.causes, record.notes = outlook.verdict, outlook.findings, outlook.notes + _download(found)
     # A cause that the suite does not test cannot be the one that the matrix expects.
     deciding = [cause for cause in record.causes if cause.id in outlook.shown]

@@ -66,12 +66,16 @@ def gaps(reports: Sequence[Report]) -> list[Gap]:
         by_scope[cell.scope].append((kind, cell))
     for scope in scopes.values():
         found += _missing_cells(scope, by_scope[scope.id], targets, several_matrices=len(scopes) > 1)
-    measured = {kind for kind, cell in placed if cell.was_measured_on_gpu}
-    for target in targets:
-        if not any(kind.stands_for(target) for kind in measured):
-            about = f"the target {target.name!r} (GPU {target.gpu}, driver {target.driver})"
-            found.append(Gap("target", f"{about} is unmeasured; run the matrix on such a host and add its report"))
+    for target in unmeasured_targets(reports):
+        about = f"the target {target.name!r} (GPU {target.gpu}, driver {target.driver})"
+        found.append(Gap("target", f"{about} is unmeasured; run the matrix on such a host and add its report"))
     return list(dict.fromkeys(found))
+
+
+def unmeasured_targets(reports: Sequence[Report]) -> list[TargetHost]:
+    measured = {kind for report in reports for kind, cell in _placed(report) if cell.was_measured_on_gpu}
+    targets = {target.model_dump_json(): target for report in reports for target in report.targets}
+    return [target for target in targets.values() if not any(kind.stands_for(target) for kind in measured)]
 
 
 def _placed(report: Report) -> _Placed:

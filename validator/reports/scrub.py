@@ -35,6 +35,8 @@ _STRUCTURE = frozenset(
             "built_for",
             "ignore",
             "fleet",
+            "binaries",
+            "audits",
         ),
     }
 )

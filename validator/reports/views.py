@@ -111,9 +111,21 @@ def summary(report: Report) -> str:
     return f"{warning}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
 
 
+OUTLOOK_HEADERS = ("cell", "target", "verdict", "cause")
+OUTLOOK_TITLE = "Predicted from the cells' binaries, for the targets that were not measured"
+
+
+def outlook_rows(report: Report) -> list[list[str]]:
+    """A cell, a target, the predicted verdict, and the first cause."""
+    return [
+        [entry.cell, entry.target, f"{entry.verdict} (predicted)", entry.causes[0].summary if entry.causes else ""]
+        for entry in report.outlook
+    ]
+
+
 def rerun_command(report: Report, cell: CellResult) -> str:
     command = cell.command or report.command
-    if command[1:2] == ["check"]:
+    if command[1:2] in (["check"], ["audit"]):
         return shlex.join(command)
     if command:
         return shlex.join([*command, "--only", cell.id])

@@ -25,6 +25,7 @@ _FROM_THE_PROBE = (
     "loaded",
     "checks",
     "causes",
+    "binaries",
     "packages",
     "ran_on_gpu",
     "exclusive",

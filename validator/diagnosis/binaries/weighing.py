@@ -29,10 +29,10 @@ class Stakes:
 
 def problems(inventory: Inventory, facts: Facts, stakes: Stakes, answers: Answers = ()) -> list[Problem]:
     found = [*clashes(inventory, stakes.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
-    return [_with_the_packages_fix(problem, inventory, facts) for problem in found]
+    return [with_the_packages_fix(problem, inventory, facts) for problem in found]
 
 
-def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts) -> Problem:
+def with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts) -> Problem:
     binary, installed = problem.binary, inventory.distribution(problem.package)
     if not (binary and installed) or binary.is_torchs or binary.is_nvidias:
         return problem

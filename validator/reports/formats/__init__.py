@@ -2,7 +2,7 @@
 
 from validator.errors import UsageError
 from validator.redact import redact_name
-from validator.reports.formats import fleet_table, junit, markdown, spreadsheet, table
+from validator.reports.formats import audits, fleet_table, junit, markdown, spreadsheet, table
 from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
 from validator.results import Report
@@ -21,7 +21,9 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
     """`strict` makes JUnit count as failures what `--strict` does."""
     if form not in FILE_NAMES:
         raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
-    if form in ("json", "table") and not any(cell.verdict for cell in report.cells):
+    if report.audits and not report.cells and form not in ("json", "html"):
+        return audits.render(printable(report).audits, form, strict)
+    if form in ("json", "table") and not report.audits and not any(cell.verdict for cell in report.cells):
         # A listing has only what the matrix says, which needs no walk through thousands of empty records.
         return redact_name(report.to_json() if form == "json" else plain(table.render(report)))
     if form == "json":

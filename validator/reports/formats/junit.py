@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from validator.reports import logs, views
 from validator.reports.outcome import breaks_gate, nothing_ran
-from validator.results import CellResult, Report
+from validator.results import AUDIT_SUITE, CellResult, Report
 
 
 def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
@@ -21,6 +21,10 @@ def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
         for name, tag, lines in faults:
             case = SubElement(suite, "testcase", classname="validator.run", name=name, time="0")
             SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
+    return document(root)
+
+
+def document(root: Element) -> str:
     for element in (root, *root):
         _count(element)
     indent(root)
@@ -64,8 +68,8 @@ def _count(element: Element) -> None:
 
 def _outcome(cell: CellResult, strict: bool) -> str | None:
     """Only what worked on a GPU counts as a passed test."""
-    if cell.predicted:
-        return "skipped"
+    if cell.predicted:  # An audit is a gate of its own, so what it predicts to fail does fail.
+        return "failure" if cell.suite == AUDIT_SUITE and breaks_gate(cell, strict) else "skipped"
     if breaks_gate(cell, strict):
         return "failure"
     if cell.verdict == "error":

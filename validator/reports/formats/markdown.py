@@ -25,6 +25,8 @@ def render(report: Report, max_bytes: int | None = None) -> str:
     parts = views.sections(report)
     head = [_TITLE, "", f"**{views.summary(report)}**", "", *_answer(report)]
     tables = list(_tables(parts))
+    if report.outlook:
+        tables += [f"### {views.OUTLOOK_TITLE}", "", *table(views.OUTLOOK_HEADERS, views.outlook_rows(report))]
     details = [line for part in parts for cell in part.cells for line in _details(report, part, cell, len(parts) > 1)]
     cut = ["The rest is too long for this page; see report.json.", ""]
     for lines in (head + tables + details, head + tables + cut, head + cut):

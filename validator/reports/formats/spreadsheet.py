@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable
 
 from validator.matrix.model import AXES
 from validator.reports import views
@@ -15,11 +16,13 @@ def render(report: Report) -> str:
     checks = dict.fromkeys(f"check:{check.name}" for cell in report.cells for check in cell.checks)
     columns = [*_row(report, CellResult(id=""), None), *checks]
     rows = [_row(report, cell, hosts.get(cell.host or "")) for cell in report.cells]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(map(_field, columns))
-    writer.writerows([_field(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue()
+    return text([columns, *([row.get(column) for column in columns] for row in rows)])
+
+
+def text(rows: Iterable[Iterable[object]]) -> str:
+    written = io.StringIO()
+    csv.writer(written, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(map(_field, row) for row in rows)
+    return written.getvalue()
 
 
 def _field(value: object) -> str:

@@ -1,0 +1,1 @@
+"""Predicts where an image, a wheel or a file can run, from the inventory of its binaries."""

@@ -1,0 +1,129 @@
+"""What `plan` learns from the files that it can get at: an existing image, and the matrix's own wheels."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from validator import versions
+from validator.caching import Once
+from validator.diagnosis.binaries.fit import cuda_linked
+from validator.diagnosis.binaries.problem import Problem, Weight, culprit_and_file, some
+from validator.errors import ValidatorError
+from validator.matrix.model import Package
+from validator.prediction.audit import records, rules
+from validator.prediction.audit.subject import Subject
+from validator.prediction.cell_on_host import Place
+from validator.prediction.forecast import Forecast
+from validator.probe.binaries import names
+from validator.results import WORST_TO_BEST, Pin
+
+_ASKS_FOR_A_PACKAGE = ("requirement", "indirect", "project")
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Each raises ValidatorError if it cannot read what it is given."""
+
+    image: Callable[[str, str, bool], Subject]
+    """Takes the image's name, the CPU architecture, and whether the registry may be asked."""
+    wheel: Callable[[Path], Subject]
+
+
+@dataclass(frozen=True)
+class Reading:
+    subject: Subject
+    standing: Sequence[Problem]
+
+    @classmethod
+    def of(cls, subject: Subject, ignore: Sequence[str]) -> "Reading":
+        return cls(replace(subject, stakes=replace(subject.stakes, ignore=ignore)), rules.anywhere(subject))
+
+    def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
+        """For a wheel in a cell whose torch and image are of these CUDAs, and whose lock may bring another."""
+        majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
+        return replace(self, standing=[*self.standing, *_without_its_cuda(self.subject, majors)])
+
+
+class Files:
+    """Reads each image and wheel once, however many cells have it."""
+
+    def __init__(self, readers: Readers | None, arch: str, ignore: Sequence[str]) -> None:
+        self._readers, self._arch, self._ignore = readers, arch, ignore
+        self._once = Once()
+
+    def image(self, name: str, in_registry: bool) -> Reading | str:
+        """Or the reason why it could not be read."""
+        return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
+
+    def packages(
+        self, listed: Sequence[Package], wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
+    ) -> tuple[list[Reading], list[str]]:
+        """The readings of a cell's own wheels, and notes on what was not read. The built-in facts cover torch's."""
+        pinned = [pin for pin in lock if pin.name != "torch" and not names.is_nvidias("", pin.name)]
+        local = [Path(url2pathname(urlsplit(pin.url).path)) for pin in pinned if pin.url.startswith("file:")]
+        paths = {names.normalise(path.name.partition("-")[0]): path for path in (*wheels, *local)}
+        results = [self._wheel(path) for path in paths.values()]
+        readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
+        notes = [f"not read: {reason}" for reason in results if isinstance(reason, str)]
+        elsewhere = [
+            p.text
+            for p in listed
+            if p.kind in _ASKS_FOR_A_PACKAGE and names.normalise(re.split(r"[^\w.-]", p.text)[0]) not in paths
+        ]
+        if elsewhere:
+            notes.append(f"not read: {some(elsewhere, 8)}, for which no wheel is on this machine")
+        return [reading.among(cudas, lock) for reading in readings] if lock else readings, notes
+
+    def _wheel(self, path: Path) -> Reading | str:
+        return self._read(path, lambda readers: readers.wheel(path))
+
+    def _read(self, key: Hashable, read: Callable[[Readers], Subject]) -> Reading | str:
+        def attempt() -> Reading | str:
+            try:
+                return Reading.of(read(self._readers), self._ignore) if self._readers else "nothing is read here"
+            except ValidatorError as error:
+                return str(error)
+
+        return self._once(key, attempt)
+
+
+def _cuda_of(pin: Pin) -> str | None:
+    """From CUDA 13 on, NVIDIA's wheels have it in their version and not in their name."""
+    if found := re.fullmatch(r"nvidia-.*-cu(\d\d)", pin.name):
+        return found[1]
+    return versions.trim(pin.version, 1) if pin.name in ("nvidia-cuda-runtime", "nvidia-cublas") else None
+
+
+def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
+    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
+    lacking = [
+        b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
+    ]
+    if main and lacking == main:
+        binary = main[-1]
+        library = next(filter(names.is_cuda_library, binary.from_outside))
+        summary = (
+            f"{culprit_and_file(binary, subject.inventory)} needs {library} of CUDA {cuda_linked(binary)}, "
+            f"and this cell has only CUDA {' and '.join(sorted(majors))}"
+        )
+        fix = f"use a build of {binary.owner} for CUDA {max(majors)}"
+        yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)
+
+
+def joined(outlook: Forecast, readings: Sequence[Reading], place: Place) -> Forecast:
+    """The forecast from the built-in facts, with what the files add to it."""
+    for reading in readings:
+        more = records.forecast(reading.subject, reading.standing, place)
+        first, second = sorted((outlook, more), key=lambda forecast: WORST_TO_BEST.index(forecast.verdict))
+        said = {(finding.id, finding.package or "torch") for finding in first.findings}
+        outlook = Forecast(
+            first.verdict,
+            [*first.findings, *(f for f in second.findings if (f.id, f.package or "torch") not in said)],
+            list(dict.fromkeys([*first.shown, *second.shown])),
+            list(dict.fromkeys([*outlook.notes, *more.notes])),
+            outlook.hinges or more.hinges,
+        )
+    return outlook

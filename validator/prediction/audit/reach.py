@@ -1,0 +1,154 @@
+"""For each GPU generation: which code serves it, from which driver on, and what sets those limits."""
+
+import bisect
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+
+from validator import versions
+from validator.catalog import architectures, generations, toolkits
+from validator.diagnosis.binaries import gaps
+from validator.diagnosis.binaries.fit import Cover
+from validator.diagnosis.binaries.problem import Problem, Weight, culprit, package_of
+from validator.diagnosis.binaries.weighing import with_the_packages_fix
+from validator.diagnosis.facts import Facts
+from validator.prediction.audit import rules
+from validator.prediction.audit.subject import Subject
+from validator.probe.binaries import names
+from validator.probe.binaries.model import Binary
+from validator.results import Audit, Finding, Reach
+
+_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped")
+_ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
+THE_GPU = "the GPU itself"
+
+
+def audit(subject: Subject, standing: Sequence[Problem]) -> Audit:
+    """`standing` is what is wrong with it on any host."""
+    weighed = rules.on_host(subject, Facts(), standing)
+    facts = subject.facts(Facts(arch=subject.arch))
+    failures = [problem for problem in weighed if problem.weight <= Weight.LIMITS]
+    causes = [with_the_packages_fix(problem, subject.inventory, facts).finding(facts) for problem in failures]
+    answerable = rules.has_gpu_code(subject) and not (subject.unknowns and not subject.inventory.binaries)
+    kinds = generations.found_beside(subject.arch) if answerable else ()
+    return Audit(
+        target=subject.name,
+        kind=subject.kind,
+        arch=subject.arch,
+        digest=subject.digest,
+        packages={d.name: d.version for d in subject.inventory.distributions if subject.inventory.binaries_of(d.name)},
+        generations=[reach(subject, generation) for generation in kinds],
+        broken=bool(subject.measured_faults) or any(problem.weight == Weight.BREAKS for problem in weighed),
+        causes=with_measured(subject, causes),
+        needs=needs(subject),
+        notes=[*(p.summary for p in weighed if p.weight == Weight.NOTE), *notes(subject), *_declared(subject)],
+    )
+
+
+def with_measured(subject: Subject, causes: list[Finding]) -> list[Finding]:
+    measured = {(cause.id, cause.package) for cause in subject.measured_faults}
+    return [*subject.measured_faults, *(cause for cause in causes if (cause.id, cause.package) not in measured)]
+
+
+def reach(subject: Subject, generation: generations.Generation) -> Reach:
+    inventory, capability = subject.inventory, generation.capability
+    gpu = Facts(capability=capability, arch=subject.arch)
+    lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight != Weight.NOTE]
+    found = Reach(name=generation.name, compute_capability=capability, examples=generation.examples, code="native")
+    if fatal := [problem for problem in lacking if problem.weight == Weight.BREAKS]:
+        return found.model_copy(update={"code": "none", "code_set_by": _culprits(fatal, subject)})
+    fits = [fit for fit in gaps.best_fits(inventory, gpu) if fit.binary.device_code and gaps.is_main(fit.binary)]
+    telling = [fit for fit in fits if not fit.binary.is_nvidias] or fits
+    by_ptx = [_name(fit.binary, subject) for fit in telling if fit.cover != Cover.NONE and not fit.native]
+    oldest, set_by = _oldest_driver(subject, capability, Weight.BREAKS)
+    whole, whole_set_by = _oldest_driver(subject, capability, Weight.LIMITS)
+    changes = {
+        "code": "ptx" if by_ptx else "native" if fits else "run-time",
+        "code_set_by": list(dict.fromkeys(by_ptx)),
+        "oldest_driver": oldest,
+        "driver_set_by": set_by,
+        "oldest_driver_for_all": whole,
+        "driver_for_all_set_by": whole_set_by if whole != oldest else [],
+        "parts_without_code": [_part(problem, subject) for problem in lacking],
+    }
+    return found.model_copy(update=changes)
+
+
+def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[str | None, list[str]]:
+    """The first branch with no driver problem of this weight or more, and what rules out the branch before it."""
+
+    def obstacles(branch: str) -> list[Problem]:
+        facts = Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch)
+        return [p for p in rules.on_host(subject, facts, ()) if p.cause in _ABOUT_THE_DRIVER and p.weight <= weight]
+
+    branches = _branches(capability)
+    first = bisect.bisect_left(branches, True, key=lambda branch: not obstacles(branch))
+    set_by = _culprits(obstacles(branches[first - 1]), subject) if first else [THE_GPU]
+    return branches[first] if first < len(branches) else None, set_by
+
+
+@cache
+def _branches(capability: str) -> list[str]:
+    """The driver branches that support this GPU, oldest first."""
+    sm = architectures.sm(capability)
+    first, last = versions.parts(toolkits.first_driver(sm) or "0")[0], toolkits.last_branch(sm)
+    rows = filter(None, map(toolkits.toolkit, toolkits.known()))
+    known = sorted({versions.parts(row.driver)[0] for row in rows})
+    return [str(branch) for branch in known if first <= branch <= (last or branch)]
+
+
+def _culprits(problems: Sequence[Problem], subject: Subject) -> list[str]:
+    """torch comes first. NVIDIA's libraries are named only where no package that brought them along is."""
+    own = [problem for problem in problems if not (problem.binary and problem.binary.is_nvidias)]
+    own.sort(key=lambda problem: problem.package != "torch")
+    return list(dict.fromkeys(_culprit(problem, subject) for problem in own or problems))
+
+
+def _culprit(problem: Problem, subject: Subject) -> str:
+    return _name(problem.binary, subject) if problem.binary else f"the CUDA {subject.toolkit} toolkit"
+
+
+def _name(binary: Binary, subject: Subject) -> str:
+    return culprit(binary, subject.inventory) if package_of(binary) else binary.name
+
+
+def _part(problem: Problem, subject: Subject) -> str:
+    binary = problem.binary
+    return (
+        f"{binary.name} of {problem.package}"
+        if binary and problem.package and binary.role != "main"
+        else _culprit(problem, subject)
+    )
+
+
+def needs(subject: Subject) -> list[str]:
+    """The libraries that it expects of its surroundings, apart from those that every Linux has."""
+    loaded = [b for b in subject.inventory.binaries if b.role == "main" or (b.role == "side" and not b.is_nvidias)]
+    wanted = sorted({name for binary in loaded for name in binary.from_outside if not names.is_on_every_system(name)})
+    # Variants of one binary each need another version of a library, and any one of them will do.
+    versions_of = {stem: [*group] for stem, group in groupby(wanted, names.stem)}
+    return [group[0] if len(group) == 1 else f"{stem}.so.*" for stem, group in versions_of.items()]
+
+
+def notes(subject: Subject) -> list[str]:
+    found = [*subject.unknowns, *subject.notes]
+    binaries = subject.inventory.binaries
+    if subject.complete and binaries and all(binary.is_nvidias for binary in binaries):
+        found.append("it has no GPU code but NVIDIA's libraries, so the answer is theirs; `run` needs more to test")
+    elif rules.has_gpu_code(subject) and not any(binary.device_code for binary in binaries):
+        found.append("it has no device code of its own: it compiles kernels at run time, or only calls libraries")
+    return found
+
+
+def _declared(subject: Subject) -> list[str]:
+    """What only a named host can settle."""
+    found = []
+    if subject.requirement:
+        asked = subject.requirement[0].split()[0]
+        found.append(f"the image declares {asked}. NVIDIA's hook enforces that, with exceptions, and CDI does not")
+    if version := subject.inventory.compat_driver:
+        found.append(
+            f"it has the forward-compatibility libcuda {version}, with which a data-center GPU may run on an older "
+            "driver than those above"
+        )
+    return found

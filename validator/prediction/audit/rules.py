@@ -1,0 +1,69 @@
+"""Everything that an audit holds against a subject: on any host, and on one GPU and driver."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from validator.catalog.compatibility import Driver
+from validator.diagnosis.binaries import gaps, weighing
+from validator.diagnosis.binaries.clashes import clashes
+from validator.diagnosis.binaries.faults import faults
+from validator.diagnosis.binaries.problem import Problem, Weight
+from validator.diagnosis.facts import Facts
+from validator.prediction.audit import opened_by_name
+from validator.prediction.audit.subject import Subject
+from validator.probe.packages.table import library_for
+
+
+def anywhere(subject: Subject) -> list[Problem]:
+    """What is wrong with it whatever the host."""
+    inventory = subject.inventory
+    found = [*clashes(inventory, subject.stakes.existing), *opened_by_name.problems(subject), *_nothing_to_run(subject)]
+    for problem in faults(inventory, Facts(arch=subject.arch)):
+        # Only its own loader knows whether a package can do without a library such as FFmpeg.
+        uncertain = problem.cause == "library-not-found" and problem.package not in (None, "torch")
+        found.append(replace(problem, weight=Weight.LIMITS) if uncertain else problem)
+    return found
+
+
+def on_host(subject: Subject, facts: Facts, standing: Sequence[Problem]) -> list[Problem]:
+    """The weighed problems, the weightiest first. `standing` is what `anywhere` gave."""
+    found = [*standing, *gaps.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
+    return weighing.weigh(found, subject.inventory, subject.stakes)
+
+
+def has_gpu_code(subject: Subject) -> bool:
+    """Of any kind, even if it only calls CUDA's libraries or compiles its kernels at run time."""
+    inventory = subject.inventory
+    uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in inventory.binaries)
+    known = (library_for(distribution.name) for distribution in inventory.distributions)
+    return uses_cuda or any(library and not (library.cpu_builds or library.for_torch) for library in known)
+
+
+def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
+    if subject.unknowns or subject.kind == "cell":
+        return
+    torch = subject.inventory.distribution("torch")
+    libraries = {binary.name for binary in subject.inventory.binaries}
+    if torch and any(path.endswith(("/libtorch_cpu.so", "/libtorch_cuda.so")) for path in torch.absent):
+        summary = f"torch {torch.version} is recorded as installed, but its libraries are gone"
+        yield Problem("torch-not-installed", Weight.BREAKS, summary, "install torch again", package="torch")
+    elif has_gpu_code(subject):
+        return
+    elif torch and "libtorch_cpu.so" in libraries:
+        yield Problem("torch-cpu-only", Weight.BREAKS, f"torch {torch.version} was built without CUDA", package="torch")
+    else:
+        summary = f"{subject.name} has no device code, and nothing in it uses CUDA"
+        fix = "check that it was built with CUDA; an extension that is built without a GPU often needs FORCE_CUDA=1"
+        yield Problem("package-lacks-cuda-build", Weight.BREAKS, summary, fix)
+
+
+def _toolkit(subject: Subject, facts: Facts) -> Iterator[Problem]:
+    """A run compiles a kernel with the image's NVRTC, as a cubin and as PTX."""
+    cuda, driver = subject.toolkit, Driver.of(facts.driver, facts.driver_cuda, facts.wsl, facts.capability)
+    toolkit = f"the CUDA {cuda} toolkit"
+    if driver.is_too_old_for(cuda):
+        summary = f"{toolkit} compiles kernels that need a newer driver than {facts.driver}"
+        yield Problem("driver-too-old", Weight.BREAKS, summary)
+    elif driver.rejects_ptx_of(cuda):
+        summary = f"the NVRTC of {toolkit} writes PTX that driver {facts.driver} cannot compile; its cubins do run"
+        yield Problem("ptx-unsupported-toolchain", Weight.LIMITS, summary)

@@ -1,0 +1,125 @@
+"""The thing that is audited, once it has been read."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from validator import versions
+from validator.catalog import requirements
+from validator.diagnosis.binaries.fit import cuda_needed
+from validator.diagnosis.binaries.weighing import Stakes
+from validator.diagnosis.facts import Facts
+from validator.probe.binaries.model import Binary, Inventory, Listing
+from validator.probe.binaries.scan import take_inventory
+from validator.probe.binaries.trees import ListedTree, Tree
+from validator.results import AuditKind, CellResult, Finding, Host
+from validator.sources.images.model import ImageContents
+
+_FROM_THE_FILES = ("arch-not-in-wheel", "ptx-unsupported-toolchain", "driver-too-old", "cudnn-arch-dropped")
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    """As the user gave it."""
+    kind: AuditKind
+    inventory: Inventory
+    arch: str | None
+    stakes: Stakes = field(default_factory=Stakes)
+    complete: bool = False
+    """All of a system was read, so a library that is not there is missing."""
+    digest: str | None = None
+    toolkit: str | None = None
+    """The CUDA of the image's own NVRTC."""
+    requirement: tuple[str, ...] = ()
+    """The image's NVIDIA_REQUIRE_* expressions."""
+    measured_faults: tuple[Finding, ...] = ()
+    """What a run found wrong with it that no other host would put right."""
+    unknowns: tuple[str, ...] = ()
+    """Why the answer is not complete. With any of these, nothing is predicted to pass."""
+    notes: tuple[str, ...] = ()
+    source: str | None = None
+    """The report or the archive that it is a part of."""
+
+    def facts(self, of_host: Facts) -> Facts:
+        """A host's facts, with those of the subject that a fix may depend on."""
+        torch = self.inventory.distribution("torch")
+        cuda = next((cuda_needed(b) for b in self.inventory.binaries if b.name == "libtorch_cuda.so"), None)
+        return replace(of_host, cuda=self.toolkit, torch=torch.version if torch else None, torch_cuda=cuda)
+
+
+def of_image(name: str, contents: ImageContents) -> Subject:
+    image, env = contents.image, contents.image.configuration.env
+    library_path = [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
+    inventory = take_inventory(contents.listing, ListedTree(contents.listing), library_path, image.configuration.arch)
+    notes = [f"it is also offered for {', '.join(image.other_archs)}; choose with --arch"] if image.other_archs else []
+    if env.get("CUDA_FORCE_PTX_JIT") == "1":
+        inventory = _without_cubins(inventory)
+        notes.append("the image sets CUDA_FORCE_PTX_JIT=1, which makes the driver ignore all native code")
+    return Subject(
+        name,
+        "image",
+        inventory,
+        image.configuration.arch,
+        complete=True,
+        digest=image.digest,
+        toolkit=_toolkit(inventory),
+        requirement=tuple(requirements.declared(env)),
+        notes=tuple(notes),
+    )
+
+
+def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complete: bool = False) -> Subject:
+    """For a wheel, a folder or a file, which do not say which CPU they are for except through their binaries."""
+    machines = Counter(binary.machine for binary in listing.binaries if binary.machine and binary.concerns_gpu)
+    arch = machines.most_common(1)[0][0] if machines else None
+    inventory = take_inventory(listing, tree, machine=arch, complete=complete)
+    unknowns = (f"some files could not be read, such as {inventory.unread[0]}",) if inventory.unread else ()
+    toolkit = _toolkit(inventory) if complete else None
+    stakes = Stakes(existing=kind == "folder")
+    return Subject(name, kind, inventory, arch, stakes, complete, toolkit=toolkit, unknowns=unknowns)
+
+
+def of_wheel(name: str, path: Path, digest: str, listing: Listing) -> Subject:
+    subject = replace(of_listing(name, "wheel", listing, ListedTree(listing)), digest=digest)
+    if re.search(r"-(win|macosx)[\w.]*\.whl$", path.name):
+        return replace(subject, unknowns=("only Linux binaries can be read, and this wheel is for another system",))
+    return subject
+
+
+def of_cell(cell: CellResult, host: Host) -> Subject:
+    """From what a run recorded."""
+    unknowns = [] if cell.binaries else ["its run recorded no binaries; run it again to have them read"]
+    decided = cell.causes if cell.verdict == "fail" else []
+    faults = tuple(
+        cause for cause in decided if cause.blame == "image" or cause.id == "extension-built-for-other-torch"
+    )
+    if decided and not faults and decided[0].id not in _FROM_THE_FILES:
+        unknowns.append(f"it failed on {host.id} with {decided[0].id}, and its files cannot tell where else it would")
+    return Subject(
+        cell.id,
+        "cell",
+        Inventory.from_json(cell.binaries or {}),
+        host.arch,
+        Stakes(existing="torch" not in cell.requested, ignore=cell.ignore),
+        digest=cell.resolved.digest,
+        toolkit=cell.loaded.nvrtc,
+        requirement=tuple(cell.resolved.image_requirement),
+        measured_faults=faults,
+        unknowns=tuple(unknowns),
+    )
+
+
+def _toolkit(inventory: Inventory) -> str | None:
+    """NVRTC's own name has only the major version where it is no link, but that of its builtins has the minor too."""
+    copies = (b for b in inventory.binaries if not b.owner and "-packages/" not in b.path)
+    found = [match[1] for b in copies if (match := re.fullmatch(r"libnvrtc-builtins\.so\.(\d+\.\d+).*", b.name))]
+    return min(found, key=versions.parts, default=None)
+
+
+def _without_cubins(inventory: Inventory) -> Inventory:
+    def changed(binary: Binary) -> Binary:
+        return replace(binary, device_code=tuple(replace(code, cubins=()) for code in binary.device_code))
+
+    return replace(inventory, binaries=tuple(map(changed, inventory.binaries)))

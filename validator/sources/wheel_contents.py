@@ -1,0 +1,73 @@
+"""Reads the binaries in a wheel without installing it."""
+
+import re
+import zipfile
+import zlib
+from hashlib import sha256
+from pathlib import Path
+
+from validator.errors import UsageError
+from validator.probe.binaries import names, reading, trees
+from validator.probe.binaries.model import Listing
+from validator.sources.images import cache, streams
+from validator.sources.images.model import BadImage
+from validator.tasks import Task
+from validator.wording import size_text
+
+SITE = "/site-packages"
+MOST_FILES = 500_000
+
+
+def read(path: Path, task: Task) -> tuple[str, Listing]:
+    """The wheel's digest, and its files as if it were installed in SITE. A wheel is unpacked only once."""
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            _refuse_if_hostile(wheel, path)
+            digest = _digest(path)
+            listing = cache.load(digest, Listing.from_json)
+            if listing is None:
+                listing = _list(wheel, task)
+                cache.save(digest, listing.to_json())
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} is not a readable wheel ({error}); build or download it again") from None
+    except BadImage as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error} ({error.filename or path})") from None
+    return digest, listing
+
+
+def _refuse_if_hostile(wheel: zipfile.ZipFile, path: Path) -> None:
+    members = wheel.infolist()
+    if len(members) > MOST_FILES:
+        raise UsageError(f"{path} has {len(members):,} files, and at most {MOST_FILES:,} are read")
+    for member in members:
+        if re.search(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)", member.filename):
+            raise UsageError(f"{path} is refused, because its member {member.filename!r} lies outside the wheel")
+    streams.check_inflation(sum(member.file_size for member in members), path.stat().st_size)
+
+
+def _digest(path: Path) -> str:
+    digest = sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _list(wheel: zipfile.ZipFile, task: Task) -> Listing:
+    binaries, texts = [], []
+    members = [member for member in wheel.infolist() if not member.is_dir()]
+    total, done = sum(member.compress_size for member in members), 0
+    task.stage(f"reading {size_text(total)}", passing=total < 50e6)
+    for member in members:
+        path, name = f"{SITE}/{member.filename}", member.filename.rpartition("/")[2]
+        done += member.compress_size
+        if trees.is_wanted_text(path):
+            with wheel.open(member) as stream:
+                texts.append((path, stream.read(trees.LARGEST_TEXT).decode(errors="replace")))
+        elif names.is_shared_library(name) or names.may_be_program(name):  # A zip file need not keep modes.
+            with wheel.open(member) as stream:
+                binaries.append(reading.read_stream(stream, path, cache.scratch()))
+            task.stage(f"read {size_text(done)} of {size_text(total)}", passing=True)
+    return Listing(tuple(sorted(filter(None, binaries), key=lambda binary: binary.path)), texts=tuple(texts))
