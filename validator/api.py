@@ -20,7 +20,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
 from validator.projects import loading
 from validator.recommend.ranking import best
-from validator.reports import files, formats, logs
+from validator.reports import completeness, files, formats, logs
 from validator.reports.outcome import measured_exit_code as exit_code
 from validator.results import CellResult, Finding, Report
 from validator.running.options import RunOptions, default_jobs
@@ -41,6 +41,7 @@ __all__ = [
     "explain",
     "load_matrix",
     "load_report",
+    "missing",
     "parse_matrix",
     "plan",
     "recommend",
@@ -115,6 +116,11 @@ def _with_suite(matrix: Matrix, suite: str | None) -> Matrix:
 
 def load_report(path: PathLike) -> Report:
     return files.load(Path(path))
+
+
+def missing(reports: Sequence[Report]) -> list[str]:
+    """Why these reports, taken together, are not the whole result of their matrix. Empty if they are."""
+    return [gap.text for gap in completeness.gaps(reports)]
 
 
 def render(report: Report, form: str = "table", folder: PathLike | None = None) -> str:

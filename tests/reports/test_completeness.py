@@ -6,7 +6,7 @@ from tests.support.builders import A100, cause, cell, host, lock, report
 from validator import api
 from validator.commands.build import release
 from validator.recommend.ranking import NothingWorks, Unmeasured
-from validator.reports import completeness, merge, outcome
+from validator.reports import merge, outcome
 from validator.results import Scope, TargetHost
 
 IMAGE = {"image": "cuda:13", "image_pinned": "cuda@sha256:1"}
@@ -73,12 +73,12 @@ def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
     ids=["alike hosts", "shards dealt to unlike hosts", "two kinds", "a whole matrix for each host"],
 )
 def test_complete_results_open_the_gate(reports):
-    assert (completeness.gaps(reports), outcome.gate_exit_code(merged(reports))) == ([], 0)
+    assert (api.missing(reports), outcome.gate_exit_code(merged(reports))) == ([], 0)
 
 
 def test_each_target_needs_every_cell():
     shards = [part(["9.20"], targets=TARGETS), part(["9.24"], targets=TARGETS, on=OTHER)]
-    assert [gap.text for gap in completeness.gaps(shards)] == [
+    assert api.missing(shards) == [
         f"on the target 'new', there is no result for {named('9.24')}",
         f"on the target 'old', there is no result for {named('9.20')}",
     ]

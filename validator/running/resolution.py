@@ -36,6 +36,7 @@ class CellResolver:
             stack, locks = locked.pinned_stack(cell, pinned)
             if not stack:
                 return Chosen(record, ExistingCell(pinned.resolved.image_pinned))
+            locked.check_covers(pinned, requested.extras)
             record, built = knowing(record, imports=pinned.resolved.imports), BuiltCell(stack, OwnPackages(), locks)
         elif cell.torch:
             built = self._built_cell(requested, task)
