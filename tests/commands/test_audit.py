@@ -144,6 +144,11 @@ def test_an_images_faults_are_found_in_its_files(audit, tmp_path, files, expecte
     assert verdicts(audit(image, "--gpu", "H100", "--driver", "580")[1]) == [expected]
 
 
+def test_an_image_that_forces_ptx_has_no_use_of_its_cubins(audit, tmp_path):
+    _, report = audit(saved(tmp_path, torch(), CUDA_FORCE_PTX_JIT="1"), "--gpu", "H100", "--driver", "580")
+    assert verdicts(report) == ["fail arch-not-in-wheel"]
+
+
 def test_the_images_declared_driver_and_its_own_libcuda_count(audit, tmp_path):
     compat = {"/usr/local/cuda/compat/libcuda.so.570.124.06": elf(soname="libcuda.so.1")}
     image = saved(tmp_path, torch(cuda=12) | compat, NVIDIA_REQUIRE_CUDA="cuda>=12.8")

@@ -99,7 +99,7 @@ def generations(code: DeviceCode) -> set[int]:
 
 
 def oldest_target(code: DeviceCode) -> int:
-    return min(_numbers(code))
+    return min(_numbers(code), default=0)
 
 
 def is_specialised(code: DeviceCode) -> bool:

@@ -101,7 +101,8 @@ def _no_code(fit: Fit, inventory: Inventory, facts: Facts) -> Iterator[Problem]:
     else:
         general = next((code for code in binary.device_code if not fitting.is_specialised(code)), usual)
         targets = " ".join((*general.cubins, *general.ptx))
-        summary = f"{culprit_and_file(binary, inventory)} has no code for {words['the_gpu']}, only for {targets}"
+        summary = f"{culprit_and_file(binary, inventory)} has no code for {words['the_gpu']}"
+        summary += f", only for {targets}" if targets else ""
     is_cudnn = binary.name.startswith("libcudnn") and gpu < 75
     problem = _problem("cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", binary, fit.cover, summary, None)
     if not (binary.is_torchs or binary.is_nvidias):
