@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
+from validator.commands import audit as audit_command
 from validator.commands import plan as plan_command
 from validator.commands import run as run_command
 from validator.commands.cells import expanded
@@ -34,6 +35,7 @@ __all__ = [
     "Thresholds",
     "UsageError",
     "ValidatorError",
+    "audit",
     "best",
     "cells",
     "compare",
@@ -102,6 +104,18 @@ def plan(
     """Predictions for the hosts that `driver` and `gpu` describe, else for the matrix's targets, else for this host."""
     hosts, matrix = HostChoice.of(_several(driver), _several(gpu), arch), _with_suite(matrix, suite)
     return plan_command.plan(matrix, hosts, Silence(), only=_several(only), backend=backend, offline=offline)
+
+
+def audit(
+    *targets: PathLike,
+    driver: Sequence[str] = (),
+    gpu: Sequence[str] = (),
+    arch: str | None = None,
+    matrix: Matrix | None = None,
+) -> Report:
+    """Where images, wheels, folders, files or recorded cells can run. Only named hosts give the report `cells`."""
+    hosts = HostChoice.of(_several(driver), _several(gpu), arch)
+    return audit_command.audit([*map(os.fspath, targets)], hosts, matrix or Matrix("the arguments"), Silence())
 
 
 def _several(values: Sequence[str]) -> Sequence[str]:

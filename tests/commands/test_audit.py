@@ -14,6 +14,7 @@ from tests.support import fakes, standins
 from tests.support.binaries import elf, fatbin, installed, torch, write
 from tests.support.layered import Blobs, write_folder
 from tests.support.sites import COMMAND, ROOT, child_env
+from validator import api
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that are named here come with x86_64")
 
@@ -205,6 +206,7 @@ def test_a_run_predicts_its_unmeasured_targets_and_its_report_can_be_audited(loc
     targets = [{"gpu": "A100", "driver": "580"}, {"gpu": "H100", "driver": "580"}]
     outcome = local_site.run(packages=[str(path)], targets=targets)
     assert (outcome.code, [entry["verdict"] for entry in outcome.report["outlook"]]) == (0, ["pass", "fail"]), outcome
+    assert "fail (predicted)" in outcome.stdout
     assert verdicts(audit(outcome.out, "--gpu", "A100", "--driver", "550")[1]) == ["fail driver-too-old"]
 
 
@@ -215,6 +217,11 @@ def test_plan_reads_the_wheels_at_hand_and_names_what_it_did_not(cli, tmp_path):
     report = json.loads(cli("plan", *hosts, "--offline", "--suite", "quick", "--format", "json").stdout)
     assert verdicts(report) == ["pass", "fail arch-not-in-wheel"]
     assert any("not read: xformers" in note for note in report["cells"][0]["notes"])
+
+
+def test_the_api_audits_too(tmp_path):
+    report = api.audit(wheel(tmp_path, "sm_80"), gpu=["T4", "A100"], driver="550")
+    assert [cell.verdict for cell in report.cells] == ["fail", "pass"]
 
 
 def test_the_guides_commands_work(tmp_path):

@@ -8,7 +8,16 @@ from validator.reports.formats.layout import grid as grid
 from validator.reports.formats.layout import simple as simple
 from validator.reports.formats.layout import wrap as wrap
 from validator.reports.scrub import plain as plain
-from validator.reports.views import Section, across_hosts, packages, sections, stack
+from validator.reports.views import (
+    OUTLOOK_HEADERS,
+    OUTLOOK_TITLE,
+    Section,
+    across_hosts,
+    outlook_rows,
+    packages,
+    sections,
+    stack,
+)
 from validator.reports.views import describe_host as describe_host
 from validator.reports.views import notes as notes
 from validator.reports.views import summary as summary
@@ -33,6 +42,8 @@ def render(report: Report) -> str:
         lines += [*wrap(title), "", *_section(part.cells), ""]
     if len(parts) > 1:
         lines += _overview(parts)
+    if report.outlook:
+        lines += [*wrap(f"{OUTLOOK_TITLE}:"), "", *simple(outlook_rows(report), OUTLOOK_HEADERS, stretch=3), ""]
     return "\n".join([*lines, *wrap(summary(report))]) + "\n"
 
 
