@@ -29,13 +29,6 @@ def loaded(outcome):
     return [(cell["loaded"]["nvrtc"], cell["loaded"]["torch"]) for cell in outcome.cells]
 
 
-def as_measured(site, outcome):
-    """The report as a GPU host would have written it, so that `recommend` has something to choose from."""
-    for cell in outcome.cells:
-        cell |= {"gpu": "H100", "ran_on_gpu": True, "verdict": cell["verdict"].replace("unverified", "pass")}
-    (site.out / "report.json").write_text(json.dumps(outcome.report))
-
-
 def test_a_literal_base_is_swapped_and_a_pinned_torch_is_caught(site):
     text = f"# the service\nFROM {site.base} AS app\nRUN {site.install} \\\n    torch==2.11.0\n"
     dockerfile = site.write("Dockerfile", text)
@@ -51,7 +44,7 @@ def test_a_literal_base_is_swapped_and_a_pinned_torch_is_caught(site):
     locked = Outcome(site.cli("run", *site.flags, "--locked", site.out, "--out", "again"), site.folder / "again")
     assert (locked.verdicts, "building" in locked.stderr) == (outcome.verdicts, False), locked
 
-    as_measured(site, outcome)
+    projects.as_measured(outcome)
     patch = json.loads(site.cli("recommend", "--format", "json").stdout)["diff"]
     assert f"+FROM {site.base.replace('13.0.1', '13.1.1')} AS app" in site.cli("recommend").stdout
     subprocess.run(["git", "apply"], input=patch, text=True, cwd=site.folder, check=True)

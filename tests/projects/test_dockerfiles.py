@@ -57,6 +57,7 @@ def test_variables_are_expanded(text, expected):
         ('if [ "$UNSET" = 1 ]; then a; else b; fi', ["a", "b"]),
         ("case $GPU in 0|no) a;; 1) b;; *) c;; esac", ["b"]),
         ('[ "$GPU" = 0 ] && a; [ "$GPU" = 0 ] || b', ["b"]),
+        ("[ ${#GPU} -gt 0 ] && V=pinned || V=any; a $V", ["a|pinned"]),
         ('export P="x y"; Q=z; a $P "$P" $Q', ["a|x|y|x y|z"]),
         ("a && b c>=1 d  # e", ["a", "b|c|d"]),
     ],

@@ -88,6 +88,34 @@ PROJECTS = {
         {"requirements.txt": "torch==2.3.1\nnvidia-cuda-runtime-cu12==12.1.105", ".python-version": "3.11.9"},
         "12.1 2.3.1 3.11 nvidia-cuda-runtime-cu12",
     ),
+    "compiled requirements": (
+        {
+            "requirements.txt": """
+                rich==13.9.4              # via -r requirements.in
+                sympy==1.13.1
+                    # via
+                    #   -c limits.txt
+                    #   torch
+                torch==2.6.0
+                    # via shop
+            """
+        },
+        "None 2.6.0 None rich",
+    ),
+    "extras that leave the CUDA open": (
+        {
+            "pyproject.toml": """
+                [project]
+                name = "a"
+                optional-dependencies = { old = ["torch==2.8.0+cu126"], new = ["torch==2.8.0+cu128"] }
+            """
+        },
+        "None 2.8.0 None",
+    ),
+    "a workflow with several stacks": (
+        {".github/workflows/a.yml": "jobs: {a: {strategy: {matrix: {cuda: [12.6, 12.8], torch: [2.8.0]}}}}"},
+        "None 2.8.0 None",
+    ),
     "a pyproject.toml with only tools": (
         {"pyproject.toml": "[tool.ruff]", "requirements.txt": "torch==2.9.1\nrich", "requirements-dev.txt": "ruff"},
         "None 2.9.1 None rich",
@@ -180,6 +208,14 @@ def test_files_that_disagree_are_named(project):
         "the files disagree: the CUDA toolkit is 12.4.1 in Dockerfile:1, "
         "but torch is built for CUDA 12.1 in Dockerfile:2",
     ]
+
+
+def test_a_workflow_that_also_tests_todays_stack_does_not_disagree(project):
+    workflow = "jobs: {a: {strategy: {matrix: {cuda: [12.8], torch: [2.8.0, 2.9.1]}}}}"
+    project({".github/workflows/a.yml": workflow, "requirements.txt": "torch==2.8.0"})
+    assert discovery.read(Path()).notes == []
+    project({"requirements.txt": "torch==2.7.1"})
+    assert "but 2.8.0 in .github/workflows/a.yml:1 and 2.9.1 in" in discovery.read(Path()).notes[0]
 
 
 def test_a_login_in_a_dockerfile_is_not_copied(project):

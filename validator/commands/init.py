@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from validator import redact, versions
+from validator import redact
 from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
 from validator.matrix import reader, spellings
@@ -24,7 +24,7 @@ from validator.wording import counted
 
 if TYPE_CHECKING:
     from validator.prediction.moves import Step
-    from validator.projects.discovery import Project
+    from validator.projects.stack_today import Project
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,7 @@ class ProjectDraft:
 
     def to_data(self) -> dict[str, Any]:
         """What the files do not state is None, even where the first cell had to assume it."""
-        said = {"cuda": self.project.cuda, "torch": self.project.says("torch"), "python": self.project.says("python")}
-        found = {axis: s.value if s and versions.parts(s.value) else None for axis, s in said.items()}
-        found["python"] = found["python"] and versions.trim(found["python"], 2)
+        found = {axis: self.project.stated(axis) for axis in ("cuda", "torch", "python")}
         return {"found": {**found, "packages": self.project.package_names}, "matrix": self.text}
 
     def summary(self, path: Path) -> list[str]:

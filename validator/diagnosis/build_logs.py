@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from validator.diagnosis import logs, text
-from validator.diagnosis.causes import describe, named
+from validator.diagnosis.causes import named
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, CombinationFault
 
@@ -12,6 +12,7 @@ _STEP = re.compile(r"#\d+ \[(?:\S+ +)? ?\d+/\d+\] (.+)|Step \d+/\d+ : (.+)")
 _FAILED = re.compile(r"(#\d+) ERROR:")
 _MARKED_LINE = re.compile(r"\s*(\d+) \| >>> ")
 _OF_THE_BUILDER = re.compile(r"#\d+ (ERROR|DONE|CACHED|\.\.\.)|\s*--->|Removing intermediate|The command '")
+_LAST_WORDS = ("ERROR: ", "The command '")
 _SAYS_ERROR = re.compile(r"(?i)\berror\b|^E: |not found|no such|failed|fatal|\u00d7")
 
 
@@ -22,36 +23,35 @@ def step_begun(line: str) -> str | None:
 
 def failure(lines: Sequence[str], name: str) -> CellProblem:
     """`name` is the Dockerfile's. A fault of the network or the disk is an error, and any other fails the cell."""
-    failed = next((found[1] for line in lines if (found := _FAILED.match(line))), None)
-    own = [line for line in lines if line.startswith(f"{failed} ")] if failed else list(lines)
-    start = max((number for number, line in enumerate(own) if step_begun(line)), default=None)
-    step = step_begun(own[start]) if start is not None else None
-    printed = (
-        [line for line in own if not _OF_THE_BUILDER.match(line) and not step_begun(line)]
-        if failed
-        else [line for line in own[(start or 0) + 1 :] if not _OF_THE_BUILDER.match(line)]
-    )
-    said = logs.clean("\n".join(printed)).splitlines() if step else []
-    telling = [line for line in said if _SAYS_ERROR.search(line)][-2:] or said[-2:]
-    verdict = next(
-        (line for line in reversed(lines) if line.startswith(("ERROR: ", "The command '"))), "".join(lines[-1:])
-    )
-    status = re.search(r"(?:exit|non-zero) code: (\d+)", verdict)
-    words = " ".join(telling if status else [re.sub(r"^ERROR: (failed to (build|solve): )*", "", verdict)])
+    step, said = _failed_step(lines)
+    last_word = next((line for line in reversed(lines) if line.startswith(_LAST_WORDS)), "".join(lines[-1:]))
+    status = re.search(r"(?:exit|non-zero) code: (\d+)", last_word)
     number = next((found[1] for line in lines if (found := _MARKED_LINE.match(line))), None)
-    summary = f"{name}{f':{number}' if number else ''} failed to build"
+    if not status:  # No command failed, so the builder itself has the reason.
+        said = [re.sub(r"^ERROR: (failed to (build|solve): )*", "", last_word)]
+    telling = [line for line in said if _SAYS_ERROR.search(line)][-2:] or said[-2:]
+    summary = f"{name}:{number} failed to build" if number else f"{name} failed to build"
     summary += f" at `{_shortened(step, 100)}`" if step else ""
-    summary += (f", with exit status {status[1]}" if status else "") + (f": {_shortened(words, 400)}" if words else "")
-    causes = [
-        named(found) for found in text.match("\n".join([*said, *([] if status else [verdict])]), Facts(), guesses=False)
-    ]
-    if causes and causes[0].blames_surroundings:
-        return CellProblem(causes[0].id, summary)
-    if not (status or number or step or re.search("parse error|no such file|not found", verdict)):
+    summary += f", with exit status {status[1]}" if status else ""
+    summary += f": {_shortened(' '.join(telling), 400)}" if telling else ""
+    cause = next(map(named, text.match("\n".join(said), Facts(), guesses=False)), None)
+    if cause and cause.blames_surroundings:
+        return CellProblem(cause.id, summary)
+    if not (status or number or step or re.search("parse error|no such file|not found", last_word)):
         return CellProblem("image-build-failed", summary, "read the builder's output in the cell's log")
-    if causes and not causes[0].catch_all:
-        return CombinationFault(causes[0].id, summary, describe(causes[0].id, Facts()).fix)
-    return CombinationFault("dockerfile-step-failed", summary)
+    return CombinationFault(cause.id if cause and not cause.catch_all else "dockerfile-step-failed", summary)
+
+
+def _failed_step(lines: Sequence[str]) -> tuple[str | None, list[str]]:
+    """The step, and what it printed. BuildKit numbers its lines by step, since it runs several at once."""
+    if failed := next((found[1] for line in lines if (found := _FAILED.match(line))), None):
+        lines = [line for line in lines if line.startswith(f"{failed} ")]
+    starts = [number for number, line in enumerate(lines) if step_begun(line)]
+    if not starts or (not failed and lines[starts[-1]].startswith("#")):
+        return None, []
+    own = lines[starts[0] if failed else starts[-1] :]
+    printed = [line for line in own if not _OF_THE_BUILDER.match(line) and not step_begun(line)]
+    return step_begun(own[0]), logs.clean("\n".join(printed)).splitlines()
 
 
 def _shortened(words: str, length: int) -> str:

@@ -19,14 +19,12 @@ def read(node: Node, folder: Path) -> OwnDockerfile:
     fields = {"path": node} if node.kind != "mapping" else node.fields("`dockerfile`", _KEYS, _key)
     name = fields["path"].text("dockerfile") if "path" in fields else "Dockerfile"
     args, secrets = {}, {}
-    for key, value in fields["args"].pairs("args") if "args" in fields and fields["args"].items() else ():
+    for key, value in _pairs(fields, "args"):
         with value.located():
-            args[key.text("an argument's name")] = argument(
-                str(key.value), (value.value and value.text(str(key.value))) or ""
-            )
-    for key, value in fields["secrets"].pairs("secrets") if "secrets" in fields and fields["secrets"].items() else ():
+            args[key] = argument(key, "" if value.value == "" else value.text(key))
+    for key, value in _pairs(fields, "secrets"):
         with value.located():
-            secrets[key.text("a secret's id")] = secret(str(key.value), value.text("a secret"), folder)
+            secrets[key] = secret(key, value.text("a secret"), folder)
     return OwnDockerfile(
         name,
         spellings.path(name, folder),
@@ -35,6 +33,11 @@ def read(node: Node, folder: Path) -> OwnDockerfile:
         args,
         secrets,
     )
+
+
+def _pairs(fields: dict[str, Node], name: str) -> list[tuple[str, Node]]:
+    given = fields[name].pairs(name) if name in fields and fields[name].items() else []
+    return [(key.text(f"a name in {name}"), value) for key, value in given]
 
 
 def _key(text: str) -> str:

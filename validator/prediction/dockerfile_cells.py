@@ -9,7 +9,7 @@ from validator.errors import CellProblem, CombinationFault
 from validator.matrix.model import Cell, Matrix, OwnDockerfile
 from validator.prediction import offline
 from validator.projects import goals, promises, recipes, stack_wheels
-from validator.projects.discovery import Project
+from validator.projects.stack_today import Project
 from validator.resolving import base_images
 from validator.resolving.base_images import WantedBase
 from validator.resolving.stacks import Stack

@@ -12,7 +12,7 @@ from validator.errors import CellProblem
 from validator.matrix.model import Cell
 from validator.prediction import offline, starter
 from validator.projects import stack_wheels
-from validator.projects.discovery import Project
+from validator.projects.stack_today import Project
 from validator.resolving.stacks import Resolver
 from validator.results import Host
 

@@ -11,7 +11,7 @@ from validator import redact
 from validator.matrix.model import Package
 from validator.prediction.moves import Step
 from validator.projects import needs
-from validator.projects.discovery import Project
+from validator.projects.stack_today import Project
 from validator.projects.words import UNKNOWN
 from validator.resolving import giving_way
 
@@ -62,7 +62,8 @@ def _relative(path: str | Path, folder: Path) -> str:
 
 
 def _packages(project: Project, folder: Path) -> Iterator[str]:
-    for package in (package for source in project.installed for package in source.listed):
+    listed = {(package.kind, package.text): package for source in project.installed for package in source.listed}
+    for package in listed.values():
         name = needs.name_of(package) or ""
         if package.kind in ("index", "links") and giving_way.is_torch_index(package.text):
             continue

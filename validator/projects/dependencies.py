@@ -41,8 +41,8 @@ def well_formed(path: Path) -> Iterator[None]:
         raise UsageError(f"{files.shown(path)} is not laid out as its tool expects: {what}") from None
 
 
-def flatten(packages: Sequence[Package]) -> Needs:
-    """With each dependency file read, and each path that is the same for all cells checked."""
+def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
+    """With each dependency file read. If `checked`, a local project that is not there is refused."""
     found = Needs()
     for package in packages:
         if package.kind == "constraints":
@@ -57,7 +57,7 @@ def flatten(packages: Sequence[Package]) -> Needs:
             raise UsageError(f"{package.where}: cannot read {path}: there is no such file")
         found.add(read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ()))
     for package in found.packages:
-        if package.kind == "project" and not is_project(Path(package.text)):
+        if checked and package.kind == "project" and not is_project(Path(package.text)):
             raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")
     return found
 

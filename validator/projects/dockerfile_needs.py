@@ -32,12 +32,12 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
             elif step.keyword in ("COPY", "ADD") and len(texts) > 1 and not step.flag("from"):
                 target = posixpath.join(folders[stage], texts[-1])
                 for source in () if step.heredocs else texts[:-1]:
-                    found.copied(source, target, into_folder=texts[-1].endswith(("/", ".")) or len(texts) > 2)
+                    found.files.copy(source, target, into_folder=texts[-1].endswith(("/", ".")) or len(texts) > 2)
                 for content in step.heredocs:
-                    found.written(target, content, file.where(step))
+                    found.files.written[posixpath.basename(target)] = content, file.where(step)
             elif step.keyword == "RUN":
                 for source, target in _bound(step):
-                    found.copied(source, posixpath.join(folders[stage], target), into_folder=False)
+                    found.files.copy(source, posixpath.join(folders[stage], target), into_folder=False)
                 found.script(_script(step), step.variables, folders[stage], partial(file.where, step))
     found.needs.statements += _of_variables(file)
     return found

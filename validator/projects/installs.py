@@ -2,30 +2,19 @@
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from validator import versions
 from validator.errors import UsageError
 from validator.matrix.model import Package
-from validator.projects import base_tags, conda, dependencies, files, needs, shell
+from validator.projects import base_tags, command_lines, conda, dependencies, files, needs, shell
+from validator.projects.copied_files import CopiedFiles
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
 from validator.projects.words import UNKNOWN
 
-_TAKE_A_VALUE = re.compile(
-    r"-[rceiftpCEnPo]|--(requirements?|constraints?|editable|(extra-)?index(-url|-strategy)?|default-index|find-links"
-    r"|target|prefix|root|src|python(-version|-platform|-preference)?|platform|(no-|only-)binary|trusted-host|cert|proxy"
-    r"|(default-)?timeout|(resume-)?retries|cache-dir|upgrade-(strategy|package)|progress-bar|root-user-action|log"
-    r"|config-settings?|(global|build|install)-option|use-(feature|deprecated)|exists-action|report|wheel-dir|dest"
-    r"|torch-backend|(no-)?extras?|(no-|only-)?group|overrides?|link-mode|prerelease|resolution|exclude-newer|package"
-    r"|(reinstall|no-install|no-build-isolation|refresh)-package|directory|project|with(out)?|only|file|name|channel"
-    r"|format|output(-file)?|keyring-provider|allow-insecure-host|solver|enablerepo|setopt)"
-)
-_WRAPPERS = ("sudo", "env", "time", "exec", "nice", "command", "xargs", "retry")
 _INSTALLERS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipx", "virtualenv", "pip-tools", "poetry-plugin-export")
-_CONDAS = ("conda", "mamba", "micromamba")
 _PART_OF_THE_CELL = re.compile(
     r"(lib)?python.*|pipx?|virtualenv|cuda.*|cudnn.*|lib(cudnn|cublas|cufft|curand|cusolver|cusparse|nccl|nv|npp).*"
     r"|(lib)?nvidia.*|tensorrt.*|software-properties-common|ca-certificates"
@@ -45,10 +34,8 @@ class Installs:
         self.system_packages: dict[str, str] = {}
         """Each with where it is installed."""
         self.keeps_system_packages = True
-        self._context = context
-        self._copies: list[tuple[str, Path]] = []
-        self._written: dict[str, tuple[str, str]] = {}
-        self._folder, self._depth = "/", 0
+        self.files = CopiedFiles(context)
+        self._depth = 0
 
     def base(self, image: str, where: str, is_final: bool) -> None:
         """The base of a stage that only builds says nothing sure about what is shipped."""
@@ -61,71 +48,43 @@ class Installs:
         elif base.brings_torch and is_final:
             self.needs.statements.append(Statement("image", image, where))
 
-    def copied(self, source: str, target: str, into_folder: bool) -> None:
-        """Remembers where a file of the context ends up."""
-        pattern = posixpath.normpath(source.lstrip("/") or ".")
-        is_pattern = re.search(r"[*?\[]", pattern) and "**" not in pattern
-        for path in self._context.glob(pattern) if is_pattern else [self._context / pattern]:
-            inside = posixpath.join(target, path.name) if path.is_file() and into_folder else target
-            self._copies.append((posixpath.normpath(inside), path))
-
-    def written(self, target: str, content: str, where: str) -> None:
-        self._written[posixpath.basename(target)] = content, where
-
-    def _locate(self, name: str) -> Path | None:
-        """The project's file that a command means. Where no COPY explains it, the end of its path may."""
-        inside = posixpath.normpath(posixpath.join(self._folder, name))
-        parts = inside.strip("/").split("/")
-        copied = (
-            path / posixpath.relpath(inside, target)
-            for target, path in reversed(self._copies)
-            if f"{inside}/".startswith(target.rstrip("/") + "/")
-        )
-        guessed = (self._context.joinpath(*parts[start:]) for start in range(len(parts)) if not self._is_foreign)
-        return next((path for path in (*copied, *guessed) if path.exists()), None)
-
-    @property
-    def _is_foreign(self) -> bool:
-        """Whether the current folder is a repository that the build cloned."""
-        return any(part in self._written for part in self._folder.split("/"))
-
     def script(self, text: str, variables: dict[str, str], folder: str, where: Where | str) -> None:
-        self._folder = folder
+        self.files.folder = folder
         for command in shell.commands(text, variables) if self._depth <= _MOST_NESTING else ():
             self._command(command.words, command.variables, where if callable(where) else lambda _: str(where))
 
     def _nested(self, text: str, variables: dict[str, str], where: Where | str) -> None:
-        folder, self._depth = self._folder, self._depth + 1
+        folder, self._depth = self.files.folder, self._depth + 1
         self.script(text, variables, folder, where)
-        self._folder, self._depth = folder, self._depth - 1
+        self.files.folder, self._depth = folder, self._depth - 1
 
     def _command(self, words: Sequence[str], variables: dict[str, str], where: Where) -> None:
-        words = _unwrapped(words)
+        words = command_lines.unwrapped(words)
         if not words:
             return
         program, rest = posixpath.basename(words[0]), words[1:]
         if program.startswith(("python", "pip", UNKNOWN)) and rest[:1] == ["-m"] and rest[1:]:
             self._python(program, where)
             program, rest = rest[1], rest[2:]
-        options, plain = _arguments(rest)
+        options, plain = command_lines.arguments(rest)
         if re.fullmatch(r"pip[\d.]*", program) or (program, plain[:1]) == ("uv", ["pip"]):
             self._python(program, where)
             self._pip(plain[program == "uv" :], options, variables, where)
         elif program in ("uv", "poetry", "pdm") and plain[:1] in (["sync"], ["install"], ["export"]):
             self._project(".", options, where, locked=True)
-        elif program in _CONDAS and {"install", "create", "update"} & set(plain[:2]):
+        elif program in command_lines.CONDAS and {"install", "create", "update"} & set(plain[:2]):
             self._conda(plain[2 if plain[0] == "env" else 1 :], options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and plain[:1] == ["install"]:
             self._system(plain[1:], where)
         elif program in ("cd", "pushd") and plain:
-            self._folder = posixpath.normpath(posixpath.join(self._folder, plain[0]))
+            self.files.folder = posixpath.normpath(posixpath.join(self.files.folder, plain[0]))
         elif (program, plain[:1]) == ("git", ["clone"]):
-            self.written(plain[-1].rstrip("/").removesuffix(".git"), "", where(""))
+            self.files.cloned.add(posixpath.basename(plain[-1].rstrip("/")).removesuffix(".git"))
         elif program in ("sh", "bash") and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[-2]):
             self._nested(rest[-1], variables, where)
         elif program in ("sh", "bash", "source", ".") or program.endswith(".sh"):
             name = next((word for word in words if word.endswith(".sh")), None)
-            if name and (path := self._locate(name)) and path.is_file():
+            if name and (path := self.files.locate(name)) and path.is_file():
                 self._nested(files.text_of(path), variables, files.shown(path))
         if program in ("uv", "pyenv", "virtualenv"):
             chosen = [*options["--python"], *options["-p"], variables.get("UV_PYTHON", "")]
@@ -156,7 +115,7 @@ class Installs:
         for name in (*given("-r", "--requirement", "--requirements"), *(plain[1:] if plain[0] == "sync" else ())):
             self._file(name, where, extras=options["--extra"])
         for name in given("-c", "--constraint", "--constraints"):
-            if path := self._locate(name):
+            if path := self.files.locate(name):
                 self.needs.packages.append(Package("constraints", str(path), where(name)))
         for text in (*(() if plain[0] == "sync" else plain[1:]), *given("-e", "--editable")):
             self._requirement(text, where)
@@ -164,14 +123,14 @@ class Installs:
     def _requirement(self, text: str, where: Where) -> None:
         name, _, extras = text.partition("[")
         if "://" not in text and ("/" in text or text.startswith(".") or text.endswith(".whl")):
-            if text.endswith(".whl") and (wheel := self._locate(text)):
+            if text.endswith(".whl") and (wheel := self.files.locate(text)):
                 self.needs.packages.append(Package("wheel", str(wheel), where(text)))
             elif not self._project(name, {"--extra": re.findall(r"[\w.-]+", extras)}, where, locked=False):
                 self._unread(text, where, "which is not among the project's files")
             return
         known = re.sub(r"[<>=!~+]*[^<>=!~+]*" + UNKNOWN + ".*", "", text) if "://" not in text else text
         try:
-            entry = needs.package(known, where(text), self._context) if known and UNKNOWN not in known else None
+            entry = needs.package(known, where(text), self.files.context) if known and UNKNOWN not in known else None
         except UsageError:
             entry = None
         if known != text or not entry:
@@ -185,10 +144,10 @@ class Installs:
         self.needs.notes.append(f"{where(text)} installs {text.replace(UNKNOWN, '...')}, {why}")
 
     def _file(self, name: str, where: Where, extras: Sequence[str] = ()) -> None:
-        if written := self._written.get(posixpath.basename(name)):
+        if written := self.files.written.get(posixpath.basename(name)):
             lines = (line.partition(" #")[0] for line in written[0].splitlines() if not line.startswith("#"))
             self._nested("pip install " + " ".join(map(_quoted, lines)), {}, written[1])
-        elif (path := self._locate(name)) and path.is_file():
+        elif (path := self.files.locate(name)) and path.is_file():
             self.needs.packages.append(listed(path, extras, where(name)))
         else:
             self._unread(name, where, "which is not among the project's files")
@@ -196,9 +155,9 @@ class Installs:
     def _project(self, name: str, options: dict[str, list[str]], where: Where, locked: bool) -> bool:
         """Takes a project's dependencies, and not the project itself. Says whether it was found."""
         folder = next(iter((*options.get("--project", ()), *options.get("--directory", ()))), name)
-        manifest = self._locate(f"{folder}/pyproject.toml")
+        manifest = self.files.locate(f"{folder}/pyproject.toml")
         if not manifest or not has_dependencies(manifest):
-            setup = self._locate(f"{folder}/setup.py")
+            setup = self.files.locate(f"{folder}/setup.py")
             self.needs.packages += [Package("project", str(setup.parent), where(name))] if setup else []
             return bool(setup or manifest)
         flags = ("--extra", "--extras", "-E", "--group", "--with")
@@ -246,39 +205,3 @@ def has_dependencies(manifest: Path) -> bool:
 
 def _quoted(line: str) -> str:
     return line if line.startswith("-") or not line else "'" + line.replace("'", '"') + "'"
-
-
-def _unwrapped(words: Sequence[str]) -> list[str]:
-    """Without what merely starts the real command, such as `sudo` or `conda run -n NAME`."""
-    rest = list(words)
-    while rest:
-        program = posixpath.basename(rest[0])
-        if (program in (*_CONDAS, "uv", "poetry") and rest[1:2] == ["run"]) or rest[0] in (
-            "-n",
-            "--name",
-            "-p",
-            "--prefix",
-            "-u",
-        ):
-            rest = rest[2:]
-        elif program in _WRAPPERS or re.match(r"-|\w+=", rest[0]):
-            rest = rest[1:]
-        else:
-            break
-    return rest
-
-
-def _arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-    """The options with their values, and the other words."""
-    options, plain, remaining = defaultdict(list), [], iter(words)
-    for word in remaining:
-        name, has_value, value = word.partition("=")
-        if not word.startswith("-"):
-            plain.append(word)
-        elif has_value and word.startswith("--"):
-            options[name].append(value)
-        elif bundle := re.fullmatch(r"-[qUvIy]*([ren])(.*)", word):
-            options[f"-{bundle[1]}"].append(bundle[2] or next(remaining, ""))
-        else:
-            options[word].append(next(remaining, "") if _TAKE_A_VALUE.fullmatch(word) else "")
-    return options, plain

@@ -9,17 +9,17 @@ from validator import versions
 from validator.diagnosis.axes import Promise
 from validator.errors import UsageError
 from validator.matrix.model import Cell, OwnDockerfile
-from validator.projects import base_tags, discovery
+from validator.projects import base_tags, readings
 from validator.projects.build_arguments import Goal
-from validator.projects.discovery import Project, Source
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.recipes import Recipe
+from validator.projects.stack_today import Project, Source
 
 
 def reading(file: Dockerfile, context: Path, arch: str) -> Source:
     """What the file installs. The build may know how to read a file that is not understood here."""
     with suppress(UsageError):
-        return discovery.of_dockerfile(file, context, arch)
+        return readings.of_dockerfile(file, context, arch)
     return Source(file.path)
 
 

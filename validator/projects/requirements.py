@@ -3,9 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pip_requirements_parser as pip
+from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
 from validator.matrix import spellings
@@ -31,9 +34,26 @@ def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[t
         raise UsageError(f"{files.shown(path)}: requirements files include each other without end")
     if (path.resolve(), constraints) not in seen:
         seen.add((path.resolve(), constraints))
-        name, joined = files.shown(path), pip.preprocess(re.sub(r"[\t\u00a0]", " ", files.text_of(path)))
+        name, joined = files.shown(path), list(pip.preprocess(re.sub(r"[\t\u00a0]", " ", files.text_of(path))))
         lines = ((line.line, f"{name}:{line.line_number}") for line in joined if not isinstance(line, pip.CommentLine))
-        yield from _entries(lines, path, constraints, (*above, path.resolve()), seen)
+        entries = list(_entries(lines, path, constraints, (*above, path.resolve()), seen))
+        indirect = _needed_by_others(joined, name, {needs.name_of(entry) for entry in entries})
+        yield from (
+            replace(e, kind="indirect") if e.kind == "requirement" and e.where in indirect else e for e in entries
+        )
+
+
+def _needed_by_others(lines: Iterable[Any], file: str, names: set[str | None]) -> set[str]:
+    """Where the pins stand that, by the `# via` comments of pip-compile and uv, only other packages ask for."""
+    askers: dict[str, list[str]] = {}
+    where = ""
+    for line in lines:
+        if not isinstance(line, pip.CommentLine):
+            where = f"{file}:{line.line_number}"
+        elif (found := re.fullmatch(r"\s*#( via\b|   )\s*(.*)", line.line)) and (where in askers or "via" in found[1]):
+            askers.setdefault(where, []).extend(re.findall(r"[^,\s][^,]*", found[2]))
+    own = {where: [name for name in found if not name.startswith("-c ")] for where, found in askers.items()}
+    return {where for where, found in own.items() if found and all(canonicalize_name(name) in names for name in found)}
 
 
 def _entries(

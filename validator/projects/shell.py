@@ -4,6 +4,7 @@ A branch is left out where the script's own variables rule it out. Where they do
 """
 
 import fnmatch
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from validator.projects import words
 from validator.projects.words import UNKNOWN
 
 _BASH = Language(tree_sitter_bash.language())
+_ORDERS = {"-gt": operator.gt, "-ge": operator.ge, "-lt": operator.lt, "-le": operator.le}
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,9 @@ def commands(script: str, inherited: dict[str, str]) -> Iterator[Command]:
             children = _taken_branches(node, variables)
         elif node.type == "case_statement":
             children = _taken_cases(node, variables)
-        elif node.type == "list" and len(children) == 2 and children[0].type == "test_command":
+        elif node.type == "list" and len(children) == 2:
             skipped_by = node.children[1].type == "||"
-            children = [] if _holds(children[0], variables) is skipped_by else children
+            children = children[:1] if _holds(children[0], variables) is skipped_by else children
         waiting += reversed(children)
 
 
@@ -88,6 +90,8 @@ def _holds(test: Node, variables: dict[str, str]) -> bool | None:
     if test.type == "list" and len(test.named_children) == 2 and test.descendant_count < 500:
         both, decisive = [_holds(side, variables) for side in test.named_children], test.children[1].type == "||"
         return decisive if decisive in both else None if None in both else not decisive
+    if test.type == "variable_assignment":
+        return True
     if test.type != "test_command" or not test.named_children:
         return None
     parts = [words.expand(_text(part), variables) for part in test.named_children[0].children]
@@ -95,6 +99,8 @@ def _holds(test: Node, variables: dict[str, str]) -> bool | None:
         return None
     if len(parts) == 2 and parts[0] in ("-n", "-z"):
         return bool(parts[1]) == (parts[0] == "-n")
+    if len(parts) == 3 and parts[1] in _ORDERS and parts[0].isdecimal() and parts[2].isdecimal():
+        return bool(_ORDERS[parts[1]](int(parts[0][:18]), int(parts[2][:18])))
     if len(parts) == 3 and parts[1] in ("=", "==", "-eq", "!=", "-ne"):
         return fnmatch.fnmatchcase(parts[0], parts[2]) == (parts[1] not in ("!=", "-ne"))
     return None

@@ -13,10 +13,10 @@ from validator.catalog import images
 from validator.matrix.model import OwnDockerfile, Package
 from validator.projects import base_tags, files, needs, recipes
 from validator.projects.build_arguments import Goal
-from validator.projects.discovery import Project
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.edits import Edits
 from validator.projects.needs import Statement
+from validator.projects.stack_today import Project
 from validator.resolving import base_images, giving_way
 from validator.resolving.base_images import WantedBase
 from validator.results import CellResult, LineChange

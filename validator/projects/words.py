@@ -55,6 +55,9 @@ def _variable(text: str, start: int, variables: Mapping[str, str], escape: str, 
     while end < len(text) and open_brackets:
         open_brackets += (text[end] == text[start]) - (text[end] == closer)
         end += 1
+    if closer == "}" and (counted := re.fullmatch(r"#(\w+)", text[start + 1 : end - 1])):
+        value = variables.get(counted[1], UNKNOWN)
+        return UNKNOWN if UNKNOWN in value else str(len(value)), end
     found = _MODIFIED.fullmatch(text[start + 1 : end - 1])
     if closer == ")" or not found:
         return UNKNOWN, end

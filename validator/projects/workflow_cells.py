@@ -112,7 +112,8 @@ def project(job: Job) -> Projection:
         found.used |= keys
         problem = "for Windows or macOS" if any(map(_OTHER_SYSTEM.search, runner)) else problem
         arch = next((arch for arch, sign in _ARCHS.items() if any(re.search(sign, t, re.I) for t in runner)), None)
-        read.append((WorkflowRow(values, arch), combination, problem))
+        is_both = any(re.search(r"amd64.*arm64|arm64.*amd64", text) for _, text in leaves)  # As buildx takes them.
+        read.append((WorkflowRow(values, None if is_both else arch), combination, problem))
     has_cuda = any("cuda" in row.row for row, _, _ in read)
     for row, combination, problem in read:
         if problem or (has_cuda and not row.row.keys() & {"cuda", "image"}):

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from validator import redact
 from validator.matrix.model import Package
 from validator.results import Pin
 
@@ -25,7 +26,7 @@ _MOST_NAMED = 4
 
 def is_torch_index(url: str, mirror: str | None = None) -> bool:
     """Whether it is PyTorch's own index, or a mirror of it."""
-    parts = urlsplit(re.sub(r"(?<=://)[^/]*@", "", url))
+    parts = urlsplit(redact.without_login(url))
     is_mirror = mirror and f"{parts.geturl()}/".startswith(f"{mirror}/")
     by_name = "torch" in parts.netloc + parts.path.replace("torch_stable", "") and _BUILD_FOLDER.search(parts.path)
     return bool(re.fullmatch(r"download(-\w+)?\.pytorch\.org", parts.netloc) or is_mirror or by_name)
@@ -71,7 +72,9 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
             yielded.append(package)
         elif name in (*_COMPANIONS, *_TRITONS) and is_pinned:
             yielded.append(package)
-            kept += [loosened(package)] if package.kind == "requirement" and name != "pytorch-triton" else []
+            kept += (
+                [loosened(package)] if package.kind in ("requirement", "indirect") and name != "pytorch-triton" else []
+            )
         elif name not in _WITH_TORCH or package.kind != "locked":
             kept.append(package)
     return Adapted(kept, yielded)

@@ -40,7 +40,9 @@ def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: boo
 
     # A lock's versions of what torch itself needs were chosen for the lock's torch. They stay only if they can.
     brought = {pin.name for pin in cell.pins} - {"numpy"}
-    for_torch = [package for package in kept if package.kind == "locked" and giving_way.name_of(package) in brought]
+    for_torch = [
+        package for package in kept if package.kind in ("locked", "indirect") and giving_way.name_of(package) in brought
+    ]
     try:
         try:
             pins = resolve(kept)

@@ -1,0 +1,54 @@
+"""Takes an installer's command line apart."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+CONDAS = ("conda", "mamba", "micromamba")
+_TAKE_A_VALUE = re.compile(
+    r"-[rceiftpCEnPo]|--(requirements?|constraints?|editable|(extra-)?index(-url|-strategy)?|default-index|find-links"
+    r"|target|prefix|root|src|python(-version|-platform|-preference)?|platform|(no-|only-)binary|trusted-host|cert|proxy"
+    r"|(default-)?timeout|(resume-)?retries|cache-dir|upgrade-(strategy|package)|progress-bar|root-user-action|log"
+    r"|config-settings?|(global|build|install)-option|use-(feature|deprecated)|exists-action|report|wheel-dir|dest"
+    r"|torch-backend|(no-)?extras?|(no-|only-)?group|overrides?|link-mode|prerelease|resolution|exclude-newer|package"
+    r"|(reinstall|no-install|no-build-isolation|refresh)-package|directory|project|with(out)?|only|file|name|channel"
+    r"|format|output(-file)?|keyring-provider|allow-insecure-host|solver|enablerepo|setopt)"
+)
+_WRAPPERS = ("sudo", "env", "time", "exec", "nice", "command", "xargs", "retry")
+
+
+def unwrapped(words: Sequence[str]) -> list[str]:
+    """Without what merely starts the real command, such as `sudo` or `conda run -n NAME`."""
+    rest = list(words)
+    while rest:
+        program = posixpath.basename(rest[0])
+        if (program in (*CONDAS, "uv", "poetry") and rest[1:2] == ["run"]) or rest[0] in (
+            "-n",
+            "--name",
+            "-p",
+            "--prefix",
+            "-u",
+        ):
+            rest = rest[2:]
+        elif program in _WRAPPERS or re.match(r"-|\w+=", rest[0]):
+            rest = rest[1:]
+        else:
+            break
+    return rest
+
+
+def arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The options with their values, and the other words."""
+    options, plain, remaining = defaultdict(list), [], iter(words)
+    for word in remaining:
+        name, has_value, value = word.partition("=")
+        if not word.startswith("-"):
+            plain.append(word)
+        elif has_value and word.startswith("--"):
+            options[name].append(value)
+        elif bundle := re.fullmatch(r"-[qUvIy]*([ren])(.*)", word):
+            options[f"-{bundle[1]}"].append(bundle[2] or next(remaining, ""))
+        else:
+            options[word].append(next(remaining, "") if _TAKE_A_VALUE.fullmatch(word) else "")
+    return options, plain
