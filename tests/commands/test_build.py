@@ -76,7 +76,7 @@ EXISTING = {
     "activating": 'COPY activate /\nENTRYPOINT ["/activate"]\nRUN mv /usr/local/cuda /opt/toolkit',
     "application": 'ENTRYPOINT ["python", "-c", "print(\'serving\')"]',
     "no-torch": "RUN rm -r /opt/venv",
-    "no-python": "RUN rm -r /opt/venv /usr/bin/python3*",
+    "no-shell": "RUN rm -r /opt/venv /usr/bin/python3* /bin/sh",
 }
 
 
@@ -90,7 +90,7 @@ def test_existing_images_are_tested_as_they_are(docker_site, registry):
         for name, steps in EXISTING.items()
     ]
     outcome = site.run(cuda=None, torch=None, image=[*tags, f"{registry}/absent:1"])
-    broken = ["fail torch-not-installed", "fail python-missing", "error image-tag-not-found"]
+    broken = ["fail torch-not-installed", "error python-unavailable", "error image-tag-not-found"]
     assert outcome.verdicts == ["unverified"] * 5 + broken, outcome
     assert [outcome.checks(index)["nvrtc"]["facts"]["launcher"] for index in (1, 2)] == ["cuda-python", "ctypes"]
     assert outcome.cells[3]["loaded"]["libraries"]["kernel"][-1].startswith("/opt/toolkit/")

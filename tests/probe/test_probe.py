@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import fakes, standins
 from validator.backends.local import run_probe
+from validator.launch import bytecode
 from validator.launch import machine as gpus
 from validator.launch.bundle import OwnRun, ProbePlan
 from validator.probe import events, protocol
@@ -87,3 +88,13 @@ def test_an_event_arrives_as_it_was_sent_and_a_cut_one_is_only_text(event):
 
 def test_the_report_describes_every_field_of_a_result():
     assert {field.name for field in fields(events.Result)} - CheckResult.model_fields.keys() == {"check", "libraries"}
+
+
+def test_a_python_of_another_version_runs_the_source_beside_the_bytecode(tmp_path, monkeypatch):
+    archive = ProbePlan().archive()
+    for header in (bytecode._HEADER, b"\0\0\r\n" + bytecode._HEADER[4:]):
+        monkeypatch.setattr(bytecode, "_HEADER", header)
+        bytecode._compiled.cache_clear()
+        (tmp_path / "probe.pyz").write_bytes(bytecode.with_bytecode(archive))
+        assert '"end"' in subprocess.check_output([sys.executable, tmp_path / "probe.pyz"], text=True)
+    bytecode._compiled.cache_clear()

@@ -131,6 +131,7 @@ def adjusted(
     require: Sequence[str] | None = None,
     suite: str | None = None,
     timeout: float | None = None,
+    ignore: Sequence[str] | None = None,
 ) -> Matrix:
     changes = {}
     for pair in site or ():
@@ -150,4 +151,5 @@ def adjusted(
         require=tuple(dict.fromkeys((*matrix.require, *required(require, matrix.own_features)))),
         suite=suite or matrix.suite,
         timeout=timeout or matrix.timeout,
+        ignore=(*matrix.ignore, *(ignore or ())),
     )

@@ -55,6 +55,7 @@ def run(
     runtime_class: flag.RuntimeClass = None,
     pull_secret: flag.PullSecret = None,
     every_node: flag.EveryNode = False,
+    ignore: flag.Ignore = None,
 ) -> None:
     """Provision each cell, probe it on the GPU, and tabulate what works."""
     from validator.backends.interface import BackendOptions
@@ -78,7 +79,9 @@ def run(
         "tolerations": tuple(toleration or ()),
         "pull_secrets": tuple(pull_secret or ()),
     }
-    matrix = inputs.with_cluster(inputs.adjusted(matrix, None, require, suite and suite.value, timeout), cluster)
+    matrix = inputs.with_cluster(
+        inputs.adjusted(matrix, None, require, suite and suite.value, timeout, ignore), cluster
+    )
     options = RunOptions(
         backend=backend.value,
         access=BackendOptions(gpus, allow_no_gpu, attach and attach.value, pull),
@@ -104,6 +107,7 @@ def check(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write report.json and the log there.")] = None,
     strict: flag.Strict = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
+    ignore: flag.Ignore = None,
 ) -> None:
     """Probe the current Python environment as it is, installing nothing."""
     from validator.backends.interface import BackendOptions
@@ -112,7 +116,7 @@ def check(
     from validator.matrix.model import Cell, Matrix
     from validator.running.options import RunOptions
 
-    matrix = inputs.adjusted(Matrix("the command line"), None, require, suite and suite.value, timeout)
+    matrix = inputs.adjusted(Matrix("the command line"), None, require, suite and suite.value, timeout, ignore)
     access = BackendOptions(gpus, allow_no_gpu, python=_current_python(python))
     runs.execute(matrix, [Cell()], Request(), RunOptions("local", access, 1, out), strict, form.value)
 

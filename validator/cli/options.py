@@ -68,6 +68,7 @@ Secrets = Annotated[
 Job = Annotated[str | None, Option(metavar="NAME", help="Where MATRIX is a GitHub workflow, the job to read.")]
 Only = Annotated[list[str] | None, Option(metavar="CELL", help="Only these: an id, a glob, or cuda=12.8,torch=2.8.")]
 Require = Annotated[list[str] | None, Option(metavar="FEATURE", help="Fail a cell that lacks this feature.")]
+Ignore = Annotated[list[str] | None, Option(metavar="GLOB", help="Do not count the faults of this package or path.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A site setting, such as wheelhouse.")]
 SuiteName = Annotated[Suite | None, Option("--suite", help="Which checks run.  [default: standard]")]
 Timeout = Annotated[float | None, Option(min=1, metavar="SECONDS", help="The deadline for each check.  [default: 120]")]

@@ -56,6 +56,7 @@ def _without_torch(judgement: Judgement, inventory: Inventory, facts: Facts) -> 
         return replace(judgement, findings={**judgement.findings, "torch-import": [finding]})
     checks = without_torch.other_checks(judgement.checks)
     evidence = without_torch.evidence(checks)
-    note = evidence or (without_torch.NOTHING_VERIFIED if facts.gpu else "there is no torch, so it was not tested")
+    all_is_well = facts.gpu and not any(check.status == "fail" for check in checks)
+    note = evidence or (without_torch.NOTHING_VERIFIED if all_is_well else without_torch.CHECKS_LEFT_OUT)
     notes = [note, *judgement.notes]
     return replace(judgement, checks=checks, notes=notes, has_torch=False, verified_without_torch=bool(evidence))

@@ -10,6 +10,7 @@ from validator.diagnosis.evidence import Transcript
 from validator.errors import HostError
 from validator.launch import processes
 from validator.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.launch.bytecode import with_bytecode
 from validator.probe.events import Survey
 from validator.tasks import Task
 
@@ -17,7 +18,7 @@ from validator.tasks import Task
 def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
     with tempfile.TemporaryDirectory(prefix="validator-") as folder:
         archive = Path(folder, "probe.pyz")
-        archive.write_bytes(replace(plan, scratch=folder).archive())
+        archive.write_bytes(with_bytecode(replace(plan, scratch=folder).archive()))
         command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
         return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
 

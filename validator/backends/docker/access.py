@@ -25,8 +25,9 @@ from validator.tasks import POLL_SECONDS, Task
 
 
 class GpuAccess:
-    def __init__(self, engine: Engine, options: BackendOptions) -> None:
+    def __init__(self, engine: Engine, options: BackendOptions, add_python: probes.AddPython) -> None:
         self._engine, self._options, info = engine, options, engine.info
+        self._add_python = add_python
         host = Host(id=info["Name"], arch=normal_arch(info["Architecture"]), engine=info["ServerVersion"])
         self.machine = Machine(host)
         self.routes: list[str] = []
@@ -103,7 +104,7 @@ class GpuAccess:
         plan = _survey_plan()
         spec = probes.specification(self._engine, base, plan, *self._attachment(route))
         try:
-            return probes.run(self._engine, base, plan, spec, task)
+            return probes.run(self._engine, base, plan, spec, self._add_python, task)
         except StartRefused as refused:
             raise self._unusable(str(refused), "engine-error") from None
 

@@ -38,7 +38,7 @@ class DockerBackend:
     def __init__(self, sources: Sources, options: BackendOptions) -> None:
         self._sources, self._options = sources, options
         self.engine = Engine()
-        self._access = GpuAccess(self.engine, options)
+        self._access = GpuAccess(self.engine, options, lambda base, task: self.images.with_python(base, task))
         self.images = images.Images(self.engine, sources, self.machine.host.arch, options.pull)
         self._store = Store(Inventory())
         self._held = ExitStack()
@@ -124,7 +124,8 @@ class DockerBackend:
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         with engine_faults():
             try:
-                return probes.run(self.engine, base, plan, self.cell_container(base, plan, devices), task)
+                spec = self.cell_container(base, plan, devices)
+                return probes.run(self.engine, base, plan, spec, self.images.with_python, task)
             except StartRefused as refused:
                 task.log(str(refused))
                 named = refusals.of_start(str(refused), self.machine.host, base)

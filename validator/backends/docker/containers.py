@@ -45,6 +45,8 @@ class Spec:
     terminal: bool = False
     results: tuple[str, Path] | None = None
     """A folder in the container, and the one on this machine that gets its files at the end."""
+    user: str | None = None
+    """In place of the image's own."""
 
 
 def _with_private_env(spec: Spec) -> Spec:
@@ -68,6 +70,7 @@ def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
         spec.image,
         entrypoint=list(spec.command),
         environment=dict(spec.env),
+        user=spec.user,
         labels={**engine.labels("container"), RUN_LABEL: engine.run_id, OWNER_LABEL: owner(os.getpid())},
         healthcheck={"test": ["NONE"]},
         host_config=host_config,

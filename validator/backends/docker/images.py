@@ -1,5 +1,6 @@
 """From a stack to the thin image that its cell runs in."""
 
+from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,14 @@ from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
-from validator.resolving.stacks import Stack
+from validator.resolving.stacks import Stack, SystemNeeds
 from validator.sources.registries import Registries, environment
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
 TOOLS = "/opt/validator"
 PYTHON = f"{TOOLS}/python"
+_PYTHON_TO_ADD = "3.12"
 _DESCRIBE = (
     "import os, platform, sys; "
     "print('python', platform.python_version(), platform.libc_ver()[1] or 0, os.path.realpath(sys.executable))"
@@ -94,20 +96,41 @@ class Images:
         base = self.base(stack, task)
         # What a system's name says about its Python is only a guess for a site's own base, so look before choosing.
         wanted = stack.python or ""
-        thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))
+        thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack.system, task))
         if thin.platform and not stack.fits(thin.platform.python):
             wanted = stack.best_python
-            thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack, task))
+            thin = self._once(
+                (base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack.system, task)
+            )
         if thin.platform and thin.platform != self.expected_platform(stack):
             write_atomically(self._remembered(stack), " ".join(astuple(thin.platform)))
         return replace(base, handle=thin.handle, platform=thin.platform, python=thin.python)
 
-    def _build(self, base: Base, python: str, stack: Stack, task: Task) -> Base:
+    def with_python(self, base: Base, task: Task) -> str:
+        """For an existing image that has no Python that the probe can use. The system's own is tried first."""
+
+        def derive() -> str:
+            with suppress(CellProblem):
+                derived = self._build(base, "", SystemNeeds(), task, "derived")
+                if derived.platform and versions.parts(derived.platform.python) >= (3, 8):
+                    return derived.handle
+            try:
+                return self._build(base, _PYTHON_TO_ADD, SystemNeeds(), task, "derived").handle
+            except CellProblem as problem:
+                summary = f"{base.image} has no Python 3.8 or later, and none could be added: {problem.summary}"
+                fix = "add a Python to the image, set a mirror for its package manager, or use `validator audit`"
+                raise CellProblem("python-unavailable", summary, fix) from None
+
+        return self._once((base.handle, "derived"), derive)
+
+    def _build(self, base: Base, python: str, system: SystemNeeds, task: Task, kind: str = "thin") -> Base:
+        """Only images of the kind `thin` are used for work on the store."""
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
         context = {"Dockerfile": builds.recipe("thin.Dockerfile"), **builds.tools(self._sources, uv)}
         recipes = [content for content in context.values() if isinstance(content, bytes)]
-        arguments = {"BASE": base.handle, "PYTHON": python, **stack.system.arguments()}
+        arguments = {"BASE": base.handle, "PYTHON": python, **system.arguments()}
         tag = f"validator/{self._engine.store}:{fingerprint(recipes, arguments, uv.stat().st_size)}"
+        tag += "" if kind == "thin" else f"-{kind}"
         if not self._engine.inspect(tag):
             task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
             builds.build(
@@ -115,7 +138,7 @@ class Images:
                 context,
                 tag,
                 arguments | builds.site_arguments(self._sources),
-                self._engine.labels("thin"),
+                self._engine.labels(kind),
                 self._engine.install_network(self._sources.network),
                 task,
             )

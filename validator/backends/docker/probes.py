@@ -1,6 +1,6 @@
 """Runs the probe in a container."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from validator.diagnosis.evidence import Transcript
 from validator.errors import CombinationFault
 from validator.launch import bundle
 from validator.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.launch.bytecode import with_bytecode
 from validator.tasks import Deadline, Task
 
 STORE = "/opt/validator/store"
@@ -21,6 +22,9 @@ SHM_BYTES = 1 << 30
 ENTRYPOINT_SECONDS = 45
 _NOT_EXECUTABLE = ("no such file or directory", "executable file not found", "exec format error", "permission denied")
 
+AddPython = Callable[[Base, Task], str]
+"""Gives the name of an image that is derived from an existing one, and has a Python."""
+
 
 def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str, Any], env: Mapping[str, str]) -> Spec:
     host_config = {**gpu, "shm_size": SHM_BYTES, "tmpfs": {SCRATCH: "exec,mode=1777"}, "pids_limit": 4096}
@@ -28,15 +32,27 @@ def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str,
         host_config["binds"] = {engine.store: {"bind": STORE, "mode": "ro"}}
     else:  # As in a plain `docker run`, root may read other users' files, and an entrypoint may change user.
         host_config["cap_add"] = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID"]
-    files = {"probe.pyz": replace(plan, scratch=SCRATCH, in_image=True).archive(), "launch.sh": bundle.launcher()}
+    archive = with_bytecode(replace(plan, scratch=SCRATCH, in_image=True).archive())
+    files = {"probe.pyz": archive, "launch.sh": bundle.launcher()}
     return Spec(base.handle, [PYTHON, "-I", "-B", f"{FOLDER}/probe.pyz"], files=files, env=env, host_config=host_config)
 
 
-def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> Transcript:
+def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, add_python: AddPython, task: Task) -> Transcript:
     """Raises StartRefused."""
-    seconds = plan.deadline + GRACE_SECONDS
     if base.platform:
-        return plan.transcribe(containers.lines(engine, spec, seconds, task), task)
+        return plan.transcribe(containers.lines(engine, spec, plan.deadline + GRACE_SECONDS, task), task)
+    if transcript := _with_the_images_python(engine, base, plan, spec, task):
+        return transcript
+    derived = replace(spec, image=add_python(base, task), user=base.user)
+    if transcript := _with_the_images_python(engine, base, plan, derived, task):
+        transcript.notes.append("the image has no Python 3.8 or later, so a copy of it with Python added was tested")
+        return transcript
+    raise CombinationFault("python-missing", f"{base.image} has no Python 3.8 or later that its user may run")
+
+
+def _with_the_images_python(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> Transcript | None:
+    """None if it has none."""
+    seconds = plan.deadline + GRACE_SECONDS
     # An entrypoint may set the environment up (conda, NVIDIA's compat library), or be an application that ignores us.
     entrypoint = ((engine.inspect(base.handle) or {}).get("Config") or {}).get("Entrypoint")
     launch = f"{FOLDER}/launch.sh"
@@ -65,7 +81,7 @@ def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> 
             return transcript
     if "exec format error" in said:
         raise CombinationFault("python-missing", f"{base.image} is built for another CPU", "use this CPU's image")
-    raise CombinationFault("python-missing", f"{base.image} has no Python 3.8 or later")
+    return None
 
 
 def _cannot_execute(words: str) -> bool:

@@ -10,6 +10,7 @@ from validator.results import CheckResult
 
 NO_GPU_CODE = "there is no torch, and no other GPU code apart from NVIDIA's own libraries"
 NOTHING_VERIFIED = "there is no torch, and none of the other GPU code could be run or handed to the driver"
+CHECKS_LEFT_OUT = "there is no torch, so its checks were left out"
 _ONLY_A_COMPILER = "triton"
 
 
