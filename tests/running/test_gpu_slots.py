@@ -4,10 +4,12 @@ from contextlib import ExitStack
 import pytest
 
 from validator.errors import Cancelled, UsageError
+from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device, this_machine
 from validator.probe.events import Survey
 from validator.running import options
 from validator.running.gpu_slots import GpuSlots
+from validator.running.probing import on_devices
 from validator.tasks import Task
 
 
@@ -50,3 +52,14 @@ def test_the_default_jobs_fit_the_cores_and_the_memory(monkeypatch, cores, gigab
     monkeypatch.setattr(options.os, "sched_getaffinity", lambda _: range(cores))
     monkeypatch.setattr(options, "_memory_limits", lambda: [2048 << 30, gigabytes << 30])
     assert options.default_jobs() == jobs
+
+
+def test_a_hosts_only_gpu_is_not_named_by_its_uuid():
+    """On a Jetson, torch up to 2.11 finds no GPU by the UUID that CUDA gives it."""
+
+    def variables(*gpus):
+        machine = this_machine().with_survey(Survey(gpus), "0")
+        return on_devices(ProbePlan(), machine.devices, machine).env
+
+    assert variables(device(0)) == {}
+    assert variables(device(0), device(1)) == {"CUDA_VISIBLE_DEVICES": "GPU-0abc"}

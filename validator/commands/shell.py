@@ -19,5 +19,5 @@ def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequenc
         cell_run.reach(Resolved)
         host_run.announce(progress)
         ready, devices = cell_run.reach(Provisioned), backend.machine.devices
-        plan = on_devices(replace(ready.plan, own=()), devices)
+        plan = on_devices(replace(ready.plan, own=()), devices, backend.machine)
         return backend.shell(ready.base, plan, devices, command, cell_run.task)

@@ -12,7 +12,7 @@ from validator.diagnosis import axes, verdict
 from validator.diagnosis.causes import named
 from validator.errors import CellProblem
 from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device
+from validator.launch.machine import Device, Machine
 from validator.results import CellResult, Host
 from validator.running import records
 from validator.running.gpu_slots import GpuSlot, GpuSlots
@@ -33,9 +33,9 @@ _FROM_THE_PROBE = (
 )
 
 
-def on_devices(plan: ProbePlan, devices: Sequence[Device]) -> ProbePlan:
-    uuids = [device.uuid for device in devices]
-    visible = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if all(uuids) else {}
+def on_devices(plan: ProbePlan, devices: Sequence[Device], machine: Machine) -> ProbePlan:
+    uuids = [device.uuid for device in machine.to_name(devices)]
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids and all(uuids) else {}
     serial = any(device.exclusive_mode for device in devices)
     return replace(plan, gpu=bool(devices), serial=serial, env={**plan.env, **visible})
 
@@ -84,7 +84,7 @@ class Prober:
         turn = self._slots and self._slots.take(devices, task, every_device="nccl" in cell.plan.checks, alone=alone)
         with turn or nullcontext(GpuSlot(devices, alone)) as slot:
             task.stage("probing again, alone" if alone else "probing")
-            started, plans = time.monotonic(), on_devices(cell.plan, slot.devices).by_network()
+            started, plans = time.monotonic(), on_devices(cell.plan, slot.devices, self._backend.machine).by_network()
             transcript, *others = (self._backend.probe(cell.base, plan, slot.devices, task) for plan in plans)
         for other in others:
             transcript.absorb(other)
@@ -95,7 +95,8 @@ class Prober:
 
     def _judged(self, record: CellResult, cell: Provisioned, evidence: Evidence) -> CellResult:
         result = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)
-        wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None)
+        uuids = tuple(device.uuid if self._slots else "" for device in self._backend.machine.all_devices)
+        wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None, gpu_uuids=uuids)
         verdict.judge(
             result, self._backend.machine.host, evidence.transcript, cell.plan.names, wanted, cell.plan.listed
         )
