@@ -61,6 +61,12 @@ class Finding(Record):
     fix: str
     package: str | None = Field(default=None, description="The distribution at fault, if it is one.")
     file: str | None = Field(default=None, description="The binary at fault, if it is one.")
+    untested: bool = Field(default=False, description="A predicted risk that no check tests. It is not in the verdict.")
+
+    @property
+    def label(self) -> str:
+        """For where only ids are listed."""
+        return f"{self.id} (untested)" if self.untested else self.id
 
 
 class GpuPackage(Record):

@@ -17,14 +17,16 @@ WANTED = Wanted(H100, "/env", "2.11.0+cu130", "9.19.0.56", "wheel", "13.0")
 COMPAT = "/usr/local/cuda/compat/libcuda.so.580.65.06"
 
 
+def events(recording):
+    return [json.loads(line) for line in Path(__file__).with_name(f"{recording}.jsonl").read_text().splitlines()]
+
+
 def judged(changes=None, suite="quick", recording="full", required=(), wanted=WANTED, capability="9.0", end=True):
     """`changes` has, for a check, the fields to replace, or None to lose its result."""
     planned, transcript = [check.name for check in checks.select(suite, required)], Transcript("token")
-    recorded = list(map(json.loads, Path(__file__).with_name(f"h100_{recording}.jsonl").read_text().splitlines()))
-    unrecorded = {"binaries", "matmul-fp16", "triton-tools", "outer-product", "defect-attention-decode"} - {
-        event["check"] for event in recorded
-    }
-    for event in (*recorded, *({"check": name, "status": "pass"} for name in unrecorded)):
+    recorded = events(f"h100_{recording}")
+    later = [event for event in events("h200_later_checks") if event["check"] not in {e["check"] for e in recorded}]
+    for event in (*recorded, *later, {"check": "binaries", "status": "pass"}):
         if event["check"] in planned and (change := (changes or {}).get(event["check"], {})) is not None:
             event |= {**change, "facts": event.get("facts", {}) | change.get("facts", {}), "event": "result"}
             transcript.feed("a warning without a newline" + protocol.prefix("token") + json.dumps(event))

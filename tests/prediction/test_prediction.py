@@ -6,6 +6,7 @@ import pytest
 
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import foresee, hosts, offline, plans
+from validator.reports.formats import table
 from validator.resolving.stacks import SystemNeeds
 from validator.results import CellResult, Pin, Resolved
 
@@ -249,12 +250,13 @@ def test_wrong_decoding_on_blackwell_is_a_known_defect(gpu, torch, cudnn, affect
 
 def test_a_risk_that_the_suite_does_not_test_is_shown_as_that():
     cell = predict("580", "H100", "12.8", "2.10")
-    assert (cell.verdict, [(cause.id, cause.model_dump().get("untested")) for cause in cell.causes]) == (
+    assert (cell.verdict, [(cause.id, cause.untested) for cause in cell.causes]) == (
         "pass",
         [(DEFECT, True)],
     )
-    assert cell.causes[0].summary.startswith("a risk that this suite does not test")
-    assert not predict("580", "H100", "13.0", "2.11").causes[0].model_dump().get("untested")
+    assert cell.causes[0].summary.startswith("not tested by this suite")
+    assert table.finding_lines(cell.causes[0])[0].startswith("risk:")
+    assert not predict("580", "H100", "13.0", "2.11").causes[0].untested
 
 
 @pytest.mark.parametrize(("torch", "needs_one"), [("2.12", False), ("2.13", True), ("2.14", True), ("2.15", False)])

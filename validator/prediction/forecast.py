@@ -15,7 +15,7 @@ from validator.resolving.stacks import Stack
 from validator.results import CellResult, Finding, Gpu, Host, Prediction, Verdict
 
 _FATAL, _POSSIBLE, _LIMITING, _UNTESTED = range(4)
-_RISK = "a risk that this suite does not test: "
+_UNTESTED_RISK = "not tested by this suite, and so not in the verdict"
 _describe = lru_cache(maxsize=4096)(describe)
 
 
@@ -97,7 +97,7 @@ def conclude(
         notes.append(f"risks that this suite does not test, and that are not in the verdict: {', '.join(untested)}")
     # An untested defect must not hide behind a tested one of the same cause.
     notes += [
-        f"{_RISK}{trouble.defect.description}"
+        f"a risk that this suite does not test: {trouble.defect.description}"
         for cause, same in by_cause.items()
         for trouble in same
         if trouble.defect and weight(trouble) == _UNTESTED != weights[cause]
@@ -126,7 +126,7 @@ def _as_risk(trouble: Trouble, facts: Facts) -> Finding:
     finding = worded(trouble, facts)
     if finding.blame == "nobody":
         return finding
-    return finding.model_copy(update={"summary": f"{_RISK}{finding.summary}", "untested": True})
+    return finding.model_copy(update={"summary": f"{_UNTESTED_RISK}: {finding.summary}", "untested": True})
 
 
 def worded(trouble: Trouble, facts: Facts) -> Finding:

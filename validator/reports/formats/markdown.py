@@ -54,7 +54,7 @@ def _tables(parts: list[views.Section]) -> Iterator[str]:
         yield from (f"### {escape(f'{part.label}: {part.description}')}", "")
         yield from table(
             ("cell", "torch", "cuDNN", "NVRTC", "verdict", "cause"),
-            ([c.id, *views.stack(c), views.verdict_text(c), ", ".join(f.id for f in c.causes)] for c in part.cells),
+            ([c.id, *views.stack(c), views.verdict_text(c), ", ".join(f.label for f in c.causes)] for c in part.cells),
         )
 
 
@@ -65,7 +65,8 @@ def _details(report: Report, part: views.Section, cell: CellResult, many_hosts: 
     where = f" on {part.label}" if many_hosts else ""
     yield from (f"#### {escape(f'{cell.id}{where}: {views.verdict_text(cell)}')}", "")
     for cause in cell.causes:
-        yield f"- **Cause:** {escape(f'{cause.id} ({cause.blame}): {cause.summary}')}"
+        heading = "Risk" if cause.untested else "Cause"
+        yield f"- **{heading}:** {escape(f'{cause.id} ({cause.blame}): {cause.summary}')}"
         yield f"  - **Fix:** {escape(cause.fix)}"
     if cell.packages:
         yield f"- **GPU packages:** {escape(views.packages(cell))}"

@@ -32,7 +32,7 @@ def _field(value: object) -> str:
 
 
 def _row(report: Report, cell: CellResult, host: Host | None) -> dict[str, object]:
-    root = cell.causes[0] if cell.causes else None
+    root = next((cause for cause in cell.causes if not cause.untested), None)
     return {
         "id": cell.id,
         "host": cell.host,
@@ -54,7 +54,7 @@ def _row(report: Report, cell: CellResult, host: Host | None) -> dict[str, objec
         "resolved_cudnn": cell.resolved.cudnn,
         "resolved_image": cell.resolved.image,
         "digest": cell.resolved.digest,
-        "causes": " ".join(cause.id for cause in cell.causes),
+        "causes": " ".join(cause.label for cause in cell.causes),
         "summary": root and root.summary,
         "fix": root and root.fix,
         "notes": " | ".join(views.notes(cell)),

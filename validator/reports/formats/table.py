@@ -29,7 +29,8 @@ _LABEL_WIDTH = 24
 
 
 def finding_lines(finding: Finding, indent: str = "") -> list[str]:
-    cause = wrap(f"{finding.id} [{finding.blame}]: {finding.summary}", f"{indent}cause: ")
+    heading = "risk:  " if finding.untested else "cause: "
+    cause = wrap(f"{finding.id} [{finding.blame}]: {finding.summary}", indent + heading)
     return cause + wrap(finding.fix, f"{indent}fix:   ")
 
 
