@@ -88,6 +88,16 @@ def test_built_cells_run_as_jobs(validator, cluster, session_engine, registry, w
 
 
 @quick
+def test_a_dockerfile_is_built_pushed_and_held_to_its_axes(validator, plain_image, session_engine, registry, tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM {plain_image}\nRUN touch /built\n")
+    matrix = {"dockerfile": "Dockerfile", "torch": ["2.14.1", "2.11.0"], "checks": {"name": "own", "run": "ls /built"}}
+    assert validator.run(matrix, "--registry", f"{registry}/own", "--gpus", "none", env=session_engine[1]) == 1
+    assert validator.outcomes == [("unverified", None), ("fail", "axis-not-in-image")]
+    assert validator.report["cells"][0]["resolved"]["image_pinned"].startswith(f"{registry}/own@sha256:")
+    assert len(pushed_cells(registry, "own")) == 1
+
+
+@quick
 def test_existing_images_need_no_docker(validator, images, plain_image, session_engine, registry):
     setting_up = images("setup:1", 'ENV FAKE_TORCH=segfault\nENTRYPOINT ["env", "FAKE_TORCH="]')
     application = images("application:1", 'ENTRYPOINT ["echo", "serving"]')

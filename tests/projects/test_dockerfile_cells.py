@@ -52,9 +52,10 @@ def test_a_literal_base_is_swapped_and_a_pinned_torch_is_caught(site):
     assert "was built from your own Dockerfile" in site.cli("build").stderr
 
 
-def test_arguments_a_cache_mount_a_heredoc_and_a_secret_go_through_buildkit(site, two_bases):
+def test_arguments_a_cache_mount_a_heredoc_and_a_secret_go_through_buildkit(site, two_bases, registry):
     files = {
         "docker/Dockerfile": f"""
+            # syntax={registry}/docker/dockerfile:1
             ARG CUDA_VERSION=13.0.1
             FROM {two_bases}:${{CUDA_VERSION}}-runtime-ubuntu24.04 AS runtime
             ARG RELEASE=2.11.0
@@ -89,6 +90,7 @@ def test_arguments_a_cache_mount_a_heredoc_and_a_secret_go_through_buildkit(site
     ]
     image = [site.client.api.history(resolved["digest"]), site.client.api.inspect_image(resolved["digest"])]
     assert TOKEN not in json.dumps([image, outcome.report]) + outcome.log(0) + outcome.log(1) + outcome.stderr
+    assert "dockerfile:1 could not be pulled" in outcome.stdout
     assert "***" in outcome.log(0)
 
 

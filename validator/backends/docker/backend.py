@@ -41,6 +41,7 @@ class DockerBackend:
         self._access = GpuAccess(self.engine, options, lambda base, task: self.images.with_python(base, task))
         self.images = images.Images(self.engine, sources, self.machine.host.arch, options.pull)
         self._store = Store(Inventory())
+        self._own_builds = own_builds.OwnBuilds(self.engine, self.images, sources)
         self._held = ExitStack()
 
     @property
@@ -96,10 +97,7 @@ class DockerBackend:
 
     def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
         with engine_faults():
-            # Pulled here, so that --pull counts, and a registry's refusal is not taken for the Dockerfile's fault.
-            for image in set(recipe.bases.values()) - {"scratch", ""}:
-                self.images.existing(image, task)
-            return self.images.built(own_builds.build(self.engine, recipe, self._sources, task))
+            return self._own_builds.image(recipe, task)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Builds the user's own Dockerfile: with BuildKit through buildx, or without buildx with the classic builder."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from docker.utils.config import load_general_config
 
 from validator import redact
 from validator.backends.docker.engine import Engine, context_name, message, stream_error
-from validator.caching import fingerprint
+from validator.backends.docker.images import Images
+from validator.backends.interface import Base
+from validator.caching import Once, fingerprint
 from validator.diagnosis import build_logs
-from validator.errors import CellProblem
+from validator.errors import CellProblem, DoesNotExist
 from validator.launch import processes
 from validator.projects import contexts
 from validator.projects.recipes import Recipe
@@ -28,6 +31,8 @@ from validator.tasks import Task
 
 BUILD_SECONDS = 6 * 3600
 _PLUGIN_FOLDERS = [f"/usr/{place}/docker/cli-plugins" for place in ("local/lib", "local/libexec", "lib", "libexec")]
+_STABLE_FRONTEND = re.compile(r"#\s*syntax\s*=\s*((?:\S+/)?docker/dockerfile:1[\d.]*)[ \t\r]*(?=\n)", re.IGNORECASE)
+"""The line that has BuildKit fetch a newer parser than the one inside it, which a site without Docker Hub cannot."""
 _MOST_LINES = 5000
 _BUILT = "the image is built"
 """Ends the output of a build that succeeded. It is told from a step's own words by its identity."""
@@ -54,7 +59,36 @@ def find_buildx() -> str | None:
     return shutil.which("docker-buildx", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
-def build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
+class OwnBuilds:
+    def __init__(self, engine: Engine, images: Images, sources: Sources) -> None:
+        self._engine, self._images, self._sources = engine, images, sources
+        self._once = Once()
+
+    def image(self, recipe: Recipe, task: Task) -> Base:
+        """Cells that come to the same build share it."""
+        return self._once(fingerprint(recipe.text, recipe.arguments), lambda: self._image(recipe, task))
+
+    def _image(self, recipe: Recipe, task: Task) -> Base:
+        # Pulled here, so that --pull counts, and a registry's refusal is not taken for the Dockerfile's fault.
+        for named, image in recipe.bases.items():
+            try:
+                if image not in ("scratch", ""):
+                    self._images.existing(image, task)
+            except CellProblem as problem:
+                if problem.cause != "image-tag-not-found" or image == named:
+                    raise
+                raise DoesNotExist(problem.cause, f"there is no image {image}", "choose other versions") from None
+        notes: tuple[str, ...] = ()
+        if frontend := _STABLE_FRONTEND.match(recipe.text):
+            try:
+                self._images.existing(frontend[1], task)
+            except CellProblem:
+                recipe = replace(recipe, text=recipe.text[frontend.end() :])
+                notes = (f"{frontend[1]} could not be pulled, so the engine's own copy of it read the Dockerfile",)
+        return replace(self._images.built(_build(self._engine, recipe, self._sources, task)), notes=notes)
+
+
+def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
     """Gives the image's tag. The builder's cache decides what has to be done again."""
     buildx = None if engine.is_podman else find_buildx()
     if not buildx and (feature := next(recipe.file.buildkit_features(), None)):
