@@ -122,7 +122,7 @@ def plan(
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
-    """Predict each cell's verdict and causes, downloading nothing large."""
+    """Predict each cell's verdict and causes, installing and running nothing."""
     from validator.cli import inputs, output, progress
     from validator.commands import plan as command
     from validator.commands.hosts import HostChoice
