@@ -26,6 +26,7 @@ _WANTS_A_GPU = re.compile(
 )
 _ONLY_IF_LISTED: tuple[CauseId, ...] = ("triton-no-c-compiler", "triton-no-python-headers")
 """Many packages require Triton for a faster path, and do without it."""
+_STOP_AN_IMPORT: tuple[CauseId, ...] = ("cuda-library-not-found", "extension-built-for-other-torch", "binary-damaged")
 _LONGEST_QUOTE = 300
 
 
@@ -149,7 +150,7 @@ def _how_far(outcome: Outcome) -> str:
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
     """Reading a package and loading it often show the same fault, and a failed import adds nothing to its reason."""
     kept: dict[object, Finding] = {}
-    explained = {finding.package for finding in findings if finding.id != "package-import-failed"}
+    explained = {finding.package for finding in findings if finding.id in _STOP_AN_IMPORT}
     for number, finding in enumerate(findings):
         if not (finding.package and finding.id == "package-import-failed" and finding.package in explained):
             kept.setdefault((finding.id, finding.package) if finding.package else number, finding)
