@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from validator.compare import changes, pairing
+from validator.compare import audits, changes, pairing
 from validator.compare.changes import Effect
 from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError
 from validator.matrix.model import AXES
 from validator.reports import completeness, views
 from validator.reports.formats import markdown, table
+from validator.reports.formats.audits import CAVEAT
 from validator.reports.scrub import printable
 from validator.results import Report
-from validator.wording import counted
+from validator.wording import counted, listed
 
 __all__ = ["Change", "Diff", "Thresholds", "compare", "render", "render_markdown"]
 
@@ -44,6 +45,8 @@ class Diff:
     notes: list[str]
     thresholds: Thresholds
     many_hosts: bool
+    of_audits: bool = False
+    """Then `compared` counts the images, wheels or files that both have."""
 
     @property
     def exit_code(self) -> Exit:
@@ -77,6 +80,8 @@ def compare(
     if across and across not in AXES:
         raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
     limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
+    if audits.is_audit(old) or audits.is_audit(new):
+        return _between_audits(old, new, limits, across)
     paired = pairing.within(new, across) if across and old == new else pairing.between(old, new, across)
     found = [*_of_hosts(paired), *_of_pairs(paired, limits), *_of_unpaired(paired, new.interrupted)]
     for name, report in (("old", old), ("new", new)):
@@ -97,6 +102,24 @@ def compare(
         notes.append("to pair cells over a version bump, use --across with its axis")
     on_gpu = sum(before.ran_on_gpu and after.ran_on_gpu for before, after in measured)
     return Diff(found, len(measured), on_gpu, notes, limits, max(len(views.sections(r)) for r in (old, new)) > 1)
+
+
+def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | None) -> Diff:
+    if across:
+        raise UsageError("--across pairs the cells of a matrix, and an audit has none; give two audits without it")
+    if not (audits.is_audit(old) and audits.is_audit(new)):
+        mixed = Change("unknown", "incomplete", None, "only one report is an audit; audit both, or run both")
+        return Diff([mixed], 0, 0, [], limits, many_hosts=False)
+    paired, found = audits.pair(old, new), []
+    for before, after in paired.pairs:
+        differences = [*audits.of_pair(before, after), *audits.on_hosts(old, before, new, after)]
+        old_name = before.target if before.target != after.target else None
+        found += [Change(*difference, after.target, None, old_name) for difference in differences]
+    found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in paired.missing]
+    found += [Change("change", "added", None, "added", one.target) for one in paired.added]
+    alone = {host.id for host in old.hosts} ^ {host.id for host in new.hosts}
+    notes = [f"only one of the audits names {listed(sorted(alone))}"] if alone else []
+    return Diff(found, len(paired.pairs), 0, notes, limits, many_hosts=False, of_audits=True)
 
 
 def _of_hosts(paired: pairing.Pairing) -> Iterator[Change]:
@@ -140,10 +163,16 @@ def _summary(diff: Diff) -> str:
     counts = Counter(change.effect for change in diff.changes)
     tally = ", ".join(counted(counts[effect], effect) for effect in _EFFECTS if counts[effect])
     start = {Exit.OK: "No regressions", Exit.FAILED: "Regressed"}.get(diff.exit_code, "Inconclusive")
-    return f"{start}{f': {tally}' if tally else ''}. {counted(diff.compared, 'cell')} compared, {diff.on_gpu} on a GPU."
+    if diff.of_audits:
+        compared = f"{counted(diff.compared, 'target')} compared"
+    else:
+        compared = f"{counted(diff.compared, 'cell')} compared, {diff.on_gpu} on a GPU"
+    return f"{start}{f': {tally}' if tally else ''}. {compared}."
 
 
 def _limits(diff: Diff) -> str:
+    if diff.of_audits:
+        return CAVEAT
     limits = diff.thresholds
     factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
     words = (f"{name} {'off' if math.isinf(factor) else f'{factor:g}x'}" for name, factor in factors.items())
