@@ -95,7 +95,7 @@ def test_a_wheel_without_gpu_code_never_passes(audit, tmp_path, tag, expected):
 
 def test_every_format_works_with_hosts_and_without(cli, tmp_path):
     path, hosts = wheel(tmp_path, "sm_80"), ("--gpu", "T4,A100", "--driver", "550")
-    for form in ("table", "markdown"):
+    for form in ("table", "markdown", "html"):
         assert "Ampere" in cli("audit", path, "--format", form).stdout
         assert "arch-not-in-wheel" in cli("audit", path, *hosts, "--format", form).stdout
     table = list(csv.DictReader(io.StringIO(cli("audit", path, "--format", "csv").stdout)))
@@ -233,7 +233,8 @@ def test_the_guides_commands_work(tmp_path):
         subprocess.run(f"{start} {words}", shell=True, cwd=tmp_path, env=child_env(), capture_output=True, text=True)
         for words in commands
     ]
-    assert [process.returncode for process in done[:4]] == [0, 0, 0, 0], done[-1].stderr
+    assert [process.returncode for process in done] == [0, 0, 0, 0, 1], done[-1].stderr
+    assert "V100" in done[-1].stdout
 
 
 @pytest.mark.wheels

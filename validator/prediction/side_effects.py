@@ -76,7 +76,7 @@ def _other_torch(torch: str, arch: str, others: Mapping[str, Place]) -> Iterator
 
 def _unsupported(cuda: str, others: Mapping[str, Place]) -> Iterator[str]:
     if lacking := [name for name, other in others.items() if compatibility.toolkit_lacks_gpu(cuda, other.capability)]:
-        yield f"CUDA {cuda} would break {listed(lacking)}, whose GPU{'s' * (len(lacking) > 1)} it does not support"
+        yield f"CUDA {cuda} would break {listed(lacking)}, whose {'GPUs' if lacking[1:] else 'GPU'} it does not support"
 
 
 def _past_drivers(cuda: str, others: Mapping[str, Place]) -> Iterator[str]:
@@ -89,4 +89,4 @@ def _past_drivers(cuda: str, others: Mapping[str, Place]) -> Iterator[str]:
 
 
 def _drivers(hosts: Sequence[str]) -> str:
-    return f"driver{'s' * (len(hosts) > 1)} of {listed(hosts)}"
+    return f"{'drivers' if hosts[1:] else 'driver'} of {listed(hosts)}"

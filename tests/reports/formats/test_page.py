@@ -2,11 +2,16 @@ import itertools
 
 import pytest
 
+from tests.support.binaries import elf, fatbin
 from tests.support.browser import Browser
 from tests.support.builders import A100, READABLE, awkward, cause, cell, check, host, report
+from validator.commands.audit import audit
+from validator.commands.hosts import HostChoice
+from validator.matrix.model import Matrix
 from validator.reports import formats, logs
 from validator.reports.merge import merge
-from validator.results import Loaded
+from validator.results import Loaded, TargetOutlook
+from validator.tasks import Silence
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +94,26 @@ def test_awkward_text_stays_text(browser, show, tmp_path):
     assert browser.visible(".log") == [f"first\n{READABLE}"]
     assert browser.visible(".checks tbody th") == [READABLE]
     assert browser.value("[document.images.length, document.scripts.length]") == [0, 1]
+
+
+def test_an_audit_is_a_grid_of_gpus_by_drivers(browser, show, tmp_path):
+    path = tmp_path / "<img src=x>.so"
+    path.write_bytes(elf(fatbin("sm_80", "compute_80", toolkit="12.8", ptx="8.7"), needs=("libcudart.so.12",)))
+    show(audit([str(path)], HostChoice(arch="x86_64"), Matrix("test"), Silence()))
+    drivers = [text.split()[0] for text in browser.visible(".audit thead th")[1:-2]]
+    gpus = [text.split()[1] for text in browser.visible(".audit tbody th")]
+    squares = dict(zip(itertools.product(gpus, drivers), browser.visible(".square"), strict=True))
+    assert [squares["sm_80", driver] for driver in ("470", "525", "580")] == ["✗ too old", "✓ runs", "✓ runs"]
+    assert [squares["sm_90", driver] for driver in ("470", "550", "570")] == ["∅ no driver", "✗ too old", "✓ by PTX"]
+    assert [squares["sm_70", driver] for driver in ("580", drivers[-1])] == ["✗ no code", "∅ no driver"]
+    assert browser.visible(".summary") == ["Predicted from the files; nothing was run."]
+    assert browser.value("document.images.length") == 0
+
+    show(audit([str(path)], HostChoice(["560.35.03"], ["A100"]), Matrix("test"), Silence()))
+    assert browser.visible(".tile .badge") == ["✓ pass (predicted)"]
+    assert "560" in [text.split()[0] for text in browser.visible(".audit thead th")]
+
+
+def test_a_runs_predictions_for_other_targets_are_marked_as_such(browser, show):
+    show(report(cell(), outlook=[TargetOutlook(cell="one", target="old", verdict="fail", causes=[cause()])]))
+    assert browser.visible("#outlook tbody tr > *") == ["one", "old", "fail (predicted)", cause().summary]

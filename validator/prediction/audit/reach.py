@@ -2,10 +2,8 @@
 
 import bisect
 from collections.abc import Sequence
-from functools import cache
 from itertools import groupby
 
-from validator import versions
 from validator.catalog import architectures, generations, toolkits
 from validator.diagnosis.binaries import gaps
 from validator.diagnosis.binaries.fit import Cover
@@ -81,20 +79,10 @@ def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[s
         facts = Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch)
         return [p for p in rules.on_host(subject, facts, ()) if p.cause in _ABOUT_THE_DRIVER and p.weight <= weight]
 
-    branches = _branches(capability)
+    branches = toolkits.branches_for(architectures.sm(capability))
     first = bisect.bisect_left(branches, True, key=lambda branch: not obstacles(branch))
     set_by = _culprits(obstacles(branches[first - 1]), subject) if first else [THE_GPU]
     return branches[first] if first < len(branches) else None, set_by
-
-
-@cache
-def _branches(capability: str) -> list[str]:
-    """The driver branches that support this GPU, oldest first."""
-    sm = architectures.sm(capability)
-    first, last = versions.parts(toolkits.first_driver(sm) or "0")[0], toolkits.last_branch(sm)
-    rows = filter(None, map(toolkits.toolkit, toolkits.known()))
-    known = sorted({versions.parts(row.driver)[0] for row in rows})
-    return [str(branch) for branch in known if first <= branch <= (last or branch)]
 
 
 def _culprits(problems: Sequence[Problem], subject: Subject) -> list[str]:

@@ -46,7 +46,7 @@ def notes(audit: Audit) -> list[str]:
     return [*needs, *audit.notes]
 
 
-def _verdict(audit: Audit) -> str:
+def lead_in(audit: Audit) -> str:
     return "It cannot run anywhere as it is:" if audit.broken else "On every host:"
 
 
@@ -60,7 +60,7 @@ def as_table(audits: Sequence[Audit]) -> str:
     def lines(audit: Audit) -> Iterator[str]:
         yield from (*table.wrap(title(audit)), "")
         if audit.causes:
-            yield _verdict(audit)
+            yield lead_in(audit)
             yield from (*(line for cause in audit.causes for line in table.finding_lines(cause, "    ")), "")
         if audit.generations:
             yield from (*table.simple([row(reach) for reach in audit.generations], HEADERS, stretch=4), "")
@@ -74,7 +74,7 @@ def as_table(audits: Sequence[Audit]) -> str:
 def as_markdown(audits: Sequence[Audit]) -> str:
     lines = ["## Where it can run", "", f"**{CAVEAT}**", ""]
     for audit in audits:
-        lines += [f"### {markdown.escape(title(audit))}", "", *([_verdict(audit), ""] if audit.causes else [])]
+        lines += [f"### {markdown.escape(title(audit))}", "", *([lead_in(audit), ""] if audit.causes else [])]
         for cause in audit.causes:
             lines += [f"- **Cause:** {markdown.escape(f'{cause.id}: {cause.summary}')}"]
             lines += [f"  - **Fix:** {markdown.escape(cause.fix)}"]

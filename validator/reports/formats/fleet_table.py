@@ -26,11 +26,13 @@ def render(report: Report, answer: FleetAnswer) -> str:
     if len(shown) < len(rows):
         lines += [*wrap(f"These are the best {len(shown)} of {counted(len(rows), 'cell')}."), ""]
     if any(record and record.verdict == "pass" and record.causes for row in shown.values() for record in row):
-        lines += [*wrap("A number after `pass` is a cause that this suite does not test."), ""]
+        lines += [*wrap("A number after `pass` is a risk that this suite does not test."), ""]
     for number, cause in enumerate(causes, 1):
         lines += _cause(number, cause, labels)
-    notes = list(_notes(answer, labels, shown))
-    lines += [""] * bool(causes) + notes + [""] * bool(notes)
+    if causes:
+        lines.append("")
+    if notes := list(_notes(answer, labels, shown)):
+        lines += [*notes, ""]
     return "\n".join([*lines, *wrap(views.summary(report)), *wrap(_next_step(answer))]) + "\n"
 
 
@@ -44,7 +46,9 @@ def _answer(report: Report) -> Iterator[str]:
 def _square(record: CellResult | None, numbers: Mapping[str, int]) -> str:
     if not record:
         return "-"
-    marks = [*map(str, sorted({numbers[cause.id] for cause in record.causes})), *["expected"] * record.expected]
+    marks = [str(number) for number in sorted({numbers[cause.id] for cause in record.causes})]
+    if record.expected:
+        marks.append("expected")
     return f"{record.verdict} ({','.join(marks)})" if marks else str(record.verdict)
 
 
@@ -68,7 +72,8 @@ def _notes(answer: FleetAnswer, labels: Sequence[str], shown: Rows) -> Iterator[
         for label, record in zip(labels, shown[name], strict=True):
             for note in views.notes(record) if record and (name == best or record.verdict == "unverified") else ():
                 cells, hosts = found.setdefault(note, ([], set()))
-                cells += [name] * (name not in cells)
+                if name not in cells:
+                    cells.append(name)
                 hosts.add(label)
     for note, (cells, hosts) in list(found.items())[:_MOST_NOTES]:
         which = cells[0] + (f" and {len(cells) - 1} more" if cells[1:] else "")

@@ -9,6 +9,7 @@ import jinja2
 
 from validator import versions
 from validator.reports import fleet_views, logs, views
+from validator.reports.formats import audit_grid, audits
 from validator.results import CellResult, Report
 from validator.wording import size_text
 
@@ -57,13 +58,17 @@ def _asset(name: str) -> str:
 
 def render(report: Report, log_files: logs.Logs) -> str:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
     parts, script = views.sections(report), _asset("report.js")
     anchors = {id(cell): f"cell-{number}" for number, cell in enumerate(report.cells, 1)}
     filters = [(axis, title, _values(report.cells, axis)) for axis, title in _GRID_AXES.items()]
     filters.append(("host", "Host", [part.label for part in parts]))
-    page = environment.from_string(_asset("report.html.jinja")).render(
+    page = environment.get_template("report.html.jinja").render(
         report=report,
         sections=parts,
         answer=fleet_views.statements(report),
@@ -71,6 +76,9 @@ def render(report: Report, log_files: logs.Logs) -> str:
         verdicts=[verdict for verdict in views.VERDICTS if any(cell.verdict == verdict for cell in report.cells)],
         symbols=SYMBOLS,
         views=views,
+        summary=views.summary(report) if report.cells or not report.audits else audits.CAVEAT,
+        audits=audits,
+        audit_grid=audit_grid,
         grid=_grid,
         variant=_variant,
         size_text=size_text,
