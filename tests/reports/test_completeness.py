@@ -22,6 +22,18 @@ def part(ran, of=("9.20", "9.24"), scope="matrix", **fields):
     return report(*cells, scopes=[Scope(id=scope, cells=[*map(named, of)])], **fields)
 
 
+def both_shards(**fields):
+    return [part(["9.20"], shards=["1/2"], **fields), part(["9.24"], shards=["2/2"], **fields)]
+
+
+def changed(reports, name, **fields):
+    """With these fields in each record of the cell `name`."""
+    for one in reports:
+        one.cells = [c.model_copy(update=fields) if c.id == named(name) else c for c in one.cells]
+    return reports
+
+
+ARM = host("arm", arch="aarch64")
 STOPPED = part(["9.20", "9.24"])
 STOPPED.cells[0].verdict, STOPPED.cells[0].causes = "error", [cause("interrupted")]
 TARGETS = [TargetHost(name="new", gpu="H100", driver="580"), TargetHost(name="old", gpu="A100", driver="535")]
@@ -34,6 +46,14 @@ INCOMPLETE = {
     ),
     "shards from before and after an edit": ([part(["9.20"], scope="old"), part(["9.24"])], "after an edit"),
     "a kind of host with one shard": ([part(["9.20", "9.24"]), part(["9.24"], on=OTHER)], "on NVIDIA A100"),
+    "a missing shard whose cell another CPU skips": (
+        [*changed(both_shards(on=ARM), "9.20", verdict="skip"), both_shards()[1]],
+        f"x86_64, in images., there is no result for {named('9.20')}",
+    ),
+    "a backend with one shard": (
+        [*both_shards(), *changed(both_shards()[1:], "9.24", backend="local")],
+        "local backend",
+    ),
     "a released shard": ([report(cell(resolved=lock(**IMAGE)), shards=["1/2"])], "shard 2/2"),
     "interrupted": ([part(["9.20", "9.24"], interrupted=True)], "interrupted"),
     "stopped early": ([STOPPED], f"did not get to {named('9.20')}"),
@@ -67,10 +87,11 @@ def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
     [
         [part(["9.20"]), part(["9.24"], on=host("second", driver="580.65.06"))],
         [part(["9.20"]), part(["9.24"], on=OTHER)],
+        [*both_shards(), both_shards(on=host("second"))[1]],
         [part(["9.20"]), part(["9.24"]), part(["9.24", "9.20"], on=OTHER)],
         [part(["9.20", "9.24"]), part(["9.25"], of=["9.25"], scope="another", on=OTHER)],
     ],
-    ids=["alike hosts", "shards dealt to unlike hosts", "two kinds", "a whole matrix for each host"],
+    ids=["alike hosts", "shards dealt to unlike hosts", "a retried shard", "two kinds", "a whole matrix for each host"],
 )
 def test_complete_results_open_the_gate(reports):
     assert (api.missing(reports), outcome.gate_exit_code(merged(reports))) == ([], 0)

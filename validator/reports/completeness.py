@@ -26,13 +26,15 @@ class _HostKind:
     capability: str | None
     driver: str | None
     arch: str | None
+    has_images: bool
 
     @classmethod
     def of(cls, cell: CellResult, host: Host | None) -> "_HostKind":
+        has_images = cell.backend != "local"
         if not host:
-            return cls(cell.gpu, None, None, None)
+            return cls(cell.gpu, None, None, None, has_images)
         capability = next((gpu.compute_capability for gpu in host.gpus if gpu.name == cell.gpu), None)
-        return cls(cell.gpu, capability, host.driver, host.arch)
+        return cls(cell.gpu, capability, host.driver, host.arch, has_images)
 
     def __str__(self) -> str:
         return f"{self.gpu} with driver {versions.trim(self.driver or '', 1) or 'unknown'}" if self.gpu else "no GPU"
@@ -58,7 +60,9 @@ def gaps(reports: Sequence[Report]) -> list[Gap]:
         found.append(Gap("interrupted", "the run was interrupted; finish it with --resume"))
     elif stopped := _ids(cell for _, cell in placed if cell.causes and cell.causes[0].id == "interrupted"):
         found.append(Gap("cells", f"the run did not get to {brief(stopped)}; finish it with --resume"))
-    if shards := missing_shards([name for report in reports for name in report.shards]):
+    names = [name for report in reports for name in report.shards]
+    # A shard that is there twice may have been retried. Scopes tell what each kind of host lacks; without them, count.
+    if shards := missing_shards([*set(names)] if all(cell.scope for _, cell in placed) else names):
         found.append(Gap("cells", f"there is no report of shard {brief(shards)}"))
     scopes = {scope.id: scope for report in reports for scope in report.scopes}
     by_scope: dict[str | None, _Placed] = defaultdict(list)
@@ -97,21 +101,27 @@ def _missing_cells(
         why = "; the reports come from different matrices, or from before and after an edit" if several_matrices else ""
         yield Gap("cells", f"there is no result for {missing}{why}")
         return
-    skipped = {cell.id for _, cell in placed if cell.verdict == "skip"}  # What does not exist runs on no host.
+    # A cell that does not exist for one CPU architecture, or without images, may well exist for another.
+    skipped: dict[tuple[str | None, bool], set[str]] = defaultdict(set)
     by_kind: dict[_HostKind, set[str]] = defaultdict(set)
-    by_description: dict[tuple[str, str | None], set[str]] = defaultdict(set)
+    by_description: dict[tuple[str, str | None, bool], set[str]] = defaultdict(set)
+    known = {kind for kind, cell in placed if kind.gpu or cell.verdict != "skip"}  # Skipping looks at no remote GPU.
     for kind, cell in placed:
-        if cell.verdict != "skip":
+        if cell.verdict == "skip":
+            skipped[kind.arch, kind.has_images].add(cell.id)
+        if kind in known:
             by_kind[kind].add(cell.id)
-            by_description[str(kind), kind.arch].add(cell.id)
+            by_description[str(kind), kind.arch, kind.has_images].add(cell.id)
     # Shards may be dealt out to unlike hosts. But once two kinds share a cell, each is meant to run the whole matrix.
     if sum(map(len, by_description.values())) > len({name for ids in by_description.values() for name in ids}):
-        for (description, _), ids in by_description.items():
-            if missing := lacking(ids | skipped):
-                yield Gap("cells", f"on {description}, there is no result for {missing}")
+        for (description, arch, has_images), ids in by_description.items():
+            if missing := lacking(ids | skipped[arch, has_images]):
+                setting = f"{arch or 'unknown CPU'}, {'in images' if has_images else 'local backend'}"
+                yield Gap("cells", f"on {description} ({setting}), there is no result for {missing}")
     for target in targets:
-        ran = {name for kind, ids in by_kind.items() if kind.stands_for(target) for name in ids}
-        if ran and (missing := lacking(ran | skipped)):
+        kinds = [kind for kind in by_kind if kind.stands_for(target)]
+        ran = {name for kind in kinds for name in by_kind[kind] | skipped[kind.arch, kind.has_images]}
+        if ran and (missing := lacking(ran)):
             yield Gap("target", f"on the target {target.name!r}, there is no result for {missing}")
 
 
