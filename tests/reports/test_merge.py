@@ -3,6 +3,7 @@ import pytest
 from tests.support.builders import A100, cell, host, lock, report
 from validator.reports import logs, views
 from validator.reports.merge import merge, mismatched
+from validator.results import Audit, Report
 
 
 def merged(*reports):
@@ -70,3 +71,8 @@ def test_each_record_keeps_its_log_and_command(tmp_path):
 
 def test_an_interrupt_survives():
     assert merged(report(cell()), report(interrupted=True)).interrupted
+
+
+def test_audits_survive():
+    audits = [Audit(target=name, kind="image") for name in ("one", "two")]
+    assert merged(*(Report(audits=[audit]) for audit in audits)).audits == audits

@@ -43,6 +43,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         seen.add(content)
         merged.unconfirmed += report.unconfirmed
         merged.shards += report.shards
+        merged.audits += report.audits
         merged.regressions += report.regressions
         merged.uncompared += report.uncompared
         located, names = logs.locate(report, folder), hosts.adopt(report)
