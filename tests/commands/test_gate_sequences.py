@@ -142,3 +142,12 @@ def test_the_same_steps_open_the_gate_when_nothing_fails(backend):
     assert validator("report", "one", "two", "--out", "three", "--gate") == 0
     assert validator("run", "matrix.yaml", "--locked", "three", "--out", "three") == 0
     assert validator("report", "three", "--gate") == gate(["three"]) == 0
+
+
+def test_whatever_keeps_a_run_from_starting_shuts_the_gate_of_the_earlier_report(backend, monkeypatch):
+    edit(random.Random(1), failing=False)
+    assert validator("run", "--out", "one") == gate(["one"]) == 0
+    monkeypatch.setattr(backend, "open", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        validator("run", "--out", "one")
+    assert gate(["one"]) == 3

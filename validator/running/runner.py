@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 from validator.backends.choice import choose
 from validator.backends.interface import Backend
-from validator.errors import Cancelled, CellProblem, HostError, ValidatorError
+from validator.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
 from validator.matrix.model import Cell, Matrix
 from validator.reports import output_folder
 from validator.reports.outcome import breaks_gate
@@ -51,9 +51,11 @@ def run(
     with ExitStack() as stack:
         try:
             ready = stack.enter_context(opened(matrix, cells, options, progress or Silence()))
-        except (HostError, KeyboardInterrupt) as error:
+        except UsageError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
             if options.out:
-                why = error.problem.summary if isinstance(error, HostError) else "it was interrupted"
+                why = error.problem.summary if isinstance(error, HostError) else str(error) or "it was interrupted"
                 output_folder.mark_as_outdated(options.out, f"a later run into the same folder did not start: {why}")
             raise
         return ready.complete(conclude)
