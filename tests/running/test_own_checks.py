@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from junitparser import JUnitXml
 
 from tests.support import fakes
+from validator.probe.check_watch import CheckWatch
 
 
 @pytest.fixture
@@ -23,7 +25,9 @@ def with_pytest(local_site, tmp_path):
 def test_a_check_never_runs_on_another_python_unnoticed(local_site, tmp_path):
     local_site.write("tests/test_a.py", "def test_a(): pass")
     local_site.write("direct", f"#!{sys.executable}\npass")
-    local_site.write("tools/tool", f"#!{sys.executable}\npass").chmod(0o755)
+    local_site.write("tools/tool", f"#!{sys.executable}\nimport os; exit(os.system('{sys.executable} -c pass'))").chmod(
+        0o755
+    )
     commands = {
         "pytest": "pytest tests",
         "by path": f"{sys.executable} -m pytest tests",
@@ -59,6 +63,15 @@ def test_another_torch_on_the_python_path_is_caught(local_site, tmp_path):
     local_site.write("torch/__init__.py", "")
     beside = local_site.run(checks=[{"name": "mine", "run": "python -c 'import torch'", "files": ["torch"]}])
     assert (beside.code, "which is not the cell's torch" in beside.cell["causes"][0]["summary"]) == (1, True), beside
+
+
+def test_in_an_existing_environment_a_torch_among_the_checks_files_is_caught(tmp_path):
+    folder = tmp_path / "check"
+    (folder / "torch").mkdir(parents=True)
+    (folder / "torch/__init__.py").touch()
+    watch = CheckWatch(sys.executable, False, str(folder), str(tmp_path))
+    subprocess.run([sys.executable, "-c", "import torch"], cwd=folder, env=watch.variables({}), check=True)
+    assert "which is not the cell's torch" in watch.stray()
 
 
 def test_each_pytest_test_is_reported_and_a_lost_one_is_a_regression(with_pytest):
@@ -101,6 +114,25 @@ def test_pytest_is_seen_in_a_shell_command_too(with_pytest):
         ("pass", 100),
     ]
     assert "of the tests in your check 'twice', 99 passed, 1 were skipped and 0 failed" in outcome.cell["notes"]
+
+
+def test_a_suite_with_workers_and_child_processes_passes_under_the_same_names_on_every_run(with_pytest):
+    tests = """
+import multiprocessing, os, subprocess, sys, pytest
+@pytest.mark.parametrize("path", [__file__])
+def test_file(path):
+    subprocess.run([sys.executable, "-c", "import mine"], env={**os.environ, "PYTHONPATH": "src"}, check=True)
+def test_spawn():
+    with multiprocessing.get_context("spawn").Pool(1) as pool: assert pool.apply(abs, [-1]) == 1
+"""
+    with_pytest.write("tests/test_x.py", tests)
+    with_pytest.write("src/mine.py", "")
+    outcome = with_pytest.run(checks=[{"name": "suite", "pytest": "tests -p xdist.plugin -n 2", "files": ["src"]}])
+    assert {test["test"]: test["status"] for test in outcome.checks()["suite"]["tests"]} == {
+        "tests.test_x::test_file[./tests/test_x.py]": "pass",
+        "tests.test_x::test_spawn": "pass",
+    }
+    assert outcome.code == 0, outcome
 
 
 def test_an_expectation_names_its_check_and_an_override_says_what_it_replaces(local_site):

@@ -44,6 +44,16 @@ def test_what_comes_from_the_environment_or_holds_a_login_reaches_no_format(loca
     assert recipe.plain_env(api.load_report(outcome.out).cells[0]) == {"PLAIN": "ordinary"}
 
 
+def test_neither_the_hosts_own_token_nor_the_start_of_a_secret_that_is_cut_off_is_shown(local_site):
+    run = 'echo "$CI_JOB_TOKEN $KEYBOARD"; printf "%1990s %s" padding $LONG_TOKEN; false'
+    env = {"CI_JOB_TOKEN": "job-0123456789", "KEYBOARD": "english"}
+    checks = [{"name": "mine", "run": run}]
+    outcome = local_site.run(variables={"LONG_TOKEN": "abcdefgh-12345678"}, checks=checks, env=env)
+    assert outcome.checks()["mine"]["output"].split() == ["***", "english", "padding"]
+    log = (outcome.out / outcome.cell["log"]).read_text()
+    assert [secret for secret in ("job-0123", "abcdefgh") if secret in log] == []
+
+
 def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
     assert recipe.plain_env(cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))) == {"A": "b"}
 

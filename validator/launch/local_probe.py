@@ -11,11 +11,14 @@ from validator.errors import HostError
 from validator.launch import processes
 from validator.launch.bundle import GRACE_SECONDS, ProbePlan
 from validator.launch.bytecode import with_bytecode
+from validator.matrix import variables
 from validator.probe.events import Survey
 from validator.tasks import Task
 
 
 def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
+    if plan.own:
+        variables.remember_inherited()
     with tempfile.TemporaryDirectory(prefix="validator-") as folder:
         archive = Path(folder, "probe.pyz")
         archive.write_bytes(with_bytecode(replace(plan, scratch=folder).archive()))

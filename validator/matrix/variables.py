@@ -36,7 +36,7 @@ def fill_env(env: Mapping[str, str]) -> dict[str, str]:
 
     def filled(name: str, found: re.Match[str]) -> str:
         value = _value(found[1], f"env: {name}")
-        if redact.is_secret(found[1]) or not all(os.path.exists(path) for path in value.split(os.pathsep) if path):
+        if redact.is_secret(found[1]) or not _is_only_paths(value):
             redact.remember(value)
         return value
 
@@ -46,6 +46,17 @@ def fill_env(env: Mapping[str, str]) -> dict[str, str]:
         if redact.is_secret(name):
             redact.remember(value)
     return values
+
+
+def remember_inherited() -> None:
+    """For checks that run on this machine, where they see its variables. A plain word is too common to be hidden."""
+    for name, value in os.environ.items():
+        if redact.is_secret(name) and not (_is_only_paths(value) or (value.isalpha() and len(value) < 16)):
+            redact.remember(value)
+
+
+def _is_only_paths(value: str) -> bool:
+    return all(os.path.exists(path) for path in value.split(os.pathsep) if path)
 
 
 def public_env(env: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,8 @@ import sys
 SETTINGS = "VALIDATOR_CHECK"
 PROCESS = "VALIDATOR_PROCESS"
 """Gives each pytest process a results file of its own."""
+_TOOLS_PYTHON = "VALIDATOR_TOOLS_PYTHON"
+"""Set by an installed tool, whose own child processes are then no surprise."""
 
 
 class Guard:
@@ -21,17 +23,26 @@ class Guard:
     def look_at_the_start(self) -> None:
         if not self._is_the_cells:
             program = (getattr(sys, "argv", None) or [""])[0]
-            is_a_tool = os.path.isfile(program) and not _inside(program, self._settings["folder"])
-            self._report("tool" if is_a_tool else "python", program if is_a_tool else sys.executable)
+            is_a_file = os.path.isfile(program)
+            if is_a_file and not _inside(program, self._settings["folder"]):
+                os.environ[_TOOLS_PYTHON] = identity()
+                self._report("tool", program)
+            elif is_a_file or os.environ.get(_TOOLS_PYTHON) != identity():
+                self._report("python", sys.executable)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """As the first of the import system's finders, it sees every import. It finds nothing itself."""
         if not self._is_the_cells and name in ("torch", "_pytest", "unittest"):
             self._report("python", sys.executable)
-        elif name == "torch" and self._settings["environment"]:
+        elif name == "torch":
             found = importlib.machinery.PathFinder.find_spec(name)
-            if found and found.origin and not _inside(found.origin, self._settings["environment"]):
+            if found and found.origin and self._is_another_torch(found.origin):
                 self._report("torch", os.path.dirname(found.origin))
+
+    def _is_another_torch(self, path: str) -> bool:
+        """An existing environment may have its torch anywhere, except among the check's own files."""
+        environment = self._settings["environment"]
+        return not _inside(path, environment) if environment else _inside(path, self._settings["folder"])
 
     def _report(self, kind: str, what: str) -> None:
         with open(self._settings["findings"], "a", encoding="utf-8") as file:

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 from . import check_guard
 from .events import PytestCase
+from .output import shortened
 
 _STRAYS = {
     "python": "it ran on {}, which is not the cell's Python. Use `python -m`, and list the program in `packages`",
@@ -84,19 +85,22 @@ class CheckWatch:
             *set(self._xml_files()) - self._given,
         ]
         paths = sorted(filter(os.path.isfile, paths), key=os.path.getmtime)
-        return list({case.test: case for path in paths for case in _cases(path)}.values())
+        return list({case.test: case for path in paths for case in _cases(path, self._folder)}.values())
 
 
-def _cases(path: str) -> Iterator[PytestCase]:
+def _cases(path: str, folder: str) -> Iterator[PytestCase]:
     try:
         elements = ElementTree.parse(path).findall("testsuite/testcase")
     except (ElementTree.ParseError, OSError, ValueError, LookupError):
         return
     for element in elements:
-        name = "::".join(filter(None, [element.get("classname"), element.get("name")]))[:500]
+        name = "::".join(filter(None, [element.get("classname"), element.get("name")]))
+        # A parameter may be a path in the check's folder, which has another name on every run.
+        name = name.replace(os.path.realpath(folder), ".").replace(folder, ".")[:500]
         seconds = element.get("time", "")
         case = PytestCase(name, "pass", float(seconds) if seconds.replace(".", "", 1).isdecimal() else None)
         for child in element:
             if child.tag in ("failure", "error", "skipped") and case.status != "fail":
-                case.status, case.detail = "skip" if child.tag == "skipped" else "fail", child.get("message", "")[:300]
+                case.status = "skip" if child.tag == "skipped" else "fail"
+                case.detail = shortened(child.get("message", ""), 300)
         yield case

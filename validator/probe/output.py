@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 import signal
 
 from . import protocol
@@ -19,14 +20,22 @@ class Output:
         self._tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
 
     def add(self, line: str) -> None:
-        line = line[:2000]
+        line = shortened(line, 2000)
         self._tail.append(line)
         if self._room > 0:
             self._room -= len(line) + len(self._label) + 4
             protocol.write(f"[{self._label}] {line}" + ("\n[the rest is left out]" if self._room <= 0 else ""))
 
     def tail(self) -> str:
-        return "\n".join(self._tail)[-12000:]
+        return shortened("\n".join(self._tail)[::-1], 12000)[::-1]
+
+
+def shortened(text: str, most: int) -> str:
+    """Cuts between words if there are several, since a part of a secret would no longer be recognised and hidden."""
+    if len(text) <= most:
+        return text
+    words = re.match(r"(?s)(.+)[\s'\",]", text[: most + 1])
+    return words[1] if words else text[:most]
 
 
 def describe_exit(code: int) -> str:
