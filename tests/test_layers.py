@@ -1,6 +1,7 @@
 """Imports point one way, and the probe stands alone."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
@@ -33,6 +34,14 @@ def test_no_module_imports_from_a_layer_above():
         and RANKS[name.split(".")[1]] < RANKS[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
     ]
     assert upward == []
+
+
+def test_the_parsers_of_a_projects_files_are_imported_only_to_read_one():
+    modules = ("cli", "api", "commands.run", "backends.docker.backend", "backends.local")
+    script = f"import sys, {', '.join(f'validator.{name}' for name in modules)}; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True).split()
+    parsers = {"pip_requirements_parser", "tree_sitter", "e2b_dockerfile_utils", "dockerfile"}
+    assert ("validator.projects.dependencies" in imported, parsers.intersection(imported)) == (True, set())
 
 
 @pytest.mark.parametrize("path", [*PACKAGE.glob("probe/**/*.py"), PACKAGE / "store/installer.py"], ids=lambda p: p.name)

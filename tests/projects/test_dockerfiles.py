@@ -138,6 +138,7 @@ def recipe(project, text, goal=GOAL, template=DEFAULT_TEMPLATE, **keys):
         (f"FROM nvidia/cuda:12.4.1-base-ubuntu22.04{DIGEST} AS a", "FROM nvidia/cuda:12.8.2-base-ubuntu22.04 AS a"),
         ("FROM nvcr.io/nvidia/cuda:12.1.1-cudnn8-devel-ubi8", "FROM nvcr.io/nvidia/cuda:12.8.2-cudnn-devel-ubi8"),
         ("FROM nvidia/cuda:12.8.0-runtime-ubuntu22.04", "FROM nvidia/cuda:12.8.0-runtime-ubuntu22.04"),
+        ("FROM team.test/cuda:12.4-runtime", "FROM team.test/cuda:12.8-runtime"),
         ("FROM pytorch/pytorch:2.3.1-cuda12.1-cudnn8-devel", "FROM pytorch/pytorch:2.8.0-cuda12.8-cudnn9-devel"),
         ("ARG B=nvidia/cuda:12.4.1-base-ubuntu22.04\nFROM $B", "ARG B=nvidia/cuda:12.8.2-base-ubuntu22.04\nFROM $B"),
         (

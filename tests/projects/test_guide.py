@@ -44,7 +44,7 @@ def test_the_guide_with_stand_in_wheels(docker_site, tmp_path_factory):
     guide = GUIDE.replace("12.8.1", "13.0.1").replace("2.9.1", "2.11.0").replace(" libsndfile1", "")
     outcome, advice = follow(docker_site, guide)
     assert outcome.verdicts == ["unverified", "unverified", "fail dependency-conflict"], outcome
-    assert "faster-whisper==1.2.1 (requirements.txt:2) holds the project back" in outcome.stdout
+    assert "faster-whisper==1.2.1 (requirements.txt:2) holds" in outcome.cells[2]["causes"][0]["summary"]
     assert "-torch==2.11.0\n+torch==2.12.0\n" in advice
 
 

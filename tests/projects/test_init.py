@@ -1,6 +1,7 @@
 """From a project's files to its stack, and to a matrix."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -218,6 +219,15 @@ def test_a_workflow_that_also_tests_todays_stack_does_not_disagree(project):
     assert "but 2.8.0 in .github/workflows/a.yml:1 and 2.9.1 in" in discovery.read(Path()).notes[0]
 
 
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\r")])
+def test_a_project_reads_the_same_however_its_files_were_saved(project, encoding, newline):
+    folder = project(SERVICE)
+    clean = draft().to_data()["found"]
+    for path in map(folder.joinpath, SERVICE):
+        path.write_text(f"# caf\u00e9\n{path.read_text()}", encoding, newline=newline)
+    assert draft().to_data()["found"] == clean
+
+
 def test_a_login_in_a_dockerfile_is_not_copied(project):
     project({"Dockerfile": "FROM python:3.12\nRUN pip install -i https://me:hunter22@pkgs.test/simple torch ours"})
     text = draft().text
@@ -252,17 +262,19 @@ def test_force_spares_what_is_not_a_matrix(project, name, text):
 
 
 def test_the_lines_to_change_for_a_cell_that_validator_built(project):
-    project(SERVICE)
+    project(SERVICE | {"deps/serve.txt": "nvidia-cublas-cu12==12.4.5.8\ntorch==2.6.0\ntorchaudio==2.6.0"})
     versions = {"torch": "2.11.0", "torchaudio": "2.11.0", "nvidia-cublas": "13.1.0.3"}
     lock = [Pin(name=name, version=version, url="") for name, version in versions.items()]
     resolved = Resolved(torch="2.11.0+cu130", image="mirror.test/cuda:13.0.2-runtime-ubuntu22.04", lock=lock)
     cell = CellResult(id="", requested={"cuda": "13.0", "torch": "2.11", "python": "3.12"}, resolved=resolved)
     changes, notes = upgrades.for_project(discovery.read(Path()), cell, "x86_64")
-    assert [line.split()[-1] for line in upgrades.diff(changes) if line.startswith("+")] == [
+    assert [line.split()[-1] for line in "\n".join(upgrades.diff(changes)).splitlines() if line.startswith("+")] == [
         *("b/docker/gpu.Dockerfile", "CUDA_VERSION=13.0.2", "https://download.pytorch.org/whl/cu130"),
         *("b/deps/serve.txt", "+torch==2.11.0", "+torchaudio==2.11.0"),
     ]
+    subprocess.run(["git", "apply"], input="\n".join([*upgrades.diff(changes), ""]), text=True, check=True)
+    assert discovery.read(Path()).stated("torch") == "2.11.0"
     assert notes == [
-        "also drop nvidia-cublas-cu12==12.4.5.8 (deps/serve.txt:4)",
+        "also drop nvidia-cublas-cu12==12.4.5.8 (deps/serve.txt:1)",
         "also move from Python 3.11 (docker/gpu.Dockerfile:6) to 3.12",
     ]

@@ -69,6 +69,7 @@ def test_a_matrix_is_expanded_before_its_foreign_parts_are_dropped(read, text):
         ),
         ("{image: ['nvcr.io/nvidia/pytorch:25.06-py3']}", ["image:nvcr.io/nvidia/pytorch:25.06-py3"]),
         ("{torch: [2.6.0], shard: '${{ fromJSON(inputs.shards) }}'}", ["cuda12.4-torch2.6.0"]),
+        ("{cuda: [12.8], torch: [2.8], runner: [cpu]}", ["cuda12.8-torch2.8"]),
         ("{cuda: [11.8.0]}", ["cuda11.8.0-torch2.7"]),
     ],
 )

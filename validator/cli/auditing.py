@@ -36,11 +36,11 @@ def audit(
     from validator.cli import inputs, output, progress
     from validator.commands import audit as command
     from validator.commands.hosts import HostChoice
-    from validator.matrix import reader
     from validator.matrix.model import Matrix
+    from validator.projects import loading
 
     choice = HostChoice.of(_split(driver), _split(gpu), arch)
-    matrix = inputs.adjusted(reader.read(matrix_file) if matrix_file else Matrix("the command line"), site)
+    matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix("the command line"), site)
     with progress.display() as shown:
         report = command.audit(targets, choice, matrix, shown, attach and attach.value)
     output.show_report(report, form.value, strict=strict)

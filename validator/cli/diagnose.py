@@ -35,13 +35,14 @@ def doctor(
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
     from validator.commands.doctor import examine
-    from validator.matrix import expand, reader
+    from validator.matrix import expand
     from validator.matrix.model import Matrix
+    from validator.projects import loading
     from validator.reports.formats import table
     from validator.sources import site_settings
     from validator.wording import counted
 
-    matrix = inputs.adjusted(reader.read(matrix_file) if matrix_file else Matrix(""), site)
+    matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix(""), site)
     found = examine(site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
     problems, lines = sum(seen.status == "problem" for seen in found), []
     for seen in found:

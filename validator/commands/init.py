@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from validator import redact
 from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
-from validator.matrix import reader, spellings
+from validator.matrix import expand, reader, spellings
 from validator.matrix.model import Site
 from validator.prediction import starter
 from validator.projects import files
@@ -82,9 +82,11 @@ def draft_from(
 
     settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
     project = discovery.read(source, target, job, hosts[0].arch)
-    resolver = Resolver(site_settings.prepare(site), hosts[0].arch) if settings else None
+    sources = site_settings.prepare(site) if settings else None
+    resolver = Resolver(sources, hosts[0].arch) if sources else None
+    offered = published.online(sources, hosts[0].arch) if sources else expand.built_in
     today = moves.today(project, hosts[0].arch)
-    steps = [today, *moves.candidates(today.cell, project, hosts, resolver)]
+    steps = [today, *moves.candidates(today.cell, project, hosts, resolver, offered)]
     lines = project_matrix.render(project, steps, _in_words(hosts), folder)
     return ProjectDraft(
         "\n".join([*lines, *starter.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps

@@ -121,7 +121,7 @@ def parse(text: str, name: str, foreign: bool = False) -> Node:
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, name) from None
     if not documents:
-        raise UsageError(f"{name}:1: the file is empty; give it `cuda:` and `torch:` values")
+        raise UsageError(f"{name}:1: the file is empty" + ("" if foreign else "; give it `cuda:` and `torch:` values"))
     if len(documents) > 1:
         raise UsageError(f"{name}:{documents[1].start_mark.line + 1}: a second YAML document; remove the `---`")
     return _Builder(name, foreign).build(documents[0], 0)

@@ -9,6 +9,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from validator import versions
 from validator.catalog import images, wheels
 from validator.errors import CellProblem
+from validator.matrix.expand import Published
 from validator.matrix.model import Cell
 from validator.prediction import offline, starter
 from validator.projects import stack_wheels
@@ -99,11 +100,17 @@ def _with_python(cell: Cell, project: Project, arch: str) -> Cell:
     return replace(cell, python=min(fitting, key=lambda p: abs(versions.parts(p)[1] - versions.parts(current)[1])))
 
 
-def candidates(start: Cell, project: Project, hosts: Sequence[Host], resolver: Resolver | None) -> list[Step]:
-    """The next torch, the newest that PyPI has for today's CUDA major, and the newest of all."""
+def candidates(
+    start: Cell, project: Project, hosts: Sequence[Host], resolver: Resolver | None, published: Published
+) -> list[Step]:
+    """The next torch, the newest that PyPI has for today's CUDA major, and the newest of all.
+
+    With `resolver` and a site's `published` versions, only among what that site has.
+    """
     arch, grades = hosts[0].arch, {}
+    with_base = {versions.build_of(cuda) for cuda in published("cuda")}
     for release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.values():
-        for build in wheels.torch_builds(release, arch):
+        for build in sorted(with_base.intersection(wheels.torch_builds(release, arch))):
             cell = Cell(versions.cuda_of(build), None, versions.trim(release, 2), start.python, start.os, start.flavor)
             cell = _with_python(cell if _has_base(cell) else replace(cell, os=None), project, arch)
             grades[cell] = starter.grade(cell, hosts, resolver)[0]

@@ -28,6 +28,9 @@ def read(path: Path, target: str | None = None, job: str | None = None, arch: st
         project = Project([readings.of_file(path, top, arch, target, job)], [], [])
     if target and not project.dockerfile:
         raise UsageError(f"--target {target}: {path} has no Dockerfile with such a stage")
+    if not any(source.concerns_gpus for source in (*project.installed, *project.consulted)):
+        names = " and ".join(files.shown(source.path) for source in project.installed)
+        project.notes.append(f"neither torch nor CUDA was found in {names}")
     of_files = (note for source in project.installed for note in source.needs.notes)
     project.notes = list(dict.fromkeys((*project.disagreements(), *of_files, *project.notes)))
     return project

@@ -35,7 +35,7 @@ def text_of(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path}: a project's file may have at most {MAX_BYTES >> 20} MB")
-    return data.decode(encoding_of(data), "replace")
+    return re.sub(r"\r(?!\n)", "\n", data.decode(encoding_of(data), "replace"))
 
 
 def toml_of(path: Path) -> dict[str, Any]:

@@ -33,7 +33,10 @@ def promise(cell: Cell, goal: Goal, own: OwnDockerfile, recipe: Recipe, env: Map
     """`env` has the built image's variables."""
     base, steps = recipe.base, (step for stage in recipe.file.final.lineage for step in stage.steps)
     sets_it_itself = any(step.keyword == "ENV" and "CUDA_VERSION" in step.arguments[::2] for step in steps)
-    toolkit = base.cuda if base.family in ("cuda", "pytorch") else None if sets_it_itself else env.get("CUDA_VERSION")
+    of_tag = base.cuda if base.family in ("cuda", "pytorch") else None
+    toolkit = of_tag if sets_it_itself else env.get("CUDA_VERSION") or of_tag
+    in_name = (base.os, base.flavor, *base.tag.split("-"))
+    was_swapped = base_tags.read(recipe.file.final.lineage[0].image).family == "cuda"  # A site's tags may not tell.
     standing = as_it_stands(own, recipe.context, arch)
     own_cuda, own_torch = standing.cuda, standing.says("torch")
     now = reading(recipe.file, recipe.context, arch)
@@ -53,8 +56,7 @@ def promise(cell: Cell, goal: Goal, own: OwnDockerfile, recipe: Recipe, env: Map
         missed={
             axis: f"the image stands on {base.image}, but the cell asks for {axis} {wanted}"
             for axis, wanted in (("os", cell.os), ("flavor", cell.flavor))
-            if wanted
-            and wanted not in (getattr(base, axis), *base.tag.split("-"), base_tags.versions_in(base.tag).get(axis))
+            if wanted and wanted not in in_name and not was_swapped
         },
         advice=_advice(now, recipe),
     )

@@ -116,8 +116,9 @@ def _completed(path: Path, stated: Needs, arch: str) -> Source:
 def _with_torch(package: Package, source: Source, arch: str) -> Package:
     """Where a CUDA torch comes only with an extra and none is chosen, takes the extra that has it."""
     path = Path(package.text)
-    has_extras = package.kind == "requirements" and files.kind_of(path) in ("pyproject.toml", "lock file")
-    if not has_extras or not (manifest := path.with_name("pyproject.toml")).is_file():
+    kind = files.kind_of(path) if package.kind == "requirements" else None
+    manifest = path.with_name("pyproject.toml") if kind == "lock file" else path
+    if kind not in ("pyproject.toml", "lock file") or not manifest.is_file():
         return package
 
     def torch_of(extras: Sequence[str]) -> tuple[bool, str, str]:

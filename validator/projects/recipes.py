@@ -98,20 +98,20 @@ def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: Find
     base = base_tags.read(image)
     flavor = (goal.flavor if image == file.final.lineage[0].image else None) or base.flavor or "runtime"
     if base.family == "cuda" and (goal.cuda or goal.os or goal.flavor or goal.cudnn == "image"):
-        cuda, cudnn = goal.cuda or str(base.cuda), "image" if base.has_cudnn or goal.cudnn == "image" else "bundled"
-        tags = images.DEFAULT_TEMPLATE.partition(":")[2]
-        own_template = f"{base.repository}:{tags}" if template == images.DEFAULT_TEMPLATE else template
-        wanted = WantedBase(cuda, cudnn, goal.os or base.os or images.systems(cuda)[0], flavor, own_template)
-        for same in map(base_tags.read, sorted(unchanged)):
-            as_wanted = (same.repository, same.os, same.flavor, same.has_cudnn) == (
+        has_cudnn = base.has_cudnn or goal.cudnn == "image"
+        cuda, system = goal.cuda or str(base.cuda), goal.os or base.os
+        for own in map(base_tags.read, sorted(unchanged)):
+            is_alike = (own.repository, own.os, own.flavor, own.has_cudnn) == (
                 base.repository,
-                wanted.os,
+                system,
                 flavor,
-                cudnn == "image",
+                has_cudnn,
             )
-            if as_wanted and versions.matches(cuda, same.cuda or ""):
-                return same.image
-        return find(wanted)
+            if is_alike and versions.matches(cuda, own.cuda or ""):
+                return own.image
+        template = _template_like(base) if template == images.DEFAULT_TEMPLATE else template
+        cudnn = "image" if has_cudnn else "bundled"
+        return find(WantedBase(cuda, cudnn, system or images.systems(cuda)[0], flavor, template))
     tag = base.tag
     if base.family == "pytorch" and (goal.cuda or goal.torch or goal.flavor):
         tag = base_tags.pytorch_tag(goal.torch or str(base.torch), goal.cuda or str(base.cuda), flavor)
@@ -120,6 +120,16 @@ def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: Find
     elif base.family == "ubuntu" and goal.os and goal.os.startswith("ubuntu"):
         tag = goal.os.removeprefix("ubuntu")
     return image if tag == base.tag else f"{base.repository}:{tag}"
+
+
+def _template_like(base: BaseTag) -> str:
+    """A team's own CUDA images may leave the patch or the system out of their tags."""
+    cuda = (
+        "{cuda}"
+        if len(versions.parts(base.cuda or "")) > 2 or base.repository.endswith("nvidia/cuda")
+        else "{cuda_short}"
+    )
+    return f"{base.repository}:{cuda}-{{flavor}}" + ("-{os}" if base.os else "")
 
 
 def _with_bases(file: Dockerfile, bases: Mapping[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Reads pip's requirements files, with pip's own line parser."""
+"""Reads pip's requirements files, with pip's own line parser. That is imported on first use, as most runs need none."""
 
 import os
 import re
@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pip_requirements_parser as pip
 from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
@@ -30,6 +29,8 @@ def of_lines(lines: Iterable[tuple[str, str]], file: Path) -> Needs:
 
 
 def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[tuple[Path, bool]]) -> Iterator[Package]:
+    import pip_requirements_parser as pip
+
     if path.resolve() in above or len(above) > _MOST_NESTING:
         raise UsageError(f"{files.shown(path)}: requirements files include each other without end")
     if (path.resolve(), constraints) not in seen:
@@ -45,10 +46,12 @@ def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[t
 
 def _needed_by_others(lines: Iterable[Any], file: str, names: set[str | None]) -> set[str]:
     """Where the pins stand that, by the `# via` comments of pip-compile and uv, only other packages ask for."""
+    from pip_requirements_parser import CommentLine
+
     askers: dict[str, list[str]] = {}
     where = ""
     for line in lines:
-        if not isinstance(line, pip.CommentLine):
+        if not isinstance(line, CommentLine):
             where = f"{file}:{line.line_number}"
         elif (found := re.fullmatch(r"\s*#( via\b|   )\s*(.*)", line.line)) and (where in askers or "via" in found[1]):
             askers.setdefault(where, []).extend(re.findall(r"[^,\s][^,]*", found[2]))
@@ -63,6 +66,8 @@ def _entries(
     above: tuple[Path, ...],
     seen: set[tuple[Path, bool]],
 ) -> Iterator[Package]:
+    import pip_requirements_parser as pip
+
     parse = pip.get_line_parser()
     for line, where in lines:
         try:

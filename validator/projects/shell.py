@@ -3,18 +3,20 @@
 A branch is left out where the script's own variables rule it out. Where they do not decide, every branch counts.
 """
 
+from __future__ import annotations
+
 import fnmatch
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from typing import TYPE_CHECKING
 
 from validator.projects import words
 from validator.projects.words import UNKNOWN
 
-_BASH = Language(tree_sitter_bash.language())
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
 _ORDERS = {"-gt": operator.gt, "-ge": operator.ge, "-lt": operator.lt, "-le": operator.le}
 
 
@@ -25,8 +27,11 @@ class Command:
 
 
 def commands(script: str, inherited: dict[str, str]) -> Iterator[Command]:
+    import tree_sitter_bash  # On first use, as most runs read no script.
+    from tree_sitter import Language, Parser
+
     variables = dict(inherited)
-    waiting = [Parser(_BASH).parse(script.encode()).root_node]
+    waiting = [Parser(Language(tree_sitter_bash.language())).parse(script.encode()).root_node]
     stray: dict[int, list[Node]] = {}
     while waiting:
         node = waiting.pop()

@@ -95,11 +95,14 @@ def diff(changes: Sequence[LineChange]) -> Iterator[str]:
     """A unified diff. It has lines of context if the file is here, and still is as it was."""
     for name, group in groupby(changes, lambda change: change.file):
         own = list(group)
-        before = files.text_of(Path(name)).removesuffix("\n").split("\n") if Path(name).is_file() else []
+        text = files.text_of(Path(name)) if Path(name).is_file() else ""
+        before = text.removesuffix("\n").split("\n")
         yield from (f"--- a/{name}", f"+++ b/{name}")
         if all(before[change.line - 1 : change.line] == [change.old] for change in own):
             new = {change.line: change.new for change in own}
             after = [new.get(number, line) for number, line in enumerate(before, 1)]
+            for lines in () if text.endswith("\n") else (before, after):
+                lines[-1] += "\n\\ No newline at end of file"
             yield from list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
         else:
             for change in own:

@@ -134,7 +134,10 @@ def _values(leaves: Sequence[tuple[str, str]]) -> tuple[dict[str, str], set[str]
         key = path.partition(".")[0]
         axis = axis_of(path.rpartition(".")[2]) or axis_of(path)
         axis = axis or ("cuda" if re.fullmatch(r"cu(da)?-?1\d\.?\d(\.\d)?", text) else None)
-        if _NO_CUDA.fullmatch(text) or (axis == "cuda" and text.lower() in ("none", "false", "no", "off")):
+        names_a_runner = re.search(r"(?i)runner|runs.on|machine|host|label", path)  # It may build for CUDA.
+        if (_NO_CUDA.fullmatch(text) and not names_a_runner) or (
+            axis == "cuda" and text.lower() in ("none", "false", "no", "off")
+        ):
             problem = "without CUDA"
         elif _IMAGE_KEYS.fullmatch(path) and re.search("[:/]", text) and UNKNOWN not in text:
             of_image = _of_image(text)
