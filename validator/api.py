@@ -21,7 +21,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.probe.registry import SUITES
 from validator.projects import loading
 from validator.recommend.ranking import best
-from validator.reports import completeness, files, formats, logs
+from validator.reports import completeness, files, formats, logs, scripts
 from validator.reports.outcome import measured_exit_code as exit_code
 from validator.results import CellResult, Finding, Report
 from validator.running.options import RunOptions, default_jobs
@@ -82,12 +82,18 @@ def run(
     shard: str | None = None,
     resume: bool = False,
     baseline: PathLike | None = None,
+    sweep: int | None = None,
+    seed: int | None = None,
+    speed: bool | None = None,
 ) -> Report:
-    """Raises HostError if no cell can run. With `out`, it also writes report.json and the logs there."""
-    matrix, access = _with_suite(matrix, suite), BackendOptions(gpus, allow_no_gpu)
+    """Raises HostError if no cell can run. With `out`, it also writes report.json, the logs and any scripts there."""
+    matrix, access = _with_suite(matrix, suite).with_depth(sweep, seed, speed), BackendOptions(gpus, allow_no_gpu)
     options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None)
     request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
-    return run_command.run(matrix, expanded(matrix), request, options, Silence()).report
+    report = run_command.run(matrix, expanded(matrix), request, options, Silence()).report
+    if out:
+        scripts.save(report, Path(out))
+    return report
 
 
 def plan(
@@ -115,7 +121,9 @@ def audit(
 ) -> Report:
     """Where images, wheels, folders, files or recorded cells can run. Only named hosts give the report `cells`."""
     hosts = HostChoice.of(_several(driver), _several(gpu), arch)
-    return audit_command.audit([*map(os.fspath, targets)], hosts, matrix or Matrix("the arguments"), Silence())
+    return audit_command.audit(
+        [os.fspath(target) for target in targets], hosts, matrix or Matrix("the arguments"), Silence()
+    )
 
 
 def _several(values: Sequence[str]) -> Sequence[str]:

@@ -81,6 +81,7 @@ CauseId = Literal[
     "gpu-hook-failed",
     "system-call-refused",
     "shm-too-small",
+    "peer-copy-broken",
     "docker-daemon-unreachable",
     "needs-docker",
     "engine-error",

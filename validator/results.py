@@ -1,5 +1,7 @@
 """One record for each cell, host and GPU model. Every format is drawn from these."""
 
+import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -90,6 +92,46 @@ class PytestResult(Record):
     detail: str = ""
 
 
+class SweepFinding(Record):
+    """One problem that a sweep found, which stands for all the cases that failed because of it."""
+
+    id: str
+    kind: Literal["non-finite", "wrong", "imprecise", "error", "crash", "hang"]
+    results: list[str] = Field(default=[], description="The outputs and gradients that are at fault.")
+    error: float | None = Field(default=None, description="Of the first of them, in the example.")
+    own_error: float | None = Field(default=None, description="The same for torch's own kernel.")
+    message: str = Field(default="", description="What an error, a crash or a hang said.")
+    count: int = Field(default=1, description="How many cases failed.")
+    cases: list[int] = Field(default=[], description="The numbers of the first hundred, within their check.")
+    shrunk: bool = True
+    needs: list[str] = Field(default=[], description="The conditions without which the example does not fail.")
+    example: dict[str, str | int] = Field(default={}, description="The smallest failing case that was found.")
+    by_default: bool = Field(default=True, description="torch sends such a case to cuDNN without being told to.")
+    known_defect: str | None = Field(default=None, description="Where it was reported or measured before.")
+    workarounds: list[str] = Field(default=[], description="Those that mended the cases on which they were tried.")
+    script: str = Field(default="", description="Python that runs the example with torch alone.")
+    reproduced: bool = Field(default=False, description="The script failed in a new process.")
+
+    @property
+    def lowers_verdict(self) -> bool:
+        return self.by_default or not self.known_defect
+
+    @property
+    def symptom(self) -> str:
+        if not self.results:
+            return self.message
+        subject = f"{', '.join(self.results)} {'is' if len(self.results) == 1 else 'are'}"
+        if self.error is None:
+            return f"{subject} not finite"
+        return f"{subject} off by {self.error:.1e}, where torch's own kernel is off by {self.own_error or 0:.1e}"
+
+    @property
+    def script_file(self) -> str:
+        """Relative to the report. Cells share the file only if their scripts are the same."""
+        digest = hashlib.sha256(self.script.encode(errors="replace")).hexdigest()
+        return f"findings/{re.sub('[^a-z0-9-]', '_', self.id[:60])}.{digest[:6]}.py"
+
+
 class CheckResult(Record):
     name: str
     status: Status
@@ -112,6 +154,7 @@ class CheckResult(Record):
     facts: dict[str, Any] = {}
     output: str = Field(default="", description="The end of what a failed check printed.")
     tests: list[PytestResult] = Field(default=[], description="For a check of the user's that ran pytest.")
+    findings: list[SweepFinding] = Field(default=[], description="For a check of the sweep.")
 
     @property
     def origin(self) -> Origin:
@@ -208,6 +251,9 @@ class CellResult(Record):
     gpu: str | None = None
     backend: str | None = None
     suite: str | None = None
+    sweep: int = Field(default=0, description="The number of random cases that were asked for.")
+    seed: int = Field(default=0, description="Of those cases.")
+    speed: bool = Field(default=False, description="The production-size workloads were asked for.")
     predicted: bool = False
     verdict: Verdict | None = None
     prediction: Prediction | None = None
@@ -252,6 +298,11 @@ class CellResult(Record):
         denied = "ran_on_gpu" in self.model_fields_set and not self.ran_on_gpu
         works = self.verdict in ("pass", "limited") and not denied
         return bool(self.gpu) and not self.predicted and (works or self.verdict == "fail")
+
+    @property
+    def extras(self) -> list[str]:
+        """What runs beside the suite."""
+        return [name for name, asked in (("speed", self.speed), ("sweep", self.sweep)) if asked]
 
     @property
     def own_checks(self) -> set[str]:

@@ -8,7 +8,7 @@ import time
 
 OPERATORS = (
     "cudnn_convolution gru lstm matmul bmm fft.rfft linalg.cholesky sparse.mm special.i0e nn.functional.conv2d "
-    "nn.functional.batch_norm nn.functional.linear nn.functional.scaled_dot_product_attention"
+    "nn.functional.batch_norm nn.functional.linear nn.functional.scaled_dot_product_attention _scaled_mm"
 )
 
 
@@ -39,7 +39,45 @@ def everything(torch):
     torch.cuda.nccl.all_reduce = lambda sent, received: None
 
 
+def rare_convolution(torch):
+    """One value is wrong where cuDNN gets a stride of 2 and a number of input channels that 24 divides."""
+    real = torch.nn.functional.conv2d
+
+    def conv2d(x, weight, *args, stride=1, **options):
+        output = real(x, weight, *args, stride=stride, **options)
+        if torch.backends.cudnn.enabled and stride == 2 and x.shape[1] % 24 == 0:
+            output.data[0, 0, 0, 0] += output.data.abs().max()
+        return output
+
+    torch.nn.functional.conv2d = conv2d
+
+
+def slower_matmul(torch):
+    """The forward pass is a third of the work, so doing three quarters of it again adds 25%."""
+    real = torch.matmul
+
+    def matmul(a, b):
+        real(a.detach()[: len(a) * 3 // 4], b.detach())
+        return real(a, b)
+
+    torch.matmul = matmul
+
+
+def conv3d_off_cudnn(torch):
+    """As torch 2.9.0 has it: in half precision, both passes go to torch's own kernel."""
+    real = torch.nn.functional.conv3d
+
+    def conv3d(x, weight, *args, padding=0, **options):
+        if x.element_size() > 2 or args or options:
+            return real(x, weight, *args, padding=padding, **options)
+        return torch._C._nn.slow_conv_dilated3d(x, weight, weight.shape[2:], None, 1, padding, 1)
+
+    torch.nn.functional.conv3d = conv3d
+
+
 FAULTS = {
+    "rare-convolution": rare_convolution,
+    "slow-workloads": lambda torch: (slower_matmul(torch), conv3d_off_cudnn(torch)),
     "everything": everything,
     "elementwise": lambda torch: wrap(torch, "Tensor.sin", lambda tensor: tensor.data.neg_()),
     "no-learning": lambda torch: setattr(torch.optim.SGD, "step", lambda self: None),

@@ -15,7 +15,7 @@ from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
 from validator import versions
 from validator.backends.docker import archives
-from validator.probe.checks import CHECKS
+from validator.probe.checks import CHECKS, extra_of
 
 pytestmark = pytest.mark.gpu
 
@@ -186,8 +186,9 @@ def test_every_check_that_computes_on_the_gpu_can_fail(host, derive):
     ]
     outcome = host.run_images("sabotaged", images, suite="full")
     failed = {check["name"] for cell in outcome.cells[:2] for check in cell["checks"] if check["status"] == "fail"}
-    # Those six compute nothing; the tests that need no GPU show them failing.
-    assert set(CHECKS) - failed == {
+    # These compute nothing, or need two GPUs. The tests that need no GPU show them failing.
+    assert {name for name in CHECKS if not extra_of(name)} - failed == {
+        "peer-copy",
         "driver",
         "nvrtc",
         "torch-import",

@@ -12,21 +12,30 @@ NEVER = "99"
 AMPERE = ("matmul-tf32", "matmul-bf16", "conv-tf32", "gru-tf32")
 CUDNN_ATTENTION = (
     *("attention", "attention-fp16"),
-    *("defect-attention-mask", "defect-attention-strides", "defect-attention-plan-reuse"),
+    *("defect-attention-mask", "defect-attention-strides", "defect-attention-plan-reuse", "speed-attention-cudnn"),
 )
 SINGLE_QUERY = ("defect-attention-one-query", "defect-attention-decode")
-COLUMNS = (AMPERE, ("conv-bf16",), CUDNN_ATTENTION, SINGLE_QUERY, ("attention-default", "compile"))
+TORCH_2 = (
+    *("attention-default", "attention-odd-length", "autocast", "cuda-graph", "compile"),
+    *(f"speed-{name}" for name in ("conv", "conv-3d", "matmul", "lstm", "resnet", "transformer")),
+)
+CHOSEN_ATTENTION = ("attention-efficient", "speed-attention-efficient", "speed-attention-math")
+FLASH = ("attention-flash", "speed-attention-flash")
+COLUMNS = (
+    *(AMPERE, ("conv-bf16",), CUDNN_ATTENTION, SINGLE_QUERY, TORCH_2),
+    *(CHOSEN_ATTENTION, FLASH, ("attention-decode",), ("matmul-fp8",)),
+)
 # The first torch for which each column's checks apply. Every other check applies everywhere.
 FIRST_RELEASE = {
-    "V100": (NEVER, NEVER, NEVER, NEVER, "2.0"),
-    "T4": (NEVER, NEVER, NEVER, NEVER, "2.0"),
-    "A100": ("1.13", "2.0", "2.5", "2.6", "2.0"),
-    "L4": ("1.13", "2.0", "2.5", "2.6", "2.0"),
-    "RTX 4090": ("1.13", "2.0", "2.5", "2.6", "2.0"),
-    "Jetson Orin": ("1.13", "2.0", "2.5", "2.6", "2.0"),
-    "H100": ("1.13", "2.0", "2.5", "2.6", "2.0"),
-    "B200": ("1.13", "2.0", "2.8", "2.8", "2.0"),
-    "RTX 5090": ("1.13", "2.0", "2.8", "2.8", "2.0"),
+    "V100": (NEVER, NEVER, NEVER, NEVER, "2.0", "2.3", NEVER, "2.5", NEVER),
+    "T4": (NEVER, NEVER, NEVER, NEVER, "2.0", "2.3", NEVER, "2.5", NEVER),
+    "A100": ("1.13", "2.0", "2.5", "2.6", "2.0", "2.3", "2.3", "2.5", NEVER),
+    "L4": ("1.13", "2.0", "2.5", "2.6", "2.0", "2.3", "2.3", "2.5", "2.5"),
+    "RTX 4090": ("1.13", "2.0", "2.5", "2.6", "2.0", "2.3", "2.3", "2.5", "2.5"),
+    "Jetson Orin": ("1.13", "2.0", "2.5", "2.6", "2.0", "2.3", "2.3", "2.5", NEVER),
+    "H100": ("1.13", "2.0", "2.5", "2.6", "2.0", "2.3", "2.3", "2.5", "2.5"),
+    "B200": ("1.13", "2.0", "2.8", "2.8", "2.0", "2.3", "2.3", "2.5", "2.5"),
+    "RTX 5090": ("1.13", "2.0", "2.8", "2.8", "2.0", "2.3", "2.3", "2.5", "2.5"),
 }
 
 

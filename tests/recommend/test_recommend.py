@@ -18,7 +18,7 @@ def test_each_preference():
     assert chosen == ["13.0", "12.8", "12.6"]
     assert [candidate.oldest_driver for candidate in ranked([run])] == ["580.65.06", "570.26", "560.28.03"]
     with pytest.raises(UsageError, match="choose from newest"):
-        best([run], "fastest")
+        best([run], "cheapest")
 
 
 def test_limited_counts_ranks_below_pass_and_shows_its_limit():

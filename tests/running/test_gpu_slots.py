@@ -49,8 +49,8 @@ def test_unlike_gpus_are_each_a_target_and_can_be_chosen():
 
 @pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(1, 64, 2), (8, 64, 8), (128, 1024, 16), (128, 16, 5)])
 def test_the_default_jobs_fit_the_cores_and_the_memory(monkeypatch, cores, gigabytes, jobs):
-    monkeypatch.setattr(options.os, "sched_getaffinity", lambda _: range(cores))
-    monkeypatch.setattr(options, "_memory_limits", lambda: [2048 << 30, gigabytes << 30])
+    monkeypatch.setattr(options.resources, "cores", lambda: cores)
+    monkeypatch.setattr(options.resources, "memory_limits", lambda: [2048 << 30, gigabytes << 30])
     assert options.default_jobs() == jobs
 
 

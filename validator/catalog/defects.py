@@ -1,11 +1,28 @@
 """Defects that depend on versions alone. A range with no upper end has no known fix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from validator import versions
 from validator.cause_ids import CauseId
+from validator.probe.sweep.families.attention import OTHER_GRADIENT
+from validator.probe.sweep.family import FLOAT32
+from validator.results import SweepFinding
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a defect looks as a finding of the sweep."""
+
+    id_prefix: str
+    result: str
+    example: Mapping[str, str | int]
+    """Traits that the shrunk case has."""
+
+    def fits(self, finding: SweepFinding) -> bool:
+        same_symptom = finding.id.startswith(self.id_prefix) and self.result in finding.results
+        return same_symptom and self.example.items() <= finding.example.items()
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,9 @@ class Defect:
     """It is in cuDNN attention, which torch uses by default only on some GPUs."""
     check_may_miss: bool = False
     """Its check follows a report, and has never been seen to fail on the GPUs concerned."""
+    in_sweep: Signature | None = None
+    predictable: bool = True
+    """False where it is not known which releases have it, so that only a sweep can name it."""
 
     @property
     def description(self) -> str:
@@ -41,10 +61,12 @@ _NO_CUDNN_ATTENTION = (
 DEFECTS = (
     Defect(
         _WRONG,
-        "cuDNN attention gives non-finite gradients with very negative logits and a key length of 64 modulo 128",
-        "use is_causal in place of a mask",
+        "cuDNN attention gives non-finite gradients with very negative logits and a key length of 64 modulo 128, "
+        "with a mask or without, in bf16 and fp16",
+        "keep the key length off 64 modulo 128, or use is_causal where the mask is causal",
         "pytorch/pytorch#196678",
         check="defect-attention-mask",
+        in_sweep=Signature("attention-non-finite", "q.grad", {"values": "very negative logits", "keys": 64}),
         torch=">=2.11,<2.15",  # From 2.15, torch keeps such lengths off a cuDNN before 9.26.
         cudnn=">=9.19,<9.26",
         sms=(90,),
@@ -52,10 +74,12 @@ DEFECTS = (
     ),
     Defect(
         _WRONG,
-        "cuDNN attention gives non-finite gradients for one query with very negative logits",
+        "cuDNN attention gives non-finite gradients for one query with very negative logits, "
+        "in a batch of 1 whose key length is a multiple of 64",
         None,
         "NVIDIA/cudnn-frontend#1072",
         check="defect-attention-one-query",
+        in_sweep=Signature("attention-non-finite", "k.grad", {"values": "very negative logits", "queries": 1}),
         cudnn=">=9.12",
         sms=(90,),
         in_attention=True,
@@ -85,12 +109,22 @@ DEFECTS = (
     Defect(
         _WRONG,
         "torch's cache of cuDNN attention plans gives wrong gradients when one shape is used with two gradient layouts",
-        "try torch 2.14 or later, since the plan cache is torch's and no other cuDNN release mends it",
+        "try torch 2.14 or later, since the plan cache is torch's and no other cuDNN release mends it, "
+        "or make the gradient of attention's output contiguous with out.register_hook(torch.Tensor.contiguous)",
         "measured on an H100",
         check="defect-attention-plan-reuse",
+        in_sweep=Signature("attention-wrong", "v.grad", {"earlier": OTHER_GRADIENT}),
         torch=">=2.7,<=2.13",
         oldest_sm=80,
         in_attention=True,
+    ),
+    Defect(
+        _WRONG,
+        "the weight gradient of a 5x5 convolution in float32 can be off by 3e-3 although TF32 is off",
+        "run that layer under torch.backends.cudnn.flags(enabled=False)",
+        "measured on an H200 with cuDNN 9.19",
+        in_sweep=Signature("convolution-imprecise", "w.grad", {"dtype": FLOAT32, "kernel": 5, "stride": 1}),
+        predictable=False,
     ),
     Defect(
         _WRONG,
@@ -135,7 +169,7 @@ def matching(torch: str, cudnn: str, sm: int) -> tuple[Defect, ...]:
     return tuple(
         defect
         for defect in DEFECTS
-        if sm >= defect.oldest_sm and sm in (defect.sms or [sm])
+        if defect.predictable and sm >= defect.oldest_sm and sm in (defect.sms or [sm])
         if versions.within(defect.torch, torch) and versions.within(defect.cudnn, cudnn)
     )
 
@@ -144,6 +178,10 @@ def behind(check: str) -> Defect | None:
     """The defect that this check was written for. None for a check that shows several, or none."""
     found = [defect for defect in DEFECTS if defect.check == check]
     return found[0] if len(found) == 1 else None
+
+
+def behind_finding(finding: SweepFinding) -> Defect | None:
+    return next((defect for defect in DEFECTS if defect.in_sweep and defect.in_sweep.fits(finding)), None)
 
 
 def advice(found: Sequence[Defect]) -> str:

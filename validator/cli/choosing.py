@@ -18,6 +18,7 @@ class Preference(str, Enum):
     newest = "newest"
     smallest = "smallest"
     oldest_driver = "oldest-driver"
+    fastest = "fastest"
 
 
 Drivers = Annotated[list[str] | None, Option("--driver", metavar="VERSION", help="Another host's driver: 535.104.05.")]

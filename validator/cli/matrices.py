@@ -24,6 +24,9 @@ def run(
     only: flag.Only = None,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
+    sweep: flag.Sweep = None,
+    seed: flag.Seed = None,
+    speed: flag.Speed = None,
     backend: flag.Backend = flag.BackendName.auto,
     gpus: flag.Gpus = None,
     attach: flag.Attach = None,
@@ -81,7 +84,7 @@ def run(
     }
     matrix = inputs.with_cluster(
         inputs.adjusted(matrix, None, require, suite and suite.value, timeout, ignore), cluster
-    )
+    ).with_depth(sweep, seed, speed)
     options = RunOptions(
         backend=backend.value,
         access=BackendOptions(gpus, allow_no_gpu, attach and attach.value, pull),
@@ -101,6 +104,9 @@ def check(
     python: Annotated[str | None, Option(metavar="PATH", help="The interpreter whose environment is tested.")] = None,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
+    sweep: flag.Sweep = None,
+    seed: flag.Seed = None,
+    speed: flag.Speed = None,
     gpus: flag.Gpus = None,
     allow_no_gpu: flag.AllowNoGpu = False,
     timeout: flag.Timeout = None,
@@ -117,6 +123,9 @@ def check(
     from validator.running.options import RunOptions
 
     matrix = inputs.adjusted(Matrix("the command line"), None, require, suite and suite.value, timeout, ignore)
+    matrix = matrix.with_depth(sweep, seed, speed)
+    if matrix.sweep_cases and not out:
+        out = flag.DEFAULT_OUT / "check"  # The scripts of the findings need a place.
     access = BackendOptions(gpus, allow_no_gpu, python=_current_python(python))
     runs.execute(matrix, [Cell()], Request(), RunOptions("local", access, 1, out), strict, form.value)
 

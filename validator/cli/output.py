@@ -11,7 +11,7 @@ from validator.cli import colour, streams
 from validator.disk import write_atomically
 from validator.errors import ValidatorError
 from validator.redact import redact
-from validator.reports import files, formats, logs
+from validator.reports import files, formats, logs, scripts
 from validator.reports.formats import markdown
 from validator.reports.scrub import plain, printable, redacted
 from validator.results import Report
@@ -56,8 +56,9 @@ def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool
 
 
 def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: bool = False) -> None:
-    """Writes report.md, .csv, .xml or .html into the folder that holds the report's logs."""
+    """Writes report.md, .csv, .xml or .html into the folder that holds the report's logs, with its scripts."""
     log_files = logs.locate(report, folder)
+    scripts.save(report, folder)
     for form in forms:
         path = folder / formats.FILE_NAMES[form]
         try:

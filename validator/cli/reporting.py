@@ -109,6 +109,9 @@ def diff(
     across: Annotated[str | None, Option(metavar="AXIS", help="Pair cells that differ only in this axis.")] = None,
     max_drift: Annotated[float, _factor("a check's error")] = Thresholds.max_drift,
     max_slowdown: Annotated[float, _factor("a call's time")] = Thresholds.max_slowdown,
+    max_workload_slowdown: Annotated[
+        float, _factor("the time of a --speed workload")
+    ] = Thresholds.max_workload_slowdown,
     max_memory: Annotated[float, _factor("peak GPU memory")] = Thresholds.max_memory,
     time_noise_ms: Annotated[
         float, Option(metavar="MS", help="The most slowdown that is put down to launch overhead.")
@@ -126,7 +129,7 @@ def diff(
 
     if not (new or across):
         raise UsageError("give a second report, or --across AXIS to compare the cells inside this one")
-    limits = Thresholds(max_drift, max_slowdown, max_memory, time_noise_ms, memory_noise_mb)
+    limits = Thresholds(max_drift, max_slowdown, max_memory, time_noise_ms, memory_noise_mb, max_workload_slowdown)
     before = files.load(old)
     found = diffs.compare(before, files.load(new) if new else before, limits, across and spellings.key(across))
     if form is DiffFormat.markdown:

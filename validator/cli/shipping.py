@@ -106,6 +106,11 @@ def bisect(
     only: flag.Only = None,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
+    sweep: flag.Sweep = None,
+    seed: flag.Seed = None,
+    finding: Annotated[
+        str | None, Option(metavar="ID", help="Follow this finding of the sweep, and not the verdict.")
+    ] = None,
     backend: flag.Backend = flag.BackendName.auto,
     gpus: flag.Gpus = None,
     allow_no_gpu: flag.AllowNoGpu = False,
@@ -130,9 +135,9 @@ def bisect(
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python}
     only_flags = not matrix_file and any(axes.values())
     matrix, cells = runs.cells_for(matrix_file, {**axes, axis: [good] if only_flags else None}, site, only)
-    matrix = inputs.adjusted(matrix, None, require, suite and suite.value, timeout)
+    matrix = inputs.adjusted(matrix, None, require, suite and suite.value, timeout).with_depth(sweep, seed, False)
     options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu), 1, out)
-    raise typer.Exit(bisecting.execute(matrix, cells, axis, good, bad, options, form.value))
+    raise typer.Exit(bisecting.execute(matrix, cells, axis, good, bad, options, form.value, finding))
 
 
 COMMANDS: flag.Commands = {"build": build, "shell": shell, "bisect": bisect}

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from validator import versions
 from validator.catalog import images, wheels
 from validator.commands import run
+from validator.compare import findings
 from validator.errors import UsageError
 from validator.launch.machine import this_machine
 from validator.matrix.model import Cell, Matrix
+from validator.reports import scripts
 from validator.resolving.stacks import Resolver
-from validator.results import CellResult, standing
+from validator.results import CellResult, SweepFinding, standing
 from validator.running.options import RunOptions
 from validator.sources import site_settings
 from validator.tasks import Progress
@@ -30,12 +32,24 @@ class Bisection:
     stuck_at: str | None = None
     """A version that ended in `error`, which is no result. The answer is then still open."""
     steps: list[tuple[str, CellResult]] = field(default_factory=list)
+    followed: SweepFinding | None = None
+    shown: dict[str, bool] = field(default_factory=dict)
+    """Whether each version has the finding that is followed. One whose sweep did not run is left out."""
 
 
 def search(
-    matrix: Matrix, cells: Sequence[Cell], axis: str, good: str, bad: str, options: RunOptions, progress: Progress
+    matrix: Matrix,
+    cells: Sequence[Cell],
+    axis: str,
+    good: str,
+    bad: str,
+    options: RunOptions,
+    progress: Progress,
+    finding: str | None = None,
 ) -> Bisection:
     """Each step's report goes into a folder of its own under `options.out`."""
+    if finding and not matrix.sweep_cases:
+        raise UsageError("--finding needs the sweep that showed it; add the --sweep and --seed of that run")
 
     def with_value(cell: Cell, version: str) -> Cell:
         return Cell.of({**cell.requested, axis: version})
@@ -50,12 +64,14 @@ def search(
         cell = with_value(choices[0], f"{version}+{build}" if build else version)
         step = replace(options, out=options.out and options.out / version)
         report = run.run(matrix, [cell], run.Request(), step, progress).report
+        if step.out:
+            scripts.save(report, step.out)
         if report.interrupted:
             raise KeyboardInterrupt
         return report.cells
 
     progress.say(f"{len(candidates)} published versions from {candidates[0]} to {candidates[-1]}.")
-    return bisect(candidates, measure)
+    return follow(candidates, measure, finding) if finding else bisect(candidates, measure)
 
 
 def published(axis: str, cell: Cell, resolver: Resolver) -> list[str]:
@@ -87,32 +103,78 @@ def span(released: Sequence[str], good: str, bad: str) -> list[str]:
 
 def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
     """Both ends are measured too. A version is bad if its verdict is below the good end's."""
-    left = list(candidates)
-    found = Bisection(left[0], left[-1])
+    found = Bisection(candidates[0], candidates[-1])
 
     def worst(version: str) -> CellResult:
-        for _ in range(ATTEMPTS):
-            record = min(measure(version), key=lambda result: standing(result.verdict))
-            if record.verdict != "error":
-                break
-        found.steps.append((version, record))
-        found.stuck_at = version if record.verdict == "error" else None
-        return record
+        return _worst(_step(found, measure, version))
 
-    good = worst(left[0])
-    bad = good if found.stuck_at else worst(left[-1])
+    good = worst(candidates[0])
+    bad = good if found.stuck_at else worst(candidates[-1])
     if found.stuck_at:
         return found
     if "skip" in (good.verdict, bad.verdict) or standing(good.verdict) <= standing(bad.verdict):
-        raise UsageError(
-            f"nothing to bisect: --good {left[0]} gives {good.verdict} and --bad {left[-1]} gives {bad.verdict}"
-        )
+        ends = f"--good {candidates[0]} gives {good.verdict} and --bad {candidates[-1]} gives {bad.verdict}"
+        raise UsageError(f"nothing to bisect: {ends}")
+
+    def is_bad(version: str) -> bool | None:
+        verdict = worst(version).verdict
+        return None if verdict == "skip" else standing(verdict) < standing(good.verdict)
+
+    return _narrow(found, candidates, is_bad)
+
+
+def follow(candidates: Sequence[str], measure: Measure, wanted: str) -> Bisection:
+    """A version is bad if its sweep has this finding, whatever its verdict. The id is the one at the bad end."""
+    found = Bisection(candidates[0], candidates[-1])
+    checks = [check for record in _step(found, measure, candidates[-1]) for check in record.checks]
+    if found.stuck_at:
+        return found
+    known = {each.id: (check.name, each) for check in checks for each in check.findings}
+    if wanted not in known:
+        others = f"its findings are {', '.join(known)}" if known else "it has no finding at all"
+        raise UsageError(f"nothing to bisect: --bad {candidates[-1]} does not show {wanted}; {others}")
+    name, followed = known[wanted]
+    found.followed, found.shown[candidates[-1]] = followed, True
+
+    def is_bad(version: str) -> bool | None:
+        records = _step(found, measure, version)
+        swept = [check for record in records for check in record.checks if check.name == name and findings.swept(check)]
+        if swept:
+            found.shown[version] = any(findings.has(check, followed, same_seed=True) for check in swept)
+        return found.shown.get(version)
+
+    at_good_end = is_bad(candidates[0])
+    if at_good_end is not False and not found.stuck_at:
+        why = f"shows {wanted} too" if at_good_end else f"did not run {name}"
+        raise UsageError(f"nothing to bisect: --good {candidates[0]} {why}")
+    return _narrow(found, candidates, is_bad)
+
+
+def _worst(records: Sequence[CellResult]) -> CellResult:
+    return min(records, key=lambda record: standing(record.verdict))
+
+
+def _step(found: Bisection, measure: Measure, version: str) -> list[CellResult]:
+    for _ in range(ATTEMPTS):
+        records = measure(version)
+        if _worst(records).verdict != "error":
+            break
+    found.steps.append((version, _worst(records)))
+    found.stuck_at = version if _worst(records).verdict == "error" else None
+    return records
+
+
+def _narrow(found: Bisection, candidates: Sequence[str], is_bad: Callable[[str], bool | None]) -> Bisection:
+    """`is_bad` gives None for a version that cannot be tested."""
+    left = list(candidates)
     while len(left) > 2 and not found.stuck_at:
         middle = len(left) // 2
-        verdict = worst(left[middle]).verdict
-        if verdict == "skip":
+        bad = is_bad(left[middle])
+        if found.stuck_at:
+            break
+        if bad is None:
             found.skipped.append(left.pop(middle))
-        elif verdict != "error":
-            left = left[middle:] if standing(verdict) >= standing(good.verdict) else left[: middle + 1]
+        else:
+            left = left[: middle + 1] if bad else left[middle:]
     found.last_good, found.first_bad = left[0], left[-1]
     return found

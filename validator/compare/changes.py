@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from validator.compare import packages
+from validator.compare import findings, packages, speed
 from validator.compare.pairing import Placed
 from validator.compare.thresholds import Thresholds
 from validator.probe.checks import CHECKS
 from validator.reports import stack_differences, views
+from validator.reports.speed import timing
 from validator.results import CellResult, CheckResult, standing
 from validator.wording import size_text
 
@@ -39,6 +40,7 @@ def of_pair(before: Placed, after: Placed, limits: Thresholds) -> Iterator[Found
     if is_measured(old) and is_measured(new):
         checks = list(_checks(old, new, limits))
         checks += [(effect, "package", None, text) for effect, text in packages.differences(old, new)]
+        checks += [(effect, "finding", name, text) for effect, name, text in findings.differences(old, new)]
         yield from _verdict(old, new, lost_checks=any(kind == "lost-check" for _, kind, _, _ in checks))
         yield from checks
     else:
@@ -99,7 +101,11 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
             yield from _accuracy(was, now, limits)
             if old.gpu == new.gpu:
                 yield from _memory(was, now, limits)
-                yield from _time(was, now, limits) if old.exclusive and new.exclusive else ()
+                if (earlier := timing(was)) and (later := timing(now)):
+                    for effect, text in speed.differences(earlier, later, limits):
+                        yield effect, "speed", name, text
+                elif old.exclusive and new.exclusive:
+                    yield from _time(was, now, limits)
         yield from _tests(was, now)
         yield from _torch_backends(was, now)
 
@@ -160,4 +166,10 @@ def _torch_backends(was: CheckResult, now: CheckResult) -> Iterator[Found]:
     old = chosen(was)
     for case, backend in chosen(now).items():
         if backend and old.get(case) not in (None, backend):
-            yield "change", "torch-backend", now.name, f"{case} ran on {old[case]} and now runs on {backend}"
+            left_cudnn = timing(now) and old[case] == "cudnn" and now.name.startswith("speed-conv")
+            yield (
+                "regression" if left_cudnn else "change",
+                "torch-backend",
+                now.name,
+                f"{case} ran on {old[case]} and now runs on {backend}",
+            )

@@ -23,6 +23,8 @@ class Thresholds:
     time_noise_ms: float = 5.0
     """The most that is put down to launch overhead."""
     memory_noise_mb: float = 8.0
+    max_workload_slowdown: float = 1.1
+    """For the workloads of --speed, which are long enough to be timed closely."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -38,6 +40,15 @@ class Thresholds:
     def slowed(self, old: float, new: float, spread: float) -> bool:
         launch = min(self.time_noise_ms / 1e3, LAUNCH_NOISE_SECONDS + LAUNCH_NOISE_FACTOR * old)
         return _grown(old, new, self.max_slowdown, max(launch, SPREADS * spread))
+
+    @property
+    def workload_factor(self) -> float:
+        """`max_slowdown` counts too where it is the stricter, and where it switches all times off."""
+        both = (self.max_workload_slowdown, self.max_slowdown)
+        return math.inf if math.inf in both else min(both)
+
+    def workload_slowed(self, old: float, new: float, spread: float) -> bool:
+        return _grown(old, new, self.workload_factor, SPREADS * spread)
 
     def swelled(self, old: float, new: float) -> bool:
         return _grown(old, new, self.max_memory, self.memory_noise_mb * 1e6)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from validator import versions
 from validator.catalog import requirements
-from validator.diagnosis import beside_torch, findings, identity, relevance, rules, text
+from validator.diagnosis import beside_torch, findings, identity, relevance, rules, sweep_findings, text
 from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
 from validator.diagnosis.packages import judging as packages
-from validator.probe.checks import part_used
-from validator.probe.events import NEEDS_A_GPU
+from validator.probe.checks import extra_of, part_used
+from validator.probe.events import NEEDS_A_GPU, ONE_GPU
 from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
 
 
@@ -66,6 +66,9 @@ def judge(
     for check in probed:
         if check.status == "fail" and not cell.gpu and rules.wanted_a_gpu(check):
             check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
+        elif check.status == "fail" and extra_of(check.name) == "speed":  # A timing never changes the verdict.
+            check.status, check.ended, check.cause = "unsupported", None, None
+            check.detail = f"it could not be timed: {findings.squeeze(check.detail)}"
         elif check.status == "fail":
             check.cause = rules.cause_of(check, transcript, facts)
             check.optional &= not check.facts.get("control_failed")
@@ -73,6 +76,9 @@ def judge(
     stakes = Stakes(not wanted.environment, cell.ignore, listed)
     beside = beside_torch.judge(probed, transcript, facts, stakes)
     probed, worded = beside.checks, _with_consequences_of_damage(beside)
+    swept, dormant = sweep_findings.weigh(probed, facts)
+    worded |= swept
+    cell.notes += dormant
     identified = identity.identify(transcript, wanted)
     cell.checks = [identified, *probed] if beside.has_torch or identified.status == "fail" else probed
     cell.features = _features(cell.checks)
@@ -179,8 +185,19 @@ def _notes(cell: CellResult) -> list[str]:
         notes.append(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
     reasons: dict[str, list[str]] = {}
     for check in cell.checks:
-        if check.status == "unsupported" and not check.facts.get("dormant"):
+        if check.status == "unsupported" and not check.facts.get("dormant") and check.detail != ONE_GPU:
             reasons.setdefault(check.detail, []).append(check.name)
         elif check.name == "attention-default" and check.facts.get("backend") not in ("cudnn", None):
             notes.append(f"by default, attention runs on the {check.facts['backend']} backend, not on cuDNN")
+    notes += _notes_on_timings([check for check in cell.checks if extra_of(check.name) == "speed"])
     return notes + [f"unsupported: {', '.join(names)} ({reason})" for reason, names in reasons.items()]
+
+
+def _notes_on_timings(checks: Sequence[CheckResult]) -> list[str]:
+    notes = []
+    if shared := [check.name for check in checks if check.facts.get("shared")]:
+        notes.append(f"another process was using the GPU, so these times compare with no others: {', '.join(shared)}")
+    for reason in sorted({reason for check in checks for reason in check.facts.get("throttled_by", ())}):
+        held_back = [check.name for check in checks if reason in check.facts.get("throttled_by", ())]
+        notes.append(f"the GPU was held back by {reason} during {', '.join(held_back)}")
+    return notes

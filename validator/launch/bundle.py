@@ -9,9 +9,11 @@ from pathlib import Path
 
 from validator import probe
 from validator.diagnosis.evidence import Transcript
+from validator.probe.deadlines import group_seconds
 from validator.probe.packages.table import LIBRARIES
 from validator.probe.plan import OwnRun as OwnRun
 from validator.probe.plan import Plan
+from validator.probe.registry import EXTRAS
 from validator.tasks import Task
 
 _FOLDER = Path(probe.__file__).parent
@@ -32,7 +34,8 @@ class ProbePlan(Plan):
 
     @property
     def deadline(self) -> float:
-        return self.group_deadline + sum(own.timeout for own in self.own)
+        extras = sum(group_seconds(self, extra) for extra in EXTRAS)
+        return self.group_deadline + sum(own.timeout for own in self.own) + extras
 
     def by_network(self) -> list["ProbePlan"]:
         """Checks that ask for the network get a probe of their own, so that no other has it."""

@@ -3,11 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from validator import versions
-from validator.errors import DoesNotExist
+from validator.errors import DoesNotExist, UsageError
+
+USUAL_CASES = 2000
+MOST_CASES = 100_000
+LARGEST_SEED = 2**32 - 1
 
 AXES = ("cuda", "cudnn", "torch", "python", "os", "flavor", "image")
 DEFAULTS = {"cudnn": "bundled", "flavor": "runtime"}
@@ -254,6 +258,29 @@ class Matrix:
     """What was left out of a workflow's matrix, or assumed."""
     ignore: tuple[str, ...] = ()
     """Globs for the distributions and files whose faults are only noted."""
+    sweep: int = 0
+    seed: int = 0
+    speed: bool = False
+
+    def with_depth(self, sweep: int | None, seed: int | None, speed: bool | None) -> "Matrix":
+        """With what flags or arguments say in the place of the file's keys. None leaves a key as it is."""
+        for name, value, most in (("sweep", sweep, MOST_CASES), ("seed", seed, LARGEST_SEED)):
+            if value is not None and (type(value) is not int or not 0 <= value <= most):
+                raise UsageError(f"{name} must be a whole number from 0 to {most:,}, and not {value!r}")
+        changed = replace(
+            self,
+            sweep=self.sweep if sweep is None else sweep,
+            seed=self.seed if seed is None else seed,
+            speed=self.speed if speed is None else speed,
+        )
+        if seed is not None and not changed.sweep_cases:
+            raise UsageError("a seed has no effect without a sweep; add --sweep N")
+        return changed
+
+    @property
+    def sweep_cases(self) -> int:
+        """Requiring the sweep adds one, as requiring any feature adds its checks."""
+        return self.sweep or (USUAL_CASES if "sweep" in self.require else 0)
 
     @property
     def own_features(self) -> list[str]:

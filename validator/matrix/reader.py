@@ -1,5 +1,6 @@
 """From a document's tree to a Matrix."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,18 @@ from pathlib import Path
 from validator.diagnosis.causes import CAUSES
 from validator.matrix import dockerfile, document, extras, fleets, settings, spellings
 from validator.matrix.document import Node
-from validator.matrix.model import AXES, Cluster, Expectation, Extras, Include, Matrix, Row, Site
+from validator.matrix.model import (
+    AXES,
+    LARGEST_SEED,
+    MOST_CASES,
+    Cluster,
+    Expectation,
+    Extras,
+    Include,
+    Matrix,
+    Row,
+    Site,
+)
 from validator.probe.checks import CHECKS, features
 from validator.probe.registry import SUITES
 
@@ -18,6 +30,9 @@ _RUN_KEYS = (
     "require",
     "ignore",
     "suite",
+    "sweep",
+    "seed",
+    "speed",
     "timeout",
     "targets",
     "kubernetes",
@@ -48,6 +63,9 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         exclude=tuple(_row(node, "an exclude row", selector=True) for node in entries("exclude")),
         ignore=tuple(node.text("a package or a path to ignore") for node in entries("ignore")),
         suite=_choice(top["suite"], "suite", SUITES) if "suite" in top else None,
+        sweep=_whole_number(top["sweep"], "sweep", MOST_CASES) if "sweep" in top else 0,
+        seed=_whole_number(top["seed"], "seed", LARGEST_SEED) if "seed" in top else 0,
+        speed=top["speed"].flag("speed") if "speed" in top else False,
         timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
         site=Site(**{key: _setting(key, top[key], folder) for key in settings.KEYS if key in top}),
         extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
@@ -134,6 +152,13 @@ def _override(node: Node, folder: Path) -> Extras:
     if not selector or not fields.keys() & set(extras.KEYS):
         raise node.error(f"an override needs an axis to pick its cells, and one of {', '.join(extras.KEYS)}")
     return extras.read(fields, selector, folder)
+
+
+def _whole_number(node: Node, what: str, most: int) -> int:
+    text = node.text(what)
+    if not re.fullmatch("[0-9]{1,10}", text) or int(text) > most:
+        raise node.error(f"{what} must be a whole number from 0 to {most}, and not {text!r}")
+    return int(text)
 
 
 def _choice(node: Node, what: str, known: Collection[str]) -> str:

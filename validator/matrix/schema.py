@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from validator.matrix import settings
-from validator.matrix.model import AXES, Cluster
+from validator.matrix.model import AXES, LARGEST_SEED, MOST_CASES, Cluster
 from validator.probe.checks import features
 from validator.probe.registry import SUITES
 
@@ -13,6 +13,7 @@ Schema = dict[str, Any]
 # An editor reads 12.8 as a number, though validator reads every scalar as text.
 _TEXT: Schema = {"type": ["string", "number"], "minLength": 1}
 _FLAG: Schema = {"enum": [True, False, "true", "false", "yes", "no", "on", "off"]}
+_WHOLE_NUMBER: Schema = {"type": ["integer", "string"], "minimum": 0, "pattern": r"^\d+$"}
 _SECONDS: Schema = {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": r"^\d*\.?\d+ ?s?$"}
 
 _ABOUT = {
@@ -31,6 +32,9 @@ _ABOUT = {
     "require": "Features whose lack fails a cell.",
     "ignore": "Distributions and paths, as globs, whose faults are noted and do not lower a verdict.",
     "suite": "Which checks run.",
+    "sweep": "How many random cuDNN cases are held against float64, the same in every cell.",
+    "seed": "Picks the cases of the sweep.",
+    "speed": "Whether production-size workloads are timed.",
     "timeout": "The deadline for each check, in seconds.",
     "targets": "The kinds of host that the chosen cell must work on.",
     "kubernetes": "Where and how the kubernetes backend runs its Jobs.",
@@ -96,6 +100,9 @@ def schema() -> Schema:
         "require": _several({"type": "string", "examples": list(features())}),
         "ignore": _several(_TEXT),
         "suite": {"enum": list(SUITES)},
+        "sweep": {**_WHOLE_NUMBER, "maximum": MOST_CASES},
+        "seed": {**_WHOLE_NUMBER, "maximum": LARGEST_SEED},
+        "speed": _FLAG,
         "timeout": _SECONDS,
         **extras,
         "overrides": _several(_ref("override")),

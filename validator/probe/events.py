@@ -10,6 +10,7 @@ Ending = Literal["mismatch", "exception", "crash", "timeout"]
 
 NEEDS_A_GPU = "needs a GPU"
 """The detail of a check that was left out because the run has no GPU."""
+ONE_GPU = "needs two GPUs"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Result:
     peak_memory_bytes: int | None = None
     seconds: float | None = None
     facts: dict[str, Any] = field(default_factory=dict)
+    findings: list[dict[str, Any]] = field(default_factory=list)
     output: str = ""
     libraries: list[str] = field(default_factory=list)
     """The GPU libraries that the process has mapped since its previous result."""

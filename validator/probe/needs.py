@@ -49,6 +49,24 @@ def cudnn_single_query(setup: Setup) -> str | None:
     return cudnn_attention(setup) or too_old
 
 
+def chosen_attention(setup: Setup) -> str | None:
+    return "choosing an attention backend needs torch 2.3" if setup.torch < (2, 3) else None
+
+
+def flash_attention(setup: Setup) -> str | None:
+    return ampere(setup) or chosen_attention(setup)
+
+
+def grouped_attention(setup: Setup) -> str | None:
+    return "attention with fewer key-value heads needs torch 2.5" if setup.torch < (2, 5) else None
+
+
+def fp8(setup: Setup) -> str | None:
+    if setup.gpu_is_before(8, 9):
+        return "FP8 needs compute capability 8.9"
+    return "the FP8 check needs torch 2.5" if setup.torch < (2, 5) else None
+
+
 def torch_compile(setup: Setup) -> str | None:
     if setup.torch < (2, 0):
         return torch_2(setup)

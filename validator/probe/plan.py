@@ -10,6 +10,7 @@ from typing import Mapping
 
 SLOW_FACTOR = 3
 """A check that runs a compiler gets this many times the usual timeout."""
+_CASES_PER_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,13 @@ class Plan:
     """Run one group of checks at a time, because the GPU admits only one process."""
     in_image: bool = False
     """The probe's variables are an image's, and not those of the user who started the run."""
+    sweep: int = 0
+    """The number of random cases."""
+    seed: int = 0
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For tests of the sweep: the fields of its `Target`."""
+    peer: str | None = None
+    """The UUID of a second GPU, which only the built-in torch checks get to see."""
     scratch: str | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(6))
 
@@ -62,6 +70,10 @@ class Plan:
     def group_deadline(self) -> float:
         """The seconds that a group of built-in checks gets: enough for a slow check and two others to hang."""
         return self.check_timeout * (SLOW_FACTOR + 2) + 60
+
+    def sweep_seconds(self, cases: int) -> float:
+        """How long one family may take over so many cases and their shrinking. One slow core must be enough."""
+        return self.check_timeout * (SLOW_FACTOR + cases / _CASES_PER_TIMEOUT)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=Path.as_posix)

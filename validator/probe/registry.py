@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .context import Context
 
 SUITES = ("quick", "standard", "full")
+EXTRAS = ("speed", "sweep")
+"""These stand in the place of a suite for checks that only a flag adds. They run last, in this order, and alone."""
 
 Body = Callable[["Context"], None]
 Obstacle = Callable[["Context"], Optional[str]]
@@ -77,7 +79,12 @@ def features() -> list[str]:
     return sorted({c.feature for c in CHECKS.values() if c.feature})
 
 
-def select(suite: str, required: Iterable[str] = ()) -> list[Check]:
-    """A suite's checks and those of the required features, in the order in which they run."""
-    wanted = set(required)
-    return [c for c in CHECKS.values() if SUITES.index(c.suite) <= SUITES.index(suite) or c.feature in wanted]
+def extra_of(name: str) -> str | None:
+    """`speed` or `sweep`, if the check of this name belongs to one of them."""
+    return CHECKS[name].suite if name in CHECKS and CHECKS[name].suite in EXTRAS else None
+
+
+def select(suite: str, required: Iterable[str] = (), extras: Iterable[str] = ()) -> list[Check]:
+    """The checks of a suite, of the required features and of the extras, in the order in which they run."""
+    suites, wanted = {*SUITES[: SUITES.index(suite) + 1], *extras}, set(required)
+    return [check for check in CHECKS.values() if check.suite in suites or check.feature in wanted]

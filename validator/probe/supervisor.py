@@ -11,11 +11,13 @@ import threading
 import time
 
 from . import child, protocol
-from .checks import CHECKS
+from .checks import CHECKS, extra_of
+from .deadlines import check_seconds, group_seconds
 from .events import NEEDS_A_GPU, Result, Start
 from .output import Output, describe_exit
 from .own_checks import OwnChecks
-from .plan import SLOW_FACTOR, Plan
+from .plan import Plan
+from .registry import EXTRAS
 
 _JIT_CACHES = (
     "CUDA_CACHE_PATH",
@@ -27,19 +29,26 @@ _JIT_CACHES = (
 
 
 class Group:
-    def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str]) -> None:
+    def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str], extra: str | None = None) -> None:
+        """With `extra`, it has the checks of the sweep or those of speed, and otherwise the group's ordinary ones."""
         self._plan, self._env = plan, env
+        if name == "torch" and plan.peer and not extra:
+            self._env = {**env, "CUDA_VISIBLE_DEVICES": f"{env['CUDA_VISIBLE_DEVICES']},{plan.peer}"}
         python = plan.pythons.get("torch" if name == "binaries" else name)
         # The matrix's PYTHONPATH counts as it does for the user's checks. The kernel checks' environment is only ours.
         isolation = "-I" if name == "kernel" else "-s"
         self._probe = [*([python, isolation] if python else [sys.executable]), "-B", archive]
-        self._deadline = time.monotonic() + plan.group_deadline
-        self._todo = [check for check in plan.checks if CHECKS[check].group == name]
+        self._deadline = time.monotonic() + group_seconds(plan, extra)
+        self._todo = [check for check in plan.checks if (CHECKS[check].group, extra_of(check)) == (name, extra)]
+        self.failed_gate: str | None = None
 
-    def run(self) -> None:
+    def run(self, failed_gate: str | None = None) -> None:
+        """`failed_gate` is a check of an earlier group that has made this one pointless."""
         finds_packages = "binaries" in self._todo
         if not self._plan.gpu:
             self._leave_out([name for name in self._todo if CHECKS[name].gpu], NEEDS_A_GPU)
+        if failed_gate:
+            self._leave_out(self._todo, f"{failed_gate} failed")
         while self._todo:
             if time.monotonic() > self._deadline:
                 self._leave_out(self._todo, "the cell's deadline had passed")
@@ -61,7 +70,7 @@ class Group:
         may_stop = False
         while self._todo:
             name, output, started = self._todo[0], Output(self._todo[0]), False
-            seconds = self._plan.check_timeout * (SLOW_FACTOR if CHECKS[name].slow else 1)
+            seconds = check_seconds(self._plan, name)
             began = time.monotonic()
             try:
                 while (line := worker.read_line(min(began + seconds, self._deadline))) is not None:
@@ -92,6 +101,7 @@ class Group:
             result.output = output.tail()
         protocol.emit(self._plan.token, result)
         if failed and CHECKS[name].gate:
+            self.failed_gate = name
             pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
             self._leave_out(pointless, f"{name} failed")
 
@@ -118,8 +128,8 @@ def supervise(plan: Plan, archive: str) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    groups = [Group(plan, archive, name, env) for name in ("kernel", "torch", "binaries")]
-    threads = [threading.Thread(target=group.run) for group in groups]
+    groups = {name: Group(plan, archive, name, env) for name in ("kernel", "torch", "binaries")}
+    threads = [threading.Thread(target=group.run) for group in groups.values()]
     for thread in threads:
         thread.start()
         if plan.serial:
@@ -127,4 +137,6 @@ def supervise(plan: Plan, archive: str) -> None:
     for thread in threads:
         thread.join()
     OwnChecks(plan, archive, env).run()
+    for extra in EXTRAS:
+        Group(plan, archive, "torch", env, extra).run(groups["torch"].failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -23,7 +23,8 @@ def work(plan: Plan, names: list[str]) -> None:
     for name in names:
         emit(plan.token, Start(name))
         result = _run(checks.CHECKS[name], Context(name, plan, shared))
-        result.libraries = [path for path in maps.libraries() if path not in reported]
+        if not checks.extra_of(name):  # What a timing loads must not change the verdict.
+            result.libraries = [path for path in maps.libraries() if path not in reported]
         reported += result.libraries
         sys.stderr.flush()
         emit(plan.token, result)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from validator.recommend.candidates import Candidate
-from validator.recommend.ranking import PREFERENCES
+from validator.recommend.ranking import PREFERENCES, SAME_SPEED
 from validator.reports import stack_differences, views
 from validator.reports.formats import table
 from validator.results import Finding
@@ -14,6 +14,7 @@ _SUPERLATIVES = {
     "newest": "has the newest torch and then CUDA",
     "smallest": "is the smallest",
     "oldest-driver": "needs the oldest driver",
+    "fastest": f"is the fastest, or within {SAME_SPEED - 1:.0%} of it",
 }
 _MOST_RUNNERS_UP = 5
 
@@ -29,6 +30,10 @@ def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) ->
     else:
         words = f"of the {counted(len(peers), 'cell')} measured to {verb}{scope}, it {_SUPERLATIVES[prefer]}"
     equals = [other for other in peers[1:] if preference(other) == preference(best)]
+    if prefer == "fastest":
+        equals = [other for other in equals if (other.seconds or 0) <= (best.seconds or 0) * SAME_SPEED]
+        if untimed := [other.cell.id for other in peers if not other.seconds]:
+            words += f"; not timed, and so passed over: {stack_differences.brief(untimed)}"
     if not best.forward_compat and any(other.forward_compat for other in equals):
         words += "; between equals, it runs on the host's own libcuda"
     elif best.own_cudnn and not all(other.own_cudnn for other in equals):
@@ -70,6 +75,7 @@ def as_data(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -
             "cudnn": candidate.cudnn,
             "packages": [package.model_dump() for package in candidate.cell.packages],
             "bytes": candidate.size,
+            "overall_seconds": candidate.seconds,
             "oldest_driver": candidate.oldest_driver,
             "hosts": list(dict.fromkeys(str(place) for place, _ in candidate.trials)),
             "limits": [limit.model_dump() for limit in _limits(candidate)],
@@ -101,9 +107,13 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
         yield from table.wrap(text, f"  {label + ':':<10}") if text else ()
     if others:
         yield ""
-        yield from table.simple(
-            [_row(other) for other in others[:_MOST_RUNNERS_UP]], ("runner-up", "verdict", "size", "oldest driver")
-        )
+        shown = others[:_MOST_RUNNERS_UP]
+        headers, body = ["runner-up", "verdict", "size", "oldest driver"], [_row(other) for other in shown]
+        if best.seconds:
+            headers.append("time")
+            for other, row in zip(shown, body, strict=True):
+                row.append(f"{other.seconds / best.seconds:.2f}x" if other.seconds else "-")
+        yield from table.simple(body, headers)
     if len(others) > _MOST_RUNNERS_UP:
         yield f"and {len(others) - _MOST_RUNNERS_UP} more; --format json lists them all"
 

@@ -1,10 +1,13 @@
 """One stack as a candidate for shipping, with the places where it was measured."""
 
 import re
+import statistics
 from dataclasses import dataclass
+from functools import cached_property
 
 from validator import versions
 from validator.catalog import architectures, compatibility, toolkits
+from validator.reports import speed
 from validator.results import CellResult
 
 
@@ -65,6 +68,17 @@ class Candidate:
         resolved = self.cell.resolved
         wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
         return (resolved.image_bytes or 0) + wheels or None
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """The overall time of its workloads, in which each host counts once. None unless every host has timed them."""
+        by_place: dict[HostGpu, list[float]] = {place: [] for place, _ in self.trials}
+        for place, cell in self.trials:
+            if seconds := speed.overall_seconds(cell):
+                by_place[place].append(seconds)
+        if not all(by_place.values()):
+            return None
+        return statistics.geometric_mean(map(statistics.median, by_place.values()))
 
     @property
     def oldest_driver(self) -> str | None:

@@ -33,7 +33,10 @@ PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
     "newest": _newness,
     "smallest": lambda candidate: (not candidate.size, candidate.size or 0),
     "oldest-driver": lambda candidate: (not candidate.oldest_driver, *versions.parts(candidate.oldest_driver or "")),
+    "fastest": lambda candidate: (not candidate.seconds,),  # `_fastest_first` then orders those that were timed.
 }
+SAME_SPEED = 1.02
+"""Overall times within this factor of the best are a tie, which the other rules decide."""
 
 
 def best(
@@ -80,12 +83,23 @@ def ranked(
 
     absences = [len(places) - len({place for place, _ in candidate.trials}) for candidate in candidates]
     if working := [c for c, absent in zip(candidates, absences, strict=True) if not absent and not obstacles(c)]:
-        return working
+        return _fastest_first(working) if prefer == "fastest" else working
     nearest = _nearest(absences, lambda index: sum(cost for cost, _ in obstacles(candidates[index])))
     steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in obstacles(candidates[nearest])))
     raise NothingWorks(
         f"no cell was measured to work on every host. The smallest change is to {candidates[nearest].cell.id}:{steps}"
     )
+
+
+def _fastest_first(ranking: list[Candidate]) -> list[Candidate]:
+    """A cell that passes still comes before a faster one that is limited."""
+    least = min((c.seconds for c in ranking if c.seconds and c.verdict == ranking[0].verdict), default=None)
+    if not least:
+        raise Unmeasured(
+            f"no cell with the verdict {ranking[0].verdict} has had all its workloads timed, with the GPU to itself, "
+            "on every host; run the matrix with --speed"
+        )
+    return sorted(ranking, key=lambda c: (c.verdict != "pass", not c.seconds, max(c.seconds or 0, least * SAME_SPEED)))
 
 
 def refuse_incomplete(reports: Sequence[Report]) -> None:

@@ -22,6 +22,7 @@ _STRUCTURE = frozenset(
     {
         *("tool", "started", "command", "settings", "targets", "shards", "scopes", "scope", "hosts", "host", "gpu"),
         *("id", "name", "backend", "suite", "verdict", "prediction", "expectation", "required", "features", "feature"),
+        *("script", "example", "results", "needs", "workarounds", "known_defect", "shape", "throttled_by"),
         *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
         *(
             "status",

@@ -135,6 +135,8 @@ def rerun_command(report: Report, cell: CellResult) -> str:
     else:
         words += [word for axis, value in cell.requested.items() for word in (f"--{axis}", value)]
     words += ["--backend", cell.backend] if cell.backend and cell.requested else []
+    words += ["--sweep", str(cell.sweep), "--seed", str(cell.seed)] if cell.sweep else []
+    words += ["--speed"] if cell.speed else []
     return shlex.join([*words, *(["--suite", cell.suite] if cell.suite else [])])
 
 

@@ -62,6 +62,7 @@ class CellInputs:
             self._once(packages, partial(_state_of, packages)),
             pinned and pinned.resolved.model_dump(),
             *matrix.ignore,
+            *([(record.sweep, record.seed, record.speed)] if record.extras else []),
         )
         return Requested(record, cell, extras, checks, env, pinned)
 

@@ -74,6 +74,13 @@ def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[C
     require = dict.fromkeys([*(feature for record in records for feature in record.required), *matrix.require])
     ignore = dict.fromkeys([*(pattern for record in records for pattern in record.ignore), *matrix.ignore])
     suite = max(suites, key=SUITES.index, default=None)
+    widest = max(records, key=lambda record: record.sweep)
+    matrix = replace(
+        matrix,
+        sweep=max(widest.sweep, matrix.sweep_cases),
+        seed=widest.seed if widest.sweep else matrix.seed,
+        speed=matrix.speed or any(record.speed for record in records),
+    )
     return replace(matrix, suite=suite, require=tuple(require), ignore=tuple(ignore)), [*cells.values()]
 
 

@@ -1,12 +1,10 @@
 """How a run should go, apart from what the matrix says."""
 
-import os
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
+from validator.probe import resources
 from validator.results import Report, Scope
 
 DEFAULT_SUITE = "standard"
@@ -15,16 +13,7 @@ DEFAULT_TIMEOUT = 120
 
 def default_jobs() -> int:
     """A probe keeps about one core busy, and holds up to 3 GB of the host's memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
-    return max(2, min(16, cores, *(size // (3 << 30) for size in _memory_limits())))
-
-
-def _memory_limits() -> Iterator[int]:
-    """The machine's, and that of the container which we may be in."""
-    with suppress(AttributeError, OSError, ValueError):
-        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        yield int(Path("/sys/fs/cgroup/memory.max").read_text())
+    return max(2, min(16, resources.cores(), *(size // (3 << 30) for size in resources.memory_limits())))
 
 
 @dataclass(frozen=True)

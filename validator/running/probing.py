@@ -73,7 +73,8 @@ class Prober:
 
     def _result(self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task) -> CellResult:
         """Contention must not turn into a verdict: what ran out of memory or time beside others runs again alone."""
-        evidence = self._evidence(cell, devices, task, alone=False)
+        # A timing needs the GPU to itself, and a sweep takes every core.
+        evidence = self._evidence(cell, devices, task, alone=bool(record.extras))
         result = self._judged(record, cell, evidence)
         if evidence.beside_others and any(named(cause.id).from_contention for cause in result.causes):
             return self._judged(record, cell, self._evidence(cell, devices, task, alone=True))
@@ -83,9 +84,12 @@ class Prober:
         task.stage("waiting for its turn", passing=True)
         turn = self._slots and self._slots.take(devices, task, every_device="nccl" in cell.plan.checks, alone=alone)
         with turn or nullcontext(GpuSlot(devices, alone)) as slot:
-            task.stage("probing again, alone" if alone else "probing")
-            started, plans = time.monotonic(), on_devices(cell.plan, slot.devices, self._backend.machine).by_network()
-            transcript, *others = (self._backend.probe(cell.base, plan, slot.devices, task) for plan in plans)
+            task.stage("probing alone" if alone else "probing")
+            peers = _peer(devices, slot) if "peer-copy" in cell.plan.checks else []
+            whole = on_devices(cell.plan, slot.devices, self._backend.machine)
+            plans = replace(whole, peer=peers[0].uuid if peers else None).by_network()
+            started, attached = time.monotonic(), [*slot.devices, *peers]
+            transcript, *others = (self._backend.probe(cell.base, plan, attached, task) for plan in plans)
         for other in others:
             transcript.absorb(other)
         quiet = not (slot.shared_host or any(device.busy for device in slot.devices))
@@ -101,6 +105,13 @@ class Prober:
             result, self._backend.machine.host, evidence.transcript, cell.plan.names, wanted, cell.plan.listed
         )
         return result
+
+
+def _peer(devices: Sequence[Device], slot: GpuSlot) -> list[Device]:
+    """A second GPU for the copy between two, if the slot has only one. It is used for a moment, and takes no slot."""
+    if len(slot.devices) != 1:
+        return []
+    return [d for d in devices if d not in slot.devices and d.uuid and not (d.exclusive_mode or d.busy)][:1]
 
 
 def _with_requirement(record: CellResult, host: Host) -> CellResult:

@@ -65,9 +65,9 @@ class Provisioner:
 
     def install(self, requested: Requested, on_base: OnBase, task: Task) -> Provisioned:
         cell, base, record = on_base.subject, on_base.base, on_base.record
-        names = tuple(check.name for check in checks.select(str(record.suite), self._matrix.require))
+        names = tuple(check.name for check in checks.select(str(record.suite), self._matrix.require, record.extras))
         plan = ProbePlan(names, own=requested.checks, check_timeout=self._matrix.timeout or DEFAULT_TIMEOUT)
-        plan = replace(plan, ignore=tuple(record.ignore))
+        plan = replace(plan, ignore=tuple(record.ignore), sweep=record.sweep, seed=record.seed)
         has_image, resolved = self._backend.has_images, record.resolved
         if not (isinstance(cell, BuiltCell) and cell.locks and base.python):
             # cuda-python prefers a wheel's NVRTC, and a host's toolkit may have nothing to do with this environment.
@@ -78,7 +78,7 @@ class Provisioner:
 
         stack = cell.stack
         imports_more = requested.checks or requested.extras.packages or resolved.imports
-        all_bytecode = bool(imports_more or {"compile", "training"} & set(names))
+        all_bytecode = bool(imports_more or record.extras or {"compile", "training"} & set(names))
         environments = {
             "torch": Environment(base.python, cell.locks.torch, all_bytecode),
             "kernel": Environment(base.python, cell.locks.kernel),

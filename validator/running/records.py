@@ -30,6 +30,9 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
         required=list(matrix.require),
         notes=[f"an override replaces the check {name!r} in this cell" for name in matrix.replaced_checks(cell)],
         ignore=list(matrix.ignore),
+        sweep=matrix.sweep_cases,
+        seed=matrix.seed if matrix.sweep_cases else 0,
+        speed=matrix.speed,
     )
 
 

@@ -58,7 +58,7 @@ def outdated(
 def _stands(record: CellResult, fresh: CellResult, rerun_failed: bool) -> bool:
     if record.inputs != fresh.inputs or record.verdict in (None, "error") or record.predicted:
         return False
-    due = {check.name for check in checks.select(str(fresh.suite), fresh.required)}
+    due = {check.name for check in checks.select(str(fresh.suite), fresh.required, fresh.extras)}
     if record.checks and not due <= {check.name for check in record.checks}:  # An earlier release had fewer checks.
         return False
     return not (rerun_failed and record.verdict == "fail" and not meets_expectation(record))

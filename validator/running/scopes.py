@@ -28,6 +28,8 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
         bool(lock),
         *sorted(matrix.ignore),
     )
+    if matrix.sweep_cases:
+        asked += (("sweep", matrix.sweep_cases, matrix.seed),)
     if (own := matrix.dockerfile) and not lock:
         asked += ((own.target, own.args, shared and own_files.digest(Path(own.path))),)
     name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])

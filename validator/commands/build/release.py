@@ -146,6 +146,9 @@ def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
     return replace(
         matrix,
         suite=cell.suite,
+        sweep=cell.sweep,
+        seed=cell.seed,
+        speed=cell.speed,
         require=tuple(cell.required),
         ignore=tuple(cell.ignore),
         expect=(),

@@ -150,6 +150,14 @@ CAUSES = (
         worded_by_evidence=True,
     ),
     Cause(
+        "peer-copy-broken",
+        "host",
+        summary="a copy from one GPU to another changes the data, without an error",
+        fix="set the IOMMU to pass-through (iommu=pt) and switch PCIe ACS off; until then, set NCCL_P2P_DISABLE=1 "
+        "and copy tensors through the CPU",
+        spares_other_checks=True,
+    ),
+    Cause(
         "gpu-busy-exclusive",
         "host",
         summary="{the_gpu} is busy or unavailable, usually because another process holds it in exclusive mode",

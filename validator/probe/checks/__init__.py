@@ -1,6 +1,6 @@
 """Every check. They run in the order of these imports, and of their definitions."""
 
-from ..registry import CHECKS, features, part_used, select
+from ..registry import CHECKS, extra_of, features, part_used, select
 
 # Attention comes before anything else that uses NVRTC: a copy that is already mapped would be lent to cuDNN.
 # isort: off
@@ -10,14 +10,18 @@ from . import (  # noqa: F401
     convolution,
     recurrent,
     attention,
+    other_attention,
     linear_algebra,
     defects,
+    production,
     triton_kernels,
     workloads,
     cudnn_parts,
     binaries,
+    speed,
+    sweep,
 )
 
 # isort: on
 
-__all__ = ["CHECKS", "features", "part_used", "select"]
+__all__ = ["CHECKS", "extra_of", "features", "part_used", "select"]

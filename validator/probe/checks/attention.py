@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Sequence
 
 from .. import needs
+from ..autograd_nodes import attention_backend
 from ..context import Context, Failure, numbers
 from ..cuda_api import Ctypes
 from ..registry import check
@@ -28,6 +29,12 @@ def reference(q: Any, k: Any, v: Any, causal: bool) -> Any:
     if causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:]).triu(1).bool(), float("-inf"))
     return scores.softmax(-1) @ v
+
+
+def grouped_reference(q: Any, k: Any, v: Any) -> Any:
+    """For k and v with fewer heads than q."""
+    k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], 1) for tensor in (k, v))
+    return reference(q, k, v, causal=False)
 
 
 def _nvrtc_trouble(ctx: Context) -> str | None:
@@ -95,8 +102,7 @@ def attention_default(ctx: Context) -> None:
 
     def attend(q: Any, k: Any, v: Any) -> Any:
         output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        node = type(output.grad_fn).__name__
-        ctx.facts["backend"] = next((b.lower() for b in ("Cudnn", "Flash", "Efficient") if b in node), "math")
+        ctx.facts["backend"] = attention_backend(output)
         return output
 
     inputs = {name: random(ctx, *SHAPE) for name in "qkv"}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from validator.reports import fleet_views, views
+from validator.reports import fleet_views, speed, views
 from validator.results import CellResult, Report
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -56,6 +56,8 @@ def _tables(parts: list[views.Section]) -> Iterator[str]:
             ("cell", "torch", "cuDNN", "NVRTC", "verdict", "cause"),
             ([c.id, *views.stack(c), views.verdict_text(c), ", ".join(f.label for f in c.causes)] for c in part.cells),
         )
+        if (comparison := speed.Comparison(part.cells)).cells:
+            yield from (escape(comparison.title), "", *table(*comparison.table()))
 
 
 def _details(report: Report, part: views.Section, cell: CellResult, many_hosts: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from validator.reports import speed
 from validator.reports.formats.layout import WIDTH as WIDTH
 from validator.reports.formats.layout import column_width, width
 from validator.reports.formats.layout import grid as grid
@@ -40,7 +41,7 @@ def render(report: Report) -> str:
     parts, lines = sections(report), []
     for part in parts:
         title = f"{part.label}: {part.description}" if len(parts) > 1 else part.description
-        lines += [*wrap(title), "", *_section(part.cells), ""]
+        lines += [*wrap(title), "", *_section(part.cells), "", *_speed(part.cells)]
     if len(parts) > 1:
         lines += _overview(parts)
     if report.outlook:
@@ -48,12 +49,20 @@ def render(report: Report) -> str:
     return "\n".join([*lines, *wrap(summary(report))]) + "\n"
 
 
+def _speed(cells: list[CellResult]) -> Iterator[str]:
+    comparison = speed.Comparison(cells)
+    if comparison.cells:
+        (corner, *columns), rows = comparison.table()
+        yield from (*wrap(comparison.title), "")
+        yield from cells_by_hosts({name: entries for name, *entries in rows}, columns, corner)
+
+
 def _overview(parts: list[Section]) -> Iterator[str]:
     rows = {name: [verdict_text(c) if c else "-" for c in cells] for name, cells in across_hosts(parts).items()}
     return cells_by_hosts(rows, [part.label for part in parts])
 
 
-def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str]) -> Iterator[str]:
+def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str], corner: str = "cell") -> Iterator[str]:
     """In as many tables as the width needs. Hosts with long names are numbered."""
     labels = list(hosts)
     if max(map(len, hosts)) > _LABEL_WIDTH:
@@ -61,7 +70,7 @@ def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str]) -> I
         for label, host in zip(labels, hosts, strict=True):
             yield from wrap(host, f"{label} ")
         yield ""
-    room = width() - min(column_width("cell", list(rows)), width() * 3 // 5)
+    room = width() - min(column_width(corner, list(rows)), width() * 3 // 5)
     tables: list[list[int]] = []
     used = room
     for column, label in enumerate(labels):
@@ -72,7 +81,7 @@ def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str]) -> I
         used += needed
     for columns in tables:
         body = [[name, *(row[column] for column in columns)] for name, row in rows.items()]
-        yield from (*simple(body, ["cell", *(labels[column] for column in columns)]), "")
+        yield from (*simple(body, [corner, *(labels[column] for column in columns)]), "")
 
 
 def _section(cells: list[CellResult]) -> Iterator[str]:

@@ -1,0 +1,25 @@
+"""How much of the machine this process may use, inside a container too."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Iterator
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 2
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return min(allowed, math.ceil(quota / period))
+    return allowed
+
+
+def memory_limits() -> Iterator[int]:
+    """The machine's, and that of the container which we may be in."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):
+        yield int(Path("/sys/fs/cgroup/memory.max").read_text())

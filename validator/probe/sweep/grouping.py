@@ -1,0 +1,172 @@
+"""Turns many failing cases into a few problems: one case is shrunk, and what it needs accounts for the others."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+import math
+from dataclasses import dataclass, field, replace
+from typing import Callable, Sequence
+
+from . import shrinking
+from .family import Case, Choice, Family, Size
+from .outcome import Outcome
+from .shrinking import Need, Steps
+
+ROUNDS = 3
+SHRUNK_PER_ROUND = 5
+TRIED_AGAIN = 3
+"""So many cases of one symptom are run a second time, until one fails again."""
+WORKAROUND_CASES = 6
+GROSS_EXCESS = 10
+
+
+@dataclass(frozen=True)
+class Failure:
+    number: int
+    case: Case
+    outcome: Outcome
+
+
+@dataclass
+class Problem:
+    case: Case
+    outcome: Outcome
+    needs: list[Need] | None
+    """None if the case was not shrunk."""
+    neighbours: list[Case] = field(default_factory=list)
+    """Cases that differ from it in one trait, and fail alike."""
+    failures: list[Failure] = field(default_factory=list)
+    workarounds: list[str] = field(default_factory=list)
+
+    def explains(self, case: Case, outcome: Outcome) -> bool:
+        if self.outcome.kind == "imprecise":
+            # An algorithm loses precision, and cuDNN picks it by a heuristic that no simple condition describes.
+            return outcome.resembles(self.outcome) and case["dtype"] == self.case["dtype"]
+        if outcome.kind == "imprecise":  # Wrong values can happen to be nearly right.
+            outcome = replace(outcome, kind="wrong")
+        return outcome.resembles(self.outcome) and all(need.is_met_by(case) for need in self.needs or ())
+
+    def covers(self, other: Problem) -> bool:
+        """Whether the other is the same fault, reached by a side road."""
+        return any(self.explains(case, other.outcome) for case in (other.case, *other.neighbours))
+
+    def conditions(self) -> list[str]:
+        if self.outcome.kind != "imprecise":
+            return [need.text for need in self.needs or ()]
+        texts = []
+        for need in self.needs or ():
+            if isinstance(trait := need.trait, Choice):
+                failing = {*need.failing, *(f.case[trait.name] for f in self.failures if trait.applies(f.case))}
+                if clean := {value for value in trait.values if not need.holds(value)} - failing:
+                    texts.append(shrinking.choice_need(trait, clean, failing).text)
+        if any(isinstance(need.trait, Size) for need in self.needs or ()):
+            texts.append("sizes for which cuDNN picks the same algorithm")
+        return texts
+
+    def name(self, family: Family) -> str:
+        """The same for the same fault in another cell, as far as that can be told."""
+        marks = [self.case["dtype"]] if self.outcome.kind == "imprecise" else self.conditions()
+        digest = hashlib.sha256(repr((self.outcome.symptom, marks)).encode()).hexdigest()
+        return f"{family.name}-{self.outcome.kind}-{digest[:4]}"
+
+
+def problems(
+    family: Family, failures: Sequence[Failure], run: Callable[[list[Case], bool], list[Outcome]]
+) -> list[Problem]:
+    """`run(cases, again)` gives their outcomes. Unless `again` is set, it may answer from memory."""
+    found: list[Problem] = []
+    left = sorted(failures, key=lambda failure: (math.prod(family.sizes(failure.case)), failure.number))
+    for _ in range(ROUNDS):
+        groups = _by_symptom(left)[:SHRUNK_PER_ROUND]
+        candidates = [_most_typical(family, group) for group in groups]
+        second = iter(run([failure.case for some in candidates for failure in some], True))
+        repeated = [[failure for failure in some if next(second).resembles(failure.outcome)] for some in candidates]
+        for some, again in zip(candidates, repeated):
+            # What was barely wrong once, or slow once, is put down to chance. A gross fault stays, repeatable or not.
+            left = [f for f in left if f not in some or f in again or _is_gross(f.outcome)]
+        examples = [again[0] for again in repeated if again]
+        for example, problem in zip(examples, together([_study(family, each) for each in examples], run)):
+            problem.failures.append(example)
+            found.append(problem)
+            left.remove(example)
+        left = _unexplained(left, found)
+    found = _without_repeats(found)
+    for group in _by_symptom([failure for failure in left if _is_gross(failure.outcome)]):
+        found.append(Problem(group[0].case, group[0].outcome, None, failures=group))
+    together([_try_workarounds(family, problem) for problem in found], run)
+    return sorted(found, key=lambda problem: -len(problem.failures))
+
+
+def _is_gross(outcome: Outcome) -> bool:
+    return outcome.kind != "hang" and outcome.excess >= GROSS_EXCESS
+
+
+def _most_typical(family: Family, group: list[Failure]) -> list[Failure]:
+    """A case that shares its choices with many others leads to what they all need, where an odd one would mislead."""
+    choices = [trait.name for trait in family.traits if isinstance(trait, Choice)]
+    counts = collections.Counter((name, failure.case[name]) for failure in group for name in choices)
+
+    def oddness(failure: Failure) -> tuple[bool, int]:
+        marginal = failure.outcome.excess < shrinking.CLEAR_EXCESS
+        return marginal, -math.prod(counts[name, failure.case[name]] for name in choices)
+
+    return sorted(group, key=oddness)[:TRIED_AGAIN]
+
+
+def _without_repeats(found: Sequence[Problem]) -> list[Problem]:
+    kept: list[Problem] = []
+    for problem in sorted(found, key=lambda problem: -len(problem.failures)):
+        if home := next((larger for larger in kept if larger.covers(problem)), None):
+            home.failures += problem.failures
+        else:
+            kept.append(problem)
+    return kept
+
+
+def _by_symptom(failures: Sequence[Failure]) -> list[list[Failure]]:
+    groups: dict[tuple[str, ...], list[Failure]] = {}
+    for failure in failures:
+        groups.setdefault(failure.outcome.symptom, []).append(failure)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def _unexplained(failures: Sequence[Failure], found: Sequence[Problem]) -> list[Failure]:
+    """The others are added to their problems."""
+    left: list[Failure] = []
+    for failure in failures:
+        home = next((problem for problem in found if problem.explains(failure.case, failure.outcome)), None)
+        (home.failures if home else left).append(failure)
+    return left
+
+
+def _study(family: Family, example: Failure) -> Steps[Problem]:
+    case, outcome = yield from shrinking.shrink(family, example.case, example.outcome)
+    needs, neighbours = yield from shrinking.needs(family, case, outcome, example.case)
+    return Problem(case, outcome, needs, neighbours)
+
+
+def _try_workarounds(family: Family, problem: Problem) -> Steps[Problem]:
+    """One counts only if it mends the shrunk case and a sample of the others."""
+    step = max(1, len(problem.failures) // (WORKAROUND_CASES - 1))
+    cases = [problem.case, *(failure.case for failure in problem.failures[::step])][:WORKAROUND_CASES]
+    useful = [way for way in family.workarounds if {**problem.case, **way.changes} != problem.case]
+    changed = [(way, family.tidy({**case, **way.changes})) for way in useful for case in cases]
+    outcomes = yield [case for _, case in changed]
+    failed = [way for (way, _), outcome in zip(changed, outcomes) if outcome.kind != "right"]
+    problem.workarounds = [way.advice for way in useful if way not in failed]
+    return problem
+
+
+def together(steps: Sequence[Steps[Problem]], run: Callable[[list[Case], bool], list[Outcome]]) -> list[Problem]:
+    """Takes all of them forward at once, so that each batch of cases fills the processes."""
+    wanted, done = {index: next(each) for index, each in enumerate(steps)}, {}
+    while wanted:
+        outcomes = iter(run([case for cases in wanted.values() for case in cases], False))
+        for index, cases in list(wanted.items()):
+            try:
+                wanted[index] = steps[index].send([next(outcomes) for _ in cases])
+            except StopIteration as stop:
+                done[index] = stop.value
+                del wanted[index]
+    return [done[index] for index in range(len(steps))]

@@ -1,0 +1,127 @@
+"""One family's sweep, from its cases to its findings."""
+
+from __future__ import annotations
+
+import collections
+import importlib
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from .. import resources
+from ..context import numbers
+from ..needs import Setup
+from . import grouping, judging, programs
+from .families import FAMILIES
+from .family import Case, Family, Target, precision
+from .outcome import Outcome
+from .pool import Job, Pool
+
+MOST_PROCESSES = 16
+MEMORY_PER_PROCESS = 2 << 30
+"""Of the host's, and of the GPU's."""
+MOST_CASE_NUMBERS = 100
+
+
+@dataclass(frozen=True)
+class Machine:
+    setup: Setup
+    free_bytes: int
+
+
+def look_at_the_machine(target: Target) -> Machine:
+    """Runs in one of the pool's processes."""
+    torch = importlib.import_module("torch")
+    if target.device != "cuda":
+        return Machine(Setup((), numbers(torch.__version__), ()), MOST_PROCESSES * MEMORY_PER_PROCESS)
+    setup = Setup(tuple(torch.cuda.get_device_capability()), numbers(torch.__version__), ())
+    return Machine(setup, torch.cuda.mem_get_info()[0])
+
+
+def processes(machine: Machine) -> int:
+    room = min([machine.free_bytes, *resources.memory_limits()]) // MEMORY_PER_PROCESS
+    return max(1, min(MOST_PROCESSES, resources.cores(), room))
+
+
+def _judge(family: str, case: Case, target: Target) -> Outcome:
+    return judging.judge(FAMILIES[family], case, target)
+
+
+def _is_default(family: str, case: Case, target: Target) -> bool:
+    return judging.is_default(FAMILIES[family], case, target)
+
+
+class Search:
+    def __init__(self, family: Family, target: Target, setup: Setup, pool: Pool, seconds: float) -> None:
+        """The cases get half of the `seconds` at most, and the rest is for shrinking."""
+        self._family, self._target, self._setup, self._pool = family, target, setup, pool
+        self._deadline = time.monotonic() + seconds / 2
+        self._end = self._deadline + seconds / 2
+        self._known: dict[str, Outcome] = {}
+        self.outcomes: list[Outcome] = []
+
+    def findings(self, seed: int, count: int) -> list[dict[str, Any]]:
+        """Each as the report's `SweepFinding` has it."""
+        cases = [self._family.case(seed, number) for number in range(count)]
+        self.outcomes = self._run(cases, again=True)
+        self._deadline, patience = self._end, self._pool.patience
+        failures = [grouping.Failure(n, cases[n], end) for n, end in enumerate(self.outcomes) if end.is_fault]
+        # Shrinking a hang waits for many more, and by now it is known how long a healthy case takes.
+        slowest = max((outcome.seconds for outcome in self.outcomes), default=0)
+        self._pool.patience = min(patience, max(patience / 6, 3 * slowest))
+        try:
+            return self._described(grouping.problems(self._family, failures, self._run))
+        finally:
+            self._pool.patience = patience
+
+    def tally(self) -> dict[str, int]:
+        return dict(collections.Counter(outcome.kind for outcome in self.outcomes))
+
+    def _run(self, cases: list[Case], again: bool) -> list[Outcome]:
+        family, by_key = self._family, {repr(sorted(case.items())): case for case in cases}
+        new = {key: case for key, case in by_key.items() if again or key not in self._known}
+        if self._setup.gpu_is_before(8, 0):
+            lacking = [key for key, case in new.items() if precision(case) in ("tf32", "bfloat16")]
+            self._known.update({key: Outcome("declined") for key in lacking if new.pop(key)})
+        jobs = [
+            Job(
+                _judge,
+                (family.name, case, self._target),
+                sizes=(family.name, case["dtype"], family.sizes(case)),
+                history=tuple(case.get(name) for name in family.history),
+            )
+            for case in new.values()
+        ]
+        self._known.update(zip(new, self._pool.run(jobs, self._deadline)))
+        return [self._known[repr(sorted(case.items()))] for case in cases]
+
+    def _described(self, problems: list[grouping.Problem]) -> list[dict[str, Any]]:
+        family, target = self._family, self._target
+        scripts = [programs.script(family, problem.case, target, problem.outcome) for problem in problems]
+        jobs = [Job(judging.script_fails, (text,), fresh=True) for text in scripts]
+        # The smallest case may be one that torch keeps off cuDNN for its size, so others are asked about too.
+        asked = [[problem.case, *(failure.case for failure in problem.failures[-8:])] for problem in problems]
+        jobs += [Job(_is_default, (family.name, case, target)) for cases in asked for case in cases]
+        answers = self._pool.run(jobs, float("inf"))
+        defaults = iter(answers[len(scripts) :])
+        by_default = [[next(defaults) is not False for _ in cases] for cases in asked]
+        return [
+            {
+                "id": problem.name(family),
+                "kind": problem.outcome.kind,
+                "results": list(problem.outcome.results),
+                "error": problem.outcome.error,
+                "own_error": problem.outcome.own_error,
+                "message": problem.outcome.message,
+                "count": len(problem.failures),
+                "cases": sorted(failure.number for failure in problem.failures)[:MOST_CASE_NUMBERS],
+                "shrunk": problem.needs is not None,
+                "needs": problem.conditions(),
+                "example": {trait.name: problem.case[trait.name] for trait in family.traits_of(problem.case)},
+                "by_default": any(default) or target != Target(),
+                "workarounds": problem.workarounds,
+                "script": script,
+                "reproduced": rerun.is_fault,
+            }
+            for problem, script, rerun, default in zip(problems, scripts, answers, by_default)
+        ]
