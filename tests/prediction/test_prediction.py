@@ -137,6 +137,7 @@ def test_agrees_with_what_was_measured_on_an_h100(cuda, torch, options, measured
         ("580", "B300", "13.0", "2.9.1", {"cudnn": "9.15", "require": ("compile",)}, "fail triton-ptxas-too-old"),
         ("580", "T4", "13.0", "2.11", {"require": ("attention",)}, "fail feature-unsupported"),
         ("580", "T4", "12.4", "2.5.0", {}, "pass"),
+        ("580", "L4", "13.0", "2.11", {"suite": "full", "flavor": "devel"}, "limited triton-no-python-headers"),
         ("580", "A10G", "12.4", "2.5.0", {}, f"limited {DEFECT}"),
         ("580", "L4", "13.0", "2.11", {"suite": "full", "require": ("compile",)}, "pass"),
         ("580", "L4", "13.0", "2.5", {}, "skip no-matching-wheel"),

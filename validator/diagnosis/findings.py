@@ -16,7 +16,8 @@ _ERROR_LINE = re.compile(r"^(?:E\s+)?((?:[\w.]*(?:Error|Exception)\b:|.*\berror(
 
 
 def finding(cause: CauseId, checks: Sequence[CheckResult], facts: Facts) -> Finding:
-    if forced := next((check.facts["tf32_forced_by"] for check in checks if "tf32_forced_by" in check.facts), None):
+    forced = next((check.facts["tf32_forced_by"] for check in checks if "tf32_forced_by" in check.facts), None)
+    if forced and cause == "tf32-tolerance":
         summary = f"{forced} keeps TF32 on whatever a program asks for, so {_names(checks)} had to be judged as TF32"
         return describe(cause, facts, summary, f"for full float32 precision, unset {forced.partition('=')[0]}")
     if CAUSES[cause].worded_by_evidence:

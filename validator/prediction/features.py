@@ -32,3 +32,10 @@ def lacks_c_compiler(case: CellOnHost) -> bool:
     system = case.stack.system
     added = "compile" in case.required or system.compiler or {"gcc", "g++", "build-essential"} & set(system.packages)
     return case.has_images and case.stack.flavor != "devel" and not added
+
+
+def lacks_python_headers(case: CellOnHost) -> bool:
+    """NVIDIA's devel images have a compiler, but the Python that is added to them comes without its headers."""
+    system = case.stack.system
+    listed = any(name.startswith("python3") and name.endswith(("-dev", "-devel")) for name in system.packages)
+    return case.has_images and not ("compile" in case.required or system.compiler or listed)

@@ -54,6 +54,9 @@ def forecast(
         rule_results.append(
             Trouble("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one")
         )
+    elif "compile" in planned and features.lacks_python_headers(case):
+        fix = "require the compile feature, which adds them"
+        rule_results.append(Trouble("triton-no-python-headers", "compile", fix=fix))
     for feature in case.required:
         names = [name for name, check in checks.CHECKS.items() if check.feature == feature]
         if not names:
