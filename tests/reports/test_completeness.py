@@ -114,3 +114,14 @@ def test_a_regressed_cell_is_never_picked():
     run.regressions.append(f"{named('9.20')}: pass -> limited")
     with pytest.raises(NothingWorks, match="regressed from the baseline"):
         api.best([run])
+
+
+def test_machines_that_are_alike_and_shared_a_matrix_count_as_one_host():
+    shards = [both_shards()[0], both_shards(on=host("second"))[1]]
+    for reports in (shards, [merged(shards)]):
+        answer = api.recommend(reports)
+        assert {found.id for found in (answer.cell, *answer.runners_up)} == {named("9.20"), named("9.24")}
+    failed_there = changed(both_shards(on=host("third"))[1:], "9.24", verdict="fail")
+    assert [found.cell.id for found in api.recommend([*shards, *failed_there]).ranking] == [named("9.20")]
+    with pytest.raises(NothingWorks, match="not measured on"):
+        api.best([shards[0], both_shards(on=OTHER)[1]])

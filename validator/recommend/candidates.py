@@ -2,7 +2,7 @@
 
 import re
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from validator import versions
@@ -15,11 +15,13 @@ from validator.results import CellResult
 class HostGpu:
     """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
 
-    host: str
+    host: str = field(compare=False)
     arch: str | None
     driver: str | None
     gpu: str | None
     capability: str | None
+    identity: str | None
+    """The host's name, or None if machines that are alike in the rest stand in for each other, as with shards."""
 
     def __str__(self) -> str:
         return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")

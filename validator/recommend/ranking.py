@@ -7,7 +7,8 @@ from validator import versions
 from validator.errors import Exit, UsageError, ValidatorError
 from validator.recommend.candidates import Candidate, HostGpu, Trial
 from validator.reports import completeness, stack_differences
-from validator.results import CellResult, Report
+from validator.reports.completeness import unmeasured_targets as unmeasured_targets
+from validator.results import CellResult, Host, Report
 
 Obstacle = tuple[int, str]
 """What keeps a cell from being shipped, with a rough cost: a rerun is a smaller change than a repair."""
@@ -51,8 +52,10 @@ def ranked(
     """The stacks that work everywhere, the best first. If there is none, the error names the smallest change."""
     if prefer not in PREFERENCES:
         raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
-    trials = [trial for report in reports for trial in _trials(report)]
-    places = list(dict.fromkeys([*(place for place, _ in trials), *(s for report in reports for s in _idle(report))]))
+    sharded = any(report.shards for report in reports)
+    trials = [trial for report in reports for trial in _trials(report, sharded)]
+    idle = [place for report in reports for place in _idle(report, sharded)]
+    places = list(dict.fromkeys([*(place for place, _ in trials), *idle]))
     measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
     if not measured:
         raise Unmeasured(
@@ -118,21 +121,25 @@ def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
     return cheapest[1]
 
 
-def _trials(report: Report) -> Iterator[Trial]:
+def _place(host: Host, gpu: str | None, sharded: bool) -> HostGpu:
+    capability = next((known.compute_capability for known in host.gpus if known.name == gpu), None)
+    return HostGpu(host.id, host.arch, host.driver, gpu, capability, None if sharded else host.id)
+
+
+def _trials(report: Report, sharded: bool) -> Iterator[Trial]:
     hosts = {host.id: host for host in report.hosts}
     for cell in report.cells:
         host = hosts.get(cell.host or "")
         if not host:
-            yield HostGpu(cell.host or "an unnamed host", None, None, cell.gpu, None), cell
+            yield HostGpu(cell.host or "an unnamed host", None, None, cell.gpu, None, cell.host), cell
         elif cell.gpu or not host.gpus:  # Else it ended before it reached one of the host's GPUs.
-            capability = next((gpu.compute_capability for gpu in host.gpus if gpu.name == cell.gpu), None)
-            yield HostGpu(host.id, host.arch, host.driver, cell.gpu, capability), cell
+            yield _place(host, cell.gpu, sharded), cell
 
 
-def _idle(report: Report) -> Iterator[HostGpu]:
+def _idle(report: Report, sharded: bool) -> Iterator[HostGpu]:
     """A GPU counts even if no cell reached it."""
     for host in report.hosts:
-        yield from (HostGpu(host.id, host.arch, host.driver, gpu.name, gpu.compute_capability) for gpu in host.gpus)
+        yield from (_place(host, gpu.name, sharded) for gpu in host.gpus)
 
 
 class _Stack:
