@@ -1,6 +1,9 @@
 """Says which matrix and which cells a run stands for, so that a gate can tell whether reports add up to all of it."""
 
-from collections.abc import Sequence
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from validator.caching import fingerprint
@@ -10,6 +13,9 @@ from validator.projects import dependencies
 from validator.resolving import own_files
 from validator.results import Report, Scope
 from validator.running.options import DEFAULT_SUITE
+
+# Two checkouts of one commit differ in these, and a job writes them while it runs.
+_INCIDENTAL = re.compile(r"(.*/)?(\.git(/.*)?|\.coverage(\..*)?|\.DS_Store|.*\.(log|pyc))")
 
 
 def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock: Report | None, shared: bool) -> Scope:
@@ -40,7 +46,7 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
     """Without the paths, which differ between machines. The flags say whose files count by their contents."""
     parts: list[object] = [dict(extras.selector), extras.system_packages, public_env(extras.env)]
     for check in extras.checks:
-        content = own_files.digest_of_all(own_files.of_check(check)) if with_checks else None
+        content = _contents(own_files.of_check(check)) if with_checks else None
         parts.append((check.name, check.kind, check.command, check.optional, check.feature, content))
     for package in dependencies.flatten(extras.packages).packages:
         path = Path(package.text)
@@ -48,8 +54,20 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
             continue  # Like a mirror, it may differ between machines.
         if package.kind not in ("wheel", "project"):
             parts.append(package.text)
-        elif with_packages and path.exists():
-            parts.append(own_files.digest_of_all(own_files.of_project(path) if path.is_dir() else {path.name: path}))
+        elif with_packages and (found := own_files.matching(path)):  # One with a placeholder matches nothing here.
+            parts += [_contents(own_files.of_project(each) if each.is_dir() else {each.name: each}) for each in found]
         elif package.kind == "wheel":
             parts.append(path.name)
     return parts
+
+
+def _contents(files: Mapping[str, Path]) -> str:
+    return fingerprint({name: _content(path) for name, path in files.items() if not _INCIDENTAL.fullmatch(name)})
+
+
+def _content(path: Path) -> object:
+    """A wheel that each machine builds for itself differs in its times, which do not count."""
+    if path.suffix == ".whl":
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as wheel:
+            return sorted((member.filename, member.file_size, member.CRC) for member in wheel.infolist())
+    return own_files.digest(path)
