@@ -11,6 +11,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from validator import api
 from validator.backends.interface import Base
 from validator.cli import app
 from validator.diagnosis.evidence import Transcript
@@ -20,6 +21,7 @@ from validator.probe import events, protocol
 from validator.reports import files, merge, outcome
 from validator.results import Host
 from validator.running import runner
+from validator.running.options import RunOptions
 
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
 IMAGES = ["a", "b", "c", "d", "e"]
@@ -27,7 +29,7 @@ FOLDERS = ["one", "two", "three"]
 
 
 class Backend:
-    """An image fails if its name starts with `broken`, or if the user's check names it."""
+    """An image fails if it is named `broken`, or if the user's check names it. `broken-too` ends in an error."""
 
     name, has_images, schedules_probes, store_path = "docker", True, False, "/store"
     machine = Machine(Host(id="node", arch="x86_64"))
@@ -55,7 +57,7 @@ class Backend:
         results = [events.Result(name, "not-run", detail=events.NEEDS_A_GPU) for name in plan.checks]
         results[plan.checks.index("torch-import")] = events.Result("torch-import", "pass", facts={"cudnn": "9.24.0"})
         if base.handle.startswith("broken"):
-            results[0].fail("exception", "it is broken")
+            results[0 if base.handle == "broken-too" else plan.checks.index("torch-import")].fail("exception", "broken")
         for own in plan.own:
             fails = base.handle in own.files["check.py"].read_text().split()
             results.append(events.Result(own.name, "fail" if fails else "pass", facts={"kind": own.kind}))
@@ -151,3 +153,46 @@ def test_whatever_keeps_a_run_from_starting_shuts_the_gate_of_the_earlier_report
     with pytest.raises(ZeroDivisionError):
         validator("run", "--out", "one")
     assert gate(["one"]) == 3
+
+
+def test_a_merge_that_cannot_be_saved_does_not_leave_an_earlier_one_in_its_place(backend, monkeypatch):
+    edit(random.Random(1), failing=False)
+    assert validator("run", "--out", "one") == validator("report", "one", "--out", "two") == 0
+    edit(random.Random(1))
+    assert validator("run", "--out", "one") == 1
+    monkeypatch.setattr(files, "save", lambda *_: Path("/dev/full").write_text("no room"))
+    assert validator("report", "one", "--out", "two") == 3
+    assert validator("report", "two", "--gate") == 2
+
+
+def test_resuming_on_another_machine_loses_no_results(backend):
+    Path("matrix.yaml").write_text("image: [broken, c]")
+    assert validator("run", "--out", "one", "--shard", "1/2") == 1
+    backend.machine = Machine(Host(id="another", arch="x86_64"))
+    assert validator("run", "--out", "one", "--shard", "2/2", "--resume") == 2
+    assert (
+        validator("run", "--out", "two", "--shard", "2/2") == validator("report", "one", "two", "--out", "three") == 0
+    )
+    assert validator("run", "--out", "three", "--resume") == 2
+    assert (gate(["one"]), gate(["three"])) == (1, 1)
+    assert validator("run", "--out", "one", "--shard", "1/2", "--resume") == 1
+
+
+def test_resuming_runs_an_image_again_if_its_digest_cannot_be_learned(backend, monkeypatch):
+    Path("matrix.yaml").write_text("image: a")
+    assert validator("run") == 0
+    monkeypatch.setattr(backend, "existing", lambda image, task: Base("broken", image=image))
+    assert validator("run", "--resume") == 1
+
+
+def test_a_lock_ignores_only_what_the_matrix_that_is_named_with_it_still_ignores(backend):
+    Path("matrix.yaml").write_text("image: a")
+    assert validator("run", "--ignore", "xformers", "--out", "one") == 0
+    assert validator("run", "--locked", "one", "--out", "two") == 0
+    assert validator("run", "matrix.yaml", "--locked", "one", "--out", "three") == 0
+    assert [files.load(Path(folder)).cells[0].ignore for folder in ("two", "three")] == [["xformers"], []]
+
+
+def test_a_program_that_gives_the_runner_its_shard_still_gets_it_into_the_report(backend):
+    matrix = api.parse_matrix("image: [a, b]")
+    assert runner.run(matrix, api.cells(matrix)[:1], RunOptions(shard="1/2")).shards == ["1/2"]

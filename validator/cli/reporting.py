@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from validator.cli import options as flag
 from validator.compare.thresholds import Thresholds
-from validator.errors import Exit, UsageError
+from validator.errors import Exit, UsageError, ValidatorError
 
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
@@ -58,7 +58,13 @@ def report(
         if len(paths) > 1 and any(files.is_in(path, out) for path in paths):
             raise UsageError(f"--out {out} would overwrite one of the reports to merge; name another folder")
         with output_folder.owned(out):
-            _save(merged, out, strict)
+            try:
+                _save(merged, out, strict)
+            except ValidatorError:
+                if not files.is_in(paths[0], out):  # What is there now is an earlier merge, or a part of this one.
+                    output_folder.remove_renderings(out)
+                    output_folder.set_aside(out)
+                raise
     elif len(paths) > 1 and form.value == "json":
         for cell in merged.report.cells:
             cell.log = None  # No folder holds the logs under their merged names.

@@ -60,6 +60,7 @@ def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[C
     if not any(record.was_tried for record in records):
         raise UsageError("--locked needs the report of a run, and this one has no measured cell")
     cells = {record.id: cell_of(record) for record in records}
+    ignored = () if matrix else [pattern for record in records for pattern in record.ignore]
     if matrix:
         cells |= {cell.id: cell for cell in _added_since(report, matrix, list(cells.values()))}
     else:
@@ -72,7 +73,7 @@ def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[C
             raise UsageError(f"the report has your own check {min(lost)!r}; also name the matrix file that defines it")
     suites = [suite for suite in (matrix.suite, *(record.suite for record in records)) if suite in SUITES]
     require = dict.fromkeys([*(feature for record in records for feature in record.required), *matrix.require])
-    ignore = dict.fromkeys([*(pattern for record in records for pattern in record.ignore), *matrix.ignore])
+    ignore = dict.fromkeys([*ignored, *matrix.ignore])
     suite = max(suites, key=SUITES.index, default=None)
     widest = max(records, key=lambda record: record.sweep)
     matrix = replace(

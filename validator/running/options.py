@@ -31,12 +31,14 @@ class RunOptions:
     """Of those, run the unexpected failures again."""
     held: frozenset[str] = frozenset()
     """The ids of cells that only keep their earlier results, and never run."""
+    shard: str | None = None
+    """The one share of the matrix that the report will hold. `shards` can name several, and then wins."""
+    fail_fast: bool = False
+    skip_predicted_failures: bool = False
+    command: tuple[str, ...] = ()
+    """Saved in the report, for running a cell again."""
     shards: tuple[str, ...] = ()
     """The shares of the matrix that the report will hold, if it is not all of them."""
     scope: Scope | None = None
     keep_pins: bool = False
     """The report replaces the one in `locked`, so it must carry on the pins of the cells that do not run."""
-    fail_fast: bool = False
-    skip_predicted_failures: bool = False
-    command: tuple[str, ...] = ()
-    """Saved in the report, for running a cell again."""

@@ -1,9 +1,12 @@
 """What `--resume` keeps from an earlier report: the results that still stand."""
 
-from validator.errors import CellProblem
+from collections.abc import Set
+
+from validator.errors import CellProblem, UsageError
 from validator.launch.machine import Machine
 from validator.probe import checks
-from validator.reports.outcome import meets_expectation
+from validator.reports.outcome import breaks_gate, meets_expectation
+from validator.reports.stack_differences import brief
 from validator.resolving.own_packages import OwnPackages
 from validator.results import CellResult, Host, Report
 from validator.running.cell_run import CellRun
@@ -15,6 +18,26 @@ def by_cell(report: Report) -> dict[str, list[CellResult]]:
     for record in report.cells:
         grouped.setdefault(record.id, []).append(record)
     return grouped
+
+
+def refuse_to_lose(before: Report, hosts: Set[str], held: Set[str]) -> None:
+    """A run keeps only the results of its own `hosts`.
+
+    It may take one other machine's place, as a retried CI job does, if it runs all of that machine's cells again. A
+    cluster's nodes come and go, so of those that are gone only the failures matter.
+    """
+
+    def is_missed(record: CellResult) -> bool:
+        matters = record.backend != "kubernetes" or breaks_gate(record, strict=False)
+        return record.id in held or (len(before.hosts) > 1 and matters)
+
+    lost = [r for r in before.cells if r.host not in hosts and r.was_tried and r.verdict != "error" and is_missed(r)]
+    if lost:
+        raise UsageError(
+            f"resuming here would lose the results of {brief(sorted({record.id for record in lost}))}, which were "
+            f"measured on {brief(sorted({str(record.host) for record in lost}))}. Give this run its own --out, and "
+            "join the reports with `validator report`"
+        )
 
 
 def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_failed: bool) -> list[CellResult]:
@@ -40,6 +63,8 @@ def outdated(
     if problem and problem.verdict == "fail" and not ended_alike(kept[0], problem):
         return True
     fresh, chosen = anew.record, anew.reached(Chosen)
+    if not problem and fresh.resolved.image and not fresh.resolved.digest:  # Only running it shows what the tag is now.
+        return True
     drivers = {host.driver for host in hosts if host.id == machine.host.id}
     if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
         return True

@@ -69,6 +69,8 @@ def opened(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress:
         for backend in backends:
             stack.enter_context(closing(backend))
         resolvers = {arch: Resolver(site, arch) for arch in [backend.open().host.arch for backend in backends]}
+        if options.resume:
+            resume.refuse_to_lose(options.resume, {backend.machine.host.id for backend in backends}, options.held)
         stack.enter_context(store_lease())
         yield Run(matrix, cells, [(b, resolvers[b.machine.host.arch]) for b in backends], options, progress)
 
