@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -77,29 +78,27 @@ def test_dockerfiles_with_real_wheels(real_site, tmp_path_factory):
     site = real_site
     site.env |= projects.with_buildx(tmp_path_factory.mktemp("docker"))
     site.flags += ["--suite", "quick", "--jobs", "1"]
-    with_arguments = """
-        ARG CUDA_VERSION=12.8.1
-        FROM nvidia/cuda:${CUDA_VERSION}-runtime-ubuntu24.04
-        ARG PYTORCH_VERSION=2.10.0
+    steps = """
+        ARG RELEASE=2.10.0
         RUN --mount=type=cache,target=/root/.cache/pip <<EOF
-        pip install numpy torch==$PYTORCH_VERSION
+        pip install numpy torch==$RELEASE
         EOF
-    """
-    literal = """
-        FROM nvidia/cuda:12.8.1-runtime-ubuntu24.04
-        RUN --mount=type=cache,target=/root/.cache/pip \\
-            case $CUDA_VERSION in 12.*) pip install numpy torch==2.10.0;; *) pip install numpy torch==2.11.0;; esac
-    """
-    pinned = literal.replace("*) pip install numpy torch==2.11.0", "*) pip install numpy torch==2.10.0")
-    projects.write(site.folder, {"a.Dockerfile": with_arguments, "b.Dockerfile": literal, "c.Dockerfile": pinned})
+    """  # The same in both files, so that each torch is installed only once.
+    bases = {
+        "arguments": "ARG CUDA_VERSION=12.8.1\nFROM nvidia/cuda:${CUDA_VERSION}-runtime-ubuntu24.04",
+        "literal": "FROM nvidia/cuda:12.8.1-runtime-ubuntu24.04",
+    }
     rows = [{"cuda": "12.8", "torch": "2.10"}, {"cuda": "13.0", "torch": "2.11"}]
-    for keys in ({"dockerfile": "a.Dockerfile", "cuda": None, "include": rows}, {"dockerfile": "b.Dockerfile"}):
-        outcome = site.run(**{"cuda": ["12.8", "13.0"], "torch": None, **keys})
+    for name, base in bases.items():
+        site.write(name, base + textwrap.dedent(steps))
+        outcome = site.run(
+            dockerfile={"path": name, "args": {"RELEASE": "{torch}"}}, cuda=None, torch=None, include=rows
+        )
         print(outcome)
         assert outcome.verdicts == ["unverified"] * 2, outcome
         loaded = [(cell["loaded"]["nvrtc"], cell["loaded"]["torch"]) for cell in outcome.cells]
         assert loaded == [("12.8", "2.10.0+cu128"), ("13.0", "2.11.0+cu130")]
-    caught = site.run(dockerfile="c.Dockerfile", cuda="13.0", torch=None)
+    caught = site.run(dockerfile="literal", cuda="12.8", torch="2.11")
     print(caught)
     assert caught.verdicts == ["fail axis-not-in-image"], caught
-    assert "torch 2.10.0 for CUDA 12.8, but the cell asks for CUDA 13.0" in caught.cell["causes"][0]["summary"]
+    assert "torch 2.10.0, but the cell asks for torch 2.11" in caught.cell["causes"][0]["summary"]

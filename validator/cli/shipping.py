@@ -33,8 +33,8 @@ def build(
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
     from validator.commands.build import recipe, release
-    from validator.matrix import reader
     from validator.matrix.model import Matrix
+    from validator.projects import loading
     from validator.reports import files, outcome
     from validator.running import locked
     from validator.running.options import RunOptions
@@ -46,7 +46,7 @@ def build(
     arch = next((host.arch for host in report.hosts if host.id == cell.host), None)
     if not arch:
         raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")
-    matrix = reader.read(matrix_file) if matrix_file else Matrix("the report", site=locked.site_of(report))
+    matrix = loading.matrix_at(matrix_file) if matrix_file else Matrix("the report", site=locked.site_of(report))
     places = site_settings.prepare(inputs.adjusted(matrix, site).site)
     if push and (export or not tag):
         raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")

@@ -13,7 +13,12 @@ _FAILED = re.compile(r"(#\d+) ERROR:")
 _MARKED_LINE = re.compile(r"\s*(\d+) \| >>> ")
 _OF_THE_BUILDER = re.compile(r"#\d+ (ERROR|DONE|CACHED|\.\.\.)|\s*--->|Removing intermediate|The command '")
 _LAST_WORDS = ("ERROR: ", "The command '")
-_SAYS_ERROR = re.compile(r"(?i)\berror\b|^E: |not found|no such|failed|fatal|\u00d7")
+_NOT_GIVEN = {
+    r"secret (\S+): not found": "pass it with --secret id={0},env=VARIABLE, or under `secrets` in the matrix",
+    r"base name \(\W*(\w+)\W*\) should not be blank": "pass --build-arg {0}=IMAGE, or set it under `args`",
+}
+"""What the build needed from the user. That says nothing about the cell."""
+_SAYS_ERROR = re.compile(r"(?i)error\b|^E: |not found|no such|failed|fatal|\u00d7")
 
 
 def step_begun(line: str) -> str | None:
@@ -28,12 +33,19 @@ def failure(lines: Sequence[str], name: str) -> CellProblem:
     status = re.search(r"(?:exit|non-zero) code: (\d+)", last_word)
     number = next((found[1] for line in lines if (found := _MARKED_LINE.match(line))), None)
     if not status:  # No command failed, so the builder itself has the reason.
-        said = [re.sub(r"^ERROR: (failed to (build|solve): )*", "", last_word)]
+        said = [
+            re.sub(
+                r"^ERROR: (failed to (build|solve|compute cache key|calculate checksum of ref \S+): )*", "", last_word
+            )
+        ]
     telling = [line for line in said if _SAYS_ERROR.search(line)][-2:] or said[-2:]
     summary = f"{name}:{number} failed to build" if number else f"{name} failed to build"
     summary += f" at `{_shortened(step, 100)}`" if step else ""
     summary += f", with exit status {status[1]}" if status else ""
     summary += f": {_shortened(' '.join(telling), 400)}" if telling else ""
+    for sign, fix in _NOT_GIVEN.items():
+        if not status and (found := re.search(sign, last_word)):
+            return CellProblem("image-build-failed", summary, fix.format(found[1]))
     cause = next(map(named, text.match("\n".join(said), Facts(), guesses=False)), None)
     if cause and cause.blames_surroundings:
         return CellProblem(cause.id, summary)
