@@ -39,10 +39,12 @@ class CellProblem(Exception):
 
     verdict: Literal["error", "skip", "fail"] = "error"
 
-    def __init__(self, cause: CauseId, summary: str, fix: str | None = None) -> None:
+    def __init__(self, cause: CauseId, summary: str, fix: str | None = None, package: str | None = None) -> None:
         super().__init__(summary)
         self.cause: CauseId = cause
         self.summary, self.fix = summary, fix
+        self.package = package
+        """The distribution at fault, if it is one."""
 
 
 class DoesNotExist(CellProblem):

@@ -149,3 +149,19 @@ def test_a_git_requirement_is_checked_out_at_its_revision_and_built(local_site, 
     local_site.write("requirements.txt", f"git+{repository.as_uri()}@v1#subdirectory=python")
     outcome = local_site.run(packages=["requirements.txt"])
     assert (outcome.verdicts, versions(outcome.cell)["real-name"]) == (["unverified"], "1.0"), outcome
+
+
+def test_a_pin_in_the_matrix_itself_is_tested_as_it_stands(local_site, wheels):
+    for name, version in [("torchaudio", "2.11.0"), ("torchaudio", "2.99.0"), ("nvidia-nccl-cu12", "2.27.5")]:
+        fakes.wheel(wheels, name, version)
+    (cell,) = plan(local_site, packages=["torchaudio==2.99.0", "nvidia-nccl-cu12==2.27.5"])
+    assert (versions(cell)["torchaudio"], versions(cell)["nvidia-nccl-cu12"]) == ("2.99.0", "2.27.5")
+    assert versions(plan(local_site, packages=["torchaudio"])[0])["torchaudio"] == "2.11.0"
+
+
+def test_a_companion_pinned_in_the_matrix_gives_way_if_it_needs_another_torch(local_site, wheels):
+    fakes.wheel(wheels, "torchvision", "0.26.0", requires=["torch==2.11.0"])
+    fakes.wheel(wheels, "torchvision", "0.29.1")
+    (cell,) = plan(local_site, packages=["torchvision==0.26.0"])
+    assert versions(cell)["torchvision"] == "0.29.1"
+    assert "gave way" in " ".join(cell["notes"])

@@ -59,7 +59,7 @@ def _package(node: Node, folder: Path) -> Package:
         raise node.error(f"{text!r} is not a package; {hint}") from None
     if re.search(r"://[^/]*@", text):
         raise node.error("a package's URL may hold no login; put the login in index_url or in ~/.netrc")
-    return Package("requirement", text, node.where)
+    return Package("requirement", text, node.where, in_matrix=True)
 
 
 def _system_package(node: Node) -> str:

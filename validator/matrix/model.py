@@ -150,6 +150,8 @@ class Package:
     where: str
     index: str | None = None
     """The one index that this package may come from."""
+    in_matrix: bool = False
+    """It is written in the matrix itself, and not in a file that the matrix names."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from validator import redact
 from validator.matrix.model import Package
 from validator.results import Pin
 
-_COMPANIONS = ("torchvision", "torchaudio")
+COMPANIONS = ("torchvision", "torchaudio")
 _TRITONS = ("triton", "pytorch-triton")
 _WITH_TORCH = ("cuda-bindings", "cuda-toolkit", "cuda-pathfinder")
 _CUDA_LIBRARY = re.compile(
@@ -41,7 +41,7 @@ def is_of_the_stack(name: str) -> bool:
 
 
 def follows_torch(name: str) -> bool:
-    return name in _COMPANIONS or is_of_the_stack(name)
+    return name in COMPANIONS or is_of_the_stack(name)
 
 
 def loosened(package: Package) -> Package:
@@ -59,7 +59,10 @@ class Adapted:
 
 
 def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) -> Adapted:
-    """`stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice."""
+    """`stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
+
+    What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`.
+    """
     brought = {pin.name for pin in stack}
     libraries = {found[1] for name in brought if (found := _CUDA_LIBRARY.fullmatch(name))}
     kept, yielded = [], []
@@ -68,9 +71,11 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
         library, is_pinned = _CUDA_LIBRARY.fullmatch(name), bool(wanted.specifier or wanted.url)
         other_cuda = library and int(library[2] or max(cuda_major, 13)) != cuda_major
         replaced = library and (library[1] == "nvidia-cudnn" or (is_pinned and (library[1] in libraries or other_cuda)))
-        if name == "torch" or replaced or (name in brought and is_of_the_stack(name)):
+        if package.in_matrix and name not in ("torch", *_TRITONS, *brought):
+            kept.append(package)
+        elif name == "torch" or replaced or (name in brought and is_of_the_stack(name)):
             yielded.append(package)
-        elif name in (*_COMPANIONS, *_TRITONS) and is_pinned:
+        elif name in (*COMPANIONS, *_TRITONS) and is_pinned:
             yielded.append(package)
             kept += (
                 [loosened(package)] if package.kind in ("requirement", "indirect") and name != "pytorch-triton" else []
@@ -89,7 +94,7 @@ def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> l
         is_met = version and not wanted.url and wanted.specifier.contains(Version(version), prereleases=True)
         if not is_met and (version or package.kind == "requirement"):
             unmet.append(package)
-    unmet.sort(key=lambda package: (name_of(package) != "torch", name_of(package) not in _COMPANIONS))
+    unmet.sort(key=lambda package: (name_of(package) != "torch", name_of(package) not in COMPANIONS))
     names = [described(package) for package in unmet[:_MOST_NAMED]]
     more = f" and {len(unmet) - _MOST_NAMED} more" if unmet[_MOST_NAMED:] else ""
     return [f"these pins gave way to the cell's own versions: {', '.join(names)}{more}"] if unmet else []

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
+
 from validator.errors import CombinationFault
 from validator.matrix.model import Package
 from validator.resolving import conflicts, giving_way
@@ -32,6 +34,18 @@ def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
 
 def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
     """The pins, and notes on what gave way. `more` are requirements that no file of the user's states."""
+    try:
+        return _with_own(cell, more, own, is_pypi)
+    except CombinationFault as conflict:
+        # A companion that the matrix pins and that cannot be installed beside this torch gives way.
+        companions = [p for p in own.requirements if p.in_matrix and giving_way.name_of(p) in giving_way.COMPANIONS]
+        as_in_files = [replace(p, in_matrix=False) if p in companions else p for p in own.requirements]
+        if conflict.package or not companions:
+            raise
+        return _with_own(cell, more, replace(own, requirements=as_in_files), is_pypi)
+
+
+def _with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
     adapted = giving_way.adapt(own.requirements, cell.pins, int(cell.torch.cuda.partition(".")[0]))
     kept, yielded = adapted.kept, adapted.yielded
 
@@ -63,9 +77,8 @@ def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]
     def texts(*kinds: str) -> tuple[str, ...]:
         return tuple(package.text for package in own.requirements if package.kind in kinds)
 
-    major, minor = cell.torch.version.release[:2]
-    # torchvision 0.15 goes with torch 2.0, and so on. Some releases of these two do not say so themselves.
-    companions = (f"torchvision==0.{minor + 15}.*", f"torchaudio<2.{minor + 1}.dev0") if major == 2 else ()
+    pinned = {giving_way.name_of(p) for p in own.requirements if p.in_matrix and Requirement(p.text).specifier}
+    companions = tuple(limit for name, limit in _companions(cell.torch).items() if name not in pinned)
     wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
     pins = cell.lock(
         cell.requirements + wanted,
@@ -79,13 +92,25 @@ def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]
     return pins
 
 
+def _companions(torch: TorchBuild) -> dict[str, str]:
+    """The releases that go with a torch. Some of them do not say so themselves.
+
+    torchvision 0.15 goes with torch 2.0, and so on up to 0.29, which also serves the later ones.
+    """
+    major, minor = torch.version.release[:2]
+    vision = f"torchvision==0.{minor + 15}.*" if minor <= 14 else f"torchvision>=0.29.dev0,<0.{minor + 16}.dev0"
+    return {"torchvision": vision, "torchaudio": f"torchaudio<2.{minor + 1}.dev0"} if major == 2 else {}
+
+
 def _check(cell: BareCell, pins: list[Pin]) -> None:
     torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
     cudnn = next((name for name in before if name.startswith(CUDNN)), None)
     for pin in pins:
         if pin.name.startswith(CUDNN) and cudnn and pin.name != cudnn:
             summary = f"your packages need {pin.name}, which overwrites {cudnn}"
-        elif pin.name in ("torch", cudnn) and pin.url != before[pin.name].url:
+            fix = f"leave out {pin.name}, or the package that asks for it, so that only {cudnn} is installed"
+            raise CombinationFault("dependency-conflict", summary, fix, package=pin.name)
+        if pin.name in ("torch", cudnn) and pin.url != before[pin.name].url:
             summary = f"your packages would replace the cell's {pin.name} with {pin.url}"
         elif pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
             summary = f"there is no {torch.build} build of {pin.name} {pin.version}"

@@ -38,7 +38,7 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
 
 def ended_by(problem: CellProblem, record: CellResult, host: Host) -> CellResult:
     cause = describe(problem.cause, facts_for(record, host), redact(problem.summary), problem.fix)
-    return record.fork(verdict=problem.verdict, causes=[cause])
+    return record.fork(verdict=problem.verdict, causes=[cause.model_copy(update={"package": problem.package})])
 
 
 def log_name(cell_id: str) -> str:
