@@ -103,9 +103,13 @@ def test_an_audit_is_a_grid_of_gpus_by_drivers(browser, show, tmp_path):
     drivers = [text.split()[0] for text in browser.visible(".audit thead th")[1:-2]]
     gpus = [text.split()[1] for text in browser.visible(".audit tbody th")]
     squares = dict(zip(itertools.product(gpus, drivers), browser.visible(".square"), strict=True))
-    assert [squares["sm_80", driver] for driver in ("470", "525", "580")] == ["✗ too old", "✓ runs", "✓ runs"]
-    assert [squares["sm_90", driver] for driver in ("470", "550", "570")] == ["∅ no driver", "✗ too old", "✓ by PTX"]
-    assert [squares["sm_70", driver] for driver in ("580", drivers[-1])] == ["✗ no code", "∅ no driver"]
+    assert [squares["sm_80", driver] for driver in ("470", "525", "580")] == ["✗ old driver", "✓ runs", "✓ runs"]
+    assert [squares["sm_90", driver] for driver in ("470", "550", "570")] == [
+        "∅ unsupported",
+        "✗ old driver",
+        "✓ by PTX",
+    ]
+    assert [squares["sm_70", driver] for driver in ("580", drivers[-1])] == ["✗ no code", "∅ unsupported"]
     assert browser.visible(".summary") == ["Predicted from the files; nothing was run."]
     assert browser.value("document.images.length") == 0
 

@@ -28,13 +28,13 @@ def square(audit: Audit, reach: Reach, driver: str) -> Square:
         return not other or versions.parts(driver) < versions.parts(other)[:1]
 
     if driver not in toolkits.branches_for(architectures.sm(reach.compute_capability)):
-        return Square("skip", "no driver", f"driver {driver} does not support this GPU")
+        return Square("skip", "unsupported", f"driver {driver} does not support this GPU")
     if audit.broken:
         return Square("fail", "broken", "it cannot run anywhere as it is")
     if reach.code == "none":
         return Square("fail", "no code", f"no code for this GPU in {', '.join(reach.code_set_by)}")
     if is_before(reach.oldest_driver):
-        return Square("fail", "too old", f"this driver is too old for {', '.join(reach.driver_set_by)}")
+        return Square("fail", "old driver", f"this driver is too old for {', '.join(reach.driver_set_by)}")
     limits = [cause.summary for cause in audit.causes]
     if is_before(reach.oldest_driver_for_all):
         limits.append(f"this driver is too old for parts of {', '.join(reach.driver_for_all_set_by)}")
