@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import cold, controller, explaining, fleet, warm
+from benchmarks import audit, cold, controller, explaining, fleet, warm
 from benchmarks.stage import stage
 
 PARTS = {
@@ -10,6 +10,7 @@ PARTS = {
     "warm": warm.without_gpu,
     "commands": controller.commands,
     "memory": controller.memory,
+    "audit": audit.measure,
     "explain": explaining.measure,
     "fleet": fleet.measure,
     "gpu": warm.on_gpu,

@@ -65,7 +65,7 @@ def _disk(stage: Stage) -> tuple[int, int]:
     return int(stored.split()[0]), int(unpacked)
 
 
-def _start(stage: Stage, package: str) -> tuple[str, dict[str, Path]]:
+def start(stage: Stage, package: str) -> tuple[str, dict[str, Path]]:
     site = site_settings.prepare(Site())
     steps = f"FROM {stage.base}\nRUN apt-get -qq update && apt-get -qq install --no-install-recommends {package}\n"
     steps += f"ENV PIP_INDEX_URL={site.index}\n"
@@ -85,7 +85,7 @@ def _remove_images(stage: Stage) -> None:
 
 def _with_pip(stage: Stage, torch: str, cudnn: str) -> float:
     """The image is removed afterwards, off the clock, so that the benchmark needs room for only one."""
-    steps, context = _start(stage, "python3-venv")
+    steps, context = start(stage, "python3-venv")
     tag = f"{REPOSITORY}:pip"
     pip = "/venv/bin/pip install --no-cache-dir"
     install = f"RUN python3 -m venv /venv && {pip} torch=={torch} numpy && {pip} --no-deps nvidia-cudnn-cu13=={cudnn}"
@@ -105,7 +105,7 @@ def _layered(stage: Stage, report: Report) -> None:
     }
     cudnns = {cell.requested["cudnn"]: [p for p in cell.resolved.lock if "cudnn" in p.name] for cell in report.cells}
     common = [pin for url, pin in locks[TORCHES[0]].items() if url in locks[TORCHES[1]]]
-    steps, context = _start(stage, "python3")
+    steps, context = start(stage, "python3")
 
     def build(tag: str, steps: str) -> str:
         return str(standins.build(stage.client, f"{REPOSITORY}:{tag}", steps))

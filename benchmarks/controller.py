@@ -24,6 +24,8 @@ def commands(stage: Stage) -> Iterator[str]:
     yield f"--help {median_seconds(lambda: stage.cli('--help')):.2f} s"
     yield f"list of 10,000 cells {median_seconds(lambda: stage.cli('list', many)):.2f} s"
     yield f"plan --offline of 1,000 cells {median_seconds(lambda: stage.cli(*plan)):.2f} s"
+    others = ["--gpu", "T4", "--driver", "535", "--gpu", "A10G", "--driver", "550", "--gpu", "B200", "--driver", "580"]
+    yield f"the same for four hosts {median_seconds(lambda: stage.cli(*plan, *others)):.2f} s"
 
 
 def memory(stage: Stage) -> Iterator[str]:
