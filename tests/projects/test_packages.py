@@ -74,6 +74,15 @@ def test_a_conflict_names_the_pin_that_holds_the_project_back(local_site, wheels
     assert cause["fix"] == "loosen that pin: kernels 2.0 can be installed with it"
 
 
+def test_a_companion_that_does_not_fit_the_projects_own_torch_is_not_mended_in_silence(local_site, wheels):
+    for version in ("2.11.0", "2.14.1"):
+        fakes.wheel(wheels, "torchaudio", version)
+    local_site.write("requirements.txt", "torch==2.11.0\ntorchaudio==2.14.1+cu130")
+    today, newer = plan(local_site, torch=["2.11.0", "2.14.1"], packages=["requirements.txt"])
+    assert today["causes"][0]["summary"].startswith("torchaudio==2.14.1 (requirements.txt:2) holds the project back")
+    assert versions(newer)["torchaudio"] == "2.14.1"
+
+
 def test_a_lock_holds_every_version_that_it_can(local_site, wheels):
     for path in wheels.glob("torch-*"):
         path.unlink()

@@ -134,6 +134,16 @@ def test_another_of_the_projects_files_says_what_to_type(project, name, text, wo
         loading.matrix_at(Path(name))
 
 
+def test_plan_sees_an_axis_that_cannot_reach_the_image(project, cli):
+    project({"Dockerfile": "FROM nvidia/cuda:12.8.1-base-ubuntu24.04\nARG V=2.8.0\nRUN pip install torch==$V"})
+    flags = ["--torch", "2.8,2.10", "--offline", "--driver", "580", "--gpu", "A100", "--format", "json"]
+    as_it_is, newer = json.loads(cli("plan", "--dockerfile", "Dockerfile", *flags).stdout)["cells"]
+    assert (as_it_is["verdict"], newer["verdict"]) == ("unverified", "fail")
+    assert newer["causes"][0]["fix"].startswith(
+        'Dockerfile takes torch from the argument V: set `args: {V: "{torch}"}`'
+    )
+
+
 def test_plan_and_run_skip_a_row_for_another_cpu(project, cli, local_site):
     project({"ci.yml": WORKFLOW})
     planned = cli("plan", "ci.yml", "--offline", "--driver", "580", "--gpu", "H100", "--format", "json")

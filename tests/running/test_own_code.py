@@ -48,7 +48,7 @@ def test_requirements_and_files_are_resolved_with_the_cell(local_site, wheels):
     fakes.wheel(wheels, "helper", "1.0", {"helper-1.0.data/scripts/greet": "#!python\nimport torch; print('hi')"})
     local_site.write("requirements.txt", "# ours\nhelper==1.0  # pinned\n")
     packages, checks = ["torchvision", "-r requirements.txt"], [{"name": "script", "run": "greet"}]
-    outcome = local_site.run(torch=["2.11.0", "2.14.1"], packages=packages, checks=checks)
+    outcome = local_site.run(torch=["2.11.0", "2.14.1"], packages=packages, checks=checks, ignore="torchvision")
     assert outcome.verdicts == ["unverified"] * 2, outcome
     assert [versions(cell)["torchvision"] for cell in outcome.cells] == ["0.26.0", "0.29.1"]
     assert "[script] hi" in outcome.log()

@@ -50,11 +50,22 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
     else:
         raise UsageError(f"{where} does not say what the project itself needs; put its pyproject.toml beside it")
     lines = _line_numbers(files.text_of(path))
-    found = Needs()
+    found, by_name = Needs(), defaultdict[str, Platforms](frozenset)
+    for entry in entries:
+        by_name[entry.name] |= entry.platforms
     for entry in entries:
         line = lines.get((entry.name, entry.version or ""))
         index = (entry.index and project and project.index_url(entry.index)) or entry.index
-        found.packages += _packages(replace(entry, index=index), direct, where + (f":{line}" if line else ""), path)
+        at = f"{where}:{line}" if line else where
+        if (
+            entry.name in direct
+            and entry.has_wheel
+            and not entry.place
+            and (platforms := by_name.pop(entry.name, None))
+        ):
+            text = entry.name + direct[entry.name] + markers.suffix(platforms)  # Once, for all its locked versions.
+            found.packages.append(Package("requirement", text, at, index))
+        found.packages += _packages(replace(entry, index=index), direct, at, path)
     if project:
         found.packages += [package for package in project.read().packages if package.kind == "override"]
     if pythons := data.get("requires-python") or data.get("metadata", {}).get("python-versions"):
@@ -63,17 +74,15 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
 
 
 def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> Iterator[Package]:
-    """`direct` has the project's own dependencies, each with its extras. The others only hold a version still."""
+    """Holds its version still, and asks for it if it must be built. `direct` has the extras of the project's own."""
     marker, wanted = markers.suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
         text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
         yield from filter(None, [needs.package(text + marker, where, lock.parent)])
         return
     pin = f"=={entry.version}" if entry.version else ""
-    if entry.name in direct:
-        yield Package("requirement", wanted + ("" if entry.has_wheel else pin) + marker, where, entry.index)
-    elif not entry.has_wheel:
-        yield Package("indirect", wanted + pin + marker, where, entry.index)
+    if not entry.has_wheel:
+        yield Package("requirement" if entry.name in direct else "indirect", wanted + pin + marker, where, entry.index)
     yield Package("locked", entry.name + pin + marker, where, entry.index)
 
 

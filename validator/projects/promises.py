@@ -69,6 +69,8 @@ def _advice(installed: Source, recipe: Recipe) -> dict[str, str]:
     opening = by_argument.format(torch.value if torch else "2.8.0")
     if not torch:
         about_torch = f"no build argument chooses torch in {name}: {opening}"
+    elif carrier := next((a.name for a in recipe.file.arguments if torch.value in (a.value, f"{a.value}.0")), None):
+        about_torch = f'{name} takes torch from the argument {carrier}: set `args: {{{carrier}: "{{torch}}"}}`'
     elif re.sub(r":\d+$", "", torch.where) == name:
         about_torch = f"{torch.where} pins torch {torch.value}: {opening} there"
     else:

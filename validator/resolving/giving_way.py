@@ -51,6 +51,10 @@ def loosened(package: Package) -> Package:
     return replace(package, text=wanted.name + extras + (f" ; {wanted.marker}" if wanted.marker else ""))
 
 
+def _without_build(package: Package) -> Package:
+    return package if "://" in package.text else replace(package, text=re.sub(r"\+[\w.]+", "", package.text))
+
+
 @dataclass(frozen=True)
 class Adapted:
     kept: list[Package]
@@ -62,9 +66,17 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
     """`stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
 
     What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`.
+    With the project's own torch, its companions keep their versions: a mismatch among those is the project's fault.
     """
     brought = {pin.name for pin in stack}
     libraries = {found[1] for name in brought if (found := _CUDA_LIBRARY.fullmatch(name))}
+    torch = next((pin.version.partition("+")[0] for pin in stack if pin.name == "torch"), "0")
+    own_pins = (_without_build(package) for package in packages if name_of(package) == "torch")
+    is_own_torch = any(
+        s.operator == "==" and "*" not in s.version and s.contains(torch)
+        for p in own_pins
+        for s in Requirement(p.text).specifier
+    )
     kept, yielded = [], []
     for package in packages:
         name, wanted = name_of(package), Requirement(package.text)
@@ -75,6 +87,8 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
             kept.append(package)
         elif name == "torch" or replaced or (name in brought and is_of_the_stack(name)):
             yielded.append(package)
+        elif name in COMPANIONS and is_own_torch and not wanted.url:
+            kept.append(_without_build(package))
         elif name in (*COMPANIONS, *_TRITONS) and is_pinned:
             yielded.append(package)
             kept += (
