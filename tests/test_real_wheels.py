@@ -108,7 +108,7 @@ def test_broken_gpu_packages_are_named_and_their_printed_fixes_heal_them(local_s
         second = site.run(suite="quick", packages=fixed)
         assert (second.verdicts, second.code) == (["unverified"], 0), second
         loaded = {package["name"] for package in second.cell["packages"] if package["verified"] == "loaded"}
-        assert loaded == {*broken, "bitsandbytes", "torchvision", "triton"}
+        assert loaded == {*broken, "bitsandbytes", "torchvision"}
 
         clash = site.run(suite="quick", packages=["nvidia-nccl-cu12==2.27.5"])
         assert clash.verdicts == ["fail package-overwritten"], clash

@@ -199,3 +199,12 @@ def test_a_driver_that_is_mounted_off_the_loaders_path_is_the_images_fault():
 
     assert without_libcuda() == "error gpu-not-attached"
     assert without_libcuda(driver_off_path="/usr/local/nvidia/lib64") == "fail driver-not-on-library-path"
+
+
+def test_a_failed_import_does_not_make_torchs_own_wheels_look_foreign():
+    wheels = {"cuda_wheels": {"cublas": ["13.1.1"]}, "torch": None}
+    failed = raised(
+        "undefined symbol: ncclCommResume", facts=wheels, libraries=["/env/nvidia/cu13/lib/libcublas.so.13"]
+    )
+    changes = {name: {"status": "not-run", "libraries": []} for name in checks.CHECKS}
+    assert [cause.id for cause in judged({**changes, "torch-import": failed}).causes] == ["nccl-symbol-mismatch"]

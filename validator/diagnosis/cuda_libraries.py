@@ -55,6 +55,8 @@ class Copy:
 def _copies(transcript: Transcript) -> Iterator[Copy]:
     installed: dict[str, list[str]] = transcript.fact("cuda_wheels") or {}
     beside_torch = tuple(path.rpartition("torch/lib/")[0] for path in transcript.mapped("torch", "libtorch_cuda"))
+    if not beside_torch:  # torch's import failed, so its wheels cannot be told from other copies.
+        return
     for path in map(normpath, transcript.mapped("torch", "lib")):
         found = re.match(r"lib(\w+)\.so\.(\d+)", basename(path))
         if found and found[1] in _WHEELS:
