@@ -206,5 +206,5 @@ def test_a_failed_import_does_not_make_torchs_own_wheels_look_foreign():
     failed = raised(
         "undefined symbol: ncclCommResume", facts=wheels, libraries=["/env/nvidia/cu13/lib/libcublas.so.13"]
     )
-    changes = {name: {"status": "not-run", "libraries": []} for name in checks.CHECKS}
+    changes = {name: {"status": "not-run", "libraries": [], "facts": {"cudnn": None}} for name in checks.CHECKS}
     assert [cause.id for cause in judged({**changes, "torch-import": failed}).causes] == ["nccl-symbol-mismatch"]
