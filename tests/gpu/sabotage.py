@@ -52,6 +52,17 @@ def rare_convolution(torch):
     torch.nn.functional.conv2d = conv2d
 
 
+def rare_crash(torch):
+    real = torch.nn.functional.batch_norm
+
+    def batch_norm(x, *args, **options):
+        if torch.backends.cudnn.enabled and len(x) > 32:
+            ctypes.string_at(0)
+        return real(x, *args, **options)
+
+    torch.nn.functional.batch_norm = batch_norm
+
+
 def slower_matmul(torch):
     """The forward pass is a third of the work, so doing three quarters of it again adds 25%."""
     real = torch.matmul
@@ -77,6 +88,7 @@ def conv3d_off_cudnn(torch):
 
 FAULTS = {
     "rare-convolution": rare_convolution,
+    "rare-crash": rare_crash,
     "slow-workloads": lambda torch: (slower_matmul(torch), conv3d_off_cudnn(torch)),
     "everything": everything,
     "elementwise": lambda torch: wrap(torch, "Tensor.sin", lambda tensor: tensor.data.neg_()),

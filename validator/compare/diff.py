@@ -45,6 +45,7 @@ class Diff:
     notes: list[str]
     thresholds: Thresholds
     many_hosts: bool
+    has_workloads: bool = False
     of_audits: bool = False
     """Then `compared` counts the images, wheels or files that both have."""
 
@@ -101,7 +102,8 @@ def compare(
     if paired.missing and paired.added and not across:
         notes.append("to pair cells over a version bump, use --across with its axis")
     on_gpu = sum(before.ran_on_gpu and after.ran_on_gpu for before, after in measured)
-    return Diff(found, len(measured), on_gpu, notes, limits, max(len(views.sections(r)) for r in (old, new)) > 1)
+    many_hosts = max(len(views.sections(report)) for report in (old, new)) > 1
+    return Diff(found, len(measured), on_gpu, notes, limits, many_hosts, any(a.speed and b.speed for a, b in measured))
 
 
 def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | None) -> Diff:
@@ -175,6 +177,8 @@ def _limits(diff: Diff) -> str:
         return CAVEAT
     limits = diff.thresholds
     factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
+    if diff.has_workloads:
+        factors["a workload's time"] = limits.workload_factor
     words = (f"{name} {'off' if math.isinf(factor) else f'{factor:g}x'}" for name, factor in factors.items())
     return f"Thresholds, beyond noise: {', '.join(words)}."
 

@@ -28,6 +28,8 @@ def work(plan: Plan, names: list[str]) -> None:
         reported += result.libraries
         sys.stderr.flush()
         emit(plan.token, result)
+        if checks.extra_of(name) == "sweep":
+            continue  # Its cases ran in other processes, which the next check can use too.
         if result.status == "fail" and (checks.CHECKS[name].gate or not _context_is_healthy()):
             return
 

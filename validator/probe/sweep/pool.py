@@ -75,17 +75,13 @@ class Pool:
                     del busy[pipe]
                     values[index] = self._collect(worker, pipe in ready, keep=not jobs[index].fresh)
 
-    def close(self) -> None:
-        while self._idle:
-            _end(self._idle.pop())
-
     def _worker_for(self, job: Job, room: int) -> _Worker:
         for worker in self._idle:
             if worker.suits(job) and worker.process.is_alive():
                 self._idle.remove(worker)
                 return worker
         if len(self._idle) >= room:
-            _end(self._idle.pop(0))
+            self._end(self._idle.pop(0))
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs,), daemon=True)
@@ -106,14 +102,14 @@ class Pool:
         if usable and keep:
             self._idle.append(worker)
         else:
-            _end(worker)
+            self._end(worker)
         return value
 
-
-def _end(worker: _Worker) -> None:
-    worker.process.kill()
-    worker.process.join(10)  # A process that is stuck in the driver cannot be killed.
-    worker.pipe.close()
+    def _end(self, worker: _Worker) -> None:
+        worker.process.kill()
+        worker.pipe.close()
+        if self.size == 1:  # The GPU may admit only one process. Otherwise, waiting would hold the others up.
+            worker.process.join(10)
 
 
 def _serve(pipe: Connection) -> None:

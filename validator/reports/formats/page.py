@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 
 from validator import versions
-from validator.reports import fleet_views, logs, views
+from validator.reports import fleet_views, logs, speed, views
 from validator.reports.formats import audit_grid, audits
 from validator.results import CellResult, Report
 from validator.wording import size_text
@@ -76,6 +76,7 @@ def render(report: Report, log_files: logs.Logs) -> str:
         verdicts=[verdict for verdict in views.VERDICTS if any(cell.verdict == verdict for cell in report.cells)],
         symbols=SYMBOLS,
         views=views,
+        speed=speed,
         summary=views.summary(report) if report.cells or not report.audits else audits.CAVEAT,
         audits=audits,
         audit_grid=audit_grid,
