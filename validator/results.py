@@ -448,5 +448,6 @@ class Report(Record):
         head, mark, tail = self.model_copy(update={"cells": []}).to_json().partition('\n "cells": [')
         yield head + mark
         for number, cell in enumerate(self.cells):
-            yield "," * bool(number) + f"\n{cell.model_dump_json(by_alias=True, indent=1)}".replace("\n", "\n  ")
-        yield "\n " * bool(self.cells) + tail
+            text = f"\n{cell.model_dump_json(by_alias=True, indent=1)}".replace("\n", "\n  ")
+            yield f",{text}" if number else text
+        yield f"\n {tail}" if self.cells else tail

@@ -84,7 +84,8 @@ def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
             left_out = "/tests?/" if everything else f"/tests?/|{SELDOM_IMPORTED}"
             command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", left_out, str(package / "site")]
             many = sum(1 for _ in (package / "site").rglob("*.py")) > 500
-            subprocess.run(command + ["-j", str(min(8, len(os.sched_getaffinity(0))))] * many, capture_output=True)
+            workers = ["-j", str(min(8, len(os.sched_getaffinity(0))))] if many else []
+            subprocess.run(command + workers, capture_output=True)
             compiled.touch()
     sys.stdout.write(f"stored {pin['key']}\n")
     sys.stdout.flush()

@@ -57,7 +57,8 @@ def _with_the_images_python(engine: Engine, base: Base, plan: ProbePlan, spec: S
     entrypoint = ((engine.inspect(base.handle) or {}).get("Config") or {}).get("Entrypoint")
     launch = f"{FOLDER}/launch.sh"
     through_entrypoint = [launch, f"{seconds:.0f}", *(entrypoint or ()), launch]
-    commands = [through_entrypoint] * bool(entrypoint) + [[launch], ["python3", "-B", f"{FOLDER}/probe.pyz"]]
+    directly = [[launch], ["python3", "-B", f"{FOLDER}/probe.pyz"]]
+    commands = [through_entrypoint, *directly] if entrypoint else directly
     said = ""
     for command in commands:
         seconds_to_begin = ENTRYPOINT_SECONDS if command is through_entrypoint else seconds

@@ -113,14 +113,10 @@ def _row(cell: CellResult) -> list[str]:
 
 def _listing(cells: list[CellResult]) -> str:
     axes = [axis for axis in ("cuda", "cudnn", "torch") if any(axis in cell.requested for cell in cells)]
-    expecting = any(cell.expectation for cell in cells)
-    rows = [
-        [
-            cell.id,
-            *(cell.requested.get(axis, "-") for axis in axes),
-            *[(cell.expectation or {}).get("verdict", "")] * expecting,
-        ]
-        for cell in cells
-    ]
-    lines = simple(rows, ["cell", *axes, *["expect"] * expecting])
+    headers, rows = ["cell", *axes], [[cell.id, *(cell.requested.get(axis, "-") for axis in axes)] for cell in cells]
+    if any(cell.expectation for cell in cells):
+        headers.append("expect")
+        for row, cell in zip(rows, cells, strict=True):
+            row.append((cell.expectation or {}).get("verdict", ""))
+    lines = simple(rows, headers)
     return "\n".join([*lines, "", counted(len(cells), "cell")]) + "\n"
