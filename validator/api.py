@@ -90,7 +90,7 @@ def run(
     matrix, access = _with_suite(matrix, suite).with_depth(sweep, seed, speed), BackendOptions(gpus, allow_no_gpu)
     options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None)
     request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
-    report = run_command.run(matrix, expanded(matrix), request, options, Silence()).report
+    report = run_command.run(matrix, expanded(matrix, to_run=Silence()), request, options, Silence()).report
     if out:
         scripts.save(report, Path(out))
     return report

@@ -58,3 +58,10 @@ def test_a_range_gives_the_api_and_the_command_line_the_same_cells(local_site):
     assert [cell.id for cell in api.cells(matrix)] == planned
     assert [cell.id for cell in api.plan(matrix, driver="580", gpu="H100", backend="local").cells] == planned
     assert [cell.id for cell in api.run(matrix, backend="local", gpus="none").cells] == planned
+
+
+def test_a_run_does_not_guess_at_a_range_that_the_index_would_not_list(local_site):
+    local_site.index.fail("/torch/$", status=401, times=1)
+    refused = local_site.run(torch=">=2.10")
+    assert (refused.code, refused.cells) == (3, [])
+    assert "the versions in the torch range could not be listed" in refused.stderr

@@ -125,3 +125,11 @@ def test_machines_that_are_alike_and_shared_a_matrix_count_as_one_host():
     assert [found.cell.id for found in api.recommend([*shards, *failed_there]).ranking] == [named("9.20")]
     with pytest.raises(NothingWorks, match="not measured on"):
         api.best([shards[0], both_shards(on=OTHER)[1]])
+
+
+def test_the_junit_of_a_merge_shows_a_missing_shard_and_that_of_one_shard_does_not():
+    first, second = (
+        part([cudnn], of=["9.20", "9.24", "9.25"], shards=[f"{n}/3"]) for n, cudnn in ((1, "9.20"), (2, "9.24"))
+    )
+    assert 'errors="0"' in api.render(first, "junit").splitlines()[1]
+    assert f"there is no result for {named('9.25')}" in api.render(merged([first, second]), "junit")

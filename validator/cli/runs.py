@@ -39,7 +39,7 @@ def cells_for(
         matrix, cells = locked_matrix(locked, inputs.matrix_from(path, {}, flags) if path else None)
         return inputs.adjusted(matrix, site), expand.select(cells, only or [])
     matrix = inputs.adjusted(inputs.matrix_from(path, axes, flags), site)
-    return matrix, expand.select(expanded(matrix), only or [])
+    return matrix, expand.select(expanded(matrix, to_run=progress.Lines()), only or [])
 
 
 def command_again() -> tuple[str, ...]:

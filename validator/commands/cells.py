@@ -3,21 +3,35 @@
 from collections.abc import Sequence
 from functools import cache
 
+from validator.errors import CellProblem, HostError
 from validator.matrix import expand, variables
 from validator.matrix.model import Cell, Matrix
 from validator.results import Report
 from validator.running import records
+from validator.tasks import Progress
 
 
-def expanded(matrix: Matrix, offline: bool = False, arch: str | None = None) -> list[Cell]:
-    """A range chooses among the versions that the indexes and the registry list, or offline among the built-in ones."""
+def expanded(
+    matrix: Matrix, offline: bool = False, arch: str | None = None, to_run: Progress | None = None
+) -> list[Cell]:
+    """A range chooses among the versions that the indexes and the registry list, or offline among the built-in ones.
+
+    For cells that are about `to_run`, the built-in versions never stand in unnoticed, since they may lack the newest.
+    """
+
+    def unanswered(axis: str, problem: CellProblem) -> None:
+        words = f"the versions in the {axis} range could not be listed: {problem.summary}"
+        if to_run and axis != "cuda":
+            raise HostError(f"{words} [{problem.cause}]\n  fix: try again, or name the versions", problem)
+        if to_run:  # The engine may have the images, or reach a registry that this machine cannot.
+            to_run.say(f"warning: {words}. The built-in list is used, and may lack newer versions.")
 
     @cache
     def online() -> expand.Published:  # Only a range calls it, so a matrix without one asks nobody.
         from validator.launch.machine import this_machine
         from validator.sources import published, site_settings
 
-        return published.online(site_settings.prepare(matrix.site), arch or this_machine().host.arch)
+        return published.online(site_settings.prepare(matrix.site), arch or this_machine().host.arch, unanswered)
 
     return expand.expand(matrix, expand.built_in if offline else lambda axis: online()(axis))
 

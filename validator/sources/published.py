@@ -1,7 +1,7 @@
 """The released versions that a range chooses from, as the indexes and the registry list them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from validator import versions
@@ -16,8 +16,13 @@ _OLDEST_CUDA = 11
 _FIELDS = {"cuda": r"(\d+\.\d+\.\d+)", "cuda_short": r"(\d+\.\d+)", "flavor": r"[\w-]+", "os": r"[\w.]+"}
 
 
-def online(sources: Sources, arch: str) -> Published:
-    """Asks only about an axis that has a range. Where there is no answer, or an empty one, the tables stand in."""
+def online(
+    sources: Sources, arch: str, unanswered: Callable[[str, CellProblem], None] = lambda axis, problem: None
+) -> Published:
+    """Asks only about an axis that has a range. Where there is no answer, or an empty one, the tables stand in.
+
+    `unanswered` is told of each axis that got no answer, and may raise.
+    """
     indexes, registries = Indexes(sources), Registries(sources)
 
     def released(project: str) -> list[Wheel]:
@@ -38,7 +43,8 @@ def online(sources: Sources, arch: str) -> Published:
     def published(axis: str) -> Sequence[str]:
         try:
             return sorted(set(ask(axis)), key=versions.parts) or built_in(axis)
-        except CellProblem:
+        except CellProblem as problem:
+            unanswered(axis, problem)
             return built_in(axis)
 
     return published

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from validator.reports import logs, views
+from validator.reports import completeness, logs, views
 from validator.reports.outcome import breaks_gate, nothing_ran
 from validator.results import AUDIT_SUITE, CellResult, Report
 
@@ -52,6 +52,9 @@ def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
         yield "the run is complete", "error", ["the run was interrupted"]
     elif nothing_ran(report) and not any(cell.verdict == "error" for cell in report.cells):
         yield "the run is complete", "error", ["no cell ran" if report.cells else "the report has no cells"]
+    is_a_merge = len(report.shards) > 1 or len(report.scopes) > 1  # One shard's own JUnit answers only for that shard.
+    if is_a_merge and (gaps := [gap.text for gap in completeness.gaps([report]) if gap.kind == "cells"]):
+        yield "every cell has a result", "error", gaps
     if report.unconfirmed:
         yield "the results are current", "error", report.unconfirmed
     if report.regressions:
