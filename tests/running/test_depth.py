@@ -59,3 +59,17 @@ def test_the_second_gpu_for_a_copy_is_one_that_can_take_another_process():
     )
     assert probing._peer([own, busy, exclusive, free], GpuSlot([own], False)) == [free]
     assert probing._peer([own, busy, exclusive], GpuSlot([own], False)) == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "gpu", "verdict"),
+    [
+        ("", "H100", "pass"),
+        ("sweep: 2000", "H100", "limited"),
+        ("require: sweep", "H100", "fail"),
+        ("require: sweep", "A100", "pass"),
+    ],
+)
+def test_a_plan_foresees_the_known_defects_that_a_sweep_will_meet(keys, gpu, verdict):
+    report = api.plan(api.parse_matrix(AXES + keys), suite="quick", driver="580", gpu=gpu, offline=True)
+    assert report.cells[0].verdict == verdict

@@ -18,6 +18,8 @@ _FATAL, _POSSIBLE, _LIMITING, _UNTESTED = range(4)
 _UNTESTED_RISK = "not tested by this suite, and so not in the verdict"
 _describe = lru_cache(maxsize=4096)(describe)
 
+_CASES_TO_MEET_A_DEFECT = 1000
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -50,6 +52,11 @@ def forecast(
     planned = {name: fatal for name, fatal in _selected(suite, case.required).items() if name not in obstacles}
     if not case.prefers_cudnn_attention and "attention" not in case.required:
         planned |= {name: False for name in planned if checks.CHECKS[name].feature == "attention"}
+    if record.sweep >= _CASES_TO_MEET_A_DEFECT:
+        # The sweep will meet these defects too, so it counts as their checks would.
+        swept = [defect.check for defect in defects.DEFECTS if defect.in_sweep and defect.check]
+        fatal = "sweep" in case.required
+        planned |= {name: fatal or planned.get(name, False) for name in swept if name not in obstacles}
     if "compile" in planned and features.lacks_c_compiler(case):
         rule_results.append(
             Trouble("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one")

@@ -54,7 +54,10 @@ def _tables(parts: list[views.Section]) -> Iterator[str]:
         yield from (f"### {escape(f'{part.label}: {part.description}')}", "")
         yield from table(
             ("cell", "torch", "cuDNN", "NVRTC", "verdict", "cause"),
-            ([c.id, *views.stack(c), views.verdict_text(c), ", ".join(f.label for f in c.causes)] for c in part.cells),
+            (
+                [c.id, *views.stack(c), views.verdict_text(c), ", ".join({f.label: None for f in c.causes})]
+                for c in part.cells
+            ),
         )
         if (comparison := speed.Comparison(part.cells)).cells:
             yield from (escape(comparison.title), "", *table(*comparison.table()))
