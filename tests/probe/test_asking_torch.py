@@ -35,6 +35,19 @@ def compared(monkeypatch, error, **options):
     return ctx.result
 
 
+def test_forced_tf32_reaches_half_precision_convolutions(torch, monkeypatch):
+    """An H100 gave these errors for conv-fp16 and autocast with the variable set, and 4e-4 for the first without."""
+    for error in (6.1e-3, 7.3e-3):
+        with pytest.raises(Mismatch):
+            compared(monkeypatch, error, precision="float16")
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
+    for error in (6.1e-3, 7.3e-3):
+        assert compared(monkeypatch, error, precision="float16").cause == "tf32-tolerance"
+    assert compared(monkeypatch, 2e-2, precision="bfloat16").cause is None
+    with pytest.raises(Mismatch):
+        compared(monkeypatch, 2e-2, precision="float16")
+
+
 def test_float32_is_judged_as_tf32_where_a_variable_forces_it(torch, monkeypatch):
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     result = compared(monkeypatch, 3e-4)

@@ -69,10 +69,10 @@ def compare(
         return
     with tf32(ctx, False):
         errors = _errors(ctx, function, reference, inputs, precision, backward)
-        forced_by = _tf32_forced_by(ctx) if precision == "float32" and may_use_tf32 else None
+        forced_by = _tf32_forced_by(ctx) if may_use_tf32 else None
     limit = tolerance(precision, terms)
-    if forced_by and max(errors.values()) > limit:
-        limit = TF32_DRIFT_FACTOR * tolerance("tf32", terms)
+    if forced_by and max(errors.values()) > limit:  # cuDNN then uses TF32 inside half-precision convolutions too.
+        limit = max(limit, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
     for name, error in errors.items():
         if name not in finite_only or not error < float("inf"):
             ctx.judge(_label(name), error, limit)

@@ -104,10 +104,10 @@ def _own_kernel_runs(run: Run, dtype: Any, error: Exception) -> bool:
 
 def _tolerance(family: Family, case: Case) -> float:
     terms = min(family.terms(case), MOST_TERMS)
-    forced = precision(case) == "float32" and os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", "")
-    if forced or precision(case) == "tf32":
-        return TF32_DRIFT_FACTOR * tolerance("tf32", terms)
-    return tolerance(precision(case), terms) * (FLOAT32_MARGIN if precision(case) == "float32" else 1)
+    usual = tolerance(precision(case), terms) * (FLOAT32_MARGIN if precision(case) == "float32" else 1)
+    if precision(case) == "tf32" or os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):
+        return max(usual, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
+    return usual
 
 
 def _largest(tensors: Results) -> dict[str, float]:
