@@ -7,8 +7,9 @@ PYTEST ?= $(BIN)/python -m pytest
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
 
-# WHEELS=1 adds the tests that download a real torch.
+# WHEELS=1 adds the tests that download a real torch. The tests start validator a thousand times, so it is compiled first.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q validator
 	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
 
 test-gpu: .venv/.dev
