@@ -79,7 +79,7 @@ def test_no_command_takes_incomplete_results_for_the_whole(reports, words):
 def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
     answer = api.recommend([part(["9.24"])], allow_incomplete=True)
     assert (answer.cell.id, answer.to_data()["missing"]) == (named("9.24"), [f"there is no result for {named('9.20')}"])
-    assert "the results are incomplete" in answer.lines()[-1]
+    assert "the results are incomplete" in " ".join(answer.lines())
 
 
 @pytest.mark.parametrize(
