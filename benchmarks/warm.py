@@ -28,7 +28,7 @@ def _bare(path: Path, gpus: str, jobs: int) -> float:
         backend.inventory()
         for cell in host_run.cells:
             ready, devices = cell.reach(Provisioned), backend.machine.devices[:1]
-            specs.append(backend.cell_container(ready.base, on_devices(ready.plan, devices), devices))
+            specs.append(backend.cell_container(ready.base, on_devices(ready.plan, devices, backend.machine), devices))
 
         def one(spec: containers.Spec) -> None:
             with containers.created(backend.engine, spec, Task()) as container:
