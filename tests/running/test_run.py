@@ -83,7 +83,7 @@ def test_a_crash_or_a_hang_names_its_check_and_the_others_still_run(site, fault,
 
 
 def test_what_ran_out_of_time_beside_others_runs_again_alone(local_site):
-    local_site.run(cudnn=["9.24", "9.29"])  # With nothing left to install, the two probes start together.
+    local_site.run(cudnn=["9.24", "9.29"])  # With nothing left to install, the two probes overlap for sure.
     outcome = local_site.run("--timeout", "3", "--jobs", "2", cudnn=["9.24", "9.29"], variables={"FAKE_TORCH": "hang"})
     assert outcome.stderr.count("probing again, alone") == 2
 

@@ -77,14 +77,16 @@ class Prober:
         evidence = self._evidence(cell, devices, task, alone=bool(record.extras))
         result = self._judged(record, cell, evidence)
         if evidence.beside_others and any(named(cause.id).from_contention for cause in result.causes):
-            return self._judged(record, cell, self._evidence(cell, devices, task, alone=True))
+            return self._judged(record, cell, self._evidence(cell, devices, task, alone=True, again=True))
         return result
 
-    def _evidence(self, cell: Provisioned, devices: Sequence[Device], task: Task, alone: bool) -> Evidence:
+    def _evidence(
+        self, cell: Provisioned, devices: Sequence[Device], task: Task, alone: bool, again: bool = False
+    ) -> Evidence:
         task.stage("waiting for its turn", passing=True)
         turn = self._slots and self._slots.take(devices, task, every_device="nccl" in cell.plan.checks, alone=alone)
         with turn or nullcontext(GpuSlot(devices, alone)) as slot:
-            task.stage("probing alone" if alone else "probing")
+            task.stage("probing again, alone" if again else "probing alone" if alone else "probing")
             peers = _peer(devices, slot) if "peer-copy" in cell.plan.checks else []
             whole = on_devices(cell.plan, slot.devices, self._backend.machine)
             plans = replace(whole, peer=peers[0].uuid if peers else None).by_network()
