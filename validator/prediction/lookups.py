@@ -1,10 +1,8 @@
 """What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -93,10 +91,9 @@ class Finder:
         found.rule_results += map(Note, compiler_notes(found.stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
         listed = self._once((extras.packages, "listed"), lambda: dependencies.flatten(extras.packages).packages)
-        matches = _matching_wheels([package.text for package in listed if package.kind == "wheel"], stack)
         if listed:
             platform = Platform(expected_python(stack), self._arch, "2.39")
-            wheels_named = [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+            wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
             cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
             found.readings, unread = self._files.packages(listed, wheels_named, found.resolved.lock, cudas)
             found.rule_results += map(Note, unread)
@@ -135,8 +132,7 @@ class Finder:
         """Those of the user's packages that can be resolved without building anything."""
         packages = self._matrix.extras_for(cell).packages
         own = self._once(packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, resolver.indexes))
-        matches = _matching_wheels(own.wheel_patterns, stack)
-        wheels = [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+        wheels = stack.local_wheels(own.wheel_patterns, platform)
         built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
         published = [entry for entry in own.requirements if giving_way.name_of(entry) not in built]
         own = replace(own, requirements=[] if any(source.local for source in own.sources) else published)
@@ -210,9 +206,3 @@ class Finder:
             with suppress(DoesNotExist):
                 found.stack, _ = offline.stack(cell, self._arch)
                 found.resolved.torch = found.stack.torch.label
-
-
-def _matching_wheels(patterns: Sequence[str], stack: Stack) -> list[list[Path]]:
-    """Raises CellProblem for a pattern that matches nothing."""
-    forms = own_packages.placeholders(stack.torch.version.public, stack.cuda)
-    return [own_packages.matching_wheels(pattern, forms) for pattern in patterns]

@@ -51,6 +51,16 @@ class Stack:
     base_image: str | None = None
     """Exactly this base, in place of the site's template."""
 
+    def matching_wheels(self, patterns: Sequence[str]) -> list[list[Path]]:
+        """The files behind each of the user's wheel patterns. Raises CellProblem for one that matches nothing."""
+        forms = own_packages.placeholders(self.torch.version.public, self.cuda)
+        return [own_packages.matching_wheels(pattern, forms) for pattern in patterns]
+
+    def local_wheels(self, patterns: Sequence[str], platform: Platform) -> list[Path]:
+        """Of those files, the ones that fit the platform."""
+        matches = self.matching_wheels(patterns)
+        return [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+
     def fits(self, python: str) -> bool:
         minor = versions.trim(python, 2)
         return minor in self.torch.pythons and (not self.python or versions.matches(self.python, python))

@@ -63,7 +63,8 @@ class CellResolver:
         cell = chosen.subject
         if not isinstance(cell, BuiltCell):
             return Resolved(chosen.record, cell)
-        _matching_wheels(cell)  # A path that leads to no wheel ends the cell before any download.
+        # A path that leads to no wheel ends the cell before any download.
+        cell.stack.matching_wheels(cell.own.wheel_patterns)
         platform = self._backend.expected_platform(cell.stack)
         own, wanted = None if cell.own.sources else cell.own, _test_tools(requested)
         locks = cell.locks or self._resolver.locks(
@@ -88,7 +89,7 @@ class CellResolver:
         """For the base's real Python, with the user's wheels and with those that were `built` from source."""
         if requested.pinned and cell.locks:
             return _with_locks(record, cell.locks, platform), cell.locks
-        local = [wheel for found in _matching_wheels(cell) for wheel in own_packages.choose_wheels(found, platform)]
+        local = cell.stack.local_wheels(cell.own.wheel_patterns, platform)
         wheels = map(own_packages.requirement_for, [*local, *(wheel for _, wheel in built)])
         local += [wheel for source, wheel in built if source.local]
         record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
@@ -105,11 +106,6 @@ class CellResolver:
 
 def _test_tools(requested: Requested) -> list[str]:
     return ["pytest"] if any(check.kind == "pytest" for check in requested.checks) else []
-
-
-def _matching_wheels(cell: BuiltCell) -> list[list[Path]]:
-    forms = own_packages.placeholders(cell.stack.torch.version.public, cell.stack.cuda)
-    return [own_packages.matching_wheels(pattern, forms) for pattern in cell.own.wheel_patterns]
 
 
 def _with_locks(record: CellResult, locks: Locks, platform: Platform) -> CellResult:
