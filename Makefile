@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/python -m pytest
 
-.PHONY: run test test-gpu test-cluster lint bench catalog schemas
+.PHONY: run test test-gpu test-cluster test-hpc lint bench catalog schemas
 
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
@@ -20,6 +20,11 @@ test-cluster: .venv/.dev
 	.ci/install-services
 	.ci/install-cluster
 	VALIDATOR_TEST_CLUSTER=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/cluster $(ARGS)
+
+test-hpc: .venv/.dev
+	.ci/install-services
+	.ci/install-apptainer
+	VALIDATOR_TEST_HPC=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/hpc $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ _SWITCHES = {
     "wheels": ("VALIDATOR_TEST_WHEELS", "downloads real wheels; run `make test WHEELS=1`"),
     "gpu": ("VALIDATOR_TEST_GPU", "needs a GPU; run `make test-gpu`"),
     "cluster": ("VALIDATOR_TEST_CLUSTER", "starts Kubernetes; run `make test-cluster`"),
+    "hpc": ("VALIDATOR_TEST_HPC", "runs Apptainer or Slurm; run `make test-hpc`"),
 }
 
 
