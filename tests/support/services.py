@@ -46,7 +46,8 @@ def free_port():
 class PrivateEngine:
     """Has folders of its own, and leaves the host's network and firewall alone."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, containerd_store=False):
+        self._containerd_store = containerd_store
         self.folder, self.url, self.cdi = folder, f"unix://{folder}/sock", folder / "cdi"
         self.cdi.mkdir(exist_ok=True)
 
@@ -57,6 +58,7 @@ class PrivateEngine:
             "exec-root": f"{self.folder}/exec",
             "pidfile": f"{self.folder}/pid",
             "cdi-spec-dirs": [str(self.cdi)],
+            "features": {"containerd-snapshotter": self._containerd_store},
             "bridge": "none",
             **dict.fromkeys(["iptables", "ip6tables", "ip-forward", "ip-masq"], False),
         }
@@ -74,10 +76,11 @@ class PrivateEngine:
 
 
 @contextmanager
-def private_engine():
+def private_engine(containerd_store=False):
     if not shutil.which("dockerd", path=SEARCH_PATH) or os.geteuid() != 0:
         raise Unavailable("no Docker engine answers, and starting one needs dockerd and root")
-    engine = PrivateEngine(Path(tempfile.mkdtemp(prefix="vd", dir="/tmp")))  # A socket's path must be short.
+    folder = Path(tempfile.mkdtemp(prefix="vd", dir="/tmp"))  # A socket's path must be short.
+    engine = PrivateEngine(folder, containerd_store)
     try:
         engine.start()
         try:
