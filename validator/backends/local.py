@@ -24,6 +24,7 @@ from validator.launch import processes
 from validator.launch.bundle import ProbePlan
 from validator.launch.local_probe import run_probe, survey
 from validator.launch.machine import Device, Machine, NoGpu, UnusableGpu, hardware_present, survey_fault, this_machine
+from validator.launch.places import HERE, Place
 from validator.probe import toolkit
 from validator.projects.recipes import Recipe
 from validator.resolving.base_images import WantedBase
@@ -145,8 +146,10 @@ class LocalBackend:
 
         self._store.install(environments, run, task)
 
-    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
-        return run_probe(base.handle, replace(plan, protect=self.store_path if plan.pythons else None), task)
+    def probe(
+        self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task, place: Place = HERE
+    ) -> Transcript:
+        return run_probe(base.handle, replace(plan, protect=self.store_path if plan.pythons else None), task, place)
 
     def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
         env = {name: value for name, value in self._sources.uv_env().items() if not name.startswith("PYTHON")}

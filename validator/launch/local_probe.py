@@ -1,29 +1,27 @@
-"""Runs the probe on this machine."""
+"""Runs the probe without a container."""
 
-import os
 import sys
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from validator.diagnosis.evidence import Transcript
 from validator.errors import HostError
-from validator.launch import processes
 from validator.launch.bundle import GRACE_SECONDS, ProbePlan
 from validator.launch.bytecode import with_bytecode
+from validator.launch.places import HERE, Place
 from validator.matrix import variables
 from validator.probe.events import Survey
 from validator.tasks import Task
 
 
-def run_probe(python: str, plan: ProbePlan, task: Task) -> Transcript:
+def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> Transcript:
     if plan.own:
         variables.remember_inherited()
-    with tempfile.TemporaryDirectory(prefix="validator-") as folder:
-        archive = Path(folder, "probe.pyz")
-        archive.write_bytes(with_bytecode(replace(plan, scratch=folder).archive()))
+    with place.folder() as folder:
+        archive = folder / "probe.pyz"
+        scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.
+        archive.write_bytes(with_bytecode(replace(plan, scratch=scratch).archive()))
         command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
-        return plan.transcribe(processes.lines(command, os.environ, plan.deadline + GRACE_SECONDS, task), task)
+        return plan.transcribe(place.lines(command, place.environ, plan.deadline + GRACE_SECONDS, task), task)
 
 
 def survey() -> Survey:
