@@ -14,7 +14,9 @@ test: .venv/.dev
 
 test-gpu: .venv/.dev
 	$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py
-	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu $(ARGS)
+	$(BIN)/python -m compileall -q validator
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m 'not alone' -n 6 --dist loadfile $(ARGS)
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m alone $(ARGS)
 
 test-cluster: .venv/.dev
 	.ci/install-services

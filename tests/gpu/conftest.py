@@ -1,5 +1,7 @@
 """A real GPU, engine and torch, shared by all of these tests.
 
+`make test-gpu` runs the files side by side, and then one by one the tests that are marked `alone`, which compare times.
+
 VALIDATOR_TEST_BASE names a repository in place of nvidia/cuda, and VALIDATOR_TEST_WHEELHOUSE a folder in place of PyPI.
 """
 
@@ -21,6 +23,7 @@ from tests.support.sites import COMMAND, ROOT, Outcome, child_env
 BASE = os.environ.get("VALIDATOR_TEST_BASE", "nvidia/cuda")
 WHEELHOUSE = os.environ.get("VALIDATOR_TEST_WHEELHOUSE")
 SETTINGS = {"base_image": BASE, **({"wheelhouse": WHEELHOUSE} if WHEELHOUSE else {})}
+UNCHANGED_RUNS = int(os.environ.get("VALIDATOR_TEST_UNCHANGED_RUNS", 2))
 SABOTAGE = {"sabotage.py": Path(__file__).with_name("sabotage.py").read_bytes(), "sabotage.pth": b"import sabotage\n"}
 
 
@@ -38,7 +41,7 @@ class GpuHost:
         command = [*COMMAND, *map(str, args)]
         started = time.monotonic()
         process = subprocess.run(command, cwd=self.folder, env=child_env(self.env), capture_output=True, text=True)
-        print("$ validator", *args, f"({time.monotonic() - started:.0f} s)")
+        print(time.strftime("%X"), "$ validator", *args, f"({time.monotonic() - started:.0f} s)")
         print(process.stderr[-1500:] * (process.returncode > 1) + process.stdout)
         return process
 

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from tests.gpu.conftest import SABOTAGE
+from tests.gpu.conftest import SABOTAGE, UNCHANGED_RUNS
 from tests.support.sites import COMMAND, child_env
 from validator import api
 from validator.backends.local import run_probe
@@ -74,10 +74,11 @@ def test_flash_attention_in_cudnns_place_gives_no_finding(tmp_path):
     assert result.facts["judged"] >= 1000
 
 
+@pytest.mark.alone
 def test_diff_flags_planted_slowdowns_and_nothing_between_unchanged_runs(saboteur, tmp_path):
     flags = ("--suite", "quick", "--speed")
     slowed = check(tmp_path / "slowed", *flags, env=saboteur("slow-workloads"))
-    unchanged = [check(tmp_path / f"unchanged-{number}", *flags) for number in range(5)]
+    unchanged = [check(tmp_path / f"unchanged-{number}", *flags) for number in range(UNCHANGED_RUNS)]
     print(f"the workloads took {max(seconds(report, 'speed-') for report in unchanged):.0f} s at most")
     for old, new in itertools.permutations(unchanged, 2):
         assert [change.text for change in api.compare(old, new).changes] == []

@@ -13,6 +13,7 @@ import pytest
 from tests.gpu import compiled
 from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
+from tests.support.services import wait_for
 from validator import versions
 from validator.backends.docker import archives
 from validator.probe.checks import CHECKS, extra_of
@@ -82,40 +83,65 @@ ENV_DOCTOR = (
 )
 
 
+def gallery_image(host, name):
+    return f"{host.env['VALIDATOR_STORE']}/gallery:{name}"
+
+
 @pytest.fixture(scope="module")
 def derive(host, shipped):
-    name = f"{host.env['VALIDATOR_STORE']}/gallery"
     steps = f"FROM {shipped[0]}\nCOPY sabotage.* /tmp/\nRUN mv /tmp/sabotage.* {SITE}/"
-    parent = standins.build(host.client, f"{name}:parent", steps, SABOTAGE)
+    parent = standins.build(host.client, gallery_image(host, "parent"), steps, SABOTAGE)
     newer = shipped[1].cells[1]["resolved"]["image"]
     return lambda tag, steps: standins.build(
-        host.client, f"{name}:{tag}", f"FROM {parent}\n{steps.replace('{newer}', newer)}"
+        host.client, gallery_image(host, tag), f"FROM {parent}\n{steps.replace('{newer}', newer)}"
     )
 
 
-@pytest.fixture(scope="module")
-def gallery(host, derive):
+def run_gallery(host, derive):
     with ThreadPoolExecutor(8) as pool:
         images = list(pool.map(derive, NAMES, [*HEALTHY.values(), *(steps for steps, _ in BROKEN.values())]))
-    return host.run_images("gallery", images, timeout=15)
+    return host.run_images("gallery", images, timeout=20)
 
 
-@pytest.fixture(scope="module")
-def compiled_images(host, shipped):
+def run_compiled(host, shipped):
     files = compiled.files(host.folder / "compiled")
 
     def build(name):
         parent = f"{BASE}:13.0.0-runtime-ubuntu24.04" if name.startswith("only-") else shipped[0]
         steps = f"FROM {parent}\n{COMPILED[name][0]}"
-        return standins.build(host.client, f"{host.env['VALIDATOR_STORE']}/gallery:{name}", steps, files)
+        return standins.build(host.client, gallery_image(host, name), steps, files)
 
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(build, COMPILED))
+        return host.run_images("compiled-gallery", list(pool.map(build, COMPILED)))
+
+
+def run_sabotaged(host, derive):
+    broken_nvcc = "RUN printf '#!/bin/sh\\nexit 1\\n' > /opt/venv/bin/nvcc && chmod +x /opt/venv/bin/nvcc"
+    images = [
+        derive(fault, f"ENV SABOTAGE={fault}\n{broken_nvcc}") for fault in ("everything", "elementwise", "no-learning")
+    ]
+    return host.run_images("sabotaged", images, "--jobs", "3", suite="full")
 
 
 @pytest.fixture(scope="module")
-def compiled_gallery(host, compiled_images):
-    return host.run_images("compiled-gallery", compiled_images)
+def runs(host, shipped, derive):
+    """They start together, because each spends much of its time waiting for one image."""
+    with ThreadPoolExecutor() as pool:
+        yield {
+            "gallery": pool.submit(run_gallery, host, derive),
+            "compiled": pool.submit(run_compiled, host, shipped),
+            "sabotaged": pool.submit(run_sabotaged, host, derive),
+        }
+
+
+@pytest.fixture(scope="module")
+def gallery(runs):
+    return runs["gallery"].result()
+
+
+@pytest.fixture(scope="module")
+def compiled_gallery(runs):
+    return runs["compiled"].result()
 
 
 @pytest.mark.parametrize("name", COMPILED)
@@ -131,28 +157,22 @@ def test_an_images_own_gpu_code_gets_its_cause(compiled_gallery, name):
     assert culprits in ([], ["fused-ops" if name == "sm80-extension" else "/opt/app/solver"])
 
 
-def test_audit_agrees_with_run_where_the_files_tell(host, derive, compiled_images):
+def test_audit_agrees_with_run_where_the_files_tell(host, compiled_gallery, runs):
     """The images are saved in one archive, because the engine would send their common layers once for each."""
-    steps = HEALTHY | {name: text for name, (text, _) in BROKEN.items() if not re.search("SABOTAGE|DISABLE", text)}
-
-    def save():
-        api = host.client.api
-        with api.get(f"{api.base_url}/images/get", params={"names": images}, stream=True, timeout=900) as response:
-            response.raise_for_status()
-            with (host.folder / "gallery.tar").open("wb") as file:
-                shutil.copyfileobj(response.raw, file, 1 << 20)
-
-    with ThreadPoolExecutor(8) as pool:
-        images = [*pool.map(derive, steps, steps.values()), *compiled_images]
-        saving = pool.submit(save)
-        ran = host.run_images("audited", images)
-        saving.result()
-    (here,) = ran.report["hosts"]
+    hidden = [name for name, (steps, _) in BROKEN.items() if re.search("SABOTAGE|DISABLE", steps)]
+    images = [gallery_image(host, name) for name in (*NAMES, *COMPILED) if name not in hidden]
+    wait_for(lambda: all(host.client.images.list(image) for image in images))
+    api, (here,) = host.client.api, compiled_gallery.report["hosts"]
+    with api.get(f"{api.base_url}/images/get", params={"names": images}, stream=True, timeout=900) as response:
+        response.raise_for_status()
+        with (host.folder / "gallery.tar").open("wb") as file:
+            shutil.copyfileobj(response.raw, file, 1 << 20)
     place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
     predicted = json.loads(host.cli("audit", "gallery.tar", *place, "--format", "json").stdout)["cells"]
     (host.folder / "gallery.tar").unlink()
     answers = {c["id"]: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for c in predicted}
-    assert answers == {f"gallery.tar ({image})": verdict for image, verdict in zip(images, ran.verdicts, strict=True)}
+    ran = dict(zip([*NAMES, *COMPILED], [*runs["gallery"].result().verdicts, *compiled_gallery.verdicts], strict=True))
+    assert answers == {f"gallery.tar ({gallery_image(host, name)})": ran[name] for name in ran if name not in hidden}
 
 
 def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):
@@ -179,12 +199,8 @@ def test_the_remaining_checks_still_run(gallery, name, check):
     assert [c["name"] for c in gallery.cells[NAMES.index(name)]["checks"] if c["status"] != "pass"] == [check]
 
 
-def test_every_check_that_computes_on_the_gpu_can_fail(host, derive):
-    broken_nvcc = "RUN printf '#!/bin/sh\\nexit 1\\n' > /opt/venv/bin/nvcc && chmod +x /opt/venv/bin/nvcc"
-    images = [
-        derive(fault, f"ENV SABOTAGE={fault}\n{broken_nvcc}") for fault in ("everything", "elementwise", "no-learning")
-    ]
-    outcome = host.run_images("sabotaged", images, suite="full")
+def test_every_check_that_computes_on_the_gpu_can_fail(runs):
+    outcome = runs["sabotaged"].result()
     failed = {check["name"] for cell in outcome.cells[:2] for check in cell["checks"] if check["status"] == "fail"}
     # These compute nothing, or need two GPUs. The tests that need no GPU show them failing.
     assert {name for name in CHECKS if not extra_of(name)} - failed == {

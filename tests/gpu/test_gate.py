@@ -1,9 +1,13 @@
 """A release gate on a real GPU: a package with a kernel of its own, and `diff`."""
 
+import itertools
 import json
 import shutil
 
 import pytest
+
+from tests.gpu.conftest import UNCHANGED_RUNS
+from validator.launch import local_probe
 
 pytestmark = pytest.mark.gpu
 
@@ -37,27 +41,29 @@ setuptools.setup(name="fill", version="1", packages=["fill"], package_data={"fil
 }
 
 
+@pytest.mark.alone
 def test_diff_flags_what_was_planted_and_nothing_else(host):
     def run(name, fault=""):
-        return host.run(name, "--jobs", "1", packages=[host.saboteur], env={"SABOTAGE": fault})
+        return host.run(name, "--jobs", "1", suite="standard", packages=[host.saboteur], env={"SABOTAGE": fault})
 
-    assert all(run(f"same-{number}").cell["exclusive"] for number in range(5))
-    pairs = [(old, new) for old in range(5) for new in range(5) if old != new]
+    unchanged = [run(f"same-{number}") for number in range(UNCHANGED_RUNS)]
+    assert all(outcome.cell["exclusive"] for outcome in unchanged)
+    pairs = list(itertools.permutations(range(UNCHANGED_RUNS), 2))
     assert [host.cli("diff", f"same-{old}", f"same-{new}").returncode for old, new in pairs] == [0] * len(pairs)
     for fault, check in (("drift", "matmul"), ("slow", "gru")):
-        assert run(fault, fault).verdicts == ["pass"]
+        assert run(fault, fault).verdicts == unchanged[0].verdicts
         flagged = host.cli("diff", "same-0", fault, "--format", "json")
         assert flagged.returncode == 1
         assert check in json.dumps(json.loads(flagged.stdout))
 
 
-def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host, two_toolkits):
+def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host):
     if not shutil.which("nvcc"):
         pytest.skip("the local backend builds with the host's nvcc")
     for name, text in PROJECT.items():
         (host.folder / "fill" / name).parent.mkdir(parents=True, exist_ok=True)
         (host.folder / "fill" / name).write_text(text)
-    other = "9.0" if two_toolkits.report["hosts"][0]["gpus"][0]["compute_capability"].startswith("8") else "8.0"
+    other = "9.0" if local_probe.survey().gpus[0].compute_capability.startswith("8") else "8.0"
     outcome = host.run(
         "own-kernel",
         *("--backend", "local"),

@@ -63,3 +63,24 @@ def test_a_hosts_only_gpu_is_not_named_by_its_uuid():
 
     assert variables(device(0)) == {}
     assert variables(device(0), device(1)) == {"CUDA_VISIBLE_DEVICES": "GPU-0abc"}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "jobs", "cells", "processes"),
+    [
+        (device(0, memory=80), 16, 1, 16),
+        (device(0, memory=80), 1, 48, 16),
+        (device(0, memory=80), 16, 5, 3),
+        (device(0, memory=80), 16, 48, 1),
+        (device(0, memory=8), 16, 1, 2),
+        (device(0, memory=80, free_bytes=4 << 30), 16, 1, 1),
+        (device(0, memory=80, exclusive_mode=True), 16, 1, 1),
+    ],
+)
+def test_a_probe_gets_the_room_that_the_other_cells_leave(monkeypatch, gpu, jobs, cells, processes):
+    monkeypatch.setattr(options.resources, "cores", lambda: 16)
+    monkeypatch.setattr(options.resources, "memory_limits", lambda: [128 << 30])
+    slots = GpuSlots(jobs)
+    slots.expected = cells
+    with slots.take([gpu], Task(), every_device=False, alone=False) as slot:
+        assert slots.processes_for(slot) == processes

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import itertools
 import re
 import statistics
 import sys
 import time
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, ContextManager, TypeVar
 
+from . import turns
 from .events import Result
 from .needs import Setup
 from .plan import Plan
@@ -58,6 +60,10 @@ class Context:
         capability = tuple(self.torch.cuda.get_device_capability())
         return Setup(capability, numbers(self.torch.__version__), sys.version_info[:2])
 
+    def turn_on_the_gpu(self) -> ContextManager[None]:
+        """For work that is timed, or that keeps the GPU busy for long."""
+        return turns.turn_on_the_gpu() if self.plan.processes > 1 else contextlib.nullcontext()
+
     def timed(self, call: Callable[[], T], wait: Callable[[], object]) -> T:
         """The first call's result. The first work that a check times gives its first-call and steady time."""
 
@@ -69,7 +75,8 @@ class Context:
 
         value, first = once()
         if self.result.first_seconds is None:
-            steady = [once()[1] for _ in range(STEADY_CALLS)]
+            with self.turn_on_the_gpu():
+                steady = [once()[1] for _ in range(STEADY_CALLS)]
             low, median, high = statistics.quantiles(steady, n=4)
             self.result.first_seconds, self.result.steady_seconds, self.result.steady_spread = first, median, high - low
         return value

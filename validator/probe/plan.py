@@ -54,6 +54,8 @@ class Plan:
     check_timeout: float = 120
     serial: bool = False
     """Run one group of checks at a time, because the GPU admits only one process."""
+    processes: int = 1
+    """How many processes may share the torch checks."""
     in_image: bool = False
     """The probe's variables are an image's, and not those of the user who started the run."""
     sweep: int = 0

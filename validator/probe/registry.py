@@ -43,6 +43,8 @@ class Check:
     """The cause to report if its numbers are wrong."""
     slow: bool
     """It runs a compiler, and gets a longer deadline."""
+    apart: bool
+    """It keeps a core busy while a library compiles its kernels, and may run in a process of its own meanwhile."""
 
 
 CHECKS: dict[str, Check] = {}
@@ -62,9 +64,12 @@ def check(
     obstacle: Obstacle | None = None,
     cause: str = "wrong-results",
     slow: bool = False,
+    apart: bool = False,
 ) -> Callable[[Body], Body]:
     def register(body: Body) -> Body:
-        CHECKS[name] = Check(name, body, group, suite, gpu, feature, optional, gate, uses, needs, obstacle, cause, slow)
+        CHECKS[name] = Check(
+            name, body, group, suite, gpu, feature, optional, gate, uses, needs, obstacle, cause, slow, apart
+        )
         return body
 
     return register

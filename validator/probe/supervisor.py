@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 
-from . import child, protocol
+from . import child, protocol, shares
 from .checks import CHECKS, extra_of
 from .deadlines import check_seconds, group_seconds
 from .events import NEEDS_A_GPU, Result, Start
@@ -29,8 +29,9 @@ _JIT_CACHES = (
 
 
 class Group:
-    def __init__(self, plan: Plan, archive: str, name: str, env: dict[str, str], extra: str | None = None) -> None:
-        """With `extra`, it has the checks of the sweep or those of speed, and otherwise the group's ordinary ones."""
+    def __init__(self, plan: Plan, archive: str, env: dict[str, str], name: str, checks: list[str]) -> None:
+        """`checks` are some of the group `name`. Those of the sweep and those of speed are never mixed with others."""
+        extra = extra_of(checks[0]) if checks else None
         self._plan, self._env = plan, env
         if name == "torch" and plan.peer and not extra:
             self._env = {**env, "CUDA_VISIBLE_DEVICES": f"{env['CUDA_VISIBLE_DEVICES']},{plan.peer}"}
@@ -39,8 +40,17 @@ class Group:
         isolation = "-I" if name == "kernel" else "-s"
         self._probe = [*([python, isolation] if python else [sys.executable]), "-B", archive]
         self._deadline = time.monotonic() + group_seconds(plan, extra)
-        self._todo = [check for check in plan.checks if (CHECKS[check].group, extra_of(check)) == (name, extra)]
+        self._todo = list(checks)
+        self._past_its_gates = threading.Event()
+        self._note_progress()
         self.failed_gate: str | None = None
+
+    def run_beside(self, leader: Group) -> None:
+        """Its worker starts at once, but what it finds counts only if the leader's gates have passed."""
+        with self._worker() as worker:
+            if leader._past_its_gates.wait(self._deadline - time.monotonic()) and not leader.failed_gate:
+                self._follow(worker)
+        self.run(leader.failed_gate)
 
     def run(self, failed_gate: str | None = None) -> None:
         """`failed_gate` is a check of an earlier group that has made this one pointless."""
@@ -53,17 +63,25 @@ class Group:
             if time.monotonic() > self._deadline:
                 self._leave_out(self._todo, "the cell's deadline had passed")
             else:
-                with child.Child([*self._probe, "work", *self._todo], self._env) as worker:
+                with self._worker() as worker:
                     self._follow(worker)
         if finds_packages:
             from .packages.checks import check_packages  # Imported while the other groups are already at work.
 
             check_packages(self._plan, self._probe, self._env, self._deadline)
 
+    def _worker(self) -> child.Child:
+        return child.Child([*self._probe, "work", *self._todo], self._env)
+
+    def _note_progress(self) -> None:
+        if not any(CHECKS[name].gate for name in self._todo):
+            self._past_its_gates.set()
+
     def _leave_out(self, names: list[str], reason: str) -> None:
         for name in list(names):
             self._todo.remove(name)
             protocol.emit(self._plan.token, Result(name, "not-run", detail=reason))
+        self._note_progress()
 
     def _follow(self, worker: child.Child) -> None:
         """Returns when this worker is of no more use, with at least one more check accounted for."""
@@ -104,6 +122,7 @@ class Group:
             self.failed_gate = name
             pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
             self._leave_out(pointless, f"{name} failed")
+        self._note_progress()
 
 
 def _crash(name: str, code: int) -> Result:
@@ -128,8 +147,12 @@ def supervise(plan: Plan, archive: str) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    groups = {name: Group(plan, archive, name, env) for name in ("kernel", "torch", "binaries")}
-    threads = [threading.Thread(target=group.run) for group in groups.values()]
+    leading, *apart = shares.of_torch(plan)
+    torch = Group(plan, archive, env, "torch", leading)
+    kernel, binaries = (Group(plan, archive, env, name, shares.planned(plan, name)) for name in ("kernel", "binaries"))
+    threads = [threading.Thread(target=group.run) for group in (kernel, torch, binaries)]
+    for checks in apart:
+        threads.append(threading.Thread(target=Group(plan, archive, env, "torch", checks).run_beside, args=(torch,)))
     for thread in threads:
         thread.start()
         if plan.serial:
@@ -138,5 +161,5 @@ def supervise(plan: Plan, archive: str) -> None:
         thread.join()
     OwnChecks(plan, archive, env).run()
     for extra in EXTRAS:
-        Group(plan, archive, "torch", env, extra).run(groups["torch"].failed_gate)
+        Group(plan, archive, env, "torch", shares.planned(plan, "torch", extra)).run(torch.failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

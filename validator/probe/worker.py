@@ -36,7 +36,7 @@ def work(plan: Plan, names: list[str]) -> None:
 
 def _run(check: Check, context: Context) -> Result:
     started = time.perf_counter()
-    result = context.result
+    result, held_before = context.result, 0
     try:
         reason = _why_unsupported(check, context)
         if reason:
@@ -44,6 +44,7 @@ def _run(check: Check, context: Context) -> Result:
         cuda = _torch_cuda()
         if cuda:
             cuda.reset_peak_memory_stats()
+            held_before = cuda.memory_allocated()
         check.body(context)
         cuda = _torch_cuda()
         if cuda and check.gpu:
@@ -62,7 +63,8 @@ def _run(check: Check, context: Context) -> Result:
         result.fail("exception", f"{type(error).__name__}: {error}")
     cuda = _torch_cuda()
     if cuda and check.gpu and result.ended != "exception":
-        result.peak_memory_bytes = cuda.max_memory_allocated()
+        # Without what earlier checks left behind, which depends on how the checks were shared among processes.
+        result.peak_memory_bytes = cuda.max_memory_allocated() - held_before
     result.detail, result.seconds = result.detail[:4000], time.perf_counter() - started
     return result
 

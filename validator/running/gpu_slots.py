@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from validator.launch.machine import Device
+from validator.running.options import default_jobs
 from validator.tasks import POLL_SECONDS, Task
 
 MEMORY_PER_PROBE = 3 << 30
@@ -23,6 +24,8 @@ class GpuSlot:
 class GpuSlots:
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
+        self.expected = jobs
+        """How many cells the run has to probe, once that is known."""
         self._taken: list[GpuSlot] = []
         self._waiting_alone = 0
         self._changed = threading.Condition()
@@ -49,6 +52,11 @@ class GpuSlots:
             with self._changed:
                 self._taken.remove(slot)
                 self._changed.notify_all()
+
+    def processes_for(self, slot: GpuSlot) -> int:
+        """Where a run has fewer probes at once than the host has room for, each may use more processes."""
+        room = min([default_jobs(), *map(_capacity, slot.devices)]) if slot.devices else 1
+        return max(1, room // min(self._jobs, self.expected))
 
     def _free(self, devices: Sequence[Device], every_device: bool, alone: bool) -> GpuSlot | None:
         if len(self._taken) >= (1 if alone else self._jobs) or any(slot.alone for slot in self._taken):

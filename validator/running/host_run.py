@@ -27,11 +27,13 @@ class HostRun:
         self.backend = backend
         self.cells: list[CellRun] = []
         resolving = CellResolver(matrix, backend, resolver)
-        prober = Prober(backend, None if backend.schedules_probes else GpuSlots(jobs))
+        self._slots = GpuSlots(jobs)
+        prober = Prober(backend, None if backend.schedules_probes else self._slots)
         self._pipeline = Pipeline(backend, resolving, Provisioner(matrix, backend, resolving), prober)
 
     def add(self, requested: Requested, task: Task) -> CellRun:
         self.cells.append(CellRun(self._pipeline, requested, task))
+        self._slots.expected = len(self.cells)
         return self.cells[-1]
 
     @property

@@ -72,7 +72,7 @@ class Prober:
         return record.fork(notes=notes, **{name: getattr(probed, name) for name in _FROM_THE_PROBE})
 
     def _result(self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task) -> CellResult:
-        """Contention must not turn into a verdict: what ran out of memory or time beside others runs again alone."""
+        """Contention must not turn into a verdict: what ran out of memory or time runs again alone, in one process."""
         # A timing needs the GPU to itself, and a sweep takes every core.
         evidence = self._evidence(cell, devices, task, alone=bool(record.extras))
         result = self._judged(record, cell, evidence)
@@ -89,15 +89,15 @@ class Prober:
             task.stage("probing again, alone" if again else "probing alone" if alone else "probing")
             peers = _peer(devices, slot) if "peer-copy" in cell.plan.checks else []
             whole = on_devices(cell.plan, slot.devices, self._backend.machine)
-            plans = replace(whole, peer=peers[0].uuid if peers else None).by_network()
+            processes = self._slots.processes_for(slot) if self._slots and not alone else 1
+            plans = replace(whole, peer=peers[0].uuid if peers else None, processes=processes).by_network()
             started, attached = time.monotonic(), [*slot.devices, *peers]
             transcript, *others = (self._backend.probe(cell.base, plan, attached, task) for plan in plans)
         for other in others:
             transcript.absorb(other)
         quiet = not (slot.shared_host or any(device.busy for device in slot.devices))
-        return Evidence(
-            transcript, time.monotonic() - started, bool(self._slots and devices and quiet), slot.shared_host
-        )
+        exclusive, beside_others = bool(self._slots and devices and quiet), slot.shared_host or processes > 1
+        return Evidence(transcript, time.monotonic() - started, exclusive, beside_others)
 
     def _judged(self, record: CellResult, cell: Provisioned, evidence: Evidence) -> CellResult:
         result = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)

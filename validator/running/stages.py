@@ -118,7 +118,7 @@ class Evidence:
     exclusive: bool
     """Nothing else used the GPU meanwhile."""
     beside_others: bool
-    """Another probe ran on the host meanwhile."""
+    """Another probe ran on the host meanwhile, or this one shared its torch checks among processes."""
 
 
 @dataclass(frozen=True)

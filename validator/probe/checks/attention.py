@@ -79,7 +79,9 @@ def _attend(ctx: Context, precision: str, causal: bool) -> None:
     compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
 
 
-@check("attention", feature="attention", needs=needs.cudnn_attention, uses="cudnn", cause="cudnn-wrong-results")
+@check(
+    "attention", feature="attention", needs=needs.cudnn_attention, uses="cudnn", cause="cudnn-wrong-results", apart=True
+)
 def attention(ctx: Context) -> None:
     _attend(ctx, "bfloat16", causal=True)
 
@@ -91,12 +93,13 @@ def attention(ctx: Context) -> None:
     needs=needs.cudnn_attention,
     uses="cudnn",
     cause="cudnn-wrong-results",
+    apart=True,
 )
 def attention_fp16(ctx: Context) -> None:
     _attend(ctx, "float16", causal=False)
 
 
-@check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2)
+@check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
 def attention_default(ctx: Context) -> None:
     """Whichever backend torch picks by itself must be right too. Which one that is differs by GPU and release."""
 

@@ -32,6 +32,7 @@ def defect(name: str, trigger: str, need: needs.Need | None = None) -> Callable[
             needs=need,
             uses="cudnn",
             cause="cudnn-wrong-results",
+            apart=name.startswith("defect-attention"),
         )
         def body(ctx: Context) -> None:
             try:

@@ -70,7 +70,7 @@ def cusparse(ctx: Context) -> None:
     )
 
 
-@check("torch-nvrtc", suite="standard")
+@check("torch-nvrtc", suite="standard", apart=True)
 def torch_nvrtc(ctx: Context) -> None:
     """torch ships no kernel for these: it compiles them on first use."""
 

@@ -39,7 +39,7 @@ def attention_efficient(ctx: Context) -> None:
     _causal(ctx, "EFFICIENT_ATTENTION")
 
 
-@check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2)
+@check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
 def attention_odd_length(ctx: Context) -> None:
     """Cross-attention to the 77 tokens of a text encoder. A length that fills no whole tile needs other code."""
 

@@ -39,13 +39,16 @@ def conv_large(ctx: Context) -> None:
 
     got = ctx.timed(lambda: both_passes(through_cudnn, x, weight, upstream), torch.cuda.synchronize)
     distances, scales, weight_gradient = [], [], 0
-    for start in range(0, len(x), _SAMPLES_AT_ONCE):  # All at once would need over a GB.
-        part = slice(start, start + _SAMPLES_AT_ONCE)
-        *exact, share = both_passes(torchs_own, *(t.double().contiguous() for t in (x[part], weight, upstream[part])))
-        weight_gradient += share
-        distances.append(torch.stack([(mine[part] - right).abs().max() for mine, right in zip(got, exact)]))
-        scales.append(torch.stack([right.abs().max() for right in exact]))
-    errors = (torch.stack(distances).amax(0) / torch.stack(scales).amax(0)).tolist()
+    with ctx.turn_on_the_gpu():
+        for start in range(0, len(x), _SAMPLES_AT_ONCE):  # All at once would need over a GB.
+            part = slice(start, start + _SAMPLES_AT_ONCE)
+            *exact, share = both_passes(
+                torchs_own, *(t.double().contiguous() for t in (x[part], weight, upstream[part]))
+            )
+            weight_gradient += share
+            distances.append(torch.stack([(mine[part] - right).abs().max() for mine, right in zip(got, exact)]))
+            scales.append(torch.stack([right.abs().max() for right in exact]))
+        errors = (torch.stack(distances).amax(0) / torch.stack(scales).amax(0)).tolist()
     errors.append(float((got[2] - weight_gradient).abs().max() / torch.abs(weight_gradient).max()))
     for what, error in zip(("the output", "the gradient of the input", "the gradient of the weight"), errors):
         ctx.judge(what, error, tolerance("float16", x.numel() // channels))

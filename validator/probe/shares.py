@@ -1,0 +1,22 @@
+"""Which of a plan's checks share a process."""
+
+from __future__ import annotations
+
+from . import resources
+from .checks import CHECKS, extra_of
+from .plan import Plan
+
+
+def planned(plan: Plan, group: str, extra: str | None = None) -> list[str]:
+    """The group's ordinary checks, or with `extra` those of the sweep or of speed."""
+    return [name for name in plan.checks if (CHECKS[name].group, extra_of(name)) == (group, extra)]
+
+
+def of_torch(plan: Plan) -> list[list[str]]:
+    """The first share has the gates and all the checks that compile nothing. The rest are dealt out to the others."""
+    names = planned(plan, "torch")
+    apart = [name for name in names if CHECKS[name].apart]
+    others = min(plan.processes - 1, resources.cores() - 1, len(apart)) if plan.gpu and not plan.serial else 0
+    if others < 1:
+        return [names]
+    return [[name for name in names if name not in apart], *(apart[first::others] for first in range(others))]
