@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import fakes, services, standins
-from tests.support.sites import COMMAND, Site, child_env
+from tests.support.sites import Site, child_env, preloaded_command
 
 IN_CI = bool(os.environ.get("CI"))
 # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
@@ -49,13 +49,19 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
 
+@pytest.fixture(scope="session")
+def quick_command():
+    with preloaded_command() as command:
+        yield command
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, quick_command):
     """Runs the real command, in the test's own folder."""
 
     def run(*args, env=None, **options):
         options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 1800, **options}
-        return subprocess.run([*COMMAND, *map(str, args)], env=child_env(env), **options)
+        return subprocess.run([*quick_command, *map(str, args)], env=child_env(env), **options)
 
     return run
 

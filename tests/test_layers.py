@@ -1,6 +1,7 @@
 """Imports point one way, and the probe stands alone."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -17,8 +18,10 @@ wording __init__ __version__ old_names
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def imports(path, at_once=False):
+    """With `at_once`, those inside functions and conditions are left out."""
+    tree = ast.parse(path.read_text("utf-8"))
+    for node in tree.body if at_once else ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -48,3 +51,14 @@ def test_the_parsers_of_a_projects_files_are_imported_only_to_read_one():
 def test_what_runs_in_a_cell_needs_only_the_standard_library_of_python_3_8(path):
     ast.parse(path.read_text("utf-8"), feature_version=(3, 8))
     assert {name.partition(".")[0] for name in imports(path)} <= sys.stdlib_module_names
+
+
+def test_modules_can_be_imported_in_any_order():
+    """Most tests run the command with everything imported beforehand, which would hide a circle of imports."""
+    paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    needs = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path, at_once=True)} - {module}
+        for module, path in paths.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(paths)  # It raises if there is a circle.

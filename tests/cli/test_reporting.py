@@ -1,9 +1,7 @@
 import json
-import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -20,13 +18,8 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def validator(tmp_path):
-    def run(*words, **variables):
-        env = {**os.environ, "PYTHONPATH": str(ROOT), "GITHUB_STEP_SUMMARY": "", **variables}
-        command = [sys.executable, "-m", "validator", *words]
-        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, encoding="utf-8", timeout=120)
-
-    return run
+def validator(cli):
+    return lambda *words, **variables: cli(*words, env=variables, encoding="utf-8")
 
 
 @pytest.fixture

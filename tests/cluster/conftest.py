@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from tests.cluster.cluster import started
-from tests.conftest import COMMAND, child_env
 from tests.support import fakes, standins
 from tests.support.services import wait_for
+from tests.support.sites import COMMAND, child_env
 from validator.matrix.model import Site
 from validator.sources import site_settings
 

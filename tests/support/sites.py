@@ -2,11 +2,16 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
+
+from tests.support import preloaded
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "validator"]
@@ -15,6 +20,23 @@ COMMAND = [sys.executable, "-m", "validator"]
 def child_env(env=None):
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return {**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in (env or {}).items()}}
+
+
+@contextmanager
+def preloaded_command():
+    """Gives a quicker equal of COMMAND, for the tests that send it no signal."""
+    if sys.platform != "linux":
+        yield COMMAND
+        return
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+        address = f"{folder}/socket"
+        listener.bind(address)
+        listener.listen()
+        serve = [sys.executable, "-m", preloaded.__name__, "serve", str(listener.fileno())]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(serve, cwd=ROOT, env=child_env(), pass_fds=[listener.fileno()], **pipes):
+            listener.close()
+            yield [sys.executable, "-I", "-S", preloaded.__file__, "call", address]
 
 
 class Outcome:
