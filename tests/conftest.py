@@ -99,7 +99,7 @@ def bases(session_engine, registry):
     """A repository on the loopback registry with stand-ins for CUDA 13.0.1, as runtime and as devel."""
     client, repository = session_engine[0], f"{registry}/nvidia/cuda"
     tags = [f"{repository}:13.0.1-{flavor}-ubuntu24.04" for flavor in ("runtime", "devel")]
-    standins.cuda_base(client, tags[0], "13.0.1", python=True)
+    standins.cuda_base(client, tags[0], "13.0.1", python=True, real_nvrtc=False)
     client.api.tag(tags[0], tags[1])
     for tag in tags:
         client.images.push(tag)

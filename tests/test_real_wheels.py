@@ -87,6 +87,7 @@ def test_it_runs_when_installed_outside_the_checkout(docker_site, tmp_path, sour
     assert (outcome.code, outcome.verdicts) == (0, ["unverified"]), outcome
 
 
+@pytest.mark.long
 def test_broken_gpu_packages_are_named_and_their_printed_fixes_heal_them(local_site):
     site = use_pypi(local_site)
     healthy = ["bitsandbytes==0.50.2", "torchvision==0.29.2"]

@@ -11,8 +11,6 @@ from tests.cluster.cluster import started
 from tests.support import fakes, standins
 from tests.support.services import wait_for
 from tests.support.sites import COMMAND, child_env
-from validator.matrix.model import Site
-from validator.sources import site_settings
 
 STORE = f"validator-cluster-{secrets.token_hex(4)}"
 """One for all tests, so that a base gets its Python once."""
@@ -42,17 +40,9 @@ def wheels(tmp_path_factory):
 def images(session_engine, registry, wheels):
     """Builds an image on one that has a Python and the stand-in torch, pushes it, and gives its name."""
     client, _ = session_engine
-    site = site_settings.prepare(Site())
     chosen = ("torch-2.14.1-cp311-*", "nvidia_cudnn_cu13-9.24.0.43-*", "numpy-*", "nvidia_cuda_nvrtc-13.0.*")
     files = {f"wheels/{path.name}": path for pattern in chosen for path in wheels.glob(pattern)}
-    certificates = {"ca.pem": site.ca_bundle} if site.ca_bundle else {}
-    trust = "-o Acquire::https::CaInfo=/given/ca.pem" if certificates else ""
-    system = f"""
-        FROM {standins.system(client)}
-        COPY . /given/
-        RUN apt-get -qq {trust} update; apt-get -qq {trust} install -y --no-install-recommends python3
-    """
-    with_python = standins.build(client, "validator-test/python:latest", system, certificates)
+    with_python = standins.system_with_python(client)
     steps = f"""
         FROM {with_python}
         COPY wheels/ /wheels/
@@ -65,7 +55,6 @@ def images(session_engine, registry, wheels):
         assert "error" not in client.images.push(image)
         return image
 
-    make.with_python = with_python
     return make
 
 

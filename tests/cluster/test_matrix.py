@@ -39,7 +39,8 @@ def pushed_cells(registry, repository):
 def base_template(images, registry):
     steps = "COPY libnvrtc.so.13 /usr/local/cuda/lib64/\n"
     steps += "ENV CUDA_VERSION=13.0.2 NVIDIA_VISIBLE_DEVICES=all LD_LIBRARY_PATH=/usr/local/cuda/lib64"
-    images("cuda:13.0.2", steps, {"libnvrtc.so.13": fakes.library("libnvrtc.so.13", "13.0.88")}, images.with_python)
+    files = {"libnvrtc.so.13": fakes.library("libnvrtc.so.13", "13.0.88")}
+    images("cuda:13.0.2", steps, files, on=standins.SYSTEM_WITH_PYTHON)
     return f"{registry}/cuda:{{cuda}}"
 
 
@@ -101,7 +102,7 @@ def test_a_dockerfile_is_built_pushed_and_held_to_its_axes(validator, plain_imag
 def test_existing_images_need_no_docker(validator, images, plain_image, session_engine, registry):
     setting_up = images("setup:1", 'ENV FAKE_TORCH=segfault\nENTRYPOINT ["env", "FAKE_TORCH="]')
     application = images("application:1", 'ENTRYPOINT ["echo", "serving"]')
-    no_python = images("bare:1", on=standins.SYSTEM)
+    no_python = images("bare:1", on=standins.system(session_engine[0]))
     matrix = image_cells(plain_image, setting_up, application, no_python, f"{registry}/plain:missing")
 
     assert validator.run(matrix, "--gpus", "none", "--jobs", "5") == 1

@@ -1,4 +1,4 @@
-"""Base images shaped like nvidia/cuda: a real NVRTC, a stand-in cuBLAS, NVIDIA's variables, a banner, and no Python."""
+"""Base images shaped like nvidia/cuda: an NVRTC, a stand-in cuBLAS, NVIDIA's variables and a banner."""
 
 import fcntl
 import os
@@ -13,6 +13,7 @@ import docker
 from tests.support import fakes
 from tests.support.services import Unavailable
 from validator.backends.docker import archives
+from validator.caching import fingerprint
 from validator.catalog.wheels import nvrtc_package
 from validator.matrix.model import Site
 from validator.resolving.locks import find_uv
@@ -20,19 +21,21 @@ from validator.sources import site_settings
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validator-tests"
 SYSTEM = "validator-test/system:latest"
+SYSTEM_WITH_PYTHON = "validator-test/system:python"
 BANNER = b'#!/bin/sh\nprintf "\\n==========\\n== CUDA ==\\n==========\\n\\nCUDA Version $CUDA_VERSION\\n"\nexec "$@"\n'
 _PYTHON_AND_IDLE_COMPILER = """
     RUN apt-get -qq update && apt-get -qq install --no-install-recommends python3
     RUN headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') && mkdir -p $headers && \\
         touch $headers/Python.h && ln -s /bin/false /usr/local/bin/gcc && ln -s /bin/false /usr/local/bin/g++
+    RUN rm -rf /usr/share/doc /usr/share/locale /usr/share/man && find /var/lib/apt/lists /var/cache/apt -type f -delete
 """
 
 
 @contextmanager
-def cache_lock():
+def cache_lock(name="lock"):
     """Test processes that run side by side share the cache."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "lock").open("w") as file:
+    with (CACHE / name).open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
@@ -60,17 +63,21 @@ def build(client, tag, steps, files=None):
     return tag
 
 
-@cache_lock()
-def system(client):
-    """A minimal Debian."""
-    if client.images.list(SYSTEM):
-        return SYSTEM
+@cache_lock("system.lock")
+def _debian_archive():
     archive = CACHE / "bookworm.tar"
     if not archive.exists() and shutil.which("mmdebstrap"):
         draft = archive.with_name("draft.tar")
         if not subprocess.run(["mmdebstrap", "--quiet", "--variant=apt", "bookworm", draft]).returncode:
             draft.rename(archive)
-    if archive.exists():
+    return archive if archive.exists() else None
+
+
+def system(client):
+    """A minimal Debian, with no Python."""
+    if client.images.list(SYSTEM):
+        return SYSTEM
+    if archive := _debian_archive():
         client.api.import_image_from_file(str(archive), *SYSTEM.split(":"))
         return SYSTEM
     try:
@@ -80,24 +87,48 @@ def system(client):
     return SYSTEM
 
 
-def cuda_base(client, tag, cuda, more_libraries=(), python=False):
-    """With `python`, the tests that are not about adding one, or a compiler, are spared the wait for them."""
-    wheel = unpacked(f"{nvrtc_package(cuda)}=={cuda.rpartition('.')[0]}.*")
-    libraries = [*wheel.rglob("libnvrtc.so.*"), *wheel.rglob("libnvrtc-builtins.so.*"), *more_libraries]
+@cache_lock("python.lock")
+def _python_archive(client):
+    archive = CACHE / f"python-{fingerprint(_PYTHON_AND_IDLE_COMPILER)[:8]}.tar"
+    if not archive.exists():
+        try:
+            image = build(client, "validator-test/system:draft", f"FROM {system(client)}\n{_PYTHON_AND_IDLE_COMPILER}")
+        except docker.errors.BuildError as error:
+            raise Unavailable(f"the stand-in base needs Debian's packages: {error}") from None
+        container = client.containers.create(image, "true")
+        with (draft := archive.with_suffix(".part")).open("wb") as file:
+            file.writelines(container.export())
+        draft.rename(archive)
+        container.remove()
+        client.images.remove(image)
+    return archive
+
+
+def system_with_python(client):
+    """For the tests that are not about adding a Python or a compiler. Its files are kept between test runs."""
+    if not client.images.list(SYSTEM_WITH_PYTHON):
+        client.api.import_image_from_file(str(_python_archive(client)), *SYSTEM_WITH_PYTHON.split(":"))
+    return SYSTEM_WITH_PYTHON
+
+
+def cuda_base(client, tag, cuda, more_libraries=(), python=False, real_nvrtc=True):
+    """The real NVRTC is larger than all the rest of the image. Its stand-in exists only for CUDA 13."""
     steps = f"""
-        FROM {system(client)}
-        {_PYTHON_AND_IDLE_COMPILER if python else ""}
+        FROM {system_with_python(client) if python else system(client)}
         COPY lib64/ /usr/local/cuda/lib64/
         RUN cd /usr/local/cuda/lib64 && for name in libcublas*; do ln -s $name ${{name%.2.0.9}}; done
         COPY banner /opt/nvidia/nvidia_entrypoint.sh
-        ENV CUDA_VERSION={cuda} NVIDIA_VISIBLE_DEVICES=all NVIDIA_REQUIRE_CUDA="cuda>={cuda.rpartition(".")[0]}"
-        ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64:/usr/local/cuda/lib64
-        ENV PATH=/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+        ENV CUDA_VERSION={cuda} NVIDIA_VISIBLE_DEVICES=all NVIDIA_REQUIRE_CUDA="cuda>={cuda.rpartition(".")[0]}" \\
+            LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64:/usr/local/cuda/lib64 \\
+            PATH=/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
         ENTRYPOINT ["/opt/nvidia/nvidia_entrypoint.sh"]
     """
     files = {f"lib64/{name}.2.0.9": fakes.library(name, "13.2") for name in ("libcublas.so.13", "libcublasLt.so.13")}
-    files |= {f"lib64/{path.name}": path for path in libraries}
-    try:
-        return build(client, tag, steps, {"banner": BANNER, **files})
-    except docker.errors.BuildError as error:
-        raise Unavailable(f"the stand-in base needs Debian's packages: {error}") from None
+    files |= {f"lib64/{path.name}": path for path in more_libraries}
+    if real_nvrtc:
+        wheel = unpacked(f"{nvrtc_package(cuda)}=={cuda.rpartition('.')[0]}.*")
+        libraries = [*wheel.rglob("libnvrtc.so.*"), *wheel.rglob("libnvrtc-builtins.so.*")]
+        files |= {f"lib64/{path.name}": path for path in libraries}
+    else:
+        files["lib64/libnvrtc.so.13"] = fakes.library("libnvrtc.so.13", cuda)
+    return build(client, tag, steps, {"banner": BANNER, **files})
