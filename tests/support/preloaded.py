@@ -10,6 +10,7 @@ import socket
 import sys
 
 _STREAMS = [0, 1, 2]
+_IMPORTED_LATE = ("pypi_simple", "pip_requirements_parser")
 # Python reads these only once, so a fork cannot take new values for them.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "TMPDIR")
 
@@ -36,6 +37,8 @@ def _import_the_product():
     for module in pkgutil.walk_packages(validator.__path__, "validator."):
         if not module.name.startswith(("validator.__main__", "validator.probe.", "validator.backends.kubernetes.")):
             importlib.import_module(module.name)
+    for library in _IMPORTED_LATE:
+        importlib.import_module(library)
     gc.freeze()
 
 
