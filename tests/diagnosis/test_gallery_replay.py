@@ -22,8 +22,7 @@ def judged(name):
     transcript, cell = Transcript("token"), CellResult(id=name, gpu=H100.name)
     for event in [*({**result, "event": "result"} for result in RECORDED[name]), {"event": "end"}]:
         transcript.feed(protocol.prefix("token") + json.dumps(event))
-    verdict.judge(cell, HOST, transcript, [result["check"] for result in RECORDED[name]], Wanted(H100.name))
-    return cell
+    return verdict.judged(cell, HOST, transcript, [result["check"] for result in RECORDED[name]], Wanted(H100.name))
 
 
 @pytest.mark.parametrize("name", NAMES)

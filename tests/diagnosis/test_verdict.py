@@ -33,14 +33,11 @@ def judged(changes=None, suite="quick", recording="full", required=(), wanted=WA
     transcript.feed(protocol.prefix("token" if end else "another") + '{"event": "end"}')
     gpus = [Gpu(name=H100, compute_capability=capability)]
     cell = CellResult(id="cell", gpu=H100, required=list(required))
-    verdict.judge(
-        cell,
-        Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=gpus),
-        transcript,
-        planned,
-        wanted,
-    )
-    return cell
+    host = Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=gpus)
+    untouched = cell.model_copy(deep=True)
+    result = verdict.judged(cell, host, transcript, planned, wanted)
+    assert cell == untouched
+    return result
 
 
 def outcome(*args, **options):

@@ -34,7 +34,7 @@ def cell(results, **fields):
         transcript.feed(protocol.prefix("token") + json.dumps(event))
     asked = {"sweep": 2000} if "sweep-convolution" in results else {"speed": True}
     record: CellResult = builders.cell(gpu=builders.H100, **asked | fields)
-    verdict.judge(record, builders.host(), transcript, list(results), Wanted())
+    record = verdict.judged(record, builders.host(), transcript, list(results), Wanted())
     record.loaded.torch = record.requested["torch"]
     return record
 

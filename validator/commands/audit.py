@@ -25,10 +25,10 @@ def audit(
         for target in dict.fromkeys(targets)
         for subject in audit_targets.read(target, archs, matrix, progress)
     ]
-    standing = [rules.anywhere(subject) for subject in subjects]
+    on_any_host = [rules.anywhere(subject) for subject in subjects]
     cells = []
     for host in hosts:
-        for subject, problems in zip(subjects, standing, strict=True):
+        for subject, problems in zip(subjects, on_any_host, strict=True):
             twin = _twin_for(subject, host, subjects)
             for gpu in models(host) if not (twin and twin.name == subject.name) else ():
                 record = records.record(subject, problems, host, gpu)
@@ -36,7 +36,7 @@ def audit(
     return Report(
         hosts=hosts,
         cells=cells,
-        audits=[reach.audit(subject, problems) for subject, problems in zip(subjects, standing, strict=True)],
+        audits=[reach.audit(subject, problems) for subject, problems in zip(subjects, on_any_host, strict=True)],
         targets=[TargetHost(**asdict(target)) for target in choice.targets() or matrix.targets],
     )
 

@@ -12,7 +12,7 @@ from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
 from validator.matrix import expand, reader, spellings
 from validator.matrix.model import Site
-from validator.prediction import starter
+from validator.prediction import starter, starter_matrix
 from validator.projects import files
 from validator.reports.formats.table import wrap
 from validator.reports.views import describe_host
@@ -64,7 +64,7 @@ def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
     else:
         choice = starter.choose(hosts)
     suits = _in_words(hosts)
-    return Draft(starter.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
+    return Draft(starter_matrix.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
 
 
 def draft_from(
@@ -89,7 +89,7 @@ def draft_from(
     steps = [today, *moves.candidates(today.cell, project, hosts, resolver, offered)]
     lines = project_matrix.render(project, steps, _in_words(hosts), folder)
     return ProjectDraft(
-        "\n".join([*lines, *starter.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
+        "\n".join([*lines, *starter_matrix.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
     )
 
 

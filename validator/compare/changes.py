@@ -121,7 +121,8 @@ def _tests(was: CheckResult, now: CheckResult) -> Iterator[Found]:
                 now.name,
                 f"{now.name}: these tests {words}: {stack_differences.brief(lost)}",
             )
-    if before and (gained := [name for name, status in after.items() if status == "pass" != before.get(name)]):
+    gained = [name for name, status in after.items() if status == "pass" and before.get(name) != "pass"]
+    if before and gained:
         yield "change", "new-test", now.name, f"{now.name}: these tests newly pass: {stack_differences.brief(gained)}"
 
 

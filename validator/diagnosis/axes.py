@@ -137,4 +137,4 @@ def _build_fits(promise: Promise, release: str, build: str, has_toolkit: bool) -
     if versions.parts(versions.cuda_of(build))[0] != versions.parts(cuda)[0]:
         return False
     is_nearest = build == wheels.nearest_build(cuda, wheels.torch_builds(release, promise.arch))
-    return (is_nearest or not promise.written_build) if has_toolkit else False
+    return has_toolkit and (is_nearest or not promise.written_build)

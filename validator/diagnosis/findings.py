@@ -8,6 +8,7 @@ from validator.cause_ids import CauseId
 from validator.diagnosis.causes import CAUSES, describe
 from validator.diagnosis.facts import Facts
 from validator.results import CheckResult, Finding
+from validator.wording import brief, shortened
 
 _MOST_CHECKS = 4
 _LONGEST_QUOTE = 400
@@ -34,14 +35,12 @@ def finding(cause: CauseId, checks: Sequence[CheckResult], facts: Facts) -> Find
     return describe(cause, facts, f"{stock.summary}. {_errors(quoted)}") if quoted else stock
 
 
-def squeeze(words: str) -> str:
-    words = " ".join(words.split())
-    return words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE]}..."
+def quote(text: str) -> str:
+    return shortened(text, _LONGEST_QUOTE)
 
 
 def _names(checks: Sequence[CheckResult]) -> str:
-    names = ", ".join(check.name for check in checks[:_MOST_CHECKS])
-    return f"{names} and {len(checks) - _MOST_CHECKS} more" if len(checks) > _MOST_CHECKS else names
+    return brief([check.name for check in checks], _MOST_CHECKS)
 
 
 def _error_line(check: CheckResult) -> str | None:
@@ -53,12 +52,12 @@ def _error_line(check: CheckResult) -> str | None:
 def _error(check: CheckResult) -> str:
     """The detail of the user's checks, and of any crash, says only how the process ended."""
     if not (check.is_own or check.ended == "crash"):
-        return squeeze(check.detail)
-    return squeeze(_error_line(check) or _last_lines(check) or check.detail)
+        return quote(check.detail)
+    return quote(_error_line(check) or _last_lines(check) or check.detail)
 
 
 def _last_lines(check: CheckResult) -> str:
-    return squeeze("\n".join(check.output.splitlines()[-3:]))
+    return quote("\n".join(check.output.splitlines()[-3:]))
 
 
 def _errors(checks: Sequence[CheckResult]) -> str:
@@ -79,12 +78,12 @@ def _evidence(checks: Sequence[CheckResult]) -> str:
 
 
 def _evidence_of(check: CheckResult) -> str:
-    detail, end = squeeze(check.detail), _last_lines(check)
+    detail, end = quote(check.detail), _last_lines(check)
     if check.cause == "unknown":
         end = end if detail[:40] in end else f"{end} {detail}"
         return f"{check.name} failed for an unknown reason. The log ends: {end}"
     if check.is_own and end:
-        error = squeeze(_error_line(check) or "")
+        error = quote(_error_line(check) or "")
         return f"{check.name}: {detail}. " + (f"Its output ends: {end}" if error in end else f"Its error: {error}")
     return detail if check.name == "identity" else f"{check.name}: {detail}"
 

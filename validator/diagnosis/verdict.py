@@ -1,17 +1,16 @@
-"""From a probe's transcript to a cell's verdict, causes, features and notes."""
+"""From a probe's transcript to a cell's verdict, causes and features."""
 
 from collections.abc import Mapping, Sequence
 
-from validator import versions
 from validator.catalog import requirements
-from validator.diagnosis import beside_torch, findings, identity, relevance, rules, sweep_findings, text
+from validator.diagnosis import beside_torch, findings, identity, notes, relevance, rules, sweep_findings, text
 from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
 from validator.diagnosis.packages import judging as packages
 from validator.probe.checks import extra_of, part_used
-from validator.probe.events import NEEDS_A_GPU, ONE_GPU
+from validator.probe.events import NEEDS_A_GPU
 from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
 
 
@@ -49,61 +48,78 @@ def requirement_met(cell: CellResult, host: Host) -> bool | None:
     return requirements.met(cell.resolved.image_requirement, known)
 
 
-def judge(
-    cell: CellResult,
+def judged(
+    record: CellResult,
     host: Host,
     transcript: Transcript,
     planned: Sequence[str],
     wanted: Wanted,
     listed: Sequence[str] = (),
-) -> None:
-    """Fills `cell` in. `listed` names the distributions that the matrix asks for."""
-    cell.loaded = transcript.loaded()
-    facts = facts_for(cell, host)
-    silent = [name for name in planned if name not in transcript.results]
-    absent = {name: CheckResult(name=name, status="not-run", detail="the probe gave no result") for name in silent}
-    probed = [transcript.results.get(name) or absent[name] for name in planned]
-    for check in probed:
-        if check.status == "fail" and not cell.gpu and rules.wanted_a_gpu(check):
-            check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
-        elif check.status == "fail" and extra_of(check.name) == "speed":  # A timing never changes the verdict.
-            check.status, check.ended, check.cause = "unsupported", None, None
-            check.detail = f"it could not be timed: {findings.squeeze(check.detail)}"
-        elif check.status == "fail":
-            check.cause = rules.cause_of(check, transcript, facts)
-            check.optional &= not check.facts.get("control_failed")
-    cell.notes += relevance.weigh(probed, transcript, facts, existing=not wanted.environment)
-    stakes = Stakes(not wanted.environment, cell.ignore, listed)
-    beside = beside_torch.judge(probed, transcript, facts, stakes)
-    probed, worded = beside.checks, _with_consequences_of_damage(beside)
-    swept, dormant = sweep_findings.weigh(probed, facts)
-    worded |= swept
-    cell.notes += dormant
+) -> CellResult:
+    """A copy of the record with what the probe showed. `listed` names the distributions that the matrix asks for."""
+    cell = record.fork(loaded=transcript.loaded())
+    facts, existing = facts_for(cell, host), not wanted.environment
+    probed = [_diagnosed(name, transcript, facts) for name in planned]
+    lightened = relevance.weigh(probed, transcript, facts, existing)
+    beside = beside_torch.judge(probed, transcript, facts, Stakes(existing, cell.ignore, listed))
+    worded = _with_consequences_of_damage(beside)
+    swept, dormant = sweep_findings.weigh(beside.checks, facts)
     identified = identity.identify(transcript, wanted)
-    cell.checks = [identified, *probed] if beside.has_torch or identified.status == "fail" else probed
-    cell.features = _features(cell.checks)
-    torch_ran = any(check.name == "torch-gpu" and check.status == "pass" for check in probed)
-    cell.ran_on_gpu = torch_ran or beside.verified_without_torch
-    cell.causes = packages.without_repeats(_findings(cell, facts, worded))
-    cell.binaries = beside.recorded.to_json() if beside.recorded else None
-    cell.packages = packages.summary(cell.checks, cell.causes, beside.inventory)
-    cell.notes += beside.notes
-    # One of the user's checks names its feature only in its result.
-    unheard_of = "not-run" if silent else "unsupported"
-    lacking = [feature for feature in cell.required if cell.features.get(feature, unheard_of) == "unsupported"]
-    for feature in lacking:
-        why = next((c.detail for c in cell.checks if c.feature == feature), "none of this cell's checks tests it")
-        cell.causes.insert(0, describe("feature-unsupported", facts, f"{feature} is required, but {why}"))
-    cell.verdict = _verdict(cell, complete=transcript.ended and not silent, lacking=bool(lacking))
-    if cell.verdict == "error" and not any(named(cause.id).blames_surroundings for cause in cell.causes):
-        missed = next((f"{c.name}: {c.detail}" for c in probed if _was_due(c)), "it printed no end marker")
-        summary = (
-            f"the probe did not finish ({missed}). Its last output: {findings.squeeze(transcript.tail(3)) or 'none'}"
-        )
-        cell.causes.insert(0, describe("probe-incomplete", facts, summary))
-    if cell.ran_on_gpu and "benign-arch-warning" in text.match(transcript.tail(400), facts):
-        cell.causes.append(describe("benign-arch-warning", facts))
-    cell.notes += [*transcript.notes, *_notes(cell)]
+    checks = [identified, *beside.checks] if beside.has_torch or identified.status == "fail" else beside.checks
+    torch_ran = any(check.name == "torch-gpu" and check.status == "pass" for check in checks)
+    cell = cell.fork(
+        checks=checks,
+        features=_features(checks),
+        ran_on_gpu=torch_ran or beside.verified_without_torch,
+        binaries=beside.recorded.to_json() if beside.recorded else None,
+    )
+    causes = packages.without_repeats(_findings(cell, facts, worded | swept))
+    all_answered = all(name in transcript.results for name in planned)
+    lacking = _lacking_features(cell, facts, all_answered)
+    verdict = _verdict(cell, complete=transcript.ended and all_answered, lacking=bool(lacking))
+    unexplained = verdict == "error" and not any(named(cause.id).blames_surroundings for cause in (*lacking, *causes))
+    first = [_unfinished(beside.checks, transcript, facts)] if unexplained else []
+    was_warned = cell.ran_on_gpu and "benign-arch-warning" in text.match(transcript.tail(400), facts)
+    last = [describe("benign-arch-warning", facts)] if was_warned else []
+    return cell.fork(
+        verdict=verdict,
+        causes=[*first, *lacking, *causes, *last],
+        packages=packages.summary(checks, causes, beside.inventory),
+        notes=[*cell.notes, *lightened, *dormant, *beside.notes, *transcript.notes, *notes.of(cell)],
+    )
+
+
+def _diagnosed(name: str, transcript: Transcript, facts: Facts) -> CheckResult:
+    """The transcript's result for a planned check, to which it adds the cause of a failure."""
+    check = transcript.results.get(name) or CheckResult(name=name, status="not-run", detail="the probe gave no result")
+    if check.status != "fail":
+        return check
+    if not facts.gpu and rules.wanted_a_gpu(check):
+        check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
+    elif extra_of(check.name) == "speed":  # A timing never changes the verdict.
+        check.status, check.ended, check.cause = "unsupported", None, None
+        check.detail = f"it could not be timed: {findings.quote(check.detail)}"
+    else:
+        check.cause = rules.cause_of(check, transcript, facts)
+        check.optional &= not check.facts.get("control_failed")
+    return check
+
+
+def _lacking_features(cell: CellResult, facts: Facts, all_answered: bool) -> list[Finding]:
+    """One of the user's checks names its feature only in its result, so a missing result leaves the question open."""
+    unheard_of = "unsupported" if all_answered else "not-run"
+    lacking = []
+    for feature in reversed(cell.required):
+        if cell.features.get(feature, unheard_of) == "unsupported":
+            why = next((c.detail for c in cell.checks if c.feature == feature), "none of this cell's checks tests it")
+            lacking.append(describe("feature-unsupported", facts, f"{feature} is required, but {why}"))
+    return lacking
+
+
+def _unfinished(checks: Sequence[CheckResult], transcript: Transcript, facts: Facts) -> Finding:
+    missed = next((f"{c.name}: {c.detail}" for c in checks if _was_due(c)), "it printed no end marker")
+    output = findings.quote(transcript.tail(3)) or "none"
+    return describe("probe-incomplete", facts, f"the probe did not finish ({missed}). Its last output: {output}")
 
 
 def _with_consequences_of_damage(beside: beside_torch.Judgement) -> dict[str, list[Finding]]:
@@ -117,6 +133,7 @@ def _with_consequences_of_damage(beside: beside_torch.Judgement) -> dict[str, li
 
 
 def _was_due(check: CheckResult) -> bool:
+    """It should have run, and did not."""
     return check.status == "not-run" and check.detail != NEEDS_A_GPU
 
 
@@ -174,30 +191,3 @@ def _findings(cell: CellResult, facts: Facts, worded: Mapping[str, list[Finding]
         shown.setdefault(check.name if worded.get(check.name) else str(check.cause), []).append(check)
     groups = (worded.get(key) or [findings.finding(named(key).id, checks, facts)] for key, checks in shown.items())
     return list({id(finding): finding for group in groups for finding in group}.values())
-
-
-def _notes(cell: CellResult) -> list[str]:
-    loaded, notes = cell.loaded, []
-    if loaded.forward_compat:
-        notes.append(f"ran on a forward-compatibility libcuda, {loaded.libcuda}, not on the host's")
-    compiled, pinned = loaded.cudnn_compiled, loaded.cudnn_pinned
-    if compiled and pinned and versions.parts(compiled)[:2] != versions.parts(pinned)[:2]:
-        notes.append(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
-    reasons: dict[str, list[str]] = {}
-    for check in cell.checks:
-        if check.status == "unsupported" and not check.facts.get("dormant") and check.detail != ONE_GPU:
-            reasons.setdefault(check.detail, []).append(check.name)
-        elif check.name == "attention-default" and check.facts.get("backend") not in ("cudnn", None):
-            notes.append(f"by default, attention runs on the {check.facts['backend']} backend, not on cuDNN")
-    notes += _notes_on_timings([check for check in cell.checks if extra_of(check.name) == "speed"])
-    return notes + [f"unsupported: {', '.join(names)} ({reason})" for reason, names in reasons.items()]
-
-
-def _notes_on_timings(checks: Sequence[CheckResult]) -> list[str]:
-    notes = []
-    if shared := [check.name for check in checks if check.facts.get("shared")]:
-        notes.append(f"another process was using the GPU, so these times compare with no others: {', '.join(shared)}")
-    for reason in sorted({reason for check in checks for reason in check.facts.get("throttled_by", ())}):
-        held_back = [check.name for check in checks if reason in check.facts.get("throttled_by", ())]
-        notes.append(f"the GPU was held back by {reason} during {', '.join(held_back)}")
-    return notes

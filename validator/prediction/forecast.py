@@ -76,6 +76,7 @@ def forecast(
 
 @cache
 def _selected(suite: str, required: tuple[str, ...]) -> dict[str, bool]:
+    """The checks that will run, and whether each one's failure fails the cell."""
     return {check.name: not check.optional or check.feature in required for check in checks.select(suite, required)}
 
 
@@ -110,7 +111,7 @@ def conclude(
         f"a risk that this suite does not test: {trouble.defect.description}"
         for cause, same in by_cause.items()
         for trouble in same
-        if trouble.defect and weight(trouble) == _UNTESTED != weights[cause]
+        if trouble.defect and weight(trouble) == _UNTESTED and weights[cause] != _UNTESTED
     ]
     order: tuple[int, ...] = (_FATAL, _POSSIBLE, _LIMITING) if verdict == "fail" else (_LIMITING, _POSSIBLE)
     order += () if brief else (_UNTESTED,)

@@ -2,6 +2,7 @@
 
 from validator import versions
 from validator.catalog import compatibility, defects, images, toolkits, wheels
+from validator.diagnosis.notes import on_shipped_cudnn
 from validator.prediction import features
 from validator.prediction.cell_on_host import CellOnHost
 from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
@@ -73,9 +74,8 @@ def _cudnn_origin(case: CellOnHost) -> RuleResults:
     build, torch = case.build, case.stack.torch
     if case.stack.cudnn == "image" and versions.parts(case.stack.cuda)[0] != versions.parts(torch.cuda)[0]:
         yield Gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
-    compiled, pinned = (build.cudnn_compiled, build.cudnn) if build else (None, None)
-    if compiled and pinned and versions.parts(compiled)[:2] != versions.parts(pinned)[:2]:
-        yield Note(f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off")
+    if build:
+        yield from map(Note, on_shipped_cudnn(build.cudnn_compiled, build.cudnn))
 
 
 def _cudnn_gpu(case: CellOnHost) -> RuleResults:

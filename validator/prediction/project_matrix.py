@@ -10,6 +10,7 @@ from pathlib import Path
 from validator import redact
 from validator.matrix.model import Package
 from validator.prediction.moves import Step
+from validator.prediction.starter_matrix import NEXT_STEPS
 from validator.projects import needs
 from validator.projects.stack_today import Project
 from validator.projects.words import UNKNOWN
@@ -23,7 +24,7 @@ def render(project: Project, steps: Sequence[Step], suits: str, folder: Path) ->
     first, *others = steps
     lines = [
         *_comment(f"The project's stack today, and what it could move to on {suits}."),
-        "# `validator plan` predicts these cells, `validator run` measures them, and `validator recommend` picks one.",
+        NEXT_STEPS,
         *(line for note in project.notes for line in _comment(f"Note: {note}.")),
         "include:",
         "  # Today",

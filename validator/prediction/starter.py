@@ -1,6 +1,5 @@
-"""A first matrix file: a few cells that are predicted to work on the given hosts."""
+"""Chooses the cells of a first matrix: a few that are predicted to work on the given hosts."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from validator import versions
 from validator.catalog import defects
 from validator.errors import CellProblem, UsageError
 from validator.matrix.expand import Published, built_in
-from validator.matrix.model import Cell, Target
+from validator.matrix.model import Cell
 from validator.prediction import Forecast, forecast, offline
 from validator.prediction.hosts import models
 from validator.resolving.stacks import Resolver
@@ -101,44 +100,3 @@ def _showing(outlook: Forecast, described: bool) -> Grade:
     if outlook.verdict == "unverified" and described:
         return Grade(USELESS, outlook.notes[0])
     return Grade(_LIMITED, limits[0]) if limits else Grade(_SOUND)
-
-
-def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapping[str, str]) -> str:
-    lines = [
-        f"# Chosen for {suits}.",
-        "# `validator plan` predicts these cells, `validator run` measures them, and `validator recommend` picks one.",
-        "matrix:",
-        "  # The base image, nvidia/cuda:X.Y.Z-runtime-ubuntu*. It also picks torch's build: the nearest of its major.",
-        f"  cuda: {json.dumps(choice.cudas)}",
-        '  # A release, a prefix, latest, a build such as 2.8.0+cu126, or a range such as ">=2.8".',
-        f"  torch: {json.dumps(choice.torches)}",
-        "  # The cuDNN that torch loads: its own, latest, a version such as 9.24, or the image's.",
-        "  cudnn: [bundled]",
-        '  # python: ["3.12"]',
-    ]
-    if choice.excluded:
-        lines.append("  exclude:")
-    for (cuda, torch), reason in choice.excluded.items():
-        lines += [f"    # {reason}", f'    - {{cuda: "{cuda}", torch: "{torch}"}}']
-    return "\n".join([*lines, *closing_lines(targets, settings), ""])
-
-
-def closing_lines(targets: Sequence[Target], settings: Mapping[str, str]) -> list[str]:
-    """What follows the cells in every matrix that `init` writes."""
-    lines = [
-        "",
-        "# quick, standard or full.",
-        "suite: standard",
-        "# Features whose failure fails a cell, where it would otherwise only limit it.",
-        "# require: [ptx, compile]",
-        "",
-        "# The hosts that the shipped cell must work on. `recommend` wants a report from each.",
-    ]
-    rows = [{"gpu": t.gpu, "driver": t.driver} | ({"arch": t.arch} if t.arch else {}) for t in targets]
-    flows = [", ".join(f"{key}: {json.dumps(value)}" for key, value in row.items()) for row in rows]
-    example = ["# targets:", '#   - {gpu: "A100", driver: "535"}']
-    lines += ["targets:", *(f"  - {{{flow}}}" for flow in flows)] if flows else example
-    if settings:
-        lines += ["", "# Where images and wheels come from."]
-        lines += [f"{key}: {json.dumps(value)}" for key, value in settings.items()]
-    return lines

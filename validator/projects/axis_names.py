@@ -3,20 +3,10 @@
 import re
 
 _FILLERS = {
-    "version",
-    "versions",
-    "ver",
-    "v",
-    "nvidia",
-    "desired",
-    "full",
-    "short",
-    "tag",
-    "base",
-    "toolkit",
-    "release",
+    *("version", "versions", "ver", "v", "nvidia", "desired", "full", "short", "tag", "base", "toolkit", "release"),
+    *("major", "minor", "dash", "wheel", "index", "image", "suffix"),
 }
-_FILLERS |= {"major", "minor", "dash", "wheel", "index", "image", "suffix"}
+"""Words of a name that say nothing about which axis it means."""
 _AXES = {
     "cuda": ("cuda", "cu", "cudatoolkit", "torch cuda", "pytorch cuda", "gpu arch"),
     "cudnn": ("cudnn", "cu dnn"),

@@ -16,6 +16,7 @@ _TAKE_A_VALUE = re.compile(
     r"|format|output(-file)?|keyring-provider|allow-insecure-host|solver|enablerepo|setopt)"
 )
 _WRAPPERS = ("sudo", "env", "time", "exec", "nice", "command", "xargs", "retry")
+_WRAPPER_OPTIONS_WITH_A_VALUE = ("-n", "--name", "-p", "--prefix", "-u")
 
 
 def unwrapped(words: Sequence[str]) -> list[str]:
@@ -23,13 +24,8 @@ def unwrapped(words: Sequence[str]) -> list[str]:
     rest = list(words)
     while rest:
         program = posixpath.basename(rest[0])
-        if (program in (*CONDAS, "uv", "poetry") and rest[1:2] == ["run"]) or rest[0] in (
-            "-n",
-            "--name",
-            "-p",
-            "--prefix",
-            "-u",
-        ):
+        runs_in_environment = program in (*CONDAS, "uv", "poetry") and rest[1:2] == ["run"]
+        if runs_in_environment or rest[0] in _WRAPPER_OPTIONS_WITH_A_VALUE:
             rest = rest[2:]
         elif program in _WRAPPERS or re.match(r"-|\w+=", rest[0]):
             rest = rest[1:]

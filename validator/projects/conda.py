@@ -11,6 +11,7 @@ from validator.matrix import document
 from validator.matrix.model import Package
 from validator.projects import files, requirements
 from validator.projects.needs import Needs, Statement
+from validator.wording import brief
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<version>[<>=!~]*\s*[^=\s]*(?:,[<>=!]+[^=\s]+)*)[=\s]*(?P<build>\S*)"
@@ -75,7 +76,7 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
             found.packages.append(Package("requirement", _ON_PYPI.get(name, name) + _specifier(version), where))
     found.statements += [statement for _, statement in sorted(cudas, key=lambda ranked: ranked[0])[:1]]
     if left_out:
-        names = ", ".join(left_out[:8]) + (f" and {len(left_out) - 8} more" if left_out[8:] else "")
+        names = brief(left_out, 8)
         found.notes.append(f"cells are made of wheels, so conda's packages that are not Python's are left out: {names}")
     return found
 

@@ -10,6 +10,7 @@ from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.projects import base_tags, files, words
 from validator.projects.words import UNKNOWN
+from validator.sources.registries import DOCKER_ARCHS
 
 MAX_INSTRUCTIONS = 2000
 _KEYWORDS = re.compile(
@@ -83,7 +84,7 @@ class Dockerfile:
         self.stages: list[Stage] = []
         self._given = given or {}
         self._escape = "`" if re.match(r"(#.*\n)*?#\s*escape\s*=\s*`", self.text) else "\\"
-        cpu = {"x86_64": "amd64", "aarch64": "arm64"}.get(arch, arch)
+        cpu = DOCKER_ARCHS.get(arch, arch)
         automatic = {"PLATFORM": f"linux/{cpu}", "OS": "linux", "ARCH": cpu, "VARIANT": ""}
         self._globals = {side + key: value for side in ("TARGET", "BUILD") for key, value in automatic.items()}
         self._instructions = parse(self.text, self.name)

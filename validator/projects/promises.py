@@ -37,8 +37,8 @@ def promise(cell: Cell, goal: Goal, own: OwnDockerfile, recipe: Recipe, env: Map
     toolkit = of_tag if sets_it_itself else env.get("CUDA_VERSION") or of_tag
     in_name = (base.os, base.flavor, *base.tag.split("-"))
     was_swapped = base_tags.read(recipe.file.final.lineage[0].image).family == "cuda"  # A site's tags may not tell.
-    standing = as_it_stands(own, recipe.context, arch)
-    own_cuda, own_torch = standing.cuda, standing.says("torch")
+    original = as_it_stands(own, recipe.context, arch)
+    own_cuda, own_torch = original.cuda, original.says("torch")
     now = reading(recipe.file, recipe.context, arch)
     build = now.says("build")
     wanted_torch, _, wanted_build = (cell.torch or "").partition("+")

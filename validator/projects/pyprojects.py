@@ -45,7 +45,7 @@ class Pyproject:
     def read(self, chosen: Sequence[str] = ()) -> Needs:
         """The main dependencies, and those of the chosen extras and groups."""
         extras = tuple(map(str, map(canonicalize_name, chosen)))
-        for name in set(extras) - set(self.choices):
+        if name := next((extra for extra in extras if extra not in self.choices), None):
             hint = suggest(name, self.choices) if self.choices else "it has none"
             raise UsageError(f"{files.shown(self.path)} has no extra or group {name!r}; {hint}")
         found = Needs()
@@ -54,12 +54,10 @@ class Pyproject:
         dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         for name in _several(dynamic):
             found.add(requirements.read(self.path.parent / name))
-        for text in self._uv.get("constraint-dependencies", ()):
-            if constraint := needs.package(text, self._where(text), self.path.parent):
-                found.packages.append(replace(constraint, kind="constraint"))
-        for text in self._uv.get("override-dependencies", ()):
-            if override := needs.package(text, self._where(text), self.path.parent):
-                found.packages.append(replace(override, kind="override"))
+        for kind in ("constraint", "override"):
+            for text in self._uv.get(f"{kind}-dependencies", ()):
+                if limit := needs.package(text, self._where(text), self.path.parent):
+                    found.packages.append(replace(limit, kind=kind))
         found.packages += self._open_indexes()
         poetry_python = self._poetry.get("dependencies", {}).get("python")
         if pythons := self._project.get("requires-python") or _pep_440(poetry_python or ""):

@@ -64,16 +64,16 @@ def context_for(own: OwnDockerfile, folder: str) -> Path:
 
 def for_cell(own: OwnDockerfile, context: Path, goal: Goal, arch: str, template: str, find: FindBase) -> Recipe:
     """`template` is the site's `base_image`."""
-    standing = Dockerfile(Path(own.path), None, own.target, arch)
+    original = Dockerfile(Path(own.path), None, own.target, arch)
 
     def read_with(asked: Goal) -> tuple[Dockerfile, dict[str, str]]:
-        arguments = build_arguments.chosen(standing, own.args, asked)
-        return Dockerfile(standing.path, arguments, own.target, arch), arguments
+        arguments = build_arguments.chosen(original, own.args, asked)
+        return Dockerfile(original.path, arguments, own.target, arch), arguments
 
     # An argument may need the CUDA's patch, which is known only once the base that it leads to has been found.
     is_exact = len(versions.parts(goal.cuda or "")) != 2
     file, arguments = read_with(goal if is_exact else replace(goal, cuda=f"{goal.cuda}.0"))
-    unchanged = {image for _, image in _images_in(standing)} if template == images.DEFAULT_TEMPLATE else set()
+    unchanged = {image for _, image in _images_in(original)} if template == images.DEFAULT_TEMPLATE else set()
     patches = []
     if not is_exact:
         swapped = [_swapped(file, image, goal, template, find, unchanged) for _, image in _images_in(file)]
@@ -81,7 +81,7 @@ def for_cell(own: OwnDockerfile, context: Path, goal: Goal, arch: str, template:
         file, arguments = read_with(replace(goal, cuda=patches[-1]) if patches else goal)
     bases = {image: _swapped(file, image, goal, template, find, unchanged) for _, image in _images_in(file)}
     constants = {name for name, text in own.args.items() if not PLACEHOLDER.search(text)}
-    changes = _changes(standing, file, {n: value for n, value in arguments.items() if n not in constants}, bases)
+    changes = _changes(original, file, {n: value for n, value in arguments.items() if n not in constants}, bases)
     return Recipe(file, _with_bases(file, bases), context, own.target, arguments, own.secrets, bases, changes)
 
 
@@ -146,12 +146,12 @@ def _with_bases(file: Dockerfile, bases: Mapping[str, str]) -> str:
 
 
 def _changes(
-    standing: Dockerfile, file: Dockerfile, arguments: Mapping[str, str], bases: Mapping[str, str]
+    original: Dockerfile, file: Dockerfile, arguments: Mapping[str, str], bases: Mapping[str, str]
 ) -> list[LineChange]:
     """A base keeps the repository that the file names, since a mirror is the business of the site."""
     edits, done = Edits(file.name, file.lines), set[str]()
-    has_default = {argument.name for argument in standing.arguments if argument.default is not None}
-    for argument in standing.arguments:
+    has_default = {argument.name for argument in original.arguments if argument.default is not None}
+    for argument in original.arguments:
         name, value = argument.name, arguments.get(argument.name, argument.value)
         if value != argument.value and (argument.default is not None or name not in has_default | done):
             line = name if argument.default is None else f"{name}={argument.default}"

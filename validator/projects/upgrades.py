@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) ->
         return base_images.reference(wanted.base_image, wanted, str(patch))
 
     own = OwnDockerfile(file.name, str(file.path), target=file.final.name)
-    goal = goal if goal.os or not tested.os else Goal(**{**vars(goal), "os": tested.os})
+    goal = goal if goal.os or not tested.os else replace(goal, os=tested.os)
     return recipes.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
 
 

@@ -54,7 +54,7 @@ _Placed = list[tuple[_HostKind, CellResult]]
 def gaps(reports: Sequence[Report]) -> list[Gap]:
     """What is missing from these reports, taken together. With no gaps they are complete."""
     placed = [pair for report in reports for pair in _placed(report)]
-    targets = list({target.model_dump_json(): target for report in reports for target in report.targets}.values())
+    targets = targets_of(reports)
     found = [Gap("unconfirmed", reason) for report in reports for reason in report.unconfirmed]
     if any(report.interrupted for report in reports):
         found.append(Gap("interrupted", "the run was interrupted; finish it with --resume"))
@@ -76,10 +76,14 @@ def gaps(reports: Sequence[Report]) -> list[Gap]:
     return list(dict.fromkeys(found))
 
 
+def targets_of(reports: Sequence[Report]) -> list[TargetHost]:
+    """Each one once."""
+    return list({target.model_dump_json(): target for report in reports for target in report.targets}.values())
+
+
 def unmeasured_targets(reports: Sequence[Report]) -> list[TargetHost]:
     measured = {kind for report in reports for kind, cell in _placed(report) if cell.was_measured_on_gpu}
-    targets = {target.model_dump_json(): target for report in reports for target in report.targets}
-    return [target for target in targets.values() if not any(kind.stands_for(target) for kind in measured)]
+    return [target for target in targets_of(reports) if not any(kind.stands_for(target) for kind in measured)]
 
 
 def _placed(report: Report) -> _Placed:

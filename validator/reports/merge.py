@@ -8,7 +8,7 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.reports import logs, stack_differences
+from validator.reports import completeness, logs, stack_differences
 from validator.results import CellResult, Host, Report
 
 _MISMATCH = "not the same stack as on "
@@ -32,7 +32,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         interrupted=any(report.interrupted for report in reports),
         command=reports[0].command if all(report.command == reports[0].command for report in reports) else [],
         settings={k: v for k, v in reports[0].settings.items() if all(r.settings.get(k) == v for r in reports)},
-        targets=list({target.model_dump_json(): target for r in reports for target in r.targets}.values()),
+        targets=completeness.targets_of(reports),
         scopes=list({scope.id: scope for report in reports for scope in report.scopes}.values()),
     )
     files: dict[str, Path] = {}

@@ -49,10 +49,7 @@ def _explain_the_rest(known: Sequence[CheckResult], failed: Sequence[CheckResult
 def surprising_pass(cell: CellResult) -> bool:
     """Without a GPU, or on a broken host, a failure that did not show may still be there."""
     expected = (cell.expectation or {}).get("verdict")
-    return (expected == "fail" and cell.verdict in ("pass", "limited")) or (expected, cell.verdict) == (
-        "limited",
-        "pass",
-    )
+    return (expected, cell.verdict) in (("fail", "pass"), ("fail", "limited"), ("limited", "pass"))
 
 
 def breaks_gate(cell: CellResult, strict: bool) -> bool:

@@ -24,21 +24,8 @@ _STRUCTURE = frozenset(
         *("id", "name", "backend", "suite", "verdict", "prediction", "expectation", "required", "features", "feature"),
         *("script", "example", "results", "needs", "workarounds", "known_defect", "shape", "throttled_by"),
         *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
-        *(
-            "status",
-            "ended",
-            "cause",
-            "blame",
-            "kind",
-            "package",
-            "version",
-            "verified",
-            "built_for",
-            "ignore",
-            "fleet",
-            "binaries",
-            "audits",
-        ),
+        *("status", "ended", "cause", "blame", "kind", "package", "version", "verified", "built_for", "ignore"),
+        *("fleet", "binaries", "audits"),
     }
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

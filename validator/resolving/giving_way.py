@@ -12,6 +12,7 @@ from packaging.version import Version
 from validator import redact
 from validator.matrix.model import Package
 from validator.results import Pin
+from validator.wording import brief
 
 COMPANIONS = ("torchvision", "torchaudio")
 _TRITONS = ("triton", "pytorch-triton")
@@ -109,9 +110,8 @@ def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> l
         if not is_met and (version or package.kind == "requirement"):
             unmet.append(package)
     unmet.sort(key=lambda package: (name_of(package) != "torch", name_of(package) not in COMPANIONS))
-    names = [described(package) for package in unmet[:_MOST_NAMED]]
-    more = f" and {len(unmet) - _MOST_NAMED} more" if unmet[_MOST_NAMED:] else ""
-    return [f"these pins gave way to the cell's own versions: {', '.join(names)}{more}"] if unmet else []
+    names = brief([described(package) for package in unmet], _MOST_NAMED)
+    return [f"these pins gave way to the cell's own versions: {names}"] if unmet else []
 
 
 def described(package: Package) -> str:

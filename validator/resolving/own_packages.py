@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from validator import versions
-from validator.disk import tomllib
+from validator.disk import encoding_of, tomllib
 from validator.errors import CellProblem, CombinationFault, UsageError
 from validator.matrix.model import Package
 from validator.resolving import extra_indexes, giving_way, own_files, source_archives
@@ -84,7 +84,11 @@ def _source(path: Path, local: bool) -> Source:
                 files, names = {path.name: path}, archive.getnames()
                 found = next((archive.extractfile(n) for n in names if re.fullmatch(r"[^/]+/pyproject\.toml", n)), None)
                 settings = found.read() if found else b""
-        needs = tomllib.loads(settings.decode()).get("build-system", {}).get("requires", ["setuptools"])
+        needs = (
+            tomllib.loads(settings.decode(encoding_of(settings)))
+            .get("build-system", {})
+            .get("requires", ["setuptools"])
+        )
     except (ValueError, tarfile.TarError, EOFError) as error:
         raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
     native = any(map(_NATIVE.fullmatch, names))
@@ -161,7 +165,5 @@ def _outermost(module: str, files: set[str]) -> str:
 
 def _has_entry_point(wheel: Path, name: str) -> bool:
     """torch also loads plain operator libraries that carry an extension's suffix but cannot be imported."""
-    if not name.endswith(".so"):
-        return False
     with zipfile.ZipFile(wheel) as archive:
         return f"PyInit_{name.rpartition('/')[2].partition('.')[0]}".encode() in archive.read(name)

@@ -9,17 +9,13 @@ from validator import versions
 from validator.catalog.wheels import preferred_builds
 from validator.errors import CellProblem, CombinationFault, DoesNotExist
 from validator.resolving import own_packages
-from validator.resolving.torch_builds import TorchBuild
-from validator.sources.indexes import Indexes, Wheel, in_folder
+from validator.resolving.torch_builds import TorchBuild, pythons_of
+from validator.sources.indexes import Indexes, in_folder
 
 
 @dataclass(frozen=True)
 class LocalTorch(TorchBuild):
     wheels: tuple[Path, ...] = ()
-
-
-def _pythons(offered: list[Wheel]) -> tuple[str, ...]:
-    return tuple(sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts))
 
 
 def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
@@ -38,7 +34,7 @@ def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
         raise CellProblem("download-corrupt", f"{wheels[0]} is not a whole torch wheel", "build it again") from None
     if not built_for:
         raise CombinationFault("torch-cpu-only", f"{wheels[0].name} is not a CUDA build")
-    return LocalTorch(offered[0].version, versions.build_of(built_for[1]), _pythons(offered), wheels=wheels)
+    return LocalTorch(offered[0].version, versions.build_of(built_for[1]), pythons_of(offered), wheels=wheels)
 
 
 def from_index(url: str, cuda: str, arch: str, indexes: Indexes) -> TorchBuild:
@@ -48,5 +44,5 @@ def from_index(url: str, cuda: str, arch: str, indexes: Indexes) -> TorchBuild:
             offered = [w for w in indexes.page(index, "torch") if w.version.local == build and not w.yanked]
             if offered := [wheel for wheel in offered if wheel.runs_on(arch) and wheel.pythons]:
                 newest = max(wheel.version for wheel in offered)
-                return TorchBuild(newest, build, _pythons([w for w in offered if w.version == newest]), index)
+                return TorchBuild(newest, build, pythons_of([w for w in offered if w.version == newest]), index)
     raise DoesNotExist("no-matching-wheel", f"{url} has no torch for CUDA {versions.parts(cuda)[0]} on {arch}")

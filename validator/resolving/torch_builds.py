@@ -35,6 +35,10 @@ class TorchBuild:
         return versions.cuda_of(self.build)
 
 
+def pythons_of(offered: list[Wheel]) -> tuple[str, ...]:
+    return tuple(sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts))
+
+
 def newest_match(wanted: str, offered: list[Wheel]) -> Version | None:
     """A yanked or pre-release wheel counts only if it is asked for by its full version."""
     found = [
@@ -86,8 +90,7 @@ class TorchFinder:
                         raise CellProblem(problem.cause, summary) from None
                     unanswered.append((build, problem))
             if offered:
-                pythons = sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts)
-                return TorchBuild(offered[0].version, build, tuple(pythons), index, _doubts(build, unanswered))
+                return TorchBuild(offered[0].version, build, pythons_of(offered), index, _doubts(build, unanswered))
             if build in known and (not index or self._indexes.sources.torch_index != TORCH_INDEX or not release):
                 place = index if index and release else self._indexes.main_name
                 raise CellProblem(
@@ -123,7 +126,7 @@ class TorchFinder:
         if version.public in catalog.torch_releases():
             known = catalog.pypi_torch(version.public, self._arch)
             return known.build if known else "cpu"
-        pythons = sorted({python for wheel in offered for python in wheel.pythons}, key=versions.parts)
+        pythons = pythons_of(offered)
         platform = Platform(pythons[len(pythons) // 2], self._arch, "2.40")
         pins = self._locker.lock([f"torch==={version}"], platform, task=task, unneeded="nvidia-")
         return next((versions.build_of(pin.version) for pin in pins if _CUDA_RUNTIME.fullmatch(pin.name)), "cpu")

@@ -100,13 +100,11 @@ class Prober:
         return Evidence(transcript, time.monotonic() - started, exclusive, beside_others)
 
     def _judged(self, record: CellResult, cell: Provisioned, evidence: Evidence) -> CellResult:
-        result = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)
+        timed = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)
         uuids = tuple(device.uuid if self._slots else "" for device in self._backend.machine.all_devices)
         wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None, gpu_uuids=uuids)
-        verdict.judge(
-            result, self._backend.machine.host, evidence.transcript, cell.plan.names, wanted, cell.plan.listed
-        )
-        return result
+        host, plan = self._backend.machine.host, cell.plan
+        return verdict.judged(timed, host, evidence.transcript, plan.names, wanted, plan.listed)
 
 
 def _peer(devices: Sequence[Device], slot: GpuSlot) -> list[Device]:

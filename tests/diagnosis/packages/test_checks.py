@@ -70,8 +70,7 @@ class Environment:
         status = "pass" if transcript.results["torch-import"].status == "pass" else "not-run"
         transcript.results["torch-gpu"] = CheckResult(name="torch-gpu", status=status, facts={"cudnn": "9.19.0"})
         wanted = Wanted(environment=None if existing else str(self.site))
-        verdict.judge(cell, HOST, transcript, [*plan.names, "torch-gpu"], wanted, listed)
-        return cell
+        return verdict.judged(cell, HOST, transcript, [*plan.names, "torch-gpu"], wanted, listed)
 
 
 @pytest.fixture

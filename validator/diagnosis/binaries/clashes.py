@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from validator.diagnosis.binaries.fit import cuda_linked
-from validator.diagnosis.binaries.problem import Problem, Weight, some
+from validator.diagnosis.binaries.problem import Problem, Weight
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Clash, Inventory
-from validator.wording import counted
+from validator.wording import counted, some
 
 
 def clashes(inventory: Inventory, existing: bool) -> Iterator[Problem]:

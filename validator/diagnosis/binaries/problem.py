@@ -1,6 +1,5 @@
 """One thing that is wrong with a binary or a package, and how to name its culprit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -58,9 +57,3 @@ def culprit_and_file(binary: Binary, inventory: Inventory) -> str:
     if not package_of(binary):
         return binary.path
     return f"{culprit(binary, inventory)} ({binary.path.rpartition('-packages/')[2].lstrip('/')})"
-
-
-def some(items: Sequence[str], most: int = 3) -> str:
-    """`a`, `a and b`, or `a, b, c and 2 more`."""
-    shown = [*items] if len(items) <= most + 1 else [*items[:most], f"{len(items) - most} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

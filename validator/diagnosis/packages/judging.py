@@ -18,6 +18,7 @@ from validator.probe.packages.loading import is_torch_symbol
 from validator.probe.packages.outcome import IGNORED, PREFIX, Outcome
 from validator.probe.packages.table import library_for
 from validator.results import CheckResult, Finding, GpuPackage
+from validator.wording import shortened
 
 _WANTS_A_GPU = re.compile(
     r"no NVIDIA driver|no CUDA(-capable)? (GPU|device)|libcuda\.so|libnvidia-ml|driver version is insufficient|"
@@ -119,12 +120,8 @@ def _what_happened(cause: CauseId, check: CheckResult, outcome: Outcome, broken:
         return f"{built} needs {outcome.missing}, which is not installed{torch}"
     if cause == "extension-built-for-other-torch" and outcome.symbol:
         return f" was built for another torch: it needs the symbol {outcome.symbol}, which torch {facts.torch} lacks"
-    words = " ".join(check.detail.split())
-    quote = words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE]}..."
-    step = {"import": " cannot be imported", "load": " cannot be used", "run": " fails on the GPU"}.get(
-        outcome.stage or "", ""
-    )
-    return f"{step}: {quote}"
+    steps = {"import": " cannot be imported", "load": " cannot be used", "run": " fails on the GPU"}
+    return f"{steps.get(outcome.stage or '', '')}: {shortened(check.detail, _LONGEST_QUOTE)}"
 
 
 def _general_fix(cause: CauseId, check: CheckResult, outcome: Outcome) -> str | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from validator.diagnosis.binaries.problem import some
 from validator.probe.binaries.model import Inventory
 from validator.probe.checks import CHECKS
 from validator.probe.packages.outcome import Outcome
 from validator.results import CheckResult
+from validator.wording import some
 
 NO_GPU_CODE = "there is no torch, and no other GPU code apart from NVIDIA's own libraries"
 NOTHING_VERIFIED = "there is no torch, and none of the other GPU code could be run or handed to the driver"

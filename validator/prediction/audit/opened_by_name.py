@@ -4,11 +4,12 @@ import posixpath
 from collections.abc import Iterator
 
 from validator import versions
-from validator.diagnosis.binaries.problem import Problem, Weight, package_of, some
+from validator.diagnosis.binaries.problem import Problem, Weight, package_of
 from validator.prediction.audit.subject import Subject
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Binary, Inventory
 from validator.probe.packages.table import library_for
+from validator.wording import some
 
 _CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 

@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from validator import versions
 from validator.caching import Once
 from validator.diagnosis.binaries.fit import cuda_linked
-from validator.diagnosis.binaries.problem import Problem, Weight, culprit_and_file, some
+from validator.diagnosis.binaries.problem import Problem, Weight, culprit_and_file
 from validator.errors import ValidatorError
 from validator.matrix.model import Package
 from validator.prediction.audit import records, rules
@@ -19,6 +17,8 @@ from validator.prediction.cell_on_host import Place
 from validator.prediction.forecast import Forecast
 from validator.probe.binaries import names
 from validator.results import WORST_TO_BEST, Pin
+from validator.sources.indexes import path_of
+from validator.wording import some
 
 _ASKS_FOR_A_PACKAGE = ("requirement", "indirect", "project")
 
@@ -35,7 +35,7 @@ class Readers:
 @dataclass(frozen=True)
 class Reading:
     subject: Subject
-    standing: Sequence[Problem]
+    on_any_host: Sequence[Problem]
 
     @classmethod
     def of(cls, subject: Subject, ignore: Sequence[str]) -> "Reading":
@@ -44,7 +44,7 @@ class Reading:
     def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
         """For a wheel in a cell whose torch and image are of these CUDAs, and whose lock may bring another."""
         majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
-        return replace(self, standing=[*self.standing, *_without_its_cuda(self.subject, majors)])
+        return replace(self, on_any_host=[*self.on_any_host, *_without_its_cuda(self.subject, majors)])
 
 
 class Files:
@@ -63,7 +63,7 @@ class Files:
     ) -> tuple[list[Reading], list[str]]:
         """The readings of a cell's own wheels, and notes on what was not read. The built-in facts cover torch's."""
         pinned = [pin for pin in lock if pin.name != "torch" and not names.is_nvidias("", pin.name)]
-        local = [Path(url2pathname(urlsplit(pin.url).path)) for pin in pinned if pin.url.startswith("file:")]
+        local = [path for pin in pinned if (path := path_of(pin.url))]
         paths = {names.normalise(path.name.partition("-")[0]): path for path in (*wheels, *local)}
         results = [self._wheel(path) for path in paths.values()]
         readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
@@ -116,7 +116,7 @@ def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
 def joined(outlook: Forecast, readings: Sequence[Reading], place: Place) -> Forecast:
     """The forecast from the built-in facts, with what the files add to it."""
     for reading in readings:
-        more = records.forecast(reading.subject, reading.standing, place)
+        more = records.forecast(reading.subject, reading.on_any_host, place)
         first, second = sorted((outlook, more), key=lambda forecast: WORST_TO_BEST.index(forecast.verdict))
         said = {(finding.id, finding.package or "torch") for finding in first.findings}
         outlook = Forecast(

@@ -21,9 +21,9 @@ _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 THE_GPU = "the GPU itself"
 
 
-def audit(subject: Subject, standing: Sequence[Problem]) -> Audit:
-    """`standing` is what is wrong with it on any host."""
-    weighed = rules.on_host(subject, Facts(), standing)
+def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
+    """`on_any_host` is what is wrong with it on any host."""
+    weighed = rules.on_host(subject, Facts(), on_any_host)
     facts = subject.facts(Facts(arch=subject.arch))
     failures = [problem for problem in weighed if problem.weight <= Weight.LIMITS]
     causes = [with_the_packages_fix(problem, subject.inventory, facts).finding(facts) for problem in failures]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from validator.catalog import generations, toolkits
 from validator.diagnosis.binaries import weighing
-from validator.diagnosis.binaries.problem import Problem, Weight, some
+from validator.diagnosis.binaries.problem import Problem, Weight
 from validator.prediction import drivers
 from validator.prediction.audit import reach, rules
 from validator.prediction.audit.subject import Subject
@@ -12,18 +12,19 @@ from validator.prediction.cell_on_host import Place
 from validator.prediction.forecast import Forecast, conclude
 from validator.prediction.rule_results import Gap, RuleResult
 from validator.results import AUDIT_SUITE, CellResult, Gpu, Host, Resolved, Verdict
+from validator.wording import some
 
 _CODE = {"native": "native code", "ptx": "only PTX"}
 
 
-def forecast(subject: Subject, standing: Sequence[Problem], place: Place) -> Forecast:
-    """`standing` is what is wrong with the subject on any host."""
+def forecast(subject: Subject, on_any_host: Sequence[Problem], place: Place) -> Forecast:
+    """`on_any_host` is what is wrong with the subject on any host."""
     facts = subject.facts(place.facts())
     if subject.arch and subject.arch != place.arch:
         summary = f"{subject.name} was built for {subject.arch}, and this host is {place.arch}"
         problems = [Problem("wrong-cpu-architecture", Weight.BREAKS, summary, f"use a build for {place.arch}")]
     else:
-        problems = rules.on_host(subject, facts, standing)
+        problems = rules.on_host(subject, facts, on_any_host)
     problems = [weighing.with_the_packages_fix(problem, subject.inventory, facts) for problem in problems]
     of_host = conclude(_host_rules(subject, place), {"driver": True}, facts)
     fatal = reach.with_measured(subject, [p.finding(facts) for p in problems if p.weight == Weight.BREAKS])
@@ -48,9 +49,9 @@ def _host_rules(subject: Subject, place: Place) -> list[RuleResult]:
     return found
 
 
-def record(subject: Subject, standing: Sequence[Problem], host: Host, gpu: Gpu | None) -> CellResult:
+def record(subject: Subject, on_any_host: Sequence[Problem], host: Host, gpu: Gpu | None) -> CellResult:
     place = Place.of(host, gpu)
-    outlook, torch = forecast(subject, standing, place), subject.inventory.distribution("torch")
+    outlook, torch = forecast(subject, on_any_host, place), subject.inventory.distribution("torch")
     notes = list(outlook.notes)
     if outlook.verdict != "fail":
         notes = [*_route(subject, place), *notes]

@@ -25,9 +25,9 @@ def anywhere(subject: Subject) -> list[Problem]:
     return found
 
 
-def on_host(subject: Subject, facts: Facts, standing: Sequence[Problem]) -> list[Problem]:
-    """The weighed problems, the weightiest first. `standing` is what `anywhere` gave."""
-    found = [*standing, *gaps.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
+def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
+    """The weighed problems, the weightiest first. `on_any_host` is what `anywhere` gave."""
+    found = [*on_any_host, *gaps.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
     return weighing.weigh(found, subject.inventory, subject.stakes)
 
 

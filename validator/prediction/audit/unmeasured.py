@@ -15,11 +15,11 @@ def outlook(report: Report) -> list[TargetOutlook]:
     read = {(cell.id, hosts[cell.host].arch): cell for cell in report.cells if cell.binaries and cell.host in hosts}
     for cell in read.values() if targets else ():
         subject = subjects.of_cell(cell, hosts[str(cell.host)])
-        standing = rules.anywhere(subject)
+        on_any_host = rules.anywhere(subject)
         for target in targets:
             host = described(target.name, target.driver, target.gpu, target.arch)
             if host.arch == subject.arch:
-                forecast = records.forecast(subject, standing, Place.of(host, host.gpus[0]))
+                forecast = records.forecast(subject, on_any_host, Place.of(host, host.gpus[0]))
                 found.append(
                     TargetOutlook(cell=cell.id, target=target.name, verdict=forecast.verdict, causes=forecast.findings)
                 )
