@@ -76,6 +76,12 @@ def test_named_hosts_gate_a_release(audit, tmp_path):
     assert verdicts(audit(path, "--driver", "470")[1]) == ["fail driver-too-old"]
 
 
+@pytest.mark.parametrize(("gpu", "words"), [("", "--gpu has no value"), ("8,6", "write 8.6")])
+def test_an_empty_or_mistyped_gpu_does_not_switch_the_gate_off(cli, tmp_path, gpu, words):
+    done = cli("audit", wheel(tmp_path, "sm_90"), "--gpu", gpu)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
 def test_a_wheel_for_another_cpu_is_skipped_beside_its_twin(audit, tmp_path):
     library = bytearray(elf(fatbin("sm_90")))
     library[18] = 183

@@ -1,8 +1,10 @@
 import json
 import math
+import zipfile
 
 import pytest
 
+from tests.support import fakes
 from validator.commands import bisect
 from validator.errors import UsageError
 from validator.results import CellResult
@@ -50,3 +52,12 @@ def test_the_command_searches_downwards_too(local_site):
     local_site.index.fail("cudnn-cu13/", status=401)
     refused = local_site.cli("bisect", *ends, *local_site.flags)
     assert (refused.returncode, "index-auth-failed" in refused.stderr) == (3, True)
+
+
+def test_a_local_torch_is_looked_for_beside_the_matrix(local_site):
+    for path in fakes.torch_wheels(local_site.folder / "project", "2.17.0a0+cu130", "9.29.0.40"):
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("torch/version.py", "cuda = '13.0'\n")
+    local_site.matrix(torch="torch-*.whl").rename(local_site.folder / "project/matrix.yaml")
+    done = local_site.cli("bisect", "project/matrix.yaml", "--axis", "cudnn", "--good", "9.24", "--bad", "9.99")
+    assert "--bad 9.99 is not a published version; they run from 9.19" in done.stderr

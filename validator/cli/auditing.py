@@ -39,17 +39,13 @@ def audit(
     from validator.matrix.model import Matrix
     from validator.projects import loading
 
-    choice = HostChoice.of(_split(driver), _split(gpu), arch)
+    choice = HostChoice.of(driver, gpu, arch)
     matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix("the command line"), site)
     with progress.display() as shown:
         report = command.audit(targets, choice, matrix, shown, attach and attach.value)
     output.show_report(report, form.value, strict=strict)
     output.step_summary(report)
     raise typer.Exit(command.exit_code(report, strict))
-
-
-def _split(values: list[str] | None) -> list[str]:
-    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
 
 
 COMMANDS: flag.Commands = {"audit": audit}

@@ -58,7 +58,8 @@ def search(
     if len(choices) != 1:
         raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
     resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)
-    candidates, build = span(published(axis, choices[0], resolver), good, bad), good.partition("+")[2]
+    candidates = span(published(axis, choices[0], resolver, matrix.folder), good, bad)
+    build = good.partition("+")[2]
 
     def measure(version: str) -> list[CellResult]:
         cell = with_value(choices[0], f"{version}+{build}" if build else version)
@@ -74,11 +75,11 @@ def search(
     return follow(candidates, measure, finding) if finding else bisect(candidates, measure)
 
 
-def published(axis: str, cell: Cell, resolver: Resolver) -> list[str]:
-    """`cell` has the good value on the axis."""
+def published(axis: str, cell: Cell, resolver: Resolver, folder: str = ".") -> list[str]:
+    """`cell` has the good value on the axis. The path of a local torch wheel starts at `folder`."""
     if axis == "cuda":
         return list(dict.fromkeys(versions.trim(release, 2) for release in images.releases()))
-    torch = resolver.stack(cell).torch
+    torch = resolver.stack(cell, folder).torch
     if axis == "python":
         return list(torch.pythons)
     offered = resolver.indexes.main("torch" if axis == "torch" else wheels.cudnn_package(torch.cuda))
