@@ -1,4 +1,7 @@
-"""Six cells from nothing, three ways. Each way adds Python to the base, and ends by loading each cell's cuDNN."""
+"""Six cells from nothing, three ways. Each way adds Python to the base, and ends by loading each cell's cuDNN.
+
+Each also adds a compiler for the torch that cannot run a language model without one.
+"""
 
 import itertools
 import os
@@ -8,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.stage import CUDNNS, TORCHES, Stage, seconds
 from tests.support import standins
+from validator.catalog.compatibility import eager_torch_needs_c_compiler
 from validator.matrix.model import Site
 from validator.reports import files
 from validator.resolving.locks import find_uv
@@ -73,6 +77,11 @@ def start(stage: Stage, package: str) -> tuple[str, dict[str, Path]]:
     return steps, {"ca.pem": site.ca_bundle} if site.ca_bundle else {}
 
 
+def _compiler_for(torch: str) -> str:
+    needed = eager_torch_needs_c_compiler(torch, {})
+    return "RUN apt-get -qq install --no-install-recommends gcc g++ libc6-dev python3-dev\n" if needed else ""
+
+
 def _check(stage: Stage, image: str) -> None:
     stage.client.containers.run(image, CHECK, remove=True, network_mode="none")
 
@@ -88,7 +97,7 @@ def _with_pip(stage: Stage, torch: str, cudnn: str) -> float:
     steps, context = start(stage, "python3-venv")
     tag = f"{REPOSITORY}:pip"
     pip = "/venv/bin/pip install --no-cache-dir"
-    install = f"RUN python3 -m venv /venv && {pip} torch=={torch} numpy && {pip} --no-deps nvidia-cudnn-cu13=={cudnn}"
+    install = f"{_compiler_for(torch)}RUN python3 -m venv /venv && {pip} torch=={torch} numpy && {pip} --no-deps nvidia-cudnn-cu13=={cudnn}"
     shared = seconds(lambda: standins.build(stage.client, f"{REPOSITORY}:python", steps, context))
     own = seconds(lambda: _check(stage, standins.build(stage.client, tag, steps + install, context)))
     stage.client.images.remove(tag)
@@ -110,9 +119,9 @@ def _layered(stage: Stage, report: Report) -> None:
     def build(tag: str, steps: str) -> str:
         return str(standins.build(stage.client, f"{REPOSITORY}:{tag}", steps))
 
-    def add(parent: str, tag: str, pins: list[Pin]) -> str:
+    def add(parent: str, tag: str, pins: list[Pin], before: str = "") -> str:
         install = "/uv pip install --no-cache --no-deps --link-mode hardlink --python /venv"
-        return build(tag, f"FROM {parent}\nRUN {install} {' '.join(pin.url for pin in pins)}")
+        return build(tag, f"FROM {parent}\n{before}RUN {install} {' '.join(pin.url for pin in pins)}")
 
     def cell(torch: str, cudnn: str) -> None:
         steps = f"FROM {torches[torch].result()}\nCOPY --from={parts[cudnn].result()} /venv/lib /venv/lib"
@@ -124,5 +133,5 @@ def _layered(stage: Stage, report: Report) -> None:
         parts = {cudnn: pool.submit(add, root, cudnn, pins) for cudnn, pins in cudnns.items()}
         shared = add(root, "common", common)
         own = {torch: [pin for pin in lock.values() if pin not in common] for torch, lock in locks.items()}
-        torches = {torch: pool.submit(add, shared, torch, pins) for torch, pins in own.items()}
+        torches = {torch: pool.submit(add, shared, torch, pins, _compiler_for(torch)) for torch, pins in own.items()}
         list(pool.map(cell, *zip(*CELLS, strict=True)))

@@ -13,7 +13,9 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.tags import Tag
@@ -27,6 +29,19 @@ from validator.sources.site_settings import PARALLEL_REQUESTS
 
 _WHEEL_URL = re.compile(r"(?<=@)\s*((?:https?|file)://\S+\.whl(?:[?#]\S*)?)")
 _PAGE_TYPE = "application/vnd.pypi.simple.v1+json"
+
+
+class _Names(NamedTuple):
+    key: str
+    file: str
+    quoted: str
+
+
+@lru_cache(maxsize=1 << 15)
+def _names(url: str) -> _Names:
+    """Every cell's lock lists the same thousands of wheels."""
+    file = filename(url)
+    return _Names(fingerprint(url), file, quote(file))
 
 
 class Relay:
@@ -81,18 +96,18 @@ class Relay:
         return metadata.encode() if name.endswith(".metadata") else _hollow_wheel(self._wheels[key], metadata)
 
     def _url_of(self, wheel: Wheel) -> str:
-        key = fingerprint(wheel.url)
-        self._wheels[key] = wheel
-        return f"{self._root}/file/{key}/{quote(filename(wheel.url))}"
+        names = _names(wheel.url)
+        self._wheels[names.key] = wheel
+        return f"{self._root}/file/{names.key}/{names.quoted}"
 
     def _page(self, place: str, project: str) -> bytes | None:
         wheels, archives = self._indexes.offered(place, project)
         self.pages_read.add((place, project))
         files = [
             {
-                "filename": filename(wheel.url),
+                "filename": _names(wheel.url).file,
                 "url": self._url_of(wheel),
-                "hashes": {"sha256": fingerprint(wheel.url).ljust(64, "0")},
+                "hashes": {"sha256": _names(wheel.url).key.ljust(64, "0")},
                 "core-metadata": True,
                 "requires-python": wheel.requires_python,
                 "yanked": wheel.yanked,
@@ -109,7 +124,7 @@ class Relay:
         for wheel in wheels:
             releases.setdefault(wheel.version, []).append(wheel)
         for release in releases.values():
-            fitting = [wheel for wheel in release if any(tag in self._ranks for tag in wheel.tags)]
+            fitting = [wheel for wheel in release if not self._ranks.keys().isdisjoint(wheel.tags)]
             yield from [max(fitting, key=self._merit)] if fitting else release
 
     def _merit(self, wheel: Wheel) -> tuple[object, ...]:

@@ -3,9 +3,9 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
@@ -64,28 +64,32 @@ def path_of(url: str) -> Path | None:
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
 
 
-def wheel_at(url: str) -> Wheel | None:
-    """None unless the URL names a wheel. A login in it is dropped, and a hash after `#` is taken over."""
+def wheel_at(url: str, **details: Any) -> Wheel | None:
+    """None unless the URL names a wheel. A login in it is dropped, and a hash after `#` is taken over.
+
+    `details` are further fields of the Wheel.
+    """
     address, _, fragment = redact.without_login(url).partition("#")
     try:
         name, version, build, tags = parse_wheel_filename(filename(address))
     except (InvalidWheelFilename, ValueError):
         return None
     hashed = re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower())
-    return Wheel(name, version, tags, address, sha256=hashed[1] if hashed else None, build=build)
+    return Wheel(name, version, tags, address, build=build, **{"sha256": hashed and hashed[1], **details})
 
 
-def _listed(file: "DistributionPackage") -> Wheel | None:
-    wheel = wheel_at(file.url)
-    return wheel and replace(
-        wheel,
-        yanked=file.is_yanked,
-        sha256=file.digests.get("sha256", "").lower() or None,
-        size=file.size,
-        requires_python=file.requires_python,
-        has_metadata=bool(file.has_metadata),
-        listed=True,
-    )
+def _link(file: "DistributionPackage") -> pages.Link | None:
+    """The arguments of `wheel_at`, unless the file is a source archive."""
+    if file.package_type == "sdist":
+        return None
+    return redact.without_login(file.url), {
+        "yanked": file.is_yanked,
+        "sha256": file.digests.get("sha256", "").lower() or None,
+        "size": file.size,
+        "requires_python": file.requires_python,
+        "has_metadata": bool(file.has_metadata),
+        "listed": True,
+    }
 
 
 def _of_project(project: str, wheels: Iterable[Wheel | None]) -> list[Wheel]:
@@ -147,7 +151,14 @@ class Indexes:
 
     def page(self, index: str, project: str) -> list[Wheel]:
         """Empty only on a definite answer. Silence and refusals raise CellProblem."""
-        return self._once((index, project), lambda: _of_project(project, map(_listed, self.files(index, project))))
+        return self._once((index, project), lambda: self._wheels(index, project))
+
+    def _wheels(self, index: str, project: str) -> list[Wheel]:
+        """The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time."""
+        if not (page := self._unparsed(index, project)):
+            return []
+        links = pages.remembered(page, project, lambda: [*filter(None, map(_link, self.files(index, project)))])
+        return _of_project(project, (wheel_at(url, **details) for url, details in links))
 
     def files(self, index: str, project: str) -> "list[DistributionPackage]":
         """Source archives too."""

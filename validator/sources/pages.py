@@ -1,21 +1,29 @@
 """Reads an index's page for one project. pypi_simple is slow to import, so it is imported on first use."""
 
+import hashlib
 import html
+import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import requests
 from packaging.utils import canonicalize_name
 
+from validator.caching import fingerprint
+from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"}
+
+Link = tuple[str, dict[str, Any]]
+"""A file's address, and what the page says about it."""
 
 
 @dataclass(frozen=True)
@@ -50,3 +58,16 @@ def parse(page: Page, project: str) -> "list[DistributionPackage]":
         if parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in parsed.packages):
             return parsed.packages
     raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index")
+
+
+def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
+    """What `read` gave for these very bytes, in an earlier run or now. One version of each page is kept."""
+    file = home() / "cache" / "locks" / "pages" / fingerprint(page.url, project)
+    # Relative links depend on where a redirect ended.
+    version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return [(url, details) for url, details in json.loads(file.read_bytes())[version]]
+    links = read()
+    with suppress(OSError):
+        write_atomically(file, json.dumps({version: links}))
+    return links

@@ -18,6 +18,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Iterator
@@ -83,9 +84,10 @@ def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
             # Environments are read-only, so without this every import would compile. A file that fails is no loss.
             left_out = "/tests?/" if everything else f"/tests?/|{SELDOM_IMPORTED}"
             command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", left_out, str(package / "site")]
-            many = sum(1 for _ in (package / "site").rglob("*.py")) > 500
-            workers = ["-j", str(min(8, len(os.sched_getaffinity(0))))] if many else []
-            subprocess.run(command + workers, capture_output=True)
+            sources = sum(1 for path in (package / "site").rglob("*.py") if path.lstat().st_size)
+            workers = ["-j", str(min(8, len(os.sched_getaffinity(0))))] if sources > 500 else []
+            if sources:
+                subprocess.run(command + workers, capture_output=True)
             compiled.touch()
     sys.stdout.write(f"stored {pin['key']}\n")
     sys.stdout.flush()
@@ -98,6 +100,7 @@ def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
     url = job.get("uploads", {}).get(pin["key"], pin["url"])
     checked = f" --hash=sha256:{pin['sha256']}" if pin["sha256"] and not url.startswith("file:") else ""
     wanted.write_text(f"{pin['name']} @ {url}{checked}\n")
+    shutil.copytree(job["starting_cache"], staging / "cache")
     options = ["--no-deps", "--no-index", "--link-mode", "hardlink", "--cache-dir", staging / "cache"]
     uv(job, "pip", "install", "--requirement", wanted, "--prefix", prefix, *options)
     next(prefix.glob("lib*/python*/*-packages/*.dist-info")).parent.rename(prefix.with_name("site"))
@@ -111,7 +114,7 @@ def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
         if (environment / MARKER).exists():
             return
         shutil.rmtree(environment, ignore_errors=True)
-        uv(job, "venv", "--no-project", "--no-cache", environment)
+        uv(job, "venv", "--no-project", "--cache-dir", job["starting_cache"], environment)
         site = next(environment.glob("lib/python*/site-packages"))
         for package in (store / "packages" / key for key in keys):
             _add_scripts(package, environment)
@@ -173,10 +176,13 @@ def install(store: Path, job: dict[str, Any]) -> None:
         )
     # torch goes first, so that its bytecode is compiled while the rest arrives.
     ordered = sorted(pins.values(), key=lambda pin: (pin["name"] != "torch", -(pin["size"] or 0)))
-    with ThreadPoolExecutor(DOWNLOADS) as pool:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(DOWNLOADS) as pool:
+        # uv asks the interpreter about itself once for each cache, and every wheel gets a cache of its own.
+        job = {**job, "starting_cache": Path(scratch, "cache")}
+        uv(job, "venv", "--no-project", "--cache-dir", job["starting_cache"], Path(scratch, "unused"))
         list(pool.map(lambda pin: add_package(store, job, pin), ordered))
-    for key in job["environments"]:
-        add_environment(store, job, key)
+        for key in job["environments"]:
+            add_environment(store, job, key)
 
 
 def disk_use(folder: Path, seen: set[int]) -> int:
