@@ -2,14 +2,16 @@
 
 import os
 import secrets
+import shutil
 import signal
-import subprocess
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import pytest
 
-from tests.support import fakes, services, standins
-from tests.support.sites import Site, child_env, preloaded_command
+from tests.support import fakes, services, standins, stores
+from tests.support.sites import Site, preloaded_command, run_command
 
 IN_CI = bool(os.environ.get("CI"))
 # A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
@@ -58,12 +60,7 @@ def quick_command():
 @pytest.fixture
 def cli(tmp_path, quick_command):
     """Runs the real command, in the test's own folder."""
-
-    def run(*args, env=None, **options):
-        options = {"cwd": tmp_path, "capture_output": True, "text": True, "timeout": 1800, **options}
-        return subprocess.run([*quick_command, *map(str, args)], env=child_env(env), **options)
-
-    return run
+    return partial(run_command, quick_command, cwd=tmp_path)
 
 
 @pytest.fixture(scope="session")
@@ -108,23 +105,47 @@ def bases(session_engine, registry):
         client.images.remove(tag, force=True)
 
 
+@pytest.fixture(scope="session")
+def stocked_folder(tmp_path_factory, quick_command, wheel_folder):
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    return stores.stocked_folder(shared, quick_command, wheel_folder)
+
+
 @pytest.fixture
-def docker_site(cli, tmp_path, index, session_engine, bases):
+def stocked_store(stocked_folder):
+    """Gives the test's home a copy of a local store that has the usual cells."""
+    shutil.copytree(stocked_folder, Path(os.environ["VALIDATOR_HOME"], "store"), symlinks=True)
+
+
+@pytest.fixture(scope="session")
+def shared_engine_store(session_engine, bases):
+    name = f"validator-test-{secrets.token_hex(4)}"
+    yield name
+    stores.remove_from_engine(session_engine[0], name, keep_layers=bool(session_engine[1]))
+
+
+@pytest.fixture
+def docker_site(request, monkeypatch, cli, tmp_path, index, session_engine, bases):
+    """The tests share one store on the engine, except those that are marked `empty_store`."""
+    index.counts_downloads = is_own = bool(request.node.get_closest_marker("empty_store"))
+    if not is_own:
+        monkeypatch.setenv("VALIDATOR_STORE", request.getfixturevalue("shared_engine_store"))
     site = Site(cli, tmp_path, index, "docker", session_engine[1], {"base_image": bases})
     site.client = session_engine[0]
     yield site
-    client, store = site.client, os.environ["VALIDATOR_STORE"]
     for container in site.containers():
-        client.api.remove_container(container["Id"], force=True)
-    for image in client.images.list(f"validator/{store}"):
-        for tag in image.tags:
-            client.images.remove(tag, noprune=bool(session_engine[1]))  # In our own engine, the next build reuses them.
-    for volume in client.volumes.list(filters={"name": store}):
-        volume.remove()
+        site.client.api.remove_container(container["Id"], force=True)
+    if is_own:  # In an engine that was started for the tests, the next build reuses the layers.
+        stores.remove_from_engine(site.client, os.environ["VALIDATOR_STORE"], keep_layers=bool(session_engine[1]))
 
 
 @pytest.fixture
-def local_site(cli, tmp_path, index):
+def local_site(request, cli, tmp_path, index):
+    """Its store has the usual cells already, unless the test is marked `empty_store`."""
+    index.counts_downloads = bool(request.node.get_closest_marker("empty_store"))
+    if not index.counts_downloads:
+        request.getfixturevalue("stocked_store")
     return Site(cli, tmp_path, index, "local")
 
 

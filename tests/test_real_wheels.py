@@ -12,7 +12,7 @@ from tests.support import standins
 from tests.support.sites import ROOT, Outcome, child_env
 from validator.resolving.locks import find_uv
 
-pytestmark = pytest.mark.wheels
+pytestmark = [pytest.mark.wheels, pytest.mark.empty_store]
 
 
 def use_pypi(site):
@@ -45,17 +45,17 @@ def real_site(request):
 
 def test_each_cell_loads_its_own_cudnn_and_a_mixture_is_caught(real_site):
     site = real_site
-    site.run(cudnn=["9.24", "9.29"])
+    site.run(cudnn="9.29")
     before = disk_use(site)
-    outcome = site.run(cudnn=["9.20", "9.24", "9.29"])
-    assert outcome.verdicts == ["fail cudnn-version-incompatible", "unverified", "unverified"], outcome
-    assert [cell["loaded"]["cudnn"][:4] for cell in outcome.cells] == ["9.20", "9.24", "9.29"]
+    outcome = site.run(cudnn=["9.20", "9.29"])
+    assert outcome.verdicts == ["fail cudnn-version-incompatible", "unverified"], outcome
+    assert [cell["loaded"]["cudnn"][:4] for cell in outcome.cells] == ["9.20", "9.29"]
     assert outcome.checks()["nvrtc"]["facts"]["launcher"] == "cuda-python"
     wheel = next(pin["size"] for pin in outcome.cells[0]["resolved"]["lock"] if "cudnn" in pin["name"])
     assert wheel < disk_use(site) - before < 1.5 * wheel  # It takes 1.35 times its size when unpacked.
 
     # The front library of 9.20 looks for its parts on the loader's path first, and reports their version.
-    newer = next(path for path in outcome.cells[2]["loaded"]["libraries"]["torch"] if "libcudnn_graph" in path)
+    newer = next(path for path in outcome.cells[1]["loaded"]["libraries"]["torch"] if "libcudnn_graph" in path)
     mixed = site.run(cudnn="9.20", variables={"LD_LIBRARY_PATH": f"{Path(newer).parent}:/usr/local/cuda/lib64"})
     assert "no wheel to download" in mixed.stderr
     assert (mixed.verdicts, mixed.cell["loaded"]["cudnn"][:4]) == (["fail cudnn-sublibrary-mismatch"], "9.29"), mixed

@@ -31,6 +31,7 @@ def test_explain_reads_stdin_and_finds_nothing_in_a_healthy_log(cli):
     assert [cli("explain", "absent").returncode, cli("explain", "-", "--driver", "new", input="").returncode] == [2, 2]
 
 
+@pytest.mark.empty_store
 def test_doctor_asks_what_a_matrix_needs(site):
     site.matrix(python_mirror=f"{site.index.root}/pythons")
     site.index.fail("^/pythons", status=401)

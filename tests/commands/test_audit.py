@@ -13,7 +13,7 @@ from junitparser import JUnitXml
 from tests.support import fakes, standins
 from tests.support.binaries import elf, fatbin, installed, torch, write
 from tests.support.layered import Blobs, write_folder
-from tests.support.sites import COMMAND, ROOT, child_env
+from tests.support.sites import ROOT, child_env
 from validator import api
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that are named here come with x86_64")
@@ -230,11 +230,11 @@ def test_the_api_audits_too(tmp_path):
     assert [cell.verdict for cell in report.cells] == ["fail", "pass"]
 
 
-def test_the_guides_commands_work(tmp_path):
+def test_the_guides_commands_work(tmp_path, quick_command):
     wheel(tmp_path / "previous", *EVERY_GPU, "sm_70", version="0.9")
     wheel(tmp_path / "dist", *EVERY_GPU)
     commands = re.findall(r"^validator (.*)", (ROOT / "docs/audit.md").read_text(), re.M)
-    start = subprocess.list2cmdline(COMMAND)
+    start = subprocess.list2cmdline(quick_command)
     done = [
         subprocess.run(f"{start} {words}", shell=True, cwd=tmp_path, env=child_env(), capture_output=True, text=True)
         for words in commands

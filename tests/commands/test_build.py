@@ -14,6 +14,7 @@ CELL = "cuda13.0-cudnn9.29-torch2.14.1"
 ODD = 'a "quoted" $HOME \\ value'
 
 
+@pytest.mark.empty_store
 def test_a_built_image_is_probed_pushed_and_pulls_back(docker_site, registry):
     site, tag = docker_site, f"{registry}/team/torch:1"
     fakes.wheel(site.folder / "dist", "mine", "1.0", {"mine.py": ""})

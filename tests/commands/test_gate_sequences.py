@@ -8,8 +8,8 @@ import random
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
-from typer.testing import CliRunner
 
 from validator import api
 from validator.backends.interface import Base
@@ -24,6 +24,7 @@ from validator.running import runner
 from validator.running.options import RunOptions
 
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
+COMMAND = typer.main.get_command(app)  # Building it takes longer than a step.
 IMAGES = ["a", "b", "c", "d", "e"]
 FOLDERS = ["one", "two", "three"]
 
@@ -79,10 +80,12 @@ def backend(monkeypatch, tmp_path):
 
 
 def validator(*words):
-    done = CliRunner().invoke(app, words)
-    if done.exception and not isinstance(done.exception, ValidatorError | SystemExit):
-        raise done.exception
-    return done.exception.exit_code if isinstance(done.exception, ValidatorError) else done.exit_code
+    try:
+        COMMAND.main(list(words))
+    except ValidatorError as error:
+        return error.exit_code
+    except SystemExit as ended:
+        return ended.code
 
 
 def gate(folders):

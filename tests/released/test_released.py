@@ -82,6 +82,7 @@ def released_code(tmp_path_factory):
     return folder
 
 
+@pytest.mark.empty_store
 def test_a_store_and_a_run_that_the_release_wrote_are_taken_over(site, released_code):
     site.write("check.py", "import torch")
     site.matrix(cudnn=["9.20", "9.29"], checks=[{"name": "mine", "script": "check.py"}])

@@ -22,9 +22,14 @@ def publish(folder, name, version, works=True):
     return fakes.wheel(folder, name, version, {f"{name}.py": f"assert {int(works)}"})
 
 
-@pytest.mark.parametrize("abilities", [("head", "ranges"), ("head", "etags")], ids="+".join)
-def test_each_wheel_is_fetched_once_from_an_index_without_hashes_or_sizes(site, folder, abilities):
-    with PlainIndex(folder, *abilities) as index:
+@pytest.mark.parametrize(
+    ("site", "ability"),
+    [("local", "ranges"), ("local", "etags"), pytest.param("docker", "etags", marks=pytest.mark.engine)],
+    indirect=["site"],
+)
+@pytest.mark.empty_store
+def test_each_wheel_is_fetched_once_from_an_index_without_hashes_or_sizes(site, folder, ability):
+    with PlainIndex(folder, "head", ability) as index:
         site.settings["index_url"] = index.url
         runs = [site.run(cudnn=["9.24", "9.25"]), site.again()]
     assert [run.verdicts for run in runs] == [["unverified"] * 2] * 2, runs
@@ -38,7 +43,7 @@ def test_each_wheel_is_fetched_once_from_an_index_without_hashes_or_sizes(site, 
 
 @pytest.mark.parametrize("flags", [(), ("--resume",)], ids=["again", "resumed"])
 @pytest.mark.parametrize("broken", [("mine", "1.1"), ("other", "1.0")], ids=["new release", "replaced behind its URL"])
-def test_what_was_published_since_the_last_run_is_tested(cli, tmp_path, folder, broken, flags):
+def test_what_was_published_since_the_last_run_is_tested(cli, tmp_path, stocked_store, folder, broken, flags):
     publish(folder, "mine", "1.0")
     with fakes.Index(folder) as index:
         site = Site(cli, tmp_path, index, "local")
@@ -50,7 +55,7 @@ def test_what_was_published_since_the_last_run_is_tested(cli, tmp_path, folder, 
 
 
 @pytest.mark.parametrize("wanted", ["other", "other @ {}"])
-def test_locked_notices_a_replaced_wheel_that_the_store_still_has(cli, tmp_path, folder, wanted):
+def test_locked_notices_a_replaced_wheel_that_the_store_still_has(cli, tmp_path, stocked_store, folder, wanted):
     with fakes.Index(folder) as index:
         site = Site(cli, tmp_path, index, "local")
         url = f"{index.url}/files/{publish(folder, 'other', '1.0').name}"

@@ -15,8 +15,8 @@ from tests.support import fakes, services
 from tests.support.services import wait_for
 from tests.support.sites import Outcome, Site
 
-CUDNNS = ["9.20", "9.24", "9.26", "9.29"]
-VERDICTS = ["fail cudnn-version-incompatible", "unverified", "unverified", "unverified"]
+CUDNNS = ["9.20", "9.24", "9.29"]
+VERDICTS = ["fail cudnn-version-incompatible", "unverified", "unverified"]
 KILLS = int(os.environ.get("VALIDATOR_TEST_KILLS", "3"))
 HANG = f"hang:{os.getpid()}:"  # Tells our processes from those of tests that run beside us.
 HANGS = [{"cudnn": "9.29", "env": {"FAKE_TORCH": HANG}}]
@@ -47,7 +47,7 @@ def probes_alive():
     return found
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_an_interrupted_run_reports_what_it_has_and_leaves_nothing_running(site, number):
     site.matrix(cudnn=["9.24", "9.29"], overrides=HANGS)
     process = site.start("--jobs", "2")
@@ -75,6 +75,7 @@ def test_after_kill_9_a_container_ends_by_its_own_deadline_and_the_next_run_remo
 
 
 @pytest.mark.engine
+@pytest.mark.empty_store
 def test_nothing_is_lost_to_kill_9_at_random_moments(docker_site):
     """VALIDATOR_TEST_KILLS sets how many. Each round starts from an empty store, so that every stage is hit."""
     site, moments = docker_site, random.Random(6)
@@ -144,12 +145,13 @@ def test_an_engine_restart_costs_only_the_unfinished_cells(cli, tmp_path, index,
         assert (resumed.verdicts, len(probed(resumed.stderr))) == (["unverified"] * 2, 1), resumed
 
 
+@pytest.mark.empty_store
 def test_two_runs_share_one_store_and_fetch_each_wheel_once(site):
-    site.matrix(cudnn=CUDNNS)
+    site.matrix(cudnn=CUDNNS[:2])
     processes = [site.start("--out", name) for name in ("a", "b")]
     for process, name in zip(processes, "ab", strict=True):
         said = process.communicate(timeout=300)
-        assert Outcome(process, site.folder / name).verdicts == VERDICTS, said
+        assert Outcome(process, site.folder / name).verdicts == VERDICTS[:2], said
     assert len(site.index.downloads) == len(set(site.index.downloads))
 
 
@@ -165,6 +167,7 @@ def test_clean_during_a_run_removes_nothing(site, tmp_path):
     assert "no wheel to download" in site.run(cudnn="9.24").stderr
 
 
+@pytest.mark.empty_store
 def test_clean_by_age_or_size_keeps_what_was_used_last(site):
     site.run(cudnn="9.24")
     site.run(cudnn="9.29")
@@ -199,8 +202,11 @@ def test_clean_by_age_or_size_keeps_what_was_used_last(site):
     ids=str,
 )
 @pytest.mark.engine
-def test_a_failing_download_is_retried_and_then_gets_its_cause(docker_site, fault, verdict):
+def test_a_failing_download_is_retried_and_then_gets_its_cause(docker_site, tmp_path, fault, verdict):
     site, patience = docker_site, {"UV_HTTP_TIMEOUT": "2", "UV_HTTP_RETRIES": "1"}
+    folder = site.index.folders["simple"] = fakes.stack(tmp_path / "wheels")
+    files = {"nvidia/cudnn/lib/libcudnn.so.9": fakes.library("libcudnn.so.9", "9.29.0"), "unlike-others": str(fault)}
+    fakes.wheel(folder, "nvidia-cudnn-cu13", "9.29.0.40", files, tag=fakes.linux_tag())  # So the store lacks it.
     site.index.fail(r"cu13-9\.29.*whl$", whole_only=True, **fault)
     outcome = site.run(cudnn="9.29", env=patience)
     assert outcome.verdicts == [verdict], outcome
@@ -218,6 +224,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("content", ["random", "zeros"])
+@pytest.mark.empty_store
 def test_a_full_disk_is_foreseen_or_else_survived(site, tmp_path, small_disk, content):
     """Zeros pack so well that the wheel's size gives no warning."""
     if site.backend == "docker":

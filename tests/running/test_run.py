@@ -10,6 +10,7 @@ from tests.support import fakes
 from validator.launch import machine as gpus
 
 
+@pytest.mark.empty_store
 def test_each_cell_loads_its_own_cudnn_and_a_second_run_downloads_nothing(site):
     first = site.run(cudnn=["9.20", "9.24", "9.29"])
     assert first.verdicts == ["fail cudnn-version-incompatible", "unverified", "unverified"], first
@@ -58,6 +59,7 @@ def test_cells_of_one_stack_run_once_and_say_so(local_site):
     assert outcome.stdout.count("the same stack as") == 1
 
 
+@pytest.mark.empty_store
 def test_a_folder_of_wheels_needs_no_index(site, wheel_folder):
     outcome = site.run(index_url=None, torch_index_url=None, wheelhouse=str(wheel_folder))
     assert outcome.verdicts == ["unverified"], outcome
@@ -119,6 +121,7 @@ def test_auto_says_when_it_picks_the_local_backend(local_site, tmp_path):
     assert json.loads(process.stdout)["cells"][0]["backend"] == "local"
 
 
+@pytest.mark.empty_store
 def test_resume_and_rerun_failed_run_only_what_they_should(local_site):
     local_site.index.fail(r"cu13-9\.29.*whl$", cut=True)
     first = local_site.run(cudnn=["9.20", "9.24", "9.29"])
@@ -180,6 +183,7 @@ def test_shards_cover_the_matrix_once(local_site):
     assert local_site.again("--shard", "3/2").code == 2
 
 
+@pytest.mark.empty_store
 def test_predictions_order_the_run_and_can_save_a_download(local_site):
     skipped = local_site.run("--skip-predicted-failures", cudnn=["9.20", "9.29"])
     assert [(cell["verdict"], cell["predicted"]) for cell in skipped.cells] == [("fail", True), ("unverified", False)]

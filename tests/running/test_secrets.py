@@ -59,6 +59,7 @@ def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
 
 
 @pytest.mark.engine
+@pytest.mark.empty_store
 def test_no_container_shows_a_proxys_password_or_a_secret_variable(docker_site):
     seen, done = {}, threading.Event()
 

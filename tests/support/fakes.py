@@ -272,6 +272,7 @@ class Index:
         self.folders.update({prefix.strip("/"): path for prefix, path in (more or {}).items()})
         self.login, self.ranges, self.json_pages = login, ranges, json_pages
         self.requests, self.faults, self.yanked = [], [], set()
+        self.counts_downloads = True
         self.closing, self._lock = threading.Event(), threading.Lock()
 
     def __enter__(self):
@@ -299,6 +300,7 @@ class Index:
     @property
     def downloads(self):
         """The name of each wheel that was asked for whole, once for every time."""
+        assert self.counts_downloads, "the store has wheels already; mark this test with empty_store"
         whole = [r for r in self.requests if r.method == "GET" and r.status == 200 and r.path.endswith(".whl")]
         return [request.path.rpartition("/")[2] for request in whole]
 

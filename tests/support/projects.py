@@ -27,6 +27,7 @@ def with_pip(client, base, tag, more_steps="", more_files=None):
     steps = f"""
         FROM {base}
         COPY pip /usr/lib/python3/dist-packages/pip
+        RUN python3 -m compileall -qq /usr/lib/python3/dist-packages/pip
         COPY launcher /usr/local/bin/pip
         ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PIP_NO_COMPILE=0
         {more_steps}

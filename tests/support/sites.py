@@ -39,6 +39,11 @@ def preloaded_command():
             yield [sys.executable, "-I", "-S", preloaded.__file__, "call", address]
 
 
+def run_command(command, *args, env=None, **options):
+    options = {"capture_output": True, "text": True, "timeout": 1800, **options}
+    return subprocess.run([*command, *map(str, args)], env=child_env(env), **options)
+
+
 class Outcome:
     def __init__(self, process, out):
         self.code, self.stdout, self.stderr, self.out = process.returncode, process.stdout, process.stderr, out

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.engine
 PASSWORD = "s3cret/with space#and@signs"
 
 
+@pytest.mark.empty_store
 def test_a_base_is_pulled_by_its_newest_patch_and_the_banner_does_no_harm(docker_site, bases):
     client, newest = docker_site.client, f"{bases}:13.0.2-runtime-ubuntu22.04"
     for tag in (f"{bases}:13.0.0-runtime-ubuntu22.04", newest):
@@ -149,6 +150,7 @@ def test_logins_reach_the_index_and_nothing_else(cli, tmp_path, wheel_folder, se
     site.cli("clean")
 
 
+@pytest.mark.empty_store
 def test_clean_removes_what_was_made_and_only_that(docker_site, bases):
     client, store, home = docker_site.client, os.environ["VALIDATOR_STORE"], os.environ["VALIDATOR_HOME"]
     docker_site.run()

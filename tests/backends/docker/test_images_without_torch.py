@@ -9,6 +9,7 @@ pytestmark = pytest.mark.engine
 SITE = "/srv/app/env/lib/python3.11/site-packages"
 
 
+@pytest.mark.empty_store
 def test_an_image_is_judged_by_the_gpu_code_that_it_has(docker_site, bases):
     client, with_python = docker_site.client, f"{bases}:13.0.1-runtime-ubuntu24.04"
     code = binaries.fatbin("sm_90")

@@ -1,8 +1,7 @@
 """The real probe in small environments with real ELF files, and the verdict on what it finds."""
 
-import subprocess
-import sys
 import textwrap
+import venv
 import zipfile
 
 import pytest
@@ -33,7 +32,7 @@ cuda, _C = Names(is_initialized=lambda: False), Names(_cuda_getArchFlags=lambda:
 
 class Environment:
     def __init__(self, folder):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+        venv.create(folder / "venv", symlinks=True)
         self.folder, self.site = folder, next(folder.glob("venv/lib/python*/site-packages"))
 
     def install(self, name, files, version="1.0", requires=()):
