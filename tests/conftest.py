@@ -106,10 +106,8 @@ def bases(session_engine, registry):
 
 
 @pytest.fixture(scope="session")
-def stocked_folder(tmp_path_factory, quick_command, wheel_folder):
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    return stores.stocked_folder(shared, quick_command, wheel_folder)
+def stocked_folder(quick_command, wheel_folder):
+    return stores.stocked_folder(quick_command, wheel_folder)
 
 
 @pytest.fixture

@@ -1,29 +1,32 @@
 """Stores that have the stand-in wheels already. Installing those is more than half of a small run's work."""
 
-import fcntl
-import shutil
+import os
+import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
-from tests.support import fakes
-from tests.support.sites import Site, run_command
+from tests.support import fakes, standins
+from tests.support.sites import ROOT, Site, run_command
+from validator.caching import fingerprint
+
+_USUAL_CELLS = {"cudnn": ["9.20", "9.24", "9.29"], "include": [{"cuda": "13.0", "torch": "2.11.0"}]}
 
 
-def stocked_folder(shared, command, wheels):
-    """A local store with the cells that tests use most. The first test process to come fills it, under `shared`."""
-    folder = shared / "stocked"
-    folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "store").exists():
-            with fakes.Index(wheels) as index:
-                cli = partial(run_command, command, cwd=folder)
-                site = Site(cli, folder, index, "local", {"VALIDATOR_HOME": folder / "home"})
-                cells = {"cudnn": ["9.20", "9.24", "9.29"], "include": [{"cuda": "13.0", "torch": "2.11.0"}]}
-                for checks in ([], [{"name": "any", "run": "true"}]):  # A cell with checks gets another environment.
-                    outcome = site.run("--suite", "quick", checks=checks, **cells)
-                    assert outcome.code == 1, outcome
-            shutil.move(folder / "home" / "store", folder / "store")
-    return folder / "store"
+@standins.cache_lock("store.lock")
+def stocked_folder(command, wheels):
+    """A local store with the cells that tests use most. It is kept until the wheels or the store's code change."""
+    sources = sorted([*wheels.glob("*.whl"), *ROOT.glob("validator/store/*.py")])
+    key = fingerprint(os.path.realpath(sys.executable), _USUAL_CELLS, [path.read_bytes() for path in sources])
+    store = standins.CACHE / f"store-{key}"
+    if not store.exists():
+        with tempfile.TemporaryDirectory(dir=standins.CACHE) as home, fakes.Index(wheels) as index:
+            site = Site(partial(run_command, command, cwd=home), Path(home), index, "local", {"VALIDATOR_HOME": home})
+            for checks in ([], [{"name": "any", "run": "true"}]):  # A cell with checks gets another environment.
+                outcome = site.run("--suite", "quick", checks=checks, **_USUAL_CELLS)
+                assert outcome.verdicts[1:] == ["unverified"] * 3, outcome
+            Path(home, "store").rename(store)
+    return store
 
 
 def remove_from_engine(client, store, keep_layers):
