@@ -47,6 +47,7 @@ schemas: .venv/.installed
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev: .venv/.installed
+.venv/.dev: pyproject.toml
+	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev,kubernetes]'
-	touch $@
+	touch $@ .venv/.installed

@@ -64,7 +64,7 @@ def build(client, tag, steps, files=None):
 
 
 @cache_lock("system.lock")
-def _debian_archive():
+def debian_archive():
     archive = CACHE / "bookworm.tar"
     if not archive.exists() and shutil.which("mmdebstrap"):
         draft = archive.with_name("draft.tar")
@@ -77,7 +77,7 @@ def system(client):
     """A minimal Debian, with no Python."""
     if client.images.list(SYSTEM):
         return SYSTEM
-    if archive := _debian_archive():
+    if archive := debian_archive():
         client.api.import_image_from_file(str(archive), *SYSTEM.split(":"))
         return SYSTEM
     try:
