@@ -84,6 +84,7 @@ CauseId = Literal[
     "peer-copy-broken",
     "docker-daemon-unreachable",
     "needs-docker",
+    "needs-apptainer",
     "engine-error",
     "image-build-failed",
     "dockerfile-step-failed",

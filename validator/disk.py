@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["encoding_of", "home", "lock", "tomllib", "write_atomically"]
+__all__ = ["encoding_of", "home", "lock", "remove_tree", "tomllib", "write_atomically"]
 
 
 def home() -> Path:
@@ -37,6 +38,15 @@ def lock(file: IO[str], exclusive: bool) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def remove_tree(folder: Path) -> None:
+    """Also removes the folders that their owner may not write to, of which an unpacked image has some."""
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            if not (inner.is_symlink() or os.access(inner, os.R_OK | os.W_OK | os.X_OK)):
+                inner.chmod(0o700)
+    shutil.rmtree(folder)
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:

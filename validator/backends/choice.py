@@ -1,5 +1,6 @@
 """From `--backend` to backends: one, or for a cluster one for each class of nodes."""
 
+from validator.backends.apptainer.program import find_program
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import configured
 from validator.backends.interface import Backend, BackendOptions
@@ -18,10 +19,16 @@ def choose(
         name = "docker" if configured() else "local"
         if name == "local":
             progress.say("No Docker engine is configured, so this run uses the local backend, which tests no image.")
+            if program := find_program():
+                progress.say(f"To test images with {program}, pass --backend apptainer.")
+    if name == "apptainer":
+        from validator.backends.apptainer.backend import ApptainerBackend
+
+        return [ApptainerBackend(sources, options)]
     if name == "kubernetes":
         from validator.backends import kubernetes
 
         return kubernetes.connect(cluster, sources, options, jobs, progress)
     if name not in ("docker", "local"):
-        raise UsageError(f"there is no backend {name!r}; use auto, docker, local or kubernetes")
+        raise UsageError(f"there is no backend {name!r}; use auto, docker, local, apptainer or kubernetes")
     return [DockerBackend(sources, options) if name == "docker" else LocalBackend(sources, options)]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from validator import versions
+from validator.backends.host_pythons import HostPython, HostPythons
 from validator.backends.interface import BackendOptions, Base
 from validator.caching import Once
 from validator.cause_ids import CauseId
@@ -28,7 +29,7 @@ from validator.launch.places import HERE, Place
 from validator.probe import toolkit
 from validator.projects.recipes import Recipe
 from validator.resolving.base_images import WantedBase
-from validator.resolving.locks import Platform, find_uv, one_line
+from validator.resolving.locks import Platform, find_uv
 from validator.resolving.stacks import Stack
 from validator.results import Pin
 from validator.sources.site_settings import Sources
@@ -42,7 +43,21 @@ NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"
 _BUILD_VARIABLES = re.compile(
     r"CC|CXX|\w*FLAGS|(CUDA|NVCC|TORCH|CMAKE|USE|FORCE|BUILD)_\w+|\w*(LIBRARY|INCLUDE|C)_?PATH"
 )
-_DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
+
+
+def with_gpus(machine: Machine, options: BackendOptions) -> Machine:
+    """Adds this machine's GPUs. Raises HostError if no cell could have one, unless that is allowed."""
+    if options.gpus == "none":
+        return machine
+    found = survey()
+    if found.usable:
+        return machine.with_survey(found, options.gpus)
+    if found.gpus or hardware_present():
+        otherwise: CauseId = "gpu-not-attached" if found.driver else "driver-not-loaded"
+        raise UnusableGpu(survey_fault(found, otherwise), found.error)
+    if not options.allow_no_gpu:
+        raise NoGpu
+    return machine
 
 
 class LocalBackend:
@@ -55,21 +70,12 @@ class LocalBackend:
         self.store_path = str((home() / "store").resolve())  # As it will stand in a process's memory map
         self.machine = this_machine()
         self._store = Store(Inventory())
-        self._once = Once()
+        self._pythons, self._once = HostPythons(sources), Once()
 
     def open(self) -> Machine:
         if sys.platform != "linux":
             raise HostError("the local backend needs Linux; use WSL, or set DOCKER_HOST to a Linux engine")
-        if self._options.gpus == "none":
-            return self.machine
-        found = survey()
-        if found.usable:
-            self.machine = self.machine.with_survey(found, self._options.gpus)
-        elif found.gpus or hardware_present():
-            otherwise: CauseId = "gpu-not-attached" if found.driver else "driver-not-loaded"
-            raise UnusableGpu(survey_fault(found, otherwise), found.error)
-        elif not self._options.allow_no_gpu:
-            raise NoGpu
+        self.machine = with_gpus(self.machine, self._options)
         return self.machine
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
@@ -89,41 +95,17 @@ class LocalBackend:
     def base(self, stack: Stack, task: Task) -> Base:
         if stack.cudnn == "image":
             raise CellProblem("needs-docker", "`cudnn: image` tests an image's cuDNN, and this backend has no images")
-        if stack.fits(platform.python_version()):
-            version, path = platform.python_version(), os.path.realpath(sys.executable)
-        else:
-            version, path = self._once((stack.python, stack.torch.pythons), lambda: self._other_python(stack, task))
-        return Base(path, self._platform(version), python=f"{path} {versions.trim(version, 2)}", notes=(NO_IMAGE,))
+        python = HostPython.running()
+        if not stack.fits(python.version):
+            python = self._once((stack.python, stack.torch.pythons), lambda: self._other_python(stack, task))
+        described = f"{python.path} {versions.trim(python.version, 2)}"
+        return Base(python.path, self._platform(python.version), python=described, notes=(NO_IMAGE,))
 
-    def _other_python(self, stack: Stack, task: Task) -> tuple[str, str]:
+    def _other_python(self, stack: Stack, task: Task) -> HostPython:
         """One that this machine has, else one that uv fetches."""
-        env = self._sources.uv_env() | {"UV_PYTHON_INSTALL_DIR": f"{self.store_path}/pythons"}
         wanted = [stack.best_python, *([] if stack.python else reversed(stack.torch.pythons))]
-
-        def find(request: str) -> tuple[str, str] | None:
-            command = [find_uv(), "python", "find", "--system", "--no-project", "--no-cache", f"cpython@{request}"]
-            found = subprocess.run(command, env=env, capture_output=True, text=True)
-            if found.returncode:
-                return None
-            version, _, path = subprocess.check_output(
-                [found.stdout.strip(), "-I", "-c", _DESCRIBE], text=True
-            ).partition(" ")
-            return version, path.strip()
-
-        if present := next(filter(None, map(find, wanted)), None):
-            return present
-        task.stage(f"fetching Python {stack.best_python}")
-        mirror = ["--mirror", self._sources.python_mirror] if self._sources.python_mirror else []
-        command = [find_uv(), "python", "install", "--no-bin", "--no-cache", *mirror, stack.best_python]
-        said = "\n".join(self._with_logins(command, env, task))
-        task.log(said)
-        if fetched := find(stack.best_python):
-            return fetched
-        raise CellProblem("python-unavailable", f"Python {stack.best_python} could not be had: {one_line(said)[:300]}")
-
-    def _with_logins(self, command: list[str], env: dict[str, str], task: Task) -> Iterator[str]:
-        with self._sources.netrc_env() as logins:
-            yield from processes.lines(command, env | logins, INSTALL_SECONDS, task)
+        present = next(filter(None, map(self._pythons.find, wanted)), None)
+        return present or self._pythons.fetch(stack.best_python, task)
 
     def existing(self, image: str | None, task: Task) -> Base:
         if image:
@@ -142,7 +124,8 @@ class LocalBackend:
             with tempfile.TemporaryDirectory(prefix="validator-") as folder:
                 Path(folder, "job.json").write_text(json.dumps({**job, "uv": find_uv()}), "utf-8")
                 command = [base.handle, "-I", str(INSTALLER), self.store_path, f"{folder}/job.json"]
-                yield from self._with_logins(command, self._sources.uv_env(), task)
+                with self._sources.netrc_env() as logins:
+                    yield from processes.lines(command, self._sources.uv_env() | logins, INSTALL_SECONDS, task)
 
         self._store.install(environments, run, task)
 
@@ -156,10 +139,8 @@ class LocalBackend:
         env |= {"PATH": f"{job.environment}/bin{os.pathsep}{env.get('PATH', os.defpath)}", **job.env}
 
         def build(out: Path) -> Iterator[str]:
-            with tempfile.TemporaryDirectory(prefix="validator-") as folder:  # A build writes into its source.
-                for name, path in job.source.files.items():
-                    Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(path, Path(folder, name))
+            with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+                job.copy_source(Path(folder))
                 yield from processes.lines(job.command(find_uv(), folder, str(out)), env, BUILD_SECONDS, task)
 
         tools = [shutil.which(name, path=env["PATH"]) for name in ("cc", "c++")] + [toolkit.find_nvcc()]

@@ -8,7 +8,7 @@ from typing import Any
 
 from validator.cli import output
 from validator.errors import UsageError
-from validator.matrix import dockerfile, settings, spellings
+from validator.matrix import dockerfile, image_names, settings, spellings
 from validator.matrix.document import suggest
 from validator.matrix.model import Matrix, OwnDockerfile
 from validator.probe.checks import features
@@ -41,6 +41,8 @@ def matrix_from(
                 "there is no matrix.yaml here; name a matrix file, write one with `validator init --from .`, "
                 "or pass --cuda and --torch, --image or --dockerfile"
             )
+    if path and "image" in given:  # A path in the file starts at the file's folder, but one in a flag starts here.
+        given["image"] = tuple(image_names.located(name, Path()) for name in given["image"])
     if flags.job and not path:
         raise UsageError("--job needs a workflow; name its file")
     matrix = loading.matrix_at(path, flags.job, given) if path else Matrix("the command line")

@@ -32,6 +32,7 @@ class BackendName(str, Enum):
     auto = "auto"
     docker = "docker"
     local = "local"
+    apptainer = "apptainer"
     kubernetes = "kubernetes"
 
 

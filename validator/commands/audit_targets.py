@@ -61,6 +61,12 @@ def image(
     return subjects.of_image(name, read_image(name, site_settings.prepare(matrix.site), task, arch, where))
 
 
+def sandbox(name: str, task: Task) -> Subject:
+    if not os.path.isdir(name):
+        raise UsageError("only Apptainer can read a SIF file" if os.path.exists(name) else f"there is no {name}")
+    return _folder(name, Path(name), task)
+
+
 def _saved(target: str, path: Path, archs: Sequence[str | None], task: Task) -> list[Subject]:
     from validator.commands.image_reading import read_saved
 

@@ -14,6 +14,8 @@ from urllib.request import url2pathname
 
 import requests
 
+from validator.backends.apptainer.backend import ApptainerBackend
+from validator.backends.apptainer.program import find_program
 from validator.backends.docker import engine, installs
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
@@ -25,6 +27,7 @@ from validator.disk import home
 from validator.errors import CellProblem, DoesNotExist, HostError
 from validator.launch import local_probe
 from validator.launch.machine import Machine, hardware_present, survey_fault, this_machine
+from validator.matrix import image_names
 from validator.matrix.model import Cell
 from validator.probe import toolkit
 from validator.probe.events import Survey
@@ -49,6 +52,16 @@ class Observation:
     fix: str | None = None
 
 
+@dataclass(frozen=True)
+class _Images:
+    """Where a backend's images come from."""
+
+    has: Callable[[str], bool]
+    registries: Registries
+    holder: str
+    """What keeps those that it has."""
+
+
 def _trouble(name: str, cause: CauseId, facts: Facts, detail: str | None = None, fix: str | None = None) -> Observation:
     finding = describe(cause, facts, detail, fix)
     return Observation(name, "problem", finding.summary, cause, finding.fix)
@@ -63,10 +76,13 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
     machine = this_machine().with_survey(survey)
     facts = Facts(driver=machine.host.driver, driver_cuda=machine.host.driver_cuda, wsl=machine.host.wsl)
     found = [*_driver(survey, machine, facts), _nvcc(facts, machine)]
+    if backend == "apptainer":
+        return [*found, *_apptainer(sources, cells, machine)]
     if backend == "local" or (backend == "auto" and not engine.configured()):
-        found.append(Observation("engine", "ok", "none is used: the local backend runs cells in virtual environments"))
-        nearest = next(folder for folder in (home(), *home().parents) if folder.exists())
-        return [*found, _disk(shutil.disk_usage(nearest).free, str(home())), *_network(sources, cells, machine, None)]
+        detail = "none is used: the local backend runs cells in virtual environments"
+        if backend == "auto" and (program := find_program()):
+            detail += f". To test images with {program}, pass --backend apptainer"
+        return [*found, Observation("engine", "ok", detail), _home_disk(), *_network(sources, cells, machine, None)]
     try:
         docker = DockerBackend(sources, BackendOptions())
     except HostError as error:
@@ -75,7 +91,25 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
         if not docker.engine.is_local:
             found = [Observation("driver", "ok", "the engine is remote, so this machine's driver plays no part")]
         found += [Observation("engine", "ok", f"Docker {docker.machine.host.engine} at {docker.engine.endpoint}")]
-        return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, docker)]
+        images = _Images(lambda name: bool(docker.engine.inspect(name)), Registries(sources), "the engine")
+        return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, images)]
+
+
+def _apptainer(sources: Sources, cells: list[Cell], machine: Machine) -> Iterator[Observation]:
+    images = None
+    try:
+        backend = ApptainerBackend(sources, BackendOptions(gpus="none"))
+        images = _Images(backend.images.has, backend.images.registries, "this machine")
+        yield Observation("engine", "ok", f"{backend.open().host.engine} at {backend.apptainer.path}")
+        backend.apptainer.try_out(gpu=bool(machine.devices))
+        found_driver = ", and --nv finds the driver" if machine.devices else ""
+        yield Observation("container", "ok", f"this user can start one{found_driver}")
+    except HostError as error:
+        yield _from("engine", error.problem)
+    except CellProblem as problem:
+        yield _from("container", problem)
+    yield _home_disk()
+    yield from _network(sources, cells, machine, images)
 
 
 def _driver(survey: Survey, machine: Machine, facts: Facts) -> Iterator[Observation]:
@@ -146,6 +180,11 @@ def _disk(free: int, where: str) -> Observation:
     return replace(seen, status="warning") if ONE_CELL_BYTES <= free < A_MATRIX_BYTES else seen
 
 
+def _home_disk() -> Observation:
+    nearest = next(folder for folder in (home(), *home().parents) if folder.exists())
+    return _disk(shutil.disk_usage(nearest).free, str(home()))
+
+
 def _engine_disk(docker: DockerBackend) -> Observation:
     root = docker.engine.info.get("DockerRootDir", "")
     try:
@@ -168,9 +207,9 @@ def _attempt(name: str, detail: str, ask: Callable[[], object]) -> Observation:
     return Observation(name, "ok", detail)
 
 
-def _network(sources: Sources, cells: list[Cell], machine: Machine, docker: DockerBackend | None) -> list[Observation]:
+def _network(sources: Sources, cells: list[Cell], machine: Machine, images: _Images | None) -> list[Observation]:
     """Asks each index, registry and mirror for what these cells need from it."""
-    resolver, registries = Resolver(sources, machine.host.arch), Registries(sources)
+    resolver = Resolver(sources, machine.host.arch)
     found, stacks = [], []
     for cell in (cell for cell in cells if cell.torch and not cell.torch.endswith(".whl")):
         try:
@@ -180,22 +219,26 @@ def _network(sources: Sources, cells: list[Cell], machine: Machine, docker: Dock
             continue
         except CellProblem as problem:
             found.append(_from("index", problem))
-    if docker:
+    if images:
         wanted = [base_images.possible(sources.base_image, stack) for stack in stacks] + [
             [cell.image] for cell in cells if cell.image
         ]
-        found += [_registry(options, registries, docker) for options in wanted]
-    for name, url in (("apt mirror", sources.apt_mirror if docker else None), ("Python mirror", sources.python_mirror)):
+        found += [_registry(options, images) for options in wanted]
+    for name, url in (("apt mirror", sources.apt_mirror if images else None), ("Python mirror", sources.python_mirror)):
         if url and cells:
             found.append(_attempt(name, f"{url} answers", partial(_reach, sources, url)))
     return list(dict.fromkeys(found))
 
 
-def _registry(options: list[str], registries: Registries, docker: DockerBackend) -> Observation:
+def _registry(options: list[str], images: _Images) -> Observation:
+    if present := next(filter(images.has, options), None):
+        return Observation("registry", "ok", f"{images.holder} already has {present}")
+    if not image_names.in_registry(options[0]):
+        return _trouble(
+            "registry", "image-tag-not-found", Facts(), f"there is no image {options[-1]}", "correct its name"
+        )
     reference = Reference.parse(options[0])
-    if present := next((option for option in options if docker.engine.inspect(option)), None):
-        return Observation("registry", "ok", f"the engine already has {present}")
-    return _attempt("registry", f"{reference.registry} answers", lambda: registries.tags(reference.repository))
+    return _attempt("registry", f"{reference.registry} answers", lambda: images.registries.tags(reference.repository))
 
 
 def _reach(sources: Sources, url: str) -> None:

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from validator.commands import audit_targets, cells
 from validator.commands.hosts import HostChoice
-from validator.matrix import expand
+from validator.matrix import expand, image_names
 from validator.matrix.model import Matrix
 from validator.prediction import plans
 from validator.prediction.audit.planned import Readers
 from validator.prediction.audit.subject import Subject
-from validator.results import Report
+from validator.results import APPTAINER_ROUTE, Report
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
@@ -33,6 +33,7 @@ def plan(
         from validator.backends.kubernetes import node_targets
 
         matrix = replace(matrix, targets=(*matrix.targets, *node_targets(matrix.cluster, progress)))
+    attach = APPTAINER_ROUTE if backend == "apptainer" else attach
     hosts = [host.model_copy(update={"gpu_route": attach}) for host in choice.hosts(progress, matrix)]
     has_images = backend != "local"
     if backend == "auto" and not (choice.describes_a_host or matrix.targets) and hosts[0].gpus:
@@ -52,6 +53,9 @@ def plan(
 
 def _readers(matrix: Matrix, progress: Progress) -> Readers:
     def image(name: str, arch: str, in_registry: bool) -> Subject:
+        if image_names.is_path(name):
+            return audit_targets.sandbox(name, Task(name, progress))
+        name = name.removeprefix(image_names.IN_ENGINE)
         return audit_targets.image(name, arch, matrix, Task(name, progress), "auto" if in_registry else "engine")
 
     return Readers(image, lambda path: audit_targets.wheel(path.name, path, Task(path.name, progress)))

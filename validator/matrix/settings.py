@@ -4,7 +4,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
-from validator.matrix import spellings
+from validator.matrix import image_names, spellings
 from validator.matrix.model import Site
 
 KEYS = tuple(field.name for field in fields(Site))
@@ -27,4 +27,5 @@ def value(key: str, text: str, folder: Path) -> str:
                 known = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
                 raise spellings.BadValue(f"base_image has an unknown placeholder {{{name}}}; use {known}")
         spellings.image(re.sub(r"\{.*?\}", "x", text))
+        return image_names.located(text.removeprefix("docker://"), folder)
     return text

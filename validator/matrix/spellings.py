@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from validator import versions
 from validator.catalog.images import FLAVORS
+from validator.matrix import image_names
 from validator.matrix.model import is_torch_source
 
 _KEY_ALIASES = {
@@ -82,6 +83,11 @@ def _index_url(text: str) -> str:
 
 
 def image(text: str) -> str:
+    text = text.removeprefix("docker://")  # Apptainer's users write it so.
+    if text.startswith(("oras://", "library://", "shub://")):
+        raise BadValue("fetch this image with `apptainer pull`, and write the path of its SIF file")
+    if image_names.is_path(text) and text.isprintable():
+        return text
     if not re.fullmatch(r"[A-Za-z0-9\[][\w.:/\[\]-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII) or "://" in text:
         raise BadValue("this is not an image reference; write REPOSITORY:TAG, with no login in it")
     return text

@@ -6,6 +6,10 @@ from validator import versions
 from validator.catalog import architectures, gpus, images, requirements, toolkits
 from validator.prediction.cell_on_host import CellOnHost, Place
 from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
+from validator.results import APPTAINER_ROUTE
+
+_LENIENT_ROUTES: dict[str | None, str] = {"cdi": "CDI", APPTAINER_ROUTE: "Apptainer"}
+"""Those that start an image whatever it demands of the driver."""
 
 
 def host(place: Place) -> RuleResults:
@@ -50,9 +54,9 @@ def _forward_compatibility(case: CellOnHost) -> RuleResults:
 def forward_compatibility(place: Place, cuda: str, runtime: str | None = None) -> RuleResults:
     """NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's.
 
-    `cuda` is that libcuda's version, and `runtime` the CUDA that torch was built for.
+    Apptainer never switches it on. `cuda` is that libcuda's version, and `runtime` the CUDA that torch was built for.
     """
-    if not place.libcuda.is_older_than(cuda) or place.wsl:
+    if not place.libcuda.is_older_than(cuda) or place.wsl or place.route == APPTAINER_ROUTE:
         return
     if place.brand in gpus.CONSUMER_BRANDS:
         summary = (
@@ -102,9 +106,9 @@ def gate(place: Place, expressions: tuple[str, ...]) -> RuleResults:
     if not (expressions and place.driver_cuda) or (met := _meets(place, expressions)):
         return
     asked = next(expression for expression in expressions if not _meets(place, (expression,))).split()[0]
-    if place.route == "cdi":
+    if lenient := _LENIENT_ROUTES.get(place.route):
         if met is False:
-            yield Note(f"the image's declared driver requirement ({asked}) is not met, which CDI does not check")
+            yield Note(f"the image's declared driver requirement ({asked}) is not met, which {lenient} does not check")
     elif met is None:
         yield _depends_on_route(f"NVIDIA's hook waives the image's {asked} for some brands of GPU only")
     elif place.route == "hook":
@@ -123,7 +127,7 @@ def _gate(case: CellOnHost) -> RuleResults:
     elif case.has_images and place.libcuda.is_older_than(cuda):
         if place.brand in gpus.CONSUMER_BRANDS:  # No image since 12.5 excuses them.
             yield from gate(place, (f"cuda>={cuda}",))
-        elif place.route != "cdi":
+        elif place.route not in _LENIENT_ROUTES:
             yield _depends_on_route(f"NVIDIA's hook may refuse an image that asks for cuda>={cuda}")
 
 

@@ -11,6 +11,7 @@ from validator.caching import Once
 from validator.catalog import images, requirements, wheels
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem, DoesNotExist
+from validator.matrix import image_names
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import dockerfile_cells, offline
 from validator.prediction.audit.planned import Files, Readers, Reading
@@ -49,8 +50,15 @@ class Finder:
     """For one CPU architecture. Without `sources` it stays offline."""
 
     def __init__(
-        self, matrix: Matrix, arch: str, has_images: bool, sources: Sources | None, readers: Readers | None
+        self,
+        matrix: Matrix,
+        arch: str,
+        has_images: bool,
+        sources: Sources | None,
+        readers: Readers | None,
+        by_apptainer: bool = False,
     ) -> None:
+        self._by_apptainer = by_apptainer
         self._matrix, self._arch, self._has_images = matrix, arch, has_images
         self._template = sources.base_image if sources else matrix.site.base_image or images.DEFAULT_TEMPLATE
         self._resolver = Resolver(sources, arch) if sources else None
@@ -63,10 +71,18 @@ class Finder:
         found = Lookup()
         try:
             cell.require_arch(self._arch)
+            if self._by_apptainer and cell.dockerfile:
+                raise CellProblem(
+                    "needs-docker",
+                    "this cell is built from a Dockerfile, which Apptainer cannot do",
+                    "use --backend docker",
+                )
+            if not self._by_apptainer and (cell.image or self._has_images):
+                image_names.require_registry(cell.image or self._template)
             if not self._has_images and cell.needs_images:
                 raise CellProblem("needs-docker", "this cell tests an image, and the local backend has none")
             if cell.image:
-                self._existing(cell.image, found)
+                self._existing(image_names.located(cell.image, self._matrix.folder), found)
             elif own := self._matrix.dockerfile:
                 found.stack, found.resolved.dockerfile, notes = dockerfile_cells.expected(
                     cell, own, self._matrix, self._arch
@@ -147,6 +163,9 @@ class Finder:
         return stack
 
     def _base(self, stack: Stack, found: Lookup) -> None:
+        if not image_names.in_registry(self._template):
+            found.rule_results.append(Note("the base is in no registry, so it is taken to be like NVIDIA's own"))
+            return
         if self._registries:
             answers = (
                 self._inspect(ref, found) for ref in base_images.candidates(self._template, stack, self._registries)
@@ -185,7 +204,9 @@ class Finder:
 
     def _existing(self, reference: str, found: Lookup) -> None:
         found.resolved.image = reference
-        in_registry = self._inspect(reference, found) if self._registries else None
+        in_registry = (
+            self._inspect(reference, found) if self._registries and image_names.in_registry(reference) else None
+        )
         if in_registry is False:
             found.rule_results.append(Note("its registry has no such image, so it must be on the engine already"))
         reading = self._files.image(reference, bool(in_registry)) if self._registries else "--offline reads no image"

@@ -14,7 +14,7 @@ from validator.prediction.hosts import models
 from validator.prediction.lookups import Finder, Lookup
 from validator.prediction.rule_results import Note, Trouble
 from validator.reports import outcome
-from validator.results import CellResult, Gpu, Host, Report, TargetHost, Verdict
+from validator.results import APPTAINER_ROUTE, CellResult, Gpu, Host, Report, TargetHost, Verdict
 from validator.sources.site_settings import Sources
 from validator.wording import size_text
 
@@ -31,8 +31,9 @@ def plan(
 ) -> Report:
     """Each cell comes with its blank record. Without `sources`, nothing is asked of the network."""
     lookups: dict[str, list[Lookup]] = {}
+    by_apptainer = all(host.gpu_route == APPTAINER_ROUTE for host in hosts)
     for arch in dict.fromkeys(host.arch for host in hosts):
-        finder = Finder(matrix, arch, has_images, sources, readers)
+        finder = Finder(matrix, arch, has_images, sources, readers, by_apptainer)
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
             lookups[arch] = list((pool.map if sources else map)(finder.look_up, [cell for cell, _ in cells]))
     records = [
@@ -53,7 +54,8 @@ def plan(
 
 
 def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> CellResult:
-    placed = {"host": host.id, "gpu": gpu.name if gpu else None, "backend": "docker" if has_images else "local"}
+    backend = "apptainer" if host.gpu_route == APPTAINER_ROUTE else "docker" if has_images else "local"
+    placed = {"host": host.id, "gpu": gpu.name if gpu else None, "backend": backend}
     record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
     record.resolved.image_requirement_met = requirement_met(record, host)
     outlook = _outlook(record, found, host, gpu, has_images)

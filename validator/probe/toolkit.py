@@ -14,7 +14,7 @@ from typing import Sequence
 
 from .context import numbers
 
-_DRIVER_MOUNTS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib/wsl/lib")
+_DRIVER_MOUNTS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib/wsl/lib", "/.singularity.d/libs")
 
 
 def _wheel_folders() -> list[str]:
@@ -77,7 +77,7 @@ def has_python_headers() -> bool:
 
 
 def driver_off_path(mounts: tuple[str, ...] = _DRIVER_MOUNTS) -> str | None:
-    """The folder in which a cluster or WSL has mounted the driver, if the loader does not find it there."""
+    """The folder in which a cluster, WSL or Apptainer has mounted the driver, if the loader does not find it there."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -1,13 +1,16 @@
 """Which image references could be a stack's base."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
 from validator import versions
 from validator.catalog import images
 from validator.errors import CellProblem, DoesNotExist
 from validator.resolving.stacks import Stack
 from validator.sources.registries import Reference, Registries
+
+T = TypeVar("T")
 
 _MOST_PATCHES = 12
 
@@ -70,6 +73,23 @@ def candidates(
         raise missing(template, stack)
     expected = known(template, stack)
     return expected + [option for option in options[-4:] if option not in expected]
+
+
+def first_found(
+    template: str,
+    stack: Stack | WantedBase,
+    registries: Registries | None,
+    local: Collection[str],
+    fetch: Callable[[str], T],
+) -> T:
+    """What `fetch` gives for the first of the candidates that exists."""
+    for image in candidates(template, stack, registries, local):
+        try:
+            return fetch(image)
+        except CellProblem as problem:
+            if problem.cause != "image-tag-not-found" or "@" in image:
+                raise
+    raise missing(template, stack)
 
 
 def _listed(options: list[str], registries: Registries | None) -> list[str] | None:

@@ -132,7 +132,7 @@ def cudnn_pin(pins: list[Pin]) -> Pin | None:
 
 class Resolver:
     def __init__(self, sources: Sources, arch: str) -> None:
-        self.indexes, self.arch = Indexes(sources), arch
+        self.sources, self.indexes, self.arch = sources, Indexes(sources), arch
         self.locker = Locker(sources, self.indexes)
         self._torch = TorchFinder(self.indexes, self.locker, arch)
         self._once = Once()

@@ -4,6 +4,8 @@ from pydantic import Field
 
 from validator.results.record import Record
 
+APPTAINER_ROUTE = "nv"
+
 
 class Gpu(Record):
     name: str
@@ -22,7 +24,9 @@ class Host(Record):
     wsl: bool = False
     engine: str | None = None
     nodes: list[str] = Field(default=[], description="The Kubernetes nodes that this host stands for.")
-    gpu_route: str | None = Field(default=None, description="How containers got the GPU: cdi, hook or runtime.")
+    gpu_route: str | None = Field(
+        default=None, description="How containers got the GPU: cdi, hook or runtime, or nv for Apptainer's --nv."
+    )
 
 
 class TargetHost(Record):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from validator.backends.interface import Backend
 from validator.caching import Once
+from validator.matrix import image_names
 from validator.matrix.model import Matrix
 from validator.projects import dependencies
 from validator.resolving import own_packages, replaced
@@ -29,6 +30,9 @@ class CellResolver:
         cell, record, pinned = requested.cell, requested.record, requested.pinned
         arch = self._backend.machine.host.arch
         cell.require_arch(arch)
+        if self._backend.name != "apptainer" and (cell.image or self._backend.has_images):
+            earlier = pinned and pinned.resolved.image_pinned
+            image_names.require_registry(earlier or cell.image or self._resolver.sources.base_image)
         if cell.dockerfile and self._matrix.dockerfile and not pinned:
             own = self._matrix.dockerfile
             return Chosen(record, own_dockerfiles.choose(cell, own, self._matrix, arch, self._resolver.indexes))
@@ -41,7 +45,8 @@ class CellResolver:
         elif cell.torch:
             built = self._built_cell(requested, task)
         else:
-            return Chosen(record, ExistingCell(cell.image))
+            image = cell.image and image_names.located(cell.image, self._matrix.folder)
+            return Chosen(record, ExistingCell(image))
         torch, system = built.stack.torch, built.stack.system
         known = {"torch": torch.label, "system_packages": list(system.packages), "compiler": system.compiler}
         notes = [*torch.notes, *compiler_notes(built.stack, requested.env, self._backend.has_images)]

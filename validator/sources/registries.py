@@ -1,9 +1,11 @@
-"""Asks an image registry for its tags, an image's configuration and its blobs, with Docker's saved login."""
+"""Asks an image registry for its tags, an image's configuration and its blobs, with the user's saved login."""
 
 import ipaddress
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
@@ -13,7 +15,7 @@ from validator import redact
 from validator.caching import Once
 from validator.errors import CellProblem
 from validator.sources.indexes import http_problem, network_problem
-from validator.sources.site_settings import Sources, basic_authorization
+from validator.sources.site_settings import Login, Sources, basic_authorization
 
 _HUB, _HUB_API = "docker.io", "registry-1.docker.io"
 _HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")
@@ -62,8 +64,8 @@ class RemoteImage:
 
 
 class Registries:
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sources, login_for: Callable[[str], Login | None] | None = None) -> None:
+        self._sources, self._login_for = sources, login_for or saved_login
         self._once = Once()
         self._authorization: dict[str, str] = {}
 
@@ -115,7 +117,7 @@ class Registries:
     ) -> requests.Response | None:
         """`path` is relative to the repository. None if the registry says that there is no such thing."""
         host = _HUB_API if image.registry == _HUB else image.registry
-        for scheme in ("http", "https") if _is_loopback(host) else ("https",):
+        for scheme in ("http", "https") if is_loopback(host) else ("https",):
             url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)
             try:
                 response = self._authorized(image, url, {"Accept": _MANIFESTS, **(headers or {})}, stream)
@@ -142,7 +144,8 @@ class Registries:
         if response.status_code != 401:
             return response
         scheme, _, rest = response.headers.get("WWW-Authenticate", "").partition(" ")
-        challenge, basic = dict(re.findall(r'(\w+)="([^"]*)"', rest)), _docker_login(image.registry)
+        challenge, login = dict(re.findall(r'(\w+)="([^"]*)"', rest)), self._login_for(image.registry)
+        basic = login and basic_authorization(*login)
         if scheme.lower() == "bearer" and "realm" in challenge:
             query = urlencode({"service": challenge.get("service", ""), "scope": f"repository:{image.path}:pull"})
             realm = challenge["realm"]
@@ -179,7 +182,7 @@ def _is_for(platform: dict[str, Any], arch: str) -> bool:
     return platform.get("architecture") == arch and platform.get("os") in ("linux", None)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     name = re.sub(r":\d+$", "", host).strip("[]")
     try:
         return name == "localhost" or ipaddress.ip_address(name).is_loopback
@@ -187,16 +190,19 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _docker_login(registry: str) -> str | None:
-    """What `docker login` saved for this registry, as a header's value."""
+def saved_login(registry: str) -> Login | None:
+    """What `docker login`, or else `apptainer registry login`, saved for this registry."""
     from docker import auth, errors
 
-    try:
-        saved = auth.load_config().resolve_authconfig(registry) or {}
-    except errors.DockerException:
-        return None
-    user, password = (saved.get(key) or saved.get(key.title()) for key in ("username", "password"))
-    if not (user and password):
-        return None
-    redact.remember(password)
-    return basic_authorization(user, password)
+    folders = (os.environ.get("APPTAINER_CONFIGDIR") or "~/.apptainer", "~/.singularity")
+    files = [Path(folder, "docker-config.json").expanduser() for folder in folders]
+    for path in (None, *map(str, filter(os.path.exists, files))):
+        try:
+            saved = auth.load_config(path).resolve_authconfig(registry) or {}
+        except errors.DockerException:
+            continue
+        user, password = (saved.get(key) or saved.get(key.title()) for key in ("username", "password"))
+        if user and password:
+            redact.remember(password)
+            return user, password
+    return None

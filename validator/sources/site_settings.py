@@ -19,7 +19,7 @@ from validator import redact
 from validator.caching import Once
 from validator.catalog.images import DEFAULT_TEMPLATE
 from validator.errors import UsageError
-from validator.matrix import settings, variables
+from validator.matrix import image_names, settings, variables
 from validator.matrix.model import Site
 from validator.matrix.spellings import BadValue
 from validator.sources.host_settings import PROXIES, host_settings
@@ -202,7 +202,7 @@ def _split_login(key: str, url: str) -> tuple[str, Login | None]:
 
 def _template(text: str) -> str:
     """A repository alone takes NVIDIA's tags."""
-    tagged = re.search(r"[:@{]", text.rpartition("/")[2])
+    tagged = image_names.is_path(text) or re.search(r"[:@{]", text.rpartition("/")[2])
     return text if tagged else f"{text}:{DEFAULT_TEMPLATE.partition(':')[2]}"
 
 

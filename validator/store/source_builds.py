@@ -27,6 +27,12 @@ class WheelJob:
     """The folder of the environment to build in, which has the cell's own torch."""
     env: Mapping[str, str]
 
+    def copy_source(self, folder: Path) -> None:
+        """A build writes into its source, so it never gets the user's own files."""
+        for name, path in self.source.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, folder / name)
+
     def command(self, uv: str, source: str, out: str) -> list[str]:
         """`source` is the folder that holds the job's files."""
         target = f"{source}/{self.source.archive}" if self.source.archive else source

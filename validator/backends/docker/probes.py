@@ -20,6 +20,7 @@ STORE = "/opt/validator/store"
 SCRATCH = f"{FOLDER}/scratch"
 SHM_BYTES = 1 << 30
 ENTRYPOINT_SECONDS = 45
+ENTRYPOINT_BYPASSED = "the image's entrypoint does not run the command it is given, so it was bypassed"
 _NOT_EXECUTABLE = ("no such file or directory", "executable file not found", "exec format error", "permission denied")
 
 AddPython = Callable[[Base, Task], str]
@@ -73,9 +74,7 @@ def _with_the_images_python(engine: Engine, base: Base, plan: ProbePlan, spec: S
             continue
         if transcript.begun:
             if entrypoint and command is not through_entrypoint:
-                transcript.notes.append(
-                    "the image's entrypoint does not run the command it is given, so it was bypassed"
-                )
+                transcript.notes.append(ENTRYPOINT_BYPASSED)
             return transcript
         said = transcript.tail(5)
         if command is not through_entrypoint and not ("no Python" in said or _cannot_execute(said)):

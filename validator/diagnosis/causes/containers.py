@@ -203,7 +203,13 @@ CAUSES = (
         "needs-docker",
         "infrastructure",
         summary="this cell tests an image, which the local backend cannot do",
-        fix="run it with --backend docker, or leave the cell out",
+        fix="run it with --backend docker or --backend apptainer, or leave the cell out",
+    ),
+    Cause(
+        "needs-apptainer",
+        "infrastructure",
+        summary="this cell needs Apptainer, which is not installed or is not the backend of this run",
+        fix="run it with --backend apptainer, or name an image in a registry",
     ),
     Cause(
         "engine-error",

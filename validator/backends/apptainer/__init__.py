@@ -1,0 +1,1 @@
+"""The Apptainer backend, for hosts with no Docker and no root."""

@@ -1,0 +1,150 @@
+"""Gives an image a Python: its own, else one from this machine, else one that its package manager adds."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator import versions
+from validator.backends.apptainer import additions, program, sandboxes
+from validator.backends.apptainer.images import Image, Images
+from validator.backends.apptainer.lent_pythons import LENT, can_be_lent, lend
+from validator.backends.apptainer.program import Apptainer, Mount
+from validator.backends.host_pythons import HostPython, HostPythons
+from validator.caching import Once, fingerprint
+from validator.catalog.images import SYSTEMS
+from validator.disk import home, write_atomically
+from validator.errors import CellProblem
+from validator.resolving.stacks import Stack, SystemNeeds
+from validator.sources.site_settings import Sources
+from validator.tasks import Task
+
+_ITS_OWN = "python3 /usr/bin/python3 /usr/bin/python3.*[0-9] /usr/local/bin/python3.*[0-9] /opt/python/*/bin/python3"
+_DESCRIBE = """
+import bz2, ctypes, json, lzma, os, platform, sqlite3, ssl, statistics, sys, sysconfig, zlib
+assert sys.version_info.releaselevel == "final"
+sys.version_info >= (3, 10) or __import__("distutils.dist")
+headers = os.path.exists(os.path.join(sysconfig.get_paths()["include"], "Python.h"))
+print(json.dumps([platform.python_version(), platform.libc_ver()[1] or "0", os.path.realpath(sys.executable), headers]))
+"""
+"""It fails for a Python that is incomplete, as python3-minimal is, or that needs a library which the image lacks."""
+_LOOK = """
+command -v gcc >/dev/null && command -v g++ >/dev/null && echo compiler
+for python in $2; do "$python" -I -B -c "$1" 2>/dev/null; done
+echo looked
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    version: str
+    glibc: str
+    path: str
+    has_headers: bool
+
+
+@dataclass(frozen=True)
+class Contents:
+    pythons: Sequence[Python]
+    has_compiler: bool
+
+
+@dataclass(frozen=True)
+class Needs:
+    fits: Callable[[str], bool]
+    """Takes a Python's version."""
+    preferred: Sequence[str]
+    """Versions that fit. The first is the one to download."""
+    asked: str
+    """The version that the cell itself names, if it names one."""
+    system: SystemNeeds
+
+    @classmethod
+    def of(cls, stack: Stack) -> "Needs":
+        """The version of the base's own system comes first, since that is what the Docker backend would test."""
+        usual = [SYSTEMS[stack.os].python] if stack.os in SYSTEMS else []
+        others = [*filter(stack.fits, usual), stack.best_python, *reversed(stack.torch.pythons)]
+        return cls(
+            stack.fits, [stack.python] if stack.python else [*dict.fromkeys(others)], stack.python or "", stack.system
+        )
+
+    def met_by(self, contents: Contents) -> Python | None:
+        fitting = (python for python in contents.pythons if self.fits(python.version))
+        return next((p for p in fitting if not self.system.compiler or (contents.has_compiler and p.has_headers)), None)
+
+
+FOR_THE_PROBE = Needs(lambda version: versions.parts(version) >= (3, 8), ["3.12"], "", SystemNeeds())
+
+
+class Pythons:
+    def __init__(self, apptainer: Apptainer, sources: Sources, images: Images, on_host: HostPythons) -> None:
+        self._apptainer, self._sources, self._images, self._on_host = apptainer, sources, images, on_host
+        self._once = Once()
+
+    def provide(self, image: Image, needs: Needs, task: Task) -> tuple[Image, Python]:
+        key = (image.handle, tuple(needs.preferred), needs.asked, needs.system)
+        given, python = self._once(key, lambda: self._provide(image, needs, task))
+        return replace(image, handle=given.handle, container=given.container), python
+
+    def _provide(self, image: Image, needs: Needs, task: Task) -> tuple[Image, Python]:
+        own = self._look(image, _ITS_OWN, task)
+        if not needs.system.packages and (python := needs.met_by(own)):
+            return image, python
+        # A Python is lent only where nothing else is lacking, and no earlier run has had to add one.
+        lacks_more = needs.system.packages or (needs.system.compiler and not own.has_compiler)
+        if not (lacks_more or sandboxes.place_of(additions.key(image, needs.asked, needs.system)).exists()):
+            for candidate in filter(can_be_lent, self._candidates(needs, task)):
+                if lent := self._lent(image, candidate, needs, task):
+                    return lent
+        for version in dict.fromkeys([needs.asked, needs.preferred[0]]):
+            added = self._with_additions(image, version, needs.system, task)
+            if python := needs.met_by(self._look(added, _ITS_OWN, task)):
+                return added, python
+        raise CellProblem("python-unavailable", f"no Python {needs.preferred[0]} could be added to {image.image}")
+
+    def _candidates(self, needs: Needs, task: Task) -> Iterator[HostPython]:
+        """A download comes last."""
+        if needs.fits(HostPython.running().version):
+            yield HostPython.running()
+        yield from filter(None, map(self._on_host.find, needs.preferred))
+        with suppress(CellProblem):
+            yield self._on_host.fetch(needs.preferred[0], task)
+
+    def _lent(self, image: Image, candidate: HostPython, needs: Needs, task: Task) -> tuple[Image, Python] | None:
+        """It is tried where it lies before it is copied, because one that was built for the host rarely runs here."""
+
+        def tried(folder: Path) -> tuple[Image, Python] | None:
+            container = replace(image.container, mounts=[Mount(folder, LENT)])
+            with_it = replace(image, handle=fingerprint(image.handle, folder, candidate), container=container)
+            python = needs.met_by(self._look(with_it, f"{LENT}/bin/{Path(candidate.path).name}", task))
+            return (with_it, python) if python else None
+
+        if lent := tried(candidate.prefix) and tried(lend(candidate, task)):
+            task.log(f"Python {candidate.version} from {candidate.prefix} is bound into the image")
+            return lent
+        task.log(f"the Python in {candidate.prefix} cannot serve in this image")
+        return None
+
+    def _with_additions(self, image: Image, version: str, system: SystemNeeds, task: Task) -> Image:
+        def make(draft: Path) -> None:
+            root = image.container.root
+            sandbox = root if root.is_dir() else self._images.unpacked(str(root), image.handle, task)
+            task.stage(f"adding {additions.described(version, system)} to a copy of {image.image}")
+            sandboxes.copy(sandbox, draft)
+            additions.add(self._apptainer, self._sources, draft, version, system, task)
+
+        key = additions.key(image, version, system)
+        return replace(image, handle=key, container=replace(image.container, root=sandboxes.cached(key, make, task)))
+
+    def _look(self, image: Image, places: str, task: Task) -> Contents:
+        """The answer is kept under the image's handle, to save each later run a container."""
+        command = ["/bin/sh", "-c", _LOOK, "sh", _DESCRIBE, places]
+        saved = home() / "cache" / "platforms" / fingerprint(image.handle, command)
+        if not saved.exists():
+            said = self._apptainer.ask(replace(image.container, command=command, working_dir="/"), task)
+            if "looked" not in said:
+                raise program.problem(f"looking for a Python in {image.image} failed", said)
+            write_atomically(saved, "\n".join(said))
+        said = saved.read_text("utf-8").splitlines()
+        return Contents([Python(*json.loads(line)) for line in said if line.startswith('["')], "compiler" in said)

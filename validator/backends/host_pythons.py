@@ -1,0 +1,58 @@
+"""The Pythons that this machine has, and those that uv fetches for it."""
+
+import os
+import platform
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from validator.disk import home
+from validator.errors import CellProblem
+from validator.launch import processes
+from validator.resolving.locks import find_uv, one_line
+from validator.sources.site_settings import Sources
+from validator.store.client import INSTALL_SECONDS
+from validator.tasks import Task
+
+_DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
+
+
+@dataclass(frozen=True)
+class HostPython:
+    version: str
+    path: str
+    """The interpreter's real path."""
+
+    @classmethod
+    def running(cls) -> "HostPython":
+        return cls(platform.python_version(), os.path.realpath(sys.executable))
+
+    @property
+    def prefix(self) -> Path:
+        return Path(self.path).parent.parent
+
+
+class HostPythons:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._env = sources.uv_env() | {"UV_PYTHON_INSTALL_DIR": str((home() / "store").resolve() / "pythons")}
+
+    def find(self, version: str) -> HostPython | None:
+        command = [find_uv(), "python", "find", "--system", "--no-project", "--no-cache", f"cpython@{version}"]
+        found = subprocess.run(command, env=self._env, capture_output=True, text=True)
+        if found.returncode:
+            return None
+        described = subprocess.check_output([found.stdout.strip(), "-I", "-c", _DESCRIBE], text=True)
+        return HostPython(*described.strip().split(" ", 1))
+
+    def fetch(self, version: str, task: Task) -> HostPython:
+        task.stage(f"fetching Python {version}")
+        mirror = ["--mirror", self._sources.python_mirror] if self._sources.python_mirror else []
+        command = [find_uv(), "python", "install", "--no-bin", "--no-cache", *mirror, version]
+        with self._sources.netrc_env() as logins:
+            said = "\n".join(processes.lines(command, self._env | logins, INSTALL_SECONDS, task))
+        task.log(said)
+        if fetched := self.find(version):
+            return fetched
+        raise CellProblem("python-unavailable", f"Python {version} could not be had: {one_line(said)[:300]}")
