@@ -97,7 +97,8 @@ def _with_pip(stage: Stage, torch: str, cudnn: str) -> float:
     steps, context = start(stage, "python3-venv")
     tag = f"{REPOSITORY}:pip"
     pip = "/venv/bin/pip install --no-cache-dir"
-    install = f"{_compiler_for(torch)}RUN python3 -m venv /venv && {pip} torch=={torch} numpy && {pip} --no-deps nvidia-cudnn-cu13=={cudnn}"
+    install = f"RUN python3 -m venv /venv && {pip} torch=={torch} numpy && {pip} --no-deps nvidia-cudnn-cu13=={cudnn}"
+    steps += _compiler_for(torch)
     shared = seconds(lambda: standins.build(stage.client, f"{REPOSITORY}:python", steps, context))
     own = seconds(lambda: _check(stage, standins.build(stage.client, tag, steps + install, context)))
     stage.client.images.remove(tag)

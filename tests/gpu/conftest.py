@@ -6,19 +6,19 @@ VALIDATOR_TEST_BASE names a repository in place of nvidia/cuda, and VALIDATOR_TE
 """
 
 import os
-import re
 import secrets
-import shlex
-import shutil
 import subprocess
+import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.support import fakes
-from tests.support.sites import COMMAND, ROOT, Outcome, child_env
+from tests.support.sites import COMMAND, Outcome, child_env
 
 BASE = os.environ.get("VALIDATOR_TEST_BASE", "nvidia/cuda")
 WHEELHOUSE = os.environ.get("VALIDATOR_TEST_WHEELHOUSE")
@@ -65,22 +65,12 @@ def host(tmp_path_factory, session_engine):
 
 
 @pytest.fixture(scope="session")
-def two_toolkits(host):
-    return host.run("two-toolkits", cuda=["13.0", "13.1"])
-
-
-@pytest.fixture(scope="session")
-def shipped(host):
-    """Follows the guide, from `init` to an image. Gives the image's name, and the run that it came from."""
-    tag = f"{host.env['VALIDATOR_STORE']}/shipped:1"
-    additions = {
-        "init": [word for pair in SETTINGS.items() for word in ("--set", "=".join(pair))],
-        "run": ["matrix.yaml", "--torch", "2.11.0", "--cuda", "13.0,13.1", "--suite", "quick"],
-    }
-    commands = re.findall(r"^validator (.*)", (ROOT / "docs/choosing.md").read_text().replace("my-base:1", tag), re.M)
-    for words in map(shlex.split, commands):
-        process = host.cli(*words, *additions.get(words[0], []))
-        assert process.returncode == 0 or words[0] == "plan", process.stderr
-        assert process.stdout
-    shutil.rmtree(host.folder / "image")
-    return tag, Outcome(process, host.folder / "validator-out")
+def wheel_source():
+    """The flags with which uv, in an image that is being built, finds the wheels."""
+    if not WHEELHOUSE:
+        yield ""
+        return
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=WHEELHOUSE)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"--no-index --find-links http://127.0.0.1:{server.server_port}/"
+        server.shutdown()

@@ -10,6 +10,11 @@ from validator import versions
 pytestmark = pytest.mark.gpu
 
 
+@pytest.fixture(scope="module")
+def two_toolkits(host):
+    return host.run("two-toolkits", cuda=["13.0", "13.1"])
+
+
 def expected(cell, host):
     driver, toolkit = (
         versions.parts(cell["loaded"]["driver_cuda"] or host["driver_cuda"]),

@@ -1,4 +1,4 @@
-"""The sweep and the timings on a real GPU, in the environment of the Python that VALIDATOR_TEST_PYTHON names.
+"""The sweep and the timings on a real GPU. The long tests use the Python that VALIDATOR_TEST_PYTHON names.
 
 The sweep's tests expect the defects of torch 2.11 with cuDNN 9.19 on Hopper. The timings need the GPU to themselves.
 """
@@ -17,10 +17,8 @@ from validator.launch.bundle import ProbePlan
 from validator.tasks import Task
 
 PYTHON = os.environ.get("VALIDATOR_TEST_PYTHON")
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not PYTHON, reason="VALIDATOR_TEST_PYTHON names no Python with torch"),
-]
+pytestmark = pytest.mark.gpu
+needs_python = pytest.mark.skipif(not PYTHON, reason="VALIDATOR_TEST_PYTHON names no Python with torch")
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +45,16 @@ def alone(name, **fields):
     return run_probe(PYTHON, ProbePlan((name,), gpu=True, **fields), Task()).results[name]
 
 
+def test_a_sweep_in_a_container_judges_cases_of_every_family(host):
+    outcome = host.run("swept", "--sweep", "100")
+    swept = {name: check for name, check in outcome.checks().items() if name.startswith("sweep-")}
+    assert len(swept) == 4 and all(check["facts"]["judged"] for check in swept.values())
+    assert all(finding["known_defect"] for check in swept.values() for finding in check.get("findings", ()))
+    assert outcome.code == 0
+
+
+@needs_python
+@pytest.mark.long
 def test_a_sweep_finds_each_known_defect_once_and_its_script_shows_it(tmp_path):
     report = check(tmp_path, "--sweep", "2000")
     found = [finding for check in report.cells[0].checks for finding in check.findings]
@@ -59,6 +67,8 @@ def test_a_sweep_finds_each_known_defect_once_and_its_script_shows_it(tmp_path):
     print(f"the sweep took {seconds(report, 'sweep-'):.0f} s")
 
 
+@needs_python
+@pytest.mark.long
 def test_a_fault_on_a_rare_shape_is_found_and_shrunk(saboteur, tmp_path):
     result = alone("sweep-convolution", sweep=2000, seed=1, env=saboteur("rare-convolution"))
     (tmp_path / "result.json").write_text(result.model_dump_json())
@@ -67,6 +77,8 @@ def test_a_fault_on_a_rare_shape_is_found_and_shrunk(saboteur, tmp_path):
     assert [planted.example[name] for name in ("in_channels", "batch", "height", "width")] == [24, 1, 1, 1]
 
 
+@needs_python
+@pytest.mark.long
 def test_flash_attention_in_cudnns_place_gives_no_finding(tmp_path):
     result = alone("sweep-attention", sweep=10_000, seed=2, stand_ins={"attention": "FLASH_ATTENTION"})
     (tmp_path / "result.json").write_text(result.model_dump_json())
@@ -74,6 +86,8 @@ def test_flash_attention_in_cudnns_place_gives_no_finding(tmp_path):
     assert result.facts["judged"] >= 1000
 
 
+@needs_python
+@pytest.mark.long
 @pytest.mark.alone
 def test_diff_flags_planted_slowdowns_and_nothing_between_unchanged_runs(saboteur, tmp_path):
     flags = ("--suite", "quick", "--speed")

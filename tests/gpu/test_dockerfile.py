@@ -2,13 +2,9 @@
 
 import os
 import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.gpu.conftest import WHEELHOUSE
 from tests.support import projects
 from validator.resolving.locks import find_uv
 
@@ -25,19 +21,13 @@ DOCKERFILE = """
 """
 
 
-def test_a_dockerfile_cell_passes_and_an_axis_that_it_ignores_does_not(host):
+def test_a_dockerfile_cell_passes_and_an_axis_that_it_ignores_does_not(host, wheel_source):
     folder = projects.write(host.folder / "service", {"Dockerfile": DOCKERFILE})
     shutil.copy(os.path.realpath(find_uv()), folder / "uv")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=WHEELHOUSE or folder)
-    ) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        source = f"--no-index --find-links http://127.0.0.1:{server.server_port}/" if WHEELHOUSE else ""
-        build = {"path": "service/Dockerfile", "args": {"SOURCE": source}}
-        rows = [{"cuda": "13.0", "torch": "2.11.0"}, {"cuda": "13.0", "torch": "2.11.0", "cudnn": "9.29"}]
-        axes = {"cuda": None, "cudnn": None, "torch": None}
-        outcome = host.run("dockerfile", dockerfile=build, include=rows, network="host", **axes)
-        server.shutdown()
+    build = {"path": "service/Dockerfile", "args": {"SOURCE": wheel_source}}
+    rows = [{"cuda": "13.0", "torch": "2.11.0"}, {"cuda": "13.0", "torch": "2.11.0", "cudnn": "9.29"}]
+    axes = {"cuda": None, "cudnn": None, "torch": None}
+    outcome = host.run("dockerfile", dockerfile=build, include=rows, network="host", **axes)
     assert outcome.verdicts == ["pass", "fail axis-not-in-image"], outcome
     loaded = outcome.cells[0]["loaded"]
     assert (loaded["torch"], loaded["nvrtc"], outcome.cells[0]["ran_on_gpu"]) == ("2.11.0+cu130", "13.0", True)

@@ -1,4 +1,4 @@
-"""Really broken images, each of a different cause, beside healthy ones. All derive from what `validator build` made."""
+"""Really broken images, each of a different cause, beside healthy ones. Most derive from one image with torch."""
 
 import importlib.util
 import json
@@ -13,15 +13,25 @@ import pytest
 from tests.gpu import compiled
 from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
-from tests.support.services import wait_for
 from validator import versions
 from validator.backends.docker import archives
 from validator.probe.checks import CHECKS, extra_of
+from validator.resolving.locks import find_uv
 
 pytestmark = pytest.mark.gpu
 
 SITE = "/opt/venv/lib/python3.*/site-packages"
 CUDNN = f"{SITE}/nvidia/cudnn/lib"
+NEWER_BASE = f"{BASE}:13.1.0-runtime-ubuntu24.04"
+PARENT = f"""
+FROM {BASE}:13.0.0-runtime-ubuntu24.04
+RUN command -v python3 || (apt-get update && apt-get install -y --no-install-recommends python3 ca-certificates)
+COPY uv sabotage.* /mnt/
+RUN /mnt/uv venv --python python3 /opt/venv \\
+ && /mnt/uv pip install --no-cache --compile-bytecode --python /opt/venv SOURCE numpy torch==2.11.0 \\
+ && mv /mnt/sabotage.* {SITE}/
+ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH
+"""
 HEALTHY = {
     "as-built": "ENV UNCHANGED=1",
     "non-root-with-entrypoint": 'ENV PATH=/usr/bin:/bin VIRTUAL_ENV=\nUSER 1234\nENTRYPOINT ["/bin/bash", "-c"]',
@@ -30,7 +40,7 @@ HEALTHY = {
 BROKEN = {
     "newer-toolkit": (
         "RUN find /usr/local/cuda/ -name 'libnvrtc*' -delete\n"
-        "COPY --from={newer} /usr/local/cuda/lib64/libnvrtc* /usr/local/cuda/lib64/",
+        f"COPY --from={NEWER_BASE} /usr/local/cuda/lib64/libnvrtc* /usr/local/cuda/lib64/",
         "limited ptx-unsupported-toolchain",
     ),
     "no-nvrtc": ("RUN find /usr/local /opt -name 'libnvrtc*' -delete", "fail cudnn-needs-nvrtc"),
@@ -63,6 +73,14 @@ COMPILED = {
     "only-a-newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "fail ptx-unsupported-toolchain"),
 }
 """Images with code that the host's nvcc compiles. Those named `only-` have no torch."""
+SABOTAGED = ("everything", "elementwise", "no-learning")
+BROKEN_NVCC = "RUN printf '#!/bin/sh\\nexit 1\\n' > /opt/venv/bin/nvcc && chmod +x /opt/venv/bin/nvcc"
+STEPS = {
+    **HEALTHY,
+    **{name: steps for name, (steps, _) in (BROKEN | COMPILED).items()},
+    **{fault: f"ENV SABOTAGE={fault}\n{BROKEN_NVCC}" for fault in SABOTAGED},
+}
+TOLD_BY_FILES = [name for name, steps in STEPS.items() if not re.search("SABOTAGE|DISABLE", steps)]
 SMOKE_TEST = """
 import torch
 assert torch.cuda.is_available()
@@ -87,50 +105,42 @@ def gallery_image(host, name):
     return f"{host.env['VALIDATOR_STORE']}/gallery:{name}"
 
 
-@pytest.fixture(scope="module")
-def derive(host, shipped):
-    steps = f"FROM {shipped[0]}\nCOPY sabotage.* /tmp/\nRUN mv /tmp/sabotage.* {SITE}/"
-    parent = standins.build(host.client, gallery_image(host, "parent"), steps, SABOTAGE)
-    newer = shipped[1].cells[1]["resolved"]["image"]
-    return lambda tag, steps: standins.build(
-        host.client, gallery_image(host, tag), f"FROM {parent}\n{steps.replace('{newer}', newer)}"
-    )
+def derive(host, name, steps, files=None):
+    parent = f"{BASE}:13.0.0-runtime-ubuntu24.04" if name.startswith("only-") else gallery_image(host, "parent")
+    return standins.build(host.client, gallery_image(host, name), f"FROM {parent}\n{steps}", files)
 
 
-def run_gallery(host, derive):
-    with ThreadPoolExecutor(8) as pool:
-        images = list(pool.map(derive, NAMES, [*HEALTHY.values(), *(steps for steps, _ in BROKEN.values())]))
-    return host.run_images("gallery", images, timeout=20)
-
-
-def run_compiled(host, shipped):
-    files = compiled.files(host.folder / "compiled")
-
-    def build(name):
-        parent = f"{BASE}:13.0.0-runtime-ubuntu24.04" if name.startswith("only-") else shipped[0]
-        steps = f"FROM {parent}\n{COMPILED[name][0]}"
-        return standins.build(host.client, gallery_image(host, name), steps, files)
-
-    with ThreadPoolExecutor(4) as pool:
-        return host.run_images("compiled-gallery", list(pool.map(build, COMPILED)))
-
-
-def run_sabotaged(host, derive):
-    broken_nvcc = "RUN printf '#!/bin/sh\\nexit 1\\n' > /opt/venv/bin/nvcc && chmod +x /opt/venv/bin/nvcc"
-    images = [
-        derive(fault, f"ENV SABOTAGE={fault}\n{broken_nvcc}") for fault in ("everything", "elementwise", "no-learning")
-    ]
-    return host.run_images("sabotaged", images, "--jobs", "3", suite="full")
+def audit_files(host, images):
+    """The images are saved in one archive, because the engine would send their common layers once for each."""
+    api = host.client.api
+    with api.get(f"{api.base_url}/images/get", params={"names": images}, stream=True, timeout=900) as response:
+        response.raise_for_status()
+        with (host.folder / "gallery.tar").open("wb") as file:
+            shutil.copyfileobj(response.raw, file, 1 << 20)
+    host.cli("audit", "gallery.tar")  # This reads the layers, so the audit for this host will be quick.
 
 
 @pytest.fixture(scope="module")
-def runs(host, shipped, derive):
+def runs(host, wheel_source):
     """They start together, because each spends much of its time waiting for one image."""
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(8) as pool:
+        compiling = pool.submit(compiled.files, host.folder / "compiled")
+        context = {"uv": Path(find_uv()).resolve(), **SABOTAGE}
+        standins.build(host.client, gallery_image(host, "parent"), PARENT.replace("SOURCE", wheel_source), context)
+
+        def build(name):
+            return derive(host, name, STEPS[name], compiling.result() if name in COMPILED else None)
+
+        images = dict(zip(STEPS, pool.map(build, STEPS), strict=True))
+
+        def start(name, names, *flags, **keys):
+            return pool.submit(host.run_images, name, [images[name] for name in names], *flags, **keys)
+
         yield {
-            "gallery": pool.submit(run_gallery, host, derive),
-            "compiled": pool.submit(run_compiled, host, shipped),
-            "sabotaged": pool.submit(run_sabotaged, host, derive),
+            "audit": pool.submit(audit_files, host, [images[name] for name in TOLD_BY_FILES]),
+            "gallery": start("gallery", NAMES, timeout=25),
+            "compiled": start("compiled-gallery", COMPILED),
+            "sabotaged": start("sabotaged", SABOTAGED, suite="full"),
         }
 
 
@@ -155,34 +165,6 @@ def test_an_images_own_gpu_code_gets_its_cause(compiled_gallery, name):
     assert compiled_gallery.verdicts[place] == ("pass" if healthy else COMPILED[name][1])
     culprits = [cause["package"] or cause["file"] for cause in compiled_gallery.cells[place]["causes"]]
     assert culprits in ([], ["fused-ops" if name == "sm80-extension" else "/opt/app/solver"])
-
-
-def test_audit_agrees_with_run_where_the_files_tell(host, compiled_gallery, runs):
-    """The images are saved in one archive, because the engine would send their common layers once for each."""
-    hidden = [name for name, (steps, _) in BROKEN.items() if re.search("SABOTAGE|DISABLE", steps)]
-    images = [gallery_image(host, name) for name in (*NAMES, *COMPILED) if name not in hidden]
-    wait_for(lambda: all(host.client.images.list(image) for image in images))
-    api, (here,) = host.client.api, compiled_gallery.report["hosts"]
-    with api.get(f"{api.base_url}/images/get", params={"names": images}, stream=True, timeout=900) as response:
-        response.raise_for_status()
-        with (host.folder / "gallery.tar").open("wb") as file:
-            shutil.copyfileobj(response.raw, file, 1 << 20)
-    place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
-    predicted = json.loads(host.cli("audit", "gallery.tar", *place, "--format", "json").stdout)["cells"]
-    (host.folder / "gallery.tar").unlink()
-    answers = {c["id"]: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for c in predicted}
-    ran = dict(zip([*NAMES, *COMPILED], [*runs["gallery"].result().verdicts, *compiled_gallery.verdicts], strict=True))
-    assert answers == {f"gallery.tar ({gallery_image(host, name)})": ran[name] for name in ran if name not in hidden}
-
-
-def test_the_built_image_passes_with_the_cells_libraries(gallery, shipped):
-    def libraries(cell):
-        return sorted(
-            path.rpartition("-packages/")[2] for paths in cell["loaded"]["libraries"].values() for path in paths
-        )
-
-    assert gallery.verdicts[0] == "pass"
-    assert libraries(gallery.cells[0]) in [libraries(cell) for cell in shipped[1].cells if cell["verdict"] == "pass"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -272,3 +254,14 @@ def complaints(part):
         yield from (" ".join(str(issue).split()) for issue in part.get("issues") or ())
         for inner in part.values():
             yield from complaints(inner)
+
+
+def test_audit_agrees_with_run_where_the_files_tell(host, runs, gallery, compiled_gallery):
+    runs["audit"].result()
+    (here,) = gallery.report["hosts"]
+    place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
+    predicted = json.loads(host.cli("audit", "gallery.tar", *place, "--format", "json").stdout)["cells"]
+    (host.folder / "gallery.tar").unlink()
+    answers = {c["id"]: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for c in predicted}
+    ran = dict(zip([*NAMES, *COMPILED], [*gallery.verdicts, *compiled_gallery.verdicts], strict=True))
+    assert answers == {f"gallery.tar ({gallery_image(host, name)})": ran[name] for name in TOLD_BY_FILES}

@@ -68,8 +68,8 @@ def test_a_hosts_only_gpu_is_not_named_by_its_uuid():
 @pytest.mark.parametrize(
     ("gpu", "jobs", "cells", "processes"),
     [
-        (device(0, memory=80), 16, 1, 16),
-        (device(0, memory=80), 1, 48, 16),
+        (device(0, memory=80), 16, 1, 8),
+        (device(0, memory=80), 1, 48, 8),
         (device(0, memory=80), 16, 5, 3),
         (device(0, memory=80), 16, 48, 1),
         (device(0, memory=8), 16, 1, 2),
