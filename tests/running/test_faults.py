@@ -186,24 +186,29 @@ def test_clean_by_age_or_size_keeps_what_was_used_last(site):
     assert len(clean("--older-than", "0s")) > 8
 
 
+def in_a_container(fault, verdict):
+    return pytest.param("docker", fault, verdict, marks=pytest.mark.engine)
+
+
 @pytest.mark.parametrize(
-    ("fault", "verdict"),
+    ("site", "fault", "verdict"),
     [
-        ({"status": 401}, "error index-auth-failed"),
-        ({"status": 404}, "error mirror-incomplete"),
-        ({"status": 429}, "error index-rate-limit"),
-        ({"status": 503}, "error index-unreachable"),
-        ({"status": 503, "times": 1}, "unverified"),
-        ({"stall": 60}, "error index-unreachable"),
-        ({"cut": True}, "error index-unreachable"),
-        ({"cut": True, "times": 1}, "unverified"),
-        ({"corrupt": True}, "error download-corrupt"),
+        ("local", {"status": 401}, "error index-auth-failed"),
+        ("local", {"status": 404}, "error mirror-incomplete"),
+        ("local", {"status": 429}, "error index-rate-limit"),
+        ("local", {"status": 503}, "error index-unreachable"),
+        ("local", {"status": 503, "times": 1}, "unverified"),
+        ("local", {"cut": True}, "error index-unreachable"),
+        in_a_container({"stall": 60}, "error index-unreachable"),
+        in_a_container({"cut": True, "times": 1}, "unverified"),
+        in_a_container({"corrupt": True}, "error download-corrupt"),
     ],
+    indirect=["site"],
     ids=str,
 )
-@pytest.mark.engine
-def test_a_failing_download_is_retried_and_then_gets_its_cause(docker_site, tmp_path, fault, verdict):
-    site, patience = docker_site, {"UV_HTTP_TIMEOUT": "2", "UV_HTTP_RETRIES": "1"}
+def test_a_failing_download_is_retried_and_then_gets_its_cause(site, tmp_path, fault, verdict):
+    """Both backends download with the same installer."""
+    patience = {"UV_HTTP_TIMEOUT": "2", "UV_HTTP_RETRIES": "1"}
     folder = site.index.folders["simple"] = fakes.stack(tmp_path / "wheels")
     files = {"nvidia/cudnn/lib/libcudnn.so.9": fakes.library("libcudnn.so.9", "9.29.0"), "unlike-others": str(fault)}
     fakes.wheel(folder, "nvidia-cudnn-cu13", "9.29.0.40", files, tag=fakes.linux_tag())  # So the store lacks it.

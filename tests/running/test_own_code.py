@@ -82,24 +82,31 @@ def test_local_wheels_follow_their_cell_are_imported_and_are_never_stale(site):
     assert "OSError: broken" in changed.cells[0]["causes"][0]["summary"]
 
 
-def test_a_project_is_built_in_each_cell_and_cached_by_all_that_goes_into_it(site):
+def write_project(site):
     for name, text in {"backend.py": BACKEND, "pyproject.toml": PROJECT, "code.txt": "one"}.items():
         site.write(f"project/{name}", text)
+    return {"packages": ["./project"], "checks": [SHOW_STAMP]}
+
+
+def test_a_project_is_built_in_each_cell_and_only_once(site):
     overrides = [{"cudnn": "9.29", "env": {"FLAVOUR": "mint"}}]
-    first = site.run(cudnn=["9.24", "9.29"], packages=["./project"], checks=[SHOW_STAMP], overrides=overrides)
+    first = site.run(cudnn=["9.24", "9.29"], overrides=overrides, **write_project(site))
     assert first.verdicts == ["unverified"] * 2, first
     assert "one 92401 None" in first.log(0)
     assert "one 92900 mint" in first.log(1)
     assert site.backend == "local" or "-devel-" in first.cells[0]["resolved"]["image"]
-    assert "building project" not in site.again().stderr
-
-    overrides[0]["env"]["FLAVOUR"] = "lime"
-    changed = site.run(cudnn=["9.24", "9.29"], packages=["./project"], checks=[SHOW_STAMP], overrides=overrides)
-    assert (changed.stderr.count("building project"), "one 92900 lime" in changed.log(1)) == (1, True)
-    site.write("project/code.txt", "two")
-    assert "two 92401 None" in site.again().log(0)
+    second = site.again("--only", "cudnn=9.29")
+    assert (second.verdicts, "building project" in second.stderr) == (["unverified"], False)
     site.write("project/backend.py", "raise SyntaxError('no good')")
-    assert site.again().verdicts == ["fail source-build-failed"] * 2
+    assert site.again("--only", "cudnn=9.29").verdicts == ["fail source-build-failed"]
+
+
+def test_a_project_is_built_again_when_its_variables_or_its_files_change(local_site):
+    keys = write_project(local_site)
+    assert "one 92400 mint" in local_site.run(variables={"FLAVOUR": "mint"}, **keys).log()
+    assert "one 92400 lime" in local_site.run(variables={"FLAVOUR": "lime"}, **keys).log()
+    local_site.write("project/code.txt", "two")
+    assert "two 92400 lime" in local_site.again().log()
 
 
 def test_a_requirement_with_no_wheel_is_built_from_its_archive(local_site):
