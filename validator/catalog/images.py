@@ -1,5 +1,6 @@
 """NVIDIA's `nvidia/cuda` images and the systems under them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -95,3 +96,8 @@ def requirement(cuda: str) -> str | None:
         return None
     excused = [f"brand={brand},driver>={n},driver<{n + 1}" for n in gate["branches"] for brand in gate["brands"]]
     return " ".join([f"cuda>={minor}", *excused])
+
+
+def declared_cudnn(env: Mapping[str, str]) -> str | None:
+    """The cuDNN in one of NVIDIA's images, as its variables state it."""
+    return versions.trim(env.get("NV_CUDNN_VERSION", ""), 4) or None

@@ -12,7 +12,7 @@ from validator.catalog import images, requirements, wheels
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import image_names
-from validator.matrix.model import Cell, Matrix
+from validator.matrix.model import Cell, Matrix, Package
 from validator.prediction import dockerfile_cells, offline
 from validator.prediction.audit.planned import Files, Readers, Reading
 from validator.prediction.cell_on_host import expected_python
@@ -20,13 +20,16 @@ from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
 from validator.projects import dependencies
 from validator.resolving import base_images, giving_way, own_packages
 from validator.resolving.locks import Platform
-from validator.resolving.stacks import Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
+from validator.resolving.own_packages import OwnPackages, Source
+from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
 from validator.results import Resolved
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
 
 _DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt")
 """Errors about the user's packages that the built-in facts cannot make up for."""
+_RECENT_GLIBC = "2.39"
+"""Assumed where the system is not known."""
 _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
 
 
@@ -100,15 +103,14 @@ class Finder:
         return found
 
     def _provisioned(self, cell: Cell, found: Lookup) -> None:
-        stack = self._from_indexes(cell, found) or self._from_tables(cell, found)
+        stack, to_build = self._from_indexes(cell, found) or (self._from_tables(cell, found), [])
+        found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
         extras = self._matrix.extras_for(cell)
-        found.stack = with_system_needs(stack, extras, "compile" in self._matrix.require, self._has_images)
-        found.env, found.resolved.compiler = dict(extras.env), found.stack.system.compiler
-        found.rule_results += map(Note, compiler_notes(found.stack, found.env, self._has_images))
+        found.env, found.resolved.compiler = dict(extras.env), stack.system.compiler
+        found.rule_results += map(Note, compiler_notes(stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
-        listed = self._once((extras.packages, "listed"), lambda: dependencies.flatten(extras.packages).packages)
-        if listed:
-            platform = Platform(expected_python(stack), self._arch, "2.39")
+        if listed := self._listed(cell):
+            platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
             wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
             cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
             found.readings, unread = self._files.packages(listed, wheels_named, found.resolved.lock, cudas)
@@ -118,41 +120,31 @@ class Finder:
         if self._has_images:
             self._base(stack, found)
 
-    def _from_indexes(self, cell: Cell, found: Lookup) -> Stack | None:
-        if not self._resolver:
+    def _listed(self, cell: Cell) -> list[Package]:
+        """The matrix's packages for this cell, with each dependency file read."""
+        packages = self._matrix.extras_for(cell).packages
+        return self._once(("listed", packages), lambda: dependencies.flatten(packages).packages)
+
+    def _from_indexes(self, cell: Cell, found: Lookup) -> tuple[Stack, list[Source]] | None:
+        """The stack, and what a run would build for it. None if the indexes do not answer."""
+        if not (resolver := self._resolver):
             return None
-        own_part = False
+        packages, stack = self._matrix.extras_for(cell).packages, None
         try:
-            stack = self._resolver.stack(cell, self._matrix.folder)
-            own_part = bool(self._matrix.extras_for(cell).packages)
+            stack = resolver.stack(cell, self._matrix.folder)
             glibc = images.glibc(stack.os) if self._has_images else None
-            platform = Platform(expected_python(stack), self._arch, glibc or "2.39")
-            wheels, own = self._own_requirements(cell, stack, platform, self._resolver)
-            locks = self._resolver.locks(stack, platform, not self._has_images, wheels, own=own)
+            platform = Platform(expected_python(stack), self._arch, glibc or _RECENT_GLIBC)
+            own = self._once(("sorted", packages), lambda: own_packages.sort(self._listed(cell), resolver.indexes))
+            local = [*map(own_packages.requirement_for, stack.local_wheels(own.wheel_patterns, platform))]
+            locks = resolver.locks(stack, platform, not self._has_images, local, own=_without_builds(own))
         except CellProblem as problem:
-            if problem.verdict != "error" or (own_part and problem.cause in _DEFINITE_ERRORS):
+            if problem.verdict != "error" or (stack and packages and problem.cause in _DEFINITE_ERRORS):
                 raise
             found.rule_results.append(Note(f"the wheels are taken from the built-in facts: {problem.summary}"))
             return None
-        resolved, cudnn = found.resolved, cudnn_pin(locks.torch)
-        resolved.lock, resolved.kernel_lock, resolved.cudnn_pinned = locks.torch, locks.kernel, locks.cudnn_pinned
-        resolved.cudnn = cudnn.version if cudnn else None
-        sizes = {pin.url: pin.size or 0 for pin in (*locks.torch, *locks.kernel)}
-        resolved.download_bytes = sum(sizes.values()) if all(sizes.values()) else None  # Some indexes give none.
+        found.resolved = found.resolved.model_copy(update=locks.as_recorded())
         found.rule_results += map(Note, (*stack.torch.notes, *locks.notes))
-        return stack
-
-    def _own_requirements(
-        self, cell: Cell, stack: Stack, platform: Platform, resolver: Resolver
-    ) -> tuple[list[str], own_packages.OwnPackages]:
-        """Those of the user's packages that can be resolved without building anything."""
-        packages = self._matrix.extras_for(cell).packages
-        own = self._once(packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, resolver.indexes))
-        wheels = stack.local_wheels(own.wheel_patterns, platform)
-        built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
-        published = [entry for entry in own.requirements if giving_way.name_of(entry) not in built]
-        own = replace(own, requirements=[] if any(source.local for source in own.sources) else published)
-        return list(map(own_packages.requirement_for, wheels)), own
+        return stack, own.sources
 
     def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
         stack, rule_results = offline.stack(cell, self._arch)
@@ -199,7 +191,7 @@ class Finder:
             resolved.image, resolved.digest = reference, image.digest
             resolved.image_requirement = requirements.declared(image.env)
             if found.stack and found.stack.cudnn == "image":
-                resolved.cudnn = versions.trim(image.env.get("NV_CUDNN_VERSION", ""), 4) or None
+                resolved.cudnn = images.declared_cudnn(image.env)
         return bool(image)
 
     def _existing(self, reference: str, found: Lookup) -> None:
@@ -227,3 +219,10 @@ class Finder:
             with suppress(DoesNotExist):
                 found.stack, _ = offline.stack(cell, self._arch)
                 found.resolved.torch = found.stack.torch.label
+
+
+def _without_builds(own: OwnPackages) -> OwnPackages:
+    """Those of the user's packages that can be resolved without building anything."""
+    built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
+    published = [entry for entry in own.requirements if giving_way.name_of(entry) not in built]
+    return replace(own, requirements=[] if any(source.local for source in own.sources) else published)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from validator import versions
 from validator.caching import Once
@@ -11,11 +12,11 @@ from validator.catalog import compatibility, images, toolkits
 from validator.catalog import wheels as catalog
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import spellings
-from validator.matrix.model import DEFAULTS, Cell, Extras, is_torch_source
+from validator.matrix.model import DEFAULTS, Cell, Matrix, is_torch_source
 from validator.probe.compatibility import NO_EAGER_TRITON
 from validator.resolving import own_locks, own_packages, own_torch
 from validator.resolving.locks import Locker, Platform
-from validator.resolving.own_packages import OwnPackages
+from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
 from validator.results import Pin
 from validator.sources.indexes import Indexes
@@ -98,10 +99,13 @@ def assemble(
     return Stack(cuda, torch, cudnn, cell.python, os, cell.flavor or DEFAULTS["flavor"], system)
 
 
-def with_system_needs(stack: Stack, extras: Extras, compiles: bool, has_images: bool) -> Stack:
-    """`compiles` means that the matrix itself calls for a compiler: for torch.compile, or to build a package."""
+def with_system_needs(stack: Stack, cell: Cell, matrix: Matrix, has_images: bool, to_build: Sequence[Source]) -> Stack:
+    """With the compiler, the system packages and the flavor of base that the matrix's own additions call for."""
+    extras = matrix.extras_for(cell)
+    for_matrix = "compile" in matrix.require or any(source.native for source in to_build)
     for_torch = has_images and compatibility.eager_torch_needs_c_compiler(stack.torch.label, dict(extras.env))
-    return replace(stack, system=SystemNeeds(compiles or for_torch, extras.system_packages))
+    flavor = "devel" if to_build and not cell.flavor else stack.flavor
+    return replace(stack, flavor=flavor, system=SystemNeeds(for_matrix or for_torch, extras.system_packages))
 
 
 def compiler_notes(stack: Stack, env: Mapping[str, str], has_images: bool) -> list[str]:
@@ -124,6 +128,17 @@ class Locks:
     cudnn_pinned: str | None = None
     notes: tuple[str, ...] = ()
     """Which of the user's pins and indexes gave way."""
+
+    def as_recorded(self) -> dict[str, Any]:
+        """The fields of a record's `resolved` that these locks settle."""
+        cudnn, sizes = cudnn_pin(self.torch), {pin.url: pin.size or 0 for pin in (*self.torch, *self.kernel)}
+        return {
+            "lock": self.torch,
+            "kernel_lock": self.kernel,
+            "cudnn": cudnn.version if cudnn else None,
+            "cudnn_pinned": self.cudnn_pinned,
+            "download_bytes": sum(sizes.values()) if all(sizes.values()) else None,  # Some indexes give no sizes.
+        }
 
 
 def cudnn_pin(pins: list[Pin]) -> Pin | None:

@@ -12,7 +12,7 @@ from validator.projects import dependencies
 from validator.resolving import own_packages, replaced
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
-from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, cudnn_pin, with_system_needs
+from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, with_system_needs
 from validator.results import CellResult
 from validator.running import locked, own_dockerfiles
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
@@ -57,11 +57,9 @@ class CellResolver:
         own = self._once(
             packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, self._resolver.indexes)
         )
-        native = any(source.native for source in own.sources)
-        compiles = native or "compile" in self._matrix.require
-        stack = with_system_needs(stack, requested.extras, compiles, self._backend.has_images)
-        flavor = "devel" if own.sources and not requested.cell.flavor else stack.flavor
-        return BuiltCell(replace(stack, flavor=flavor), own)
+        return BuiltCell(
+            with_system_needs(stack, requested.cell, self._matrix, self._backend.has_images, own.sources), own
+        )
 
     def lock(self, requested: Requested, chosen: Chosen, task: Task) -> Resolved:
         """An estimate: the base's Python is not known yet, and the user's own wheels are not built or picked."""
@@ -114,14 +112,5 @@ def _test_tools(requested: Requested) -> list[str]:
 
 
 def _with_locks(record: CellResult, locks: Locks, platform: Platform) -> CellResult:
-    cudnn = cudnn_pin(locks.torch)
-    return knowing(
-        record,
-        [note for note in locks.notes if note not in record.notes],
-        lock=locks.torch,
-        kernel_lock=locks.kernel,
-        cudnn_pinned=locks.cudnn_pinned,
-        python=platform.python,
-        cudnn=cudnn.version if cudnn else None,
-        download_bytes=sum(pin.size or 0 for pin in locks.torch),
-    )
+    notes = [note for note in locks.notes if note not in record.notes]
+    return knowing(record, notes, python=platform.python, **locks.as_recorded())
