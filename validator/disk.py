@@ -1,5 +1,6 @@
 """The tool's own folder, and reading and writing files."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -9,12 +10,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+from validator.errors import UsageError
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-__all__ = ["encoding_of", "home", "lock", "remove_tree", "tomllib", "write_atomically"]
+__all__ = ["encoding_of", "home", "lock", "read_limited", "remove_tree", "sha256_of", "tomllib", "write_atomically"]
 
 
 def home() -> Path:
@@ -26,6 +29,26 @@ def home() -> Path:
 def encoding_of(data: bytes) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. The first four bytes are enough to tell."""
     return json.detect_encoding(data)
+
+
+def read_limited(path: Path, what: str, most: int) -> bytes:
+    """A file that the user named, which may be a pipe or a device. `what` says what kind of file it should be."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the {what}: {error.strerror}") from None
+    if len(data) > most:
+        raise UsageError(f"{path}: a {what} may have at most {most >> 20} MB")
+    return data
+
+
+def sha256_of(path: Path) -> str:
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            hashed.update(chunk)
+    return hashed.hexdigest()
 
 
 def lock(file: IO[str], exclusive: bool) -> bool:

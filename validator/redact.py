@@ -25,6 +25,11 @@ def without_login(address: str) -> str:
     return re.sub(r"(?<=://)[^/]*@|^[^/=]*:[^/]*@", "", address)
 
 
+def has_login_part(text: str) -> bool:
+    """Whether a URL in the text has a user or a password, written out or as a variable."""
+    return bool(re.search(r"://[^/]*@", text))
+
+
 def holds_a_login(address: str) -> bool:
     """Whether a login is written out in it. A reference to a variable is not one."""
     return "${" not in address and without_login(address) != address

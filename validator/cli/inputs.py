@@ -66,7 +66,7 @@ def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
             raise UsageError("--target, --build-arg and --secret are for a Dockerfile; name one with --dockerfile")
         return matrix
     args, secrets = dict(own.args), dict(own.secrets)
-    try:
+    with spellings.given_as():
         for name, has_value, value in (text.partition("=") for text in flags.build_args or ()):
             args[name] = dockerfile.argument(name, value if has_value else f"${{{name}}}")
         for text in flags.secrets or ():
@@ -75,17 +75,13 @@ def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
                 raise spellings.BadValue("write --secret as id=ID,env=VARIABLE or as id=ID,src=FILE")
             source = parts.get("src") or parts.get("source") or f"${{{parts.get('env', parts['id'])}}}"
             secrets[parts["id"]] = dockerfile.secret(parts["id"], source, Path.cwd())
-    except spellings.BadValue as error:
-        raise UsageError(str(error)) from None
     own = replace(own, target=flags.target or own.target, args=args, secrets=secrets)
     return replace(matrix, dockerfile=own, notes=notes)
 
 
 def _axis(axis: str, values: Sequence[str]) -> tuple[str, ...]:
-    try:
+    with spellings.given_as(f"--{axis}"):
         return tuple(dict.fromkeys(spellings.value(axis, word) for value in values for word in _words(value)))
-    except spellings.BadValue as error:
-        raise UsageError(f"--{axis}: {error}") from None
 
 
 def _words(value: str) -> list[str]:
@@ -108,10 +104,8 @@ def single(axis: str, value: str) -> str:
 
 
 def driver(text: str) -> str:
-    try:
+    with spellings.given_as("--driver"):
         return spellings.driver(text)
-    except spellings.BadValue as error:
-        raise UsageError(f"--driver: {error}") from None
 
 
 def with_cluster(matrix: Matrix, flags: Mapping[str, Any]) -> Matrix:
@@ -143,10 +137,8 @@ def adjusted(
             raise UsageError(f"--set {key} has no value; write {key}=VALUE")
         if key not in settings.KEYS:
             raise UsageError(f"--set takes KEY=VALUE with a site setting as KEY; {suggest(key, settings.KEYS)}")
-        try:
+        with spellings.given_as("--set"):
             changes[key] = settings.value(key, value, Path.cwd())
-        except spellings.BadValue as error:
-            raise UsageError(f"--set: {error}") from None
     return replace(
         matrix,
         site=replace(matrix.site, **changes),

@@ -26,9 +26,8 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
     if not target:
         raise UsageError("the name of what to audit is empty")
     if not os.path.exists(path):
-        if any(
-            sign in target for sign in "*?"
-        ):  # Windows' shells pass a pattern on as it is, as others do without a match.
+        # Windows' shells pass a pattern on as it is, as others do without a match.
+        if any(sign in target for sign in "*?"):
             return _each(sorted(glob.glob(target)), f"no file matches {target}", archs, matrix, progress)
         return _distinct([image(target, arch, matrix, task) for arch in archs])
     if path.suffix == ".whl" and path.is_file():

@@ -26,14 +26,10 @@ class HostChoice:
     @classmethod
     def of(cls, drivers: Sequence[str] | None, gpus: Sequence[str] | None, arch: str | None) -> "HostChoice":
         """From the values as the user typed them."""
-        try:
+        with spellings.given_as("--driver"):
             numbers = [spellings.driver(text) for text in _values("--driver", drivers)]
-        except spellings.BadValue as error:
-            raise UsageError(f"--driver: {error}") from None
-        try:
+        with spellings.given_as("--arch"):
             return cls(numbers, _values("--gpu", gpus), spellings.arch(arch) if arch else None)
-        except spellings.BadValue as error:
-            raise UsageError(f"--arch: {error}") from None
 
     @property
     def describes_a_host(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from validator.disk import encoding_of
+from validator.disk import encoding_of, read_limited
 from validator.errors import UsageError
 from validator.matrix import spellings
 from validator.matrix.spellings import BadValue
@@ -94,14 +94,7 @@ def suggest(word: str, known: Collection[str]) -> str:
 
 
 def load(path: Path) -> Node:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read the matrix file: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path}: a matrix file may have at most {MAX_BYTES >> 20} MB")
-    return parse(_decode(data, str(path)), str(path))
+    return parse(_decode(read_limited(path, "matrix file", MAX_BYTES), str(path)), str(path))
 
 
 def _decode(data: bytes, name: str) -> str:

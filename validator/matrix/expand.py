@@ -179,8 +179,6 @@ def _selector(pattern: str) -> Row:
             raise UsageError(f"--only {pattern}: unknown axis {key!r}; {suggest(axis, AXES)}")
         if axis in selector or spellings.is_range(text):
             raise UsageError(f"--only {pattern}: give {axis} one version or prefix, and repeat --only for more")
-        try:
+        with spellings.given_as(f"--only {pattern}"):
             selector[axis] = spellings.value(axis, text, selector=True)
-        except spellings.BadValue as error:
-            raise UsageError(f"--only {pattern}: {error}") from None
     return selector

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from validator import redact
 from validator.matrix import spellings
 from validator.matrix.document import Node
 from validator.matrix.model import Extras, OwnCheck, Package, Row
@@ -57,7 +58,7 @@ def _package(node: Node, folder: Path) -> Package:
     except InvalidRequirement:
         hint = "write NAME>=VERSION, -r FILE, a path that ends in .whl, or a project's path that starts with ./"
         raise node.error(f"{text!r} is not a package; {hint}") from None
-    if re.search(r"://[^/]*@", text):
+    if redact.has_login_part(text):
         raise node.error("a package's URL may hold no login; put the login in index_url or in ~/.netrc")
     return Package("requirement", text, node.where, in_matrix=True)
 

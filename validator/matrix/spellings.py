@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from validator import versions
+from validator import redact, versions
 from validator.catalog.images import FLAVORS
+from validator.errors import UsageError
 from validator.matrix import image_names
 from validator.matrix.model import is_torch_source
 
@@ -36,6 +37,15 @@ class BadValue(ValueError):
     """Its message says what would be right."""
 
 
+@contextmanager
+def given_as(flag: str = "") -> Iterator[None]:
+    """Turns a bad value from the command line into an error that names its flag."""
+    try:
+        yield
+    except BadValue as error:
+        raise UsageError(f"{flag}: {error}" if flag else str(error)) from None
+
+
 def key(text: str) -> str:
     """`cuda-version`, `cudaVer` and `CUDA` all give `cuda`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-\s]+", "_", text).lower()
@@ -52,7 +62,7 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     if axis == "image":
         return image(text)
     if axis == "torch" and is_torch_source(text):
-        if re.search(r"://[^/]*@", text) or ("://" in text and text.endswith(".whl")):
+        if redact.has_login_part(text) or ("://" in text and text.endswith(".whl")):
             raise BadValue("torch takes a wheel's path, or an index's URL with its login in ~/.netrc")
         return _index_url(text) if "://" in text else text.rstrip("/")
     text = text.lower()

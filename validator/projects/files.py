@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from validator.disk import encoding_of, tomllib
+from validator.disk import encoding_of, read_limited, tomllib
 from validator.errors import UsageError
 
 MAX_BYTES = 32 << 20
@@ -28,13 +28,7 @@ def kind_of(path: Path) -> Kind | None:
 
 
 def text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path}: a project's file may have at most {MAX_BYTES >> 20} MB")
+    data = read_limited(path, "project's file", MAX_BYTES)
     return re.sub(r"\r(?!\n)", "\n", data.decode(encoding_of(data), "replace"))
 
 

@@ -1,7 +1,6 @@
 """The user's files: which of them a check or a build takes, and what they hash to."""
 
 import glob
-import hashlib
 import os
 import re
 import shlex
@@ -10,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from validator.caching import fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import home, sha256_of, write_atomically
 from validator.errors import UsageError
 from validator.matrix.model import OwnCheck
 from validator.reports.files import OUTPUT_LOCK
@@ -52,13 +51,10 @@ def digest(path: Path) -> str:
     saved = home() / "cache" / "digests" / fingerprint(path, identity(path))
     if large and saved.exists():
         return saved.read_text("utf-8")
-    hashed = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 22):
-            hashed.update(chunk)
+    found = sha256_of(path)
     if large:
-        write_atomically(saved, hashed.hexdigest())
-    return hashed.hexdigest()
+        write_atomically(saved, found)
+    return found
 
 
 def digest_of_all(files: Mapping[str, Path]) -> str:

@@ -3,9 +3,9 @@
 import re
 import zipfile
 import zlib
-from hashlib import sha256
 from pathlib import Path
 
+from validator.disk import sha256_of
 from validator.errors import UsageError
 from validator.probe.binaries import names, reading, trees
 from validator.probe.binaries.model import Listing
@@ -23,7 +23,7 @@ def read(path: Path, task: Task) -> tuple[str, Listing]:
     try:
         with zipfile.ZipFile(path) as wheel:
             _refuse_if_hostile(wheel, path)
-            digest = _digest(path)
+            digest = f"sha256:{sha256_of(path)}"
             listing = cache.load(digest, Listing.from_json)
             if listing is None:
                 listing = _list(wheel, task)
@@ -45,14 +45,6 @@ def _refuse_if_hostile(wheel: zipfile.ZipFile, path: Path) -> None:
         if re.search(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)", member.filename):
             raise UsageError(f"{path} is refused, because its member {member.filename!r} lies outside the wheel")
     streams.check_inflation(sum(member.file_size for member in members), path.stat().st_size)
-
-
-def _digest(path: Path) -> str:
-    digest = sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return f"sha256:{digest.hexdigest()}"
 
 
 def _list(wheel: zipfile.ZipFile, task: Task) -> Listing:
