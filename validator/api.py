@@ -85,10 +85,11 @@ def run(
     sweep: int | None = None,
     seed: int | None = None,
     speed: bool | None = None,
+    slurm: bool = False,
 ) -> Report:
     """Raises HostError if no cell can run. With `out`, it also writes report.json, the logs and any scripts there."""
     matrix, access = _with_suite(matrix, suite).with_depth(sweep, seed, speed), BackendOptions(gpus, allow_no_gpu)
-    options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None)
+    options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None, slurm=slurm)
     request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
     report = run_command.run(matrix, expanded(matrix, to_run=Silence()), request, options, Silence()).report
     if out:
@@ -106,10 +107,13 @@ def plan(
     arch: str | None = None,
     backend: str = "auto",
     offline: bool = False,
+    slurm: bool = False,
 ) -> Report:
     """Predictions for the hosts that `driver` and `gpu` describe, else for the matrix's targets, else for this host."""
     hosts, matrix = HostChoice.of(_several(driver), _several(gpu), arch), _with_suite(matrix, suite)
-    return plan_command.plan(matrix, hosts, Silence(), only=_several(only), backend=backend, offline=offline)
+    return plan_command.plan(
+        matrix, hosts, Silence(), only=_several(only), backend=backend, offline=offline, slurm=slurm
+    )
 
 
 def audit(

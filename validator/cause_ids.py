@@ -105,6 +105,13 @@ CauseId = Literal[
     "pod-evicted",
     "node-labels-wrong",
     "probe-too-large",
+    "slurm-missing",
+    "job-not-started",
+    "job-timed-out",
+    "job-cancelled",
+    "job-failed",
+    "not-visible-on-node",
+    "node-cpu-differs",
     # installs
     "no-matching-wheel",
     "dependency-conflict",

@@ -1,13 +1,15 @@
 """What the runner asks of a backend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from validator.diagnosis.evidence import Transcript
 from validator.launch.bundle import ProbePlan
 from validator.launch.machine import Device, Machine
+from validator.launch.places import Place
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
@@ -95,3 +97,29 @@ class Backend(Protocol):
         """Runs a command, or with none a shell, inside the cell and on this terminal. Gives its exit status."""
 
     def close(self) -> None: ...
+
+
+class Relocatable(Backend, Protocol):
+    """A backend whose probes can run on another machine that shares this one's files."""
+
+    def probe(
+        self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task, place: Place = ...
+    ) -> Transcript: ...
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What one job has to do."""
+
+    cells: int
+    seconds: float
+    """The longest that the cells could take, one after another."""
+    checks: Set[str]
+
+
+@runtime_checkable
+class Queued(Backend, Protocol):
+    """A backend that has a GPU only while its one job runs, and that learns only then which GPU it is."""
+
+    def job(self, workload: Workload, task: Task) -> AbstractContextManager[int]:
+        """Waits for the job, and gives the number of probes that fit into it. Raises CellProblem if there is none."""

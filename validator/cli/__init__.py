@@ -41,6 +41,8 @@ def _options(
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and records make many objects and little garbage, so collecting only slows them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup asks to go on.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
+from validator.cli import slurm as slurm_flag
 from validator.errors import UsageError
 
 if TYPE_CHECKING:
@@ -122,6 +123,9 @@ def plan(
     details: Annotated[bool, Option("--details", help="For several hosts, show every cell on every host.")] = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
+    slurm: Annotated[bool, Option("--slurm", help="Predict for the GPU types that Slurm lists.")] = False,
+    partition: slurm_flag.Partitions = None,
+    gpu_type: slurm_flag.GpuTypes = None,
 ) -> None:
     """Predict each cell's verdict and causes, installing and running nothing."""
     from validator.cli import inputs, output, progress
@@ -134,6 +138,7 @@ def plan(
     matrix = inputs.adjusted(matrix, site, require, suite and suite.value)
     if not (arch or gpu) and {row.arch for row in matrix.rows} == {"aarch64"}:
         arch = "aarch64"
+    matrix = slurm_flag.with_flags(matrix, slurm, partition, gpu_type)
     report = command.plan(
         inputs.with_cluster(matrix, {"context": context, "selector": selector}),
         HostChoice.of(driver, gpu, arch),
@@ -143,6 +148,7 @@ def plan(
         attach=attach and attach.value,
         offline=offline,
         gate=gate,
+        slurm=slurm,
     )
     if details and form == flag.ReportFormat.table:
         report.fleet = None

@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
+from validator.cli import slurm as slurm_flag
 from validator.errors import Exit, HostError, UsageError
 
 if TYPE_CHECKING:
@@ -31,10 +32,15 @@ def doctor(
     backend: flag.Backend = flag.BackendName.auto,
     site: flag.Settings = None,
     form: flag.OutputFormat = flag.Format.table,
+    slurm: Annotated[bool, Option("--slurm", help="Check this login node, and each class of Slurm's nodes.")] = False,
+    partition: slurm_flag.Partitions = None,
+    gpu_type: slurm_flag.GpuTypes = None,
+    account: slurm_flag.Account = None,
+    srun_option: slurm_flag.SrunOptions = None,
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
-    from validator.commands.doctor import examine
+    from validator.commands.doctor import examine, examine_slurm
     from validator.matrix import expand
     from validator.matrix.model import Matrix
     from validator.projects import loading
@@ -43,10 +49,12 @@ def doctor(
     from validator.wording import counted
 
     matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix(""), site)
-    found = examine(site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
+    settings = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option).slurm
+    asked = (site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
+    found = examine_slurm(*asked, settings) if slurm else examine(*asked)
     problems, lines = sum(seen.status == "problem" for seen in found), []
     for seen in found:
-        lines += table.wrap(seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:15}")
+        lines += table.wrap(seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:14} ")
         lines += table.wrap(seen.fix, f"{'fix: ':>24}") if seen.fix else []
     lines += ["", f"{counted(problems, 'problem')} found." if problems else "This host can run cells."]
     output.show(form.value, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from validator.cli import options as flag
+from validator.cli import slurm as slurm_flag
 from validator.errors import UsageError
 
 
@@ -59,6 +60,11 @@ def run(
     pull_secret: flag.PullSecret = None,
     every_node: flag.EveryNode = False,
     ignore: flag.Ignore = None,
+    slurm: slurm_flag.Switch = False,
+    partition: slurm_flag.Partitions = None,
+    gpu_type: slurm_flag.GpuTypes = None,
+    account: slurm_flag.Account = None,
+    srun_option: slurm_flag.SrunOptions = None,
 ) -> None:
     """Provision each cell, probe it on the GPU, and tabulate what works."""
     from validator.backends.interface import BackendOptions
@@ -85,6 +91,7 @@ def run(
     matrix = inputs.with_cluster(
         inputs.adjusted(matrix, None, require, suite and suite.value, timeout, ignore), cluster
     ).with_depth(sweep, seed, speed)
+    matrix = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option, every_node)
     options = RunOptions(
         backend=backend.value,
         access=BackendOptions(gpus, allow_no_gpu, attach and attach.value, pull),
@@ -95,6 +102,7 @@ def run(
         fail_fast=fail_fast,
         skip_predicted_failures=skip_predicted_failures,
         command=runs.command_again(),
+        slurm=slurm,
     )
     request = Request(only or (), shard, resume, rerun_failed, baseline, max_drift)
     runs.execute(matrix, everything, request, options, strict, form.value, [name.value for name in save or ()])

@@ -99,4 +99,4 @@ Resource = Annotated[
 ]
 RuntimeClass = Annotated[str | None, Option(metavar="NAME", help="Kubernetes: the pods' runtime class.")]
 PullSecret = Annotated[list[str] | None, Option(metavar="NAME", help="Kubernetes: an image pull secret.")]
-EveryNode = Annotated[bool, Option("--every-node", help="Kubernetes: test each node, not one of each class.")]
+EveryNode = Annotated[bool, Option("--every-node", help="Kubernetes, Slurm: test each node, not one of each class.")]

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
+from validator.cli import slurm as slurm_flag
 from validator.errors import Exit, UsageError
 
 MatrixOption = Annotated[Path | None, Option("--matrix", metavar="FILE", help="The matrix file.")]
@@ -78,6 +79,7 @@ def shell(
     attach: flag.Attach = None,
     allow_no_gpu: flag.AllowNoGpu = False,
     site: flag.Settings = None,
+    slurm: Annotated[bool, Option("--slurm", hidden=True)] = False,
 ) -> None:
     """Open a shell, or run a command, inside a cell, with its variables and its GPU."""
     from validator.backends.interface import BackendOptions
@@ -86,6 +88,10 @@ def shell(
     from validator.reports import files
     from validator.running.options import RunOptions
 
+    if slurm:
+        from validator.backends.slurm.backend import NO_SHELL
+
+        raise UsageError(NO_SHELL)
     pinned = files.load(locked) if locked else None
     matrix, cells = runs.cells_for(matrix_file, {}, site, [cell_id], pinned)
     if len(cells) > 1:
@@ -120,6 +126,11 @@ def bisect(
         Path, Option(metavar="DIR", help="Each step's report goes into a folder below this one.")
     ] = flag.DEFAULT_OUT / "bisect",
     form: flag.OutputFormat = flag.Format.table,
+    slurm: slurm_flag.Switch = False,
+    partition: slurm_flag.Partitions = None,
+    gpu_type: slurm_flag.GpuTypes = None,
+    account: slurm_flag.Account = None,
+    srun_option: slurm_flag.SrunOptions = None,
 ) -> None:
     """Find the first published version on one axis at which a cell stops working."""
     from validator.backends.interface import BackendOptions
@@ -136,7 +147,8 @@ def bisect(
     only_flags = not matrix_file and any(axes.values())
     matrix, cells = runs.cells_for(matrix_file, {**axes, axis: [good] if only_flags else None}, site, only)
     matrix = inputs.adjusted(matrix, None, require, suite and suite.value, timeout).with_depth(sweep, seed, False)
-    options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu), 1, out)
+    matrix = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option)
+    options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu), 1, out, slurm=slurm)
     raise typer.Exit(bisecting.execute(matrix, cells, axis, good, bad, options, form.value, finding))
 
 

@@ -18,7 +18,9 @@ from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.apptainer.program import find_program
 from validator.backends.docker import engine, installs
 from validator.backends.docker.backend import DockerBackend
+from validator.backends.fleets import listed
 from validator.backends.interface import BackendOptions
+from validator.backends.slurm import backend_under, fleet
 from validator.catalog.compatibility import Driver
 from validator.cause_ids import CauseId
 from validator.diagnosis.causes import describe
@@ -28,7 +30,7 @@ from validator.errors import CellProblem, DoesNotExist, HostError
 from validator.launch import local_probe
 from validator.launch.machine import Machine, hardware_present, survey_fault, this_machine
 from validator.matrix import image_names
-from validator.matrix.model import Cell
+from validator.matrix.model import Cell, Slurm
 from validator.probe import toolkit
 from validator.probe.events import Survey
 from validator.resolving import base_images
@@ -36,7 +38,7 @@ from validator.resolving.stacks import Resolver
 from validator.sources.indexes import http_problem, network_problem
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.tasks import Silence, Task
 from validator.wording import size_text
 
 ONE_CELL_BYTES = 8e9
@@ -93,6 +95,28 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
         found += [Observation("engine", "ok", f"Docker {docker.machine.host.engine} at {docker.engine.endpoint}")]
         images = _Images(lambda name: bool(docker.engine.inspect(name)), Registries(sources), "the engine")
         return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, images)]
+
+
+def examine_slurm(sources: Sources, cells: list[Cell], backend: str, settings: Slurm) -> list[Observation]:
+    """A login node needs no driver. No job is submitted, so nothing is learned of the compute nodes' GPUs."""
+    machine, found = this_machine(), [*_classes(settings)]
+    if doubt := fleet.doubt_about_store():
+        found.append(replace(_trouble("store", "not-visible-on-node", Facts(), doubt), status="warning"))
+    if backend_under(backend) == "apptainer":
+        return [*found, *_apptainer(sources, cells, machine)]
+    return [*found, _home_disk(), *_network(sources, cells, machine, None)]
+
+
+def _classes(settings: Slurm) -> Iterator[Observation]:
+    try:
+        classes = fleet.classes(settings, BackendOptions(), Silence())
+    except HostError as error:
+        yield _from("slurm", error.problem)
+        return
+    for node_class in classes:
+        problem = node_class.outage or fleet.trial(node_class, settings)
+        detail = f"Slurm would take a job for {listed(node_class.nodes)}"
+        yield _from(node_class.name, problem) if problem else Observation(node_class.name, "ok", detail)
 
 
 def _apptainer(sources: Sources, cells: list[Cell], machine: Machine) -> Iterator[Observation]:

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from validator.catalog import gpus
 from validator.commands import audit_targets, cells
 from validator.commands.hosts import HostChoice
+from validator.errors import UsageError
 from validator.matrix import expand, image_names
 from validator.matrix.model import Matrix
 from validator.prediction import plans
 from validator.prediction.audit.planned import Readers
 from validator.prediction.audit.subject import Subject
-from validator.results import APPTAINER_ROUTE, Report
+from validator.prediction.hosts import described
+from validator.reports.stack_differences import brief
+from validator.results import APPTAINER_ROUTE, Host, Report
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
@@ -27,14 +31,20 @@ def plan(
     attach: str | None = None,
     offline: bool = False,
     gate: bool = False,
+    slurm: bool = False,
 ) -> Report:
     """With `gate`, it also refuses the settings and the variables that a run on this machine would refuse."""
+    if slurm:
+        from validator.backends.slurm import backend_under
+
+        backend = backend_under(backend)
     if backend == "kubernetes" and not (choice.describes_a_host or (offline and matrix.targets)):
         from validator.backends.kubernetes import node_targets
 
         matrix = replace(matrix, targets=(*matrix.targets, *node_targets(matrix.cluster, progress)))
     attach = APPTAINER_ROUTE if backend == "apptainer" else attach
-    hosts = [host.model_copy(update={"gpu_route": attach}) for host in choice.hosts(progress, matrix)]
+    found = _slurm_hosts(matrix, choice, progress) if slurm else choice.hosts(progress, matrix)
+    hosts = [host.model_copy(update={"gpu_route": attach}) for host in found]
     has_images = backend != "local"
     if backend == "auto" and not (choice.describes_a_host or matrix.targets) and hosts[0].gpus:
         from validator.backends.docker.engine import configured
@@ -49,6 +59,24 @@ def plan(
     for _, record in blanks:
         record.suite = matrix.suite or DEFAULT_SUITE
     return plans.plan(matrix, blanks, hosts, has_images, sources, _readers(matrix, progress))
+
+
+def _slurm_hosts(matrix: Matrix, choice: HostChoice, progress: Progress) -> list[Host]:
+    """Slurm names the GPUs' types, and knows nothing of drivers."""
+    from validator.backends.interface import BackendOptions
+    from validator.backends.slurm import fleet
+
+    if choice.gpus or len(choice.drivers) > 1:
+        raise UsageError("--slurm takes the GPUs from the cluster, so give it no --gpu, and at most one --driver")
+    classes = fleet.classes(matrix.slurm, BackendOptions(), progress)
+    if unknown := [each.name for each in classes if not gpus.identify(str(each.model))]:
+        raise UsageError(
+            f"Slurm does not tell which GPU model {brief(unknown)} has; leave it out with --gpu-type or --partition, "
+            "or describe the hosts with --gpu and --driver in place of --slurm"
+        )
+    if not choice.drivers:
+        progress.say("Slurm does not know the nodes' driver. Name it for a full prediction, as in: --driver 580.65.06")
+    return [described(each.name, next(iter(choice.drivers), None), each.model, choice.arch) for each in classes]
 
 
 def _readers(matrix: Matrix, progress: Progress) -> Readers:

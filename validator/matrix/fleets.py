@@ -1,12 +1,11 @@
-"""Reads the hosts that a matrix is meant for, and the settings of a Kubernetes cluster."""
+"""Reads the hosts that a matrix is meant for, and the settings of a Kubernetes or Slurm cluster."""
 
 from dataclasses import fields
+from typing import Any
 
 from validator.matrix import spellings
 from validator.matrix.document import Node
-from validator.matrix.model import Cluster, Target
-
-_LISTS = ("tolerations", "pull_secrets")
+from validator.matrix.model import Cluster, Slurm, Target
 
 
 def target(node: Node) -> Target:
@@ -22,10 +21,20 @@ def target(node: Node) -> Target:
 
 
 def cluster(node: Node) -> Cluster:
-    given = node.fields("`kubernetes`", [field.name for field in fields(Cluster)], spellings.key)
-    every_node = given.pop("every_node").flag("every_node") if "every_node" in given else False
-    tolerations, pull_secrets = (
-        tuple(item.text(key) for item in given.pop(key).items()) if key in given else () for key in _LISTS
-    )
-    words = {key: value.text(key) for key, value in given.items()}
-    return Cluster(**words, tolerations=tolerations, pull_secrets=pull_secrets, every_node=every_node)
+    return Cluster(**_settings(node, "`kubernetes`", Cluster))
+
+
+def slurm(node: Node) -> Slurm:
+    return Slurm(**_settings(node, "`slurm`", Slurm))
+
+
+def _settings(node: Node, section: str, kind: type[Cluster | Slurm]) -> dict[str, Any]:
+    """A setting is a switch, a list or a text, as its default is."""
+    defaults = {field.name: field.default for field in fields(kind)}
+
+    def read(key: str, value: Node) -> object:
+        if isinstance(defaults[key], tuple):
+            return tuple(item.text(key) for item in value.items())
+        return value.flag(key) if isinstance(defaults[key], bool) else value.text(key)
+
+    return {key: read(key, value) for key, value in node.fields(section, list(defaults), spellings.key).items()}

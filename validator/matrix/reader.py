@@ -19,6 +19,7 @@ from validator.matrix.model import (
     Matrix,
     Row,
     Site,
+    Slurm,
 )
 from validator.probe.checks import CHECKS, features
 from validator.probe.registry import SUITES
@@ -36,6 +37,7 @@ _RUN_KEYS = (
     "timeout",
     "targets",
     "kubernetes",
+    "slurm",
     "overrides",
     *extras.KEYS,
 )
@@ -71,6 +73,7 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
         targets=tuple(fleets.target(node) for node in entries("targets")),
         cluster=fleets.cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
+        slurm=fleets.slurm(top["slurm"]) if entries("slurm") else Slurm(),
         dockerfile=dockerfile.read(top["dockerfile"], folder) if "dockerfile" in top else None,
     )
     if matrix.dockerfile and any(added.packages or added.system_packages for added in matrix.extras):

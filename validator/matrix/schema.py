@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from validator.matrix import settings
-from validator.matrix.model import AXES, LARGEST_SEED, MOST_CASES, Cluster
+from validator.matrix.model import AXES, LARGEST_SEED, MOST_CASES, Cluster, Slurm
 from validator.probe.checks import features
 from validator.probe.registry import SUITES
 
@@ -38,6 +38,7 @@ _ABOUT = {
     "timeout": "The deadline for each check, in seconds.",
     "targets": "The kinds of host that the chosen cell must work on.",
     "kubernetes": "Where and how the kubernetes backend runs its Jobs.",
+    "slurm": "Where and how --slurm runs its jobs.",
     "overrides": "Packages, variables and checks for the cells that match some axes.",
     "packages": "Requirements, dependency files, extra indexes, wheels or local projects to install in the cell.",
     "system_packages": "Packages to install in the cell's image.",
@@ -77,6 +78,7 @@ def _definitions(extras: dict[str, Schema]) -> dict[str, Schema]:
         "check": _mapping(check, required=["name"], oneOf=[{"required": [kind]} for kind in kinds]),
         "target": _mapping(dict.fromkeys(("name", "driver", "gpu", "arch"), _TEXT), required=["driver", "gpu"]),
         "cluster": _mapping({f.name: by_type.get(type(f.default).__name__, _TEXT) for f in fields(Cluster)}),
+        "slurm": _mapping({f.name: by_type.get(type(f.default).__name__, _TEXT) for f in fields(Slurm)}),
     }
 
 
@@ -108,6 +110,7 @@ def schema() -> Schema:
         "overrides": _several(_ref("override")),
         "targets": _several(_ref("target")),
         "kubernetes": _ref("cluster"),
+        "slurm": _ref("slurm"),
         "settings": _mapping(site),
         **site,
     }

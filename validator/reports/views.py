@@ -36,7 +36,11 @@ def sections(report: Report) -> list[Section]:
             words.append(gpu or "no GPU")
         if backends_of_host[host] > 1:
             words.append(backend or "no backend")
-        found.append(Section(", ".join(words), describe_host(hosts.get(host or ""), gpu, backend), cells))
+        known = hosts.get(host or "")
+        # A cluster's nodes whose job never ran may well have a GPU.
+        unseen = known and known.nodes and not any(cell.checks for cell in cells)
+        description = describe_host(known, gpu, backend, "GPU not seen" if unseen else "no GPU")
+        found.append(Section(", ".join(words), description, cells))
     return found
 
 
@@ -47,11 +51,11 @@ def across_hosts(parts: list[Section]) -> dict[str, list[CellResult | None]]:
     return {name: [cells.get(name) for cells in by_id] for name in names}
 
 
-def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None) -> str:
+def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None, no_gpu: str = "no GPU") -> str:
     if not host:
         return "unknown host"
     gpu = next((gpu for gpu in host.gpus if gpu.name == gpu_name), None)
-    parts = [f"{gpu.name} (sm_{(gpu.compute_capability or '?').replace('.', '')})" if gpu else "no GPU", host.arch]
+    parts = [f"{gpu.name} (sm_{(gpu.compute_capability or '?').replace('.', '')})" if gpu else no_gpu, host.arch]
     if host.driver:
         parts.append(f"driver {host.driver}" + (f" (CUDA {host.driver_cuda})" if host.driver_cuda else ""))
     if backend:

@@ -23,7 +23,7 @@ class Host(Record):
     gpus: list[Gpu] = []
     wsl: bool = False
     engine: str | None = None
-    nodes: list[str] = Field(default=[], description="The Kubernetes nodes that this host stands for.")
+    nodes: list[str] = Field(default=[], description="The Kubernetes or Slurm nodes that this host stands for.")
     gpu_route: str | None = Field(
         default=None, description="How containers got the GPU: cdi, hook or runtime, or nv for Apptainer's --nv."
     )

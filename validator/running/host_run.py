@@ -1,6 +1,8 @@
 """One host's share of a run."""
 
-from validator.backends.interface import Backend
+from collections.abc import Sequence
+
+from validator.backends.interface import Backend, Queued
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError
@@ -22,9 +24,15 @@ from validator.tasks import Progress, Task
 from validator.wording import counted, size_text
 
 
+def unconfirmed(ids: list[str], why: str) -> str:
+    return f"the earlier result of {brief(ids)} is kept, but whether it still holds is not known: {redact(why)}"
+
+
 class HostRun:
     def __init__(self, matrix: Matrix, backend: Backend, resolver: Resolver, jobs: int) -> None:
-        self.backend = backend
+        self.backend, self.is_queued = backend, isinstance(backend, Queued)
+        self.measured_earlier: list[CellRun] = []
+        """On a queued host, the cells whose kept results are still to be held against the GPU that the job gets."""
         self.cells: list[CellRun] = []
         resolving = CellResolver(matrix, backend, resolver)
         self._slots = GpuSlots(jobs)
@@ -49,18 +57,27 @@ class HostRun:
                 anew.reach(GpusProven)  # A remote engine's GPUs, and what a tag means now, show no sooner.
             except CellProblem as raised:
                 problem = raised
-            if resume.outdated(cell.results, earlier_hosts, anew, problem, self.backend.machine):
+            moved = not self.is_queued and resume.host_has_changed(cell.results, earlier_hosts, self.backend.machine)
+            if moved or resume.outdated(cell.results, anew, problem):
                 cell.outcome = []
-            elif problem and not resume.ended_alike(cell.results[0], problem):
+                continue
+            if problem and not resume.ended_alike(cell.results[0], problem):
                 unchecked.setdefault(problem.summary, []).append(cell.record.id)
-        return [
-            f"the earlier result of {brief(ids)} is kept, but whether it still holds is not known: {redact(why)}"
-            for why, ids in unchecked.items()
-        ]
+            if self.is_queued and cell.results[0].checks:
+                self.measured_earlier.append(cell)
+        return [unconfirmed(ids, why) for why, ids in unchecked.items()]
 
-    def announce(self, progress: Progress) -> None:
-        """Says what will be downloaded, and stops the run if it cannot fit."""
-        cells = self.remaining
+    def drop_for_other_gpu(self, earlier_hosts: list[Host]) -> list[CellRun]:
+        """For a queued host whose job has started. Gives the cells that have lost their results."""
+        machine, kept, self.measured_earlier = self.backend.machine, self.measured_earlier, []
+        dropped = [cell for cell in kept if resume.host_has_changed(cell.results, earlier_hosts, machine)]
+        for cell in dropped:
+            cell.outcome = []
+        return dropped
+
+    def announce(self, progress: Progress, sharing: Sequence["HostRun"] = ()) -> None:
+        """Says what will be downloaded, and stops the run if it cannot fit. The hosts in `sharing` use its store."""
+        cells = [cell for host_run in (self, *sharing) for cell in host_run.remaining]
         subjects = [cell.resolved.subject for cell in cells if cell.resolved]
         locks = [subject.locks for subject in subjects if isinstance(subject, BuiltCell) and subject.locks]
         pins = [pin for lock in locks for pin in (*lock.torch, *lock.kernel)]

@@ -42,3 +42,5 @@ class RunOptions:
     scope: Scope | None = None
     keep_pins: bool = False
     """The report replaces the one in `locked`, so it must carry on the pins of the cells that do not run."""
+    slurm: bool = False
+    """The probes run in Slurm jobs, and the backend only installs on this machine."""

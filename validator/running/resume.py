@@ -51,10 +51,13 @@ def ended_alike(kept: CellResult, problem: CellProblem) -> bool:
     return kept.verdict == problem.verdict and [cause.id for cause in kept.causes[:1]] == [problem.cause]
 
 
-def outdated(
-    kept: list[CellResult], hosts: list[Host], anew: CellRun, problem: CellProblem | None, machine: Machine
-) -> bool:
-    """Whether the host has changed since, or the cell now means another image or other wheels.
+def host_has_changed(kept: list[CellResult], hosts: list[Host], machine: Machine) -> bool:
+    drivers = {host.driver for host in hosts if host.id == machine.host.id}
+    return (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {gpu for gpu, _ in machine.targets()})
+
+
+def outdated(kept: list[CellResult], anew: CellRun, problem: CellProblem | None) -> bool:
+    """Whether the cell now means another image or other wheels.
 
     The cell was resolved `anew` to find out, and `problem` is what stopped that, if anything did.
     """
@@ -64,9 +67,6 @@ def outdated(
         return True
     fresh, chosen = anew.record, anew.reached(Chosen)
     if not problem and fresh.resolved.image and not fresh.resolved.digest:  # Only running it shows what the tag is now.
-        return True
-    drivers = {host.driver for host in hosts if host.id == machine.host.id}
-    if (drivers, {record.gpu for record in kept}) != ({machine.host.driver}, {model for model, _ in machine.targets()}):
         return True
     pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
     # Local packages join a lock only once they are built or chosen, and may then move its versions.

@@ -7,7 +7,9 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
+from validator.backends import slurm
 from validator.backends.choice import choose
 from validator.backends.interface import Backend
 from validator.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
@@ -15,11 +17,11 @@ from validator.matrix.model import Cell, Matrix
 from validator.reports import output_folder
 from validator.reports.outcome import breaks_gate
 from validator.resolving.stacks import Resolver
-from validator.results import Report, standing
-from validator.running import cell_inputs, forecasts, locked, records, resume
+from validator.results import CellResult, Report, standing
+from validator.running import cell_inputs, forecasts, jobs, locked, records, resume
 from validator.running.cell_run import CellRun
 from validator.running.checkpoint import Checkpoint
-from validator.running.host_run import HostRun
+from validator.running.host_run import HostRun, unconfirmed
 from validator.running.options import RunOptions
 from validator.running.stages import Finished, Resolved
 from validator.store.lease import store_lease
@@ -65,7 +67,10 @@ def run(
 def opened(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress: Progress) -> Iterator["Run"]:
     site = cell_inputs.site_for(matrix, list(cells))
     with ExitStack() as stack:
-        backends = choose(options.backend, site, options.access, matrix.cluster, options.jobs, progress)
+        if options.slurm:
+            backends = slurm.connect(options.backend, matrix.slurm, site, options.access, options.jobs, progress)
+        else:
+            backends = choose(options.backend, site, options.access, matrix.cluster, options.jobs, progress)
         for backend in backends:
             stack.enter_context(closing(backend))
         resolvers = {arch: Resolver(site, arch) for arch in [backend.open().host.arch for backend in backends]}
@@ -86,6 +91,8 @@ class Run:
     ) -> None:
         self._options, self._progress, self._many_hosts = options, progress, len(hosts) > 1
         self._cancelled = threading.Event()
+        self._news: queue.SimpleQueue[CellRun | Future[None]] = queue.SimpleQueue()
+        """The cells that have ended, and the pieces of work that are done."""
         self.host_runs = [HostRun(matrix, backend, resolver, options.jobs) for backend, resolver in hosts]
         for host_run in self.host_runs:
             self._add_cells(host_run, matrix, cells)
@@ -114,10 +121,10 @@ class Run:
                 self._take_over(self._options.resume)
             self._progress.expect(sum(len(host_run.remaining) for host_run in self.host_runs))
             self._each(self._resolve, _RESOLVERS)
-            for host_run in self.host_runs:
-                host_run.announce(self._progress)
-            # Two more than may probe at once, so that the next cells are provisioned meanwhile.
-            self._each(self._finish, self._options.jobs + 2)
+            if self.host_runs[0].is_queued:
+                self._finish_in_jobs()
+            else:
+                self._finish_directly()
         except KeyboardInterrupt:
             return checkpoint.save_progress()
         except _FailedFast:
@@ -134,9 +141,49 @@ class Run:
             self._checkpoint.unconfirmed += host_run.drop_outdated(before.hosts)
         kept = sum(bool(cell.outcome) for host_run in self.host_runs for cell in host_run.cells)
         self._progress.say(f"Keeping {counted(kept, 'cell')} from the earlier run.")
-        for cell in (cell for host_run in self.host_runs for cell in host_run.remaining):
+        for host_run in self.host_runs:
+            self._hold_back(host_run)
+
+    def _hold_back(self, host_run: HostRun) -> None:
+        for cell in host_run.remaining:
             if cell.record.id in self._options.held:
                 cell.outcome = _LEFT_OUT
+
+    def _finish_directly(self) -> None:
+        for host_run in self.host_runs:
+            host_run.announce(self._progress)
+        # Two more than may probe at once, so that the next cells are provisioned meanwhile.
+        self._each(self._finish, self._options.jobs + 2)
+
+    def _finish_in_jobs(self) -> None:
+        """Each host waits in a thread of its own, so that one long queue holds up no other."""
+        self.host_runs[0].announce(self._progress, sharing=self.host_runs[1:])
+        self._each(jobs.prepare, self._options.jobs + 2)
+        work = [partial(self._in_job, host_run) for host_run in self.host_runs if jobs.is_needed(host_run)]
+        self._follow(work, jobs.MOST_AT_ONCE)
+
+    def _in_job(self, host_run: HostRun) -> None:
+        name, before = host_run.backend.machine.host.id, self._options.resume
+
+        def started() -> None:
+            if before and (dropped := host_run.drop_for_other_gpu(before.hosts)):
+                self._hold_back(host_run)
+                lost = counted(len(dropped), "earlier result")
+                self._progress.say(f"{name}: the driver or the GPU is not the same as before, which outdates {lost}.")
+
+        try:
+            task = Task(name, self._progress, self._cancelled)
+            task.check()
+            jobs.run(host_run, task, started, partial(self._guarded, self._finish, host_run))
+        except Cancelled:
+            pass
+        except (CellProblem, OSError) as error:
+            problem = _as_problem(error)
+            self._progress.say(f"{name}: {problem.summary}.")
+            if kept := [cell.record.id for cell in host_run.measured_earlier]:
+                self._checkpoint.unconfirmed.append(unconfirmed(kept, f"on {name}, {problem.summary}"))
+            for cell in host_run.remaining:
+                self._end(cell, problem)
 
     def _resolve(self, host_run: HostRun, cell: CellRun) -> None:
         cell.task.log(f"cell {cell.record.id}, {cell.record.backend} backend, {cell.record.suite} suite")
@@ -148,23 +195,28 @@ class Run:
         cell.outcome = cell.reach(Finished).results
 
     def _each(self, step: Step, threads: int) -> None:
-        """Likely passes go first. A cell is called finished only once the saved report has it."""
+        """Likely passes go first."""
         pairs = [(host_run, cell) for host_run in self.host_runs for cell in host_run.remaining]
         pairs.sort(key=lambda pair: -standing(pair[1].resolved.outlook if pair[1].resolved else None))
-        done: queue.SimpleQueue[Future[CellRun]] = queue.SimpleQueue()
+        self._follow([partial(self._guarded, step, *pair) for pair in pairs], threads)
+
+    def _follow(self, work: Sequence[Callable[[], None]], threads: int) -> None:
+        """Saves the cells that end while the work is under way. A cell is called finished only once it is saved."""
         unsaved: list[CellRun] = []
         with ThreadPoolExecutor(threads) as pool:
             try:
-                for pair in pairs:
-                    pool.submit(self._guarded, step, *pair).add_done_callback(done.put)
-                left = len(pairs)
+                for piece in work:
+                    pool.submit(piece).add_done_callback(self._news.put)
+                left = len(work)
                 while left:
                     with suppress(queue.Empty):
-                        cell = done.get(timeout=POLL_SECONDS).result()
-                        left -= 1
-                        if cell.outcome:
-                            unsaved.append(cell)
-                    if unsaved and (not left or (self._checkpoint.due and done.empty())):
+                        news = self._news.get(timeout=POLL_SECONDS)
+                        if isinstance(news, CellRun):
+                            unsaved.append(news)
+                        else:
+                            news.result()
+                            left -= 1
+                    if unsaved and (not left or (self._checkpoint.due and self._news.empty())):
                         self._record(unsaved)
             except BaseException:
                 self._cancelled.set()
@@ -178,25 +230,30 @@ class Run:
         if self._options.fail_fast and any(breaks_gate(cell, False) and not cell.predicted for cell in report.cells):
             raise _FailedFast
 
-    def _guarded(self, step: Step, host_run: HostRun, cell: CellRun) -> CellRun:
+    def _guarded(self, step: Step, host_run: HostRun, cell: CellRun) -> None:
         """Whatever goes wrong with one cell, the others go on."""
         try:
             cell.task.check()
             step(host_run, cell)
         except Cancelled:
-            return cell
+            return
         except ValidatorError:
             raise
         except Exception as error:
-            if self._cancelled.is_set():  # Ctrl-C reaches our children too, and their failure means nothing.
-                return cell
-            cell.task.log(str(error) if isinstance(error, CellProblem) else traceback.format_exc())
-            cell.outcome = _as_problem(error)
+            if not self._cancelled.is_set():  # Ctrl-C reaches our children too, and their failure means nothing.
+                cell.task.log(str(error) if isinstance(error, CellProblem) else traceback.format_exc())
+                self._end(cell, _as_problem(error))
+            return
+        if cell.outcome:
+            self._end(cell, cell.outcome)
+
+    def _end(self, cell: CellRun, outcome: list[CellResult] | CellProblem) -> None:
+        cell.outcome = outcome
         for result in cell.results:
             cell.task.log(f"verdict: {result.verdict}")
             for cause in result.causes:
                 cell.task.log(f"cause: {cause.id}: {cause.summary}\nfix: {cause.fix}")
-        return cell
+        self._news.put(cell)
 
 
 def _as_problem(error: Exception) -> CellProblem:

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from validator.backends.fleets import WAIT_VARIABLE
 from validator.backends.kubernetes import manifests
 from validator.backends.kubernetes.images import layered
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.time_limits import VARIABLE, TimeLimits
+from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.errors import CellProblem, UsageError
 from validator.matrix.model import Cluster
 from validator.results import Pin
@@ -66,8 +67,8 @@ def test_tolerations_are_spelled_as_taints():
 
 @pytest.mark.parametrize("text", ["soon", "0", "inf", "nan"])
 def test_a_wait_must_have_an_end(monkeypatch, text):
-    monkeypatch.setenv(VARIABLE, text)
-    with pytest.raises(UsageError, match=VARIABLE):
+    monkeypatch.setenv(WAIT_VARIABLE, text)
+    with pytest.raises(UsageError, match=WAIT_VARIABLE):
         TimeLimits.from_environment()
 
 

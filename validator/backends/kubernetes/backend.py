@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends import refusals
+from validator.backends import fleets, refusals
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
@@ -31,7 +31,6 @@ from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
 from validator.tasks import Progress, Task
 
-_NCCL_GPUS = 2
 _ATTACH_FIX = "check the device plugin; where NVIDIA's runtime is not the nodes' default, pass --runtime-class nvidia"
 
 
@@ -150,7 +149,7 @@ class KubernetesBackend:
                 self.machine, self._unproven = self._class.with_device(seen, device), False
         elif fault and refusals.is_cells_own(fault):
             raise refusals.as_problem(fault)
-        elif self._shared.options.allow_no_gpu and not (found.driver or found.libcuda or "NVML" in found.error):
+        elif self._shared.options.allow_no_gpu and not fleets.shows_a_driver(found):
             self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
             self.machine, self._unproven = self._class.machine(with_gpus=False), False
         elif fault and fault.id != "gpu-not-attached":
@@ -166,7 +165,7 @@ class KubernetesBackend:
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         image = self._builder.cell(base, plan.pythons, task) if base.platform else base.handle
-        count = min(len(devices), _NCCL_GPUS if "nccl" in plan.checks else 1)
+        count = fleets.gpus_to_ask_for(plan.checks, len(devices))
         transcript, node = self._run(base, image, plan, count, {}, task)
         # The survey saw one node of the class, and this may be another.
         seen = (transcript.fact("gpu"), transcript.fact("compute_capability"), transcript.fact("kernel_driver"))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from validator.backends.fleets import as_host_error, listed
 from validator.backends.interface import BackendOptions
 from validator.backends.kubernetes import manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
@@ -12,8 +13,6 @@ from validator.backends.kubernetes.images import Builder
 from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import Census, NodeClass
-from validator.diagnosis.causes import describe
-from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError, UsageError
 from validator.launch.machine import NoGpu
 from validator.matrix.model import Cluster, Target
@@ -35,7 +34,7 @@ def backends(
         jobs.open(Launch("", classes[0], "validator", ["true"], 60, gpus=min(1, classes[0].gpus)))
     progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
     for found in classes:
-        progress.say(f"  {found.name}: {_listed(found.nodes)}")
+        progress.say(f"  {found.name}: {listed(found.nodes)}")
     in_use = {found.name for found in classes}
 
     def release(name: str) -> None:
@@ -75,8 +74,7 @@ def _fatal() -> Iterator[None]:
     except CellProblem as problem:
         if isinstance(problem, Refused) and problem.status in (400, 422):
             raise UsageError(f"{problem.summary}; check the `kubernetes:` settings and flags") from None
-        fix = describe(problem.cause, Facts(), fix=problem.fix).fix
-        raise HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem) from None
+        raise as_host_error(problem) from None
 
 
 def _nodes(api: Api, cluster: Cluster) -> list[Object]:
@@ -88,8 +86,8 @@ def _nodes(api: Api, cluster: Cluster) -> list[Object]:
     return found
 
 
-def _census(listed: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
-    found = nodes.census(listed, cluster.resource, cluster.every_node)
+def _census(items: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
+    found = nodes.census(items, cluster.resource, cluster.every_node)
     if found.unlabelled:
         why = "GPU Feature Discovery has not labelled them; --every-node takes them in"
         progress.say(f"Left out, because {why}: {', '.join(found.unlabelled)}.")
@@ -99,10 +97,8 @@ def _census(listed: Sequence[Object], cluster: Cluster, progress: Progress) -> C
     return found
 
 
-def _classes(
-    listed: Sequence[Object], cluster: Cluster, options: BackendOptions, progress: Progress
-) -> list[NodeClass]:
-    found = _census(listed, cluster, progress)
+def _classes(items: Sequence[Object], cluster: Cluster, options: BackendOptions, progress: Progress) -> list[NodeClass]:
+    found = _census(items, cluster, progress)
     if found.classes:
         return found.classes
     if options.gpus != "none":
@@ -112,17 +108,13 @@ def _classes(
             raise HostError(f"no GPU node offers {cluster.resource}; check the device plugin, or pass --resource")
         if not options.allow_no_gpu:
             raise NoGpu(f"no node offers {cluster.resource}")
-    if classes := nodes.without_gpus(listed):
+    if classes := nodes.without_gpus(items):
         return classes
     raise HostError("no node runs Linux")
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _close(api: Api, jobs: Jobs, builder: Builder, progress: Progress) -> None:
     if left := jobs.close():
-        progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {_listed(left)}.")
+        progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {listed(left)}.")
     builder.close()
     api.close()

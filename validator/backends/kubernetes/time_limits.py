@@ -1,12 +1,8 @@
 """How long each kind of wait on a cluster may last."""
 
-import math
-import os
 from dataclasses import dataclass
 
-from validator.errors import UsageError
-
-VARIABLE = "VALIDATOR_CLUSTER_WAIT"
+from validator.backends.fleets import longest_wait
 
 
 @dataclass(frozen=True)
@@ -24,13 +20,5 @@ class TimeLimits:
 
     @classmethod
     def from_environment(cls) -> "TimeLimits":
-        text = os.environ.get(VARIABLE)
-        if not text:
-            return cls()
-        try:
-            wait = float(text)
-        except ValueError:
-            wait = math.nan
-        if not 0 < wait < 1e7:
-            raise UsageError(f"{VARIABLE} must be a number of seconds above 0, not {text!r}")
-        return cls(wait, min(wait, cls.queue_again), min(wait, cls.retry), max(wait, cls.start))
+        wait = longest_wait()
+        return cls(wait, min(wait, cls.queue_again), min(wait, cls.retry), max(wait, cls.start)) if wait else cls()

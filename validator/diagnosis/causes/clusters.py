@@ -1,4 +1,4 @@
-"""What keeps a cell from running on Kubernetes. None of it says anything about the combination."""
+"""What keeps a cell from running on Kubernetes or Slurm. None of it says anything about the combination."""
 
 from validator.diagnosis.causes.model import Cause
 
@@ -62,5 +62,47 @@ CAUSES = (
         "infrastructure",
         summary="the probe and the files of your checks do not fit into a ConfigMap",
         fix="keep the checks' files small, and move data into a wheel under `packages`",
+    ),
+    Cause(
+        "slurm-missing",
+        "host",
+        summary="Slurm's commands are not on PATH",
+        fix="run this on the cluster's login node, and load the site's module for Slurm if it has one",
+    ),
+    Cause(
+        "job-not-started",
+        "infrastructure",
+        summary="the Slurm job never started",
+        fix="see `sinfo` and `squeue` for the state of the partition, then run with --resume",
+    ),
+    Cause(
+        "job-timed-out",
+        "infrastructure",
+        summary="the Slurm job reached its time limit",
+        fix="run the remaining cells with --resume",
+    ),
+    Cause(
+        "job-cancelled",
+        "infrastructure",
+        summary="the Slurm job was cancelled, preempted or suspended",
+        fix="run the remaining cells with --resume",
+    ),
+    Cause(
+        "job-failed",
+        "infrastructure",
+        summary="the Slurm job or its node failed",
+        fix="run with --resume; if it recurs, leave the node out with --srun-option=--exclude=NODE",
+    ),
+    Cause(
+        "not-visible-on-node",
+        "host",
+        summary="the compute node does not see the store, or a program that the cell needs",
+        fix="set VALIDATOR_HOME to a folder on a file system that the compute nodes share with this machine",
+    ),
+    Cause(
+        "node-cpu-differs",
+        "host",
+        summary="the compute node has another CPU architecture than the login node",
+        fix="start validator on a machine with that node's CPU, and leave the partition out here with --partition",
     ),
 )

@@ -11,7 +11,7 @@ from validator.matrix.model.matrix import (
     Matrix,
     WorkflowRow,
 )
-from validator.matrix.model.places import Cluster, Site, Target
+from validator.matrix.model.places import Cluster, Site, Slurm, Target
 
 __all__ = [
     "AXES",
@@ -30,6 +30,7 @@ __all__ = [
     "Package",
     "Row",
     "Site",
+    "Slurm",
     "Target",
     "WorkflowRow",
     "is_torch_source",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from validator.errors import UsageError
 from validator.matrix.model.additions import Extras, OwnDockerfile
 from validator.matrix.model.cell import Cell, Row
-from validator.matrix.model.places import Cluster, Site, Target
+from validator.matrix.model.places import Cluster, Site, Slurm, Target
 
 USUAL_CASES = 2000
 MOST_CASES = 100_000
@@ -66,6 +66,7 @@ class Matrix:
     sweep: int = 0
     seed: int = 0
     speed: bool = False
+    slurm: Slurm = field(default_factory=Slurm)
 
     def with_depth(self, sweep: int | None, seed: int | None, speed: bool | None) -> "Matrix":
         """With what flags or arguments say in the place of the file's keys. None leaves a key as it is."""

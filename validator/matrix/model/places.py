@@ -44,3 +44,14 @@ class Cluster:
     """Each as kubectl spells a taint: KEY[=VALUE][:EFFECT]."""
     pull_secrets: tuple[str, ...] = ()
     every_node: bool = False
+
+
+@dataclass(frozen=True)
+class Slurm:
+    partitions: tuple[str, ...] = ()
+    """Empty means every partition with GPUs that the user can see."""
+    gpu_types: tuple[str, ...] = ()
+    account: str | None = None
+    srun_options: tuple[str, ...] = ()
+    """Each as it would be typed after srun."""
+    every_node: bool = False

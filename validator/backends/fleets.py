@@ -1,0 +1,47 @@
+"""What the backends for clusters have in common. Each makes one backend for each class of nodes."""
+
+import math
+import os
+from collections.abc import Collection, Sequence
+
+from validator.diagnosis.causes import describe
+from validator.diagnosis.facts import Facts
+from validator.errors import CellProblem, HostError, UsageError
+from validator.probe.events import Survey
+
+WAIT_VARIABLE = "VALIDATOR_CLUSTER_WAIT"
+_NCCL_GPUS = 2
+
+
+def longest_wait() -> float | None:
+    """The seconds that the user is willing to wait for a node, if they have said so."""
+    text = os.environ.get(WAIT_VARIABLE)
+    if not text:
+        return None
+    try:
+        wait = float(text)
+    except ValueError:
+        wait = math.nan
+    if not 0 < wait < 1e7:
+        raise UsageError(f"{WAIT_VARIABLE} must be a number of seconds above 0, not {text!r}")
+    return wait
+
+
+def gpus_to_ask_for(checks: Collection[str], offered: int) -> int:
+    """One GPU, or two for the NCCL check where a node has them."""
+    return min(offered, _NCCL_GPUS if "nccl" in checks else 1)
+
+
+def shows_a_driver(survey: Survey) -> bool:
+    """`--allow-no-gpu` excuses a node with no trace of a GPU, and never one whose driver is broken."""
+    return bool(survey.driver or survey.libcuda or "NVML" in survey.error)
+
+
+def as_host_error(problem: CellProblem) -> HostError:
+    """For a problem that keeps every class from running."""
+    fix = describe(problem.cause, Facts(), fix=problem.fix).fix
+    return HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem)
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

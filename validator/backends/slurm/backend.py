@@ -1,0 +1,192 @@
+"""The backend for one class of nodes. It installs on this machine through another backend, and probes in a job."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from validator.backends import fleets, refusals
+from validator.backends.apptainer.program import NOT_ATTACHED
+from validator.backends.interface import BackendOptions, Base, Relocatable, Workload
+from validator.backends.slurm import request
+from validator.backends.slurm.job import Job
+from validator.backends.slurm.nodes import NodeClass
+from validator.caching import Once
+from validator.catalog import gpus
+from validator.diagnosis.causes import named
+from validator.diagnosis.evidence import Transcript
+from validator.disk import home
+from validator.errors import CellProblem, UsageError
+from validator.launch.bundle import ProbePlan
+from validator.launch.local_probe import run_probe
+from validator.launch.machine import Device, Machine, survey_fault
+from validator.launch.places import HERE, Place
+from validator.matrix.model import Slurm
+from validator.probe.events import Survey
+from validator.projects.recipes import Recipe
+from validator.resolving.base_images import WantedBase
+from validator.resolving.locks import Platform
+from validator.resolving.stacks import Stack
+from validator.results import APPTAINER_ROUTE, Pin
+from validator.store.client import Environment, Inventory
+from validator.store.source_builds import WheelJob
+from validator.tasks import Progress, Task
+
+NO_SHELL = (
+    "validator opens no shell through Slurm. Get a node yourself, as with `srun --gres=gpu:1 --pty bash`, "
+    "and run `validator shell` there, without --slurm"
+)
+_ATTACH_FIX = "check that `srun --gres=gpu:1 nvidia-smi` works in this partition, and tell the administrators if not"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the classes of a run have in common."""
+
+    login: Relocatable
+    """The backend that installs on this machine, and that knows how to start a probe."""
+    settings: Slurm
+    options: BackendOptions
+    jobs: int
+    wait: float
+    """How many seconds a job may be pending."""
+    progress: Progress
+    once: Once = field(default_factory=Once)
+
+
+class SlurmBackend:
+    schedules_probes = False
+
+    def __init__(self, node_class: NodeClass, shared: Shared) -> None:
+        self._class, self._shared, self._login = node_class, shared, shared.login
+        self.name, self.has_images, self.store_path = self._login.name, self._login.has_images, self._login.store_path
+        self.machine = self._without_gpus()
+        self._place: Place | None = None
+        self._node = ""
+        self._proof = threading.Lock()
+
+    def _without_gpus(self) -> Machine:
+        """Slurm knows nothing of drivers, so the GPUs are unknown until the job has started."""
+        return Machine(self._login.machine.host.model_copy(update={"id": self._class.name, "nodes": self._class.nodes}))
+
+    def open(self) -> Machine:
+        self._shared.once("open", self._login.open)
+        self.machine = self._without_gpus()
+        return self.machine
+
+    def prove_gpus(self, base: Base, task: Task) -> Machine:
+        return self.machine
+
+    def expected_platform(self, stack: Stack) -> Platform:
+        return self._login.expected_platform(stack)
+
+    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
+        return self._login.inventory(wanted)
+
+    def base(self, stack: Stack, task: Task) -> Base:
+        return self._login.base(stack, task)
+
+    def existing(self, image: str | None, task: Task) -> Base:
+        return self._login.existing(image, task)
+
+    def find_base(self, wanted: WantedBase, task: Task) -> str:
+        return self._login.find_base(wanted, task)
+
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        return self._login.from_dockerfile(recipe, task)
+
+    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
+        self._login.install(base, environments, task)
+
+    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
+        return self._login.build_wheel(base, job, task)
+
+    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
+        raise UsageError(NO_SHELL)
+
+    @contextmanager
+    def job(self, workload: Workload, task: Task) -> Iterator[int]:
+        if outage := self._class.outage:
+            raise outage
+        shared, folders = self._shared, home() / "cache" / "jobs"
+        folders.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            # The folder's name is new, so a node that has a folder of its own at the store's path is found out.
+            folder = stack.enter_context(replace(HERE, shared=folders).folder())
+            job = Job(request.options(self._class, shared.settings, workload, shared.jobs), folder)
+            stack.callback(job.stop)
+            job.wait_for_start(shared.wait, self._say, task)
+            self._place, self._node = Place(job.lines, job.environ, folder), job.node
+            if self._class.model:
+                self._look_at_gpus(self._place, task)
+            host = self.machine.host
+            seen = f", with {', '.join(self.machine.models())} and driver {host.driver}" if host.gpus else ""
+            self._say(f"job {job.environ.get('SLURM_JOB_ID')} is running on {job.node}{seen}.")
+            yield min(shared.jobs, request.probes_that_fit(job.environ))
+
+    def _say(self, message: str) -> None:
+        self._shared.progress.say(f"{self._class.name}: {message}")
+
+    def _look_at_gpus(self, place: Place, task: Task) -> None:
+        transcript = run_probe(os.path.realpath(sys.executable), _survey_plan(), task, place)
+        found = transcript.survey
+        if not found:
+            summary = f"the look at the GPU of {self._node} gave no answer: {transcript.tail(3)[-400:]}"
+            raise CellProblem("driver-wedged" if transcript.begun else "probe-incomplete", summary)
+        if found.usable:
+            self._check_type(found.gpus[0])
+            self.machine = self.machine.with_survey(found)
+        elif self._shared.options.allow_no_gpu and not fleets.shows_a_driver(found):
+            self._say(f"{self._node} offers a GPU but shows no trace of one, so its cells run without.")
+        else:
+            raise self._unusable(found, "the job", _ATTACH_FIX)
+
+    def _check_type(self, device: Device) -> None:
+        """Only the names of data-centre GPUs are clear enough: `rtx6000`, say, stands for three generations."""
+        claimed = gpus.identify(self._class.gpu_type or "")
+        is_clear = claimed and claimed.name and claimed.brand in gpus.DATA_CENTER_BRANDS
+        if claimed and is_clear and claimed.capability != device.compute_capability:
+            summary = f"the job asked {self._node} for a GPU of the type {self._class.gpu_type}, and got {device.name}"
+            raise CellProblem("node-labels-wrong", summary, "ask the administrators to correct the node's gres.conf")
+
+    def _unusable(self, found: Survey, who: str, fix: str) -> CellProblem:
+        fault = survey_fault(found, "gpu-not-attached")
+        if fault.id == "gpu-not-attached":
+            return CellProblem("gpu-not-attached", f"{self._node} offers a GPU, but {who} got none", fix)
+        return CellProblem(named(fault.id).id, f"on {self._node}, {fault.summary}", fault.fix)
+
+    def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
+        assert self._place, "a probe needs a running job"
+        if devices and not self.machine.to_name(devices):
+            # This is the job's only GPU, but the node has others, and a container would see them all.
+            plan = replace(plan, env={**plan.env, "CUDA_VISIBLE_DEVICES": devices[0].uuid})
+        if devices and self.has_images:
+            self._prove_container(base, devices, self._place, task)
+        task.log(f"on the node {self._node}")
+        transcript = self._login.probe(base, plan, devices, task, self._place)
+        if len(self._class.members) > 1:
+            transcript.notes.append(f"ran on {self._node}")
+        return transcript
+
+    def _prove_container(self, base: Base, devices: Sequence[Device], place: Place, task: Task) -> None:
+        """If no container on this node gets the GPU, that is the node's fault, and no cell may fail for it."""
+        with self._proof:
+            if self.machine.host.gpu_route or not (
+                found := self._login.probe(base, _survey_plan(), devices, task, place).survey
+            ):
+                return
+            if found.usable:
+                self.machine.host.gpu_route = APPTAINER_ROUTE
+            elif not refusals.is_cells_own(survey_fault(found, "gpu-not-attached")):
+                raise self._unusable(found, "its container", NOT_ATTACHED)
+
+    def close(self) -> None:
+        self._shared.once("close", self._login.close)
+
+
+def _survey_plan() -> ProbePlan:
+    """The first use of a GPU that has been idle, on a shared file system, can be slow."""
+    return ProbePlan(survey=True, check_timeout=30)

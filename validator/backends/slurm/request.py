@@ -1,0 +1,106 @@
+"""What a job asks of Slurm, as options of srun."""
+
+import argparse
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+
+from validator.backends.fleets import gpus_to_ask_for
+from validator.backends.interface import Workload
+from validator.backends.slurm.nodes import NodeClass
+from validator.errors import UsageError
+from validator.matrix.model import Slurm
+
+_CPUS_PER_PROBE = 2
+_MEGABYTES_PER_PROBE = 4096
+_LEAST_MEGABYTES = 8192
+_SPARE_MINUTES = 10
+
+_NOT_THE_USERS = {
+    "-p --partition": "use validator's own --partition",
+    "-G --gpus --gpus-per-node --gpus-per-task --gpus-per-socket --gres": (
+        "validator asks for each class's GPU itself; choose among them with --gpu-type"
+    ),
+    "--export": "a job gets only a few safe variables; pass others through `env` in the matrix",
+    "-i --input -o --output -e --error -l --label -u --unbuffered --pty": (
+        "validator talks to the job through its input and output, and keeps each cell's log in --out"
+    ),
+    "-n --ntasks -N --nodes --ntasks-per-node --ntasks-per-gpu --multi-prog": "each job is one task on one node",
+    "-J --job-name --jobid --test-only": "validator makes its own jobs, and finds them again by their names",
+}
+
+
+def own_options(settings: Slurm) -> list[str]:
+    """The user's options as words. An entry is split as a shell would split it, and nothing in it is expanded."""
+    words = []
+    for text in settings.srun_options:
+        try:
+            words += shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"the srun option {text!r} cannot be read: {str(error).lower()}") from None
+    for before, word in zip(["", *words], words, strict=False):
+        is_value = before.startswith("-") and "=" not in before
+        if word in ("-", "--") or not (word.startswith("-") or is_value):
+            raise UsageError(f"{word!r} is not an option of srun; write one as in --srun-option=--qos=high")
+        name = _name_of(word)
+        if why := next((why for names, why in _NOT_THE_USERS.items() if name in names.split()), None):
+            raise UsageError(f"the srun option {name} cannot be used: {why}")
+    return words
+
+
+def _name_of(word: str) -> str:
+    return word.partition("=")[0] if word.startswith("--") else word[:2]
+
+
+def options(node_class: NodeClass, settings: Slurm, workload: Workload, jobs: int) -> list[str]:
+    """Of two options with one name srun takes the later, so the user's follow the defaults and precede the rest."""
+    own = own_options(settings)
+    gpus = gpus_to_ask_for(workload.checks, node_class.gpus_per_node)
+    fixed = [f"--partition={node_class.partition.name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
+    if settings.account:
+        fixed.append(f"--account={settings.account}")
+    if gpus:
+        fixed.append(f"--gres={':'.join(filter(None, ['gpu', node_class.gpu_type, str(gpus)]))}")
+    if node_class.is_one_node:
+        fixed.append(f"--nodelist={node_class.nodes[0]}")
+    if node_class.others:
+        fixed.append(f"--exclude={','.join([*_excluded(own), *node_class.others])}")
+    # The folder that the run was started in need not exist on the node.
+    return ["--chdir=/", *_resources(node_class, gpus, workload, jobs, own), *own, *fixed]
+
+
+def _resources(node_class: NodeClass, gpus: int, workload: Workload, jobs: int, own: Sequence[str]) -> list[str]:
+    """No more than the GPUs' fair share of the class's smallest node, and time for every check to hang."""
+    shares = [(node, min(1, gpus / sum(node.gpus.values())) if gpus else 1) for node in node_class.members]
+    most_cpus = max(1, min(int(node.cpus * share) for node, share in shares))
+    # The system keeps some of a node's memory for itself.
+    most_megabytes = min(int(node.megabytes * share * 0.9) for node, share in shares)
+    probes = max(1, min(jobs, workload.cells, most_cpus // _CPUS_PER_PROBE))
+    megabytes = min(most_megabytes, max(_LEAST_MEGABYTES, probes * _MEGABYTES_PER_PROBE))
+    minutes = math.ceil(workload.seconds / probes / 60) + _SPARE_MINUTES
+    asked, named = [f"--time={min(minutes, node_class.partition.minutes or minutes)}"], set(map(_name_of, own))
+    # srun refuses two ways of asking for the same thing, and a site that does not count memory lists 1 MB.
+    if "--cpus-per-gpu" not in named:
+        asked.append(f"--cpus-per-task={min(most_cpus, probes * _CPUS_PER_PROBE)}")
+    if megabytes and not named & {"--mem-per-cpu", "--mem-per-gpu"}:
+        asked.append(f"--mem={megabytes}M")
+    return asked
+
+
+def _excluded(own: Sequence[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-x", "--exclude", nargs="?")
+    nodes = parser.parse_known_args(own)[0].exclude
+    return [nodes] if nodes else []
+
+
+def probes_that_fit(environ: Mapping[str, str]) -> int:
+    """How many may run at once in what the job was really given, which the user's options and the site can change."""
+
+    def number(name: str) -> int:
+        return int(environ[name]) if environ.get(name, "").isdigit() else 0
+
+    cpus = number("SLURM_CPUS_ON_NODE")
+    megabytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * cpus
+    by_cpus = cpus // _CPUS_PER_PROBE
+    return max(1, min(by_cpus, megabytes // _MEGABYTES_PER_PROBE) if megabytes else by_cpus)
