@@ -1,5 +1,5 @@
 # All that `validator run --backend kubernetes` needs: a namespace for its Jobs, an account and its roles.
-# To run under your own login, add it to the subjects of both bindings.
+# To run under your own login, add it to the subjects of each binding.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -16,6 +16,8 @@ kind: ClusterRole
 metadata: {name: validator-nodes}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  # They describe the GPUs that nodes offer through Dynamic Resource Allocation (DRA).
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -40,6 +42,20 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: validator, namespace: validator}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: validator}
+subjects:
+  - {kind: ServiceAccount, name: validator, namespace: validator}
+---
+# Only for nodes that offer their GPUs through DRA. Bound like this, the role holds in the one namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: validator-claims}
+rules:
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: validator-claims, namespace: validator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: validator-claims}
 subjects:
   - {kind: ServiceAccount, name: validator, namespace: validator}
 ---

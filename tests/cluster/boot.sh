@@ -36,7 +36,7 @@ quick=(--kubeconfig inside.json --leader-elect=false --secure-port 0 --kube-api-
 start kube-scheduler "${quick[@]}"
 # No node controller, which would mark simulated nodes as lost.
 start kube-controller-manager "${quick[@]}" \
-    --controllers job,garbagecollector,ttl-after-finished,serviceaccount,resourcequota,disruption
+    --controllers job,garbagecollector,ttl-after-finished,serviceaccount,resourcequota,disruption,resourceclaim-controller
 start kubelet --config kubelet.json --kubeconfig inside.json --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet/pki" \
     --hostname-override real --node-ip "$address"
 

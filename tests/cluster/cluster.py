@@ -22,8 +22,13 @@ GPU = "nvidia.com/gpu"
 _GROUPS = {
     "jobs": "/apis/batch/v1",
     "roles": "/apis/rbac.authorization.k8s.io/v1",
+    "clusterroles": "/apis/rbac.authorization.k8s.io/v1",
     "runtimeclasses": "/apis/node.k8s.io/v1",
+    **dict.fromkeys(
+        ["deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"], "/apis/resource.k8s.io/v1"
+    ),
 }
+_OF_NO_NAMESPACE = ("nodes", "runtimeclasses", "clusterroles", "deviceclasses", "resourceslices")
 
 
 def gpu_labels(product, driver, capability):
@@ -58,7 +63,7 @@ class Cluster:
         return response
 
     def path(self, kind, name=""):
-        scope = "" if kind in ("nodes", "runtimeclasses") else f"/namespaces/{NAMESPACE}"
+        scope = "" if kind in _OF_NO_NAMESPACE else f"/namespaces/{NAMESPACE}"
         return f"{_GROUPS.get(kind, '/api/v1')}{scope}/{kind}/{name}".rstrip("/")
 
     def all(self, kind):

@@ -11,7 +11,7 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
@@ -89,12 +89,25 @@ class Kubelets:
             path = self._cluster.path("configmaps", pod["spec"]["volumes"][0]["configMap"]["name"])
             return self._cluster.request("GET", path).json()["binaryData"]
 
+    def _claimed(self, pod):
+        """The GPU that the scheduler has really given to the pod."""
+        path = self._cluster.path("resourceclaims", pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"])
+        given = self._cluster.request("GET", path).json()["status"]["allocation"]["devices"]["results"][0]
+        spec = self._cluster.request("GET", self._cluster.path("resourceslices", given["pool"])).json()["spec"]
+        (facts,) = [device["attributes"] for device in spec["devices"] if device["name"] == given["device"]]
+        profile = f" MIG {facts['profile']['string']}" if "profile" in facts else ""
+        capability = facts["cudaComputeCapability"]["version"].removesuffix(".0")
+        return {"gpu": facts["productName"]["string"] + profile, "capability": capability}
+
     def _play(self, name, pod):
         node, (container,) = self._nodes[pod["spec"]["nodeName"]], pod["spec"]["containers"]
         with zipfile.ZipFile(io.BytesIO(base64.b64decode(wait_for(lambda: self._files(pod))["probe.pyz"]))) as archive:
             plan = json.loads(archive.read("plan.json"))
         ending = Node("").ending if plan["survey"] else node.ending
-        events = [] if ending["exitCode"] else node.events(plan, GPU in container["resources"].get("limits", {}))
+        has_gpu = GPU in container["resources"].get("limits", {})
+        if container["resources"].get("claims"):
+            node, has_gpu = replace(node, **self._claimed(pod)), True
+        events = [] if ending["exitCode"] else node.events(plan, has_gpu)
         self.logs[name] = "".join(f"{prefix(plan['token'])}{json.dumps(event)}\n" for event in events)
         state = {"name": container["name"], "image": container["image"], "state": {"terminated": ending}}
         status = {"phase": "Failed" if ending["exitCode"] else "Succeeded", "containerStatuses": [state]}

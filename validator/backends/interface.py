@@ -49,6 +49,8 @@ class Base:
     user: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    loader_env: Mapping[str, str] = field(default_factory=dict)
+    """The cell's own LD_ variables. They decide whether the driver is found, so the proof of the GPU needs them too."""
 
 
 class Backend(Protocol):

@@ -100,7 +100,9 @@ def survey_fault(survey: Survey, otherwise: CauseId) -> Finding:
     """Why a survey found no GPU that CUDA can use."""
     facts = Facts(driver=survey.driver, wsl=survey.wsl, libcuda=survey.libcuda)
     if folder := survey.driver_off_path:
-        return describe("driver-not-on-library-path", facts, fix=f"add {folder} to LD_LIBRARY_PATH")
+        setting = f"env: {{LD_LIBRARY_PATH: {folder}:/usr/local/cuda/lib64}}"
+        fix = f"add {folder} to LD_LIBRARY_PATH; for a cell that validator builds on an image, set `{setting}`"
+        return describe("driver-not-on-library-path", facts, fix=fix)
     spoke = survey.libcuda or "NVML" in survey.error
     found = [cause for cause in text.match(survey.error, facts) if spoke and CAUSES[cause].blame != "nobody"]
     return describe(found[0] if found else otherwise, facts)

@@ -49,7 +49,8 @@ class Provisioner:
             image_bytes=base.size,
             image_requirement=requirements.declared(base.env),
         )
-        return OnBase(record, cell, base)
+        loader_env = {name: value for name, value in requested.env.items() if name.startswith("LD_")}
+        return OnBase(record, cell, replace(base, loader_env=loader_env))
 
     def build_packages(self, requested: Requested, on_base: OnBase, task: Task) -> OnBase:
         """Builds the user's packages from source, and settles the cell's list of wheels."""

@@ -63,8 +63,8 @@ class Api:
         self._client: Any = client.ApiClient(settings)
         self._silent_since: float | None = None
 
-    def path(self, kind: str, name: str = "") -> str:
-        group = "/apis/batch/v1" if kind == "jobs" else "/api/v1"
+    def path(self, kind: str, name: str = "", api_version: str | None = None) -> str:
+        group = f"/apis/{api_version}" if api_version else "/apis/batch/v1" if kind == "jobs" else "/api/v1"
         return f"{group}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
 
     def once(self, method: str, path: str, body: Object | None = None, **query: Any) -> bytes:

@@ -32,6 +32,7 @@ from validator.store.source_builds import WheelJob
 from validator.tasks import Progress, Task
 
 _ATTACH_FIX = "check the device plugin; where NVIDIA's runtime is not the nodes' default, pass --runtime-class nvidia"
+_CLAIM_FIX = "check NVIDIA's DRA driver on that node, and that the node's container runtime has CDI switched on"
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class KubernetesBackend:
                 image = self._builder.bare(base, task) if base.platform else base.handle
                 task.stage("proving GPU access")
                 # This image's own demands on the driver are its cell's business, not the class's.
-                env = {"NVIDIA_DISABLE_REQUIRE": "1"}
+                env = {**base.loader_env, "NVIDIA_DISABLE_REQUIRE": "1"}
                 self._take_survey(*self._run(base, image, ProbePlan(survey=True, check_timeout=6), 1, env, task))
             if self._fault:
                 raise CellProblem(self._fault.cause, self._fault.summary, self._fault.fix)
@@ -155,7 +156,8 @@ class KubernetesBackend:
         elif fault and fault.id != "gpu-not-attached":
             self._fault = CellProblem(named(fault.id).id, f"on {node}, {fault.summary}", fault.fix)
         else:  # An image's own variables can bring this about, so the next cell looks again.
-            raise CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", _ATTACH_FIX)
+            fix = _CLAIM_FIX if self._class.claim else _ATTACH_FIX
+            raise CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", fix)
 
     def _mislabelled(
         self, node: str, gpu: str | None, capability: str | None, driver: str | None

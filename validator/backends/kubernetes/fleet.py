@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from validator.backends.fleets import as_host_error, listed
 from validator.backends.interface import BackendOptions
-from validator.backends.kubernetes import manifests, nodes
+from validator.backends.kubernetes import claims, manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
 from validator.backends.kubernetes.backend import KubernetesBackend, Shared
 from validator.backends.kubernetes.images import Builder
@@ -30,11 +30,13 @@ def backends(
     _check(cluster, options)
     jobs, builder = Jobs(api, cluster, limit), Builder(cluster.registry, sources, options)
     with _fatal():
-        classes = _classes(_nodes(api, cluster), cluster, options, progress)
-        jobs.open(Launch("", classes[0], "validator", ["true"], 60, gpus=min(1, classes[0].gpus)))
+        classes = _classes(api, cluster, options, progress)
+        sample = max(classes, key=lambda found: bool(found.claim))  # One with a claim needs the most permissions.
+        gpus = 0 if options.gpus == "none" else min(1, sample.gpus)
+        jobs.open(Launch("", sample, "validator", ["true"], 60, gpus=gpus))
     progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
     for found in classes:
-        progress.say(f"  {found.name}: {listed(found.nodes)}")
+        progress.say(f"  {found.name}: {listed(found.nodes)}" + (", through DRA" if found.claim else ""))
     in_use = {found.name for found in classes}
 
     def release(name: str) -> None:
@@ -49,10 +51,10 @@ def backends(
 
 def targets(api: Api, cluster: Cluster, progress: Progress) -> list[Target]:
     with _fatal():
-        classes = _census(_nodes(api, cluster), cluster, progress).classes
+        classes = _census(api, _nodes(api, cluster), cluster, progress).classes
     found = [Target(c.name, c.driver, c.capability, c.arch) for c in classes if c.driver and c.capability]
     if not found:
-        raise HostError(f"no node offers {cluster.resource} and has GPU Feature Discovery's labels to predict from")
+        raise HostError(f"no node offers {cluster.resource} with GPU Feature Discovery's labels, or GPUs through DRA")
     return found
 
 
@@ -86,29 +88,48 @@ def _nodes(api: Api, cluster: Cluster) -> list[Object]:
     return found
 
 
-def _census(items: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
-    found = nodes.census(items, cluster.resource, cluster.every_node)
+def _offers(api: Api, resource: str, progress: Progress) -> claims.Offers:
+    """Empty on a cluster without DRA. A login that may not look can still test the other nodes."""
+    for version in claims.API_VERSIONS:
+        try:
+            slices, _ = api.items(f"/apis/{version}/resourceslices", None, fieldSelector=f"spec.driver={claims.DRIVER}")
+            return claims.offers(slices, version, resource)
+        except Refused as refused:
+            if refused.status == 403:
+                why = "this login may not list resourceslices; deploy/rbac.yaml allows that"
+                progress.say(f"Any nodes that offer GPUs only through DRA are left out, because {why}.")
+                break
+            if refused.status != 404:
+                raise
+    return {}
+
+
+def _census(api: Api, selected: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
+    offers = {} if nodes.all_offer(selected, cluster.resource) else _offers(api, cluster.resource, progress)
+    found = nodes.census(selected, cluster.resource, cluster.every_node, offers)
     if found.unlabelled:
         why = "GPU Feature Discovery has not labelled them; --every-node takes them in"
         progress.say(f"Left out, because {why}: {', '.join(found.unlabelled)}.")
     if found.not_offering:
-        why = f"they offer no {cluster.resource}; check the device plugin, or pass --resource"
+        why = f"they offer no {cluster.resource}; check the device plugin or the DRA driver, or pass --resource"
         progress.say(f"Left out, because {why}: {', '.join(found.not_offering)}.")
     return found
 
 
-def _classes(items: Sequence[Object], cluster: Cluster, options: BackendOptions, progress: Progress) -> list[NodeClass]:
-    found = _census(items, cluster, progress)
+def _classes(api: Api, cluster: Cluster, options: BackendOptions, progress: Progress) -> list[NodeClass]:
+    selected = _nodes(api, cluster)
+    found = _census(api, selected, cluster, progress)
     if found.classes:
         return found.classes
     if options.gpus != "none":
         if found.unlabelled:
             raise HostError("no GPU node has GPU Feature Discovery's labels; install it, or pass --every-node")
         if found.not_offering:
-            raise HostError(f"no GPU node offers {cluster.resource}; check the device plugin, or pass --resource")
+            fix = "check the device plugin or the DRA driver, or pass --resource"
+            raise HostError(f"no GPU node offers {cluster.resource}; {fix}")
         if not options.allow_no_gpu:
-            raise NoGpu(f"no node offers {cluster.resource}")
-    if classes := nodes.without_gpus(items):
+            raise NoGpu(f"no node offers {cluster.resource}, through a device plugin or through DRA")
+    if classes := nodes.without_gpus(selected):
         return classes
     raise HostError("no node runs Linux")
 

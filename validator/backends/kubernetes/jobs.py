@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from validator.backends.kubernetes import manifests, pods
-from validator.backends.kubernetes.api import Api, Refused, Unreachable
+from validator.backends.kubernetes.api import Api, Object, Refused, Unreachable
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.pods import State, Step
 from validator.backends.kubernetes.watch import Watch
@@ -43,9 +43,12 @@ class Jobs:
 
     def open(self, sample: Launch) -> None:
         """Has the server check a Job without creating it, so that a refusal comes before any image is built."""
-        job = manifests.job(manifests.job_name("", self._run), self._run, sample, self._cluster, self._time_limits)
+        name = manifests.job_name("", self._run)
+        job = manifests.job(name, self._run, sample, self._cluster, self._time_limits)
         try:
             self._api.once("POST", self._api.path("jobs"), job, dryRun="All")
+            for path, template in self._claim(name, sample, "none-yet"):
+                self._api.once("POST", path, template, dryRun="All")
         except Refused as refused:
             if refused.cause != "quota-exceeded":
                 raise
@@ -112,6 +115,8 @@ class Jobs:
             try:
                 job = manifests.job(name, self._run, launch, self._cluster, self._time_limits)
                 uid = json.loads(self._api.call("POST", self._api.path("jobs"), task, job))["metadata"]["uid"]
+                for path, template in self._claim(name, launch, uid):
+                    self._api.call("POST", path, task, template)
                 self._api.call(
                     "POST", self._api.path(launch.files_kind), task, manifests.files(name, self._run, launch, uid)
                 )
@@ -130,6 +135,12 @@ class Jobs:
                     self._stuck.add(launch.node_class.name)
                     raise
             task.sleep(pause := min(2 * pause, self._time_limits.queue_again))
+
+    def _claim(self, name: str, launch: Launch, job_uid: str) -> Iterator[tuple[str, Object]]:
+        """The template that the pod's claim is made from, if it needs one, and where to send it."""
+        if kind := launch.claim:
+            path = self._api.path("resourceclaimtemplates", api_version=kind.api_version)
+            yield path, manifests.claim_template(name, self._run, kind, launch.gpus, job_uid)
 
     def _state(self, name: str) -> State:
         if fault := self._watch.fault:

@@ -1,4 +1,4 @@
-"""The objects that one probe needs: a Job, and the ConfigMap or Secret that holds its files."""
+"""The objects that one probe needs: a Job, the ConfigMap or Secret that holds its files, and with DRA a claim."""
 
 import base64
 import re
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from validator.backends.kubernetes import claims
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.errors import CellProblem, UsageError
@@ -43,6 +44,10 @@ class Launch:
     @property
     def files_kind(self) -> str:
         return "secrets" if self.secret else "configmaps"
+
+    @property
+    def claim(self) -> claims.Kind | None:
+        return self.node_class.claim if self.gpus else None
 
 
 def job_name(cell: str, unique: str) -> str:
@@ -101,6 +106,7 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "tolerations": [toleration(text) for text in (*gpu_taints, *cluster.tolerations)],
         "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
         **({"runtimeClassName": cluster.runtime_class} if cluster.runtime_class else {}),
+        **({"resourceClaims": [{"name": claims.NAME, "resourceClaimTemplateName": name}]} if launch.claim else {}),
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": USER,
@@ -130,7 +136,8 @@ def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "env": [{"name": name, "value": value} for name, value in env.items()],
         "resources": {
             "requests": {"cpu": "250m", "memory": "2Gi"},
-            "limits": {cluster.resource: str(launch.gpus)} if launch.gpus else {},
+            "limits": {cluster.resource: str(launch.gpus)} if launch.gpus and not launch.claim else {},
+            **({"claims": [{"name": claims.NAME}]} if launch.claim else {}),
         },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
@@ -149,13 +156,26 @@ def check_size(launch: Launch) -> None:
 
 
 def files(name: str, run: str, launch: Launch, job_uid: str) -> dict[str, Any]:
-    """The Job owns it, so it goes when the Job goes."""
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
     encoded = {file: base64.b64encode(content).decode() for file, content in launch.files.items()}
     return {
         "apiVersion": "v1",
         "kind": "Secret" if launch.secret else "ConfigMap",
-        "metadata": {"name": name, "labels": _labels(name, run), "ownerReferences": [owner]},
+        "metadata": _owned_by_job(name, run, job_uid),
         "immutable": True,
         "data" if launch.secret else "binaryData": encoded,
     }
+
+
+def claim_template(name: str, run: str, kind: claims.Kind, count: int, job_uid: str) -> dict[str, Any]:
+    return {
+        "apiVersion": kind.api_version,
+        "kind": "ResourceClaimTemplate",
+        "metadata": _owned_by_job(name, run, job_uid),
+        "spec": {"spec": {"devices": {"requests": [kind.request(count)]}}},
+    }
+
+
+def _owned_by_job(name: str, run: str, job_uid: str) -> dict[str, Any]:
+    """Such an object goes when the Job goes."""
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
+    return {"name": name, "labels": _labels(name, run), "ownerReferences": [owner]}

@@ -1,4 +1,4 @@
-"""Groups nodes into classes by GPU Feature Discovery's labels, and checks those labels against what a probe saw."""
+"""Groups nodes into classes by their labels or their DRA devices, and checks a class against what a probe saw."""
 
 import re
 from collections import Counter
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from validator import versions
+from validator.backends.kubernetes import claims
 from validator.catalog import toolkits
 from validator.launch.machine import Device, Machine, normal_arch
 from validator.results import Gpu, Host
@@ -35,6 +36,8 @@ class NodeClass:
     gpus_per_node: int = 1
     shared: bool = False
     """Other pods may use a GPU at the same time."""
+    claim: claims.Kind | None = None
+    """What its pods claim, if its nodes offer their GPUs through DRA."""
 
     def machine(self, with_gpus: bool) -> Machine:
         """What the labels alone say."""
@@ -67,7 +70,7 @@ class Census:
     unlabelled: list[str]
     """GPU nodes that are in no class."""
     not_offering: list[str]
-    """Nodes that are labelled as having a GPU, but do not offer the resource."""
+    """Nodes that are known to have a GPU, but do not offer the resource."""
 
 
 def same_product(label: str, name: str) -> bool:
@@ -79,23 +82,34 @@ def same_product(label: str, name: str) -> bool:
     return model(name) == model(label) or (len(label) >= _LONGEST_LABEL - 1 and model(name).startswith(model(label)))
 
 
-def census(nodes: Sequence[Node], resource: str, every_node: bool) -> Census:
+def census(nodes: Sequence[Node], resource: str, every_node: bool, offers: claims.Offers | None = None) -> Census:
+    """A node's GPUs are taken from the device plugin where it has one, and otherwise from DRA's `offers`."""
     groups: dict[Any, list[NodeClass]] = {}
-    unlabelled, not_offering = [], []
+    unlabelled, not_offering, offers = [], [], offers or {}
     for node in sorted(nodes, key=_name):
-        single = _class_of(node, resource)
-        if not single.gpus:
-            not_offering += [_name(node)] if single.product else []
-        elif every_node:
-            groups[_name(node)] = [replace(single, name=_name(node))]
-        elif single.product:
-            groups.setdefault((single.product, single.driver, single.capability, single.arch), []).append(single)
-        else:
-            unlabelled.append(_name(node))
+        name, labelled = _name(node), _class_of(node, resource)
+        singles = [labelled] if labelled.gpus else [_claimed(labelled, *it) for it in offers.get(name, {}).items()]
+        if not singles and (labelled.product or name in offers):
+            not_offering.append(name)
+        for single in singles:
+            if every_node:
+                own_name = f"{name}-{single.product}" if len(singles) > 1 else name
+                groups[name, single.claim] = [replace(single, name=own_name)]
+            elif single.product:
+                key = (single.product, single.driver, single.capability, single.arch, single.claim)
+                groups.setdefault(key, []).append(single)
+            else:
+                unlabelled.append(name)
     classes = [_merged(same) for same in groups.values()]
+    by_plugin = {found.name for found in classes if not found.claim}
+    classes = [replace(c, name=f"{c.name}-dra") if c.claim and c.name in by_plugin else c for c in classes]
     names = Counter(found.name for found in classes)
     classes = [replace(c, name=f"{c.name}-cc{c.capability}") if names[c.name] > 1 else c for c in classes]
     return Census(sorted(classes, key=lambda found: found.name), unlabelled, not_offering)
+
+
+def all_offer(nodes: Sequence[Node], resource: str) -> bool:
+    return all(_class_of(node, resource).gpus for node in nodes)
 
 
 def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
@@ -140,12 +154,25 @@ def _class_of(node: Node, resource: str) -> NodeClass:
     driver = ".".join(labels[key] for key in driver_keys)
     return replace(
         plain,
-        name=f"{product}-{driver}" + ("" if arch == "x86_64" else f"-{arch}"),
+        name=_class_name(product, driver, arch),
         product=product,
         driver=driver,
         capability=".".join(labels[key] for key in _CAPABILITY),
         labels={_PREFIX + key: labels[key] for key in (f"{kind}.product", *driver_keys, *_CAPABILITY)},
     )
+
+
+def _claimed(labelled: NodeClass, kind: claims.Kind, count: int) -> NodeClass:
+    """What the DRA driver says of its own devices comes before the node's labels."""
+    found = replace(labelled, gpus=count, gpus_per_node=1 if kind.profile else count, shared=False, claim=kind)
+    if not (kind.label and kind.driver and kind.capability):
+        return found
+    name = _class_name(kind.label, kind.driver, found.arch)
+    return replace(found, name=name, product=kind.label, driver=kind.driver, capability=kind.capability, labels={})
+
+
+def _class_name(product: str, driver: str, arch: str) -> str:
+    return f"{product}-{driver}" + ("" if arch == "x86_64" else f"-{arch}")
 
 
 def _merged(same: Sequence[NodeClass]) -> NodeClass:

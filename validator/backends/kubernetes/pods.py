@@ -16,6 +16,7 @@ _PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUn
 _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
 _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _NOT_STARTED = ("StartError", "ContainerCannotRun")
+_NOT_SET_UP = ("FailedCreatePodSandBox", "NetworkNotReady", "FailedPrepareDynamicResources")
 _PULL_CAUSES: dict[CauseId, str] = {
     "disk-full": r"no space left on device",
     "registry-rate-limit": r"toomanyrequests|\b429 too many",
@@ -77,7 +78,9 @@ def state(pod: Pod | None, deleted: bool = False) -> State:
         return _starting(now.get("waiting") or {}, node)
     why = re.split(r" no new claims| preemption:", _words(conditions.get("PodScheduled", {})))[0]
     why = why or "no scheduler has looked at it"
-    return State(Step.QUEUED, CellProblem("pod-unschedulable", f"no node took the pod: {why}"))
+    no_class = re.search(r"device class \S+ does not exist", why)
+    fix = "install NVIDIA's DRA driver from its Helm chart, which brings the device classes" if no_class else None
+    return State(Step.QUEUED, CellProblem("pod-unschedulable", f"no node took the pod: {why}", fix), bool(no_class))
 
 
 def _words(part: Pod) -> str:
@@ -107,8 +110,8 @@ def _starting(waiting: Pod, node: str) -> State:
 
 
 def explained(found: State, warnings: Sequence[Pod]) -> State:
-    """Only events tell why a Job has no pod, or why a pod has no sandbox."""
-    wanted = ("FailedCreate",) if found.step is Step.NO_POD else ("FailedCreatePodSandBox", "NetworkNotReady")
+    """Only events tell why a Job has no pod, or why a pod lacks its sandbox or the GPU that it claimed."""
+    wanted = ("FailedCreate",) if found.step is Step.NO_POD else _NOT_SET_UP
     ours = sorted((e for e in warnings if e.get("reason") in wanted), key=lambda e: e.get("lastTimestamp") or "")
     if not ours:
         return found

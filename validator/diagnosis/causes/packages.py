@@ -165,7 +165,8 @@ CAUSES = (
         "driver-not-on-library-path",
         "image",
         summary="the driver's libraries are in the container, but in a folder that the loader does not search",
-        fix="add the driver's folder, which on GKE is /usr/local/nvidia/lib64, to LD_LIBRARY_PATH",
+        fix="add the driver's folder, which on GKE is /usr/local/nvidia/lib64, to LD_LIBRARY_PATH; for a cell that "
+        "validator builds, set it to /usr/local/nvidia/lib64:/usr/local/cuda/lib64 under `env` in the matrix",
         signs=(
             certain(
                 r"cannot find -l:libcuda\.so\.1",
