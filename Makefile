@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/python -m pytest
 
-.PHONY: run test test-gpu test-cluster test-hpc lint bench catalog schemas
+.PHONY: run test test-gpu test-cluster test-engines test-hpc lint bench catalog schemas
 
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
@@ -23,9 +23,15 @@ test-cluster: .venv/.dev
 	.ci/install-cluster
 	VALIDATOR_TEST_CLUSTER=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/cluster $(ARGS)
 
+test-engines: .venv/.dev
+	.ci/install-services
+	.ci/install-podman 5.8 4.8
+	CI=1 $(PYTEST) tests/engines $(ARGS)
+
 test-hpc: .venv/.dev
 	.ci/install-services
 	.ci/install-apptainer
+	.ci/install-slurm
 	VALIDATOR_TEST_HPC=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/hpc $(ARGS)
 
 lint: .venv/.dev

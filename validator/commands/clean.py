@@ -21,7 +21,19 @@ from validator.tasks import Task
 # VALIDATOR_HOME may be a folder with other things in it, so only these names are ours.
 _OURS = {
     "store": ("envs", "packages", "staging", "locks", "pythons"),
-    "cache": ("uv", "locks", "digests", "tools", "platforms", "sources", "built", "audits", "wheels"),
+    "cache": (
+        "uv",
+        "locks",
+        "digests",
+        "tools",
+        "platforms",
+        "sources",
+        "built",
+        "audits",
+        "wheels",
+        "published",
+        "jobs",
+    ),
 }
 
 
@@ -89,7 +101,7 @@ def _on_engine(engine: Engine) -> Iterator[Item]:
     # A user's image built on one of ours inherits its labels, so it must also have our name.
     for image in api.images(name=f"validator/{engine.store}"):
         for tag in image.get("RepoTags") or []:
-            if tag.removeprefix("localhost/").startswith(f"validator/{engine.store}:"):
+            if engine.owns(tag):
                 yield Item("image", tag, None, partial(api.remove_image, tag))
     for volume in api.volumes(filters=engine.filters("store")).get("Volumes") or []:
         usage = {v["Name"]: v.get("UsageData", {}).get("Size") for v in api.df().get("Volumes") or []}

@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import requests
 
 from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.apptainer.program import find_program
-from validator.backends.docker import engine, installs
+from validator.backends.docker import engine, installs, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.fleets import listed
 from validator.backends.interface import BackendOptions
@@ -92,7 +92,7 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
     with closing(docker):
         if not docker.engine.is_local:
             found = [Observation("driver", "ok", "the engine is remote, so this machine's driver plays no part")]
-        found += [Observation("engine", "ok", f"Docker {docker.machine.host.engine} at {docker.engine.endpoint}")]
+        found += [_engine(docker.engine)]
         images = _Images(lambda name: bool(docker.engine.inspect(name)), Registries(sources), "the engine")
         return [*found, _route(docker), _engine_disk(docker), *_network(sources, cells, docker.machine, images)]
 
@@ -177,6 +177,15 @@ def _nvcc(facts: Facts, machine: Machine) -> Observation:
     return Observation(
         "nvcc", "ok", f"{found[1]} at {path}" + ("" if driver.cuda else "; there is no driver to compare with")
     )
+
+
+def _engine(connected: engine.Engine) -> Observation:
+    seen = Observation("engine", "ok", connected.description)
+    with suppress(*engine.ENGINE_ERRORS):  # The look at the attach route reports those.
+        if routes.drops_requests(connected):
+            detail = f"{seen.detail}; {routes.DROPS_REQUESTS}"
+            return replace(seen, status="warning", detail=detail, fix=routes.DROPS_REQUESTS_FIX)
+    return seen
 
 
 def _route(docker: DockerBackend) -> Observation:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from validator.backends.docker import digests, saves
 from validator.backends.docker import engine as engines
-from validator.backends.docker import pulls, saves
 from validator.disk import home
 from validator.errors import CellProblem, HostError, UsageError, ValidatorError
 from validator.sources.images import contents, remote, saved
@@ -64,7 +64,7 @@ def read_image(
             raise UsageError(f"the Docker engine has no image {name}")
         if not details:
             return contents.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
-        pinned = pulls.pinned(name, details)
+        pinned = digests.pinned(engine, name, details, registries if where == "auto" else None)
         image = saves.describe(name, pinned.rpartition("@")[2], details)
         wrong_cpu = arch and arch != image.configuration.arch and where == "auto"
         if wrong_cpu and (sibling := _for_other_cpu(pinned, registries, arch)):

@@ -43,4 +43,7 @@ def test_the_runtime_is_told_by_a_variable():
 )
 def test_a_route_that_finds_no_driver_is_not_worth_trying(monkeypatch, refusal):
     monkeypatch.setattr(routes, "_start_empty", lambda *_: refusal)
-    assert routes.available(SimpleNamespace(info={"Runtimes": {"nvidia": {}}}), "runtime") == ([], refusal)
+    assert routes.available(SimpleNamespace(info={"Runtimes": {"nvidia": {}}}, is_podman=False), "runtime") == (
+        [],
+        refusal,
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from validator.backends.apptainer import program, sandboxes
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import FOLDER, Apptainer, Container
-from validator.backends.docker import builds
+from validator.backends.docker import builds, templates
 from validator.caching import fingerprint
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem
@@ -34,7 +34,7 @@ _AS_ROOT = ((), ("--userns",))
 
 
 def key(image: Image, python: str, system: SystemNeeds) -> str:
-    return f"added-{fingerprint(image.handle, builds.recipe('add-python.sh'), python, system.arguments())}"
+    return f"added-{fingerprint(image.handle, templates.read('add-python.sh'), python, system.arguments())}"
 
 
 def described(python: str, system: SystemNeeds) -> str:
@@ -51,7 +51,8 @@ def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, syst
             "PYTHON": python,
             "APT_CONFIG": f"{FOLDER}/apt.conf",
             **system.arguments(),
-            **builds.site_arguments(sources),
+            **builds.mirror_arguments(sources),
+            **builds.private_arguments(sources),
         },
         network=True,
         privileges=_privileges(apptainer, sandbox, python, system, task),

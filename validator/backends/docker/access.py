@@ -28,7 +28,7 @@ class GpuAccess:
     def __init__(self, engine: Engine, options: BackendOptions, add_python: probes.AddPython) -> None:
         self._engine, self._options, info = engine, options, engine.info
         self._add_python = add_python
-        host = Host(id=info["Name"], arch=normal_arch(info["Architecture"]), engine=info["ServerVersion"])
+        host = Host(id=info["Name"], arch=normal_arch(info["Architecture"]), engine=engine.release)
         self.machine = Machine(host)
         self.routes: list[str] = []
         """Those worth trying, and after the proof the one that works."""
@@ -53,9 +53,12 @@ class GpuAccess:
         if here and (here.gpus or hardware_present()):
             if here.error:
                 raise UnusableGpu(survey_fault(here, "driver-not-loaded"), here.error)
+            if refusal == routes.DROPS_REQUESTS:
+                raise UnusableGpu(describe("container-toolkit-missing", Facts(), refusal, routes.DROPS_REQUESTS_FIX))
             raise self._unusable(refusal, "container-toolkit-missing")
         if not self._options.allow_no_gpu:
-            raise NoGpu() if here else NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach")
+            why = f": {refusal}; {routes.DROPS_REQUESTS_FIX}" if refusal == routes.DROPS_REQUESTS else ""
+            raise NoGpu() if here else NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach{why}")
 
     def prove(self, base: Base, task: Task) -> None:
         """Several wrong requests start a container with no GPU and no error, so only a probe inside can tell."""
@@ -102,7 +105,8 @@ class GpuAccess:
 
     def _look(self, base: Base, route: str, task: Task) -> Transcript:
         plan = _survey_plan()
-        spec = probes.specification(self._engine, base, plan, *self._attachment(route))
+        host_config, env = self._attachment(route)
+        spec = probes.specification(self._engine, base, plan, host_config, {**base.loader_env, **env})
         try:
             return probes.run(self._engine, base, plan, spec, self._add_python, task)
         except StartRefused as refused:

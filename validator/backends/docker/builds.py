@@ -2,31 +2,27 @@
 
 import collections
 import platform
+import re
 import sys
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import validator
-from validator.backends.docker import archives
+from validator.backends.docker import archives, templates
 from validator.backends.docker.engine import Engine, problem, stream_error
 from validator.cause_ids import CauseId
+from validator.diagnosis import build_logs
 from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 from validator.launch.machine import normal_arch
+from validator.probe.child import LONGEST_LINE
+from validator.reports.scrub import plain
 from validator.resolving.locks import Locker, Platform, find_uv
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
 STALL_SECONDS = 1800
-
-
-def recipe(name: str) -> bytes:
-    """From the wheel, or from a checkout."""
-    package = Path(validator.__file__).parent
-    folder = package / "images" if (package / "images").is_dir() else package.parent / "images"
-    return (folder / name).read_bytes().replace(b"\r\n", b"\n")
 
 
 def uv_binary(sources: Sources, arch: str) -> Path:
@@ -47,23 +43,22 @@ def uv_binary(sources: Sources, arch: str) -> Path:
 def tools(sources: Sources, uv: Path) -> dict[str, bytes | Path]:
     """The part of a build's context that adds a Python."""
     certificates = {"tools/ca.pem": sources.ca_bundle} if sources.ca_bundle else {}
-    return {"tools/add-python.sh": recipe("add-python.sh"), "tools/uv": uv, **certificates}
+    return {"tools/add-python.sh": templates.read("add-python.sh"), "tools/uv": uv, **certificates}
 
 
-def site_arguments(sources: Sources) -> dict[str, str]:
-    """Logins go in a proxy variable, the one kind of argument that Docker keeps out of an image's history."""
-    arguments = {"APT_MIRROR": sources.apt_mirror, "PYTHON_MIRROR": sources.python_mirror, "FTP_PROXY": sources.netrc()}
-    return {name: value for name, value in arguments.items() if value} | sources.proxy_env()
+def mirror_arguments(sources: Sources) -> dict[str, str]:
+    """As `images/add-python.sh` takes them."""
+    return {"APT_MIRROR": sources.apt_mirror or "", "PYTHON_MIRROR": sources.python_mirror or ""}
+
+
+def private_arguments(sources: Sources) -> dict[str, str]:
+    """Logins go in a proxy variable, the one kind of argument that an engine keeps out of an image's history."""
+    logins = sources.netrc()
+    return ({"FTP_PROXY": logins} if logins else {}) | sources.proxy_env()
 
 
 def build(
-    engine: Engine,
-    context: archives.Files,
-    tag: str,
-    arguments: Mapping[str, str],
-    labels: Mapping[str, str],
-    network: str | None,
-    task: Task,
+    engine: Engine, context: archives.Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
 ) -> None:
     def events() -> Iterator[dict[str, Any]]:
         yield from engine.api.build(
@@ -71,7 +66,6 @@ def build(
             custom_context=True,
             tag=tag,
             buildargs=dict(arguments),
-            labels=dict(labels),
             network_mode=network,
             rm=True,
             forcerm=True,
@@ -80,21 +74,34 @@ def build(
 
     said: collections.deque[str] = collections.deque(maxlen=12)
     try:
-        for event in task.follow(events(), STALL_SECONDS, renewed=True):
-            for line in filter(str.strip, _plain(event.get("stream", "")).splitlines()):
-                task.log(line)
-                if not line.startswith((" --->", "Step ", "Removing intermediate")):
-                    said.append(line.strip())
-            if failure := stream_error(event):
-                task.log(failure)
+        for line, is_failure in output(task.follow(events(), STALL_SECONDS, renewed=True)):
+            task.log(line)
+            if is_failure:
                 cause: CauseId = (
                     "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
                 )
-                raise problem(" ".join(said) or failure, cause)
+                # A command that failed has said why. In any other case only the builder knows.
+                raise problem(" ".join(said) if said and build_logs.exit_status(line) else line, cause)
+            if build_logs.step_begun(line):
+                said.clear()
+            elif build_logs.is_a_steps_output(line):
+                said.append(line.strip())
     except TimeoutError:
         raise CellProblem("image-build-failed", f"building {tag} printed nothing for {STALL_SECONDS} s") from None
 
 
-def _plain(text: str) -> str:
-    """The builder colours what a step prints to stderr."""
-    return text.replace("\x1b[91m", "").replace("\x1b[0m", "")
+def output(events: Iterable[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
+    """Each line of a build, and whether it is the builder's word that the build has failed.
+
+    An event may hold a part of a line, and what a step prints to stderr is coloured.
+    """
+    rest, failure = "", None
+    for event in events:
+        *whole, rest = re.split(r"[\r\n]", rest[-LONGEST_LINE:] + plain(event.get("stream", "")))
+        yield from ((line, False) for line in whole if line.strip())
+        if failure := stream_error(event):
+            break
+    if rest.strip():
+        yield rest, False
+    if failure:
+        yield " ".join(failure.split()), True

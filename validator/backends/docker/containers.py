@@ -61,10 +61,13 @@ def _with_private_env(spec: Spec) -> Spec:
 def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
     """The container's id. It is removed on the way out, however far it got."""
     api, spec = engine.api, _with_private_env(spec)
+    security = ["no-new-privileges"]
+    if "device_requests" in spec.host_config and engine.has_selinux and engine.is_podman:
+        security.append("label=disable")  # SELinux would keep the container from the GPU's device nodes.
     host_config = api.create_host_config(
         network_mode=spec.network or "default",
         log_config=LogConfig(type="json-file"),  # The host's default may be one that cannot be read back.
-        **{"cap_drop": ["ALL"], "security_opt": ["no-new-privileges"], **spec.host_config},
+        **{"cap_drop": ["ALL"], "security_opt": security, **spec.host_config},
     )
     container = api.create_container(
         spec.image,

@@ -1,4 +1,4 @@
-"""The connection to a Docker engine, and the labels on all that we make there."""
+"""The connection to Docker, or to Podman through its Docker API, and the labels on all that we make there."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from validator.diagnosis import text
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError, UsageError
+from validator.sources.registries import Reference
 
 STORE_LABEL = "validator.store"
 RUN_LABEL = "validator.run"
@@ -76,9 +78,9 @@ def engine_faults() -> Iterator[None]:
     try:
         yield
     except docker.errors.APIError as error:
-        raise problem(f"Docker refused: {message(error)}", "engine-error") from None
+        raise problem(f"the engine refused: {message(error)}", "engine-error") from None
     except ENGINE_ERRORS as error:
-        raise problem(f"lost the Docker engine: {message(error)}", "docker-daemon-unreachable") from None
+        raise problem(f"lost the connection to the engine: {message(error)}", "docker-daemon-unreachable") from None
 
 
 class Engine:
@@ -129,9 +131,32 @@ class Engine:
     def is_local(self) -> bool:
         return self.endpoint.startswith(("unix:", "npipe:"))
 
-    @property
+    @cached_property
     def is_podman(self) -> bool:
         return "podman" in json.dumps(self.api.version().get("Components")).lower()
+
+    @property
+    def has_containerd_store(self) -> bool:
+        return any(row[0] == "driver-type" for row in self.info.get("DriverStatus") or [])
+
+    @property
+    def has_selinux(self) -> bool:
+        return "name=selinux" in (self.info.get("SecurityOptions") or [])
+
+    @property
+    def release(self) -> str:
+        """As a report records it. A bare number is Docker's."""
+        return f"{'Podman ' if self.is_podman else ''}{self.info['ServerVersion']}"
+
+    @property
+    def description(self) -> str:
+        store = " with the containerd image store" if self.has_containerd_store else ""
+        return f"{'' if self.is_podman else 'Docker '}{self.release}{store} at {self.endpoint}"
+
+    def owns(self, image: str) -> bool:
+        """Whether this names one of the store's own images. Podman puts a registry before each name."""
+        named = Reference.parse(image)
+        return named.registry in ("docker.io", "localhost") and named.path == f"validator/{self.store}"
 
     def labels(self, kind: str) -> dict[str, str]:
         return {STORE_LABEL: self.store, KIND_LABEL: kind}
@@ -148,9 +173,11 @@ class Engine:
     def install_network(self, chosen: str | None) -> str | None:
         """An engine that was started without its bridge can only reach an index through the host's network."""
         names = {network["Name"] for network in self.api.networks()}
+        if self.is_podman:  # It lists neither of the first two, and calls the third `bridge`.
+            names |= {"host", "none", "podman"}
         if chosen and chosen not in names:
             raise UsageError(f"network: the engine has no network {chosen!r}; it has {', '.join(sorted(names))}")
-        return chosen or (None if names & {"bridge", "podman"} else "host")
+        return chosen or (None if "bridge" in names else "host")
 
     def close(self) -> None:
         for client in self._clients:

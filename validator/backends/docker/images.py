@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from validator import versions
-from validator.backends.docker import builds, containers, pulls, routes
+from validator.backends.docker import builds, containers, digests, pulls, routes, templates
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
@@ -24,6 +24,7 @@ from validator.tasks import Task
 TOOLS = "/opt/validator"
 PYTHON = f"{TOOLS}/python"
 _PYTHON_TO_ADD = "3.12"
+_THIN = "thin.Dockerfile.jinja"
 _DESCRIBE = (
     "import os, platform, sys; "
     "print('python', platform.python_version(), platform.libc_ver()[1] or 0, os.path.realpath(sys.executable))"
@@ -52,14 +53,14 @@ class Images:
         return Platform(system.python if stack.fits(system.python) else stack.best_python, self._arch, system.glibc)
 
     def existing(self, image: str, task: Task) -> Base:
-        return self._described(image, self._once(image, lambda: self._fetch(image, task)))
+        return self._once(image, lambda: self._fetch(image, task))
 
     def built(self, tag: str) -> Base:
         """One that was just built, and so is never pulled."""
-        return self._described(tag, self._engine.api.inspect_image(tag))
+        details = self._engine.api.inspect_image(tag)
+        return self._described(tag, details, details["Id"])
 
-    def _described(self, image: str, details: dict[str, Any]) -> Base:
-        pinned = pulls.pinned(image, details)
+    def _described(self, image: str, details: dict[str, Any], pinned: str) -> Base:
         return Base(
             details["Id"],
             image=image,
@@ -70,14 +71,14 @@ class Images:
             env=environment(details.get("Config")),
         )
 
-    def _fetch(self, image: str, task: Task) -> dict[str, Any]:
+    def _fetch(self, image: str, task: Task) -> Base:
         details = None if self._always_pull else self._engine.inspect(image)
-        if not details:
+        if pulled := not details:
             pulls.pull(self._engine, image, task)
             details = self._engine.inspect(image)
         if not details:
             raise CellProblem("registry-unreachable", f"the pull of {image} ended without an image")
-        return details
+        return self._described(image, details, digests.pinned(self._engine, image, details, self._registries, pulled))
 
     def base(self, stack: Stack | base_images.WantedBase, task: Task) -> Base:
         template = stack.base_image or self._sources.base_image
@@ -126,19 +127,23 @@ class Images:
     def _build(self, base: Base, python: str, system: SystemNeeds, task: Task, kind: str = "thin") -> Base:
         """Only images of the kind `thin` are used for work on the store."""
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
-        context = {"Dockerfile": builds.recipe("thin.Dockerfile"), **builds.tools(self._sources, uv)}
-        recipes = [content for content in context.values() if isinstance(content, bytes)]
-        arguments = {"BASE": base.handle, "PYTHON": python, **system.arguments()}
-        tag = f"validator/{self._engine.store}:{fingerprint(recipes, arguments, uv.stat().st_size)}"
+        tools = builds.tools(self._sources, uv)
+        recipes = [templates.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
+        arguments = {"PYTHON": python, **system.arguments()}
+        tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, arguments, uv.stat().st_size)}"
         tag += "" if kind == "thin" else f"-{kind}"
         if not self._engine.inspect(tag):
             task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
+            variables = [
+                f"{name}={value}" for name, value in (arguments | builds.mirror_arguments(self._sources)).items()
+            ]
+            labels = self._engine.labels(kind)
+            dockerfile = templates.render(_THIN, base=base.handle, user=base.user, variables=variables, labels=labels)
             builds.build(
                 self._engine,
-                context,
+                {"Dockerfile": dockerfile, **tools},
                 tag,
-                arguments | builds.site_arguments(self._sources),
-                self._engine.labels(kind),
+                builds.private_arguments(self._sources),
                 self._engine.install_network(self._sources.network),
                 task,
             )

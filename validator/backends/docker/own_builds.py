@@ -1,4 +1,4 @@
-"""Builds the user's own Dockerfile: with BuildKit through buildx, or without buildx with the classic builder."""
+"""Builds the user's own Dockerfile: with BuildKit through buildx, or else with Docker's classic builder or Podman's."""
 
 import os
 import re
@@ -16,7 +16,8 @@ from docker.utils.build import tar
 from docker.utils.config import load_general_config
 
 from validator import redact
-from validator.backends.docker.engine import Engine, context_name, message, stream_error
+from validator.backends.docker import builds
+from validator.backends.docker.engine import Engine, context_name, message
 from validator.backends.docker.images import Images
 from validator.backends.interface import Base
 from validator.caching import Once, fingerprint
@@ -25,7 +26,6 @@ from validator.errors import CellProblem, DoesNotExist
 from validator.launch import processes
 from validator.projects import contexts
 from validator.projects.recipes import Recipe
-from validator.reports.scrub import plain
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
@@ -33,6 +33,8 @@ BUILD_SECONDS = 6 * 3600
 _PLUGIN_FOLDERS = [f"/usr/{place}/docker/cli-plugins" for place in ("local/lib", "local/libexec", "lib", "libexec")]
 _STABLE_FRONTEND = re.compile(r"#\s*syntax\s*=\s*((?:\S+/)?docker/dockerfile:1[\d.]*)[ \t\r]*(?=\n)", re.IGNORECASE)
 """The line that has BuildKit fetch a newer parser than the one inside it, which a site without Docker Hub cannot."""
+_UNKNOWN_TO_PODMAN = re.compile(r"only supports the|Unknown instruction|(?:invalid|unsupported) .*(?:mount|option)")
+_NOT_PODMAN = "build with Docker and buildx, or build the image yourself and test it as an `image:` cell"
 _MOST_LINES = 5000
 _BUILT = "the image is built"
 """Ends the output of a build that succeeded. It is told from a step's own words by its identity."""
@@ -79,7 +81,7 @@ class OwnBuilds:
                     raise
                 raise DoesNotExist(problem.cause, f"there is no image {image}", "choose other versions") from None
         notes: tuple[str, ...] = ()
-        if frontend := _STABLE_FRONTEND.match(recipe.text):
+        if not self._engine.is_podman and (frontend := _STABLE_FRONTEND.match(recipe.text)):
             try:
                 self._images.existing(frontend[1], task)
             except CellProblem:
@@ -91,7 +93,10 @@ class OwnBuilds:
 def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
     """Gives the image's tag. The builder's cache decides what has to be done again."""
     buildx = None if engine.is_podman else find_buildx()
-    if not buildx and (feature := next(recipe.file.buildkit_features(), None)):
+    feature = next(recipe.file.buildkit_features(), None)
+    if engine.is_podman and recipe.secrets:
+        raise CellProblem("buildkit-missing", "Podman's Docker API cannot be given a build's secrets", _NOT_PODMAN)
+    if feature and not (buildx or engine.is_podman):  # Podman knows most such features, and refuses the others.
         raise CellProblem("buildkit-missing", f"{feature}, which needs BuildKit, and buildx is not installed")
     about = (recipe.file.path, recipe.context, recipe.target, recipe.arguments, recipe.bases)
     tag = f"validator/{engine.store}:dockerfile-{fingerprint(*about)}"
@@ -113,6 +118,8 @@ def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
             said.append(line)
             if step := build_logs.step_begun(line):
                 task.stage(f"building: {step[:70]}", passing=True)
+    if feature and engine.is_podman and _UNKNOWN_TO_PODMAN.search(last_word := "".join(list(said)[-1:])):
+        raise CellProblem("buildkit-missing", f"{feature}, and Podman says: {last_word[:300]}", _NOT_PODMAN)
     raise build_logs.failure(list(said), recipe.file.name)
 
 
@@ -162,10 +169,9 @@ def _classic(engine: Engine, request: _Request, task: Task) -> Generator[str, No
             )
 
     try:
-        for event in task.follow(events(), BUILD_SECONDS):
-            yield from filter(str.strip, plain(event.get("stream", "")).splitlines())
-            if failure := stream_error(event):
-                yield failure
+        for line, is_failure in builds.output(task.follow(events(), BUILD_SECONDS)):
+            yield line
+            if is_failure:
                 return
     except docker.errors.APIError as refusal:  # As for a mistake in the file's syntax.
         yield message(refusal)

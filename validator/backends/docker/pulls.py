@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import docker
+import requests
 
+from validator.backends.docker import digests
 from validator.backends.docker.engine import Engine, message, problem, stream_error
 from validator.cause_ids import CauseId
 from validator.errors import CellProblem
@@ -21,6 +23,7 @@ _CAUSES: dict[CauseId, str] = {
     "download-corrupt": r"verification failed|unexpected commit digest",
     "image-tag-not-found": r"manifest unknown|name unknown|manifest for \S+ not found|no matching manifest|: not found",
 }
+_PUSHED = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 _TRANSIENT = re.compile(r"\b50[0234] |unexpected EOF|connection reset|TLS handshake timeout")
 
 
@@ -30,17 +33,21 @@ def pull(engine: Engine, image: str, task: Task) -> None:
     _transfer(lambda: engine.api.pull(reference.repository, reference.tag, stream=True, decode=True), image, task)
 
 
-def pinned(image: str, details: dict[str, Any]) -> str:
-    """The name with the digest that it was pulled by, or the id of an image that is only in the engine."""
-    repository = Reference.parse(image)
-    digests = [d for d in details.get("RepoDigests") or [] if Reference.parse(d).same_repository(repository)]
-    return str(image if "@" in image else digests[0] if digests else details["Id"])
+def push(engine: Engine, image: str, task: Task) -> str:
+    """Gives the name with the digest that the registry now holds. Podman's own record of the image has another."""
+    reference, said = Reference.parse(image), []
 
+    def request() -> Iterator[dict[str, Any]]:
+        for event in engine.api.push(reference.repository, reference.tag, stream=True, decode=True):
+            said.extend(_PUSHED.findall(event.get("status") or ""))
+            yield event
 
-def push(engine: Engine, image: str, task: Task) -> None:
-    reference = Reference.parse(image)
     task.stage(f"pushing {image}")
-    _transfer(lambda: engine.api.push(reference.repository, reference.tag, stream=True, decode=True), image, task)
+    _transfer(request, image, task)
+    if not said:
+        raise CellProblem("registry-unreachable", f"the push of {image} ended without a digest")
+    digests.remember(reference, said[-1])
+    return f"{reference.repository}@{said[-1]}"
 
 
 def _transfer(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: Task) -> None:
@@ -75,4 +82,8 @@ def _attempt(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: 
         raise CellProblem("registry-unreachable", f"{image}: no progress for {STALL_SECONDS} s") from None
     except docker.errors.DockerException as error:
         return message(error)
+    except KeyError as error:  # The SDK stumbles over a refusal that Podman words like an event of the stream.
+        if not isinstance(refusal := error.__context__, requests.HTTPError):
+            raise
+        return stream_error(refusal.response.json()) or message(refusal)
     return None

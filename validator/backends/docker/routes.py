@@ -9,12 +9,16 @@ from docker.types import DeviceRequest
 from validator.backends.docker import archives, containers
 from validator.backends.docker.containers import Spec, StartRefused
 from validator.backends.docker.engine import Engine
+from validator.errors import UsageError
 from validator.launch.machine import Device
 from validator.tasks import Task
 
 ROUTES = ("cdi", "hook", "runtime")
 NO_GPU_ENV = {"NVIDIA_VISIBLE_DEVICES": "void"}
 """NVIDIA's images ask for every GPU, and get them wherever `nvidia` is the default runtime."""
+DROPS_REQUESTS = "this Podman ignores every request for a GPU that comes through its Docker API"
+DROPS_REQUESTS_FIX = "upgrade to Podman 5.4 or later, or pass --backend local"
+_COMMAND = "/absent"
 _CDI_KIND = "nvidia.com/gpu"
 _NO_SUCH_ROUTE = re.compile(
     r"could not select device driver|unresolvable CDI devices|(unknown|invalid) runtime|no known GPU vendor|"
@@ -52,21 +56,34 @@ def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
     An engine does not list the hook, nor CDI devices before API 1.50. But it looks for the route before it looks
     for the command, so starting an empty image tells, with nothing pulled.
     """
+    if engine.is_podman and wanted not in (None, "cdi"):  # It would drop such a request without a word.
+        raise UsageError(f"--attach {wanted}: Podman attaches GPUs through CDI only")
+    if drops_requests(engine):
+        return [], DROPS_REQUESTS
     found, refusal = [], ""
-    for route in [wanted] if wanted else ROUTES:
+    for route in [wanted] if wanted else ["cdi"] if engine.is_podman else ROUTES:
         if route == "cdi" and _cdi_names(engine) and not wanted:
             found.append(route)
         elif route == "runtime" and "nvidia" not in (engine.info.get("Runtimes") or {}):
             refusal = refusal or "the engine has no runtime named nvidia"
-        elif route == "hook" and engine.is_podman:  # It drops such a request without a word.
-            refusal = "Podman attaches GPUs through CDI only: unresolvable CDI devices"
         else:
-            words = _start_empty(engine, route)
+            words = _start_empty(engine, *attach(engine, route))
             if _NO_SUCH_ROUTE.search(words) or _NO_DRIVER.search(words):
                 refusal = words
             else:
                 found.append(route)
     return found, refusal
+
+
+def drops_requests(engine: Engine) -> bool:
+    """Whether it starts a container without the CDI device that was asked for, as Podman does before 5.4.
+
+    Distributions patch their releases, so the engine is asked for a device that cannot exist, and not for its version.
+    """
+    if not engine.is_podman:
+        return False
+    request = DeviceRequest(driver="cdi", device_ids=[f"{_CDI_KIND}=no-such-device"])
+    return _COMMAND in _start_empty(engine, {"device_requests": [request]}, NO_GPU_ENV)
 
 
 def empty_image(engine: Engine) -> str:
@@ -77,10 +94,10 @@ def empty_image(engine: Engine) -> str:
     return name
 
 
-def _start_empty(engine: Engine, route: str) -> str:
-    name, (host_config, env) = empty_image(engine), attach(engine, route)
+def _start_empty(engine: Engine, host_config: dict[str, Any], env: dict[str, str]) -> str:
+    spec = Spec(empty_image(engine), [_COMMAND], env=env, host_config=host_config)
     try:
-        with containers.created(engine, Spec(name, ["/absent"], env=env, host_config=host_config), Task()) as container:
+        with containers.created(engine, spec, Task()) as container:
             containers.start(engine, container)
     except StartRefused as refused:
         return str(refused)

@@ -1,14 +1,15 @@
 """An image in the engine, read as `docker save` would write it. No container is made."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 import docker
 
-from validator.backends.docker.engine import Engine, engine_faults
+from validator.backends.docker.engine import Engine, engine_faults, problem
 from validator.sources.images import archives, cache, documents, streams
-from validator.sources.images.model import Image, Layer
+from validator.sources.images.model import BadImage, Image, Layer
 from validator.sources.images.progress import Meter
 from validator.tasks import Task
 from validator.wording import size_text
@@ -33,12 +34,27 @@ def read_into_cache(engine: Engine, image: Image, details: dict[str, Any], task:
     if all(cache.load_layer(layer.diff_id) is not None for layer in image.layers):
         return
     size = details.get("Size") or 0
-    task.stage(f"reading {size_text(size)} from the Docker engine, which may first take a while to pack it")
+    task.stage(f"reading {size_text(size)} from the engine, which may first take a while to pack it")
     chunks = task.follow(_saved(engine, details["Id"]), SILENCE_SECONDS, renewed=True)
     archives.read_through(Meter(task, size).count(chunks), task)
 
 
-def _saved(engine: Engine, image_id: str) -> Iterator[bytes]:
+def manifest(engine: Engine, image_id: str, task: Task) -> bytes:
+    """Of an image in the containerd store, where its digest is the image's id. The engine has no call for it alone."""
+
+    def heeding_ctrl_c(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            task.check()
+            yield chunk
+
+    with closing(_saved(engine, image_id)) as chunks, suppress(BadImage):
+        for member, content in streams.members(streams.ForwardFile(heeding_ctrl_c(chunks))):
+            if member.name == f"blobs/{image_id.replace(':', '/')}":
+                return content().read()
+    raise problem(f"the engine saved {image_id} without its manifest", "engine-error")
+
+
+def _saved(engine: Engine, image_id: str) -> Generator[bytes, None, None]:
     with engine_faults():
         api = engine.api  # Its own call for this has no way to allow a long silence.
         url = f"{api.base_url}/v{api.api_version}/images/{image_id}/get"

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.backends.docker import containers, pulls, routes
+from validator.backends.docker import containers, media_types, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, problem
@@ -22,7 +22,7 @@ from validator.caching import Once, fingerprint
 from validator.errors import CellProblem, HostError
 from validator.projects.recipes import Recipe
 from validator.results import Pin
-from validator.sources.registries import Reference, environment
+from validator.sources.registries import environment
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS, Environment, Inventory, package_key
 from validator.tasks import Task
@@ -162,15 +162,12 @@ class Builder:
         tag = f"{kind}-{fingerprint(image_id)}"
         task.stage("waiting to push", passing=True)
         with self._pushing, engine_faults():
-            engine.api.tag(image_id, repository, tag)
+            engine.api.tag(media_types.unmixed(engine, image_id, task), repository, tag)
             try:
-                pulls.push(engine, f"{repository}:{tag}", task)
-                digests = engine.api.inspect_image(image_id).get("RepoDigests") or []
+                return pulls.push(engine, f"{repository}:{tag}", task)
             finally:  # `clean` knows our images by our own name, and this one would keep the layers alive.
                 with suppress(*ENGINE_ERRORS):
                     engine.api.remove_image(f"{repository}:{tag}", noprune=True)
-        ours = [d for d in digests if Reference.parse(d).same_repository(Reference(repository, ""))]
-        return f"{repository}@{ours[0].rpartition('@')[2]}" if ours else f"{repository}:{tag}"
 
     def close(self) -> None:
         if self._docker:

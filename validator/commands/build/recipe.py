@@ -5,10 +5,8 @@ import shutil
 from pathlib import Path
 from urllib.parse import quote
 
-import jinja2
-
 from validator import versions
-from validator.backends.docker import builds
+from validator.backends.docker import builds, templates
 from validator.backends.docker.archives import Files
 from validator.errors import UsageError
 from validator.resolving.locks import filename, local_path
@@ -17,16 +15,6 @@ from validator.results import CellResult, Pin
 from validator.sources.site_settings import Sources
 
 STAGE_LABEL = "validator.stage=packages"
-
-
-def _quoted(text: str) -> str:
-    if re.search(r"[\x00-\x1f]", text):
-        raise UsageError(f"a Dockerfile cannot hold a value with a line break or a control character: {text!r}")
-    return '"' + re.sub(r'(["\\$])', r"\\\1", text) + '"'
-
-
-def _one_line(text: object) -> str:
-    return " ".join(str(text).splitlines())
 
 
 def replaced_cudnn(cell: CellResult) -> str | None:
@@ -49,24 +37,23 @@ def context(cell: CellResult, sources: Sources, arch: str) -> Files:
     resolved = cell.resolved
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
-    mirrors = {"APT_MIRROR": sources.apt_mirror or "", "PYTHON_MIRROR": sources.python_mirror or ""}
-    templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, finalize=_one_line)
-    templates.filters["quoted"] = _quoted
-    dockerfile = templates.from_string(builds.recipe("release.Dockerfile.jinja").decode()).render(
+    arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(sources)}
+    dockerfile = templates.render(
+        "release.Dockerfile.jinja",
         cell=cell.id,
         torch=resolved.torch,
         cudnn=resolved.cudnn or cell.loaded.cudnn,
         python=resolved.python,
         replaced=replaced_cudnn(cell),
         base=resolved.image_pinned if has_digest(cell) else resolved.image,
-        arguments={name: value for name, value in {"PYTHON": python, **system.arguments(), **mirrors}.items() if value},
+        arguments={name: value for name, value in arguments.items() if value},
         stage_label=STAGE_LABEL,
         has_certificates=bool(sources.ca_bundle),
         env=plain_env(cell),
         user=resolved.image_user,
     )
     return {
-        "Dockerfile": dockerfile.encode(),
+        "Dockerfile": dockerfile,
         "lock/requirements.txt": "".join(map(_requirement, resolved.lock)).encode(),
         **{f"lock/{_wheel_name(pin)}": path for pin in resolved.lock if (path := local_path(pin))},
         **builds.tools(sources, builds.uv_binary(sources, arch)),
@@ -80,7 +67,8 @@ def _wheel_name(pin: Pin) -> str:
 def _requirement(pin: Pin) -> str:
     place = f"file:///lock/{quote(_wheel_name(pin))}" if local_path(pin) else pin.url
     checked = f" \\\n    --hash=sha256:{pin.sha256}" if pin.sha256 else ""
-    return f"# {_one_line(pin.name)} {_one_line(pin.version)}\n{_one_line(pin.name)} @ {_one_line(place)}{checked}\n"
+    name, version, place = map(templates.one_line, (pin.name, pin.version, place))
+    return f"# {name} {version}\n{name} @ {place}{checked}\n"
 
 
 def export(files: Files, folder: Path) -> None:

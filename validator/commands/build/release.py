@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends.docker import builds, pulls
+from validator.backends.docker import builds, media_types, pulls
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
 from validator.commands import run
@@ -88,7 +88,7 @@ def warnings(cell: CellResult, matrix: Matrix, exporting: bool) -> Iterator[str]
     if left_out := sorted(cell.resolved.env.keys() - recipe.plain_env(cell).keys()):
         yield f"{', '.join(left_out)} may be secret, and stays out of the image"
     if exporting and not recipe.has_digest(cell):
-        yield f"{cell.resolved.image} came from no registry and has no digest, so the Dockerfile names its tag"
+        yield f"{cell.resolved.image} has no digest that a registry is known to hold, so the Dockerfile names its tag"
     known = {check.name for check in matrix.extras_for(locked.cell_of(cell)).checks}
     if not exporting and (lost := sorted(cell.own_checks - known)):
         yield f"your own checks ({', '.join(lost)}) will not run on the image; pass --matrix to have them"
@@ -114,11 +114,12 @@ def release(
             raise UsageError(f"{cell.id} was measured on {arch}, and this engine is {host.arch}")
         base = backend.existing(cell.resolved.image_pinned, task)
         draft = f"validator/{engine.store}:draft-{engine.run_id}"
+        raw = f"{draft}-raw"
         task.stage(f"building on {cell.resolved.image}")
         try:
-            arguments = {"BASE": base.handle, **builds.site_arguments(sources)}
-            files, labels = recipe.context(cell, sources, arch), {"validator.cell": cell.id}
-            builds.build(engine, files, draft, arguments, labels, backend.network, task)
+            arguments = {"BASE": base.handle, **builds.private_arguments(sources)}
+            builds.build(engine, recipe.context(cell, sources, arch), raw, arguments, backend.network, task)
+            engine.api.tag(media_types.unmixed(engine, raw, task), *draft.split(":"))
             progress.finished(cell.id, "built")
             report = run.run(_matrix_for(cell, matrix), [Cell(image=draft)], run.Request(), options, progress).report
             differences = [difference for built in report.cells for difference in _differences(cell, built)]
@@ -130,13 +131,13 @@ def release(
                 built.id, built.requested["image"], built.resolved.image = Cell(image=tag).id, tag, tag
             for scope in report.scopes:
                 scope.cells = [Cell(image=tag).id]
-            if push:
-                pulls.push(engine, tag, task)
-            return Release(report, [], backend.existing(tag, task).pinned if push else None)
+            return Release(report, [], pulls.push(engine, tag, task) if push else None)
         finally:
             with suppress(*ENGINE_ERRORS):
                 engine.api.prune_images({"dangling": True, "label": recipe.STAGE_LABEL})
-                engine.api.remove_image(draft)
+            for name in (raw, draft):
+                with suppress(*ENGINE_ERRORS):
+                    engine.api.remove_image(name)
 
 
 def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
