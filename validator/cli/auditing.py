@@ -21,9 +21,7 @@ def audit(
     driver: Annotated[
         list[str] | None, Option("--driver", metavar="VERSION", help="One driver for each GPU, or one for all of them.")
     ] = None,
-    arch: Annotated[
-        str | None, Option(metavar="CPU", help="x86_64 or aarch64.  [default: what the GPU comes with]")
-    ] = None,
+    arch: flag.Arch = None,
     attach: Annotated[flag.Route | None, Option(help="How the hosts attach GPUs.  [default: not known]")] = None,
     matrix_file: Annotated[
         Path | None, Option("--matrix", metavar="FILE", help="Take the targets, `ignore` and site settings from it.")

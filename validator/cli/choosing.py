@@ -26,7 +26,6 @@ Drivers = Annotated[list[str] | None, Option("--driver", metavar="VERSION", help
 GpuNames = Annotated[
     list[str] | None, Option("--gpu", metavar="GPU", help="Its GPU: A100, or 8.6. Repeat both for more hosts.")
 ]
-Arch = Annotated[str | None, Option(metavar="CPU", help="x86_64 or aarch64.  [default: what the GPU comes with]")]
 
 
 def init(
@@ -38,7 +37,7 @@ def init(
     job: Annotated[str | None, Option(metavar="NAME", help="With --from, the workflow's job to read.")] = None,
     driver: Drivers = None,
     gpu: GpuNames = None,
-    arch: Arch = None,
+    arch: flag.Arch = None,
     site: flag.Settings = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     form: flag.OutputFormat = flag.Format.table,
@@ -109,7 +108,7 @@ def plan(
     only: flag.Only = None,
     driver: Drivers = None,
     gpu: GpuNames = None,
-    arch: Arch = None,
+    arch: flag.Arch = None,
     attach: Annotated[flag.Route | None, Option(help="How the host attaches GPUs.  [default: not known]")] = None,
     backend: Annotated[
         flag.BackendName, Option(help="local leaves images out; kubernetes asks the cluster for hosts.")

@@ -79,6 +79,7 @@ Timeout = Annotated[float | None, Option(min=1, metavar="SECONDS", help="The dea
 Backend = Annotated[BackendName, Option(help="auto is docker where an engine is configured, else local.")]
 Gpus = Annotated[str | None, Option(metavar="LIST", help="all, none, or indexes or UUIDs with commas.  [default: all]")]
 Attach = Annotated[Route | None, Option(help="How Docker attaches the GPU.  [default: the first that works]")]
+Arch = Annotated[str | None, Option(metavar="CPU", help="x86_64 or aarch64.  [default: what the GPU comes with]")]
 AllowNoGpu = Annotated[bool, Option("--allow-no-gpu", help="On a host with no GPU, check all that needs none.")]
 AllowIncomplete = Annotated[
     bool, Option("--allow-incomplete", help="Go on although cells, shards or target hosts have no results.")

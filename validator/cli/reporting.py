@@ -10,6 +10,7 @@ from typer import Argument, Option
 from validator.cli import options as flag
 from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError, ValidatorError
+from validator.wording import brief
 
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
@@ -50,7 +51,7 @@ def report(
     """Render a report again, or merge those of several hosts or shards."""
     from validator.cli import output, progress
     from validator.commands.working_cells import working
-    from validator.reports import completeness, files, merge, outcome, output_folder, stack_differences
+    from validator.reports import completeness, files, merge, outcome, output_folder
     from validator.reports.formats import github
 
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
@@ -69,7 +70,7 @@ def report(
         for cell in merged.report.cells:
             cell.log = None  # No folder holds the logs under their merged names.
     if differing := merge.mismatched(merged.report):
-        output.say(f"warning: hosts ran different images or wheels for {stack_differences.brief(differing)}")
+        output.say(f"warning: hosts ran different images or wheels for {brief(differing)}")
     if form == ShownFormat.github:
         output.emit(github.render(working(merged.report, strict, progress.Lines())))
     else:

@@ -7,10 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import requests
 
@@ -35,7 +32,8 @@ from validator.probe import toolkit
 from validator.probe.events import Survey
 from validator.resolving import base_images
 from validator.resolving.stacks import Resolver
-from validator.sources.indexes import http_problem, network_problem
+from validator.sources.indexes import path_of
+from validator.sources.refusals import http_problem, network_problem
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
 from validator.tasks import Silence, Task
@@ -276,8 +274,8 @@ def _registry(options: list[str], images: _Images) -> Observation:
 
 def _reach(sources: Sources, url: str) -> None:
     """A mirror need not list its top folder, so only silence, a refused login and a server's fault count."""
-    if url.startswith("file:"):
-        if not Path(url2pathname(urlsplit(url).path)).is_dir():
+    if folder := path_of(url):
+        if not folder.is_dir():
             raise CellProblem("mirror-incomplete", f"there is no folder {url}")
         return
     try:

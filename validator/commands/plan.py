@@ -13,12 +13,12 @@ from validator.prediction import plans
 from validator.prediction.audit.planned import Readers
 from validator.prediction.audit.subject import Subject
 from validator.prediction.hosts import described
-from validator.reports.stack_differences import brief
 from validator.results import APPTAINER_ROUTE, Host, Report
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
 from validator.tasks import Progress, Task
+from validator.wording import brief
 
 
 def plan(

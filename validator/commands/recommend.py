@@ -10,8 +10,8 @@ from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import ranked
 from validator.reports import completeness
 from validator.reports.formats.table import wrap
-from validator.reports.stack_differences import brief
 from validator.results import CellResult, LineChange, Report
+from validator.wording import brief
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from validator import versions
 from validator.compare.changes import Effect, Found
 from validator.reports.formats.audits import CODE, label
-from validator.reports.stack_differences import brief
 from validator.results import AUDIT_SUITE, Audit, CellResult, Reach, Report, standing
-from validator.wording import listed
+from validator.wording import brief, listed
 
 _CODE_RANKS = {"none": 0, "run-time": 1, "ptx": 2, "native": 3}
 

@@ -10,7 +10,7 @@ from validator.probe.checks import CHECKS
 from validator.reports import stack_differences, views
 from validator.reports.speed import timing
 from validator.results import CellResult, CheckResult, standing
-from validator.wording import size_text
+from validator.wording import brief, size_text
 
 Effect = Literal["regression", "unknown", "improvement", "change"]
 Found = tuple[Effect, str, str | None, str]
@@ -86,11 +86,11 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
         [c.name for c in cell.checks if c.status in _RAN and not c.is_of_a_package] for cell in (old, new)
     )
     if lost := [name for name in ran_before if name not in ran_after]:
-        yield "regression", "lost-check", None, f"no longer run: {stack_differences.brief(lost)}"
+        yield "regression", "lost-check", None, f"no longer run: {brief(lost)}"
     if gained := [name for name in ran_after if name not in ran_before]:
         names = [f"{name} (fails)" for name in gained if after[name].status == "fail"]
         names += [name for name in gained if after[name].status == "pass"]
-        yield "change", "new-check", None, f"newly run: {stack_differences.brief(names)}"
+        yield "change", "new-check", None, f"newly run: {brief(names)}"
     for name in (name for name in ran_before if name in ran_after):
         was, now = before[name], after[name]
         if (was.status, now.status) == ("pass", "fail"):
@@ -119,11 +119,11 @@ def _tests(was: CheckResult, now: CheckResult) -> Iterator[Found]:
                 "regression",
                 "lost-test",
                 now.name,
-                f"{now.name}: these tests {words}: {stack_differences.brief(lost)}",
+                f"{now.name}: these tests {words}: {brief(lost)}",
             )
     gained = [name for name, status in after.items() if status == "pass" and before.get(name) != "pass"]
     if before and gained:
-        yield "change", "new-test", now.name, f"{now.name}: these tests newly pass: {stack_differences.brief(gained)}"
+        yield "change", "new-test", now.name, f"{now.name}: these tests newly pass: {brief(gained)}"
 
 
 def _grew(check: CheckResult, what: str, old: float, new: float, texts: tuple[str, str]) -> str:

@@ -7,6 +7,7 @@ from validator.diagnosis import logs, text
 from validator.diagnosis.causes import named
 from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, CombinationFault
+from validator.wording import shortened
 
 _STEP = re.compile(r"#\d+ \[(?:\S+ +)? ?\d+/\d+\] (.+)|(?:Step \d+/\d+ |(?:\[\d+/\d+\] )?STEP \d+/\d+): (.+)")
 _FAILED = re.compile(r"(#\d+) ERROR:")
@@ -54,9 +55,9 @@ def failure(lines: Sequence[str], name: str) -> CellProblem:
         said = [_PREAMBLE.sub("", last_word)]
     telling = [line for line in said if _SAYS_ERROR.search(line)][-2:] or said[-2:]
     summary = f"{name}:{number} failed to build" if number else f"{name} failed to build"
-    summary += f" at `{_shortened(step, 100)}`" if step else ""
+    summary += f" at `{shortened(step, 100)}`" if step else ""
     summary += f", with exit status {status}" if status else ""
-    summary += f": {_shortened(' '.join(telling), 400)}" if telling else ""
+    summary += f": {shortened(' '.join(telling), 400)}" if telling else ""
     for sign, fix in _NOT_GIVEN.items():
         if not status and (found := re.search(sign, last_word)):
             return CellProblem("image-build-failed", summary, fix.format(found[1]))
@@ -80,8 +81,3 @@ def _failed_step(lines: Sequence[str]) -> tuple[str | None, list[str]]:
     own = lines[starts[0] if failed else starts[-1] :]
     printed = [line for line in own if is_a_steps_output(line)]
     return step_begun(own[0]), logs.clean("\n".join(printed)).splitlines()
-
-
-def _shortened(words: str, length: int) -> str:
-    words = " ".join(words.split())
-    return words if len(words) <= length else f"{words[:length]}..."

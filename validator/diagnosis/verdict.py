@@ -11,11 +11,11 @@ from validator.diagnosis.facts import Facts
 from validator.diagnosis.packages import judging as packages
 from validator.probe.checks import extra_of, part_used
 from validator.probe.events import NEEDS_A_GPU
-from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Status, Verdict
+from validator.results import CellResult, CheckResult, Finding, Host, Status, Verdict
 
 
 def facts_for(cell: CellResult, host: Host) -> Facts:
-    loaded, gpu = cell.loaded, _gpu(cell, host)
+    loaded, gpu = cell.loaded, host.gpu_named(cell.gpu)
     return Facts(
         driver=host.driver,
         driver_cuda=loaded.driver_cuda or host.driver_cuda,
@@ -35,13 +35,9 @@ def facts_for(cell: CellResult, host: Host) -> Facts:
     )
 
 
-def _gpu(cell: CellResult, host: Host) -> Gpu | None:
-    return next((gpu for gpu in host.gpus if gpu.name == cell.gpu), None)
-
-
 def requirement_met(cell: CellResult, host: Host) -> bool | None:
     """Whether the host meets what the image declares, which is apart from whether the image ran."""
-    gpu = _gpu(cell, host)
+    gpu = host.gpu_named(cell.gpu)
     if not (gpu and cell.resolved.image_requirement):
         return None
     known = {"cuda": host.driver_cuda, "driver": host.driver, "arch": gpu.compute_capability, "brand": gpu.brand}

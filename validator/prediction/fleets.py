@@ -22,7 +22,7 @@ def add_answer(report: Report, predict: Predict) -> None:
 
     def where(record: CellResult) -> tuple[Host, Gpu | None]:
         host = hosts[str(record.host)]
-        return host, next((gpu for gpu in host.gpus if gpu.name == record.gpu), None)
+        return host, host.gpu_named(record.gpu)
 
     def newer_drivers(record: CellResult) -> list[str]:
         host, gpu = where(record)

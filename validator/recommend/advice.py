@@ -5,10 +5,10 @@ from typing import Any
 
 from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import PREFERENCES, SAME_SPEED
-from validator.reports import stack_differences, views
+from validator.reports import views
 from validator.reports.formats import table
 from validator.results import Finding
-from validator.wording import counted, size_text
+from validator.wording import brief, counted, size_text
 
 _SUPERLATIVES = {
     "newest": "has the newest torch and then CUDA",
@@ -33,7 +33,7 @@ def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) ->
     if prefer == "fastest":
         equals = [other for other in equals if (other.seconds or 0) <= (best.seconds or 0) * SAME_SPEED]
         if untimed := [other.cell.id for other in peers if not other.seconds]:
-            words += f"; not timed, and so passed over: {stack_differences.brief(untimed)}"
+            words += f"; not timed, and so passed over: {brief(untimed)}"
     if not best.forward_compat and any(other.forward_compat for other in equals):
         words += "; between equals, it runs on the host's own libcuda"
     elif best.own_cudnn and not all(other.own_cudnn for other in equals):
@@ -56,7 +56,7 @@ def _cautions(candidate: Candidate) -> Iterator[str]:
         yield "its cuDNN is not the one that torch pins, and a later `pip install` can put that one back"
     not_run = (p.name for cell in cells for p in cell.packages if p.verified != "ran" and not p.for_torch_only)
     if names := list(dict.fromkeys(not_run)):
-        yield f"no operation of {stack_differences.brief(names)} ran on the GPU; a check of your own can add one"
+        yield f"no operation of {brief(names)} ran on the GPU; a check of your own can add one"
     if not candidate.cell.resolved.image:
         yield "no image was tested"
     if all(cell.suite == "quick" for cell in cells):

@@ -122,7 +122,7 @@ def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
 
 
 def _place(host: Host, gpu: str | None, sharded: bool) -> HostGpu:
-    capability = next((known.compute_capability for known in host.gpus if known.name == gpu), None)
+    capability = model.compute_capability if (model := host.gpu_named(gpu)) else None
     return HostGpu(host.id, host.arch, host.driver, gpu, capability, None if sharded else host.id)
 
 

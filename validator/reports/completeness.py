@@ -8,8 +8,8 @@ from typing import Literal
 
 from validator import versions
 from validator.catalog import gpus
-from validator.reports.stack_differences import brief
 from validator.results import CellResult, Host, Report, Scope, TargetHost
+from validator.wording import brief
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class _HostKind:
         has_images = cell.backend != "local"
         if not host:
             return cls(cell.gpu, None, None, None, has_images)
-        capability = next((gpu.compute_capability for gpu in host.gpus if gpu.name == cell.gpu), None)
+        capability = gpu.compute_capability if (gpu := host.gpu_named(cell.gpu)) else None
         return cls(cell.gpu, capability, host.driver, host.arch, has_images)
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from validator.reports import completeness, logs, stack_differences
 from validator.results import CellResult, Host, Report
+from validator.wording import brief
 
 _MISMATCH = "not the same stack as on "
 
@@ -106,5 +107,5 @@ def _flag_mismatches(report: Report) -> None:
                 if found := stack_differences.differences(other, alike[0], same_arch):
                     for cell in alike:
                         cell.differs_from = other.host or "an unnamed host"
-                        cell.notes.append(f"{_MISMATCH}{other.host} (there -> here): {stack_differences.brief(found)}")
+                        cell.notes.append(f"{_MISMATCH}{other.host} (there -> here): {brief(found)}")
                     break

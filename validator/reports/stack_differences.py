@@ -53,7 +53,3 @@ def _pins(old: list[Pin], new: list[Pin], same_arch: bool) -> list[str]:
         elif was.sha256 and now.sha256 and was.sha256 != now.sha256:
             found.append(f"{name} {was.version} hash {was.sha256[:8]} -> {now.sha256[:8]}")
     return found
-
-
-def brief(items: list[str], most: int = 6) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

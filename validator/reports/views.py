@@ -54,7 +54,7 @@ def across_hosts(parts: list[Section]) -> dict[str, list[CellResult | None]]:
 def describe_host(host: Host | None, gpu_name: str | None, backend: str | None = None, no_gpu: str = "no GPU") -> str:
     if not host:
         return "unknown host"
-    gpu = next((gpu for gpu in host.gpus if gpu.name == gpu_name), None)
+    gpu = host.gpu_named(gpu_name)
     parts = [f"{gpu.name} (sm_{(gpu.compute_capability or '?').replace('.', '')})" if gpu else no_gpu, host.arch]
     if host.driver:
         parts.append(f"driver {host.driver}" + (f" (CUDA {host.driver_cuda})" if host.driver_cuda else ""))

@@ -15,7 +15,8 @@ from validator.disk import home, write_atomically
 from validator.errors import CellProblem, UsageError
 from validator.resolving import checkouts
 from validator.resolving.extra_indexes import ExtraIndexes
-from validator.sources.indexes import WHEELHOUSE, Indexes, http_problem, network_problem
+from validator.sources.indexes import WHEELHOUSE, Indexes
+from validator.sources.refusals import http_problem, network_problem
 from validator.sources.site_settings import Sources
 
 

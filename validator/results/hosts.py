@@ -28,6 +28,9 @@ class Host(Record):
         default=None, description="How containers got the GPU: cdi, hook or runtime, or nv for Apptainer's --nv."
     )
 
+    def gpu_named(self, name: str | None) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.name == name), None)
+
 
 class TargetHost(Record):
     """A kind of host that the chosen cell must work on."""

@@ -41,8 +41,7 @@ def compared(result: CellResult, before: OnBase, backend: Backend) -> CellResult
     host, cell = backend.machine.host, before.subject
     if not isinstance(cell, BuiltCell):
         return result
-    gpu = next((gpu for gpu in host.gpus if gpu.name == result.gpu), None)
-    predicted = foresee(before.record, cell.stack, host, gpu, backend.has_images)
+    predicted = foresee(before.record, cell.stack, host, host.gpu_named(result.gpu), backend.has_images)
     failed = [check for check in result.checks if check.status == "fail"]
     only_own = bool(failed) and all(check.is_own for check in failed) and predicted.verdict != "fail"
     notes = list(result.notes)

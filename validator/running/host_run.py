@@ -8,7 +8,6 @@ from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
 from validator.redact import redact
-from validator.reports.stack_differences import brief
 from validator.resolving import wheel_cache
 from validator.resolving.stacks import Resolver
 from validator.results import Host
@@ -21,7 +20,7 @@ from validator.running.resolution import CellResolver
 from validator.running.stages import BuiltCell, GpusProven, Requested
 from validator.store.installer import UNPACKED_PER_PACKED
 from validator.tasks import Progress, Task
-from validator.wording import counted, size_text
+from validator.wording import brief, counted, size_text
 
 
 def unconfirmed(ids: list[str], why: str) -> str:

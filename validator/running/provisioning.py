@@ -3,10 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from validator import versions
 from validator.backends.interface import Backend, Base
 from validator.caching import Once
-from validator.catalog import requirements
+from validator.catalog import images, requirements
 from validator.diagnosis.evidence import Wanted
 from validator.launch.bundle import OwnRun, ProbePlan
 from validator.matrix.model import Matrix
@@ -61,7 +60,7 @@ class Provisioner:
         built = [(source, self._build(requested, stack, base, platform, source, task)) for source in cell.own.sources]
         record, locks = self._resolver.final_lock(requested, on_base.record, cell, platform, built, task)
         if stack.cudnn == "image":
-            record = knowing(record, cudnn=versions.trim(base.env.get("NV_CUDNN_VERSION", ""), 4) or None)
+            record = knowing(record, cudnn=images.declared_cudnn(base.env))
         return OnBase(record, replace(cell, locks=locks), base)
 
     def install(self, requested: Requested, on_base: OnBase, task: Task) -> Provisioned:

@@ -6,11 +6,11 @@ from validator.errors import CellProblem, UsageError
 from validator.launch.machine import Machine
 from validator.probe import checks
 from validator.reports.outcome import breaks_gate, meets_expectation
-from validator.reports.stack_differences import brief
 from validator.resolving.own_packages import OwnPackages
 from validator.results import CellResult, Host, Report
 from validator.running.cell_run import CellRun
 from validator.running.stages import BuiltCell, Chosen
+from validator.wording import brief
 
 
 def by_cell(report: Report) -> dict[str, list[CellResult]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
@@ -16,9 +16,9 @@ from packaging.version import Version
 
 from validator import redact
 from validator.caching import Once, fingerprint
-from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 from validator.sources import pages
+from validator.sources.refusals import http_problem, network_problem
 from validator.sources.site_settings import TORCH_INDEX, UNCACHED, Sources, pypi
 
 if TYPE_CHECKING:
@@ -99,29 +99,6 @@ def _of_project(project: str, wheels: Iterable[Wheel | None]) -> list[Wheel]:
 
 def in_folder(folder: Path, project: str) -> list[Wheel]:
     return _of_project(project, (wheel_at(path.as_uri()) for path in sorted(folder.glob("*.whl"))))
-
-
-Service = Literal["index", "registry"]
-_REFUSED: dict[Service, CauseId] = {"index": "index-auth-failed", "registry": "registry-auth-failed"}
-_RATE_LIMITED: dict[Service, CauseId] = {"index": "index-rate-limit", "registry": "registry-rate-limit"}
-_UNREACHABLE: dict[Service, CauseId] = {"index": "index-unreachable", "registry": "registry-unreachable"}
-
-
-def http_problem(kind: Service, url: str, status: int) -> CellProblem:
-    causes = _REFUSED if status in (401, 403, 407) else _RATE_LIMITED if status == 429 else _UNREACHABLE
-    return CellProblem(causes[kind], f"{url} answered HTTP {status}")
-
-
-def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:
-    reasons = {
-        "CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted; set ca_bundle",
-        "ProxyError": "the proxy refused",
-        "NameResolution": "its name does not resolve",
-        "refused": "connection refused",
-        "timed out": "timed out",
-    }
-    reason = next((text for sign, text in reasons.items() if sign in repr(error)), type(error).__name__)
-    return CellProblem(_UNREACHABLE[kind], f"{urlsplit(url).netloc} did not answer: {reason}")
 
 
 class Indexes:

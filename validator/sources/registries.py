@@ -14,7 +14,7 @@ import requests
 from validator import redact
 from validator.caching import Once
 from validator.errors import CellProblem
-from validator.sources.indexes import http_problem, network_problem
+from validator.sources.refusals import http_problem, network_problem
 from validator.sources.site_settings import Login, Sources, basic_authorization
 
 _HUB, _HUB_API = "docker.io", "registry-1.docker.io"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import requests
 
 from validator.errors import CellProblem
-from validator.sources.indexes import http_problem, network_problem
+from validator.sources.refusals import http_problem, network_problem
 from validator.sources.site_settings import UNCACHED, Sources
 
 _AS_STORED = {"Accept-Encoding": "identity", **UNCACHED}

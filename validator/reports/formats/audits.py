@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from validator.reports.formats import junit, markdown, spreadsheet, table
 from validator.results import Audit, Reach
+from validator.wording import brief
 
 HEADERS = ("GPU", "such as", "code", "oldest driver", "what sets the limits")
 CODE = {"native": "native", "ptx": "PTX only", "none": "none", "run-time": "no own code"}
@@ -33,7 +34,7 @@ def limits(reach: Reach) -> str:
 
 
 def _few(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
+    return brief(names, 2 if len(names) == 2 else 1)
 
 
 def row(reach: Reach) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from validator.reports import fleet_views, views
 from validator.reports.formats.table import cells_by_hosts, wrap
 from validator.results import CellResult, FleetAnswer, Report
-from validator.wording import counted, listed
+from validator.wording import brief, counted, listed
 
 MOST_ROWS = 40
 _MOST_NOTES = 8
@@ -76,9 +76,8 @@ def _notes(answer: FleetAnswer, labels: Sequence[str], shown: Rows) -> Iterator[
                     cells.append(name)
                 hosts.add(label)
     for note, (cells, hosts) in list(found.items())[:_MOST_NOTES]:
-        which = cells[0] + (f" and {len(cells) - 1} more" if cells[1:] else "")
         where = f" on {_hosts(hosts, labels)}" if len(hosts) < len(labels) else ""
-        yield from wrap(f"{which}{where}: {note}", "note: ")
+        yield from wrap(f"{brief(cells, 1)}{where}: {note}", "note: ")
 
 
 def _next_step(answer: FleetAnswer) -> str:

@@ -11,7 +11,7 @@ from validator.sources.images import documents
 from validator.sources.images.documents import Config, Descriptor, Manifest
 from validator.sources.images.model import BadImage, Image
 from validator.sources.images.streams import CHUNK
-from validator.sources.indexes import network_problem
+from validator.sources.refusals import network_problem
 from validator.sources.registries import Reference, Registries
 
 _DEEPEST_INDEX = 4
