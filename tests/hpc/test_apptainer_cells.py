@@ -126,9 +126,9 @@ def test_shell_and_bisect(apptainer_site):
     site = apptainer_site
     site.matrix(variables={"WORD": "mine"})
     show = 'python -c "import torch; print(torch.__version__)"; echo $WORD $CUDA_VERSION; cat; exit 7'
-    done = site.cli("shell", *site.flags, "--", "sh", "-c", show, input="typed\n")
+    done = site.cli("shell", "cuda13.0-*", *site.flags, "--", "sh", "-c", show, input="typed\n")
     assert (done.returncode, done.stdout) == (7, "2.14.1+cu130\nmine 13.0.1\ntyped\n"), done.stderr
-    done = site.cli("bisect", *site.flags, "--cudnn", "9.20..9.24")
+    done = site.cli("bisect", *site.flags, "--axis", "cudnn", "--good", "9.24", "--bad", "9.20")
     assert "9.24" in done.stdout and "cudnn-version-incompatible" in done.stdout, done.stderr
 
 

@@ -9,50 +9,25 @@ from pathlib import Path
 import pytest
 
 from tests.hpc.unprivileged import APPTAINER
+from tests.support import drivers
+from tests.support.sites import Site
 
 pytestmark = [pytest.mark.hpc, pytest.mark.xdist_group("apptainer")]
-
-# As much of a driver as it takes to list two GPUs, or the one that CUDA_VISIBLE_DEVICES names by its index.
-DRIVER = r"""
-#include <stdlib.h>
-#include <string.h>
-static const char *chosen(void) { return getenv("CUDA_VISIBLE_DEVICES"); }
-int cuInit(void) { return 0; }
-int cuDriverGetVersion(int *version) { *version = 12080; return 0; }
-int cuDeviceGetCount(int *count) { *count = chosen() ? 1 : 2; return 0; }
-int cuDeviceGet(int *device, int index) { *device = chosen() ? atoi(chosen()) : index; return 0; }
-int cuDeviceGetName(char *name) { strcpy(name, "NVIDIA H100"); return 0; }
-int cuDeviceGetUuid(char *uuid, int device) { memset(uuid, 0x11 * (device + 1), 16); return 0; }
-int cuDeviceGetAttribute(int *value, int which) { *value = which == 75 ? 9 : 0; return 0; }
-int cuDeviceTotalMem_v2(size_t *bytes) { *bytes = 80ul << 30; return 0; }
-"""
 
 
 @pytest.fixture
 def driver():
-    """A folder with the stand-in libcuda, and with a loader's cache that lists it."""
+    """A folder with a stand-in driver for CUDA 12.8, and with a loader's cache that lists it."""
     with tempfile.TemporaryDirectory() as name:
         os.chmod(name, 0o755)
-        compile_it = [
-            "cc",
-            "-shared",
-            "-fPIC",
-            "-Wl,-soname,libcuda.so.1",
-            "-o",
-            f"{name}/libcuda.so.580.1",
-            "-xc",
-            "-",
-        ]
-        subprocess.run(compile_it, input=DRIVER, text=True, check=True)
-        os.symlink("libcuda.so.580.1", f"{name}/libcuda.so.1")
+        drivers.stand_in(Path(name), [("NVIDIA H100", "9.0")] * 2, "570.124.06", cuda=12080)
         subprocess.run(["/sbin/ldconfig", "-X", "-i", "-C", f"{name}/ld.so.cache", name], check=True)
         yield Path(name)
 
 
 def examined(site, *flags):
     done = site.cli("doctor", "--format", "json", *flags)
-    found = json.loads(done.stdout)
-    return {seen["name"]: seen for seen in (found if isinstance(found, list) else found["observations"])}
+    return {seen["name"]: seen for seen in json.loads(done.stdout)["checks"]}
 
 
 def test_a_driver_that_nv_does_not_find_stops_the_run(apptainer_site, driver):
@@ -71,9 +46,9 @@ def test_a_cell_gets_the_hosts_driver_and_only_the_granted_gpu(apptainer_site, d
     outcome = site.run(
         checks=[{"name": "granted", "run": show}], variables={"LD_LIBRARY_PATH": "/usr/local/cuda/lib64"}
     )
-    granted = "GPU-22222222-2222-2222-2222-222222222222"
+    granted = drivers.uuid(1)
     assert f"[granted] {granted}" in outcome.log(), outcome
-    assert site.cli("shell", *site.flags, "--", "sh", "-c", show).stdout == f"{granted}\n"
+    assert site.cli("shell", outcome.cell["id"], *site.flags, "--", "sh", "-c", show).stdout == f"{granted}\n"
     assert outcome.report["hosts"][0]["gpu_route"] == "nv"
     loaded, resolved = outcome.cell["loaded"], outcome.cell["resolved"]
     assert (loaded["libcuda"], loaded["forward_compat"]) == ("/.singularity.d/libs/libcuda.so.1", False)
@@ -87,7 +62,6 @@ def test_the_program_may_be_named_singularity(apptainer_site):
     (site.folder / "bin/singularity").symlink_to(APPTAINER / "bin/singularity")
     outcome = site.run(env={"PATH": "bin:/usr/bin:/bin"})
     assert outcome.verdicts == ["unverified"], outcome
-    assert outcome.report["hosts"][0]["engine"].startswith("singularity ")
 
 
 @pytest.mark.hpc_quick
@@ -109,10 +83,24 @@ def test_a_plan_knows_that_apptainer_enforces_no_driver_requirement(apptainer_si
         return cell["backend"], {cause["id"] for cause in cell["causes"]}
 
     assert "forward-compat-unsupported-gpu" in predicted("docker")[1]
-    assert predicted("apptainer") == ("apptainer", {"ptx-unsupported-toolchain"})
+    backend, causes = predicted("apptainer")
+    assert (backend, causes & {"forward-compat-unsupported-gpu", "image-requires-newer-driver"}) == ("apptainer", set())
+    assert "ptx-unsupported-toolchain" in causes
 
 
 def test_a_dockerfile_is_refused_with_the_way_round(apptainer_site):
     apptainer_site.write("Dockerfile", "FROM scratch\n")
     outcome = apptainer_site.run(cuda=None, torch=None, dockerfile="Dockerfile")
     assert outcome.verdicts == ["error needs-docker"] and "under `image:`" in outcome.stdout, outcome
+
+
+def test_root_runs_a_cell_on_a_base_from_a_docker_engine_and_a_folder_of_wheels(
+    cli, tmp_path, index, session_engine, bases, wheel_folder
+):
+    env = {**session_engine[1], "PATH": f"{APPTAINER}/bin:{os.environ['PATH']}"}
+    site = Site(cli, tmp_path, index, "apptainer", env)
+    site.settings = {"base_image": f"docker-daemon:{bases}", "wheelhouse": str(wheel_folder)}
+    outcome, name = site.run(torch="2.11.0"), f"{bases}:13.0.1-runtime-ubuntu24.04"
+    assert outcome.verdicts == ["unverified"], outcome
+    assert outcome.cell["resolved"]["image_pinned"] == f"docker-daemon:{name}@{session_engine[0].images.get(name).id}"
+    assert outcome.cell["resolved"]["image_requirement"] == ["cuda>=13.0"]

@@ -65,6 +65,12 @@ def test_existing_images_are_tested_as_they_are(apptainer_site, push, with_torch
     }
     images = [with_torch, *(push(f"team/{name}:1", f"FROM {with_torch}\n{step}") for name, step in changes.items())]
     images += [f"docker://{bare_bases}:{TAG}", f"{bare_bases}:absent"]
+    images.append(
+        push(
+            "team/no-shell:1",
+            f"FROM {with_torch}\nENV PYTHONPATH=/root/app/site\nWORKDIR /tmp/app\nRUN rm /bin/sh /usr/bin/env",
+        )
+    )
     outcome = apptainer_site.run(image=images, **ONLY_IMAGES)
     assert outcome.verdicts == [
         "unverified",
@@ -73,6 +79,7 @@ def test_existing_images_are_tested_as_they_are(apptainer_site, push, with_torch
         "fail cuda-library-not-found",
         "fail torch-not-installed",
         "error image-tag-not-found",
+        "unverified",
     ], outcome
     notes = [" ".join(cell["notes"]) for cell in outcome.cells]
     assert ["bypassed" in text for text in notes[:2]] == [False, True]

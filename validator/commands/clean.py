@@ -1,7 +1,6 @@
 """Removes what the tool made, and only that."""
 
 import json
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -12,7 +11,7 @@ from typing import Any
 
 from validator.backends.docker import containers, installs
 from validator.backends.docker.engine import ENGINE_ERRORS, Engine, configured, message
-from validator.disk import home
+from validator.disk import home, remove_tree
 from validator.errors import HostError, UsageError
 from validator.store import installer
 from validator.store.lease import BUSY, store_lease
@@ -30,6 +29,7 @@ _OURS = {
         "sources",
         "built",
         "audits",
+        "images",
         "wheels",
         "published",
         "jobs",
@@ -54,7 +54,7 @@ class Limits:
 
 
 def clean(backend: str, dry_run: bool, limits: Limits | None = None) -> list[Item]:
-    """Pulled base images and images from `validator build` stay: they are the user's."""
+    """An engine's base images and images from `validator build` stay: they are the user's."""
     if backend == "kubernetes":
         raise UsageError("a run leaves nothing on a cluster: its Jobs are removed, or expire by themselves")
     with store_lease(exclusive=True):
@@ -121,5 +121,6 @@ def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
 def _remove(folder: Path) -> None:
     """By way of a rename, so that an interrupted removal leaves no half package under its proper name."""
     doomed = folder.with_name(f".removing-{folder.name}")
-    shutil.rmtree(doomed, ignore_errors=True)
-    shutil.rmtree(folder.rename(doomed))
+    if doomed.exists():
+        remove_tree(doomed)
+    remove_tree(folder.rename(doomed))

@@ -1,5 +1,6 @@
 """Runs the probe in a container."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,10 @@ from validator.tasks import Task
 ARCHIVE = f"{FOLDER}/probe.pyz"
 WITH_THE_NETWORK = "this host allows no network namespaces, so your checks ran with the network"
 _LAUNCHER = f"{FOLDER}/launch.sh"
+_NO_PYTHON = re.compile(
+    r"no Python|no such file or directory|executable file not found|permission denied|library is likely missing",
+    re.IGNORECASE,
+)
 _SCRATCH = "/dev/shm"
 """It is the container's own, is on the node that runs it, and goes with it."""
 
@@ -67,7 +72,9 @@ def with_way_in(apptainer: Apptainer, image: Image, gpu: bool, task: Task) -> Im
                     else (ENTRYPOINT_BYPASSED,)
                 )
                 return replace(image, container=container, notes=(*image.notes, *notes))
-        task.log(transcript.tail(5))
+        task.log(said := transcript.tail(5))
+        if not (container.entrypoint or _NO_PYTHON.search(said)):  # This says nothing about what the image holds.
+            raise program.problem(f"the probe did not start in {image.image}", said.splitlines())
     return None
 
 

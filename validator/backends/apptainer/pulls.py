@@ -78,7 +78,9 @@ class Pulls:
             self._download(pinned, draft, task)
 
         sandboxes.cached(self._key(image.digest), download, task)
-        pulled = Pulled(image.digest, image.configuration.working_dir)
+        folder = image.configuration.working_dir
+        hidden = f"{folder}/".startswith(("/tmp/", "/var/tmp/"))  # A container has empty ones of its own.
+        pulled = Pulled(image.digest, "/" if hidden else folder)
         for known_as in (name, pinned):
             write_atomically(self._note(known_as), json.dumps(asdict(pulled)))
         return pulled

@@ -1,6 +1,7 @@
 """The cache of unpacked images. An entry appears by a rename, so it is whole or absent."""
 
 import os
+import platform
 import shutil
 import stat
 import tempfile
@@ -11,7 +12,6 @@ from pathlib import Path
 from validator.backends.apptainer import program
 from validator.backends.apptainer.program import Apptainer
 from validator.disk import home, lock, remove_tree
-from validator.errors import CellProblem
 from validator.launch import processes
 from validator.tasks import POLL_SECONDS, Task
 
@@ -58,9 +58,11 @@ def unpack(
     env: Mapping[str, str] | None = None,
 ) -> list[str] | None:
     """Makes a sandbox from anything that Apptainer can read. If that fails, it gives what Apptainer said."""
-    if {"'", '"'} & set(str(draft)):
-        summary = f"Apptainer cannot unpack an image into {home()}, because that path has a quotation mark"
-        raise CellProblem("engine-error", summary, "set VALIDATOR_HOME to another folder")
+    if _confuses_apptainer(draft, source) and not _confuses_apptainer(Path(tempfile.gettempdir()), source):
+        with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+            if (failure := unpack(apptainer, source, Path(folder, "root"), task, options, env)) is None:
+                shutil.move(Path(folder, "root"), draft)
+            return failure
     # The layers pass through the draft's folder, since a login node's /tmp is often too small for them.
     own = program.own_variables({"_TMPDIR": str(draft.parent), "_CACHEDIR": str(draft.parent)})
     build = [apptainer.path, "build", "--sandbox", "--fix-perms", "--disable-cache", *options, str(draft), source]
@@ -72,14 +74,15 @@ def unpack(
     return None if _BUILT in said else said
 
 
+def _confuses_apptainer(folder: Path, source: str) -> bool:
+    """It pastes the folder's path into a shell script, and for a SIF file also into a list of binds."""
+    return any(sign in str(folder) for sign in ("'\",:" if os.path.isabs(source) else "'\""))
+
+
 def copy(sandbox: Path, draft: Path) -> None:
     """The large files of the system and of CUDA are shared. A package manager replaces those, and never edits them."""
-    shared = (
-        f"{sandbox}/usr/local/",
-        f"{sandbox}/usr/lib/x86_64-linux-gnu/",
-        f"{sandbox}/usr/lib64/",
-        f"{sandbox}/opt/",
-    )
+    folders = ("usr/local", f"usr/lib/{platform.machine()}-linux-gnu", "usr/lib64", "opt")
+    shared = tuple(f"{sandbox}/{folder}/" for folder in folders)
 
     def copy_file(source: str, target: str) -> None:
         status = os.stat(source)

@@ -1,8 +1,7 @@
 """From a stack to the thin image that its cell runs in."""
 
 from contextlib import suppress
-from dataclasses import astuple, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from validator import versions
@@ -10,8 +9,8 @@ from validator.backends.docker import builds, containers, digests, pulls, routes
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
+from validator.backends.platforms import ExpectedPlatforms
 from validator.caching import Once, fingerprint
-from validator.catalog.images import SYSTEMS, System
 from validator.disk import home, write_atomically
 from validator.errors import CellProblem
 from validator.resolving import base_images
@@ -35,22 +34,11 @@ class Images:
     def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
         self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
         self._registries = Registries(sources)
+        self._platforms = ExpectedPlatforms(sources, arch, "docker")
         self._once = Once()
 
-    def _remembered(self, stack: Stack) -> Path:
-        about = (
-            base_images.possible(stack.base_image or self._sources.base_image, stack),
-            stack.python,
-            stack.torch.pythons,
-        )
-        return home() / "cache" / "platforms" / fingerprint(about, self._arch)
-
     def expected_platform(self, stack: Stack) -> Platform:
-        """What this base had last time, else what its system's name suggests."""
-        if self._remembered(stack).exists():
-            return Platform(*self._remembered(stack).read_text("utf-8").split())
-        system = SYSTEMS.get(stack.os, System(stack.best_python, "2.28"))
-        return Platform(system.python if stack.fits(system.python) else stack.best_python, self._arch, system.glibc)
+        return self._platforms.of(stack)
 
     def existing(self, image: str, task: Task) -> Base:
         return self._once(image, lambda: self._fetch(image, task))
@@ -85,13 +73,8 @@ class Images:
         options = base_images.possible(template, stack)
         local = self._once(tuple(options), lambda: [option for option in options if self._engine.inspect(option)])
         offline = local and not self._sources.index
-        for image in base_images.candidates(template, stack, None if offline else self._registries, local):
-            try:
-                return self.existing(image, task)
-            except CellProblem as problem:
-                if problem.cause != "image-tag-not-found" or "@" in image:
-                    raise
-        raise base_images.missing(template, stack)
+        registries = None if offline else self._registries
+        return base_images.first_found(template, stack, registries, local, lambda name: self.existing(name, task))
 
     def thin(self, stack: Stack, task: Task) -> Base:
         base = self.base(stack, task)
@@ -103,8 +86,8 @@ class Images:
             thin = self._once(
                 (base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack.system, task)
             )
-        if thin.platform and thin.platform != self.expected_platform(stack):
-            write_atomically(self._remembered(stack), " ".join(astuple(thin.platform)))
+        if thin.platform:
+            self._platforms.remember(stack, thin.platform)
         return replace(base, handle=thin.handle, platform=thin.platform, python=thin.python)
 
     def with_python(self, base: Base, task: Task) -> str:
