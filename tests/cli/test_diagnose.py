@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from validator.commands import doctor
+from validator.commands.doctor import backends, host
 from validator.launch import local_probe
 from validator.matrix.model import Site
 from validator.probe.events import Device, Survey
@@ -71,6 +71,6 @@ def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, n
     nvcc.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(local_probe, "survey", lambda: replace(HEALTHY, **survey))
-    monkeypatch.setattr(doctor, "hardware_present", lambda: True)
-    found = {seen.name: seen for seen in doctor.examine(site_settings.prepare(Site()), [], "local")}
+    monkeypatch.setattr(host, "hardware_present", lambda: True)
+    found = {seen.name: seen for seen in backends.examine(site_settings.prepare(Site()), [], "local")}
     assert (found[name].cause, bool(found[name].fix)) == (cause, True)

@@ -40,7 +40,7 @@ def doctor(
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
-    from validator.commands.doctor import examine, examine_slurm
+    from validator.commands.doctor.backends import examine, examine_slurm
     from validator.matrix import expand
     from validator.matrix.model import Matrix
     from validator.projects import loading

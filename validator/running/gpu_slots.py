@@ -18,9 +18,8 @@ _MOST_PROCESSES = 8
 class GpuSlot:
     devices: Sequence[Device]
     alone: bool
-    shared_gpu: bool = False
-    """Another probe used one of its GPUs at some time."""
     shared_host: bool = False
+    """Another probe ran on the host at some time."""
 
 
 class GpuSlots:
@@ -45,8 +44,6 @@ class GpuSlots:
                 self._waiting_alone -= alone
             for other in self._taken:
                 other.shared_host = slot.shared_host = True
-                if set(other.devices) & set(slot.devices):
-                    other.shared_gpu = slot.shared_gpu = True
             self._taken.append(slot)
         try:
             yield slot
