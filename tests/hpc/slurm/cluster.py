@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.hpc.unprivileged import NOBODY, as_user
 from tests.support.services import Unavailable, wait_for
 from tests.support.sites import ROOT
 
@@ -92,7 +93,8 @@ class SlurmCluster:
         return number
 
     def reset(self):
-        self.call("scancel", "--user=root")
+        for user in (0, NOBODY):
+            self.call("scancel", f"--user={user}")
         wait_for(lambda: not self.call("squeue", "-h"))
         self._forgotten |= {job.id for job in self.jobs()}
         for node in set(self.call("sinfo", "-h", "-N", "-t", "drain,down", "-o", "%N").split()):
@@ -125,34 +127,48 @@ def _configure(folder, nodes, partitions):
 
 def _write_clients(folder, pid):
     """Each enters the cluster's namespaces, so that validator itself stays where it reaches the tests' index."""
+    enter = f"{shutil.which('nsenter')} --target {pid} --mount --net"
     for name in _CLIENTS:
         client = folder / "bin" / name
-        client.write_text(f'#!/bin/sh\nexec {shutil.which("nsenter")} -t {pid} -m -n /usr/bin/{name} "$@"\n')
+        client.write_text(
+            f'#!/bin/sh\n[ "$(id -u)" = 0 ] || as_owner="--user --preserve-credentials"\n'
+            f'exec {enter} $as_owner /usr/bin/{name} "$@"\n'
+        )
         client.chmod(0o755)
 
 
 @contextmanager
-def running(nodes, partitions):
+def _namespaces(replaced):
+    """Gives the id of a process in them. They belong to the unprivileged user, who can therefore enter them too."""
+    command = as_user(["unshare", "--map-current-user", "--mount", "--net", "sh", "-c", "echo $$; exec cat"], replaced)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True) as holder:
+        if not (pid := holder.stdout.readline().strip()):
+            raise Unavailable("the Slurm cluster needs user namespaces")
+        yield int(pid)
+
+
+@contextmanager
+def running(nodes, partitions, replaced=None):
+    """`replaced` maps a file of this machine to the one that the nodes see in its place."""
     if os.geteuid() or not (TREE / "complete").exists():
         raise Unavailable("the Slurm cluster needs root, and the files that .ci/install-slurm fetches")
-    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name:  # A socket's path must be short.
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name, _namespaces(replaced) as pid:
         folder = Path(name)
         folder.chmod(0o755)
         for part in ("bin", "state", "login-only"):
             (folder / part).mkdir()
         _configure(folder, nodes, partitions)
-        names = [f"{node.name}:{node.cpu}" if node.cpu else node.name for node in nodes]
-        command = ["unshare", "--mount", "--net", "bash", Path(__file__).with_name("boot.sh"), TREE, folder]
+        _write_clients(folder, pid)
+        command = ["nsenter", f"--target={pid}", "--mount", "--net", "bash", Path(__file__).with_name("boot.sh")]
+        command += [TREE, folder, *(f"{node.name}:{node.cpu}" if node.cpu else node.name for node in nodes)]
         with (
             (folder / "log").open("w") as log,
-            subprocess.Popen(
-                [*command, *names], stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
-            ) as boot,
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as boot,
         ):
             wait_for(lambda: (folder / "booted").exists() or boot.poll() is not None)
             if boot.poll() is not None:
                 raise Unavailable(f"Slurm did not start: {(folder / 'log').read_text()[-500:]}")
-            _write_clients(folder, boot.pid)
             cluster = SlurmCluster(folder)
             wait_for(cluster.is_idle)
             try:

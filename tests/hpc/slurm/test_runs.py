@@ -56,7 +56,7 @@ def test_each_type_of_a_node_gets_its_own_gpu_and_a_new_driver_outdates_results(
     hosts = [(host["id"], host["driver"], [gpu["name"] for gpu in host["gpus"]]) for host in outcome.report["hosts"]]
     assert hosts == [("small-a100", "580.65.06", ["NVIDIA A100"]), ("small-t4", "580.65.06", ["Tesla T4"])], outcome
     assert [cell["gpu"] for cell in outcome.cells] == ["NVIDIA A100", "Tesla T4"]
-    assert f"[which] {drivers.uuid(1)}" in outcome.log(0) and f"[which] {drivers.uuid(0)}" in outcome.log(1)
+    assert "[which] 1" in outcome.log(0) and "[which] 0" in outcome.log(1)
     assert [cell["verdict"] for cell in outcome.cells] == ["fail"] * 2  # The stand-in computes nothing.
 
     assert ": probing" not in site.again("--resume").stderr

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from validator.backends import fleets, refusals
-from validator.backends.apptainer.program import NOT_ATTACHED
+from validator.backends.apptainer.images import Image
+from validator.backends.apptainer.program import NOT_ATTACHED, START_SECONDS
 from validator.backends.interface import BackendOptions, Base, Relocatable, Workload
 from validator.backends.slurm import request
 from validator.backends.slurm.job import Job
@@ -160,9 +161,8 @@ class SlurmBackend:
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         assert self._place, "a probe needs a running job"
-        if devices and not self.machine.to_name(devices):
-            # This is the job's only GPU, but the node has others, and a container would see them all.
-            plan = replace(plan, env={**plan.env, "CUDA_VISIBLE_DEVICES": devices[0].uuid})
+        if isinstance(base, Image):
+            self._require_image(base.container.root, self._place, task)
         if devices and self.has_images:
             self._prove_container(base, devices, self._place, task)
         task.log(f"on the node {self._node}")
@@ -170,6 +170,13 @@ class SlurmBackend:
         if len(self._class.members) > 1:
             transcript.notes.append(f"ran on {self._node}")
         return transcript
+
+    def _require_image(self, path: Path, place: Place, task: Task) -> None:
+        """The user's own SIF file or sandbox may lie on a disk of the login node's."""
+        look = ["/bin/sh", "-c", '[ -e "$0" ] || echo missing', str(path)]
+        if "missing" in list(place.lines(look, place.environ, START_SECONDS, task)):
+            fix = "move it to a file system that the compute nodes share with this machine"
+            raise CellProblem("not-visible-on-node", f"{self._node} does not see the image {path}", fix)
 
     def _prove_container(self, base: Base, devices: Sequence[Device], place: Place, task: Task) -> None:
         """If no container on this node gets the GPU, that is the node's fault, and no cell may fail for it."""
