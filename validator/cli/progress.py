@@ -42,6 +42,7 @@ class Lines:
     def finished(self, name: str, outcome: str) -> None:
         with self._lock:
             self._done += 1
+            self._total = max(self._total, self._done)  # A job's GPU can outdate results that were to be kept.
             self._line(f"[{self._done}/{self._total}] {name}: {outcome}")
 
 
