@@ -21,7 +21,7 @@ def test_commands_flags_and_links_exist(page):
     for line in re.findall(r"^validator (.*)", "".join(re.findall(r"```sh\n(.*?)```", text, re.S)), re.M):
         name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
         known = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= known, line
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
     assert [link for link in re.findall(r"\]\(([^):#]+)[)#]", text) if not (page.parent / link).exists()] == []
 
 

@@ -40,7 +40,9 @@ def never_started(status: Status | None, seconds: float) -> CellProblem:
     if not status:
         return client.unreachable(f"after {seconds:.0f} s, squeue still does not list the job")
     if is_hopeless(status):
-        fix = "ask for less, as with --srun-option=--time=30, or change --partition or --account; then run with --resume"
+        fix = (
+            "ask for less, as with --srun-option=--time=30, or change --partition or --account; then run with --resume"
+        )
         return CellProblem("job-not-started", f"job {status.id} can never start: {why_pending(status)}", fix)
     fix = f"run with --resume later, or wait longer with {WAIT_VARIABLE}=SECONDS"
     summary = f"job {status.id} had not started after {seconds:.0f} s: {why_pending(status)}"
