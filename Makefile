@@ -12,11 +12,13 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q validator
 	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
 
+# The files run side by side, and then the tests that compare times. LONG=1 adds the large sweeps and the --speed test.
+GPU_TESTS = $(if $(LONG),gpu,not long)
 test-gpu: .venv/.dev
 	$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py
 	$(BIN)/python -m compileall -q validator
-	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m 'not alone' -n 6 --dist loadfile $(ARGS)
-	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m alone $(ARGS)
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m '$(GPU_TESTS) and not alone' -n 9 --dist loadfile $(ARGS)
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m '$(GPU_TESTS) and alone' $(ARGS)
 
 test-cluster: .venv/.dev
 	.ci/install-services

@@ -262,6 +262,7 @@ def test_audit_agrees_with_run_where_the_files_tell(host, runs, gallery, compile
     place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
     predicted = json.loads(host.cli("audit", "gallery.tar", *place, "--format", "json").stdout)["cells"]
     (host.folder / "gallery.tar").unlink()
-    answers = {c["id"]: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for c in predicted}
+    by_tag = {cell["id"].rpartition(":")[2].removesuffix(")"): cell for cell in predicted}
+    answers = {tag: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for tag, c in by_tag.items()}
     ran = dict(zip([*NAMES, *COMPILED], [*gallery.verdicts, *compiled_gallery.verdicts], strict=True))
-    assert answers == {f"gallery.tar ({gallery_image(host, name)})": ran[name] for name in TOLD_BY_FILES}
+    assert answers == {name: ran[name] for name in TOLD_BY_FILES}

@@ -139,7 +139,8 @@ def prepare(site: Site) -> Sources:
     if "wheelhouse" in given:
         inherited.pop("index_url", None)
     else:
-        inherited = {"index_url": pypi(), "torch_index_url": TORCH_INDEX, **inherited}
+        index = given.get("index_url") or inherited.get("index_url") or pypi()
+        inherited = {"torch_index_url": TORCH_INDEX, **inherited, "index_url": index}
     values = {**inherited, **given}
     for key in values.keys() & PROXIES[:2]:
         values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"

@@ -63,9 +63,18 @@ def test_a_python_that_cannot_be_had_is_an_error(docker_site):
     assert any(request.path.startswith("/pythons/") for request in docker_site.index.requests)
 
 
-def test_system_packages_reach_the_cell(docker_site):
-    outcome = docker_site.run(system_packages=["hello"], checks=[{"name": "greets", "run": "hello"}])
-    assert outcome.checks()["greets"]["status"] == "pass", outcome
+def test_system_packages_reach_their_cell_alone_and_an_unknown_one_is_an_error(docker_site):
+    outcome = docker_site.run(
+        cudnn=["9.19", "9.20", "9.21"],
+        checks=[{"name": "greets", "run": "hello"}],
+        overrides=[
+            {"cudnn": "9.19", "system_packages": ["hello"]},
+            {"cudnn": "9.21", "system_packages": ["no-such-package"]},
+        ],
+    )
+    assert [outcome.checks(cell)["greets"]["status"] for cell in (0, 1)] == ["pass", "fail"], outcome
+    assert outcome.verdicts[2] == "error image-build-failed"
+    assert "no-such-package" in outcome.cells[2]["causes"][0]["summary"]
 
 
 @pytest.mark.parametrize(

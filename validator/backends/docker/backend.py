@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -61,7 +62,7 @@ class DockerBackend:
         return self.machine
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
-        self._access.prove(base, task)
+        self._access.prove(self.images.so_far(base), task)
         return self.machine
 
     def expected_platform(self, stack: Stack) -> Platform:
@@ -104,12 +105,13 @@ class DockerBackend:
             uploads = {package_key(p): (f"wheels/{filename(p.url)}", path) for p in missing if (path := local_path(p))}
             places = {key: Path(FOLDER, name).as_uri() for key, (name, _) in uploads.items()}
             job = {**job, "uv": f"{images.TOOLS}/uv", "uploads": places}
-            return installs.run(
-                self.engine, base.handle, job, task, self._sources, self.network, dict(uploads.values())
-            )
+            image = self.images.so_far(base).handle
+            return installs.run(self.engine, image, job, task, self._sources, self.network, dict(uploads.values()))
 
-        with engine_faults():
+        with engine_faults(), ThreadPoolExecutor(1) as beside:
+            completing = beside.submit(self.images.complete, base, task)
             self._store.install(environments, run, task)
+            completing.result()
 
     def cell_container(self, base: Base, plan: ProbePlan, devices: Sequence[Device]) -> Spec:
         named = self.machine.to_name(devices)

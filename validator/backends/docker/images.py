@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from validator import versions
-from validator.backends.docker import builds, containers, digests, pulls, routes, templates
+from validator.backends.docker import archives, builds, containers, digests, pulls, routes, templates
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
@@ -30,12 +30,21 @@ _DESCRIBE = (
 )
 
 
+class _Promised(NamedTuple):
+    """What it takes to finish an image that has been given its name already."""
+
+    parent: str
+    python: str
+    system: SystemNeeds
+
+
 class Images:
     def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
         self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
         self._registries = Registries(sources)
         self._platforms = ExpectedPlatforms(sources, arch, "docker")
         self._once = Once()
+        self._promised: dict[str, _Promised] = {}
 
     def expected_platform(self, stack: Stack) -> Platform:
         return self._platforms.of(stack)
@@ -77,29 +86,51 @@ class Images:
         return base_images.first_found(template, stack, registries, local, lambda name: self.existing(name, task))
 
     def thin(self, stack: Stack, task: Task) -> Base:
+        """With a Python only. If the stack needs more from the system, the image exists only after `complete`."""
         base = self.base(stack, task)
+
+        def with_python(wanted: str) -> Base:
+            return self._once((base.handle, wanted), lambda: self._add_python(base, wanted, task))
+
         # What a system's name says about its Python is only a guess for a site's own base, so look before choosing.
         wanted = stack.python or ""
-        thin = self._once((base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack.system, task))
+        thin = with_python(wanted)
         if thin.platform and not stack.fits(thin.platform.python):
-            wanted = stack.best_python
-            thin = self._once(
-                (base.handle, wanted, stack.system), lambda: self._build(base, wanted, stack.system, task)
-            )
+            thin = with_python(wanted := stack.best_python)
         if thin.platform:
             self._platforms.remember(stack, thin.platform)
-        return replace(base, handle=thin.handle, platform=thin.platform, python=thin.python)
+        handle = thin.handle
+        if stack.system != SystemNeeds():
+            handle += f"-{fingerprint(stack.system)}"
+            self._promised[handle] = _Promised(thin.handle, wanted, stack.system)
+        return replace(base, handle=handle, platform=thin.platform, python=thin.python)
+
+    def so_far(self, base: Base) -> Base:
+        """What exists of it already, which is enough to look for the GPUs and to fill the store."""
+        return replace(base, handle=self._promised[base.handle].parent) if base.handle in self._promised else base
+
+    def complete(self, base: Base, task: Task) -> None:
+        """Adds the compiler and the system packages, which can take as long as all the wheels."""
+
+        def add(promised: _Promised) -> None:
+            if not self._engine.inspect(base.handle):
+                names = ["a C compiler"] * promised.system.compiler + [*promised.system.packages]
+                task.stage(f"adding {', '.join(names)} to {base.image}")
+                self._build(Base(promised.parent), promised.python, promised.system, base.handle, "thin", {}, task)
+
+        if base.handle in self._promised:
+            self._once((base.handle, "complete"), lambda: add(self._promised[base.handle]))
 
     def with_python(self, base: Base, task: Task) -> str:
         """For an existing image that has no Python that the probe can use. The system's own is tried first."""
 
         def derive() -> str:
             with suppress(CellProblem):
-                derived = self._build(base, "", SystemNeeds(), task, "derived")
+                derived = self._add_python(base, "", task, "derived")
                 if derived.platform and versions.parts(derived.platform.python) >= (3, 8):
                     return derived.handle
             try:
-                return self._build(base, _PYTHON_TO_ADD, SystemNeeds(), task, "derived").handle
+                return self._add_python(base, _PYTHON_TO_ADD, task, "derived").handle
             except CellProblem as problem:
                 summary = f"{base.image} has no Python 3.8 or later, and none could be added: {problem.summary}"
                 fix = "add a Python to the image, set a mirror for its package manager, or use `validator audit`"
@@ -107,31 +138,34 @@ class Images:
 
         return self._once((base.handle, "derived"), derive)
 
-    def _build(self, base: Base, python: str, system: SystemNeeds, task: Task, kind: str = "thin") -> Base:
+    def _add_python(self, base: Base, python: str, task: Task, kind: str = "thin") -> Base:
         """Only images of the kind `thin` are used for work on the store."""
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
         tools = builds.tools(self._sources, uv)
         recipes = [templates.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
-        arguments = {"PYTHON": python, **system.arguments()}
-        tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, arguments, uv.stat().st_size)}"
+        tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, python, uv.stat().st_size)}"
         tag += "" if kind == "thin" else f"-{kind}"
         if not self._engine.inspect(tag):
             task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
-            variables = [
-                f"{name}={value}" for name, value in (arguments | builds.mirror_arguments(self._sources)).items()
-            ]
-            labels = self._engine.labels(kind)
-            dockerfile = templates.render(_THIN, base=base.handle, user=base.user, variables=variables, labels=labels)
-            builds.build(
-                self._engine,
-                {"Dockerfile": dockerfile, **tools},
-                tag,
-                builds.private_arguments(self._sources),
-                self._engine.install_network(self._sources.network),
-                task,
-            )
+            self._build(base, python, SystemNeeds(), tag, kind, tools, task)
         version, glibc, path = self._describe(tag, task)
         return Base(tag, Platform(version, self._arch, glibc), f"{path} {versions.trim(version, 2)}")
+
+    def _build(
+        self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: archives.Files, task: Task
+    ) -> None:
+        """Without `tools`, the base must have them already."""
+        arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(self._sources)}
+        dockerfile = templates.render(
+            _THIN,
+            base=base.handle,
+            user=base.user,
+            brings_tools=bool(tools),
+            variables=[f"{name}={value}" for name, value in arguments.items()],
+            labels=self._engine.labels(kind),
+        )
+        network, private = self._engine.install_network(self._sources.network), builds.private_arguments(self._sources)
+        builds.build(self._engine, {"Dockerfile": dockerfile, **tools}, tag, private, network, task)
 
     def _describe(self, tag: str, task: Task) -> list[str]:
         """Kept by the image's id, which never changes its meaning, to save each run a container."""

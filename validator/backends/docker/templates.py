@@ -4,8 +4,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-import jinja2
-
 import validator
 from validator.errors import UsageError
 
@@ -18,6 +16,8 @@ def read(name: str) -> bytes:
 
 
 def render(name: str, **values: object) -> bytes:
+    import jinja2  # Slow to import, and a run that has its images needs none of it.
+
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, finalize=one_line)
     environment.filters |= {"quoted": _quoted, "assignments": _assignments}
     return environment.from_string(read(name).decode()).render(values).encode()
