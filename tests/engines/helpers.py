@@ -32,8 +32,10 @@ def in_registry(image):
     return answer.headers["Docker-Content-Digest"], {name.split(".")[1] for name in types}
 
 
-def offer_a_gpu(engine):
-    """The CDI spec names a harmless device, so a request is granted and the container has no GPU."""
+def offer_a_gpu(engine, driver=None):
+    """The CDI spec names a harmless device, so a request is granted. The folder `driver` appears as /opt/driver."""
     edits = {"deviceNodes": [{"path": "/dev/nvidia-pretend", "hostPath": "/dev/null"}]}
+    if driver:
+        edits["mounts"] = [{"hostPath": str(driver), "containerPath": "/opt/driver", "options": ["bind", "ro"]}]
     spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "all", "containerEdits": edits}]}
     (engine.cdi / "nvidia.json").write_text(json.dumps(spec))

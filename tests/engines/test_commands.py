@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only
-from tests.support import fakes, services, standins
+from tests.support import drivers, fakes, services, standins
 from tests.support.sites import Outcome
 from validator.backends.docker import containers, routes
 from validator.backends.docker.engine import Engine
@@ -54,8 +54,9 @@ def test_a_cell_is_run_entered_built_pushed_tested_audited_and_cleaned_away(site
     cleaned = json.loads(site.cli("clean", "--format", "json").stdout)["removed"]
     assert {"image", "volume"} <= {item["kind"] for item in cleaned}
     store = os.environ["VALIDATOR_STORE"]
-    assert store not in json.dumps([api.images(all=True), api.volumes(), api.containers(all=True)])
-    assert "validator.stage" not in json.dumps(api.images(all=True))
+    images = [(image["RepoTags"], image["Labels"]) for image in api.images(all=True)]
+    left = json.dumps([images, api.volumes(), api.containers(all=True)])
+    assert store not in left and "validator.stage" not in left
 
     api.remove_image(tag)
     pulled = site.again("--image", tag)
@@ -148,6 +149,16 @@ def test_a_gpu_request_never_gives_a_pass_without_a_gpu(site, engine, bases):
     )
     site.flags = []
     assert site.run().code == 3
+
+
+@only("podman")
+def test_a_driver_that_only_the_matrixs_variable_leads_to_is_found_through_cdi(site, engine):
+    offer_a_gpu(engine, drivers.stand_in(site.folder / "driver", [("Tesla T4", "7.5")], "580.65.06"))
+    site.flags = ["--suite", "quick"]
+    outcome = site.run(variables={"LD_LIBRARY_PATH": "/opt/driver:/usr/local/cuda/lib64"})
+    (host,) = outcome.report["hosts"]
+    assert (host["gpu_route"], host["driver"], outcome.cell["gpu"]) == ("cdi", "580.65.06", "Tesla T4"), outcome
+    assert outcome.cell["verdict"] == "fail"  # The stand-in driver computes nothing.
 
 
 def test_a_containers_end_is_told_as_it_was(engine, bases):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only, tiny_image
 from tests.support.services import free_port
-from validator.backends.docker import access, builds, media_types, pulls, routes
+from validator.backends.docker import access, builds, installs, media_types, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import BackendOptions
@@ -97,7 +97,15 @@ def test_clean_finds_the_stores_images_under_any_prefix(engine, connected, cli):
         tiny_image(engine, name)
         for name in (f"validator/{connected.store}2", f"127.0.0.1:1/validator/{connected.store}")
     ]
+    other_store = {**connected.labels("store"), "validator.store": f"{connected.store}2"}
+    volume = engine.client.api.create_volume(f"{connected.store}2", labels=other_store)["Name"]
+    container = engine.client.api.create_container(
+        theirs[0], "x", labels={**other_store, "validator.kind": "container"}
+    )
+    assert installs.thin_images(connected) == []
     assert cli("clean", "--backend", "docker").returncode == 0
+    engine.client.api.remove_container(container)  # These raise if another store's things have gone.
+    engine.client.api.remove_volume(volume)
     assert [name for name in (*ours, *theirs) if connected.inspect(name)] == theirs
 
 

@@ -103,7 +103,8 @@ def _on_engine(engine: Engine) -> Iterator[Item]:
         for tag in image.get("RepoTags") or []:
             if engine.owns(tag):
                 yield Item("image", tag, None, partial(api.remove_image, tag))
-    for volume in api.volumes(filters=engine.filters("store")).get("Volumes") or []:
+    listed = api.volumes(filters=engine.filters("store")).get("Volumes") or []
+    for volume in (volume for volume in listed if engine.is_labelled(volume, "store")):
         usage = {v["Name"]: v.get("UsageData", {}).get("Size") for v in api.df().get("Volumes") or []}
         yield Item("volume", volume["Name"], usage.get(volume["Name"]), partial(api.remove_volume, volume["Name"]))
 

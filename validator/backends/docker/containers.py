@@ -102,9 +102,13 @@ def lines(engine: Engine, spec: Spec, limit: Deadline | float, task: Task) -> Ge
     """Runs a container, and yields its output. Past the limit, and on Ctrl-C, it is killed."""
     with created(engine, spec, task) as container:
         start(engine, container)
-        chunks, rest = engine.api.logs(container, stream=True, follow=True), b""
+        api, rest = engine.api, b""
+
+        def chunks() -> Iterator[bytes]:  # Podman 4 does not answer the request before the first output.
+            yield from api.logs(container, stream=True, follow=True)
+
         try:
-            for chunk in task.follow(chunks, limit):
+            for chunk in task.follow(chunks(), limit):
                 *whole, rest = (rest + chunk).split(b"\n")
                 rest = rest[-LONGEST_LINE:]
                 yield from (line.decode("utf-8", "replace") for line in whole)

@@ -164,6 +164,10 @@ class Engine:
     def filters(self, kind: str | None = None) -> dict[str, list[str]]:
         return {"label": [f"{STORE_LABEL}={self.store}", *([f"{KIND_LABEL}={kind}"] if kind else [])]}
 
+    def is_labelled(self, listed: dict[str, Any], kind: str) -> bool:
+        """Podman 4 lists the images and volumes that have any one of a filter's labels, so each is checked again."""
+        return self.labels(kind).items() <= (listed.get("Labels") or {}).items()
+
     def inspect(self, image: str) -> dict[str, Any] | None:
         try:
             return dict(self.api.inspect_image(image))

@@ -18,8 +18,9 @@ from validator.tasks import Task
 def thin_images(engine: Engine) -> list[str]:
     """Any of them has the Python that the installer needs."""
     listed = engine.api.images(filters=engine.filters("thin"))
-    # A user's image may inherit the labels. Podman 4 heeds only one of a name and a label, so the name is checked here.
-    return [image["Id"] for image in listed if any(map(engine.owns, image.get("RepoTags") or []))]
+    thin = (image for image in listed if engine.is_labelled(image, "thin"))
+    # A user's image may inherit the labels, but not the name.
+    return [image["Id"] for image in thin if any(map(engine.owns, image.get("RepoTags") or []))]
 
 
 def run(
