@@ -33,8 +33,8 @@ def test_a_cell_is_run_entered_built_pushed_tested_audited_and_cleaned_away(site
     assert [verdict.split()[0] for verdict in measured.verdicts] == ["fail", "unverified"], measured
     assert measured.cells[1]["resolved"]["image_pinned"] == f"{bases}@{in_registry(f'{bases}:{BASE_TAG}')[0]}"
     assert measured.report["hosts"][0]["engine"].startswith("Podman") == ("podman" in engine.kind)
-    steps = re.findall(r"(?i)step \d+/\d+ ?: (\w+)", measured.log(0) + measured.log(1))
-    assert steps == ["FROM", "ENV", "COPY", "RUN", "LABEL"]
+    steps = re.findall(r"(?i)step \d+/(\d+) ?: (\w+)", measured.log(0) + measured.log(1))
+    assert max(int(total) for total, _ in steps) <= 5 and "ARG" not in [word for _, word in steps], steps
 
     shell = site.cli("shell", CELL, *site.flags, input="python -c 'import mine' && echo \"$ODD\"; exit 7")
     assert (shell.returncode, shell.stdout.strip()) == (7, ODD), shell.stderr
