@@ -30,3 +30,14 @@ def test_the_shell_completes_commands_and_flags(cli):
 
     assert completions("validator rec") == ["recommend"]
     assert completions("validator run --res") == ["--resume", "--resource"]
+
+
+def test_a_long_list_of_flags_is_sorted_by_topic():
+    text = CliRunner().invoke(app, ["run", "--help"]).output
+    sections = {
+        title: re.findall(r"^  (--[\w-]+)", rows, re.M)
+        for title, rows in re.findall(r"^(\S.*):\n((?:  .*\n)+)", text, re.M)
+    }
+    assert sections["Slurm"] == ["--slurm", "--partition", "--gpu-type", "--account", "--srun-option"]
+    assert sections["Options"] == ["--every-node"]
+    assert sum(map(len, sections.values())) == len(COMMANDS["run"].params) - 1  # All but the matrix file

@@ -78,3 +78,7 @@ def test_flags_win_over_the_files_settings(file, monkeypatch):
 def test_a_bad_setting(pair, fix):
     with pytest.raises(UsageError, match=fix):
         inputs.adjusted(Matrix("flags"), [pair])
+
+
+def test_list_takes_images_as_run_does(cli):
+    assert "image:app:1" in cli("list", "--image", "app:1").stdout

@@ -146,3 +146,11 @@ def test_build_holds_a_named_cell_to_what_is_required(validator, save, tmp_path)
     limited = cell("limited", features={"ptx": "fail"}, resolved=lock(image_pinned="base@sha256:00"))
     done = validator("build", save("run", limited), "--cell", limited.id, "--require", "ptx", "--export", "image")
     assert (done.returncode, "ptx is required" in done.stderr, (tmp_path / "image").exists()) == (1, True, False)
+
+
+def test_report_shows_the_last_run_by_default_but_never_gates_on_it(validator, save):
+    save("validator-out", cell())
+    assert "cuda13.0-torch2.11.0" in validator("report").stdout
+    for flag in ("--gate", "--strict"):
+        done = validator("report", flag)
+        assert (done.returncode, "name the reports" in done.stderr) == (2, True)

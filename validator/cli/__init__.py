@@ -8,12 +8,14 @@ import typer
 
 from validator import __version__
 from validator.cli import auditing, choosing, diagnose, maintain, matrices, reporting, shipping, streams
-from validator.cli.help_pages import GroupedByJob, WithoutPythonTypes
+from validator.cli.help_pages import GroupedByJob, PlainHelp
 from validator.errors import CellProblem, Exit, ValidatorError
 from validator.redact import redact
 
 app = typer.Typer(
-    help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.",
+    help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.\n\n"
+    "A matrix names the combinations to test, and each one is called a cell. For a first run, try "
+    "`validator run --cuda 13.0 --torch 2.11` or `validator run --image YOUR_IMAGE`.",
     no_args_is_help=True,
     cls=GroupedByJob,
     rich_markup_mode=None,
@@ -22,7 +24,7 @@ app = typer.Typer(
 )
 for module in (matrices, choosing, auditing, shipping, reporting, diagnose, maintain):
     for name, command in module.COMMANDS.items():
-        app.command(name, cls=WithoutPythonTypes)(command)
+        app.command(name, cls=PlainHelp)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -22,9 +22,12 @@ class Preference(str, Enum):
     fastest = "fastest"
 
 
-Drivers = Annotated[list[str] | None, Option("--driver", metavar="VERSION", help="Another host's driver: 535.104.05.")]
+Drivers = Annotated[
+    list[str] | None, Option("--driver", metavar="VERSION", help="Another host's driver, such as 535.104.05.")
+]
 GpuNames = Annotated[
-    list[str] | None, Option("--gpu", metavar="GPU", help="Its GPU: A100, or 8.6. Repeat both for more hosts.")
+    list[str] | None,
+    Option("--gpu", metavar="GPU", help="That host's GPU, such as A100 or 8.6. Repeat both for more hosts."),
 ]
 
 
@@ -42,7 +45,7 @@ def init(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
-    """Write a commented matrix that suits this host or a described one, and perhaps a project."""
+    """Write a first matrix for this host, for other hosts, or from a project's files."""
     from validator.cli import inputs, output, progress
     from validator.commands import init as command
     from validator.commands.hosts import HostChoice
@@ -111,14 +114,16 @@ def plan(
     arch: flag.Arch = None,
     attach: Annotated[flag.Route | None, Option(help="How the host attaches GPUs.  [default: not known]")] = None,
     backend: Annotated[
-        flag.BackendName, Option(help="local leaves images out; kubernetes asks the cluster for hosts.")
+        flag.BackendName, Option(help="The backend to predict for. With kubernetes, the cluster's nodes are the hosts.")
     ] = flag.BackendName.auto,
     suite: flag.SuiteName = None,
     require: flag.Require = None,
     site: flag.Settings = None,
     context: flag.Context = None,
     selector: flag.Selector = None,
-    offline: Annotated[bool, Option("--offline", help="Use the built-in facts only.")] = False,
+    offline: Annotated[
+        bool, Option("--offline", help="Ask no index or registry, and use only the built-in facts.")
+    ] = False,
     details: Annotated[bool, Option("--details", help="For several hosts, show every cell on every host.")] = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flag.ReportFormatFlag = flag.ReportFormat.table,

@@ -13,6 +13,20 @@ JOBS = {
     "Get the disk back": ("clean",),
 }
 
+FLAG_TOPICS = {
+    "Which cells to test": "--cuda --cudnn --torch --python --image --only --job",
+    "Your own Dockerfile": "--dockerfile --target --build-arg --secret",
+    "What to check": "--suite --require --ignore --sweep --seed --finding --speed --timeout",
+    "Which hosts to predict for": "--driver --gpu --arch",
+    "Where cells run": "--backend --gpus --attach --allow-no-gpu --jobs --pull --set",
+    "Long runs": "--resume --rerun-failed --locked --shard --fail-fast --skip-predicted-failures",
+    "Results and the exit code": "--out --format --save --details --gate --strict --baseline --max-drift",
+    "Slurm": "--slurm --partition --gpu-type --account --srun-option",
+    "Kubernetes": "--registry --context --namespace --selector --toleration --resource --runtime-class --pull-secret",
+}
+"""The headings in the help of a command that has more flags than `MOST_UNDER_ONE_HEADING`."""
+MOST_UNDER_ONE_HEADING = 20
+
 
 class GroupedByJob(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
@@ -24,18 +38,27 @@ class GroupedByJob(TyperGroup):
                 formatter.write_dl([(name, " ".join(text.partition("\n\n")[0].split())) for name, text in rows])
 
 
-class WithoutPythonTypes(TyperCommand):
-    """Typer shows an argument's type, such as `<list[path]>`, which means nothing at a shell."""
+class PlainHelp(TyperCommand):
+    """Sorts a long list of flags by topic, and leaves out Python's types, such as `<list[path]>`, which Typer shows."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(str(p.metavar) for p in self.params if p.param_type_name == "argument")]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        for kind, title in (("argument", "Arguments"), ("option", "Options")):
-            records = [p.get_help_record(ctx) for p in self.get_params(ctx) if p.param_type_name == kind]
-            if rows := [(_plain(kind, name), text) for name, text in filter(None, records)]:
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", "Options", *FLAG_TOPICS)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections[self._heading(parameter)].append((_plain(parameter.param_type_name, record[0]), record[1]))
+        for title, rows in sections.items():
+            if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+    def _heading(self, parameter: Any) -> str:
+        if parameter.param_type_name == "argument":
+            return "Arguments"
+        topics = FLAG_TOPICS if len(self.params) > MOST_UNDER_ONE_HEADING else {}
+        return next((title for title, flags in topics.items() if parameter.opts[0] in flags.split()), "Options")
 
 
 def _plain(kind: str, name: str) -> str:

@@ -20,15 +20,21 @@ def _amount(name: str, text: str | None, units: dict[str, int]) -> float | None:
 
 
 def clean(
-    backend: Annotated[flag.BackendName, Option(help="auto cleans both.")] = flag.BackendName.auto,
-    older_than: Annotated[str | None, Option(metavar="AGE", help="Only wheels unused for this long: 30d, 12h.")] = None,
+    backend: Annotated[
+        flag.BackendName, Option(help="Whose files to remove. auto means those of every backend.")
+    ] = flag.BackendName.auto,
+    older_than: Annotated[
+        str | None,
+        Option(metavar="AGE", help="Remove only the wheels that were not used for this long, such as 30d or 12h."),
+    ] = None,
     max_size: Annotated[
-        str | None, Option(metavar="SIZE", help="Only as many as bring the store to this: 50GB.")
+        str | None,
+        Option(metavar="SIZE", help="Remove only enough wheels to bring the store down to this size, such as 50GB."),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be removed.")] = False,
     form: flag.OutputFormat = flag.Format.table,
 ) -> None:
-    """Remove the containers, thin images, stores and caches that validator made."""
+    """Remove the containers, images, wheels and caches that validator keeps for its runs."""
     from validator.cli import output
     from validator.commands import clean
     from validator.reports.formats import table

@@ -36,16 +36,23 @@ def run(
     timeout: flag.Timeout = None,
     pull: Annotated[bool, Option("--pull", help="Pull images even if the engine has their tag.")] = False,
     site: flag.Settings = None,
-    locked: Annotated[Path | None, Option(metavar="REPORT", help="Repeat a run with its digests and pins.")] = None,
+    locked: Annotated[
+        Path | None, Option(metavar="REPORT", help="Repeat a run with exactly its images and wheels.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Keep the finished cells of the report in --out.")] = False,
     rerun_failed: Annotated[bool, Option("--rerun-failed", help="Like --resume, and run failures again.")] = False,
     fail_fast: Annotated[bool, Option("--fail-fast", help="Stop at the first unexpected failure.")] = False,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run only this share of the cells.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Split the cells into N shares, and run share I.")] = None,
     skip_predicted_failures: Annotated[
         bool, Option("--skip-predicted-failures", help="Do not measure what `plan` says will fail.")
     ] = False,
-    baseline: Annotated[Path | None, Option(metavar="REPORT", help="Also exit 1 on a regression from it.")] = None,
-    max_drift: Annotated[float | None, Option(min=1, metavar="FACTOR", help="As for `validator diff`.")] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="REPORT", help="Also exit 1 if a result is worse than in this report.")
+    ] = None,
+    max_drift: Annotated[
+        float | None,
+        Option(min=1, metavar="FACTOR", help="With --baseline, how many times a check's error may grow.  [default: 2]"),
+    ] = None,
     out: Annotated[Path, Option(metavar="DIR", help="Where report.json and the logs go.")] = flag.DEFAULT_OUT,
     save: Annotated[list[flag.ReportFormat] | None, Option(help="Also write this format into --out.")] = None,
     strict: flag.Strict = False,
@@ -66,7 +73,7 @@ def run(
     account: slurm_flag.Account = None,
     srun_option: slurm_flag.SrunOptions = None,
 ) -> None:
-    """Provision each cell, probe it on the GPU, and tabulate what works."""
+    """Test a matrix, an image or a Dockerfile on the GPU, and show what works."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, runs
     from validator.commands.run import Request
@@ -123,7 +130,7 @@ def check(
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
     ignore: flag.Ignore = None,
 ) -> None:
-    """Probe the current Python environment as it is, installing nothing."""
+    """Test the current Python environment as it is, installing nothing."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, runs
     from validator.commands.run import Request
@@ -158,6 +165,7 @@ def list_cells(
     cudnn: flag.Cudnn = None,
     torch: flag.Torch = None,
     python: flag.Python = None,
+    image: flag.Image = None,
     dockerfile: flag.Dockerfile = None,
     job: flag.Job = None,
     only: flag.Only = None,
@@ -170,7 +178,7 @@ def list_cells(
     from validator.commands import cells
     from validator.reports.formats import github
 
-    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python}
+    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     listing = cells.listing(inputs.matrix_from(matrix_file, axes, inputs.ProjectFlags(job, dockerfile)), only or ())
     if form == flag.ListFormat.github:
         return output.emit(github.render(listing.cells))

@@ -38,22 +38,33 @@ class SchemaName(str, Enum):
 
 
 def report(
-    paths: Annotated[list[Path], Argument(metavar="REPORT...", help="A report.json, or the folder of a run.")],
+    paths: Annotated[
+        list[Path] | None,
+        Argument(metavar="[REPORT]...", help="A report.json, or the folder of a run.  [default: validator-out]"),
+    ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write every format, and the logs, there.")] = None,
     gate: Annotated[
         bool, Option("--gate", help="Exit as `run` would for these results, or 3 if some are missing.")
     ] = False,
-    strict: Annotated[bool, Option("--strict", help="Exit as `run --strict` would; 1 also if stacks differ.")] = False,
+    strict: Annotated[
+        bool,
+        Option(
+            "--strict", help="Exit as `run --strict` would, and 1 if a cell's image or wheels differ between hosts."
+        ),
+    ] = False,
     form: Annotated[
         ShownFormat, Option("--format", help="What goes to stdout. github is a matrix of the cells that work.")
     ] = ShownFormat.table,
 ) -> None:
-    """Render a report again, or merge those of several hosts or shards."""
+    """Show a report again in any format, or merge those of several hosts or shards."""
     from validator.cli import output, progress
     from validator.commands.working_cells import working
     from validator.reports import completeness, files, merge, outcome, output_folder
     from validator.reports.formats import github
 
+    if not paths and (gate or strict):  # A script's list of reports may be empty, and an old run must not stand in.
+        raise UsageError(f"name the reports to gate on, as in `validator report {flag.DEFAULT_OUT} --gate`")
+    paths = paths or [flag.DEFAULT_OUT]
     merged = merge.merge([(files.load(path), files.folder_of(path)) for path in paths])
     if out:
         if len(paths) > 1 and any(files.is_in(path, out) for path in paths):

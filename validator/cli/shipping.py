@@ -10,19 +10,23 @@ from validator.cli import options as flag
 from validator.cli import slurm as slurm_flag
 from validator.errors import Exit, UsageError
 
-MatrixOption = Annotated[Path | None, Option("--matrix", metavar="FILE", help="The matrix file.")]
-
 
 def build(
     report_file: Annotated[Path, Argument(metavar="[REPORT]", help="A run's report or folder.")] = flag.DEFAULT_OUT,
-    cell_id: Annotated[str | None, Option("--cell", metavar="ID", help="[default: the recommended cell]")] = None,
+    cell_id: Annotated[
+        str | None, Option("--cell", metavar="ID", help="The cell to build.  [default: the recommended one]")
+    ] = None,
     tag: Annotated[str | None, Option(metavar="REF", help="The image's name.  [default: validated:CELL]")] = None,
     push: Annotated[bool, Option("--push", help="Push the image once it has passed.")] = False,
     export: Annotated[Path | None, Option(metavar="DIR", help="Only write a Dockerfile and its lock there.")] = None,
-    prefer: Annotated[str, Option(metavar="WHAT", help="As for `validator recommend`.")] = "newest",
+    prefer: Annotated[
+        str, Option(metavar="WHAT", help="How to choose the cell: newest, smallest, oldest-driver or fastest.")
+    ] = "newest",
     require: flag.Require = None,
     allow_incomplete: flag.AllowIncomplete = False,
-    matrix_file: MatrixOption = None,
+    matrix_file: Annotated[
+        Path | None, Option("--matrix", metavar="FILE", help="Take the logins and your own checks from this matrix.")
+    ] = None,
     site: flag.Settings = None,
     gpus: flag.Gpus = None,
     attach: flag.Attach = None,
@@ -30,7 +34,7 @@ def build(
     out: Annotated[Path, Option(metavar="DIR", help="Where the image's report goes.")] = flag.DEFAULT_OUT / "build",
     form: flag.ReportFormatFlag = flag.ReportFormat.table,
 ) -> None:
-    """Make a measured cell into a self-contained image, and probe it as built."""
+    """Make a measured cell into a self-contained image, and test that image."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
     from validator.commands.build import recipe, release
@@ -71,9 +75,15 @@ def build(
 
 def shell(
     cell_id: Annotated[str, Argument(metavar="CELL", help="A cell's id, as `validator list` shows it.")],
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", help="[default: a shell]")] = None,
-    matrix_file: MatrixOption = None,
-    locked: Annotated[Path | None, Option(metavar="REPORT", help="Take the cell from this report.")] = None,
+    command: Annotated[
+        list[str] | None, Argument(metavar="[-- COMMAND...]", help="The command to run.  [default: a shell]")
+    ] = None,
+    matrix_file: Annotated[
+        Path | None, Option("--matrix", metavar="FILE", help="The matrix that has the cell.  [default: matrix.yaml]")
+    ] = None,
+    locked: Annotated[
+        Path | None, Option(metavar="REPORT", help="Take the cell from this report, with exactly its image and wheels.")
+    ] = None,
     backend: flag.Backend = flag.BackendName.auto,
     gpus: flag.Gpus = None,
     attach: flag.Attach = None,
@@ -83,17 +93,25 @@ def shell(
 ) -> None:
     """Open a shell, or run a command, inside a cell, with its variables and its GPU."""
     from validator.backends.interface import BackendOptions
-    from validator.cli import progress, runs
+    from validator.cli import inputs, progress, runs
     from validator.commands.shell import open_shell
+    from validator.matrix import expand
     from validator.reports import files
     from validator.running.options import RunOptions
+    from validator.wording import brief
 
     if slurm:
         from validator.backends.slurm.backend import NO_SHELL
 
         raise UsageError(NO_SHELL)
+    from_a_run = f"To take the cell from the last run, add --locked {flag.DEFAULT_OUT}"
+    if not (locked or matrix_file or inputs.DEFAULT_FILE.exists()):
+        raise UsageError(f"there is no matrix.yaml here; name a matrix with --matrix. {from_a_run}")
     pinned = files.load(locked) if locked else None
-    matrix, cells = runs.cells_for(matrix_file, {}, site, [cell_id], pinned)
+    matrix, everything = runs.cells_for(matrix_file, {}, site, None, pinned)
+    if not (cells := expand.matching(everything, cell_id)):
+        known = f"{locked or matrix.source} has no cell {cell_id}; it has {brief([cell.id for cell in everything])}"
+        raise UsageError(known if locked else f"{known}. {from_a_run}")
     if len(cells) > 1:
         raise UsageError(f"{cell_id} matches {len(cells)} cells; name one, such as {cells[0].id}")
     options = RunOptions(backend.value, BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, locked=pinned)

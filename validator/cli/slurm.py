@@ -11,16 +11,21 @@ from validator.errors import UsageError
 if TYPE_CHECKING:
     from validator.matrix.model import Matrix
 
-Switch = Annotated[bool, Option("--slurm", help="Install here, and probe in a job for each partition and GPU type.")]
+Switch = Annotated[
+    bool,
+    Option("--slurm", help="Install the cells here, and test them in a Slurm job for each partition and GPU type."),
+]
 Partitions = Annotated[
-    list[str] | None, Option("--partition", metavar="NAME", help="Slurm: only these.  [default: all with GPUs]")
+    list[str] | None,
+    Option("--partition", metavar="NAME", help="Use only these Slurm partitions.  [default: all with GPUs]"),
 ]
 GpuTypes = Annotated[
-    list[str] | None, Option("--gpu-type", metavar="TYPE", help="Slurm: only these types of GPU, such as a100.")
+    list[str] | None, Option("--gpu-type", metavar="TYPE", help="Use only these Slurm types of GPU, such as a100.")
 ]
-Account = Annotated[str | None, Option(metavar="NAME", help="Slurm: the account that the jobs are charged to.")]
+Account = Annotated[str | None, Option(metavar="NAME", help="The Slurm account that the jobs are charged to.")]
 SrunOptions = Annotated[
-    list[str] | None, Option("--srun-option", metavar="OPTION", help="Slurm: as in --srun-option=--time=30.")
+    list[str] | None,
+    Option("--srun-option", metavar="OPTION", help="One more option for srun, as in --srun-option=--time=30."),
 ]
 
 

@@ -159,15 +159,17 @@ def select(cells: Sequence[Cell], patterns: Sequence[str]) -> list[Cell]:
     """The cells that `--only` names: by id, by a glob over ids, or by `axis=value,axis=value`."""
     chosen: set[str] = set()
     for pattern in patterns:
-        if "=" in pattern:
-            selector = _selector(pattern)
-            found = [cell.id for cell in cells if cell.matches(selector)]
-        else:
-            found = [cell.id for cell in cells if cell.id == pattern or fnmatch.fnmatchcase(cell.id, pattern)]
-        if not found:
+        if not (found := matching(cells, pattern)):
             raise UsageError(f"--only {pattern} matches no cell; `validator list` shows their ids")
-        chosen.update(found)
+        chosen.update(cell.id for cell in found)
     return [cell for cell in cells if cell.id in chosen or not patterns]
+
+
+def matching(cells: Sequence[Cell], pattern: str) -> list[Cell]:
+    if "=" in pattern:
+        selector = _selector(pattern)
+        return [cell for cell in cells if cell.matches(selector)]
+    return [cell for cell in cells if cell.id == pattern or fnmatch.fnmatchcase(cell.id, pattern)]
 
 
 def _selector(pattern: str) -> Row:
