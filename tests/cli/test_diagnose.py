@@ -74,3 +74,8 @@ def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, n
     monkeypatch.setattr(host, "hardware_present", lambda: True)
     found = {seen.name: seen for seen in backends.examine(site_settings.prepare(Site()), [], "local")}
     assert (found[name].cause, bool(found[name].fix)) == (cause, True)
+
+
+def test_explain_says_that_a_log_is_empty(cli):
+    empty, harmless = (cli("explain", "-", "--driver", "580", input=text) for text in ("", "step 1\n"))
+    assert ("the log is empty" in empty.stderr, "the log is empty" in harmless.stderr) == (True, False)

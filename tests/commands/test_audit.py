@@ -225,6 +225,17 @@ def test_plan_reads_the_wheels_at_hand_and_names_what_it_did_not(cli, tmp_path):
     assert any("not read: xformers" in note for note in report["cells"][0]["notes"])
 
 
+def test_the_terminal_gives_each_host_a_row_and_says_once_what_holds_for_all(cli, tmp_path):
+    path = wheel(tmp_path, "sm_80", "sm_90")
+    text = cli("audit", path, "--gpu", "T4,A100,H100", "--driver", "570").stdout
+    rows = re.findall(r"^(\w+) on 570 +(\w+) \(predicted\)$", text, re.M)
+    assert rows == [("T4", "fail"), ("A100", "pass"), ("H100", "pass")]
+    assert text.index("T4 on 570") < text.index("arch-not-in-wheel") < text.index("A100 on 570")
+    assert text.count("libc10.so") == 1
+    too_old = cli("audit", path, "--gpu", "A100,H100", "--driver", "520").stdout
+    assert too_old.index("On all of these hosts:") < too_old.index("cause: driver-too-old")
+
+
 def test_the_api_audits_too(tmp_path):
     report = api.audit(wheel(tmp_path, "sm_80"), gpu=["T4", "A100"], driver="550")
     assert [cell.verdict for cell in report.cells] == ["fail", "pass"]

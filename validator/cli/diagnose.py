@@ -80,6 +80,7 @@ def explain(
 
 
 def _read(name: str) -> Iterator[str]:
+    from validator.cli import output
     from validator.disk import encoding_of
 
     too_large = UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
@@ -87,7 +88,8 @@ def _read(name: str) -> Iterator[str]:
         with open(sys.stdin.fileno() if name == "-" else name, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_LOG_BYTES:
                 raise too_large
-            first = file.read(_PART_BYTES)
+            if not (first := file.read(_PART_BYTES)):
+                output.say("warning: the log is empty. Errors usually go to stderr, so capture them with 2>&1.")
             parts = chain([first], iter(partial(file.read, _PART_BYTES), b""))
             yield from codecs.iterdecode(islice(parts, MAX_LOG_BYTES // _PART_BYTES), encoding_of(first), "replace")
             if file.read(1):  # A pipe does not tell its size beforehand.

@@ -10,7 +10,7 @@ from validator.commands.hosts import HostChoice
 from validator.matrix.model import Matrix
 from validator.reports import formats, logs
 from validator.reports.merge import merge
-from validator.results import Loaded, TargetOutlook
+from validator.results import GpuPackage, Loaded, TargetOutlook
 from validator.tasks import Silence
 
 
@@ -121,3 +121,11 @@ def test_an_audit_is_a_grid_of_gpus_by_drivers(browser, show, tmp_path):
 def test_a_runs_predictions_for_other_targets_are_marked_as_such(browser, show):
     show(report(cell(), outlook=[TargetOutlook(cell="one", target="old", verdict="fail", causes=[cause()])]))
     assert browser.visible("#outlook tbody tr > *") == ["one", "old", "fail (predicted)", cause().summary]
+
+
+def test_no_label_of_a_cell_is_broken_over_lines(browser, show):
+    show(report(cell(packages=[GpuPackage(name="triton", version="3.6.0", verified="read")])))
+    browser.click("details.cell > summary")
+    assert "GPU packages" in browser.visible("dt")
+    lines_of = "dt => { const text = new Range(); text.selectNodeContents(dt); return text.getClientRects().length }"
+    assert set(browser.value(f"[...document.querySelectorAll('dt')].map({lines_of})")) == {1}

@@ -96,7 +96,7 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
         cause for cause in decided if cause.blame == "image" or cause.id == "extension-built-for-other-torch"
     )
     if decided and not faults and decided[0].id not in _FROM_THE_FILES:
-        unknowns.append(f"it failed on {host.id} with {decided[0].id}, and its files cannot tell where else it would")
+        unknowns.append(f"it failed on {host.id} with {decided[0].id}; its files cannot tell if it fails elsewhere")
     return Subject(
         cell.id,
         "cell",

@@ -2,10 +2,10 @@
 
 from validator.errors import UsageError
 from validator.redact import redact_name
-from validator.reports.formats import audits, fleet_table, junit, markdown, spreadsheet, table
+from validator.reports.formats import audit_hosts, audits, fleet_table, junit, markdown, spreadsheet, table
 from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
-from validator.results import Report
+from validator.results import AUDIT_SUITE, Report
 
 FILE_NAMES = {
     "table": "report.txt",
@@ -35,6 +35,8 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
         return page.render(report, logs or {})
     if form == "junit":
         return junit.render(report, logs or {}, strict)
+    if form == "table" and report.audits and all(cell.suite == AUDIT_SUITE for cell in report.cells):
+        return audit_hosts.render(report)
     if form == "table" and report.fleet:
         return fleet_table.render(report, report.fleet)
     return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)
