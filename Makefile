@@ -12,13 +12,11 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q validator
 	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
 
-# The files run side by side, and then the tests that compare times. LONG=1 adds the large sweeps and the --speed test.
-GPU_TESTS = $(if $(LONG),gpu,not long)
+# LONG=1 adds the sweeps, the test of --speed and the comparison with other tools.
 test-gpu: .venv/.dev
-	$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py
+	$(if $(LONG),$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py)
 	$(BIN)/python -m compileall -q validator
-	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m '$(GPU_TESTS) and not alone' -n 9 --dist loadfile $(ARGS)
-	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu -m '$(GPU_TESTS) and alone' $(ARGS)
+	VALIDATOR_TEST_GPU=1 $(PYTEST) tests/gpu $(if $(LONG),,-m 'not long') -n 9 --dist loadfile $(ARGS)
 
 test-cluster: .venv/.dev
 	.ci/install-services

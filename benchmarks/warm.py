@@ -102,10 +102,10 @@ def on_gpu(stage: Stage) -> Iterator[str]:
     }
     cell |= {"wheelhouse": folder} if (folder := os.environ.get("VALIDATOR_TEST_WHEELHOUSE")) else {}
     stage.cli("run", stage.matrix("first", **cell), "--out", "first")
-    yield f"one quick cell: {_side_by_side(stage, stage.matrix('quick', **cell), '0', 1, 2)}"
     yield f"one standard cell: {_beside_first_release(stage, stage.matrix('standard', **cell | {'suite': 'standard'}))}"
     # Cells of one stack would share a probe, so each gets a variable of its own.
     names = [f"copy{number}" for number in range(48)]
-    cell["base_image"] = str(files.load(stage.folder / "first").cells[0].resolved.image)
-    many = stage.matrix("many", **cell, os=names, overrides=[{"os": name, "env": {"COPY": name}} for name in names])
+    exact = cell | {"base_image": str(files.load(stage.folder / "first").cells[0].resolved.image)}
+    many = stage.matrix("many", **exact, os=names, overrides=[{"os": name, "env": {"COPY": name}} for name in names])
     yield f"48 quick cells: {_side_by_side(stage, many, '0', default_jobs(), 1)}"
+    yield f"one quick cell: {_side_by_side(stage, stage.matrix('quick', **cell), '0', 1, 2)}"

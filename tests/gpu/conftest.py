@@ -1,15 +1,16 @@
 """A real GPU, engine and torch, shared by all of these tests.
 
-`make test-gpu` runs the files side by side, and then one by one the tests that are marked `alone`, which compare times.
+`make test-gpu` runs the files side by side. A test that is marked `alone` compares times, and waits for a free GPU.
 
 VALIDATOR_TEST_BASE names a repository in place of nvidia/cuda, and VALIDATOR_TEST_WHEELHOUSE a folder in place of PyPI.
 """
 
+import fcntl
 import os
-import secrets
 import subprocess
 import threading
 import time
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -19,6 +20,7 @@ import yaml
 
 from tests.support import fakes
 from tests.support.sites import COMMAND, Outcome, child_env
+from validator.caching import fingerprint
 
 BASE = os.environ.get("VALIDATOR_TEST_BASE", "nvidia/cuda")
 WHEELHOUSE = os.environ.get("VALIDATOR_TEST_WHEELHOUSE")
@@ -27,20 +29,42 @@ UNCHANGED_RUNS = int(os.environ.get("VALIDATOR_TEST_UNCHANGED_RUNS", 2))
 SABOTAGE = {"sabotage.py": Path(__file__).with_name("sabotage.py").read_bytes(), "sabotage.pth": b"import sabotage\n"}
 
 
+@contextmanager
+def locked(path, kind):
+    with path.open("a") as file:
+        fcntl.flock(file, kind)
+        yield file
+
+
 class GpuHost:
-    def __init__(self, folder, client, env):
-        self.folder, self.client = folder, client
+    def __init__(self, folder, shared, client, env):
+        """All the test processes have the same `shared` folder, and with it the same store."""
+        self.folder, self.shared, self.client = folder, shared, client
         self.env = {
             **env,
-            "VALIDATOR_HOME": folder / "home",
-            "VALIDATOR_STORE": f"validator-test-{secrets.token_hex(4)}",
+            "VALIDATOR_HOME": shared / "home",
+            "VALIDATOR_STORE": f"validator-test-{fingerprint(shared)}",
         }
         self.saboteur = str(fakes.wheel(folder, "sabotage", "1", SABOTAGE))
+        self._is_alone = False
+
+    def beside_others(self):
+        return nullcontext() if self._is_alone else locked(self.shared / "gpu.lock", fcntl.LOCK_SH)
+
+    @contextmanager
+    def alone(self):
+        with locked(self.shared / "gpu.lock", fcntl.LOCK_EX):
+            self._is_alone = True
+            try:
+                yield
+            finally:
+                self._is_alone = False
 
     def cli(self, *args):
         command = [*COMMAND, *map(str, args)]
-        started = time.monotonic()
-        process = subprocess.run(command, cwd=self.folder, env=child_env(self.env), capture_output=True, text=True)
+        with self.beside_others() if args[0] in ("run", "check", "doctor") else nullcontext():
+            started = time.monotonic()
+            process = subprocess.run(command, cwd=self.folder, env=child_env(self.env), capture_output=True, text=True)
         print(time.strftime("%X"), "$ validator", *args, f"({time.monotonic() - started:.0f} s)")
         print(process.stderr[-1500:] * (process.returncode > 1) + process.stdout)
         return process
@@ -56,12 +80,34 @@ class GpuHost:
 
 @pytest.fixture(scope="session")
 def host(tmp_path_factory, session_engine):
-    gpu_host = GpuHost(tmp_path_factory.mktemp("gpu"), *session_engine)
-    yield gpu_host
-    for image in gpu_host.client.images.list(f"{gpu_host.env['VALIDATOR_STORE']}/*"):
-        for tag in image.tags:
-            gpu_host.client.images.remove(tag)
-    gpu_host.cli("clean")
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    gpu_host = GpuHost(tmp_path_factory.mktemp("gpu"), shared, *session_engine)
+    with locked(shared / "users.lock", fcntl.LOCK_SH):
+        yield gpu_host
+    with (
+        suppress(BlockingIOError),
+        locked(shared / "users.lock", fcntl.LOCK_EX | fcntl.LOCK_NB),
+    ):  # The last one cleans.
+        for image in gpu_host.client.images.list(f"{gpu_host.env['VALIDATOR_STORE']}/*"):
+            for tag in image.tags:
+                gpu_host.client.images.remove(tag)
+        gpu_host.cli("clean")
+
+
+@pytest.fixture(scope="session")
+def stocked(host):
+    """One process fills the engine's store. Otherwise each would upload the same wheels."""
+    with locked(host.shared / "stock.lock", fcntl.LOCK_EX) as file:
+        if not os.fstat(file.fileno()).st_size:
+            assert host.run("stock").code == 0
+            file.write("stocked")
+
+
+@pytest.fixture(autouse=True)
+def turn_on_the_gpu(request, host):
+    with host.alone() if request.node.get_closest_marker("alone") else host.beside_others():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 from tests.support import fakes, standins
 from validator import versions
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("stocked")]
 
 
 @pytest.fixture(scope="module")

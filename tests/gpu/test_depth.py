@@ -1,4 +1,4 @@
-"""The sweep and the timings on a real GPU. The long tests use the Python that VALIDATOR_TEST_PYTHON names.
+"""The sweep and the timings on a real GPU. Most use the Python that VALIDATOR_TEST_PYTHON names.
 
 The sweep's tests expect the defects of torch 2.11 with cuDNN 9.19 on Hopper. The timings need the GPU to themselves.
 """
@@ -45,7 +45,8 @@ def alone(name, **fields):
     return run_probe(PYTHON, ProbePlan((name,), gpu=True, **fields), Task()).results[name]
 
 
-def test_a_sweep_in_a_container_judges_cases_of_every_family(host):
+@pytest.mark.long
+def test_a_sweep_in_a_container_judges_cases_of_every_family(host, stocked):
     outcome = host.run("swept", "--sweep", "100")
     swept = {name: check for name, check in outcome.checks().items() if name.startswith("sweep-")}
     assert len(swept) == 4 and all(check["facts"]["judged"] for check in swept.values())

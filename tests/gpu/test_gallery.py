@@ -63,6 +63,7 @@ BROKEN = {
     "no-gpu-memory": ("ENV SABOTAGE=no-memory", "error gpu-out-of-memory"),
 }
 NAMES = [*HEALTHY, *BROKEN]
+HANGING = "hang-in-lstm"
 COMPILED = {
     "sm80-extension": (
         f"COPY site /tmp/site\nRUN cp -r /tmp/site/* {SITE}/ && rm -r /tmp/site",
@@ -138,7 +139,8 @@ def runs(host, wheel_source):
 
         yield {
             "audit": pool.submit(audit_files, host, [images[name] for name in TOLD_BY_FILES]),
-            "gallery": start("gallery", NAMES, timeout=25),
+            "hanging": start("hanging", [HANGING], timeout=40),
+            "gallery": start("gallery", [name for name in NAMES if name != HANGING]),
             "compiled": start("compiled-gallery", COMPILED),
             "sabotaged": start("sabotaged", SABOTAGED, suite="full"),
         }
@@ -146,7 +148,10 @@ def runs(host, wheel_source):
 
 @pytest.fixture(scope="module")
 def gallery(runs):
-    return runs["gallery"].result()
+    """The image that hangs has a run of its own, since on a busy host the others would miss its short deadline."""
+    whole = runs["gallery"].result()
+    whole.cells.insert(NAMES.index(HANGING), runs["hanging"].result().cell)
+    return whole
 
 
 @pytest.fixture(scope="module")
@@ -199,6 +204,7 @@ def test_every_check_that_computes_on_the_gpu_can_fail(runs):
     assert "should at least halve" in outcome.checks(2)["training"]["detail"]
 
 
+@pytest.mark.long
 def test_beside_the_usual_smoke_test_and_env_doctor(host, gallery):
     """Writes the table of docs/gallery.md to the file that VALIDATOR_TEST_TABLE names."""
     if not importlib.util.find_spec("env_doctor"):

@@ -41,22 +41,6 @@ setuptools.setup(name="fill", version="1", packages=["fill"], package_data={"fil
 }
 
 
-@pytest.mark.alone
-def test_diff_flags_what_was_planted_and_nothing_else(host):
-    def run(name, fault=""):
-        return host.run(name, "--jobs", "1", suite="standard", packages=[host.saboteur], env={"SABOTAGE": fault})
-
-    unchanged = [run(f"same-{number}") for number in range(UNCHANGED_RUNS)]
-    assert all(outcome.cell["exclusive"] for outcome in unchanged)
-    pairs = list(itertools.permutations(range(UNCHANGED_RUNS), 2))
-    assert [host.cli("diff", f"same-{old}", f"same-{new}").returncode for old, new in pairs] == [0] * len(pairs)
-    for fault, check in (("drift", "matmul"), ("slow", "gru")):
-        assert run(fault, fault).verdicts == unchanged[0].verdicts
-        flagged = host.cli("diff", "same-0", fault, "--format", "json")
-        assert flagged.returncode == 1
-        assert check in json.dumps(json.loads(flagged.stdout))
-
-
 def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host):
     if not shutil.which("nvcc"):
         pytest.skip("the local backend builds with the host's nvcc")
@@ -73,3 +57,19 @@ def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host):
         overrides=[{"cudnn": "9.19", "env": {"TORCH_CUDA_ARCH_LIST": other}}],
     )
     assert outcome.verdicts == ["pass", "fail arch-not-in-wheel"]
+
+
+@pytest.mark.alone
+def test_diff_flags_what_was_planted_and_nothing_else(host, stocked):
+    def run(name, fault=""):
+        return host.run(name, "--jobs", "1", suite="standard", packages=[host.saboteur], env={"SABOTAGE": fault})
+
+    unchanged = [run(f"same-{number}") for number in range(UNCHANGED_RUNS)]
+    assert all(outcome.cell["exclusive"] for outcome in unchanged)
+    pairs = list(itertools.permutations(range(UNCHANGED_RUNS), 2))
+    assert [host.cli("diff", f"same-{old}", f"same-{new}").returncode for old, new in pairs] == [0] * len(pairs)
+    for fault, check in (("drift", "matmul"), ("slow", "gru")):
+        assert run(fault, fault).verdicts == unchanged[0].verdicts
+        flagged = host.cli("diff", "same-0", fault, "--format", "json")
+        assert flagged.returncode == 1
+        assert check in json.dumps(json.loads(flagged.stdout))

@@ -8,12 +8,18 @@ import pytest
 from tests.gpu.conftest import SETTINGS
 from tests.support.sites import ROOT, Outcome
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("stocked")]
 
 ADDED_FLAGS = {
     "init": [word for pair in SETTINGS.items() for word in ("--set", "=".join(pair))],
     "run": ["matrix.yaml", "--torch", "2.11.0", "--cuda", "13.0,13.1", "--suite", "quick"],
+    "build": ["--gpus", "none"],  # It takes minutes, in which a test that compares times may have the GPU.
 }
+
+
+@pytest.fixture
+def turn_on_the_gpu():
+    """Here only the commands that use the GPU take a turn, and not the whole test."""
 
 
 def libraries(cell):

@@ -1,6 +1,7 @@
 """The GPU packages of the Python that runs these tests, as `validator check` finds them."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -29,6 +30,7 @@ def test_a_library_ran_if_and_only_if_it_works_when_used_directly(checked, name)
     found = [p for p in checked["packages"] if (library := library_for(p["name"])) and library.name == name]
     if not found:
         pytest.skip(f"{name} is not installed")
-    works = subprocess.run([sys.executable, "-c", OWN_PROOFS[name]], capture_output=True).returncode == 0
+    env = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Other tests need the GPU's memory too.
+    works = subprocess.run([sys.executable, "-c", OWN_PROOFS[name]], env=env, capture_output=True).returncode == 0
     assert (found[0]["verified"] == "ran", found[0]["broken"]) == (works, not works)
     assert (found[0]["name"] in [cause["package"] for cause in checked["causes"]]) != works

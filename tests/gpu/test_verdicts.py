@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.gpu.conftest import BASE
-from tests.support import standins
+from tests.support import fakes, standins
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("stocked")]
 
 NOT_PREFERRED = {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
 """On Hopper this imitates the GPUs where torch does not pick cuDNN attention."""
@@ -64,8 +64,14 @@ def test_an_image_that_hides_the_gpu_fails(host):
 
 
 @pytest.fixture(scope="module")
-def cudnn_folder(host):
-    libraries = host.run("whole", "--backend", "local").cell["loaded"]["libraries"]["torch"]
+def own_package(host):
+    """It gives the environment that gets broken a list of wheels that no other test has."""
+    return str(fakes.wheel(host.folder, "only-here", "1", {"only_here.py": b""}))
+
+
+@pytest.fixture(scope="module")
+def cudnn_folder(host, own_package):
+    libraries = host.run("whole", "--backend", "local", packages=[own_package]).cell["loaded"]["libraries"]["torch"]
     return next(Path(path).parent for path in libraries if "libcudnn_graph" in path)
 
 
@@ -73,13 +79,13 @@ def cudnn_folder(host):
     ("name", "kept_bytes", "cause"),
     [("libcudnn_heuristic.so.9", 0, "cudnn-sublibrary-not-found"), ("libcudnn_adv.so.9", 20 << 20, "binary-damaged")],
 )
-def test_a_broken_part_of_cudnn_is_the_one_cause_and_is_named(host, cudnn_folder, name, kept_bytes, cause):
+def test_a_broken_part_of_cudnn_is_the_one_cause_and_is_named(host, own_package, cudnn_folder, name, kept_bytes, cause):
     part = cudnn_folder / name
     whole = part.rename(host.folder / name)  # The store shares this file, so it must not be changed in place.
     try:
         if kept_bytes:
             os.truncate(shutil.copy(whole, part), kept_bytes)
-        outcome = host.run(cause, "--backend", "local")
+        outcome = host.run(cause, "--backend", "local", packages=[own_package])
     finally:
         whole.replace(part)
     (found,) = outcome.cell["causes"]

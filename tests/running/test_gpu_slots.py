@@ -80,7 +80,10 @@ def test_a_hosts_only_gpu_is_not_named_by_its_uuid():
 def test_a_probe_gets_the_room_that_the_other_cells_leave(monkeypatch, gpu, jobs, cells, processes):
     monkeypatch.setattr(options.resources, "cores", lambda: 16)
     monkeypatch.setattr(options.resources, "memory_limits", lambda: [128 << 30])
+    monkeypatch.setattr(options.resources, "idle_cores", lambda: 16)
     slots = GpuSlots(jobs)
     slots.expected = cells
     with slots.take([gpu], Task(), every_device=False, alone=False) as slot:
         assert slots.processes_for(slot) == processes
+        monkeypatch.setattr(options.resources, "idle_cores", lambda: 2)  # Other programs are at work.
+        assert slots.processes_for(slot) == min(processes, 2)

@@ -23,3 +23,11 @@ def memory_limits() -> Iterator[int]:
         yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with contextlib.suppress(OSError, ValueError):
         yield int(Path("/sys/fs/cgroup/memory.max").read_text())
+
+
+def idle_cores() -> int:
+    """At this moment, counting the one that asks. Where the system does not say, all of them."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        running = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        return max(1, (os.cpu_count() or 2) - running + 1)
+    return cores()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from validator.launch.machine import Device
+from validator.probe import resources
 from validator.running.options import default_jobs
 from validator.tasks import POLL_SECONDS, Task
 
@@ -55,7 +56,7 @@ class GpuSlots:
     def processes_for(self, slot: GpuSlot) -> int:
         """Where a run has fewer probes at once than the host has room for, each may use more processes."""
         room = min([default_jobs(), *map(_capacity, slot.devices)]) if slot.devices else 1
-        return max(1, min(room // min(self._jobs, self.expected), _MOST_PROCESSES))
+        return max(1, min(room // min(self._jobs, self.expected), resources.idle_cores(), _MOST_PROCESSES))
 
     def _free(self, devices: Sequence[Device], every_device: bool, alone: bool) -> GpuSlot | None:
         if len(self._taken) >= (1 if alone else self._jobs) or any(slot.alone for slot in self._taken):
