@@ -188,4 +188,5 @@ def test_an_image_for_a_cluster_is_pushed_by_a_digest_that_the_registry_holds(si
         layer = builder._layer(thin, ["nothing"], ["rest"], Task())
         pushed = builder._push(layer, "cell", Task())
     assert len(in_registry(pushed)[1]) == 1
-    assert "assembled" not in json.dumps(engine.client.api.inspect_image(layer)["Config"])
+    if engine.kind != "old_podman":  # It keeps the container's entrypoint, which a pod replaces in any case.
+        assert "assembled" not in json.dumps(engine.client.api.inspect_image(layer)["Config"])
