@@ -64,7 +64,6 @@ def test_the_program_may_be_named_singularity(apptainer_site):
     assert outcome.verdicts == ["unverified"], outcome
 
 
-@pytest.mark.hpc_quick
 def test_auto_only_mentions_apptainer_and_its_absence_is_explained(apptainer_site):
     site = apptainer_site
     site.flags = ["--gpus", "none"]

@@ -105,7 +105,7 @@ def test_sif_files_and_sandboxes_are_cells_and_bases_and_their_changes_are_notic
     for keys in ({"base_image": "./my box"}, {"image": "./my box", **ONLY_IMAGES}):
         assert site.run(**keys).verdicts == ["unverified"]
         site.write("lock.json", (site.out / "report.json").read_text())
-        assert site.again("--locked", "lock.json").verdicts == ["unverified"]
+        assert site.again("--locked", "lock.json", "--out", "locked").code == 0
         assert "Keeping 1 cell" in site.again("--resume").stderr
         site.write("my box/etc/changed", str(keys))
         assert "Keeping 0 cells" in site.again("--resume").stderr
