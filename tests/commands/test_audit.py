@@ -222,7 +222,7 @@ def test_plan_reads_the_wheels_at_hand_and_names_what_it_did_not(cli, tmp_path):
     hosts = ("--gpu", "A100", "--gpu", "H100", "--driver", "580")
     report = json.loads(cli("plan", *hosts, "--offline", "--suite", "quick", "--format", "json").stdout)
     assert verdicts(report) == ["pass", "fail arch-not-in-wheel"]
-    assert any("not read: xformers" in note for note in report["cells"][0]["notes"])
+    assert any("leaves out xformers" in note for note in report["cells"][0]["notes"])
 
 
 def test_the_terminal_gives_each_host_a_row_and_says_once_what_holds_for_all(cli, tmp_path):

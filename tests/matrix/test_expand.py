@@ -74,8 +74,8 @@ def test_only_cells_that_a_row_names_count_as_included():
     [
         ("suite: quick", "m.yaml: the matrix has no cells; give"),
         (GRID + "exclude: {torch: 2}", "`exclude` removes them all"),
-        ("cuda: 12.8", "no torch; add a torch value"),
-        (GRID + "include: {cuda: 12.6}", "m.yaml:3: .*no torch"),
+        ("cuda: 12.8", "no torch; add a torch value, in a matrix file or with --torch"),
+        (GRID + "include: {cuda: 12.6}", "m.yaml:3: .*no torch; add a torch value$"),
         ("cuda: '>=99'\ntorch: 2.8", "no known cuda version"),
     ],
 )

@@ -112,7 +112,9 @@ def _excluded(matrix: Matrix, cell: Cell) -> bool:
 def _require_stack(cell: Cell, where: str, what: str) -> None:
     missing = [axis for axis in ("cuda", "torch") if not getattr(cell, axis)]
     if missing and not (cell.image or cell.dockerfile):
-        raise UsageError(f"{where}: {what} makes a cell with no {' and no '.join(missing)}; add a {missing[0]} value")
+        how = "" if cell.included else f", in a matrix file or with --{missing[0]}"
+        lacking = " and no ".join(missing)
+        raise UsageError(f"{where}: {what} makes a cell with no {lacking}; add a {missing[0]} value{how}")
 
 
 def _apply_includes(

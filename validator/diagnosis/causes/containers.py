@@ -203,7 +203,8 @@ CAUSES = (
         "needs-docker",
         "infrastructure",
         summary="this cell tests an image, which the local backend cannot do",
-        fix="run it with --backend docker or --backend apptainer, or leave the cell out",
+        fix="run it with --backend docker or --backend apptainer. `validator audit IMAGE` needs neither, and predicts "
+        "where the image can run",
     ),
     Cause(
         "needs-apptainer",

@@ -67,14 +67,14 @@ class Files:
         paths = {names.normalise(path.name.partition("-")[0]): path for path in (*wheels, *local)}
         results = [self._wheel(path) for path in paths.values()]
         readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
-        notes = [f"not read: {reason}" for reason in results if isinstance(reason, str)]
+        notes = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
         elsewhere = [
             p.text
             for p in listed
             if p.kind in _ASKS_FOR_A_PACKAGE and names.normalise(re.split(r"[^\w.-]", p.text)[0]) not in paths
         ]
         if elsewhere:
-            notes.append(f"not read: {some(elsewhere, 8)}, for which no wheel is on this machine")
+            notes.append(f"only wheels on this machine are audited, so this leaves out {some(elsewhere, 8)}")
         return [reading.among(cudas, lock) for reading in readings] if lock else readings, notes
 
     def _wheel(self, path: Path) -> Reading | str:
