@@ -24,7 +24,7 @@ print("imported for", *sys.argv[2:])
 
 @pytest.mark.parametrize(("processes", "cores", "expected"), [(1, 16, 1), (4, 16, 4), (4, 2, 2), (4, 1, 1)])
 def test_every_check_is_in_one_share_in_its_usual_order(monkeypatch, processes, cores, expected):
-    monkeypatch.setattr(resources, "cores", lambda: cores)
+    monkeypatch.setattr(resources, "room_for_processes", lambda: cores)
     plan = ProbePlan(STANDARD, gpu=True, processes=processes)
     found, everything = shares.of_torch(plan), shares.planned(plan, "torch")
     assert len(found) == expected
@@ -38,7 +38,7 @@ def test_one_process_has_them_all_without_a_gpu_that_can_be_shared(fields):
     assert len(shares.of_torch(ProbePlan(STANDARD, processes=8, **fields))) == 1
 
 
-@pytest.mark.skipif(resources.cores() < 2, reason="one core gets one process")
+@pytest.mark.skipif(resources.room_for_processes() < 2, reason="this machine has room for only one process")
 @pytest.mark.parametrize(
     ("broken", "outcome"), [("", ("unsupported", "needs torch 2.0")), ("1", ("not-run", "torch-import failed"))]
 )

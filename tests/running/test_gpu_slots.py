@@ -87,3 +87,4 @@ def test_a_probe_gets_the_room_that_the_other_cells_leave(monkeypatch, gpu, jobs
         assert slots.processes_for(slot) == processes
         monkeypatch.setattr(options.resources, "idle_cores", lambda: 2)  # Other programs are at work.
         assert slots.processes_for(slot) == min(processes, 2)
+        assert GpuSlots(jobs, may_spread=False).processes_for(slot) == 1

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from validator.diagnosis.causes import describe
 from validator.diagnosis.facts import Facts
@@ -41,7 +41,3 @@ def as_host_error(problem: CellProblem) -> HostError:
     """For a problem that keeps every class from running."""
     fix = describe(problem.cause, Facts(), fix=problem.fix).fix
     return HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem)
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

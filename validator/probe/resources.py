@@ -25,6 +25,11 @@ def memory_limits() -> Iterator[int]:
         yield int(Path("/sys/fs/cgroup/memory.max").read_text())
 
 
+def room_for_processes() -> int:
+    """A process that runs checks keeps about one core busy, and holds up to 3 GB of the host's memory."""
+    return min([cores(), *(size // (3 << 30) for size in memory_limits())])
+
+
 def idle_cores() -> int:
     """At this moment, counting the one that asks. Where the system does not say, all of them."""
     with contextlib.suppress(OSError, ValueError, IndexError):

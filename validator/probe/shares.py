@@ -16,7 +16,9 @@ def of_torch(plan: Plan) -> list[list[str]]:
     """The first share has the gates and all the checks that compile nothing. The rest are dealt out to the others."""
     names = planned(plan, "torch")
     apart = [name for name in names if CHECKS[name].apart]
-    others = min(plan.processes - 1, resources.cores() - 1, len(apart)) if plan.gpu and not plan.serial else 0
+    # The controller counted its own cores and memory, and the engine may be on a smaller machine.
+    processes = min(plan.processes, resources.room_for_processes()) if plan.gpu and not plan.serial else 1
+    others = min(processes - 1, len(apart))
     if others < 1:
         return [names]
     return [[name for name in names if name not in apart], *(apart[first::others] for first in range(others))]

@@ -24,8 +24,9 @@ class GpuSlot:
 
 
 class GpuSlots:
-    def __init__(self, jobs: int) -> None:
-        self._jobs = jobs
+    def __init__(self, jobs: int, may_spread: bool = True) -> None:
+        """Without `may_spread`, a probe keeps to one process for its torch checks, as in a job of a fixed size."""
+        self._jobs, self._may_spread = jobs, may_spread
         self.expected = jobs
         """How many cells the run has to probe, once that is known."""
         self._taken: list[GpuSlot] = []
@@ -55,7 +56,7 @@ class GpuSlots:
 
     def processes_for(self, slot: GpuSlot) -> int:
         """Where a run has fewer probes at once than the host has room for, each may use more processes."""
-        room = min([default_jobs(), *map(_capacity, slot.devices)]) if slot.devices else 1
+        room = min([default_jobs(), *map(_capacity, slot.devices)]) if slot.devices and self._may_spread else 1
         return max(1, min(room // min(self._jobs, self.expected), resources.idle_cores(), _MOST_PROCESSES))
 
     def _free(self, devices: Sequence[Device], every_device: bool, alone: bool) -> GpuSlot | None:

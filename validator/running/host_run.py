@@ -34,7 +34,7 @@ class HostRun:
         """On a queued host, the cells whose kept results are still to be held against the GPU that the job gets."""
         self.cells: list[CellRun] = []
         resolving = CellResolver(matrix, backend, resolver)
-        self._slots = GpuSlots(jobs)
+        self._slots = GpuSlots(jobs, may_spread=not self.is_queued)
         prober = Prober(backend, None if backend.schedules_probes else self._slots)
         self._pipeline = Pipeline(backend, resolving, Provisioner(matrix, backend, resolving), prober)
 

@@ -12,8 +12,7 @@ DEFAULT_TIMEOUT = 120
 
 
 def default_jobs() -> int:
-    """A probe keeps about one core busy, and holds up to 3 GB of the host's memory."""
-    return max(2, min(16, resources.cores(), *(size // (3 << 30) for size in resources.memory_limits())))
+    return max(2, min(16, resources.room_for_processes()))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from validator.backends.fleets import as_host_error, listed
+from validator.backends.fleets import as_host_error
 from validator.backends.interface import BackendOptions
 from validator.backends.kubernetes import claims, manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
@@ -19,7 +19,7 @@ from validator.matrix.model import Cluster, Target
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.tasks import Progress
-from validator.wording import counted
+from validator.wording import brief, counted
 
 _REPOSITORY = re.compile(r"[\w.\[\]:-]+(/[a-z0-9]+([._-]+[a-z0-9]+)*)+")
 
@@ -36,7 +36,7 @@ def backends(
         jobs.open(Launch("", sample, "validator", ["true"], 60, gpus=gpus))
     progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
     for found in classes:
-        progress.say(f"  {found.name}: {listed(found.nodes)}" + (", through DRA" if found.claim else ""))
+        progress.say(f"  {found.name}: {brief(found.nodes)}" + (", through DRA" if found.claim else ""))
     in_use = {found.name for found in classes}
 
     def release(name: str) -> None:
@@ -136,6 +136,6 @@ def _classes(api: Api, cluster: Cluster, options: BackendOptions, progress: Prog
 
 def _close(api: Api, jobs: Jobs, builder: Builder, progress: Progress) -> None:
     if left := jobs.close():
-        progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {listed(left)}.")
+        progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {brief(left)}.")
     builder.close()
     api.close()

@@ -13,6 +13,7 @@ from validator.launch.machine import NoGpu
 from validator.matrix.document import suggest
 from validator.matrix.model import Slurm
 from validator.tasks import Progress
+from validator.wording import brief
 
 _QUEUE_SECONDS = 4 * 3600
 _SELDOM_SHARED = ("/tmp", "/var/tmp", "/dev/shm")
@@ -26,7 +27,7 @@ def backends(
     progress.say("The cells are installed here first. Then each of these classes of nodes gets one Slurm job:")
     for node_class in found:
         outage = node_class.outage
-        progress.say(f"  {node_class.name}: {outage.summary if outage else fleets.listed(node_class.nodes)}")
+        progress.say(f"  {node_class.name}: {outage.summary if outage else brief(node_class.nodes)}")
     # One node stands for its partition and type, since these trials load the controller.
     for node_class in {(each.partition, each.model): each for each in found if not each.outage}.values():
         if refusal := trial(node_class, settings):

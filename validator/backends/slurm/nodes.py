@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from validator.backends.fleets import listed
 from validator.backends.slurm import client
 from validator.catalog import gpus
 from validator.errors import CellProblem
+from validator.wording import brief
 
 _FIELDS = "NPalGtcmf"
 _OUT_OF_SERVICE = ("drain", "drng", "down", "fail", "inval", "futr")
@@ -65,7 +65,7 @@ class NodeClass:
         if self.partition.state != "up":
             summary = f"the partition {self.partition.name} is not up; its state is {self.partition.state}"
         elif all(node.state.startswith(_OUT_OF_SERVICE) for node in self.members):
-            summary = f"every node of this class is drained or down: {listed(self.nodes)}"
+            summary = f"every node of this class is drained or down: {brief(self.nodes)}"
         else:
             return None
         fix = "see `sinfo -R`; run with --resume once they are back, or choose others with --partition or --gpu-type"
