@@ -39,5 +39,5 @@ def test_a_long_list_of_flags_is_sorted_by_topic():
         for title, rows in re.findall(r"^(\S.*):\n((?:  .*\n)+)", text, re.M)
     }
     assert sections["Slurm"] == ["--slurm", "--partition", "--gpu-type", "--account", "--srun-option"]
-    assert sections["Options"] == ["--every-node"]
+    assert sections["Options"] == [], "each flag of run needs a topic"
     assert sum(map(len, sections.values())) == len(COMMANDS["run"].params) - 1  # All but the matrix file

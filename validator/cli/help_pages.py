@@ -18,7 +18,7 @@ FLAG_TOPICS = {
     "Your own Dockerfile": "--dockerfile --target --build-arg --secret",
     "What to check": "--suite --require --ignore --sweep --seed --finding --speed --timeout",
     "Which hosts to predict for": "--driver --gpu --arch",
-    "Where cells run": "--backend --gpus --attach --allow-no-gpu --jobs --pull --set",
+    "Where cells run": "--backend --gpus --attach --allow-no-gpu --every-node --jobs --pull --set",
     "Long runs": "--resume --rerun-failed --locked --shard --fail-fast --skip-predicted-failures",
     "Results and the exit code": "--out --format --save --details --gate --strict --baseline --max-drift",
     "Slurm": "--slurm --partition --gpu-type --account --srun-option",

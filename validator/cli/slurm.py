@@ -25,7 +25,7 @@ GpuTypes = Annotated[
 Account = Annotated[str | None, Option(metavar="NAME", help="The Slurm account that the jobs are charged to.")]
 SrunOptions = Annotated[
     list[str] | None,
-    Option("--srun-option", metavar="OPTION", help="One more option for srun, as in --srun-option=--time=30."),
+    Option("--srun-option", metavar="OPTION", help="One more option for srun, such as --time=30."),
 ]
 
 
