@@ -9,7 +9,6 @@ from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.apptainer.program import find_program
 from validator.backends.docker import engine, installs, routes
 from validator.backends.docker.backend import DockerBackend
-from validator.backends.fleets import listed
 from validator.backends.interface import BackendOptions
 from validator.backends.slurm import backend_under, fleet
 from validator.commands.doctor.host import A_MATRIX_BYTES, observe_disk, observe_driver, observe_home_disk, observe_nvcc
@@ -23,7 +22,7 @@ from validator.matrix.model import Cell, Slurm
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.tasks import Silence, Task
-from validator.wording import size_text
+from validator.wording import brief, size_text
 
 
 def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observation]:
@@ -73,7 +72,7 @@ def _classes(settings: Slurm) -> Iterator[Observation]:
         return
     for node_class in classes:
         problem = node_class.outage or fleet.trial(node_class, settings)
-        detail = f"Slurm would take a job for {listed(node_class.nodes)}"
+        detail = f"Slurm would take a job for {brief(node_class.nodes)}"
         yield of_problem(node_class.name, problem) if problem else Observation(node_class.name, "ok", detail)
 
 
