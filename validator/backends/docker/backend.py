@@ -85,8 +85,15 @@ class DockerBackend:
         return self._store.inventory
 
     def base(self, stack: Stack, task: Task) -> Base:
+        """Its image may exist only after `install`, which adds the system's packages while the wheels arrive."""
         with engine_faults():
             return self.images.thin(stack, task)
+
+    def whole_base(self, stack: Stack, task: Task) -> Base:
+        base = self.base(stack, task)
+        with engine_faults():
+            self.images.complete(base, task)
+        return base
 
     def existing(self, image: str | None, task: Task) -> Base:
         with engine_faults():

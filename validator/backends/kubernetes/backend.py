@@ -81,7 +81,8 @@ class KubernetesBackend:
         return self._builder.inventory(wanted)
 
     def base(self, stack: Stack, task: Task) -> Base:
-        return self._docker().base(stack, task)
+        """Whole before anything is installed, since it is pushed at once and the cells' layers go on top of it."""
+        return self._docker().whole_base(stack, task)
 
     def find_base(self, wanted: WantedBase, task: Task) -> str:
         return self._docker().find_base(wanted, task)
