@@ -11,7 +11,8 @@ from tests.support.sites import ROOT
 
 DRIVER = """
 #include <unistd.h>
-int cuInit() { return 0; } int cuDeviceGet() { return 0; } int cuCtxSetCurrent() { return 0; }
+int cuInit() { sleep(SECONDS_TO_START); return 0; }
+int cuDeviceGet() { return 0; } int cuCtxSetCurrent() { return 0; }
 int cuDevicePrimaryCtxRetain() { return 0; } int cuModuleUnload() { return 0; } int cuGetErrorName() { return 0; }
 int cuDeviceGetAttribute(int *value, int which) { *value = which == 75 ? 9 : 0; return 0; }
 int cuModuleLoadData(void **module, const int *fatbin) {
@@ -25,14 +26,16 @@ import sys
 from validator.probe.binaries import sample, scan, trees
 sample.SECONDS = 2
 tree = trees.Folder()
-print([answer[1:] for answer in sample.ask_driver(scan.take_inventory(tree.list([sys.argv[1]]), tree))])
+print([answer[1:] for answer in sample.ask_driver(scan.take_inventory(tree.list([sys.argv[1]]), tree), 60)])
 """
 
 
-@pytest.mark.parametrize(("third", "more"), [("sm_90a", [(2, 0)]), ("sm_61", []), ("sm_62", [])])
-def test_the_answers_before_a_hang_or_a_crash_are_kept(tmp_path, third, more):
+@pytest.mark.parametrize(
+    ("start", "third", "more"), [(0, "sm_90a", [(2, 0)]), (3, "sm_90a", [(2, 0)]), (0, "sm_61", []), (0, "sm_62", [])]
+)
+def test_the_answers_after_a_slow_start_and_before_a_hang_or_a_crash_are_kept(tmp_path, start, third, more):
     write(tmp_path, {"app/ops.so": elf(fatbin("sm_90") * 3 + fatbin("sm_80") * 2 + fatbin(third))})
-    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    build = ["cc", "-shared", "-fPIC", f"-DSECONDS_TO_START={start}", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
     subprocess.run(build, input=DRIVER, text=True, check=True)
     env = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
     said = subprocess.check_output([sys.executable, "-c", ASK, tmp_path / "app"], env=env, cwd=ROOT, text=True)

@@ -27,8 +27,11 @@ class Answer(NamedTuple):
     """What cuModuleLoadData returned."""
 
 
-def ask_driver(inventory: Inventory) -> list[Answer]:
-    """The answers that came within the time limit. torch and NVIDIA's libraries are left out, as checks run them."""
+def ask_driver(inventory: Inventory, seconds_to_start: float) -> list[Answer]:
+    """The answers that came in time. torch and NVIDIA's libraries are left out, as checks run them.
+
+    The time limit counts from the first answer, because on a busy host CUDA alone can take longer than that to start.
+    """
     binaries = inventory.own_device_code()
     # Every file's commonest kind comes before any file's second.
     questions = sorted(((kind, b) for b in binaries for kind in range(len(b.device_code))), key=lambda pair: pair[0])
@@ -38,10 +41,13 @@ def ask_driver(inventory: Inventory) -> list[Answer]:
     process = context.Process(target=_load, args=(questions, sender))
     process.start()
     sender.close()
-    answers, deadline = [], time.monotonic() + SECONDS
+    answers: list[Answer] = []
+    deadline = time.monotonic() + seconds_to_start
     with contextlib.suppress(EOFError):
         while receiver.poll(max(0, deadline - time.monotonic())):
             answers.append(receiver.recv())
+            if len(answers) == 1:
+                deadline = time.monotonic() + SECONDS
     process.kill()
     process.join(10)
     return answers

@@ -15,4 +15,4 @@ def binaries(ctx: Context) -> None:
     if ctx.plan.gpu and inventory.own_device_code():
         from ..binaries import sample
 
-        ctx.facts["driver_answers"] = sample.ask_driver(inventory)
+        ctx.facts["driver_answers"] = sample.ask_driver(inventory, max(ctx.plan.check_timeout, sample.SECONDS))
