@@ -30,6 +30,8 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("cluster") or item.path.name == "test_real_wheels.py":
             # Under xdist: one cluster, and one real torch on the disk at a time.
             item.add_marker(pytest.mark.xdist_group("cluster" if item.get_closest_marker("cluster") else "wheels"))
+        if item.get_closest_marker("long_on_docker") and item.get_closest_marker("engine"):
+            item.add_marker(pytest.mark.long)
         for marker, (variable, reason) in _SWITCHES.items():
             if item.get_closest_marker(marker) and not os.environ.get(variable):
                 item.add_marker(pytest.mark.skip(reason=reason))

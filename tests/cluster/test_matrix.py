@@ -88,7 +88,6 @@ def test_built_cells_run_as_jobs(validator, cluster, session_engine, registry, w
     wait_for(lambda: not cluster.all("pods") and not cluster.all("configmaps"))
 
 
-@quick
 def test_a_dockerfile_is_built_pushed_and_held_to_its_axes(validator, plain_image, session_engine, registry, tmp_path):
     (tmp_path / "Dockerfile").write_text(f"FROM {plain_image}\nRUN touch /built\n")
     matrix = {"dockerfile": "Dockerfile", "torch": ["2.14.1", "2.11.0"], "checks": {"name": "own", "run": "ls /built"}}

@@ -33,7 +33,11 @@ def old_podman(registry):
 
 
 @pytest.fixture(
-    params=["containerd_store", "podman", pytest.param("rootless_podman", marks=pytest.mark.long), "old_podman"]
+    params=[
+        "containerd_store",
+        "podman",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("rootless_podman", "old_podman")),
+    ]
 )
 def engine(request, monkeypatch):
     """Each in turn, unless a test names some with `only`. This process and its children both reach it."""

@@ -106,6 +106,7 @@ def test_a_lock_holds_every_version_that_it_can(local_site, wheels):
     assert [(versions(cell)["sympy"], versions(cell)["tokens"]) for cell in cells] == [("1", "1"), ("2", "1")]
 
 
+@pytest.mark.long_on_docker
 def test_a_private_index_works_and_cannot_replace_torch_or_cudnn(site, tmp_path):
     private = tmp_path / "private"
     fakes.wheel(private, "ours", "1.0", {"ours.py": ""}, requires=["torch"])

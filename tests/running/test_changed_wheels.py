@@ -28,6 +28,7 @@ def publish(folder, name, version, works=True):
     indirect=["site"],
 )
 @pytest.mark.empty_store
+@pytest.mark.long_on_docker
 def test_each_wheel_is_fetched_once_from_an_index_without_hashes_or_sizes(site, folder, ability):
     with PlainIndex(folder, "head", ability) as index:
         site.settings["index_url"] = index.url

@@ -76,6 +76,7 @@ def test_after_kill_9_a_container_ends_by_its_own_deadline_and_the_next_run_remo
 
 @pytest.mark.engine
 @pytest.mark.empty_store
+@pytest.mark.long
 def test_nothing_is_lost_to_kill_9_at_random_moments(docker_site):
     """VALIDATOR_TEST_KILLS sets how many. Each round starts from an empty store, so that every stage is hit."""
     site, moments = docker_site, random.Random(6)
@@ -122,6 +123,7 @@ def test_a_half_made_environment_or_package_is_never_used(local_site):
 
 
 @pytest.mark.engine
+@pytest.mark.long
 def test_an_engine_restart_costs_only_the_unfinished_cells(cli, tmp_path, index, bases):
     with services.private_engine() as engine:
         site = Site(cli, tmp_path, index, "docker", {"DOCKER_HOST": engine.url}, {"base_image": bases})
@@ -146,6 +148,7 @@ def test_an_engine_restart_costs_only_the_unfinished_cells(cli, tmp_path, index,
 
 
 @pytest.mark.empty_store
+@pytest.mark.long_on_docker
 def test_two_runs_share_one_store_and_fetch_each_wheel_once(site):
     site.matrix(cudnn=CUDNNS[:2])
     processes = [site.start("--out", name) for name in ("a", "b")]
@@ -168,6 +171,7 @@ def test_clean_during_a_run_removes_nothing(site, tmp_path):
 
 
 @pytest.mark.empty_store
+@pytest.mark.long_on_docker
 def test_clean_by_age_or_size_keeps_what_was_used_last(site):
     site.run(cudnn="9.24")
     site.run(cudnn="9.29")
@@ -206,6 +210,7 @@ def in_a_container(fault, verdict):
     indirect=["site"],
     ids=str,
 )
+@pytest.mark.long_on_docker
 def test_a_failing_download_is_retried_and_then_gets_its_cause(site, tmp_path, fault, verdict):
     """Both backends download with the same installer."""
     patience = {"UV_HTTP_TIMEOUT": "2", "UV_HTTP_RETRIES": "1"}
@@ -230,6 +235,7 @@ def small_disk(tmp_path):
 
 @pytest.mark.parametrize("content", ["random", "zeros"])
 @pytest.mark.empty_store
+@pytest.mark.long_on_docker
 def test_a_full_disk_is_foreseen_or_else_survived(site, tmp_path, small_disk, content):
     """Zeros pack so well that the wheel's size gives no warning."""
     if site.backend == "docker":

@@ -5,6 +5,7 @@ import pytest
 from tests.support import fakes, standins
 
 
+@pytest.mark.long_on_docker
 def test_the_toolkits_cublaslt_beside_the_wheels_cublas_fails(site):
     """torch 2.10 loads cuBLAS in this way. The stand-in base has a libcublasLt 13.2 on its library path."""
     files = {

@@ -70,6 +70,7 @@ def test_a_package_never_replaces_the_torch_or_cudnn_under_test(local_site, whee
     assert words in outcome.cell["causes"][0]["summary"]
 
 
+@pytest.mark.long_on_docker
 def test_local_wheels_follow_their_cell_are_imported_and_are_never_stale(site):
     fakes.wheel(site.folder / "dist", "mine", "1+cu130torch2.14", {"mine/__init__.py": ""})
     outcome = site.run(torch=["2.14.1", "2.11.0"], packages=["dist/mine-*+cu{cuda}torch{torch}-*.whl"])
@@ -88,6 +89,7 @@ def write_project(site):
     return {"packages": ["./project"], "checks": [SHOW_STAMP]}
 
 
+@pytest.mark.long_on_docker
 def test_a_project_is_built_in_each_cell_and_only_once(site):
     overrides = [{"cudnn": "9.29", "env": {"FLAVOUR": "mint"}}]
     first = site.run(cudnn=["9.24", "9.29"], overrides=overrides, **write_project(site))
@@ -216,6 +218,7 @@ LONG = f"987.{os.getpid()}"
 VANDAL = "for f in $(find $VIRTUAL_ENV -name __init__.py); do echo 'raise SystemExit(9)' > $f || true; done"
 
 
+@pytest.mark.long_on_docker
 def test_an_unruly_check_harms_no_other_cell(site):
     checks = [
         {"name": "floods", "run": "seq 500000; head -c 5000000 /dev/zero"},

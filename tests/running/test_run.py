@@ -77,6 +77,7 @@ def test_a_wheel_that_is_not_what_its_name_says_is_caught(local_site, tmp_path):
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("segfault", "check-crashed"), ("hang", "check-timeout")])
+@pytest.mark.long_on_docker
 def test_a_crash_or_a_hang_names_its_check_and_the_others_still_run(site, fault, cause):
     outcome = site.run("--timeout", "5", variables={"FAKE_TORCH": fault})
     assert outcome.verdicts == [f"fail {cause}"], outcome
@@ -193,6 +194,7 @@ def test_predictions_order_the_run_and_can_save_a_download(local_site):
     assert measured.cells[0]["predicted"] is False
 
 
+@pytest.mark.long_on_docker
 def test_locked_repeats_the_pins_although_the_index_has_moved_on(site, tmp_path):
     folder = site.index.folders["simple"] = fakes.stack(tmp_path / "wheels")
     first = site.run(cudnn="latest", targets=[{"driver": "580", "gpu": "H100"}])

@@ -63,6 +63,7 @@ def test_a_python_that_cannot_be_had_is_an_error(docker_site):
     assert any(request.path.startswith("/pythons/") for request in docker_site.index.requests)
 
 
+@pytest.mark.long
 def test_system_packages_reach_their_cell_alone_and_an_unknown_one_is_an_error(docker_site):
     outcome = docker_site.run(
         cudnn=["9.19", "9.20", "9.21"],
