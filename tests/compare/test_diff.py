@@ -42,6 +42,14 @@ def test_five_real_runs_of_one_stack_do_not_differ():
         assert (diff.changes, diff.exit_code) == ([], 0)
 
 
+def test_checks_that_were_shared_among_processes_differ_only_where_a_fault_was_planted():
+    """Standard runs on H200s: one in eleven processes, and four in up to eight on another host."""
+    *unchanged, drifted, slowed = (cell(checks=run) for run in real_runs("h200_shared_runs.json"))
+    assert [between(old, new).changes for old, new in itertools.permutations(unchanged, 2)] == [[]] * 6
+    assert ("drift", "matmul") in [(c.kind, c.check) for c in between(unchanged[1], drifted).changes]
+    assert {(c.kind, c.check.partition("-")[0]) for c in between(unchanged[1], slowed).changes} == {("time", "gru")}
+
+
 @pytest.mark.parametrize(("name", "error"), [("gru", 5e-5), ("gru-tf32", 2e-3), ("nccl", 2e-6), ("gru", math.nan)])
 def test_drift_inside_the_tolerance_regresses(name, error):
     diff = between(*planted(name, lambda _: {"error": error}))

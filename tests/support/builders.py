@@ -50,9 +50,9 @@ def awkward(folder):
     return report(broken.model_copy(update={"id": AWKWARD}), on=host(AWKWARD), command=["validator", "run"])
 
 
-def real_runs():
-    """The checks of runs of torch 2.11.0+cu130 with cuDNN 9.19 on one H100."""
-    runs = json.loads(Path(__file__).with_name("h100_runs.json").read_text())
+def real_runs(file="h100_runs.json"):
+    """The checks of runs of torch 2.11.0+cu130 with cuDNN 9.19, by default on one H100."""
+    runs = json.loads(Path(__file__).with_name(file).read_text())
     return [
         [check(name, **dict(zip(runs["fields"], row, strict=True))) for name, row in run.items()]
         for run in runs["runs"]
