@@ -35,6 +35,8 @@ def in_registry(image):
 def offer_a_gpu(engine, driver=None):
     """The CDI spec names a harmless device, so a request is granted. The folder `driver` appears as /opt/driver."""
     edits = {"deviceNodes": [{"path": "/dev/nvidia-pretend", "hostPath": "/dev/null"}]}
+    if engine.kind == "rootless_podman":  # Without root, a device node must have the same path on the host.
+        edits = {"mounts": [{"hostPath": "/dev/null", "containerPath": "/dev/nvidia-pretend", "options": ["bind"]}]}
     if driver:
         edits["mounts"] = [{"hostPath": str(driver), "containerPath": "/opt/driver", "options": ["bind", "ro"]}]
     spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "all", "containerEdits": edits}]}
