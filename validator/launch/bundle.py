@@ -24,6 +24,11 @@ GRACE_SECONDS = 30
 class ProbePlan(Plan):
     """A plan, with what only the controller does with it."""
 
+    @classmethod
+    def for_survey(cls, check_timeout: float = 6) -> "ProbePlan":
+        """It only asks the driver for its GPUs."""
+        return cls(survey=True, check_timeout=check_timeout)
+
     @property
     def names(self) -> list[str]:
         return [*self.checks, *(own.name for own in self.own)]

@@ -26,7 +26,7 @@ def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> 
 
 def survey() -> Survey:
     """In a process of its own: a broken driver can hang or crash whoever calls it."""
-    transcript = run_probe(sys.executable, ProbePlan(survey=True, check_timeout=6), Task())
+    transcript = run_probe(sys.executable, ProbePlan.for_survey(), Task())
     if transcript.survey is None:
         raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
     return transcript.survey

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
+from validator.backends.fleets import as_host_error
 from validator.backends.interface import Backend, Queued
-from validator.diagnosis.causes import describe
-from validator.diagnosis.facts import Facts
 from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
 from validator.redact import redact
@@ -97,5 +96,4 @@ class HostRun:
         if inventory.free_bytes is not None and needed > inventory.free_bytes:
             need, free = size_text(needed), size_text(inventory.free_bytes)
             summary = f"the wheels need about {need} in the store, which has {free} free"
-            fix = describe("disk-full", Facts()).fix
-            raise HostError(f"{summary} [disk-full]\n  fix: {fix}", CellProblem("disk-full", summary))
+            raise as_host_error(CellProblem("disk-full", summary))

@@ -1,5 +1,7 @@
 """The controller's side of the store: what is in it, what is missing, and the job that adds it."""
 
+import json
+import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +14,7 @@ from validator.errors import CellProblem
 from validator.resolving import wheel_cache
 from validator.resolving.locks import download_problem
 from validator.results import Pin
+from validator.sources.site_settings import Sources
 from validator.tasks import Task
 from validator.wording import counted, size_text
 
@@ -22,6 +25,20 @@ INSTALL_SECONDS = 4 * 3600
 def package_key(pin: Pin) -> str:
     """By content where the index gives a hash, so that one wheel from two places is stored once."""
     return re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}-{(pin.sha256 or fingerprint(pin.url))[:16]}")
+
+
+def installer_inputs(
+    job: Mapping[str, Any], folder: str, sources: Sources | None
+) -> tuple[dict[str, bytes | Path], dict[str, str]]:
+    """The files for a container's `folder`, and its variables apart from the proxies. Only downloads need `sources`."""
+    files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode()}
+    env = {"UV_NO_WRAP": "1"}
+    if sources:
+        env |= {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
+        files["netrc"], env["NETRC"] = sources.netrc().encode(), f"{folder}/netrc"
+        if sources.ca_bundle:
+            files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{folder}/ca.pem"
+    return files, env
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The Apptainer backend: the local store and a Python, bound read-only into each base image."""
 
-import json
-import os
 import sys
 import tempfile
 import threading
@@ -33,7 +31,14 @@ from validator.resolving.stacks import Stack
 from validator.results import APPTAINER_ROUTE, Pin
 from validator.sources.site_settings import Sources
 from validator.store import installer, source_builds
-from validator.store.client import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
+from validator.store.client import (
+    INSTALL_SECONDS,
+    Environment,
+    Inventory,
+    Store,
+    installer_inputs,
+    package_key,
+)
 from validator.store.source_builds import BUILD_SECONDS, WheelJob
 from validator.tasks import Task
 
@@ -72,7 +77,7 @@ class ApptainerBackend:
             if not self.machine.devices or self.machine.host.gpu_route:
                 return self.machine
             task.stage("proving GPU access")
-            seen = self.probe(base, ProbePlan(survey=True, check_timeout=6), self.machine.devices, task)
+            seen = self.probe(base, ProbePlan.for_survey(), self.machine.devices, task)
             if seen.survey and seen.survey.usable:
                 self.machine.host.gpu_route = APPTAINER_ROUTE
             elif seen.survey and not refusals.is_cells_own(fault := survey_fault(seen.survey, "gpu-not-attached")):
@@ -130,15 +135,8 @@ class ApptainerBackend:
             at_hand = {package_key(pin): (path, filename(pin.url)) for pin in missing if (path := local_path(pin))}
             wheels = {key: Mount(path, f"{_TOOLS}/wheels/{name}") for key, (path, name) in at_hand.items()}
             uploads = {key: Path(wheel.destination).as_uri() for key, wheel in wheels.items()}
-            files: dict[str, bytes | Path] = {
-                "installer.py": INSTALLER,
-                "job.json": json.dumps({**job, "uv": _UV, "uploads": uploads}).encode(),
-                "netrc": sources.netrc().encode(),
-            }
-            env = {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
-            env |= {**sources.proxy_env(), "UV_NO_WRAP": "1", "NETRC": f"{FOLDER}/netrc"}
-            if sources.ca_bundle:
-                files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{FOLDER}/ca.pem"
+            files, env = installer_inputs({**job, "uv": _UV, "uploads": uploads}, FOLDER, sources)
+            env |= sources.proxy_env()
             container = self._container(base, Mount(find_uv(), _UV), *wheels.values(), installing=True)
             command = [container.command[0], "-I", f"{FOLDER}/installer.py", self.store_path, f"{FOLDER}/job.json"]
             container = replace(container, command=command, files=files, env=env, network=True)

@@ -91,7 +91,7 @@ class GpuAccess:
 
     def _look_early(self, route: str) -> Transcript | None:
         """From an earlier run's image, while this run resolves its cells. Only a success counts: it may be stale."""
-        plan, (host_config, env), task = _survey_plan(), self._attachment(route), Task(cancelled=self._closed)
+        plan, (host_config, env), task = ProbePlan.for_survey(), self._attachment(route), Task(cancelled=self._closed)
         try:
             with engine_faults():
                 if not (thin := installs.thin_images(self._engine)):
@@ -104,7 +104,7 @@ class GpuAccess:
         return seen if seen.survey and seen.survey.usable else None
 
     def _look(self, base: Base, route: str, task: Task) -> Transcript:
-        plan = _survey_plan()
+        plan = ProbePlan.for_survey()
         host_config, env = self._attachment(route)
         spec = probes.specification(self._engine, base, plan, host_config, {**base.loader_env, **env})
         try:
@@ -129,10 +129,6 @@ class GpuAccess:
         host = self.machine.host
         facts = Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl)
         return UnusableGpu(describe(next(iter(text.match(words, facts)), otherwise), facts), words)
-
-
-def _survey_plan() -> ProbePlan:
-    return ProbePlan(survey=True, check_timeout=6)
 
 
 def _outcome(work: Future[Transcript | None], task: Task) -> Transcript | None:

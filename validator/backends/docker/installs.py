@@ -1,7 +1,5 @@
 """Runs the store's installer in a container."""
 
-import json
-import os
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from validator.backends.docker.containers import FOLDER, Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.docker.probes import STORE
 from validator.sources.site_settings import Sources
-from validator.store.client import INSTALL_SECONDS, INSTALLER
+from validator.store.client import INSTALL_SECONDS, installer_inputs
 from validator.tasks import Task
 
 
@@ -33,13 +31,8 @@ def run(
     wheels: Mapping[str, Path] | None = None,
 ) -> Generator[str, None, None]:
     """Logins, certificates and uploaded wheels go with the container."""
-    files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode(), **(wheels or {})}
-    env = {**routes.NO_GPU_ENV, "UV_NO_WRAP": "1"}
-    if sources:
-        env |= {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
-        files["netrc"], env["NETRC"] = sources.netrc().encode(), f"{FOLDER}/netrc"
-        if sources.ca_bundle:
-            files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{FOLDER}/ca.pem"
+    files, env = installer_inputs(job, FOLDER, sources)
+    files, env = {**files, **(wheels or {})}, {**routes.NO_GPU_ENV, **env}
     command = [images.PYTHON, "-I", f"{FOLDER}/installer.py", STORE, f"{FOLDER}/job.json"]
     volume = {"binds": {engine.store: {"bind": STORE, "mode": "rw"}}}
     proxies = sources.proxy_env() if sources else {}

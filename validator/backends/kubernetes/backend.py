@@ -132,7 +132,7 @@ class KubernetesBackend:
                 task.stage("proving GPU access")
                 # This image's own demands on the driver are its cell's business, not the class's.
                 env = {**base.loader_env, "NVIDIA_DISABLE_REQUIRE": "1"}
-                self._take_survey(*self._run(base, image, ProbePlan(survey=True, check_timeout=6), 1, env, task))
+                self._take_survey(*self._run(base, image, ProbePlan.for_survey(), 1, env, task))
             if self._fault:
                 raise CellProblem(self._fault.cause, self._fault.summary, self._fault.fix)
         return self.machine

@@ -196,4 +196,4 @@ class SlurmBackend:
 
 def _survey_plan() -> ProbePlan:
     """The first use of a GPU that has been idle, on a shared file system, can be slow."""
-    return ProbePlan(survey=True, check_timeout=30)
+    return ProbePlan.for_survey(check_timeout=30)
