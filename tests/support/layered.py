@@ -11,7 +11,8 @@ import requests
 import zstandard
 
 OCI = "application/vnd.oci.image"
-COMPRESSIONS = {"gzip": lambda data: gzip.compress(data, 1), "zstd": zstandard.compress, "": bytes}
+# With no time in the header, the same files always make a layer of the same digest.
+COMPRESSIONS = {"gzip": lambda data: gzip.compress(data, 1, mtime=0), "zstd": zstandard.compress, "": bytes}
 PROGRAM = Path("/bin/true").read_bytes()
 """A real ELF file. Bytes added to its end tell copies apart by their size."""
 
