@@ -9,7 +9,6 @@ from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import FOLDER, Apptainer, Container
 from validator.backends.docker import builds, templates
 from validator.caching import fingerprint
-from validator.cause_ids import CauseId
 from validator.errors import CellProblem
 from validator.probe.compatibility import NO_EAGER_TRITON
 from validator.resolving.locks import find_uv
@@ -62,11 +61,9 @@ def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, syst
         task.log(line)
         said.append(line.strip())
     if _ADDED not in said:
-        cause: CauseId = (
-            "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
-        )
         summary = f"adding {described(python, system)} failed: {' '.join(said[-6:])[-400:]}"
-        raise CellProblem(cause, summary, f"set apt_mirror if this host has no internet, or {_ways_round(system)}")
+        fix = f"set apt_mirror if this host has no internet, or {_ways_round(system)}"
+        raise CellProblem(builds.failure_cause(said), summary, fix)
 
 
 def _make_mount_points(sandbox: Path) -> None:

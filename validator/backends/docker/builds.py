@@ -57,6 +57,11 @@ def private_arguments(sources: Sources) -> dict[str, str]:
     return ({"FTP_PROXY": logins} if logins else {}) | sources.proxy_env()
 
 
+def failure_cause(said: Iterable[str]) -> CauseId:
+    """`images/add-python.sh` says so when it has failed for lack of a Python."""
+    return "python-unavailable" if any("validator: no Python" in line for line in said) else "image-build-failed"
+
+
 def build(
     engine: Engine, context: archives.Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
 ) -> None:
@@ -77,11 +82,8 @@ def build(
         for line, is_failure in output(task.follow(events(), STALL_SECONDS, renewed=True)):
             task.log(line)
             if is_failure:
-                cause: CauseId = (
-                    "python-unavailable" if any("validator: no Python" in s for s in said) else "image-build-failed"
-                )
                 # A command that failed has said why. In any other case only the builder knows.
-                raise problem(" ".join(said) if said and build_logs.exit_status(line) else line, cause)
+                raise problem(" ".join(said) if said and build_logs.exit_status(line) else line, failure_cause(said))
             if build_logs.step_begun(line):
                 said.clear()
             elif build_logs.is_a_steps_output(line):
