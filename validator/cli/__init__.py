@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls and prints, and imports what it needs late so that `--help` is quick."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -42,6 +43,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and records make many objects and little garbage, so collecting only slows them.
+    atexit.register(gc.freeze)  # Otherwise Python collects every module and record on its way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup asks to go on.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
