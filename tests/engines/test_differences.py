@@ -8,11 +8,12 @@ import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only, tiny_image
 from tests.support.services import free_port
-from validator.backends.docker import access, builds, installs, media_types, pulls, routes
+from validator.backends.docker import access, builds, installs, media_types, probes, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import Engine
-from validator.backends.interface import BackendOptions
+from validator.backends.interface import BackendOptions, Base
 from validator.errors import CellProblem, UsageError
+from validator.launch.bundle import ProbePlan
 from validator.launch.machine import UnusableGpu
 from validator.probe.events import Device, Survey
 from validator.sources.site_settings import Sources
@@ -107,6 +108,13 @@ def test_clean_finds_the_stores_images_under_any_prefix(engine, connected, cli):
     engine.client.api.remove_container(container)  # These raise if another store's things have gone.
     engine.client.api.remove_volume(volume)
     assert [name for name in (*ours, *theirs) if connected.inspect(name)] == theirs
+
+
+@pytest.mark.parametrize(
+    ("engine", "limit"), [("containerd_store", 4096), ("podman", 4096), ("rootless_podman", None)], indirect=["engine"]
+)
+def test_a_probes_processes_are_limited_only_where_the_engine_can_do_that(connected, limit):
+    assert probes.specification(connected, Base("any"), ProbePlan(), {}, {}).host_config.get("pids_limit") == limit
 
 
 def test_doctor_names_the_engine(engine, cli):

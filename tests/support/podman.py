@@ -24,6 +24,8 @@ _IN_OWN_FOLDERS = """
     mount --bind registries.conf "$0/etc/containers/registries.conf"
     exec "$@"
 """
+# Current systems have only cgroup v2. There, unlike on v1, a limit that the user may not set stops the container.
+_ON_CGROUP_V2 = "[ ! -d /sys/fs/cgroup/unified ] || mount --bind /sys/fs/cgroup/unified /sys/fs/cgroup"
 
 
 class Podman:
@@ -67,7 +69,8 @@ class Podman:
             "XDG_RUNTIME_DIR": f"{self.folder}/session",
             "CONTAINERS_CONF": f"{self.folder}/containers.conf",
         }
-        command = ["unshare", "--mount", "sh", "-c", _IN_OWN_FOLDERS, self._prefix]
+        script = _ON_CGROUP_V2 + _IN_OWN_FOLDERS if self._user else _IN_OWN_FOLDERS
+        command = ["unshare", "--mount", "sh", "-c", script, self._prefix]
         command += ["setpriv", f"--reuid={self._user}", f"--regid={self._user}", "--clear-groups"]
         command += ["podman", "--root", f"{self.folder}/data", "--storage-driver", "overlay"]
         command += ["system", "service", "--time", "0", self.url]

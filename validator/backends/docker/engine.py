@@ -144,6 +144,12 @@ class Engine:
         return "name=selinux" in (self.info.get("SecurityOptions") or [])
 
     @property
+    def can_limit_processes(self) -> bool:
+        """Without root that takes a cgroup from systemd. Podman refuses to start a container that it cannot limit."""
+        is_rootless = "name=rootless" in (self.info.get("SecurityOptions") or [])
+        return not is_rootless or (self.info.get("CgroupDriver"), self.info.get("CgroupVersion")) == ("systemd", "2")
+
+    @property
     def release(self) -> str:
         """As a report records it. A bare number is Docker's."""
         return f"{'Podman ' if self.is_podman else ''}{self.info['ServerVersion']}"

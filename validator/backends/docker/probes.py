@@ -19,6 +19,7 @@ from validator.tasks import Deadline, Task
 STORE = "/opt/validator/store"
 SCRATCH = f"{FOLDER}/scratch"
 SHM_BYTES = 1 << 30
+MOST_PROCESSES = 4096
 ENTRYPOINT_SECONDS = 45
 ENTRYPOINT_BYPASSED = "the image's entrypoint does not run the command it is given, so it was bypassed"
 _NOT_EXECUTABLE = ("no such file or directory", "executable file not found", "exec format error", "permission denied")
@@ -28,7 +29,9 @@ AddPython = Callable[[Base, Task], str]
 
 
 def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str, Any], env: Mapping[str, str]) -> Spec:
-    host_config = {**gpu, "shm_size": SHM_BYTES, "tmpfs": {SCRATCH: "exec,mode=1777"}, "pids_limit": 4096}
+    host_config = {**gpu, "shm_size": SHM_BYTES, "tmpfs": {SCRATCH: "exec,mode=1777"}}
+    if engine.can_limit_processes:
+        host_config["pids_limit"] = MOST_PROCESSES
     if base.platform:
         host_config["binds"] = {engine.store: {"bind": STORE, "mode": "ro"}}
     else:  # As in a plain `docker run`, root may read other users' files, and an entrypoint may change user.
