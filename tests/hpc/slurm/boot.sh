@@ -6,7 +6,9 @@ tree=$1 folder=$2
 shift 2
 export PATH=$PATH:/usr/sbin:/sbin SLURM_CONF=$folder/slurm.conf
 
-mount -t overlay overlay -o "lowerdir=$tree/usr:/usr" /usr
+for part in bin sbin lib; do  # Not all of /usr, since a GPU's driver is often mounted under /usr/local.
+    mount -t overlay overlay -o "lowerdir=$tree/usr/$part:/usr/$part" "/usr/$part"
+done
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo  # With 127.0.0.1 as its only address, the resolver takes IPv4 to be off.
 

@@ -5,7 +5,7 @@ import shutil
 import stat
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,6 +122,8 @@ def _configure(folder, nodes, partitions):
     settings += [f"PartitionName={name} {about}" for name, about in partitions.items()]
     (folder / "slurm.conf").write_text("\n".join([*settings, ""]))
     (folder / "gres.conf").write_text("\n".join([*devices, ""]))
+    # The nodes use no cgroups, but load a plugin for them all the same, and the one for v2 needs systemd.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "plugstack.conf").touch()
 
 
@@ -166,11 +168,11 @@ def running(nodes, partitions, replaced=None):
             (folder / "log").open("w") as log,
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True) as boot,
         ):
-            wait_for(lambda: (folder / "booted").exists() or boot.poll() is not None)
-            if boot.poll() is not None:
-                raise Unavailable(f"Slurm did not start: {(folder / 'log').read_text()[-500:]}")
             cluster = SlurmCluster(folder)
-            wait_for(cluster.is_idle)
+            with suppress(TimeoutError):
+                wait_for(lambda: boot.poll() is not None or ((folder / "booted").exists() and cluster.is_idle()))
+            if not cluster.is_idle():
+                raise Unavailable(f"Slurm did not start:\n{(folder / 'log').read_text()[-3000:]}")
             try:
                 yield cluster
             finally:
