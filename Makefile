@@ -12,7 +12,7 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q validator
 	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
 
-# LONG=1 adds the sweeps, the test of --speed and the comparison with other tools.
+# LONG=1 adds the sweeps, the test of --speed, the comparison with other tools, and cells through Podman and Slurm.
 test-gpu: .venv/.dev
 	$(if $(LONG),$(BIN)/python -m pip install --quiet --no-deps env-doctor click nvidia-ml-py)
 	$(BIN)/python -m compileall -q validator

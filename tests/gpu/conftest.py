@@ -46,6 +46,7 @@ class GpuHost:
             "VALIDATOR_STORE": f"validator-test-{fingerprint(shared)}",
         }
         self.saboteur = str(fakes.wheel(folder, "sabotage", "1", SABOTAGE))
+        self.command = COMMAND
         self._is_alone = False
 
     def beside_others(self):
@@ -61,7 +62,7 @@ class GpuHost:
                 self._is_alone = False
 
     def cli(self, *args):
-        command = [*COMMAND, *map(str, args)]
+        command = [*self.command, *map(str, args)]
         with self.beside_others() if args[0] in ("run", "check", "doctor") else nullcontext():
             started = time.monotonic()
             process = subprocess.run(command, cwd=self.folder, env=child_env(self.env), capture_output=True, text=True)
