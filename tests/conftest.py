@@ -14,8 +14,11 @@ from tests.support import fakes, services, standins, stores
 from tests.support.sites import Site, preloaded_command, run_command
 
 IN_CI = bool(os.environ.get("CI"))
-# A shell starts background jobs with SIGINT ignored, and the commands that tests interrupt would inherit that.
+# A shell starts background jobs with SIGINT ignored, and nohup does the same to SIGHUP. The commands that tests
+# interrupt would inherit that, but they do not inherit a handler.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 _SWITCHES = {
     "wheels": ("VALIDATOR_TEST_WHEELS", "downloads real wheels; run `make test WHEELS=1`"),
     "gpu": ("VALIDATOR_TEST_GPU", "needs a GPU; run `make test-gpu`"),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import fakes, services
+from tests.support import fakes, services, sites
 from tests.support.services import wait_for
 from tests.support.sites import Outcome, Site
 
@@ -60,6 +60,18 @@ def test_an_interrupted_run_reports_what_it_has_and_leaves_nothing_running(site,
     assert outcome.report["interrupted"] and "Interrupted" in stdout
     wait_for(lambda: not probes_alive())
     assert site.backend == "local" or site.containers() == []
+
+
+@pytest.mark.parametrize(("prefix", "interrupted"), [([], True), (["nohup"], False)], ids=["terminal", "nohup"])
+def test_a_closed_terminal_ends_a_run_unless_it_is_under_nohup(local_site, monkeypatch, prefix, interrupted):
+    monkeypatch.setattr(sites, "COMMAND", [*prefix, *sites.COMMAND])
+    local_site.matrix(cudnn="9.29", overrides=HANGS)
+    process = local_site.start("--timeout", "4")
+    wait_for(probes_alive)
+    os.killpg(process.pid, signal.SIGHUP)
+    process.communicate(timeout=60)
+    outcome = Outcome(process, local_site.out)
+    assert (outcome.code == 130, outcome.report["interrupted"]) == (interrupted, interrupted)
 
 
 @pytest.mark.engine
