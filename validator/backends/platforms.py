@@ -3,9 +3,10 @@
 from dataclasses import astuple
 from pathlib import Path
 
+from validator import caches
 from validator.caching import fingerprint
 from validator.catalog.images import SYSTEMS, System
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
@@ -19,7 +20,7 @@ class ExpectedPlatforms:
     def _file(self, stack: Stack) -> Path:
         bases = base_images.possible(stack.base_image or self._sources.base_image, stack)
         key = fingerprint(bases, stack.python, stack.torch.pythons, self._arch, self._backend)
-        return home() / "cache" / "platforms" / key
+        return caches.folder("platforms") / key
 
     def of(self, stack: Stack) -> Platform:
         """What this base had last time, else what its system's name suggests."""

@@ -11,7 +11,7 @@ from validator.cli import colour, streams
 from validator.disk import write_atomically
 from validator.errors import ValidatorError
 from validator.redact import redact
-from validator.reports import files, formats, logs, scripts
+from validator.reports import files, formats, logs, output_folder, scripts
 from validator.reports.formats import markdown
 from validator.reports.scrub import plain, printable, redacted
 from validator.results import Report
@@ -61,6 +61,7 @@ def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: boo
     scripts.save(report, folder)
     for form in forms:
         path = folder / formats.FILE_NAMES[form]
+        output_folder.refuse_to_replace(folder, [path.name])  # It may have appeared during the run.
         try:
             if form == "json":
                 files.save(report, path)

@@ -15,6 +15,8 @@ from validator.wording import brief
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
 
+_SAVED = ("json", "markdown", "csv", "junit", "html")
+
 
 class DiffFormat(str, Enum):
     table = "table"
@@ -59,7 +61,7 @@ def report(
     """Show a report again in any format, or merge those of several hosts or shards."""
     from validator.cli import output, progress
     from validator.commands.working_cells import working
-    from validator.reports import completeness, files, merge, outcome, output_folder
+    from validator.reports import completeness, files, formats, merge, outcome, output_folder
     from validator.reports.formats import github
 
     if not paths and (gate or strict):  # A script's list of reports may be empty, and an old run must not stand in.
@@ -69,7 +71,7 @@ def report(
     if out:
         if len(paths) > 1 and any(files.is_in(path, out) for path in paths):
             raise UsageError(f"--out {out} would overwrite one of the reports to merge; name another folder")
-        with output_folder.owned(out):
+        with output_folder.owned(out, [*(formats.FILE_NAMES[name] for name in _SAVED), *_logs_to_copy(merged, out)]):
             try:
                 _save(merged, out, strict)
             except ValidatorError:
@@ -94,6 +96,12 @@ def report(
         raise typer.Exit(Exit.FAILED if strict and differing else outcome.gate_exit_code(merged.report, strict))
 
 
+def _logs_to_copy(merged: "Merged", out: Path) -> list[str]:
+    """Returns the names of the logs that belong inside `out`, and are not there already."""
+    targets = {name: (out / name).resolve() for name in merged.logs}
+    return [name for name, path in targets.items() if path != merged.logs[name] and path.is_relative_to(out.resolve())]
+
+
 def _save(merged: "Merged", out: Path, strict: bool) -> None:
     import shutil
 
@@ -101,14 +109,12 @@ def _save(merged: "Merged", out: Path, strict: bool) -> None:
 
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for name, source in merged.logs.items():
-            target = (out / name).resolve()
-            if target != source and target.is_relative_to(out.resolve()):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, target)
+        for name in _logs_to_copy(merged, out):
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(merged.logs[name], out / name)
     except OSError as error:
         raise UsageError(f"--out {out}: cannot write there: {error.strerror}") from None
-    output.save_reports(merged.report, out, ("json", "markdown", "csv", "junit", "html"), strict)
+    output.save_reports(merged.report, out, _SAVED, strict)
     output.say(f"The reports and the logs are in {out}.")
 
 

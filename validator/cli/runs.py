@@ -14,7 +14,7 @@ from validator.compare import diff
 from validator.errors import UsageError, ValidatorError
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
-from validator.reports import files, outcome
+from validator.reports import files, formats, outcome, output_folder
 from validator.results import Report
 from validator.running.locked import locked_matrix
 from validator.running.options import RunOptions
@@ -62,13 +62,16 @@ def execute(
     form: str,
     save: Sequence[str] = (),
 ) -> None:
+    forms = [name for name in save if name not in ("table", "json")]
+    if options.out:
+        output_folder.refuse_to_replace(options.out, [formats.FILE_NAMES[name] for name in forms])
     with progress.display() as display:
         done = run.run(matrix, cells, request, options, display)
     report, found = done.report, done.against_baseline
     code = outcome.exit_code(report, strict)
     if options.out and (options.out / files.NAME).exists():
         try:
-            output.save_reports(report, options.out, [name for name in save if name not in ("table", "json")], strict)
+            output.save_reports(report, options.out, forms, strict)
             output.say(f"The report and the logs are in {options.out}.\n")
         except ValidatorError as error:  # The results are still printed.
             output.say(f"error: {error}")

@@ -61,6 +61,8 @@ def build(
         recipe.export(recipe.context(cell, places, arch), export)
         output.show(form.value, {"cell": cell.id, "export": str(export)}, [f"Wrote {cell.id} to {export}."])
         return
+    if files.is_in(report_file, out):
+        raise UsageError(f"--out {out} holds the measured report, which would be lost; name another folder")
     name = inputs.single("image", tag) if tag else release.default_tag(cell)
     options = RunOptions("docker", BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, out)
     with progress.display() as display:

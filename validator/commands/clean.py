@@ -1,14 +1,17 @@
 """Removes what the tool made, and only that."""
 
 import json
+import re
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from validator import caches
 from validator.backends.docker import containers, installs
 from validator.backends.docker.engine import ENGINE_ERRORS, Engine, configured, message
 from validator.disk import home, remove_tree
@@ -17,24 +20,8 @@ from validator.store import installer
 from validator.store.lease import BUSY, store_lease
 from validator.tasks import Task
 
-# VALIDATOR_HOME may be a folder with other things in it, so only these names are ours.
-_OURS = {
-    "store": ("envs", "packages", "staging", "locks", "pythons"),
-    "cache": (
-        "uv",
-        "locks",
-        "digests",
-        "tools",
-        "platforms",
-        "sources",
-        "built",
-        "audits",
-        "images",
-        "wheels",
-        "published",
-        "jobs",
-    ),
-}
+_PYTHON = re.compile(r"cpython-3\.\d+[\w.+]*-linux-\w+-gnu|\.removing-\w{8}")
+"""The name under which uv installs a Python, or what an interrupted `clean` has left of one."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +55,9 @@ def clean(backend: str, dry_run: bool, limits: Limits | None = None) -> list[Ite
 
 
 def _removed(items: list[Item], dry_run: bool) -> list[Item]:
-    for item in items if not dry_run else ():
-        item.remove()
+    if not dry_run:
+        for item in items:
+            item.remove()
     return items
 
 
@@ -112,16 +100,29 @@ def _on_engine(engine: Engine) -> Iterator[Item]:
 def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
     if limits:
         return [Item(*entry) for entry in installer.prune(home() / "store", **_pruning(limits, dry_run))]
+    store = home() / "store"
+    # An environment goes before the packages that it links to.
+    ours = {store / name: installer.entries(store, name) for name in installer.FOLDERS}
+    ours[store / "pythons"] = [path for path in store.glob("pythons/*") if _PYTHON.fullmatch(path.name)]
+    ours |= {caches.folder(name): caches.entries(name) for name in caches.NAMES}
     seen: set[int] = set()
-    folders = [(kind, home() / kind / name) for kind, names in _OURS.items() for name in names]
-    ours = [(kind, folder) for kind, folder in folders if folder.is_dir() and not folder.is_symlink()]
-    items = [Item(kind, str(f), installer.disk_use(f, seen), partial(_remove, f)) for kind, f in ours]
+    items = []
+    for folder, entries in ours.items():
+        if entries:
+            size = sum(installer.disk_use(entry, seen) for entry in entries)
+            items.append(Item(folder.relative_to(home()).parts[0], str(folder), size, partial(_remove, entries)))
     return _removed(items, dry_run)
 
 
-def _remove(folder: Path) -> None:
-    """By way of a rename, so that an interrupted removal leaves no half package under its proper name."""
-    doomed = folder.with_name(f".removing-{folder.name}")
-    if doomed.exists():
-        remove_tree(doomed)
-    remove_tree(folder.rename(doomed))
+def _remove(entries: list[Path]) -> None:
+    """Removes entries of one folder, and the folder too if nothing else is in it.
+
+    They are moved aside first, so that an interruption leaves no half package under its proper name.
+    """
+    folder = entries[0].parent
+    aside = Path(tempfile.mkdtemp(dir=folder, prefix=".removing-"))
+    for entry in entries:
+        entry.rename(aside / entry.name)
+    remove_tree(aside)
+    with suppress(OSError):
+        folder.rmdir()

@@ -1,17 +1,66 @@
-"""The folder that a run writes to. One run owns it at a time, and an earlier run's report never stands for a later."""
+"""The folder that a run writes to.
+
+One run owns it at a time, an earlier run's report never stands for a later one, and no file is replaced or removed
+unless validator wrote it.
+"""
 
 import errno
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from validator.disk import lock
 from validator.errors import UsageError
 from validator.reports import files, formats
+from validator.wording import brief
+
+# How each kind of file begins, in every release so far. The files themselves are asked, because another tool may have
+# written over one of them since the last run.
+_BEGINNINGS = {
+    ".json": rb'\s*\{\s*"schema": ?\d+,\s*"tool": ?"validator ',
+    ".md": rb"## (CUDA, cuDNN and torch|Where it can run)\r?\n\r?\n\*\*",
+    ".csv": rb'"id","host","gpu","driver","arch",|"target","kind","arch","digest","generation",',
+    ".xml": rb'<\?xml [^>]*>\s*<testsuites name="validator" ',
+    ".html": rb'(?s)\s*<!doctype html>.*"Content-Security-Policy".*<title>validator: ',
+    ".log": rb"cell .+, \w+ backend, \w+ suite\r?\n|verdict: |== (building on|pulling) ",
+}
+
+
+def is_foreign(path: Path) -> bool:
+    """Tells whether writing to the path would destroy something that validator did not write."""
+    if not path.is_file():
+        return os.path.lexists(path)
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return True
+    beginning = _BEGINNINGS.get(path.suffix)
+    if not start or (beginning and re.match(beginning, start)):
+        return False
+    if path.suffix == ".json":  # A formatter may have put a report's keys into another order.
+        with suppress(UsageError):
+            report = files.load(path)
+            return not ("tool" in report.model_fields_set and report.tool.startswith("validator "))
+    return True
+
+
+def refuse_to_replace(folder: Path, names: Iterable[str]) -> None:
+    """Raises UsageError if the folder has a file of one of these names that validator did not write."""
+    if foreign := [str(folder / name) for name in names if is_foreign(folder / name)]:
+        raise UsageError(
+            f"validator did not write {brief(foreign)}, and will not replace what it did not write; "
+            "name another folder with --out"
+        )
 
 
 @contextmanager
-def owned(folder: Path | None) -> Iterator[None]:
+def owned(folder: Path | None, names: Iterable[str] = ()) -> Iterator[None]:
+    """Keeps other runs out of the folder. `names` are the files that will be written there besides the report."""
+    if folder:
+        refuse_to_replace(folder, [files.NAME, files.SET_ASIDE, *names])
     with ExitStack() as stack:
         try:
             if folder:
@@ -26,11 +75,13 @@ def owned(folder: Path | None) -> Iterator[None]:
 
 
 def remove_renderings(folder: Path) -> None:
-    """Those of an earlier report. Without one, files of these names are not ours."""
+    """Removes the other formats of an earlier report, which would otherwise be taken for the next one's."""
     if (folder / files.NAME).exists():
         for form in formats.FILE_NAMES.keys() - {"json", "table"}:
-            with suppress(OSError):
-                (folder / formats.FILE_NAMES[form]).unlink()
+            path = folder / formats.FILE_NAMES[form]
+            if not is_foreign(path):
+                with suppress(OSError):
+                    path.unlink()
 
 
 def set_aside(folder: Path) -> None:

@@ -11,6 +11,8 @@ from validator.results import Report
 def save(report: Report, folder: Path) -> None:
     found = {each.script_file: each for cell in report.cells for check in cell.checks for each in check.findings}
     for name, finding in found.items():
+        if (folder / name).exists():  # Its name has the hash of its text, so only the user can have changed it.
+            continue
         try:
             (folder / name).parent.mkdir(exist_ok=True)
             write_atomically(folder / name, printable(finding).script)

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
+from validator import caches
 from validator.caching import fingerprint
-from validator.disk import home
 from validator.errors import CellProblem
 from validator.sources.site_settings import Sources, basic_authorization
 
@@ -22,11 +22,11 @@ def fetch(url: str, where: str, sources: Sources) -> Path:
     path, _, revision = parts.path.partition("@")
     repository = f"{parts.scheme}://{parts.netloc}{path}"
     name = re.sub(r"[^\w.-]", "_", path.rstrip("/").rpartition("/")[2].removesuffix(".git")).strip(".") or "source"
-    checkouts = home() / "cache" / "sources"
+    checkouts = caches.folder("sources")
     folder = checkouts / fingerprint(repository, revision) / name
     if not (re.fullmatch(r"[0-9a-f]{40}", revision) and folder.is_dir()):
         checkouts.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=checkouts) as scratch:
+        with tempfile.TemporaryDirectory(dir=checkouts, prefix=".cloning-") as scratch:
             draft = Path(scratch, name)
 
             def git(*words: str) -> str:

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from packaging import tags
 
-from validator import versions
+from validator import caches, versions
 from validator.caching import Once, fingerprint
 from validator.cause_ids import CauseId
-from validator.disk import home, tomllib, write_atomically
+from validator.disk import tomllib, write_atomically
 from validator.errors import CellProblem, CombinationFault, HostError
 from validator.resolving import relay
 from validator.resolving.extra_indexes import ExtraIndexes
@@ -242,7 +242,7 @@ class Locker:
 
 
 def _saved_lock(key: str) -> Path:
-    return home() / "cache" / "locks" / f"{key}.json"
+    return caches.folder("locks") / f"{key}.json"
 
 
 def _resolver_problem(text: str, arch: str) -> CellProblem:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
+from validator import caches
 from validator.caching import fingerprint
 from validator.disk import home, sha256_of, write_atomically
 from validator.errors import UsageError
@@ -48,7 +49,7 @@ def identity(path: Path) -> tuple[int, ...]:
 def digest(path: Path) -> str:
     """Hashing gigabytes takes seconds, so a large file's answer is kept for as long as the file is untouched."""
     large = path.stat().st_size > 16 << 20
-    saved = home() / "cache" / "digests" / fingerprint(path, identity(path))
+    saved = caches.folder("digests") / fingerprint(path, identity(path))
     if large and saved.exists():
         return saved.read_text("utf-8")
     found = sha256_of(path)

@@ -11,7 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from validator.disk import home, write_atomically
+from validator import caches
+from validator.disk import write_atomically
 from validator.errors import CellProblem, UsageError
 from validator.resolving import checkouts
 from validator.resolving.extra_indexes import ExtraIndexes
@@ -57,7 +58,7 @@ def _at_address(url: str, where: str, sources: Sources) -> Path | None:
 
 def _download(url: str, sha256: str | None, sources: Sources) -> Path:
     name = re.sub(r"[^\w.+-]", "_", re.split("[#?]", url)[0].rpartition("/")[2])
-    folder = home() / "cache" / "sources"
+    folder = caches.folder("sources")
     if sha256 and (folder / sha256 / name).exists():
         return folder / sha256 / name
     try:

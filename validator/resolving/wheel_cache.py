@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from validator import caches
 from validator.caching import fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 from validator.results import Pin
 from validator.sources.indexes import filename
 
 
 def folder(url: str) -> Path:
-    return home() / "cache" / "wheels" / fingerprint(url)
+    return caches.folder("wheels") / fingerprint(url)
 
 
 def recall(url: str, fact: str, stamp: str) -> str | None:
@@ -50,7 +51,7 @@ def handing_over(pins: Sequence[Pin]) -> Iterator[dict[str, str]]:
     if not waiting:
         yield {}
         return
-    with tempfile.TemporaryDirectory(dir=home() / "cache" / "wheels", prefix=".installing-") as links:
+    with tempfile.TemporaryDirectory(dir=caches.folder("wheels"), prefix=".installing-") as links:
         places = {}
         for url, download in waiting.items():
             link = Path(links, Path(filename(url)).name)

@@ -96,6 +96,9 @@ class Run:
         self.host_runs = [HostRun(matrix, backend, resolver, options.jobs) for backend, resolver in hosts]
         for host_run in self.host_runs:
             self._add_cells(host_run, matrix, cells)
+        if options.out:
+            logs = (cell.record.log for host_run in self.host_runs for cell in host_run.cells)
+            output_folder.refuse_to_replace(options.out, filter(None, logs))
         self._checkpoint = Checkpoint(matrix, self.host_runs, options)
 
     def _add_cells(self, host_run: HostRun, matrix: Matrix, cells: Sequence[Cell]) -> None:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import requests
 from packaging.utils import canonicalize_name
 
+from validator import caches
 from validator.caching import fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def parse(page: Page, project: str) -> "list[DistributionPackage]":
 
 def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
     """What `read` gave for these very bytes, in an earlier run or now. One version of each page is kept."""
-    file = home() / "cache" / "locks" / "pages" / fingerprint(page.url, project)
+    file = caches.folder("locks/pages") / fingerprint(page.url, project)
     # Relative links depend on where a redirect ended.
     version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
     with suppress(OSError, ValueError, LookupError, TypeError):

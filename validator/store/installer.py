@@ -15,6 +15,7 @@ import contextlib
 import filecmp
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,9 @@ from pathlib import Path
 from typing import Any, Iterator
 
 MARKER = ".complete"
+FOLDERS = ("envs", "packages", "staging", "locks")
+ENTRY = re.compile(r"[0-9a-f]{20}|[\w.+-]+-\d[\w.+]*-[0-9a-f]{16}|removing-.*[0-9a-f]{16}-\d+|\.removing-\w{8}")
+"""The key of an environment or of a package, or a name that one has while it is removed."""
 DOWNLOADS = 8
 UNPACKED_PER_PACKED = 1.6
 """CUDA wheels take about this many times their download's size once they are unpacked."""
@@ -165,7 +169,7 @@ def _link(source: Path, target: Path) -> list[str]:
 
 
 def install(store: Path, job: dict[str, Any]) -> None:
-    for folder in ("packages", "envs", "staging", "locks"):
+    for folder in FOLDERS:
         (store / folder).mkdir(parents=True, exist_ok=True)
     pins = {pin["key"]: pin for pins in job["environments"].values() for pin in pins}
     missing = sum(pin["size"] or 0 for key, pin in pins.items() if not (store / "packages" / key).exists())
@@ -185,19 +189,24 @@ def install(store: Path, job: dict[str, Any]) -> None:
             add_environment(store, job, key)
 
 
-def disk_use(folder: Path, seen: set[int]) -> int:
-    """A file with several hard links counts once."""
+def entries(store: Path, folder: str) -> list[Path]:
+    """Returns what the store has put into one of its FOLDERS. A user may keep other things there."""
+    return [path for path in store.glob(f"{folder}/*") if ENTRY.fullmatch(path.name)]
+
+
+def disk_use(path: Path, seen: set[int]) -> int:
+    """Returns the size of a file or a folder. A file with several hard links counts once."""
+    inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
     total = 0
-    for parent, _, names in os.walk(folder):
-        for status in (os.lstat(os.path.join(parent, name)) for name in names):
-            total += status.st_size * (status.st_ino not in seen)
-            seen.add(status.st_ino)
+    for status in map(os.lstat, inside if path.is_dir() and not path.is_symlink() else [str(path)]):
+        total += status.st_size * (status.st_ino not in seen)
+        seen.add(status.st_ino)
     return total
 
 
 def prune(store: Path, before: float | None, size: float | None, dry_run: bool) -> list[tuple[str, str, int]]:
     """Removes packages, the least recently used first, and the environments that link to them."""
-    packages = sorted(store.glob("packages/*"), key=lambda package: package.stat().st_mtime)
+    packages = sorted(entries(store, "packages"), key=lambda package: package.stat().st_mtime)
     sizes = {package: disk_use(package, set()) for package in packages}
     total, doomed = sum(sizes.values()), []
     for package in packages:
@@ -206,12 +215,13 @@ def prune(store: Path, before: float | None, size: float | None, dry_run: bool) 
             total -= sizes[package]
     names = {package.name for package in doomed}
     broken = [
-        e for e in store.glob("envs/*") if not (e / MARKER).exists() or names & {*(e / MARKER).read_text().split()}
+        e for e in entries(store, "envs") if not (e / MARKER).exists() or names & {*(e / MARKER).read_text().split()}
     ]
     if not dry_run:
         for folder in (*broken, *doomed):  # By way of a rename, so that an interruption leaves nothing half there.
+            (store / "staging").mkdir(exist_ok=True)
             folder.rename(store / "staging" / f"removing-{folder.name}-{os.getpid()}")
-        for folder in store.glob("staging/*"):
+        for folder in entries(store, "staging"):
             shutil.rmtree(folder)
     return [("environment", e.name, 0) for e in broken] + [("package", p.name, sizes[p]) for p in doomed]
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from validator import caches
 from validator.caching import fingerprint
 from validator.diagnosis import text
 from validator.diagnosis.causes import CAUSES
 from validator.diagnosis.facts import Facts
-from validator.disk import home
 from validator.errors import CellProblem, CombinationFault
 from validator.resolving import own_files
 from validator.resolving.own_packages import Source
@@ -47,7 +47,7 @@ Builder = Callable[[Path], Iterable[str]]
 def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
     """The environment's path stands for its lock, and `base` for the compilers."""
     key = fingerprint(own_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
-    folder = home() / "cache" / "built" / key
+    folder = caches.folder("built") / key
     if not folder.exists():
         task.stage(f"building {job.source.name}")
         folder.parent.mkdir(parents=True, exist_ok=True)

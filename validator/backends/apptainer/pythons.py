@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator import versions
+from validator import caches, versions
 from validator.backends.apptainer import additions, program, sandboxes
 from validator.backends.apptainer.images import Image, Images
 from validator.backends.apptainer.lent_pythons import LENT, can_be_lent, lend
@@ -14,7 +14,7 @@ from validator.backends.apptainer.program import Apptainer, Mount
 from validator.backends.host_pythons import HostPython, HostPythons
 from validator.caching import Once, fingerprint
 from validator.catalog.images import SYSTEMS
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 from validator.resolving.stacks import Stack, SystemNeeds
 from validator.sources.site_settings import Sources
@@ -140,7 +140,7 @@ class Pythons:
     def _look(self, image: Image, places: str, task: Task) -> Contents:
         """The answer is kept under the image's handle, to save each later run a container."""
         command = ["/bin/sh", "-c", _LOOK, "sh", _DESCRIBE, places]
-        saved = home() / "cache" / "platforms" / fingerprint(image.handle, command)
+        saved = caches.folder("platforms") / fingerprint(image.handle, command)
         if not saved.exists():
             said = self._apptainer.ask(replace(image.container, command=command, working_dir="/"), task)
             if "looked" not in said:

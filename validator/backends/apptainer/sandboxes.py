@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from validator import caches
 from validator.backends.apptainer import program
 from validator.backends.apptainer.program import Apptainer
-from validator.disk import home, lock, remove_tree
+from validator.disk import lock, remove_tree
 from validator.launch import processes
 from validator.tasks import POLL_SECONDS, Task
 
@@ -21,7 +22,7 @@ _LINKED_FROM_BYTES = 1 << 20
 
 
 def place_of(key: str) -> Path:
-    return home() / "cache" / "images" / key
+    return caches.folder("images") / key
 
 
 def cached(key: str, make: Callable[[Path], None], task: Task) -> Path:

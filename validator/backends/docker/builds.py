@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from validator import caches
 from validator.backends.docker import archives, templates
 from validator.backends.docker.engine import Engine, problem, stream_error
 from validator.cause_ids import CauseId
 from validator.diagnosis import build_logs
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 from validator.launch.machine import normal_arch
 from validator.probe.child import LONGEST_LINE
@@ -31,7 +32,7 @@ def uv_binary(sources: Sources, arch: str) -> Path:
         return Path(find_uv()).resolve()
     locker = Locker(sources)
     (pin,) = locker.lock(["uv"], Platform("3.12", arch, "2.28"), task=Task())
-    binary = home() / "cache" / "tools" / f"uv-{pin.version}-{arch}"
+    binary = caches.folder("tools") / f"uv-{pin.version}-{arch}"
     if not binary.exists():
         with zipfile.ZipFile(locker.files.on_disk(pin, Task())) as files:
             write_atomically(

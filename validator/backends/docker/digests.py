@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from validator import caches
 from validator.backends.docker.engine import Engine
 from validator.caching import fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 from validator.sources.registries import Reference, Registries
 
@@ -38,7 +39,7 @@ def remember(reference: Reference, digest: str) -> None:
 
 
 def _note(reference: Reference, digest: str) -> Path:
-    return home() / "cache" / "published" / fingerprint(reference.registry, reference.path, digest)
+    return caches.folder("published") / fingerprint(reference.registry, reference.path, digest)
 
 
 def _published(reference: Reference, listed: list[str], registries: Registries | None, just_pulled: bool) -> list[str]:

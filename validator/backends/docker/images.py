@@ -4,14 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from validator import versions
+from validator import caches, versions
 from validator.backends.docker import archives, builds, containers, digests, pulls, routes, templates
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
 from validator.backends.platforms import ExpectedPlatforms
 from validator.caching import Once, fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.errors import CellProblem
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
@@ -169,7 +169,7 @@ class Images:
 
     def _describe(self, tag: str, task: Task) -> list[str]:
         """Kept by the image's id, which never changes its meaning, to save each run a container."""
-        saved = home() / "cache" / "platforms" / fingerprint((self._engine.inspect(tag) or {}).get("Id"))
+        saved = caches.folder("platforms") / fingerprint((self._engine.inspect(tag) or {}).get("Id"))
         if not saved.exists():
             spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)
             said = list(containers.lines(self._engine, spec, 120, task))

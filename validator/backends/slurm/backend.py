@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from validator import caches
 from validator.backends import fleets, refusals
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import NOT_ATTACHED, START_SECONDS
@@ -19,7 +20,6 @@ from validator.caching import Once
 from validator.catalog import gpus
 from validator.diagnosis.causes import named
 from validator.diagnosis.evidence import Transcript
-from validator.disk import home
 from validator.errors import CellProblem, UsageError
 from validator.launch.bundle import ProbePlan
 from validator.launch.local_probe import run_probe
@@ -112,7 +112,7 @@ class SlurmBackend:
     def job(self, workload: Workload, task: Task) -> Iterator[int]:
         if outage := self._class.outage:
             raise outage
-        shared, folders = self._shared, home() / "cache" / "jobs"
+        shared, folders = self._shared, caches.folder("jobs")
         folders.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             # The folder's name is new, so a node that has a folder of its own at the store's path is found out.

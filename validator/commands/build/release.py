@@ -16,6 +16,7 @@ from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
 from validator.recommend import ranking
+from validator.reports import files, output_folder
 from validator.results import CellResult, Report, standing
 from validator.running import locked
 from validator.running.options import RunOptions
@@ -106,6 +107,7 @@ def release(
 ) -> Release:
     progress.expect(1)
     if options.out:
+        output_folder.refuse_to_replace(options.out, [files.NAME, "build.log"])
         options.out.mkdir(parents=True, exist_ok=True)
     task = Task(cell.id, progress, log=options.out / "build.log" if options.out else None)
     with closing(DockerBackend(sources, options.access)) as backend, engine_faults():

@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from validator import caches
 from validator.caching import fingerprint
-from validator.disk import home, write_atomically
+from validator.disk import write_atomically
 from validator.probe import binaries
 from validator.probe.binaries.model import Binary
 from validator.sources.images.layers import Change
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 def scratch() -> str:
     """The folder that large binaries pass through, in files that have no name and so cannot be left behind."""
-    folder = home() / "cache" / "audits"
+    folder = caches.folder("audits")
     folder.mkdir(parents=True, exist_ok=True)
     return str(folder)
 
