@@ -53,6 +53,15 @@ class DoesNotExist(CellProblem):
     verdict = "skip"
 
 
+class NoSuchVersion(DoesNotExist):
+    """The cell does not exist because one of its versions exists nowhere, which is most likely a typo."""
+
+    def __init__(self, skip: CellProblem, version: str) -> None:
+        super().__init__(skip.cause, skip.summary, skip.fix, skip.package)
+        self.version = version
+        """The axis with its value, as in `torch 2.41`."""
+
+
 class CombinationFault(CellProblem):
     """The combination itself cannot be installed or started."""
 

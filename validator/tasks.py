@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -99,29 +100,40 @@ class Task:
         A limit in seconds that is `renewed` starts again with each item, and so limits silence.
         """
         items: queue.Queue[tuple[T] | Exception | None] = queue.Queue(8)
+        abandoned = threading.Event()
+
+        def hand_over(entry: tuple[T] | Exception | None) -> bool:
+            """Waits for room in the queue. Returns False once nobody reads from it any more."""
+            while not abandoned.is_set():
+                with suppress(queue.Full):
+                    items.put(entry, timeout=POLL_SECONDS)
+                    return True
+            return False
 
         def pump() -> None:
             try:
-                for item in stream:
-                    items.put((item,))
-                items.put(None)
+                if all(hand_over((item,)) for item in stream):
+                    hand_over(None)
             except Exception as error:
-                items.put(error)
+                hand_over(error)
 
         threading.Thread(target=pump, daemon=True).start()
         deadline = limit if isinstance(limit, Deadline) else Deadline(limit)
-        while True:
-            self.check()
-            if deadline.passed:
-                raise TimeoutError
-            try:
-                got = items.get(timeout=POLL_SECONDS)
-            except queue.Empty:
-                continue
-            if got is None:
-                return
-            if isinstance(got, Exception):
-                raise got
-            if renewed and not isinstance(limit, Deadline):
-                deadline.reset(limit)
-            yield got[0]
+        try:
+            while True:
+                self.check()
+                if deadline.passed:
+                    raise TimeoutError
+                try:
+                    got = items.get(timeout=POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if got is None:
+                    return
+                if isinstance(got, Exception):
+                    raise got
+                if renewed and not isinstance(limit, Deadline):
+                    deadline.reset(limit)
+                yield got[0]
+        finally:
+            abandoned.set()

@@ -32,7 +32,7 @@ def wheel(folder, *targets, version="1.0", tag=LINUX, library=None, **code):
 def audit(cli):
     def audit(*arguments):
         done = cli("audit", *arguments, "--format", "json")
-        assert done.returncode in (0, 1), done.stderr
+        assert done.returncode in (0, 1, 3), done.stderr
         return done.returncode, json.loads(done.stdout)
 
     return audit

@@ -122,5 +122,5 @@ def test_bindings_that_cannot_open_the_driver_give_way_to_ctypes(monkeypatch, er
 def test_a_jetsons_gpu_is_one_gpu_although_nvml_spells_its_uuid_otherwise(monkeypatch):
     seen_by_nvml = Device(0, survey._with_prefix("1234"), "Orin", "8.7", busy=True)
     monkeypatch.setattr(survey, "_ask_nvml", lambda: Survey((seen_by_nvml,), driver="540.4.0"))
-    monkeypatch.setattr(survey, "_ask_cuda", lambda: Survey((Device(0, "GPU-1234", "Orin", "8.7"),)))
+    monkeypatch.setattr(survey, "ask_cuda", lambda: Survey((Device(0, "GPU-1234", "Orin", "8.7"),)))
     assert survey.survey().gpus == (seen_by_nvml,)

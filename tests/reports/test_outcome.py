@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.builders import cause, cell, check, report
+from tests.support.builders import cause, cell, check, host, report
 from validator.reports.completeness import missing_shards
 from validator.reports.outcome import exit_code, meets_expectation
 
@@ -16,7 +16,7 @@ def expecting(verdict, expectation, **fields):
     [
         ("pass", 0, 0),
         ("pass limited", 0, 1),
-        ("unverified", 0, 1),
+        ("unverified", 3, 1),
         ("pass skip", 0, 1),
         ("pass fail", 1, 1),
         ("pass error", 3, 3),
@@ -28,6 +28,11 @@ def expecting(verdict, expectation, **fields):
 def test_exit_codes(verdicts, usual, strict):
     result = report(*map(cell, verdicts.split()))
     assert (exit_code(result), exit_code(result, strict=True)) == (usual, strict)
+
+
+def test_unverified_is_all_that_a_run_without_a_gpu_can_be():
+    result = report(cell("unverified"), on=host(gpu=None))
+    assert (exit_code(result), exit_code(result, strict=True)) == (0, 1)
 
 
 def test_an_interrupt_wins():

@@ -151,6 +151,7 @@ class LocalBackend:
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
         folder = os.path.dirname(plan.pythons["torch"])
         env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
+        env |= self.machine.by_number(devices)
         env |= {**plan.env, "VIRTUAL_ENV": os.path.dirname(folder), "PATH": f"{folder}{os.pathsep}{env['PATH']}"}
         with tempfile.TemporaryDirectory(prefix="validator-") as scratch:
             Path(scratch, "probe.pyz").write_bytes(replace(plan, protect=self.store_path).archive())

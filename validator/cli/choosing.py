@@ -157,7 +157,7 @@ def plan(
     if details and form == flag.ReportFormat.table:
         report.fleet = None
     output.show_report(report, form.value)
-    raise typer.Exit(outcome.exit_code(report) if gate else 0)
+    raise typer.Exit(outcome.predicted_exit_code(report) if gate else 0)
 
 
 def recommend(

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,7 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
         # Windows' shells pass a pattern on as it is, as others do without a match.
         if any(sign in target for sign in "*?"):
             return _each(sorted(glob.glob(target)), f"no file matches {target}", archs, matrix, progress)
+        _require_image(target)
         return _distinct([image(target, arch, matrix, task) for arch in archs])
     if path.suffix == ".whl" and path.is_file():
         return [wheel(target, path, task)]
@@ -37,11 +39,40 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
     if _is_report(path):
         return _report(target, path)
     if path.is_dir():
-        if wheels := sorted(map(str, path.glob("*.whl"))):
+        if wheels := _wheels_in(path):
             found = _folder(target, path, task)
             return [*_each(wheels, "", archs, matrix, progress), *([found] if found.inventory.binaries else [])]
         return [_folder(target, path, task)]
     return [_file(target, path)]
+
+
+def _require_image(target: str) -> None:
+    """A mistyped path, such as `dist/solver`, is a valid name on Docker Hub too, and must not be sent there."""
+    from validator.commands.image_reading import is_image_name, is_in_engine
+
+    first, slash, _ = target.partition("/")
+    names_registry = slash and re.search(r"[.:]|^localhost$", first) and not os.path.isdir(first)
+    if is_image_name(target) and not (names_registry or ":" in target or is_in_engine(target)):
+        raise UsageError(
+            f"there is no such file or folder as {target}. To audit an image on Docker Hub, give its tag too"
+        )
+
+
+def _wheels_in(folder: Path) -> list[str]:
+    """Returns the wheels at any depth, but not those that an environment or a system carries for its own tools."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        found += [str(here / name) for name in names if name.endswith(".whl")]
+        is_installed = "pyvenv.cfg" in names or "conda-meta" in folders or _is_system(here)
+        if is_installed or any(name.endswith(".dist-info") for name in folders):
+            folders.clear()
+        folders[:] = [name for name in folders if not name.startswith(".")]
+    return sorted(found)
+
+
+def _is_system(folder: Path) -> bool:
+    return (folder / "etc").is_dir() and (folder / "usr").is_dir()
 
 
 def _each(
@@ -100,7 +131,7 @@ def _folder(target: str, path: Path, task: Task) -> Subject:
     """An unpacked image is read as a whole system. Any other folder may take libraries from the system around it."""
     task.stage("reading", passing=True)
     path = path.resolve()
-    if (path / "etc").is_dir() and (path / "usr").is_dir():
+    if _is_system(path):
         tree = Folder(str(path))
         return subjects.of_listing(target, "folder", tree.list(), tree, complete=True)
     tree = Folder(path.drive, within=_without_drive(path))

@@ -36,6 +36,14 @@ def is_image_name(text: str) -> bool:
     )
 
 
+def is_in_engine(name: str) -> bool:
+    if not engines.configured():
+        return False
+    with suppress(HostError, CellProblem), closing(engines.Engine()) as engine, engines.engine_faults():
+        return bool(engine.inspect(name))
+    return False
+
+
 def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageContents]:
     """Each image in an archive from `docker save`, or in an OCI layout."""
     with _explained(str(path), UsageError):
@@ -45,7 +53,7 @@ def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageCon
 def read_image(
     name: str, sources: Sources, task: Task, arch: str | None = None, where: Where = "auto"
 ) -> ImageContents:
-    """The engine's copy comes first, as it does for `docker run`. Nothing is pulled into the engine."""
+    """Reads the engine's copy, unless it has none or the tag has moved since its pull. Nothing is pulled into it."""
     if not is_image_name(name):
         raise UsageError(f"there is no such file or folder as {name}, and it is not the name of an image")
     registries = Registries(sources)
@@ -65,12 +73,15 @@ def read_image(
         if not details:
             return contents.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
         pinned = digests.pinned(engine, name, details, registries if where == "auto" else None)
+        compared = digests.compare(name, pinned, details, registries) if where == "auto" else digests.Comparison()
+        if compared.moved_to:
+            return replace(contents.read(_in_registry(name, registries, arch, ""), task), notes=compared.notes)
         image = saves.describe(name, pinned.rpartition("@")[2], details)
         wrong_cpu = arch and arch != image.configuration.arch and where == "auto"
         if wrong_cpu and (sibling := _for_other_cpu(pinned, registries, arch)):
             return contents.read(replace(sibling, name=name), task)
         saves.read_into_cache(engine, image, details, task)
-        return contents.read(image, task)
+        return replace(contents.read(image, task), notes=compared.notes)
 
 
 def _in_registry(name: str, registries: Registries, arch: str | None, about_engine: str) -> Image:

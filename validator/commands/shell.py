@@ -6,7 +6,6 @@ from dataclasses import replace
 from validator.matrix.model import Cell, Matrix
 from validator.running import runner
 from validator.running.options import RunOptions
-from validator.running.probing import on_devices
 from validator.running.stages import Provisioned, Resolved
 from validator.tasks import Progress
 
@@ -19,5 +18,5 @@ def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequenc
         cell_run.reach(Resolved)
         host_run.announce(progress)
         ready, devices = cell_run.reach(Provisioned), backend.machine.devices
-        plan = on_devices(replace(ready.plan, own=()), devices, backend.machine)
+        plan = replace(ready.plan, own=(), gpu=bool(devices))
         return backend.shell(ready.base, plan, devices, command, cell_run.task)

@@ -1,13 +1,16 @@
 """What changed between two audits: a GPU that was lost, a driver that was raised, a fault that is new."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from posixpath import basename
 
 from validator import versions
 from validator.compare.changes import Effect, Found
+from validator.probe.binaries.names import is_nvidias
+from validator.probe.packages.table import library_for
 from validator.reports.formats.audits import CODE, label
-from validator.results import AUDIT_SUITE, Audit, CellResult, Reach, Report, standing
+from validator.results import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
 from validator.wording import brief, listed
 
 _CODE_RANKS = {"none": 0, "run-time": 1, "ptx": 2, "native": 3}
@@ -60,7 +63,12 @@ def pair(old: Report, new: Report) -> Pairing:
 
 
 def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
+    if old.skipped and new.skipped:
+        return
     yield from _faults(old, new)
+    yield from _lost_code(old, new)
+    if new.unjudged and new.generations:
+        yield "unknown", "gpu", None, new.unjudged[0]
     if old.arch and new.arch and old.arch != new.arch:
         yield "regression", "cpu", None, f"it was built for {old.arch}, and now is for {new.arch}"
     elif old.generations and new.generations:
@@ -72,6 +80,65 @@ def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
     names = (name for name in old.packages | new.packages if old.packages.get(name) != new.packages.get(name))
     if pins := [f"{name} {old.packages.get(name, 'none')} -> {new.packages.get(name, 'none')}" for name in names]:
         yield "change", "pins", None, ", ".join(pins)
+
+
+def of_added(report: Report, added: Audit) -> Found:
+    """Something that is audited for the first time is a regression if it is faulty."""
+    on_hosts = [cause for cell in _by_host(report, added).values() if cell.verdict == "fail" for cause in cell.causes]
+    if causes := [*added.causes, *on_hosts]:
+        return "regression", "added", None, f"added, with {causes[0].id}: {causes[0].summary}"
+    if added.unjudged:
+        return "unknown", "added", None, f"added, but {added.unjudged[0]}"
+    return "change", "added", None, "added"
+
+
+def _lost_code(old: Audit, new: Audit) -> Iterator[Found]:
+    """Finds the packages and files that were removed, or built again without CUDA.
+
+    The rest of an image may still serve every GPU, so no generation would show it.
+    """
+    if new.parts is None or new.skipped or (new.unjudged and not new.generations):
+        return
+    after = _by_owner(new.parts)
+    if old.parts is None:  # Release 0.1 recorded only which packages had GPU binaries.
+        still_there = set(map(_library, new.packages))
+        names = [name for name in old.packages if not is_nvidias("", name) and _library(name) not in still_there]
+        yield from (("regression", "lost-code", None, f"{name} has no GPU code any more") for name in names)
+        return
+    for owner, parts in _by_owner(old.parts).items():
+        left, package = after.get(owner, []), parts[0].package
+        # Another release of someone else's package may well join or split its libraries.
+        is_other_release = old.kind != "wheel" and old.packages.get(package or "") != new.packages.get(package or "")
+        before_counts, after_counts = (_counts(each, is_other_release) for each in (parts, left))
+        if any(now < before for before, now in zip(before_counts, after_counts, strict=True)):
+            kept = {(_file_name(part), part.has_device_code) for part in left}
+            lost = [basename(part.path) for part in parts if (_file_name(part), part.has_device_code) not in kept]
+            what = f"{brief(lost)} of {package}" if package else brief(lost)
+            yield "regression", "lost-code", None, f"gone, or built without its GPU code: {what}"
+
+
+def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:
+    """The files that no package owns are kept together, so that renaming one loses nothing."""
+    grouped: dict[str | None, list[GpuPart]] = {}
+    for part in parts:
+        grouped.setdefault(part.package and _library(part.package), []).append(part)
+    return grouped
+
+
+def _library(package: str) -> str:
+    """The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name."""
+    known = library_for(package)
+    return known.name if known else re.sub(r"-(cu|cuda)\d+x?\b", "", package)
+
+
+def _file_name(part: GpuPart) -> str:
+    return basename(part.path).partition(".")[0]
+
+
+def _counts(parts: Sequence[GpuPart], only_whether_any: bool) -> list[int]:
+    """Returns how many of the files use CUDA at all, and how many have device code."""
+    counts = [len(parts), sum(part.has_device_code for part in parts)]
+    return [min(count, 1) for count in counts] if only_whether_any else counts
 
 
 def _faults(old: Audit, new: Audit) -> Iterator[Found]:

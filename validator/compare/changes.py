@@ -91,6 +91,10 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
         names = [f"{name} (fails)" for name in gained if after[name].status == "fail"]
         names += [name for name in gained if after[name].status == "pass"]
         yield "change", "new-check", None, f"newly run: {brief(names)}"
+    for name in gained:  # As when a new torch sends work down a faulty path that the old one did not take.
+        if name in before and (before[name].status, after[name].status) == ("unsupported", "fail"):
+            yield "regression", "check", name, f"{name} did not apply before, and now fails"
+    other_kernels = _has_other_kernels(old, new)
     for name in (name for name in ran_before if name in ran_after):
         was, now = before[name], after[name]
         if (was.status, now.status) == ("pass", "fail"):
@@ -98,9 +102,9 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
         elif (was.status, now.status) == ("fail", "pass"):
             yield "improvement", "check", name, f"{name} now passes"
         elif now.status == "pass":
-            yield from _accuracy(was, now, limits)
+            yield from _accuracy(was, now, limits, other_kernels)
             if old.gpu == new.gpu:
-                yield from _memory(was, now, limits)
+                yield from _memory(was, now, limits, other_kernels)
                 if (earlier := timing(was)) and (later := timing(now)):
                     for effect, text in speed.differences(earlier, later, limits):
                         yield effect, "speed", name, text
@@ -108,6 +112,16 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
                     yield from _time(was, now, limits)
         yield from _tests(was, now)
         yield from _torch_backends(was, now)
+
+
+def _has_other_kernels(old: CellResult, new: CellResult) -> bool:
+    """Tells whether the GPU model, torch or one of NVIDIA's libraries differs."""
+
+    def libraries(cell: CellResult) -> tuple[object, ...]:
+        wheels = {pin.name: pin.version for pin in cell.resolved.lock if pin.name.startswith("nvidia-")}
+        return cell.gpu, cell.loaded.torch, cell.loaded.cudnn, wheels
+
+    return libraries(old) != libraries(new)
 
 
 def _tests(was: CheckResult, now: CheckResult) -> Iterator[Found]:
@@ -130,18 +144,23 @@ def _grew(check: CheckResult, what: str, old: float, new: float, texts: tuple[st
     return f"{check.name}: {what} {texts[0]} -> {texts[1]}" + (f" ({new / old:.1f}x)" if old else "")
 
 
-def _accuracy(was: CheckResult, now: CheckResult, limits: Thresholds) -> Iterator[Found]:
+def _accuracy(was: CheckResult, now: CheckResult, limits: Thresholds, other_kernels: bool) -> Iterator[Found]:
     old, new = was.error, now.error
     if old is not None and new is None:
         yield "regression", "lost-check", now.name, f"{now.name} no longer measures its error"
     elif old is not None and new is not None and limits.drifted(old, new):
-        yield "regression", "drift", now.name, _grew(now, "error", old, new, (f"{old:.1e}", f"{new:.1e}"))
+        text = _grew(now, "error", old, new, (f"{old:.1e}", f"{new:.1e}"))
+        if other_kernels and now.tolerance and limits.is_usual_for_other_kernels(old, new, now.tolerance):
+            yield "change", "drift", now.name, f"{text}, which is {new / now.tolerance:.0%} of its tolerance"
+        else:
+            yield "regression", "drift", now.name, text
 
 
-def _memory(was: CheckResult, now: CheckResult, limits: Thresholds) -> Iterator[Found]:
+def _memory(was: CheckResult, now: CheckResult, limits: Thresholds, other_kernels: bool) -> Iterator[Found]:
     old, new = was.peak_memory_bytes, now.peak_memory_bytes
     if old is not None and new is not None and limits.swelled(old, new):
-        yield "regression", "memory", now.name, _grew(now, "peak memory", old, new, (size_text(old), size_text(new)))
+        effect: Effect = "change" if other_kernels and limits.is_a_workspace(old, new) else "regression"
+        yield effect, "memory", now.name, _grew(now, "peak memory", old, new, (size_text(old), size_text(new)))
 
 
 def _time(was: CheckResult, now: CheckResult, limits: Thresholds) -> Iterator[Found]:

@@ -11,7 +11,7 @@ from validator.compare.changes import Effect
 from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError
 from validator.matrix.model import AXES
-from validator.reports import completeness, views
+from validator.reports import completeness, outcome, views
 from validator.reports.formats import markdown, table
 from validator.reports.formats.audits import CAVEAT
 from validator.reports.scrub import printable
@@ -118,7 +118,7 @@ def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | 
         old_name = before.target if before.target != after.target else None
         found += [Change(*difference, after.target, None, old_name) for difference in differences]
     found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in paired.missing]
-    found += [Change("change", "added", None, "added", one.target) for one in paired.added]
+    found += [Change(*audits.of_added(new, one), one.target) for one in paired.added]
     alone = {host.id for host in old.hosts} ^ {host.id for host in new.hosts}
     notes = [f"only one of the audits names {listed(sorted(alone))}"] if alone else []
     return Diff(found, len(paired.pairs), 0, notes, limits, many_hosts=False, of_audits=True)
@@ -141,7 +141,10 @@ def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]
         effect = "change" if old.cell.verdict == "skip" else "unknown" if interrupted else "regression"
         yield Change(effect, "missing", None, f"missing; it was {changes.outcome(old.cell)}", old.cell.id, old.label)
     for new in paired.added:
-        effect = "change" if changes.is_measured(new.cell) else "unknown"
+        if not changes.is_measured(new.cell):
+            effect = "unknown"
+        else:
+            effect = "regression" if outcome.breaks_gate(new.cell, strict=False) else "change"
         yield Change(effect, "added", None, f"added: {changes.outcome(new.cell)}", new.cell.id, new.label)
     for lone in paired.alone:
         if not changes.is_measured(lone.cell):

@@ -8,6 +8,11 @@ from validator.errors import UsageError
 ERROR_NOISE = 8 * 2.0**-24
 """Eight float32 roundoffs: the order of an atomic sum alone can move a result so far."""
 SPREADS = 3
+# Another cuDNN, torch or GPU picks other kernels, whose healthy errors differ severalfold and stay below a quarter of
+# the tolerance. cuBLAS and cuBLASLt may each take a workspace of 32 MiB, however small the matrices are.
+OTHER_KERNELS_DRIFT = 5
+HEALTHY_SHARE_OF_TOLERANCE = 0.25
+OTHER_KERNELS_MEMORY_NOISE = 10
 # A short call is mostly launch overhead, which moves up to threefold between runs of one cell.
 LAUNCH_NOISE_FACTOR = 4
 LAUNCH_NOISE_SECONDS = 0.001
@@ -36,6 +41,15 @@ class Thresholds:
 
     def drifted(self, old: float, new: float) -> bool:
         return math.isnan(new) or _grown(old, new, self.max_drift, ERROR_NOISE)
+
+    def is_usual_for_other_kernels(self, old: float, new: float, tolerance: float) -> bool:
+        """Tells whether an error that has drifted is still what one expects of other, healthy kernels."""
+        is_healthy = new <= tolerance * HEALTHY_SHARE_OF_TOLERANCE
+        return is_healthy and new <= old * self.max_drift * OTHER_KERNELS_DRIFT
+
+    def is_a_workspace(self, old: float, new: float) -> bool:
+        """Tells whether memory has grown by no more than other kernels may take as their workspace."""
+        return new - old <= self.memory_noise_mb * 1e6 * OTHER_KERNELS_MEMORY_NOISE
 
     def slowed(self, old: float, new: float, spread: float) -> bool:
         launch = min(self.time_noise_ms / 1e3, LAUNCH_NOISE_SECONDS + LAUNCH_NOISE_FACTOR * old)

@@ -21,6 +21,10 @@ _NO_GPU = re.compile(
     r"cuda\.is_available",
     re.IGNORECASE,
 )
+_WARNING = re.compile(r"(?m)^.*(\w+Warning: .*(\n  \S.*)?|\b(WARNING|[Ww]arning|WARN)\b.*)")
+_TRACEBACK = "Traceback (most recent call last):"
+_CAUSED = "The above exception was the direct cause of the following exception:"
+_LAST_LINES = 5
 _SIGKILL = -9
 _BY_ENDING: dict[str, CauseId] = {"crash": "check-crashed", "timeout": "check-timeout"}
 
@@ -167,7 +171,33 @@ def follows_from_damage(check: CheckResult, damaged: Sequence[str]) -> bool:
 
 def wanted_a_gpu(check: CheckResult) -> bool:
     """Whether one of the user's checks, run without a GPU, failed for that very reason."""
-    return check.is_own and bool(_NO_GPU.search(f"{check.output} {check.detail}"))
+    if not check.is_own:
+        return False
+    failed_tests = [test.detail for test in check.tests if test.status == "fail"]
+    if failed_tests:
+        return all(map(_NO_GPU.search, failed_tests))
+    return bool(_NO_GPU.search(f"{_last_error(check.output)} {check.detail}"))
+
+
+def _last_error(output: str) -> str:
+    """Returns what a program died of: its last exception with those that caused it, or else its last lines.
+
+    Warnings are left out, because torch warns of a missing driver in programs that go on well without one.
+    """
+    output = _WARNING.sub("", output)
+    earlier, marker, last = output.rpartition(_TRACEBACK)
+    if not marker:
+        lines = output.strip().splitlines()[-_LAST_LINES:]
+        errors = [line for line in lines if re.search("error|fail|fatal|not found|no such", line, re.IGNORECASE)]
+        return errors[-1] if errors else "\n".join(lines)
+    earlier = earlier.rstrip()
+    causes = _last_error(earlier.removesuffix(_CAUSED)) if earlier.endswith(_CAUSED) else ""
+    # The frames are indented. Only the last one's source counts, since a bare `assert` says nothing else.
+    lines = last.strip("\n").splitlines()
+    first_said = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines))
+    source = [line for line in lines[:first_said] if line.strip(" ^~")][-1:]
+    asserted = [line for line in source if line.lstrip().startswith("assert ")]
+    return "\n".join([causes, *asserted, *lines[first_said:]])
 
 
 _RULES: tuple[Callable[[Case], CauseId | None], ...] = (

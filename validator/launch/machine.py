@@ -38,6 +38,13 @@ class Machine:
         """The devices that must be asked for by UUID. A host's only GPU need not be, and a Jetson's cannot be."""
         return () if len(self.all_devices) == 1 else devices
 
+    def by_number(self, devices: Sequence[Device]) -> dict[str, str]:
+        """Returns the variables that select these GPUs on this machine. Many programs cannot read a UUID there."""
+        if len(devices) == len(self.all_devices) and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            return {}
+        names = [device.uuid if device.uuid.startswith("MIG-") else str(device.index) for device in devices]
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(names)} if names else {}
+
     def targets(self) -> list[tuple[str | None, list[Device]]]:
         """What each cell gets a record for: every GPU model, or the lack of one."""
         return [*self.models().items()] or [(None, [])]

@@ -18,7 +18,7 @@ from validator.prediction.audit.planned import Files, Readers, Reading
 from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
 from validator.projects import dependencies
-from validator.resolving import base_images, giving_way, own_packages
+from validator.resolving import absent_versions, base_images, giving_way, own_packages
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
@@ -98,6 +98,9 @@ class Finder:
             found.rule_results.append(Gap(problem.summary))
         except CellProblem as problem:
             found.problem = problem
+            if isinstance(problem, DoesNotExist):
+                indexes = self._resolver.indexes if self._resolver else None
+                found.problem = absent_versions.explained(problem, cell, indexes)
             if problem.cause == "no-matching-wheel":
                 found.besides = offline.cudnn_clash(cell, self._arch)
         return found

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 from validator.diagnosis.verdict import requirement_met
+from validator.errors import NoSuchVersion
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import drivers, fleets
 from validator.prediction.audit import planned
@@ -62,6 +63,8 @@ def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_
     if found.readings and not found.problem:
         outlook = planned.joined(outlook, found.readings, Place.of(host, gpu))
     record.verdict, record.causes, record.notes = outlook.verdict, outlook.findings, outlook.notes + _download(found)
+    if isinstance(found.problem, NoSuchVersion):
+        record.absent_version = found.problem.version
     # A cause that the suite does not test cannot be the one that the matrix expects.
     deciding = [cause for cause in record.causes if cause.id in outlook.shown]
     record.expected = bool(record.expectation) and outcome.meets_expectation(

@@ -1,6 +1,6 @@
 """The entry point of the archive, in which the plan lies too.
 
-probe.pyz [work CHECK... | package TARGET_FILE alone|after-torch | confine online|offline COMMAND...]
+probe.pyz [work CHECK... | package TARGET_FILE alone|after-torch | confine online|offline COMMAND... | uuids]
 """
 
 from __future__ import annotations
@@ -34,6 +34,10 @@ def main() -> None:
 
         confine(str(plan.protect), network=sys.argv[2] == "online")
         os.execvp(sys.argv[3], sys.argv[3:])
+    if sys.argv[1:2] == ["uuids"]:
+        from .survey import ask_cuda
+
+        return print(*(gpu.uuid for gpu in ask_cuda().gpus))
     visible = os.environ.get("NVIDIA_VISIBLE_DEVICES")
     # The controller picks the GPU, and judges the image's own choice apart from the checks.
     images_choice = os.environ.pop("CUDA_VISIBLE_DEVICES", None) if plan.in_image else None

@@ -14,6 +14,7 @@ from . import child, protocol, shares
 from .checks import CHECKS, extra_of
 from .deadlines import check_seconds, group_seconds
 from .events import NEEDS_A_GPU, Result, Start
+from .gpu_numbers import numbered
 from .output import Output, describe_exit
 from .own_checks import OwnChecks
 from .plan import Plan
@@ -32,7 +33,7 @@ class Group:
     def __init__(self, plan: Plan, archive: str, env: dict[str, str], name: str, checks: list[str]) -> None:
         """`checks` are some of the group `name`. Those of the sweep and those of speed are never mixed with others."""
         extra = extra_of(checks[0]) if checks else None
-        self._plan, self._env = plan, env
+        self._plan, self._archive, self._env = plan, archive, env
         if name == "torch" and plan.peer and not extra:
             self._env = {**env, "CUDA_VISIBLE_DEVICES": f"{env['CUDA_VISIBLE_DEVICES']},{plan.peer}"}
         python = plan.pythons.get("torch" if name == "binaries" else name)
@@ -68,7 +69,7 @@ class Group:
         if finds_packages:
             from .packages.checks import check_packages  # Imported while the other groups are already at work.
 
-            check_packages(self._plan, self._probe, self._env, self._deadline)
+            check_packages(self._plan, self._probe, numbered(self._env, self._archive), self._deadline)
 
     def _worker(self) -> child.Child:
         return child.Child([*self._probe, "work", *self._todo], self._env)
@@ -159,7 +160,8 @@ def supervise(plan: Plan, archive: str) -> None:
             thread.join()
     for thread in threads:
         thread.join()
-    OwnChecks(plan, archive, env).run()
+    if plan.own:
+        OwnChecks(plan, archive, numbered(env, archive)).run()
     for extra in EXTRAS:
         Group(plan, archive, env, "torch", shares.planned(plan, "torch", extra)).run(torch.failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

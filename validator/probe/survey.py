@@ -39,7 +39,7 @@ def describe_device(api: Api, index: int) -> Device:
     )
 
 
-def _ask_cuda() -> Survey:
+def ask_cuda() -> Survey:
     api, found = Ctypes(libcuda="nvcuda.dll" if _WINDOWS else "libcuda.so.1"), Survey()
     try:
         found = Survey(driver_cuda=cuda_version(api.driver("cuDriverGetVersion", out=c_int)))
@@ -121,7 +121,7 @@ def _with_nvml(gpu: Device, managed: Device | None) -> Device:
 
 
 def survey() -> Survey:
-    nvml, cuda = _ask_nvml(), _ask_cuda()
+    nvml, cuda = _ask_nvml(), ask_cuda()
     managed = {gpu.uuid: gpu for gpu in nvml.gpus}
     gpus = tuple(_with_nvml(gpu, managed.get(gpu.uuid)) for gpu in cuda.gpus)
     return Survey(

@@ -1,14 +1,15 @@
 """A recommendation in words, and as data."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from validator.recommend.candidates import Candidate
-from validator.recommend.ranking import PREFERENCES, SAME_SPEED
+from validator.recommend.ranking import PREFERENCES, SAME_SPEED, soundness
 from validator.reports import views
 from validator.reports.formats import table
 from validator.results import Finding
-from validator.wording import brief, counted, size_text
+from validator.wording import brief, counted, listed, size_text
 
 _SUPERLATIVES = {
     "newest": "has the newest torch and then CUDA",
@@ -21,14 +22,20 @@ _MOST_RUNNERS_UP = 5
 
 def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -> str:
     best, preference = ranking[0], PREFERENCES[prefer]
-    peers = [other for other in ranking if other.verdict == best.verdict]
+    keys = soundness(ranking)
+    alike = [other for other in ranking if other.verdict == best.verdict]
+    peers = [other for other, key in zip(ranking, keys, strict=True) if key == keys[0]]
     places = {place for place, _ in best.trials}
     verb = "pass" if best.verdict == "pass" else "work"
     scope = (f" with {' and '.join(require)}" if require else "") + (" on every host" if len(places) > 1 else "")
-    if len(peers) == 1:
+    words = f"of the {counted(len(alike), 'cell')} measured to {verb}{scope}, "
+    if len(alike) == 1:
         words = f"it is the only cell measured to {verb}{scope}"
+    elif len(peers) == len(alike):
+        words += f"it {_SUPERLATIVES[prefer]}"
     else:
-        words = f"of the {counted(len(peers), 'cell')} measured to {verb}{scope}, it {_SUPERLATIVES[prefer]}"
+        words += _passed_over(best, alike[len(peers) :])
+        words += f"; of the other {len(peers)}, it {_SUPERLATIVES[prefer]}" if len(peers) > 1 else ""
     equals = [other for other in peers[1:] if preference(other) == preference(best)]
     if prefer == "fastest":
         equals = [other for other in equals if (other.seconds or 0) <= (best.seconds or 0) * SAME_SPEED]
@@ -39,6 +46,20 @@ def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) ->
     elif best.own_cudnn and not all(other.own_cudnn for other in equals):
         words += "; between equals, it keeps torch's own cuDNN"
     return words
+
+
+def _passed_over(best: Candidate, others: Sequence[Candidate]) -> str:
+    """Says what the cells of the same verdict have against them."""
+
+    def flaw(other: Candidate) -> str:
+        if other.setbacks.crashes and not best.setbacks.crashes:
+            return "a crash"
+        if other.setbacks.is_refused and not best.setbacks.is_refused:
+            return "an image that NVIDIA's hook refuses"
+        return "more limits"
+
+    counts = Counter(map(flaw, others))
+    return listed([f"{count} {'has' if count == 1 else 'have'} {words}" for words, count in counts.items()])
 
 
 def _limits(candidate: Candidate) -> list[Finding]:
@@ -108,7 +129,7 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
     if others:
         yield ""
         shown = others[:_MOST_RUNNERS_UP]
-        headers, body = ["runner-up", "verdict", "size", "oldest driver"], [_row(other) for other in shown]
+        headers, body = ["runner-up", "verdict", "size", "oldest driver"], [_row(other, best) for other in shown]
         if best.seconds:
             headers.append("time")
             for other, row in zip(shown, body, strict=True):
@@ -118,8 +139,11 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
         yield f"and {len(others) - _MOST_RUNNERS_UP} more; --format json lists them all"
 
 
-def _row(candidate: Candidate) -> list[str]:
-    limits = ", ".join(limit.id for limit in _limits(candidate)[:1])
+def _row(candidate: Candidate, best: Candidate) -> list[str]:
+    """Of the candidate's limits, it names one that the best cell does not have, if there is one."""
+    shared = {limit.id for limit in _limits(best)}
+    own_first = sorted(_limits(candidate), key=lambda limit: limit.id in shared)
+    limits = ", ".join(limit.id for limit in own_first[:1])
     verdict = candidate.verdict + (f" ({limits})" if limits else "")
     return [
         candidate.cell.id,

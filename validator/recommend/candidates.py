@@ -7,6 +7,7 @@ from functools import cached_property
 
 from validator import versions
 from validator.catalog import architectures, compatibility, toolkits
+from validator.recommend.setbacks import Setbacks
 from validator.reports import speed
 from validator.results import CellResult
 
@@ -40,6 +41,10 @@ class Candidate:
     @property
     def verdict(self) -> str:
         return "limited" if any(cell.verdict == "limited" for _, cell in self.trials) else "pass"
+
+    @cached_property
+    def setbacks(self) -> Setbacks:
+        return Setbacks.of(self.trials)
 
     @property
     def forward_compat(self) -> bool:

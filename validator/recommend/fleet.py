@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from validator import versions
+from validator.recommend import setbacks
 from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import PREFERENCES
+from validator.recommend.setbacks import Setbacks
 from validator.reports import views
 from validator.results import CellResult, DriverMove, FleetAnswer, Placement, Report, Upgrade, Verdict
 
@@ -39,10 +41,22 @@ class Row:
     def levels(self) -> Levels:
         return tuple(_level(record.verdict) for record in self.records)
 
-    def rank(self) -> tuple[object, ...]:
+    def rank(self, by_setbacks: tuple[int, bool]) -> tuple[object, ...]:
         candidate = Candidate(self.records[0], [])
         shortfalls = (self.levels.count(level) for level in (_BROKEN, _UNKNOWN, _LIMITED))
-        return *shortfalls, PREFERENCES["newest"](candidate), not candidate.own_cudnn
+        return *shortfalls, by_setbacks, PREFERENCES["newest"](candidate), not candidate.own_cudnn
+
+
+def _ranked(rows: Sequence[Row]) -> list[Row]:
+    """Setbacks are compared only between rows with the same verdicts, since a cell that fails shows few of its own."""
+    alike: dict[Levels, list[Row]] = {}
+    for row in rows:
+        alike.setdefault(row.levels, []).append(row)
+    keys = {}
+    for rivals in alike.values():
+        ranks = setbacks.ranks([Setbacks.of(enumerate(row.records)) for row in rivals])
+        keys.update({row.id: row.rank(rank) for row, rank in zip(rivals, ranks, strict=True)})
+    return sorted(rows, key=lambda row: keys[row.id])
 
 
 def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -> FleetAnswer | None:
@@ -51,7 +65,7 @@ def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -
     if len(parts) < 2:
         return None
     labels = [part.label for part in parts]
-    rows = sorted((Row([*filter(None, records)]) for records in views.across_hosts(parts).values()), key=Row.rank)
+    rows = _ranked([Row([*filter(None, records)]) for records in views.across_hosts(parts).values()])
     best, attainable = rows[0], tuple(map(max, zip(*(row.levels for row in rows), strict=True)))
     worst = min(best.levels)
     # Working on every host comes first. Only a cell that does is held to the standard of passing.

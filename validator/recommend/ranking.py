@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from validator import versions
 from validator.errors import Exit, UsageError, ValidatorError
+from validator.recommend import setbacks
 from validator.recommend.candidates import Candidate, HostGpu, Trial
 from validator.reports import completeness, stack_differences
 from validator.reports.completeness import unmeasured_targets as unmeasured_targets
@@ -34,7 +35,7 @@ PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
     "newest": _newness,
     "smallest": lambda candidate: (not candidate.size, candidate.size or 0),
     "oldest-driver": lambda candidate: (not candidate.oldest_driver, *versions.parts(candidate.oldest_driver or "")),
-    "fastest": lambda candidate: (not candidate.seconds,),  # `_fastest_first` then orders those that were timed.
+    "fastest": lambda candidate: (not candidate.seconds,),  # `_in_order` then orders those that were timed.
 }
 SAME_SPEED = 1.02
 """Overall times within this factor of the best are a tie, which the other rules decide."""
@@ -86,7 +87,7 @@ def ranked(
 
     absences = [len(places) - len({place for place, _ in candidate.trials}) for candidate in candidates]
     if working := [c for c, absent in zip(candidates, absences, strict=True) if not absent and not obstacles(c)]:
-        return _fastest_first(working) if prefer == "fastest" else working
+        return _in_order(working, by_speed=prefer == "fastest")
     nearest = _nearest(absences, lambda index: sum(cost for cost, _ in obstacles(candidates[index])))
     steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in obstacles(candidates[nearest])))
     raise NothingWorks(
@@ -94,15 +95,25 @@ def ranked(
     )
 
 
-def _fastest_first(ranking: list[Candidate]) -> list[Candidate]:
-    """A cell that passes still comes before a faster one that is limited."""
-    least = min((c.seconds for c in ranking if c.seconds and c.verdict == ranking[0].verdict), default=None)
-    if not least:
-        raise Unmeasured(
-            f"no cell with the verdict {ranking[0].verdict} has had all its workloads timed, with the GPU to itself, "
-            "on every host; run the matrix with --speed"
-        )
-    return sorted(ranking, key=lambda c: (c.verdict != "pass", not c.seconds, max(c.seconds or 0, least * SAME_SPEED)))
+def soundness(candidates: Sequence[Candidate]) -> list[tuple[object, ...]]:
+    """Returns a sort key for each candidate. A preference decides only between those with the same key."""
+    ranks = setbacks.ranks([candidate.setbacks for candidate in candidates])
+    return [(candidate.verdict != "pass", *rank) for candidate, rank in zip(candidates, ranks, strict=True)]
+
+
+def _in_order(preferred: list[Candidate], by_speed: bool) -> list[Candidate]:
+    """Puts the soundest first, and otherwise keeps the order of the preference."""
+    pairs = sorted(zip(soundness(preferred), preferred, strict=True), key=lambda pair: pair[0])
+    if by_speed:
+        best_key, best = pairs[0]
+        least = min((c.seconds for key, c in pairs if c.seconds and key == best_key), default=None)
+        if not least:
+            raise Unmeasured(
+                f"no cell with the verdict {best.verdict} and the fewest limits has had all its workloads timed, with "
+                "the GPU to itself, on every host; run the matrix with --speed"
+            )
+        pairs.sort(key=lambda pair: (pair[0], not pair[1].seconds, max(pair[1].seconds or 0, least * SAME_SPEED)))
+    return [candidate for _, candidate in pairs]
 
 
 def refuse_incomplete(reports: Sequence[Report]) -> None:

@@ -58,7 +58,8 @@ def breaks_gate(cell: CellResult, strict: bool) -> bool:
     if cell.expected:
         return False
     missed_pass = cell.verdict in ("limited", "skip") and (cell.expectation or {}).get("verdict") == "pass"
-    broken = cell.verdict == "fail" or (cell.verdict == "skip" and cell.included)
+    had_to_exist = cell.included or bool(cell.absent_version)
+    broken = cell.verdict == "fail" or (cell.verdict == "skip" and had_to_exist)
     return broken or missed_pass or (strict and cell.verdict == "limited")
 
 
@@ -71,10 +72,16 @@ def exit_code(report: Report, strict: bool = False) -> Exit:
         report.uncompared
         or report.unconfirmed
         or nothing_ran(report)
-        or any(cell.verdict == "error" for cell in report.cells)
+        or any(cell.verdict == "error" or cell.was_left_unverified for cell in report.cells)
     ):
         return Exit.UNKNOWN
     return Exit.OK
+
+
+def predicted_exit_code(report: Report) -> Exit:
+    """Returns what `plan --gate` exits with. A cell that could not be predicted does not open the gate."""
+    code = exit_code(report)
+    return code or (Exit.UNKNOWN if any(cell.verdict == "unverified" for cell in report.cells) else Exit.OK)
 
 
 def nothing_ran(report: Report) -> bool:

@@ -95,6 +95,8 @@ def notes(cell: CellResult) -> list[str]:
     wanted = " with ".join(filter(None, [expectation.get("verdict"), expectation.get("cause")]))
     if "check" in expectation:
         wanted += f" in {expectation['check']}"
+    if cell.absent_version and not cell.expected:
+        found.insert(0, f"{cell.absent_version} exists nowhere, so this skip counts as a failure; is it mistyped?")
     if cell.expected and "reason" in expectation:
         found.insert(0, f"expected: {expectation['reason']}")
     elif expectation and not cell.expected and (surprising_pass(cell) or cell.verdict in ("fail", "limited", "skip")):

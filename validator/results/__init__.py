@@ -1,6 +1,6 @@
 """The model of a report: one record for each cell, host and GPU model. Every format is drawn from these."""
 
-from validator.results.audits import AUDIT_SUITE, Audit, AuditKind, Reach, TargetOutlook
+from validator.results.audits import AUDIT_SUITE, Audit, AuditKind, GpuPart, Reach, TargetOutlook
 from validator.results.cells import CellResult
 from validator.results.checks import CheckResult, Origin, PytestResult, Status, SweepFinding
 from validator.results.fleets import DriverMove, FleetAnswer, Placement, Upgrade
@@ -24,6 +24,7 @@ __all__ = [
     "FleetAnswer",
     "Gpu",
     "GpuPackage",
+    "GpuPart",
     "Host",
     "KeptPins",
     "LineChange",

@@ -31,6 +31,14 @@ class Reach(Record):
     parts_without_code: list[str] = Field(default=[], description="Side libraries that lack code for this generation.")
 
 
+class GpuPart(Record):
+    """One binary that has device code or links to CUDA."""
+
+    path: str
+    package: str | None = None
+    has_device_code: bool
+
+
 class Audit(Record):
     """Where one image, wheel, folder, file or recorded cell can run, as its files tell."""
 
@@ -39,6 +47,11 @@ class Audit(Record):
     arch: str | None = None
     digest: str | None = None
     packages: dict[str, str] = Field(default={}, description="The version of each distribution with GPU binaries.")
+    parts: list[GpuPart] | None = Field(
+        default=None, description="Its binaries that use CUDA, apart from NVIDIA's. Null in an audit by release 0.1."
+    )
+    unjudged: list[str] = Field(default=[], description="Why the answer is not complete. With any, the exit code is 3.")
+    skipped: bool = Field(default=False, description="It is a pure-Python or non-Linux wheel beside Linux ones.")
     generations: list[Reach] = []
     broken: bool = Field(default=False, description="One of its causes keeps it from running on any host.")
     causes: list[Finding] = Field(default=[], description="What is wrong with it on every host.")

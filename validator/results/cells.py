@@ -25,6 +25,9 @@ class CellResult(Record):
     expected: bool = Field(default=False, description="The matrix expects this verdict, for this cause.")
     expectation: dict[str, str] | None = None
     included: bool = Field(default=False, description="An include row named this cell.")
+    absent_version: str | None = Field(
+        default=None, description="For a skip: the axis and the value that exist nowhere, as in `torch 2.41`."
+    )
     required: list[str] = []
     ignore: list[str] = Field(default=[], description="The matrix's patterns for packages and files to ignore.")
     features: dict[str, Status] = {}
@@ -63,6 +66,12 @@ class CellResult(Record):
         denied = "ran_on_gpu" in self.model_fields_set and not self.ran_on_gpu
         works = self.verdict in ("pass", "limited") and not denied
         return bool(self.gpu) and not self.predicted and (works or self.verdict == "fail")
+
+    @property
+    def was_left_unverified(self) -> bool:
+        """It had a GPU, and yet nothing in it was run there, not even a check of the user's."""
+        has_own_pass = any(check.origin == "matrix" and check.status == "pass" for check in self.checks)
+        return self.verdict == "unverified" and bool(self.gpu) and not (self.predicted or has_own_pass)
 
     @property
     def extras(self) -> list[str]:

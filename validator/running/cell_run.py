@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from validator.backends.interface import Backend
-from validator.errors import CellProblem
+from validator.errors import CellProblem, DoesNotExist
+from validator.resolving import absent_versions
 from validator.results import CellResult
 from validator.running import forecasts, records
 from validator.running.probing import Prober
@@ -28,9 +29,12 @@ class Pipeline:
 
     def stages(self, requested: Requested, task: Task) -> Iterator[Stage]:
         """The one place that has their order. A stage that fails raises CellProblem."""
-        yield (chosen := self.resolver.choose(requested, task))
-        yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend))
-        yield (on_base := self.provisioner.fetch_base(requested, resolved, task))
+        try:
+            yield (chosen := self.resolver.choose(requested, task))
+            yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend))
+            yield (on_base := self.provisioner.fetch_base(requested, resolved, task))
+        except DoesNotExist as skip:
+            raise absent_versions.explained(skip, requested.cell, self.resolver.indexes) from None
         self.backend.prove_gpus(on_base.base, task)
         yield GpusProven(on_base.record)
         yield (on_base := self.provisioner.build_packages(requested, on_base, task))

@@ -5,7 +5,7 @@ import re
 from validator.caching import fingerprint
 from validator.diagnosis.causes import describe
 from validator.diagnosis.verdict import facts_for
-from validator.errors import CellProblem
+from validator.errors import CellProblem, NoSuchVersion
 from validator.matrix.model import Cell, Matrix
 from validator.redact import redact
 from validator.results import CellResult, Host
@@ -38,7 +38,9 @@ def blank(cell: Cell, matrix: Matrix) -> CellResult:
 
 def ended_by(problem: CellProblem, record: CellResult, host: Host) -> CellResult:
     cause = describe(problem.cause, facts_for(record, host), redact(problem.summary), problem.fix)
-    return record.fork(verdict=problem.verdict, causes=[cause.model_copy(update={"package": problem.package})])
+    causes = [cause.model_copy(update={"package": problem.package})]
+    absent = problem.version if isinstance(problem, NoSuchVersion) else None
+    return record.fork(verdict=problem.verdict, causes=causes, absent_version=absent)
 
 
 def log_name(cell_id: str) -> str:

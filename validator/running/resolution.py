@@ -24,6 +24,7 @@ _NO_SYSTEM_PACKAGES = "system_packages were not installed, because the local bac
 class CellResolver:
     def __init__(self, matrix: Matrix, backend: Backend, resolver: Resolver) -> None:
         self._matrix, self._backend, self._resolver = matrix, backend, resolver
+        self.indexes = resolver.indexes
         self._once = Once()
 
     def choose(self, requested: Requested, task: Task) -> Chosen:

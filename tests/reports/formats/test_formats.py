@@ -41,8 +41,8 @@ def inline(text):
 def test_junit_passes_only_what_worked_on_a_gpu():
     cells = [*map(cell, views.VERDICTS), cell(predicted=True), cell("fail", expected=True)]
     xml = junit(report(*cells))
-    assert outcomes(xml) == ["", "", "Skipped", "Failure", "Skipped", "Error", "Skipped", "Skipped"]
-    assert (xml.tests, xml.failures, xml.errors, xml.skipped) == (8, 1, 1, 4)
+    assert outcomes(xml) == ["", "", "Error", "Failure", "Skipped", "Error", "Skipped", "Skipped"]
+    assert (xml.tests, xml.failures, xml.errors, xml.skipped) == (8, 1, 2, 3)
     assert outcomes(junit(report(*cells[:3]), strict=True)) == ["", "Failure", "Failure"]
 
 

@@ -104,7 +104,7 @@ class ApptainerBackend:
         return replace(image, platform=platform, python=described, container=container)
 
     def existing(self, image: str | None, task: Task) -> Base:
-        return self._once(image, lambda: self._with_way_in(self.images.named(str(image), task), task))
+        return self._once(image, lambda: self._with_way_in(self.images.current(str(image), task), task))
 
     def _with_way_in(self, image: Image, task: Task) -> Image:
         gpu = bool(self.machine.devices)
@@ -167,7 +167,7 @@ class ApptainerBackend:
         return source_builds.cached(job, base.handle, build, task)
 
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
-        env = probes.cell_variables(plan, devices)
+        env = probes.cell_variables(plan, devices) | self.machine.by_number(devices)
         if folder := plan.pythons.get("torch", "").removesuffix("/bin/python"):
             env |= {"VIRTUAL_ENV": folder, "PREPEND_PATH": f"{folder}/bin"}
         container = replace(self._container(base), command=command or _SHELL, env=env, gpu=bool(devices))

@@ -59,6 +59,18 @@ class Images:
     def named(self, name: str, task: Task) -> Image:
         return self._once(name, lambda: self._started(self._fetch(name, task), task))
 
+    def current(self, name: str, task: Task) -> Image:
+        """Returns the image that the name stands for now, or the earlier copy if its registry does not tell."""
+        is_a_tag = image_names.in_registry(name) and "@" not in name and not name.startswith("sha256:")
+        if is_a_tag and not self._always_pull and self._pulls.earlier(name):
+            try:
+                self._pulls.pull(name, task)
+            except CellProblem as problem:
+                image = self.named(name, task)
+                note = f"this is the copy from an earlier run, {image.digest}, which may be outdated: {problem.summary}"
+                return replace(image, notes=(*image.notes, note))
+        return self.named(name, task)
+
     def _fetch(self, name: str, task: Task) -> Image:
         if name.startswith("sha256:"):  # The Docker backend pins an image that is in no registry by its id.
             name = f"{IN_ENGINE}{name}"

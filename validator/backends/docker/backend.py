@@ -97,7 +97,7 @@ class DockerBackend:
 
     def existing(self, image: str | None, task: Task) -> Base:
         with engine_faults():
-            return self.images.existing(str(image), task)
+            return self.images.current(str(image), task)
 
     def find_base(self, wanted: WantedBase, task: Task) -> str:
         with engine_faults():

@@ -5,6 +5,7 @@ every name of every image, even for an image that was built here and that no reg
 """
 
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from validator.backends.docker.engine import Engine
 from validator.caching import fingerprint
 from validator.disk import write_atomically
 from validator.errors import CellProblem
+from validator.sources.images import documents
 from validator.sources.registries import Reference, Registries
 
 
@@ -31,6 +33,33 @@ def pinned(
     if listed and (engine.is_podman or engine.has_containerd_store):
         listed = [] if engine.owns(image) else _published(reference, listed, registries, just_pulled)
     return f"{reference.repository}@{listed[0]}" if listed else str(details["Id"])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How the engine's copy of a tag stands to the registry's."""
+
+    moved_to: str | None = None
+    """The name and the digest of the image that the tag now stands for, if the engine holds another."""
+    notes: tuple[str, ...] = ()
+
+
+def compare(image: str, held: str, details: dict[str, Any], registries: Registries) -> Comparison:
+    """`held` is what `pinned` gave. An image that was built here, or is named by its digest, is compared with none."""
+    if "@" in image or "@" not in held:
+        return Comparison()
+    reference, digest = Reference.parse(image), held.rpartition("@")[2]
+    try:
+        answer = registries.fetch(reference, f"manifests/{reference.tag}")
+    except CellProblem as problem:
+        return Comparison(notes=(f"this is the engine's copy, {digest}, which may be outdated: {problem.summary}",))
+    if answer is None:
+        return Comparison(notes=(f"this is the engine's copy, {digest}; its registry does not have this tag",))
+    current = answer.headers.get("Docker-Content-Digest") or documents.digest_of(answer.content)
+    if any(name.endswith(f"@{current}") for name in details.get("RepoDigests") or ()):
+        return Comparison()
+    note = f"the tag has moved, so this is the registry's image, and not the engine's older copy, {digest}"
+    return Comparison(f"{reference.repository}@{current}", (note,))
 
 
 def remember(reference: Reference, digest: str) -> None:

@@ -52,6 +52,20 @@ class Images:
     def existing(self, image: str, task: Task) -> Base:
         return self._once(image, lambda: self._fetch(image, task))
 
+    def current(self, image: str, task: Task) -> Base:
+        """Returns the image that the name stands for now. A moved tag is pulled by digest, so the engine's stays."""
+
+        def compared() -> Base:
+            was_here = self._engine.inspect(image)
+            base = self.existing(image, task)
+            if self._always_pull or not was_here:
+                return base
+            found = digests.compare(image, str(base.pinned), was_here, self._registries)
+            newest = self.existing(found.moved_to, task) if found.moved_to else base
+            return replace(newest, image=image, notes=found.notes)
+
+        return self._once(("current", image), compared)
+
     def built(self, tag: str) -> Base:
         """One that was just built, and so is never pulled."""
         details = self._engine.api.inspect_image(tag)

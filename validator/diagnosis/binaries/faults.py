@@ -1,7 +1,7 @@
 """What is wrong with the files themselves, on any GPU: damage, and what a binary needs and cannot get."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from validator.catalog import wheels
 from validator.cause_ids import CauseId
@@ -14,6 +14,8 @@ from validator.wording import some
 
 
 def faults(inventory: Inventory, facts: Facts) -> Iterator[Problem]:
+    if inventory.empty_driver_files:
+        yield _empty_driver_files(inventory.empty_driver_files)
     for binary in inventory.binaries:
         if binary.role == "optional":
             continue
@@ -26,6 +28,18 @@ def faults(inventory: Inventory, facts: Facts) -> Iterator[Problem]:
         else:
             yield from _missing_symbols(binary, inventory)
             yield from _missing_libraries(binary, inventory)
+
+
+def _empty_driver_files(paths: Sequence[str]) -> Problem:
+    summary = (
+        f"the image has empty driver libraries, which can take the place of the real ones on a host with another "
+        f"driver: {some(paths)}"
+    )
+    fix = (
+        "delete them, or build the image again with NVIDIA_VISIBLE_DEVICES=void set for its RUN steps; they are left "
+        "behind where `nvidia` is the default runtime"
+    )
+    return Problem("driver-libs-baked-into-image", Weight.LIMITS, summary, fix)
 
 
 def _problem(cause: CauseId, binary: Binary, summary: str, fix: str | None, library: str | None = None) -> Problem:

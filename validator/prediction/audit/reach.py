@@ -14,7 +14,7 @@ from validator.prediction.audit import rules
 from validator.prediction.audit.subject import Subject
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Binary
-from validator.results import Audit, Finding, Reach
+from validator.results import Audit, Finding, GpuPart, Reach
 
 _ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped")
 _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
@@ -35,6 +35,11 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
         arch=subject.arch,
         digest=subject.digest,
         packages={d.name: d.version for d in subject.inventory.distributions if subject.inventory.binaries_of(d.name)},
+        parts=[
+            GpuPart(path=binary.path, package=package_of(binary), has_device_code=bool(binary.device_code))
+            for binary in subject.own_gpu_binaries
+        ],
+        unjudged=list(subject.unknowns),
         generations=[reach(subject, generation) for generation in kinds],
         broken=bool(subject.measured_faults) or any(problem.weight == Weight.BREAKS for problem in weighed),
         causes=with_measured(subject, causes),
@@ -121,9 +126,7 @@ def needs(subject: Subject) -> list[str]:
 def notes(subject: Subject) -> list[str]:
     found = [*subject.unknowns, *subject.notes]
     binaries = subject.inventory.binaries
-    if subject.complete and binaries and all(binary.is_nvidias for binary in binaries):
-        found.append("it has no GPU code but NVIDIA's libraries, so the answer is theirs; `run` needs more to test")
-    elif rules.has_gpu_code(subject) and not any(binary.device_code for binary in binaries):
+    if rules.has_gpu_code(subject) and not subject.unknowns and not any(binary.device_code for binary in binaries):
         found.append("it has no device code of its own: it compiles kernels at run time, or only calls libraries")
     return found
 

@@ -10,8 +10,7 @@ from validator.diagnosis.binaries.faults import faults
 from validator.diagnosis.binaries.problem import Problem, Weight
 from validator.diagnosis.facts import Facts
 from validator.prediction.audit import opened_by_name
-from validator.prediction.audit.subject import Subject
-from validator.probe.packages.table import library_for
+from validator.prediction.audit.subject import Subject, has_known_library
 
 
 def anywhere(subject: Subject) -> list[Problem]:
@@ -35,23 +34,22 @@ def has_gpu_code(subject: Subject) -> bool:
     """Of any kind, even if it only calls CUDA's libraries or compiles its kernels at run time."""
     inventory = subject.inventory
     uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in inventory.binaries)
-    known = (library_for(distribution.name) for distribution in inventory.distributions)
-    return uses_cuda or any(library and not (library.cpu_builds or library.for_torch) for library in known)
+    return uses_cuda or has_known_library(inventory)
 
 
 def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
-    if subject.unknowns or subject.kind == "cell":
+    if subject.kind == "cell":
         return
     torch = subject.inventory.distribution("torch")
     libraries = {binary.name for binary in subject.inventory.binaries}
+    has_cpu_torch = "libtorch_cpu.so" in libraries and not any(name.startswith("libtorch_cuda") for name in libraries)
     if torch and any(path.endswith(("/libtorch_cpu.so", "/libtorch_cuda.so")) for path in torch.absent):
         summary = f"torch {torch.version} is recorded as installed, but its libraries are gone"
         yield Problem("torch-not-installed", Weight.BREAKS, summary, "install torch again", package="torch")
-    elif has_gpu_code(subject):
-        return
-    elif torch and "libtorch_cpu.so" in libraries:
-        yield Problem("torch-cpu-only", Weight.BREAKS, f"torch {torch.version} was built without CUDA", package="torch")
-    else:
+    elif has_cpu_torch and not subject.inventory.unread:
+        summary = f"{f'torch {torch.version}' if torch else 'its torch'} was built without CUDA"
+        yield Problem("torch-cpu-only", Weight.BREAKS, summary, package="torch")
+    elif not (subject.unknowns or has_gpu_code(subject)):
         summary = f"{subject.name} has no device code, and nothing in it uses CUDA"
         fix = "check that it was built with CUDA; an extension that is built without a GPU often needs FORCE_CUDA=1"
         yield Problem("package-lacks-cuda-build", Weight.BREAKS, summary, fix)

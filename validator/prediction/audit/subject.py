@@ -13,6 +13,7 @@ from validator.diagnosis.facts import Facts
 from validator.probe.binaries.model import Binary, Inventory, Listing
 from validator.probe.binaries.scan import take_inventory
 from validator.probe.binaries.trees import ListedTree, Tree
+from validator.probe.packages.table import library_for
 from validator.results import AuditKind, CellResult, Finding, Host
 from validator.sources.images.model import ImageContents
 
@@ -41,6 +42,13 @@ class Subject:
     notes: tuple[str, ...] = ()
     source: str | None = None
     """The report or the archive that it is a part of."""
+    is_bystander: bool = False
+    """It is a wheel with no Linux binary and no known GPU library, which is passed over beside those that have one."""
+
+    @property
+    def own_gpu_binaries(self) -> list[Binary]:
+        """Those that have device code or link to CUDA, apart from NVIDIA's libraries."""
+        return [b for b in self.inventory.binaries if (b.device_code or b.links_cuda) and not b.is_nvidias]
 
     def facts(self, of_host: Facts) -> Facts:
         """A host's facts, with those of the subject that a fix may depend on."""
@@ -54,6 +62,7 @@ def of_image(name: str, contents: ImageContents) -> Subject:
     library_path = [folder for folder in env.get("LD_LIBRARY_PATH", "").split(":") if folder.startswith("/")]
     inventory = take_inventory(contents.listing, ListedTree(contents.listing), library_path, image.configuration.arch)
     notes = [f"it is also offered for {', '.join(image.other_archs)}; choose with --arch"] if image.other_archs else []
+    notes += contents.notes
     if env.get("CUDA_FORCE_PTX_JIT") == "1":
         inventory = _without_cubins(inventory)
         notes.append("the image sets CUDA_FORCE_PTX_JIT=1, which makes the driver ignore all native code")
@@ -66,6 +75,7 @@ def of_image(name: str, contents: ImageContents) -> Subject:
         digest=image.digest,
         toolkit=_toolkit(inventory),
         requirement=tuple(requirements.declared(env)),
+        unknowns=_without_application(inventory),
         notes=tuple(notes),
     )
 
@@ -75,7 +85,10 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
     machines = Counter(binary.machine for binary in listing.binaries if binary.machine and binary.concerns_gpu)
     arch = machines.most_common(1)[0][0] if machines else None
     inventory = take_inventory(listing, tree, machine=arch, complete=complete)
-    unknowns = (f"some files could not be read, such as {inventory.unread[0]}",) if inventory.unread else ()
+    unknowns: tuple[str, ...] = (
+        (f"some files could not be read, such as {inventory.unread[0]}",) if inventory.unread else ()
+    )
+    unknowns += _without_application(inventory) if kind == "folder" else ()
     toolkit = _toolkit(inventory) if complete else None
     stakes = Stakes(existing=kind == "folder")
     return Subject(name, kind, inventory, arch, stakes, complete, toolkit=toolkit, unknowns=unknowns)
@@ -84,8 +97,25 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
 def of_wheel(name: str, path: Path, digest: str, listing: Listing) -> Subject:
     subject = replace(of_listing(name, "wheel", listing, ListedTree(listing)), digest=digest)
     if re.search(r"-(win|macosx)[\w.]*\.whl$", path.name):
-        return replace(subject, unknowns=("only Linux binaries can be read, and this wheel is for another system",))
-    return subject
+        reason = "only Linux binaries can be read, and this wheel is for another system"
+        return replace(subject, unknowns=(reason,), is_bystander=True)
+    is_pure = path.name.endswith("-any.whl") and not listing.binaries
+    return replace(subject, is_bystander=is_pure and not has_known_library(subject.inventory))
+
+
+def has_known_library(inventory: Inventory) -> bool:
+    """Tells whether a package is installed that uses the GPU even if none of its binaries shows that."""
+    known = (library_for(distribution.name) for distribution in inventory.distributions)
+    return any(library and not (library.cpu_builds or library.for_torch) for library in known)
+
+
+def _without_application(inventory: Inventory) -> tuple[str, ...]:
+    """NVIDIA's libraries come with the base image, so they say nothing about what was meant to be built on it."""
+    loaded = [binary for binary in inventory.binaries if binary.role != "optional" and not binary.is_nvidias]
+    has_own = any(binary.concerns_gpu or binary.is_torchs for binary in loaded) or has_known_library(inventory)
+    if has_own or inventory.distribution("torch") or not any(binary.is_nvidias for binary in inventory.binaries):
+        return ()
+    return ("it has no GPU code but NVIDIA's own libraries, so there is no application in it to judge",)
 
 
 def of_cell(cell: CellResult, host: Host) -> Subject:

@@ -174,6 +174,8 @@ class Inventory(Value):
     """LD_LIBRARY_PATH, without links."""
     compat_driver: str | None = None
     """The version of the forward-compatibility libcuda that is among the files."""
+    empty_driver_files: tuple[str, ...] = ()
+    """The first few of the mount points that NVIDIA's runtime leaves behind in an image that was built with it."""
 
     def packed(self) -> str:
         """As text that fits one line of the probe's output."""

@@ -50,7 +50,13 @@ def take_inventory(
         unread=listing.unread[:_UNREAD_KEPT],
         library_path=tuple(filter(None, map(tree.resolve, library_path))),
         compat_driver=max((found[1] for found in compat if found), default=None),
+        empty_driver_files=tuple(b.path for b in listing.binaries if _is_a_mount_point(b))[:_UNREAD_KEPT],
     )
+
+
+def _is_a_mount_point(binary: Binary) -> bool:
+    has_version = re.search(r"\.so\.\d{3}\.\d", binary.name)
+    return not binary.size and names.is_driver_library(binary.name) and bool(has_version)
 
 
 def _is_of_interest(binary: Binary) -> bool:

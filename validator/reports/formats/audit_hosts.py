@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from validator.reports import views
-from validator.reports.formats import table
+from validator.reports.formats import audits, table
 from validator.results import CellResult, Finding, Report
 
 
@@ -11,7 +11,8 @@ def render(report: Report) -> str:
     parts, lines = views.sections(report), []
     for name, records in views.across_hosts(parts).items():
         on_hosts = [(part.label, record) for part, record in zip(parts, records, strict=True) if record]
-        lines += [*table.wrap(name), "", *_hosts(on_hosts), ""]
+        digests = [line for audit in report.audits if audit.target == name for line in audits.digest_line(audit)]
+        lines += [*table.wrap(name), *dict.fromkeys(digests), "", *_hosts(on_hosts), ""]
     return "\n".join([*lines, *table.wrap(views.summary(report))]) + "\n"
 
 

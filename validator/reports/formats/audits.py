@@ -16,6 +16,11 @@ def title(audit: Audit) -> str:
     return f"{audit.target} ({', '.join(filter(None, [audit.kind, audit.arch]))})"
 
 
+def digest_line(audit: Audit) -> list[str]:
+    """An image's name can stand for another image tomorrow, so its answer says which one was read."""
+    return [audit.digest] if audit.digest and audit.kind == "image" else []
+
+
 def label(reach: Reach) -> str:
     return f"{reach.name} sm_{reach.compute_capability.replace('.', '')}"
 
@@ -59,7 +64,7 @@ def render(audits: Sequence[Audit], form: str, strict: bool) -> str:
 
 def as_table(audits: Sequence[Audit]) -> str:
     def lines(audit: Audit) -> Iterator[str]:
-        yield from (*table.wrap(title(audit)), "")
+        yield from (*table.wrap(title(audit)), *digest_line(audit), "")
         if audit.causes:
             yield lead_in(audit)
             yield from (*(line for cause in audit.causes for line in table.finding_lines(cause, "    ")), "")
@@ -75,7 +80,9 @@ def as_table(audits: Sequence[Audit]) -> str:
 def as_markdown(audits: Sequence[Audit]) -> str:
     lines = ["## Where it can run", "", f"**{CAVEAT}**", ""]
     for audit in audits:
-        lines += [f"### {markdown.escape(title(audit))}", "", *([lead_in(audit), ""] if audit.causes else [])]
+        lines += [f"### {markdown.escape(title(audit))}", ""]
+        lines += [line for digest in digest_line(audit) for line in (markdown.escape(digest), "")]
+        lines += [lead_in(audit), ""] if audit.causes else []
         for cause in audit.causes:
             lines += [f"- **Cause:** {markdown.escape(f'{cause.id}: {cause.summary}')}"]
             lines += [f"  - **Fix:** {markdown.escape(cause.fix)}"]
@@ -111,6 +118,7 @@ def as_junit(audits: Sequence[Audit], strict: bool) -> str:
         causes = "\n".join(f"{cause.id}: {cause.summary}\nfix: {cause.fix}" for cause in audit.causes)
         fails = audit.broken or (strict and bool(audit.causes))
         cases = [("its files are whole", "failure" if fails else "skipped", causes or "no fault (predicted)")]
+        cases += [("it could be judged", "error", "\n".join(audit.unjudged))] if audit.unjudged else []
         cases += [(label(reach), "skipped", f"{', '.join(row(reach)[2:])} (predicted)") for reach in audit.generations]
         for name, tag, text in cases:
             case = SubElement(suite, "testcase", classname="validator.audit", name=f"{name} [{title(audit)}]", time="0")

@@ -55,6 +55,8 @@ def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
     is_a_merge = len(report.shards) > 1 or len(report.scopes) > 1  # One shard's own JUnit answers only for that shard.
     if is_a_merge and (gaps := [gap.text for gap in completeness.gaps([report]) if gap.kind == "cells"]):
         yield "every cell has a result", "error", gaps
+    if unjudged := [f"{audit.target}: {reason}" for audit in report.audits for reason in audit.unjudged]:
+        yield "all that was named could be judged", "error", unjudged
     if report.unconfirmed:
         yield "the results are current", "error", report.unconfirmed
     if report.regressions:
@@ -75,7 +77,7 @@ def _outcome(cell: CellResult, strict: bool) -> str | None:
         return "failure" if cell.suite == AUDIT_SUITE and breaks_gate(cell, strict) else "skipped"
     if breaks_gate(cell, strict):
         return "failure"
-    if cell.verdict == "error":
+    if cell.verdict == "error" or cell.was_left_unverified:
         return "error"
     return None if cell.verdict in ("pass", "limited") else "skipped"
 

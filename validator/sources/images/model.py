@@ -51,3 +51,5 @@ class ImageContents:
     image: Image
     listing: Listing
     """The binaries, links and records that a container of this image would see."""
+    notes: tuple[str, ...] = ()
+    """Which copy was read, where the engine and the registry differ or could not be compared."""
