@@ -7,12 +7,14 @@
 #   APT_MIRROR       used in place of the image's apt sources
 #   PYTHON_MIRROR    where uv gets the Pythons that the system lacks
 #   FTP_PROXY        logins for the mirrors, as a netrc. Docker leaves only proxy variables out of an image's history.
+#   ftp_proxy        the two mirrors with a space between them, if one has a ${REFERENCE} in place of a token
 set -euf
 here=$(dirname "$0")
 scratch=$(mktemp -d -p /dev/shm)
 export NETRC="$scratch/netrc" DEBIAN_FRONTEND=noninteractive
 printf '%s' "${FTP_PROXY:-}" >"$NETRC"
-unset FTP_PROXY
+case "${APT_MIRROR:-}${PYTHON_MIRROR:-}" in *'${'*) APT_MIRROR=${ftp_proxy% *} PYTHON_MIRROR=${ftp_proxy#* } ;; esac
+unset FTP_PROXY ftp_proxy
 [ ! -f "$here/ca.pem" ] || export SSL_CERT_FILE="$here/ca.pem"
 
 apt_get() {

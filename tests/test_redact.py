@@ -64,6 +64,27 @@ def test_a_secret_of_several_lines_is_hidden_line_by_line():
     assert redact.redact("key: c2VjcmV0IGtleQ==") == "key: ***"
 
 
-def test_which_names_hold_secrets():
-    assert all(map(redact.is_secret, ["HF_TOKEN", "apikey", "DB_PASSWORD", "GOOGLE_CREDENTIALS"]))
-    assert not any(map(redact.is_secret, ["TOKENIZERS_PARALLELISM", "CACHE_BYPASS", "OMP_NUM_THREADS"]))
+def test_a_short_secret_is_hidden_as_a_whole_word():
+    redact.remember("pw1x")
+    assert redact.redact("pw1x is not in pw1xyz") == "*** is not in pw1xyz"
+
+
+@pytest.mark.parametrize(
+    ("text", "bare"),
+    [
+        ("https://ann:pw@mirror.test/simple", "https://mirror.test/simple"),
+        ("ann:pw@proxy.test:3128", "proxy.test:3128"),
+        ("https_proxy=ann:p=w@proxy.test", "https_proxy=proxy.test"),
+        ("git+ssh://git@host.test/a.git", None),
+        ("ubuntu:24.04@sha256:0123", None),
+        ("--image=ubuntu:24.04@sha256:0123", None),
+        ("git+https://host.test/a.git@v1", None),
+    ],
+)
+def test_only_a_login_is_cut_out_of_an_address(text, bare):
+    assert (redact.without_login(text), redact.holds_a_login(text)) == (bare or text, bool(bare))
+
+
+def test_a_variable_elsewhere_in_an_address_does_not_excuse_its_password():
+    assert redact.holds_a_login("https://ann:hunter22@${HOST}/${FEED}")
+    assert not redact.holds_a_login("https://ann:${PASSWORD}@host.test")

@@ -132,6 +132,7 @@ CauseId = Literal[
     "package-import-failed",
     "source-build-failed",
     "wheel-not-found",
+    "hash-mismatch",
     "not-locked",
     "check-crashed",
     "check-timeout",

@@ -6,37 +6,35 @@ from urllib.parse import quote, unquote
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 """How a matrix refers to a value that it should not hold itself."""
-_SECRET_NAME = re.compile("TOKEN(?!IZ)|SECRET|(?<!BY)PASS|_PWD|KEY|CREDENTIAL|AUTH(?!OR\\b|OR_|ORS)", re.IGNORECASE)
-_USERINFO = re.compile(r"(?<=://)[^/\s\"]+@")
+_USERINFO = re.compile(r"(?<=://)(?!(?<=ssh://)[^/:]*@)[^/\s\"]+@")
+_LOGIN = re.compile(r"(?<=://)(?!(?<=ssh://)[^/:]*@)[^/\s]*@|(?:^|(?<==))[^/=\s]*:[^/\s]*@(?!sha\d+:)")
 _HEADER = re.compile(r"(?i)(authorization['\"]?: ?['\"]?(?:basic|bearer) )[\w+/=.~-]+")
-_QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|signature|sig|credential|password|key)=)[^&\s\"'\\]+")
-SHORTEST = 6  # A shorter secret would blank out ordinary words and version numbers.
+QUERY_SECRET = re.compile(
+    r"(?i)([?&][\w-]*(?:token|signature|sig|credential|password|secret|auth|key)=)(?!\$\{\w+\})([^&#\s\"'\\]+)"
+)
+SHORTEST = 6
+"""A shorter secret is hidden only as a whole word, and never if it is a number or a version."""
 _secrets: set[str] = set()
 _secrets_in_addresses: set[str] = set()
 
 
-def is_secret(name: str) -> bool:
-    """Judged by a variable's name."""
-    return bool(_SECRET_NAME.search(name))
-
-
 def without_login(address: str) -> str:
-    """A URL, or a proxy's address with no scheme, without the user and password in it."""
-    return re.sub(r"(?<=://)[^/]*@|^[^/=]*:[^/]*@", "", address)
+    """Removes the user and the password from a URL, or from a proxy's address that has no scheme."""
+    return _LOGIN.sub("", address)
 
 
 def has_login_part(text: str) -> bool:
-    """Whether a URL in the text has a user or a password, written out or as a variable."""
-    return bool(re.search(r"://[^/]*@", text))
+    """Tells whether a URL in the text has a login, written out or as a variable."""
+    return "://" in text and bool(_LOGIN.search(text))
 
 
 def holds_a_login(address: str) -> bool:
-    """Whether a login is written out in it. A reference to a variable is not one."""
-    return "${" not in address and without_login(address) != address
+    """Tells whether a login is written out in it. A password that is a reference to a variable is not."""
+    return any(not VARIABLE.search(login.split(":", 1)[-1]) for login in _LOGIN.findall(address))
 
 
 def remember(secret: str, in_address: bool = False) -> None:
-    """Have `redact` hide this value from now on. Logs come line by line, so each line counts.
+    """Has `redact` hide this value from now on. Logs come line by line, so each line counts.
 
     `in_address` says that it is part of a URL or of an image's name, so that `redact_name` must hide it too.
     """
@@ -45,13 +43,17 @@ def remember(secret: str, in_address: bool = False) -> None:
             spellings = {part, quote(part, safe=""), json.dumps(part)[1:-1]}
             _secrets.update(spellings)
             _secrets_in_addresses.update(spellings if in_address else ())
+        elif part == secret and len(part) > 3 and re.search(r"[A-Za-z]", part):
+            _secrets.add(part)
 
 
-def remember_login_in(text: str) -> None:
-    """A program may print the password of a connection string by itself."""
-    for login in _USERINFO.findall(text):
+def remember_parts_of(text: str) -> None:
+    """Has the passwords and tokens in a connection string hidden, since a program may print one by itself."""
+    for login in _LOGIN.findall(text):
         user, _, password = login.removesuffix("@").partition(":")
         remember(unquote(password or user))
+    for _, token in QUERY_SECRET.findall(text):
+        remember(unquote(token))
 
 
 def redact(text: str) -> str:
@@ -66,5 +68,7 @@ def redact_name(text: str) -> str:
 
 def _hide(text: str, secrets: set[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return _HEADER.sub(r"\1***", _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("***@", text)))
+        if secret in text:
+            as_word = len(secret) < SHORTEST
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text) if as_word else text.replace(secret, "***")
+    return _HEADER.sub(r"\1***", QUERY_SECRET.sub(r"\1***", _USERINFO.sub("***@", text)))

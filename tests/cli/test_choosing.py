@@ -63,7 +63,7 @@ def test_init_chooses_among_what_a_site_offers(cli, index):
     ("args", "words"),
     [
         (["init", "--driver", "535", "--gpu", "RTX 5090"], "needs 570"),
-        (["init", *H100, "--set", "index_url=https://me:secret@mirror.test"], "would write a login"),
+        (["init", *H100, "--set", "index_url=https://me:secret@mirror.test"], "would write a secret"),
         (["init", "no/such/folder.yaml", *H100], "cannot write"),
         (["init", "--gpu", "Radeon"], "unknown GPU"),
         (["init", "--driver", "12.8"], "not a driver's version"),

@@ -108,11 +108,10 @@ def test_a_mislabelled_node_never_passes_for_its_class(run, validator, cluster):
         assert outcome == ("error", "node-labels-wrong") or "ran on true" in record["notes"]
 
 
-def test_unlabelled_nodes_are_named(run, validator, cluster):
+def test_an_unlabelled_node_is_a_class_of_its_own(run, validator, cluster):
     with simulated(cluster, [Node("labelled"), Node("forgotten", labels={})]):
         assert run(1) == 0
-    assert [host["nodes"] for host in validator.report["hosts"]] == [["labelled"]]
-    assert "forgotten" in validator.said
+    assert sorted(host["nodes"] for host in validator.report["hosts"]) == [["forgotten"], ["labelled"]]
 
 
 def test_classes_are_targets_for_plan(validator, cluster, cli, monkeypatch):

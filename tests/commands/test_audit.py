@@ -221,8 +221,8 @@ def test_plan_reads_the_wheels_at_hand_and_names_what_it_did_not(cli, tmp_path):
     (tmp_path / "matrix.yaml").write_text(f"cuda: '13.0'\ntorch: 2.11.0\npackages: ['{path}', xformers]\n")
     hosts = ("--gpu", "A100", "--gpu", "H100", "--driver", "580")
     report = json.loads(cli("plan", *hosts, "--offline", "--suite", "quick", "--format", "json").stdout)
-    assert verdicts(report) == ["pass", "fail arch-not-in-wheel"]
-    assert any("leaves out xformers" in note for note in report["cells"][0]["notes"])
+    assert verdicts(report) == ["unverified", "fail arch-not-in-wheel"]
+    assert any("not resolved" in note and "xformers" in note for note in report["cells"][0]["notes"])
 
 
 def test_the_terminal_gives_each_host_a_row_and_says_once_what_holds_for_all(cli, tmp_path):

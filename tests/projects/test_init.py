@@ -231,7 +231,7 @@ def test_a_project_reads_the_same_however_its_files_were_saved(project, encoding
 def test_a_login_in_a_dockerfile_is_not_copied(project):
     project({"Dockerfile": "FROM python:3.12\nRUN pip install -i https://me:hunter22@pkgs.test/simple torch ours"})
     text = draft().text
-    assert '"--extra-index-url https://pkgs.test/simple"' in text and "hunter22" not in text
+    assert '"--index-url https://pkgs.test/simple"' in text and "hunter22" not in text
 
 
 def test_json_writes_nothing_and_plan_accepts_what_is_written(project, cli):
@@ -241,7 +241,7 @@ def test_json_writes_nothing_and_plan_accepts_what_is_written(project, cli):
     assert "Today: cuda12.4-torch2.6.0-py3.11-ubuntu22.04" in cli("init", "--from", ".", *host).stdout
     assert (folder / "matrix.yaml").read_text() == printed["matrix"]
     planned = cli("plan", "--offline", "--format", "json")
-    assert [cell["verdict"] in ("pass", "limited") for cell in json.loads(planned.stdout)["cells"]] == [True] * 4
+    assert [cell["verdict"] for cell in json.loads(planned.stdout)["cells"]] == ["unverified"] * 4
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def test_plan_and_run_skip_a_row_for_another_cpu(project, cli, local_site):
     ("text", "words"),
     [
         ("dockerfile: {args: {A: '{troch}'}}", "did you mean 'torch'"),
-        ("dockerfile: {args: {A: '${HF_TOKEN}'}}", "pass it as a secret"),
+        ("dockerfile: {args: {HF_TOKEN: written-out}}", "pass it as a secret"),
         ("dockerfile: {args: {INDEX: 'https://me:word@pkgs.test'}}", "pass it as a secret"),
         ("dockerfile: {stagee: a}", "unknown key"),
         ("dockerfile: Dockerfile\npackages: [rich]", "would have no effect"),

@@ -38,11 +38,29 @@ def test_an_expected_failure_needs_its_cause(local_site):
 
 
 def test_exit_codes_for_skips_and_strictness(local_site):
-    assert local_site.run(torch=["2.14.1", "2.99"]).code == 0
+    assert local_site.run(cuda=["12.4", "13.0"]).code == 0
     assert local_site.again("--strict").code == 1
-    assert local_site.run(include=[{"cuda": "13.0", "torch": "2.99"}]).code == 1
-    nothing = local_site.run(torch="2.99")
+    assert local_site.run(include=[{"cuda": "12.4", "torch": "2.14.1"}]).code == 1
+    nothing = local_site.run(cuda="12.4")
     assert (nothing.code, nothing.verdicts) == (3, ["skip no-matching-wheel"])
+
+
+@pytest.mark.parametrize(
+    ("axis", "values"),
+    [
+        ("torch", ["2.14.1", "2.41"]),
+        ("cudnn", ["bundled", "9.91"]),
+        ("cuda", ["13.0", "31.0"]),
+        ("python", ["3.11", "3.21"]),
+    ],
+)
+def test_a_version_that_exists_nowhere_fails_the_run_and_the_gate(local_site, axis, values):
+    outcome = local_site.run(**{axis: values})
+    assert (outcome.code, [cell["absent_version"] for cell in outcome.cells]) == (1, [None, f"{axis} {values[1]}"]), (
+        outcome
+    )
+    assert local_site.cli("report", outcome.out, "--gate").returncode == 1
+    assert local_site.cli("plan", "--gate", "--backend", "local", "--gpu", "H100", "--driver", "580").returncode == 1
 
 
 def test_the_local_backend_does_not_pretend_to_test_images(local_site):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.builders import cell
 from validator import api
-from validator.commands.build import recipe
+from validator.commands.build import additions
 from validator.results import Resolved
 
 
@@ -41,7 +41,9 @@ def test_what_comes_from_the_environment_or_holds_a_login_reaches_no_format(loca
     everything = outcome.stdout + outcome.stderr + "".join(f.read_text() for f in outcome.out.rglob("*") if f.is_file())
     assert [secret for secret in ("from-outside", "s3cret-word", "written-out") if secret in everything] == []
     assert str(tmp_path) in outcome.checks()["mine"]["output"]
-    assert recipe.plain_env(api.load_report(outcome.out).cells[0]) == {"PLAIN": "ordinary"}
+    assert outcome.cell["resolved"]["env"] == variables | {
+        name: f"${{{name}}}" for name in ("DB_URL", "API_KEY", "HEADER")
+    }
 
 
 def test_neither_the_hosts_own_token_nor_the_start_of_a_secret_that_is_cut_off_is_shown(local_site):
@@ -55,7 +57,8 @@ def test_neither_the_hosts_own_token_nor_the_start_of_a_secret_that_is_cut_off_i
 
 
 def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
-    assert recipe.plain_env(cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))) == {"A": "b"}
+    saved = cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))
+    assert additions.of(saved, api.parse_matrix("torch: 2.11\ncuda: 13.0"), to_test=True).env == {"A": "b"}
 
 
 @pytest.mark.engine

@@ -59,9 +59,10 @@ def test_a_variable_beats_the_hosts_files_and_the_matrix_beats_both(name, config
         ("etc/uv/uv.toml", f'[pip]\nindex-url = "{MIRROR}"\ntorch-backend = "cpu"'),
     ],
 )
-def test_only_the_main_index_is_taken_from_a_file(config, name, text):
+def test_the_indexes_are_taken_from_a_file(config, name, text):
     config(name, text)
-    assert prepare() == Sources(index=MIRROR)
+    assert prepare() == Sources(index=MIRROR, extra_indexes=("https://cpu.test",) if "cpu.test" in text else ())
+    assert prepare(index_url="https://own.test").extra_indexes == ()
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from validator.disk import home
 from validator.errors import CellProblem
 from validator.launch import processes
 from validator.resolving.locks import find_uv, one_line
+from validator.sources import private_urls
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS
 from validator.tasks import Task
@@ -48,10 +49,11 @@ class HostPythons:
 
     def fetch(self, version: str, task: Task) -> HostPython:
         task.stage(f"fetching Python {version}")
-        mirror = ["--mirror", self._sources.python_mirror] if self._sources.python_mirror else []
-        command = [find_uv(), "python", "install", "--no-bin", "--no-cache", *mirror, version]
+        mirror = self._sources.python_mirror
+        env = self._env | ({"UV_PYTHON_INSTALL_MIRROR": private_urls.revealed(mirror)} if mirror else {})
+        command = [find_uv(), "python", "install", "--no-bin", "--no-cache", version]
         with self._sources.netrc_env() as logins:
-            said = "\n".join(processes.lines(command, self._env | logins, INSTALL_SECONDS, task))
+            said = "\n".join(processes.lines(command, env | logins, INSTALL_SECONDS, task))
         task.log(said)
         if fetched := self.find(version):
             return fetched

@@ -26,6 +26,7 @@ from validator.launch.bundle import ProbePlan
 from validator.launch.local_probe import run_probe, survey
 from validator.launch.machine import Device, Machine, NoGpu, UnusableGpu, hardware_present, survey_fault, this_machine
 from validator.launch.places import HERE, Place
+from validator.matrix import variables
 from validator.probe import toolkit
 from validator.projects.recipes import Recipe
 from validator.resolving.base_images import WantedBase
@@ -66,10 +67,11 @@ class LocalBackend:
     schedules_probes = False
 
     def __init__(self, sources: Sources, options: BackendOptions) -> None:
+        variables.remember_inherited()  # Builds from source see them too.
         self._sources, self._options = sources, options
         self.store_path = str((home() / "store").resolve())  # As it will stand in a process's memory map
         self.machine = this_machine()
-        self._store = Store(Inventory())
+        self._store = Store(sources)
         self._pythons, self._once = HostPythons(sources), Once()
 
     def open(self) -> Machine:

@@ -43,13 +43,15 @@ def cells_for(
 
 
 def command_again() -> tuple[str, ...]:
-    """This command, without logins and without the flags that belong to this one run."""
+    """This command, without secrets and without the flags that belong to this one run."""
+    from validator.sources import private_urls
+
     words, kept = iter(sys.argv[1:]), ["validator"]
     for word in words:
         if word in _ONE_RUN_ONLY:
             next(words, None)
         elif word.partition("=")[0] not in (*_ONE_RUN_ONLY, *_ONE_RUN_SWITCHES):
-            kept.append(redact.without_login(word))
+            kept.append(private_urls.with_references(redact.without_login(word)))
     return tuple(kept)
 
 

@@ -37,13 +37,13 @@ def build(
     """Make a measured cell into a self-contained image, and test that image."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
-    from validator.commands.build import recipe, release
+    from validator.commands.build import additions, recipe, release
     from validator.matrix.model import Matrix
     from validator.projects import loading
     from validator.reports import files, outcome
-    from validator.running import locked
+    from validator.running import cell_inputs, locked
     from validator.running.options import RunOptions
-    from validator.sources import site_settings
+    from validator.tasks import Task
 
     report = files.load(report_file)
     features = inputs.required(require, [name for record in report.cells for name in record.features])
@@ -52,13 +52,15 @@ def build(
     if not arch:
         raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")
     matrix = loading.matrix_at(matrix_file) if matrix_file else Matrix("the report", site=locked.site_of(report))
-    places = site_settings.prepare(inputs.adjusted(matrix, site).site)
+    places = cell_inputs.site_for(inputs.adjusted(matrix, site), [locked.cell_of(cell)])
+    locked.fill_tokens(cell)
     if push and (export or not tag):
         raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")
-    for warning in release.warnings(cell, matrix, exporting=bool(export)):
+    added = additions.of(cell, matrix, to_test=not export)
+    for warning in release.warnings(cell, added, exporting=bool(export)):
         output.say(f"warning: {warning}")
     if export:
-        recipe.export(recipe.context(cell, places, arch), export)
+        recipe.export(recipe.context(cell, places, arch, added.env, Task()), export)
         output.show(form.value, {"cell": cell.id, "export": str(export)}, [f"Wrote {cell.id} to {export}."])
         return
     if files.is_in(report_file, out):
@@ -66,7 +68,7 @@ def build(
     name = inputs.single("image", tag) if tag else release.default_tag(cell)
     options = RunOptions("docker", BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, out)
     with progress.display() as display:
-        built = release.release(cell, arch, inputs.adjusted(matrix, site), places, name, push, options, display)
+        built = release.release(cell, arch, inputs.adjusted(matrix, site), added, places, name, push, options, display)
     output.save_reports(built.report, out, ["json"])
     output.show_report(built.report, form.value, out)
     if built.differences:

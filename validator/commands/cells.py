@@ -54,7 +54,7 @@ def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = F
             for check in extras.checks:
                 own_files.of_check(check)
             if with_variables:
-                variables.fill_env(extras.env)
+                variables.fill(extras.env, "env")
 
 
 def listing(matrix: Matrix, only: Sequence[str] = ()) -> Report:

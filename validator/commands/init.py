@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from validator import redact
 from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
 from validator.matrix import expand, reader, spellings
@@ -18,7 +17,7 @@ from validator.reports.formats.table import wrap
 from validator.reports.views import describe_host
 from validator.resolving.stacks import Resolver
 from validator.results import Host
-from validator.sources import published, site_settings
+from validator.sources import private_urls, published, site_settings
 from validator.tasks import Progress
 from validator.wording import counted
 
@@ -96,8 +95,8 @@ def draft_from(
 def _written_settings(site: Site) -> dict[str, str]:
     settings = {key: value for key, value in asdict(site).items() if value}
     for key, value in settings.items():
-        if redact.holds_a_login(value):
-            raise UsageError(f"--set {key} would write a login into the file; put ${{VARIABLE}} in its place")
+        if private_urls.with_references(value) != value:
+            raise UsageError(f"--set {key} would write a secret into the file; put ${{VARIABLE}} in its place")
     return settings
 
 

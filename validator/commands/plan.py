@@ -14,7 +14,7 @@ from validator.prediction.audit.planned import Readers
 from validator.prediction.audit.subject import Subject
 from validator.prediction.hosts import described
 from validator.results import APPTAINER_ROUTE, Host, Report
-from validator.running import records
+from validator.running import cell_inputs, records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
 from validator.tasks import Progress, Task
@@ -50,9 +50,9 @@ def plan(
         from validator.backends.docker.engine import configured
 
         has_images = configured()
-    sources = None if offline else site_settings.prepare(matrix.site)
     chosen = expand.select(cells.expanded(matrix, offline, hosts[0].arch), only)
     cells.check_inputs(matrix, chosen, with_variables=gate)
+    sources = None if offline else cell_inputs.site_for(matrix, chosen)
     if gate and offline:
         site_settings.prepare(matrix.site)
     blanks = [(cell, records.blank(cell, matrix)) for cell in chosen]

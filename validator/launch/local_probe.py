@@ -14,8 +14,7 @@ from validator.tasks import Task
 
 
 def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> Transcript:
-    if plan.own:
-        variables.remember_inherited()
+    variables.remember_inherited()
     with place.folder() as folder:
         archive = folder / "probe.pyz"
         scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from validator import redact
-from validator.matrix import spellings
+from validator.matrix import spellings, variables
 from validator.matrix.document import Node, suggest
 from validator.matrix.model import OwnDockerfile
 from validator.matrix.spellings import BadValue
@@ -50,13 +50,17 @@ def argument(name: str, value: str) -> str:
     for placeholder in PLACEHOLDER.findall(value):
         if placeholder not in PLACEHOLDERS:
             raise BadValue(f"{name} has an unknown placeholder {{{placeholder}}}; {suggest(placeholder, PLACEHOLDERS)}")
-    is_token = redact.is_secret(name) and re.fullmatch(r"[^\s{]{12,}|\$\{\w+\}", value)
-    if is_token or redact.holds_a_login(value) or any(map(redact.is_secret, redact.VARIABLE.findall(value))):
-        raise BadValue(
-            f"{name} would put a credential into the image's history, as every build argument goes there; "
-            "pass it as a secret, and read it with RUN --mount=type=secret"
-        )
+    if variables.is_written_secret(name, value):
+        raise BadValue(refusal(name))
     return value
+
+
+def refusal(name: str) -> str:
+    """Says why a secret cannot be a build argument."""
+    return (
+        f"{name} would put a credential into the image's history, as every build argument goes there; "
+        "pass it as a secret, and read it with RUN --mount=type=secret"
+    )
 
 
 def secret(name: str, source: str, folder: Path) -> str:

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from validator import redact
 from validator.matrix import spellings
 from validator.matrix.document import Node
-from validator.matrix.model import Extras, OwnCheck, Package, Row
+from validator.matrix.model import Extras, OwnCheck, Package, Row, as_one_install
 from validator.probe.checks import CHECKS
 
 KEYS = ("packages", "system_packages", "env", "checks")
@@ -19,6 +19,8 @@ _DEPENDENCY_FILE = (
     r"(?!.*://)(?:[^\s@]+\.(?:txt|in|yml)|(?:[^\s@]*/)?(?:pyproject\.toml|pylock[\w.-]*\.toml|(?:uv|poetry)\.lock))"
     r"(?:\[[\w,. -]*\])?"
 )
+_ADDRESS = r"[\s=]+((?:https?|file)://\S+|\$\{\S+)"
+_INDEX_URL = rf"(?:-i|--index-url|--default-index){_ADDRESS}"
 _RESERVED = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 
 
@@ -32,22 +34,31 @@ def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
             raise node.error(f"there is already a check named {check.name!r}; choose another name")
     return Extras(
         selector,
-        packages=tuple(_package(node, folder) for node in entries("packages")),
+        packages=tuple(as_one_install(_entry(node, folder) for node in entries("packages"))),
         system_packages=tuple(_system_package(node) for node in entries("system_packages")),
         env=_variables(fields["env"]) if entries("env") else {},
         checks=tuple(check for check, _ in checks),
     )
 
 
-def _package(node: Node, folder: Path) -> Package:
+def _entry(node: Node, folder: Path) -> Package:
+    """An entry may end in an `--index-url` of its own."""
     text = node.text("a package")
+    if found := re.fullmatch(rf"(.*\S)\s+{_INDEX_URL}", text):
+        return _package(found[1], node, folder).from_index(found[2])
+    return _package(text, node, folder)
+
+
+def _package(text: str, node: Node, folder: Path) -> Package:
     if found := re.fullmatch(rf"(?:-r|--requirement)[\s=]*(.+)|({_DEPENDENCY_FILE})", text):
         return Package("requirements", spellings.path(found[1] or found[2], folder), node.where)
     if not text.endswith((".whl", ".tar.gz")) and os.path.isfile(spellings.path(text, folder)):
         return Package("requirements", spellings.path(text, folder), node.where)
     if found := re.fullmatch(r"(?:-c|--constraint)[\s=]*(.+)", text):
         return Package("constraints", spellings.path(found[1], folder), node.where)
-    if found := re.fullmatch(r"(?:-i|--(?:extra-)?index(?:-url)?)[\s=]+((?:https?|file)://\S+|\$\{\S+)", text):
+    if found := re.fullmatch(_INDEX_URL, text):
+        return Package.index_url(found[1], node.where)
+    if found := re.fullmatch(rf"(?:--extra-index(?:-url)?|--index){_ADDRESS}", text):
         return Package("index", found[1], node.where)
     if found := re.fullmatch(r"(?:-f|--find-links)[\s=]+(.+)", text):
         return Package("links", found[1] if "://" in found[1] else spellings.path(found[1], folder), node.where)

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 from urllib.parse import quote
 
-from validator import redact
+from validator import credentials, redact
 from validator.errors import UsageError
 
 
@@ -17,55 +17,70 @@ def _value(name: str, user: str) -> str:
 
 
 def fill_setting(key: str, text: str) -> str:
-    """A setting is an address, in which an empty variable can only be a mistake."""
+    """Fills in an address, in which an empty variable can only be a mistake."""
 
     def filled(found: re.Match[str]) -> str:
         value = _value(found[1], key)
         if not value:
             raise UsageError(f"{key} uses {found[0]}, which is not set to anything; give it a value")
         in_login = re.search(r"://[^/]*$", text[: found.start()]) and re.match(r"[^/]*@", text[found.end() :])
-        if redact.is_secret(found[1]):
+        if credentials.names_a_secret(found[1]):
             redact.remember(value, in_address=not in_login)
         return quote(value.strip(), safe=":%") if in_login else value
 
     return redact.VARIABLE.sub(filled, text)
 
 
-def fill_env(env: Mapping[str, str]) -> dict[str, str]:
-    """What a matrix keeps out of itself counts as a secret, whatever its name, unless it is only a path."""
+@dataclass(frozen=True)
+class Filled:
+    """Named values with their variables filled in."""
 
-    def filled(name: str, found: re.Match[str]) -> str:
-        value = _value(found[1], f"env: {name}")
-        if redact.is_secret(found[1]) or not _is_only_paths(value):
-            redact.remember(value)
-        return value
+    values: dict[str, str]
+    secret: list[str]
+    """The names of those that are secrets, or hold one."""
 
-    values = {name: redact.VARIABLE.sub(partial(filled, name), text) for name, text in env.items()}
-    for name, value in values.items():
-        redact.remember_login_in(value)
-        if redact.is_secret(name):
-            redact.remember(value)
-    return values
+
+def fill(written: Mapping[str, str], user: str) -> Filled:
+    """Fills in each value and judges it. From now on, the secrets among them are hidden from all output."""
+    values, secrets = {}, set()
+    for name, text in written.items():
+        taken = {source: _value(source, f"{user}: {name}") for source in redact.VARIABLE.findall(text)}
+        values[name] = value = redact.VARIABLE.sub(lambda found: os.environ[found[1]], text)
+        secrets |= {
+            part for source, part in taken.items() if credentials.is_secret(part, source, name, from_environment=True)
+        }
+        if credentials.is_secret(value, name):
+            secrets.add(value)
+    for secret in secrets:
+        redact.remember(secret)
+        redact.remember_parts_of(secret)
+    return Filled(values, [name for name, value in values.items() if _holds_any(value, secrets)])
 
 
 def remember_inherited() -> None:
-    """For checks that run on this machine, where they see its variables. A plain word is too common to be hidden."""
+    """Hides the secrets among this machine's variables, for programs that run here and see them."""
     for name, value in os.environ.items():
-        if redact.is_secret(name) and not (_is_only_paths(value) or (value.isalpha() and len(value) < 16)):
+        is_a_common_word = value.isalpha() and len(value) < 16
+        if credentials.is_secret(value, name) and not is_a_common_word:
             redact.remember(value)
-
-
-def _is_only_paths(value: str) -> bool:
-    return all(os.path.exists(path) for path in value.split(os.pathsep) if path)
+            redact.remember_parts_of(value)
 
 
 def public_env(env: Mapping[str, str]) -> dict[str, str]:
-    """As a report holds it. A secret that is written out in the matrix becomes a reference to its own name."""
-    written = [value for name, value in env.items() if redact.is_secret(name) and len(value) >= redact.SHORTEST]
+    """Returns the variables as a report holds them. A written-out secret becomes a reference to its own name."""
+    secrets = {text for name, text in env.items() if is_written_secret(name, text)}
+    return {
+        name: f"${{{name}}}" if text in secrets or _holds_any(redact.VARIABLE.sub("", text), secrets) else text
+        for name, text in env.items()
+    }
 
-    def is_secret(name: str, value: str) -> bool:
-        by_name = redact.is_secret(name) and not redact.VARIABLE.search(value)
-        rest = redact.VARIABLE.sub("", value)
-        return by_name or redact.redact_name(value) != value or any(secret in rest for secret in written)
 
-    return {name: f"${{{name}}}" if is_secret(name, value) else value for name, value in env.items()}
+def is_written_secret(name: str, text: str) -> bool:
+    """Tells whether the text itself has a secret in it, whatever its variables stand for."""
+    if redact.VARIABLE.search(text):
+        return redact.holds_a_login(text) or bool(redact.QUERY_SECRET.search(text))
+    return credentials.is_secret(text, name)
+
+
+def _holds_any(value: str, secrets: Set[str]) -> bool:
+    return value in secrets or any(secret in value for secret in secrets if len(secret) >= redact.SHORTEST)

@@ -1,8 +1,10 @@
 """What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -17,17 +19,22 @@ from validator.prediction import dockerfile_cells, offline
 from validator.prediction.audit.planned import Files, Readers, Reading
 from validator.prediction.cell_on_host import expected_python
 from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
+from validator.probe.binaries import names
 from validator.projects import dependencies
 from validator.resolving import absent_versions, base_images, giving_way, own_packages
-from validator.resolving.locks import Platform
+from validator.resolving.locks import Platform, in_parallel, local_path
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
-from validator.results import Resolved
+from validator.resolving.wheel_files import LARGE_BYTES
+from validator.results import Pin, Resolved
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
+from validator.tasks import Task
+from validator.wording import some
 
-_DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt")
+_DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt", "hash-mismatch")
 """Errors about the user's packages that the built-in facts cannot make up for."""
+_MOST_FETCHED_BYTES = 64 << 20
 _RECENT_GLIBC = "2.39"
 """Assumed where the system is not known."""
 _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
@@ -106,7 +113,7 @@ class Finder:
         return found
 
     def _provisioned(self, cell: Cell, found: Lookup) -> None:
-        stack, to_build = self._from_indexes(cell, found) or (self._from_tables(cell, found), [])
+        stack, to_build, added = self._from_indexes(cell, found) or (self._from_tables(cell, found), [], None)
         found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
         extras = self._matrix.extras_for(cell)
         found.env, found.resolved.compiler = dict(extras.env), stack.system.compiler
@@ -116,20 +123,43 @@ class Finder:
             platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
             wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
             cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
-            found.readings, unread = self._files.packages(listed, wheels_named, found.resolved.lock, cudas)
-            found.rule_results += map(Note, unread)
+            fetched, gaps = self._fetched(listed, to_build, added)
+            found.readings, failures = self._files.packages([*wheels_named, *fetched], found.resolved.lock, cudas)
+            found.rule_results += map(Gap, (*gaps, *failures))
         if extras.packages or extras.checks:
             found.rule_results.append(Note("only a run can tell whether the matrix's own packages and checks work"))
         if self._has_images:
             self._base(stack, found)
+
+    def _fetched(
+        self, listed: Sequence[Package], to_build: Sequence[Source], added: Sequence[Pin] | None
+    ) -> tuple[list[Path], list[str]]:
+        """Returns the wheels that the packages add to torch, and what keeps the others from being read."""
+        if added is None or not self._resolver:
+            asked = [package.text for package in listed if _needs_resolving(package)]
+            gap = f"these packages were not resolved, since no index was asked or answered: {some(asked, 8)}"
+            return [], [gap] if asked else []
+        gaps = [f"only a run can build {some([source.name for source in to_build], 8)}"] if to_build else []
+        pins = [pin for pin in added if not names.is_nvidias("", pin.name)]
+        remote = [pin for pin in pins if not local_path(pin)]
+        large = [pin for pin in remote if not 0 < (pin.size or 0) <= LARGE_BYTES]
+        if large or sum(pin.size or 0 for pin in remote) > _MOST_FETCHED_BYTES:
+            unread = some([f"{pin.name} {pin.version}" for pin in large or remote], 8)
+            gaps.append(f"a plan downloads only a few small wheels, so it has not read {unread}")
+            pins = [pin for pin in pins if local_path(pin)]
+        files = self._resolver.locker.files
+        return in_parallel(lambda pin: files.on_disk(pin, Task()), pins), gaps
 
     def _listed(self, cell: Cell) -> list[Package]:
         """The matrix's packages for this cell, with each dependency file read."""
         packages = self._matrix.extras_for(cell).packages
         return self._once(("listed", packages), lambda: dependencies.flatten(packages).packages)
 
-    def _from_indexes(self, cell: Cell, found: Lookup) -> tuple[Stack, list[Source]] | None:
-        """The stack, and what a run would build for it. None if the indexes do not answer."""
+    def _from_indexes(self, cell: Cell, found: Lookup) -> tuple[Stack, list[Source], Sequence[Pin]] | None:
+        """Returns the stack, what a run would build for it, and the wheels that the packages add.
+
+        Returns None if the indexes do not answer.
+        """
         if not (resolver := self._resolver):
             return None
         packages, stack = self._matrix.extras_for(cell).packages, None
@@ -147,7 +177,7 @@ class Finder:
             return None
         found.resolved = found.resolved.model_copy(update=locks.as_recorded())
         found.rule_results += map(Note, (*stack.torch.notes, *locks.notes))
-        return stack, own.sources
+        return stack, own.sources, locks.added
 
     def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
         stack, rule_results = offline.stack(cell, self._arch)
@@ -222,6 +252,13 @@ class Finder:
             with suppress(DoesNotExist):
                 found.stack, _ = offline.stack(cell, self._arch)
                 found.resolved.torch = found.stack.torch.label
+
+
+def _needs_resolving(package: Package) -> bool:
+    """The built-in facts cover torch and its libraries, and nothing else."""
+    if package.kind in ("requirement", "indirect"):
+        return not giving_way.is_of_the_stack(giving_way.name_of(package))
+    return package.kind in ("wheel", "project")
 
 
 def _without_builds(own: OwnPackages) -> OwnPackages:

@@ -15,6 +15,7 @@ from validator.projects import needs
 from validator.projects.stack_today import Project
 from validator.projects.words import UNKNOWN
 from validator.resolving import giving_way
+from validator.sources import private_urls
 
 _OPTIONS = {"index": "--extra-index-url ", "links": "--find-links ", "constraints": "-c "}
 
@@ -64,24 +65,44 @@ def _relative(path: str | Path, folder: Path) -> str:
 
 def _packages(project: Project, folder: Path) -> Iterator[str]:
     listed = {(package.kind, package.text): package for source in project.installed for package in source.listed}
-    for package in listed.values():
-        name = needs.name_of(package) or ""
-        if package.kind in ("index", "links") and giving_way.is_torch_index(package.text):
-            continue
-        if name == "torch" or (giving_way.is_of_the_stack(name) and not re.fullmatch(r"[\w.-]+", package.text)):
-            continue
-        package = giving_way.loosened(package) if giving_way.follows_torch(name) else package
+    packages = [package for package in listed.values() if not _is_left_to_the_axes(package)]
+    defaults = {_default_index(package) for package in packages if package.kind not in ("index", "links")}
+    for package in packages:
+        package = giving_way.loosened(package) if giving_way.follows_torch(needs.name_of(package) or "") else package
         if UNKNOWN in package.text:
             yield from _comment(f"{package.where} uses an index whose address is known only during the build.", "  # ")
-        elif package.text:
-            if redact.holds_a_login(package.text):
-                yield "  # The login in this address was left out. Put it in ~/.netrc, or write ${VARIABLE} here."
-            yield _entry(_text(package, folder), package.where)
+        elif package.text and (not package.is_index_url or defaults == {package.text}):
+            text = _text(package, folder)
+            # Where commands install from different indexes, each entry names its own.
+            text += f" --index-url {own}" if len(defaults) > 1 and (own := _default_index(package)) else ""
+            yield from _without_secrets(text, package.where)
+
+
+def _is_left_to_the_axes(package: Package) -> bool:
+    name = needs.name_of(package) or ""
+    if package.kind in ("index", "links"):
+        return giving_way.is_torch_index(package.text)
+    return name == "torch" or (giving_way.is_of_the_stack(name) and not re.fullmatch(r"[\w.-]+", package.text))
+
+
+def _default_index(package: Package) -> str | None:
+    url = package.default_index
+    return url if url and not giving_way.is_torch_index(url) else None
+
+
+def _without_secrets(text: str, where: str) -> Iterator[str]:
+    public = re.sub(r"\S+://\S+", lambda url: private_urls.with_references(url[0]), text)
+    if redact.holds_a_login(text):
+        yield "  # The login in this address was left out. Put it in ~/.netrc, or write ${VARIABLE} here."
+    for name in redact.VARIABLE.findall(public):
+        if name not in text:
+            yield f"  # The token in this address was left out. Set {name} to it in the environment."
+    yield _entry(public.replace(UNKNOWN, "${UNKNOWN}"), where)
 
 
 def _text(package: Package, folder: Path) -> str:
-    text = redact.without_login(package.text) if redact.holds_a_login(package.text) else package.text
+    text = package.text
     if package.kind in ("requirements", "constraints", "wheel", "project"):
         text = _relative(text, folder)
         text = f"-r {text}" if package.kind == "requirements" else f"./{text}" if package.kind == "project" else text
-    return _OPTIONS.get(package.kind, "") + text
+    return ("--index-url " if package.is_index_url else _OPTIONS.get(package.kind, "")) + text

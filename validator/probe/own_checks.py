@@ -97,7 +97,7 @@ class OwnChecks:
         command = self._confine(check.network, command) if self._confined else command
         result = Result(check.name, "pass", check.feature, check.optional, facts={"kind": check.kind})
         started = time.monotonic()
-        env = watch.variables({**self._env, "PYTHONUNBUFFERED": "1", "HOME": folder})
+        env = watch.variables({**self._env, **check.env, "PYTHONUNBUFFERED": "1", "HOME": folder})
         with child.Child(command, env, folder) as process:
             try:
                 while (line := process.read_line(started + check.timeout)) is not None:

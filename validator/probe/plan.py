@@ -27,6 +27,8 @@ class OwnRun:
     feature: str | None = None
     optional: bool = False
     network: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables for this check alone."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from validator.errors import UsageError
@@ -55,7 +56,8 @@ def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
         path = Path(package.text if Path(package.text).is_file() else name)
         if not path.is_file():
             raise UsageError(f"{package.where}: cannot read {path}: there is no such file")
-        found.add(read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ()))
+        listed = read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ())
+        found.add(replace(listed, packages=[entry.from_index(package.default_index) for entry in listed.packages]))
     for package in found.packages:
         if checked and package.kind == "project" and not is_project(Path(package.text)):
             raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")

@@ -19,6 +19,16 @@ class Edits:
                 return True
         return False
 
+    def replace_hashes(self, number: int, sha256: str) -> bool:
+        """Leaves one `--hash` in the requirement that starts on this line. Says whether it had any."""
+        last = next((n for n in range(number - 1, len(self.lines)) if not self.lines[n].rstrip().endswith("\\")), None)
+        indexes = range(number - 1, len(self.lines) if last is None else last + 1)
+        hashed = [index for index in indexes if "--hash" in self.lines[index]]
+        for index in hashed:
+            start = self.lines[index].partition("--hash")[0]
+            self.lines[index] = f"{start}--hash=sha256:{sha256}" if index == hashed[0] else ""
+        return bool(hashed)
+
     @property
     def changes(self) -> list[LineChange]:
         pairs = enumerate(zip(self._before, self.lines, strict=True), 1)

@@ -1,6 +1,5 @@
 """From a cell's axes to the exact values that its Dockerfile is given."""
 
-import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from validator import redact, versions
 from validator.catalog import wheels
 from validator.errors import CellProblem, DoesNotExist, UsageError
+from validator.matrix import dockerfile, variables
 from validator.matrix.dockerfile import PLACEHOLDER
 from validator.matrix.model import Cell, OwnDockerfile, is_torch_source
 from validator.projects import files, stack_wheels
@@ -38,16 +38,15 @@ def check(own: OwnDockerfile, cell: Cell) -> None:
 
 
 def check_secrets(own: OwnDockerfile) -> None:
-    """Also has them hidden, should a step print one."""
-    for name, text in (*own.args.items(), *own.secrets.items()):
-        for variable in redact.VARIABLE.findall(text):
-            if variable not in os.environ:
-                raise UsageError(
-                    f"dockerfile: {name} uses ${{{variable}}}, which is not set; set it in the environment"
-                )
+    """Refuses a build argument that is a secret, and has the real secrets hidden, should a step print one."""
+    for name in variables.fill(own.args, "dockerfile").secret:
+        hint = "If it is no secret, write the value itself in place of its variable"
+        raise UsageError(f"dockerfile: {dockerfile.refusal(name)}. {hint}")
+    from_variables = {name: source for name, source in own.secrets.items() if redact.VARIABLE.fullmatch(source)}
+    values = variables.fill(from_variables, "dockerfile").values
     for name, source in own.secrets.items():
-        if variable := redact.VARIABLE.fullmatch(source):
-            redact.remember(os.environ[variable[1]])
+        if name in values:
+            redact.remember(values[name])
         elif not Path(source).is_file():  # What was written is not shown: it may be the secret itself.
             raise UsageError(f"dockerfile: the secret {name} must be ${{VARIABLE}}, or the path of a file that exists")
         else:

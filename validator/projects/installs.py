@@ -7,7 +7,7 @@ from pathlib import Path
 
 from validator import versions
 from validator.errors import UsageError
-from validator.matrix.model import Package
+from validator.matrix.model import Package, as_one_install
 from validator.projects import base_tags, command_lines, conda, dependencies, files, needs, shell
 from validator.projects.copied_files import CopiedFiles
 from validator.projects.needs import Needs, Statement
@@ -19,7 +19,8 @@ _PART_OF_THE_CELL = re.compile(
     r"(lib)?python.*|pipx?|virtualenv|cuda.*|cudnn.*|lib(cudnn|cublas|cufft|curand|cusolver|cusparse|nccl|nv|npp).*"
     r"|(lib)?nvidia.*|tensorrt.*|software-properties-common|ca-certificates"
 )
-_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX")
+_DEFAULT_INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX")
+_EXTRA_INDEX_VARIABLES = ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
 _MOST_NESTING = 3
 
 Where = Callable[[str], str]
@@ -103,9 +104,13 @@ class Installs:
             self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) not in plain[1:]]
         if plain[:1] not in (["install"], ["sync"], ["wheel"]):
             return
-        indexes = [url for name in _INDEX_VARIABLES for url in variables.get(name, "").split()]
-        indexes += given("-i", "--index-url", "--extra-index-url", "--index", "--default-index")
-        self.needs.packages += [Package("index", re.sub(r"^[\w-]+=", "", url), where(url)) for url in indexes]
+        earlier = {id(package): package for package in self.needs.packages}
+        defaults = [variables[name] for name in _DEFAULT_INDEX_VARIABLES if variables.get(name)]
+        defaults += given("-i", "--index-url", "--default-index")
+        extras = [url for name in _EXTRA_INDEX_VARIABLES for url in variables.get(name, "").split()]
+        extras += given("--extra-index-url", "--index")
+        self.needs.packages += [Package.index_url(re.sub(r"^[\w-]+=", "", url), where(url)) for url in defaults]
+        self.needs.packages += [Package("index", re.sub(r"^[\w-]+=", "", url), where(url)) for url in extras]
         self.needs.packages += [
             Package("links", url, where(url)) for url in given("-f", "--find-links") if "://" in url
         ]
@@ -119,6 +124,8 @@ class Installs:
                 self.needs.packages.append(Package("constraints", str(path), where(name)))
         for text in (*(() if plain[0] == "sync" else plain[1:]), *given("-e", "--editable")):
             self._requirement(text, where)
+        added = as_one_install(package for package in self.needs.packages if id(package) not in earlier)
+        self.needs.packages = [package for package in self.needs.packages if id(package) in earlier] + added
 
     def _requirement(self, text: str, where: Where) -> None:
         name, _, extras = text.partition("[")

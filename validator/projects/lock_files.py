@@ -22,6 +22,7 @@ from validator.projects.markers import Platforms
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
 from validator.resolving import giving_way
+from validator.sources.indexes import LINKS
 
 Table = dict[str, Any]
 
@@ -35,6 +36,7 @@ class _Entry:
     index: str | None = None
     place: str | None = None
     """The URL or the path of a package that comes from no index."""
+    hashes: tuple[str, ...] = ()
 
 
 def read(path: Path, extras: Sequence[str] = ()) -> Needs:
@@ -56,6 +58,8 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
     for entry in entries:
         line = lines.get((entry.name, entry.version or ""))
         index = (entry.index and project and project.index_url(entry.index)) or entry.index
+        if entry.index and "://" not in entry.index:  # uv locks a folder of wheels by its path.
+            index = LINKS + (path.parent / entry.index).resolve().as_uri()
         at = f"{where}:{line}" if line else where
         if (
             entry.name in direct
@@ -78,12 +82,13 @@ def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> 
     marker, wanted = markers.suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
         text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
-        yield from filter(None, [needs.package(text + marker, where, lock.parent)])
+        if found := needs.package(text + marker, where, lock.parent):
+            yield replace(found, hashes=entry.hashes)
         return
     pin = f"=={entry.version}" if entry.version else ""
     if not entry.has_wheel:
         yield Package("requirement" if entry.name in direct else "indirect", wanted + pin + marker, where, entry.index)
-    yield Package("locked", entry.name + pin + marker, where, entry.index)
+    yield Package("locked", entry.name + pin + marker, where, entry.index, hashes=entry.hashes)
 
 
 def _line_numbers(text: str) -> dict[tuple[str, str], int]:
@@ -133,7 +138,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
                 if all(packages[other].get(key) == edge[key] for key in edge.keys() & {"version", "source"}):
                     waiting += [(other, its_part, holds) for its_part in ("", *edge.get("extra", ()))]
     entries = [
-        _Entry(p["name"], p.get("version"), reached[number, ""], "sdist" not in p or "wheels" in p, *_uv_source(p))
+        _Entry(p["name"], p.get("version"), reached[number, ""], _has_wheel(p), *_uv_source(p), _hashes(p))
         for number, p in enumerate(packages)
         if reached[number, ""] and not any(p is root for root in roots) and "virtual" not in p.get("source", {})
     ]
@@ -149,7 +154,20 @@ def _uv_source(package: Table) -> tuple[str | None, str | None]:
         return None, f"git+{url.partition('?')[0]}@{commit}" + (f"#{inside[1]}" if inside else "")
     index = source.get("registry", "")
     place = next((source[key] for key in ("url", "path", "directory", "editable") if key in source), None)
-    return index if "://" in index else None, place
+    return index or None, place
+
+
+def _has_wheel(package: Table) -> bool:
+    return "sdist" not in package or "wheels" in package
+
+
+def _hashes(package: Table) -> tuple[str, ...]:
+    """Returns those of all the package's files, in whichever kind of lock."""
+    single = (package[key] for key in ("sdist", "archive") if key in package)
+    listed = [*package.get("wheels", ()), *package.get("files", ()), *single]
+    found = [file["hash"] for file in listed if file.get("hash")]
+    found += [f"{algorithm}:{digest}" for file in listed for algorithm, digest in file.get("hashes", {}).items()]
+    return tuple(digest.lower() for digest in found)
 
 
 def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
@@ -164,8 +182,8 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
             place = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inside}"
         if platforms and place not in (".", "./", ""):
             needed |= {str(canonicalize_name(other["name"])) for other in package.get("dependencies", ())}
-            name, has_wheel = canonicalize_name(package["name"]), "sdist" not in package or "wheels" in package
-            entries.append(_Entry(name, package.get("version"), platforms, has_wheel, package.get("index"), place))
+            name, version, index = canonicalize_name(package["name"]), package.get("version"), package.get("index")
+            entries.append(_Entry(name, version, platforms, _has_wheel(package), index, place, _hashes(package)))
     needed |= {entry.name for entry in entries if entry.name != "torch" and giving_way.is_of_the_stack(entry.name)}
     return {entry.name: "" for entry in entries if entry.name not in needed}, entries
 
@@ -177,7 +195,8 @@ def _of_poetry(
     direct = {str(needs.name_of(p)): "".join(re.findall(r"^[\w.\s-]+(\[.*?\])", p.text)) for p in stated}
     by_name = defaultdict(list)
     for package in data.get("package", ()):
-        by_name[str(canonicalize_name(package["name"]))].append(package)
+        listed_apart = data.get("metadata", {}).get("files", {}).get(package["name"], ())  # Before Poetry 1.3.
+        by_name[str(canonicalize_name(package["name"]))].append({"files": listed_apart, **package})
     names = [
         *direct,
         *(name for name, found in by_name.items() if _poetry_source(found[0])[1] and not _is_dev(found[0])),
@@ -193,9 +212,8 @@ def _of_poetry(
             if platforms := markers.platforms(marker, where, extras) - taken:
                 taken |= platforms
                 built = [file["file"].endswith(".whl") for file in package.get("files", ())]
-                entries.append(
-                    _Entry(name, package["version"], platforms, any(built) or not built, *_poetry_source(package))
-                )
+                has_wheel, source = any(built) or not built, _poetry_source(package)
+                entries.append(_Entry(name, package["version"], platforms, has_wheel, *source, _hashes(package)))
                 names += [
                     other for other in map(canonicalize_name, package.get("dependencies", ())) if other not in names
                 ]

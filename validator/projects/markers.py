@@ -8,17 +8,10 @@ from packaging.markers import InvalidMarker, Marker, UndefinedComparison, Undefi
 from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
+from validator.resolving.locks import LINUX
 
 PYTHONS = tuple(f"3.{minor}" for minor in range(8, 17))
 _ARCHS = ("x86_64", "aarch64")
-_LINUX = {
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "Linux",
-    "platform_release": "6.0",
-    "implementation_name": "cpython",
-    "platform_python_implementation": "CPython",
-}
 _ABOUT_EXTRAS = re.compile(
     r"""\bextra\s*(?P<sign>[=!]=)\s*['"](?P<name>[^'"]*)['"]"""
     r"""|['"](?P<member>[^'"]*)['"]\s*(?P<negated>not\s+)?in\s+(?:extras|dependency_groups)"""
@@ -47,7 +40,7 @@ def _evaluate(text: str) -> Platforms:
     def holds(python: str, arch: str) -> bool:
         full = f"{python}.99"
         varying = {"python_version": python, "python_full_version": full, "implementation_version": full}
-        return marker.evaluate({**_LINUX, **varying, "platform_machine": arch})
+        return marker.evaluate({**LINUX, **varying, "platform_machine": arch})
 
     return frozenset(pair for pair in ALL if holds(*pair))
 

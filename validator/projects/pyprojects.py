@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from validator import versions
 from validator.errors import UsageError
 from validator.matrix.document import suggest
-from validator.matrix.model import Package
+from validator.matrix.model import Package, as_one_install
 from validator.projects import files, markers, needs, requirements
 from validator.projects.needs import Needs, Statement
 
@@ -58,7 +58,7 @@ class Pyproject:
             for text in self._uv.get(f"{kind}-dependencies", ()):
                 if limit := needs.package(text, self._where(text), self.path.parent):
                     found.packages.append(replace(limit, kind=kind))
-        found.packages += self._open_indexes()
+        found.packages = as_one_install([*found.packages, *self._open_indexes()])
         poetry_python = self._poetry.get("dependencies", {}).get("python")
         if pythons := self._project.get("requires-python") or _pep_440(poetry_python or ""):
             found.statements.append(Statement("pythons", pythons, self._where(poetry_python or pythons)))
@@ -141,11 +141,25 @@ class Pyproject:
                 return str(index["url"])
         return name_or_url if "://" in name_or_url else None
 
+    def _default_index(self) -> str | None:
+        """Returns the index that takes PyPI's place. With Poetry, any primary source does, unless PyPI is named too."""
+        sources = self._poetry.get("source", ())
+        primary = [
+            s for s in sources if s.get("priority", "primary") in ("primary", "default") and not s.get("secondary")
+        ]
+        of_poetry = [source["url"] for source in primary[-1:]] if all("url" in source for source in sources) else []
+        of_uv = [index["url"] for index in self._uv.get("index", ()) if index.get("default")]
+        return next(iter((*of_uv, *_several(self._uv.get("index-url", [])), *of_poetry)), None)
+
     def _open_indexes(self) -> Iterator[Package]:
         """Those that any package may come from."""
         urls = [i["url"] for i in self._indexes() if not i.get("explicit") and i.get("priority") != "explicit"]
-        for url in (*urls, *_several(self._uv.get("index-url", [])), *self._uv.get("extra-index-url", ())):
-            yield Package("index", self.index_url(url) or url, self._where(url))
+        default = self._default_index()
+        for url in (*urls, *self._uv.get("extra-index-url", ())):
+            if url != default:
+                yield Package("index", self.index_url(url) or url, self._where(url))
+        if default:
+            yield Package.index_url(self.index_url(default) or default, self._where(default))
         for place in self._uv.get("find-links", ()):
             yield Package("links", place if "://" in place else str(self.path.parent / place), self._where(place))
 

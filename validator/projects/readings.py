@@ -142,4 +142,4 @@ def _with_torch(package: Package, source: Source, arch: str) -> Package:
     source.needs.notes.append(
         f"took the extra or group `{best}` of {files.shown(manifest)}, since it brings torch{rest}"
     )
-    return installs.listed(path, [best], package.where)
+    return installs.listed(path, [best], package.where).from_index(package.default_index)

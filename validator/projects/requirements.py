@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
 from validator.matrix import spellings
-from validator.matrix.model import Package
+from validator.matrix.model import Package, as_one_install
 from validator.projects import files, needs
 from validator.projects.needs import Needs
 from validator.redact import redact
@@ -20,12 +20,12 @@ _MOST_NESTING = 8
 
 
 def read(path: Path, constraints: bool = False) -> Needs:
-    return Needs(list(_of_file(path, constraints, (), set())))
+    return Needs(as_one_install(_of_file(path, constraints, (), set())))
 
 
 def of_lines(lines: Iterable[tuple[str, str]], file: Path) -> Needs:
     """For requirements that stand inside another kind of file. Each line comes with where it stands."""
-    return Needs(list(_entries(lines, file, False, (), set())))
+    return Needs(as_one_install(_entries(lines, file, False, (), set())))
 
 
 def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[tuple[Path, bool]]) -> Iterator[Package]:
@@ -80,16 +80,19 @@ def _entries(
                 if not nested.is_file():
                     raise UsageError(redact(f"{where}: there is no file {name}; only local files can be read"))
                 yield from _of_file(nested, are_constraints, above, seen)
-        for url in filter(None, (options.index_url, *(options.extra_index_urls or ()))):
+        if options.index_url or options.no_index:
+            yield Package.index_url("" if options.no_index else options.index_url.lstrip("="), where)
+        for url in options.extra_index_urls or ():
             yield Package("index", url.lstrip("="), where)
         for place in options.find_links or ():
             yield Package("links", place if "://" in place else spellings.path(place, path.parent), where)
         for wanted in [text] if text else options.editables or ():
             entry = needs.package(wanted, where, _start_of(wanted, path))
+            hashes = tuple(digest.lower() for digest in options.hashes or ())
             if entry and not constraints:
-                yield entry
+                yield replace(entry, hashes=hashes)
             elif entry and entry.kind == "requirement":
-                yield Package("constraint", entry.text, where)
+                yield Package("constraint", entry.text, where, hashes=hashes)
 
 
 def _start_of(text: str, file: Path) -> Path:

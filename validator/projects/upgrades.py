@@ -45,11 +45,17 @@ def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[Lin
         for found in _of_dockerfile(file, goal, cell, arch):
             of(found.file).lines[found.line - 1] = found.new
     installed = {pin.name: pin.version for pin in cell.resolved.lock}
+    tested = {pin.name: pin.sha256 for pin in cell.resolved.lock if giving_way.follows_torch(pin.name)}
     packages = [package for source in project.installed for package in source.needs.packages]
     for package in packages:
         for old, new in _replacements(package, installed, build):
             if not change(package.where, old, new) and not (file and package.where.startswith(f"{file.name}:")):
                 notes.append(f"also change {old} to {new} for {giving_way.described(package)}")
+        name, _, line = package.where.rpartition(":")
+        sha256 = tested.get(needs.name_of(package) or "")
+        is_stale = package.hashes and f"sha256:{sha256}" not in package.hashes
+        if sha256 and is_stale and line.isdigit() and of(name).replace_hashes(int(line), sha256):
+            notes.append(f"the new hashes in {name} are those of the tested wheels; lock again for other platforms")
         if giving_way.is_of_the_stack(name := needs.name_of(package) or "") and name not in installed:
             notes += [f"also drop {giving_way.described(package)}"] if package.kind == "requirement" else []
     notes += _unreached(project.says("python"), asked.get("python"), edits)

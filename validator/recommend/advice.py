@@ -74,7 +74,7 @@ def _cautions(candidate: Candidate) -> Iterator[str]:
     if any(cell.resolved.image_requirement_met is False for cell in cells):
         yield "the image's declared driver requirement is not met, so NVIDIA's hook refuses it where CDI does not"
     if not candidate.own_cudnn:
-        yield "its cuDNN is not the one that torch pins, and a later `pip install` can put that one back"
+        yield "its cuDNN is not the one that torch pins, and later installs undo that unless `build` made the image"
     not_run = (p.name for cell in cells for p in cell.packages if p.verified != "ran" and not p.for_torch_only)
     if names := list(dict.fromkeys(not_run)):
         yield f"no operation of {brief(names)} ran on the GPU; a check of your own can add one"

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from validator import caches
 from validator.caching import fingerprint
 from validator.errors import CellProblem
+from validator.sources import private_urls
 from validator.sources.site_settings import Sources, basic_authorization
 
 _SECONDS = 900
@@ -32,9 +33,18 @@ def fetch(url: str, where: str, sources: Sources) -> Path:
             def git(*words: str) -> str:
                 return _git(words, f"{where}: {repository}", _environment(sources, parts.scheme, parts.netloc))
 
-            git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", repository, str(draft))
+            git(
+                "clone",
+                "--quiet",
+                "--filter=blob:none",
+                "--no-checkout",
+                "--",
+                private_urls.revealed(repository),
+                str(draft),
+            )
             git("-C", str(draft), "checkout", "--quiet", revision.lstrip("-") or "HEAD", "--")
             git("-C", str(draft), "submodule", "--quiet", "update", "--init", "--recursive")
+            git("-C", str(draft), "remote", "set-url", "origin", repository)
             folder = checkouts / fingerprint(repository, git("-C", str(draft), "rev-parse", "HEAD")) / name
             folder.parent.mkdir(exist_ok=True)
             if not folder.exists():

@@ -1,8 +1,9 @@
-"""The indexes that a project adds to the site's own, and the logins for them."""
+"""The indexes that a project adds to the site's own, which of them each package may come from, and their logins."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from validator.matrix.model import Package
@@ -12,61 +13,116 @@ from validator.sources.indexes import LINKS, WHEELHOUSE
 from validator.sources.site_settings import Sources
 
 _URL = re.compile(r"https?://\S+")
+_THE_SITES = "the site's own"
+_OLD_PUBLIC_BUILDS = "storage.googleapis.com/jax-releases/"
+"""Many projects still name this page, although it has only old builds of packages that have moved to PyPI."""
 
 
 @dataclass(frozen=True)
 class ExtraIndexes:
-    shared: tuple[str, ...] = ()
-    """Any package may come from these, except torch and the libraries that go with it."""
+    """Anyone can publish a private package's name, so the main index is asked only for what no other place has."""
+
+    links: tuple[str, ...] = ()
+    ordered: tuple[str, ...] = ()
+    """The extra indexes. The first that has a package serves it, as in uv."""
+    defaults: tuple[str, ...] = ()
+    """Those that are named by `--index-url`. They come after the extra ones."""
     bound: tuple[tuple[str, str], ...] = ()
     """Packages that come from one index and no other, each with that index."""
+    confined: tuple[tuple[str, str], ...] = ()
+    """Packages for which a default index takes the main one's place, each with that index."""
+    public: tuple[str, ...] = ()
+    """What torch needs, which the main index may always serve."""
+    pinned_files: tuple[str, ...] = ()
+    """The SHA-256 of each file that the project pins. Among the files of a release, such a one is taken first."""
 
     @property
     def places(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.shared, *(index for _, index in self.bound))))
+        own = (index for _, index in self.bound if index != _THE_SITES)
+        return tuple(dict.fromkeys((*self.links, *self.ordered, *self.defaults, *own)))
 
-    def allows(self, place: str, project: str, is_the_sites: bool) -> bool:
-        if giving_way.is_of_the_stack(project):
-            return is_the_sites
-        if own := [index for name, index in self.bound if name == project]:
-            return place in (*own, WHEELHOUSE)
-        return is_the_sites or place in self.shared
+    def places_for(self, project: str, site: Sequence[str], has_it: Callable[[str], bool]) -> list[str]:
+        """Returns the places that may serve a package. `site` are the site's own, and `has_it` asks one place."""
+        own = [index for name, index in self.bound if name == project]
+        wheelhouse = [place for place in site if place == WHEELHOUSE]
+        if giving_way.is_of_the_stack(project) or _THE_SITES in own:
+            return [*site]
+        if own:
+            return [*filter(has_it, own)] or wheelhouse or own
+        if project in giving_way.COMPANIONS:
+            return [*site, *self.links, *self.ordered, *self.defaults]
+        is_public = project in self.public
+        default = None if is_public else dict(self.confined).get(project)
+        indexes = [*self.ordered, *(self.defaults if default is None else filter(None, [default]))]
+        first, links = [*islice(filter(has_it, indexes), 1)], [*filter(has_it, self.links)]
+        if first or (not is_public and any(_OLD_PUBLIC_BUILDS not in link for link in links)):
+            return [*links, *first]
+        if default is not None:
+            return [*links, *wheelhouse, *filter(None, [default])]
+        return wheelhouse if not is_public and any(map(has_it, wheelhouse)) else [*links, *site]
 
 
 def of(packages: Sequence[Package], sources: Sources) -> tuple[ExtraIndexes, list[str]]:
     """With a note for each line that names PyTorch's own index, since a cell's axes choose that one."""
+    places = [package for package in packages if package.kind in ("index", "links")]
+    passed_over = [package for package in places if giving_way.is_torch_index(package.text, sources.torch_index)]
+    places = [package for package in places if package not in passed_over]
+    links = [p.text if "://" in p.text else Path(p.text).as_uri() for p in places if p.kind == "links"]
+    ordered = [*(p.text for p in places if p.kind == "index" and not p.is_index_url), *sources.extra_indexes]
+    defaults = [package.default_index for package in packages if package.default_index]
+    bound = [
+        (giving_way.name_of(package), _THE_SITES if _is_main(package.index, sources) else package.index)
+        for package in packages
+        if package.index and not giving_way.is_torch_index(package.index, sources.torch_index)
+    ]
+    hashes = {digest.removeprefix("sha256:") for package in packages for digest in package.hashes}
+    indexes = ExtraIndexes(
+        links=tuple(dict.fromkeys(LINKS + link for link in links)),
+        ordered=tuple(dict.fromkeys(url for url in ordered if _is_extra(url, sources))),
+        defaults=tuple(dict.fromkeys(url for url in defaults if _is_extra(url, sources))),
+        bound=tuple(dict.fromkeys(bound)),
+        pinned_files=tuple(sorted(hashes)),
+    )
+    lines = dict.fromkeys(f"{package.text} ({package.where})" for package in passed_over)
+    return indexes, [f"the cell's axes choose torch's index, so {line} gave way" for line in lines]
 
-    def is_extra(url: str) -> bool:
-        return url not in (site_settings.pypi(), sources.index) and not giving_way.is_torch_index(
-            url, sources.torch_index
-        )
 
-    shared, bound, passed_over = [], [], []
-    for package in packages:
-        if package.kind in ("index", "links") and giving_way.is_torch_index(package.text, sources.torch_index):
-            passed_over.append(f"{package.text} ({package.where})")
-        elif package.kind == "links":
-            shared.append(LINKS + (package.text if "://" in package.text else Path(package.text).as_uri()))
-        elif package.kind == "index" and is_extra(package.text):
-            shared.append(package.text)
-        elif package.index and is_extra(package.index):
-            bound.append((giving_way.name_of(package), package.index))
-    notes = [f"the cell's axes choose torch's index, so {line} gave way" for line in dict.fromkeys(passed_over)]
-    return ExtraIndexes(tuple(dict.fromkeys(shared)), tuple(dict.fromkeys(bound))), notes
+def with_confining_indexes(packages: Sequence[Package], sources: Sources) -> list[Package]:
+    """Leaves a package its `default_index` only if that keeps it off the main index."""
+    extra = (package.text for package in packages if package.kind == "index" and not package.is_index_url)
+    names_main = any(_is_main(url, sources) for url in extra)
+    return [
+        replace(package, default_index=None)
+        if package.default_index and (names_main or not _is_extra(package.default_index, sources))
+        else package
+        for package in packages
+    ]
+
+
+def _is_main(url: str, sources: Sources) -> bool:
+    return url in (site_settings.pypi(), sources.index)
+
+
+def _is_extra(url: str, sources: Sources) -> bool:
+    return not (_is_main(url, sources) or giving_way.is_torch_index(url, sources.torch_index))
 
 
 def _addresses(package: Package) -> Iterator[str]:
-    yield from [package.text] if package.kind == "index" else _URL.findall(package.text)
-    yield from [package.index] if package.index else []
+    is_an_address = package.kind == "index" or (package.kind == "links" and package.text.startswith("${"))
+    yield from [package.text] if is_an_address else _URL.findall(package.text)
+    yield from (url for url in (package.index, package.default_index) if url and not url.startswith(LINKS))
 
 
 def without_logins(package: Package) -> Package:
     """With the variables in its addresses filled in."""
-    for url in _addresses(package):
+    for url in dict.fromkeys(_addresses(package)):
         bare = site_settings.address(package.where, url)[0]
-        bare += "/" if package.kind == "links" and url.endswith("/") else ""
+        slash = "/" if package.kind == "links" and url.endswith("/") else ""
         package = replace(
-            package, text=package.text.replace(url, bare), index=bare if package.index == url else package.index
+            package,
+            text=re.sub(rf"{re.escape(url)}(?!\S)", (bare + slash).replace("\\", r"\\"), package.text),
+            index=bare if package.index == url else package.index,
+            default_index=bare if package.default_index == url else package.default_index,
         )
     return package
 

@@ -23,6 +23,7 @@ _CUDA_LIBRARY = re.compile(
 )
 _BUILD_FOLDER = re.compile(r"/(cu\d+|cpu|rocm[\d.]+|xpu|torch_stable\.html)/?$")
 _MOST_NAMED = 4
+NOTE = "these pins gave way to the cell's own versions"
 
 
 def is_torch_index(url: str, mirror: str | None = None) -> bool:
@@ -111,7 +112,7 @@ def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> l
             unmet.append(package)
     unmet.sort(key=lambda package: (name_of(package) != "torch", name_of(package) not in COMPANIONS))
     names = brief([described(package) for package in unmet], _MOST_NAMED)
-    return [f"these pins gave way to the cell's own versions: {names}"] if unmet else []
+    return [f"{NOTE}: {names}"] if unmet else []
 
 
 def described(package: Package) -> str:

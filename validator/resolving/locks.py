@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from packaging import tags
+from packaging.markers import Marker
 
 from validator import caches, versions
 from validator.caching import Once, fingerprint
@@ -29,6 +30,7 @@ from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, path_of, wheel
 from validator.sources.indexes import filename as filename
 from validator.sources.site_settings import PARALLEL_REQUESTS, Sources
 from validator.tasks import Task
+from validator.wording import listed
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,6 +38,15 @@ R = TypeVar("R")
 _MANYLINUX = (17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40)
 _SECONDS = 600
 
+LINUX = {
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_release": "6.0",
+    "implementation_name": "cpython",
+    "platform_python_implementation": "CPython",
+}
+"""The values of environment markers that all cells share."""
 Lists = dict[str, tuple[str, ...]]
 
 
@@ -54,6 +65,14 @@ class Platform:
     @property
     def manylinux(self) -> int:
         return max((minor for minor in _MANYLINUX if (2, minor) <= versions.parts(self.glibc)), default=17)
+
+    def meets(self, marker: Marker | None, extras: Iterable[str] = ()) -> bool:
+        """Tells whether a requirement's marker holds here, without an extra or with one of these."""
+        minor = versions.trim(self.python, 2)
+        full = self.python if self.python != minor else f"{minor}.0"
+        values = {"python_version": minor, "python_full_version": full, "implementation_version": full}
+        values |= {**LINUX, "platform_machine": self.arch}
+        return not marker or any(marker.evaluate({**values, "extra": extra}) for extra in ("", *extras))
 
     def tags(self) -> list[tags.Tag]:
         """Best first."""
@@ -114,7 +133,7 @@ class _Question:
     places: tuple[str, ...]
     """The indexes, the one that wins a tie first."""
     unneeded: str | None
-    extras: ExtraIndexes
+    extras: ExtraIndexes | None
 
 
 class Locker:
@@ -143,7 +162,7 @@ class Locker:
         """
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
         places = self._places(extra_index, requirements)
-        question = _Question(tuple(requirements), lists, platform, places, unneeded, extras or ExtraIndexes())
+        question = _Question(tuple(requirements), lists, platform, places, unneeded, extras)
         key = fingerprint(question, self._sources.wheelhouse)
         return self._once((key, bool(task)), lambda: self._saved(key) or self._resolve(key, question, task))
 
@@ -223,7 +242,7 @@ class Locker:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "wanted.in").write_text("\n".join(map(served.redirect, question.requirements)), "utf-8")
             for kind, lines in question.lists.items():
-                Path(folder, f"{kind}.txt").write_text("\n".join(lines), "utf-8")
+                Path(folder, f"{kind}.txt").write_text("\n".join(map(served.redirect, lines)), "utf-8")
                 command += [f"--{kind}", f"{kind}.txt"] if lines else []
             try:
                 done = subprocess.run(
@@ -232,7 +251,7 @@ class Locker:
             except subprocess.TimeoutExpired:
                 raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
         if done.returncode:
-            raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch)
+            raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch, served.withheld)
         packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
         return [(package.get("wheels") or [package["archive"]])[0]["url"] for package in packages]
 
@@ -245,11 +264,19 @@ def _saved_lock(key: str) -> Path:
     return caches.folder("locks") / f"{key}.json"
 
 
-def _resolver_problem(text: str, arch: str) -> CellProblem:
+def _resolver_problem(text: str, arch: str, withheld: Mapping[str, list[str]]) -> CellProblem:
     problem = download_problem(text, "install-failed")
     if "No solution found" not in text or problem.cause == "index-auth-failed":
         return problem
     words = one_line(text)
     if "matching platform tag" in words and re.search(rf"manylinux\w+{arch}", text.partition("hint")[2]):
         return CombinationFault("glibc-too-old", words)
+    for name, places in withheld.items():
+        is_absent = re.search(rf" {name} was not found in|no versions? of {name}[^\w-]", words)
+        if is_absent or re.search(rf"only {name}[^\w-]\S* (is|are) available", words):
+            summary = (
+                f"{name} is taken only from {listed(places) if places else 'local files'}, and not from the main index"
+            )
+            fix = f"publish a fitting {name} there; if the public one is meant, list it apart from that index"
+            return Unavailable("mirror-incomplete", f"{summary}. {words}", fix if is_absent else None)
     return Unavailable("mirror-incomplete", words)

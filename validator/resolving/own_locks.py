@@ -1,6 +1,6 @@
 """Adds the user's packages to a cell's torch, which they may never move or replace."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -26,6 +26,8 @@ class BareCell:
     pins: list[Pin]
     lock: Callable[..., list[Pin]]
     """`Locker.lock`, for the cell's platform."""
+    needed_by: Callable[[Iterable[str], Sequence[Pin]], set[str]]
+    """`needed.by`, for the cell's platform."""
 
 
 def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
@@ -66,7 +68,7 @@ def _with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bo
             kept, yielded = [package for package in kept if package not in for_torch], yielded + for_torch
             pins = resolve(kept)
     except Unavailable as problem:
-        if not is_pypi and "was not found in" in problem.summary:
+        if problem.fix or (not is_pypi and "was not found in" in problem.summary):  # An index lacks it.
             raise
         raise conflicts.explained(problem, kept, resolve, cell.torch.label) from None
     _check(cell, pins)
@@ -80,16 +82,28 @@ def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]
     pinned = {giving_way.name_of(p) for p in own.requirements if p.in_matrix and Requirement(p.text).specifier}
     companions = tuple(limit for name, limit in _companions(cell.torch).items() if name not in pinned)
     wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
-    pins = cell.lock(
-        cell.requirements + wanted,
-        overrides=cell.overrides + overrides,
-        constraints=companions + texts("constraint", "locked"),
-        extras=own.indexes,
-    )
+    limits = {"overrides": cell.overrides + overrides, "constraints": companions + texts("constraint", "locked")}
+    indexes = replace(own.indexes, public=tuple(sorted(pin.name for pin in cell.pins)))
+    while True:  # What a confined package needs is known only from a lock, and is confined in the next one.
+        pins = cell.lock(cell.requirements + wanted, **limits, extras=indexes)
+        confined = _confined(cell, own, pins) | dict(indexes.confined)
+        if len(confined) == len(indexes.confined):
+            break
+        indexes = replace(indexes, confined=tuple(sorted(confined.items())))
     if cell.overrides and wanted:  # An override silences every requirement on cuDNN, and only torch's was meant.
         constraints = (*held(pins, None), *cell.overrides)
-        cell.lock(wanted, overrides=overrides, constraints=constraints, excludes=("torch",), extras=own.indexes)
+        cell.lock(wanted, overrides=overrides, constraints=constraints, excludes=("torch",), extras=indexes)
     return pins
+
+
+def _confined(cell: BareCell, own: OwnPackages, pins: list[Pin]) -> dict[str, str]:
+    """Returns the default index of each package that a confined requirement needs, apart from what torch needs."""
+    added = [pin for pin in pins if pin.name not in {brought.name for brought in cell.pins}]
+    found: dict[str, str] = {}
+    for index in dict.fromkeys(index for _, index in own.confined):
+        names = cell.needed_by([text for text, its_index in own.confined if its_index == index], added)
+        found = {pin.name: index for pin in added if pin.name in names} | found
+    return found
 
 
 def _companions(torch: TorchBuild) -> dict[str, str]:

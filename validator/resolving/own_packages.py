@@ -4,23 +4,25 @@ import re
 import tarfile
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import Requirement
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from validator import versions
 from validator.disk import encoding_of, tomllib
 from validator.errors import CellProblem, CombinationFault, UsageError
 from validator.matrix.model import Package
-from validator.resolving import extra_indexes, giving_way, own_files, source_archives
+from validator.resolving import extra_indexes, giving_way, hashes, own_files, source_archives
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.locks import Platform, in_parallel
 from validator.sources.indexes import Indexes
 
 _NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
 
+_CODE = re.compile(rf"{_NATIVE.pattern}|.*\.(py|pxd|h|hh|hpp|cuh|rs|cmake|toml|cfg|in)|requirements[^/]*\.txt")
+_INSTALLED = ("requirement", "indirect")
 _NO_LIBRARY = ("tests", "test", "setup", "docs", "examples", "scripts", "benchmarks")
 """Often packed by mistake, and not meant to be imported."""
 
@@ -36,6 +38,9 @@ class Source:
     build_requirements: tuple[str, ...]
     native: bool
     local: bool = True
+    origin: str = ""
+    """Its URL, or a fingerprint of a local project's code. A lock of its wheel stands for this origin alone."""
+    default_index: str | None = None
 
 
 @dataclass
@@ -46,35 +51,63 @@ class OwnPackages:
     sources: list[Source] = field(default_factory=list)
     indexes: ExtraIndexes = field(default_factory=ExtraIndexes)
     notes: list[str] = field(default_factory=list)
+    confined: list[tuple[str, str]] = field(default_factory=list)
+    """The requirements that are kept off the main index with all that they need, each with its default index."""
 
 
 def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
     """`packages` have their dependency files read already."""
     packages = list(map(extra_indexes.without_logins, packages))
     extras, notes = extra_indexes.of(packages, indexes.sources)
-    own = OwnPackages(indexes=extras, notes=notes)
+    packages = extra_indexes.with_confining_indexes(packages, indexes.sources)
+    confined = [(text, p.default_index) for p in packages if p.default_index is not None and (text := _asked_by(p))]
+    names = {str(canonicalize_name(Requirement(text).name)): index for text, index in reversed(confined)}
+    own = OwnPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
+    locked = {giving_way.name_of(p): p.hashes for p in packages if p.kind in ("locked", "constraint") and p.hashes}
 
     def source_of(package: Package) -> Path | None:
-        is_installed = package.kind in ("requirement", "indirect")
-        if not is_installed or giving_way.follows_torch(giving_way.name_of(package)):
+        if package.kind not in _INSTALLED or giving_way.follows_torch(name := giving_way.name_of(package)):
             return None
-        return source_archives.fetch(Requirement(package.text), package.where, indexes, extras)
+        is_one_release = "==" in package.text.partition(";")[0]
+        pinned = replace(package, hashes=package.hashes or (locked.get(name, ()) if is_one_release else ()))
+        return source_archives.fetch(pinned, indexes, own.indexes)
 
     for package, source in zip(packages, in_parallel(source_of, packages), strict=True):
+        if package.kind in ("wheel", "project") and Path(package.text).is_file():
+            hashes.check_file(Path(package.text), package.hashes, package.where)
         if package.kind == "wheel":
             own.wheel_patterns.append(package.text)
         elif package.kind == "project":
-            own.sources.append(_source(Path(package.text), local=True))
+            own.sources.append(_source(Path(package.text), package))
         elif source:
-            own.sources.append(_source(source, local=False))
+            own.sources.append(_source(source, package))
             wanted = Requirement(package.text)  # A bare URL's name is a guess, which must not be asked of an index.
             own.requirements += [package] if not wanted.url else [giving_way.loosened(package)] if wanted.extras else []
         elif package.kind not in ("index", "links"):
-            own.requirements.append(package)
+            own.requirements.append(
+                replace(package, hashes=package.hashes or hashes.in_url(package.text.split(" ;")[0]))
+            )
     return own
 
 
-def _source(path: Path, local: bool) -> Source:
+def _asked_by(package: Package) -> str | None:
+    """Returns the requirement that it stands for. A project's is known only once it is built."""
+    if package.kind == "wheel":
+        return next(iter(re.findall(r"^(\w+)-", Path(package.text).name)), None)
+    return package.text if package.kind in _INSTALLED else None
+
+
+def origin_of(package: Package) -> str:
+    """Returns a requirement's URL, or a fingerprint of a project's code. Data beside the code does not count."""
+    if package.kind != "project":
+        return Requirement(package.text).url or ""
+    path = Path(package.text)
+    if not path.is_dir():
+        return own_files.digest(path)
+    return own_files.digest_of_all({n: file for n, file in own_files.of_project(path).items() if _CODE.fullmatch(n)})
+
+
+def _source(path: Path, package: Package) -> Source:
     try:
         if path.is_dir():
             files = own_files.of_project(path)
@@ -92,7 +125,9 @@ def _source(path: Path, local: bool) -> Source:
     except (ValueError, tarfile.TarError, EOFError) as error:
         raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
     native = any(map(_NATIVE.fullmatch, names))
-    return Source(path.name, files, None if path.is_dir() else path.name, tuple(needs), native, local)
+    archive_name, local = None if path.is_dir() else path.name, package.kind == "project"
+    origin = origin_of(package)
+    return Source(path.name, files, archive_name, tuple(needs), native, local, origin, package.default_index)
 
 
 def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:

@@ -50,14 +50,19 @@ class Relay:
         indexes: Indexes,
         files: WheelFiles,
         places: Sequence[str],
-        extras: ExtraIndexes,
+        extras: ExtraIndexes | None,
         tags: Sequence[Tag],
         root: str,
     ) -> None:
-        """`places` are the real indexes, and `tags` those of the wheels that can be installed, the best first."""
+        """`places` are the site's indexes, and `tags` those of the wheels that can be installed, the best first.
+
+        Without `extras`, none of the user's packages is asked for, and each of the places may serve any package.
+        """
         self._indexes, self._files, self._root = indexes, files, root
         self._ranks = {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
-        self._places, self._of_the_site, self._extras = [*places, *extras.places], len(places), extras
+        self._site, self._extras = places, extras
+        self._places = [*dict.fromkeys((*places, *(extras.places if extras else ())))]
+        self._pinned_files = set(extras.pinned_files if extras else ())
         self._wheels: dict[str, Wheel] = {}
         self.urls = [f"{root}/index/{number}" for number in range(len(self._places))]
         self.pages_read: set[tuple[str, str]] = set()
@@ -65,6 +70,8 @@ class Relay:
         self.wheels_read: set[Wheel] = set()
         self.unread: set[Wheel] = set()
         """These were said to require nothing, because reading them would take a large download."""
+        self.withheld: dict[str, list[str]] = {}
+        """The packages that were kept off the main index, each with the places that could serve it."""
         self.failure: Exception | None = None
 
     def redirect(self, requirement: str) -> str:
@@ -91,9 +98,22 @@ class Relay:
         kind, key, name, *_ = path.split("/")
         if kind == "index":
             place = self._places[int(key)]
-            return self._page(place, name) if self._extras.allows(place, name, int(key) < self._of_the_site) else None
+            return self._page(place, name) if place in self._places_for(name) else None
         metadata = self._metadata(self._wheels[key])
         return metadata.encode() if name.endswith(".metadata") else _hollow_wheel(self._wheels[key], metadata)
+
+    def _places_for(self, project: str) -> Sequence[str]:
+        if not self._extras:
+            return self._site
+        places = self._extras.places_for(project, self._site, lambda place: any(self._offered(place, project)))
+        if not set(self._site) <= set(places):
+            self.withheld[project] = places
+        return places
+
+    def _offered(self, place: str, project: str) -> tuple[list[Wheel], list[str]]:
+        found = self._indexes.offered(place, project, may_be_a_bucket=place in self._site)
+        self.pages_read.add((place, project))
+        return found
 
     def _url_of(self, wheel: Wheel) -> str:
         names = _names(wheel.url)
@@ -101,8 +121,7 @@ class Relay:
         return f"{self._root}/file/{names.key}/{names.quoted}"
 
     def _page(self, place: str, project: str) -> bytes | None:
-        wheels, archives = self._indexes.offered(place, project)
-        self.pages_read.add((place, project))
+        wheels, archives = self._offered(place, project)
         files = [
             {
                 "filename": _names(wheel.url).file,
@@ -128,7 +147,8 @@ class Relay:
             yield from [max(fitting, key=self._merit)] if fitting else release
 
     def _merit(self, wheel: Wheel) -> tuple[object, ...]:
-        return not wheel.yanked, -min(self._ranks[tag] for tag in wheel.tags if tag in self._ranks), wheel.build
+        closeness = -min(self._ranks[tag] for tag in wheel.tags if tag in self._ranks)
+        return wheel.sha256 in self._pinned_files, not wheel.yanked, closeness, wheel.build
 
     def _metadata(self, wheel: Wheel) -> str:
         try:

@@ -14,7 +14,7 @@ from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import spellings
 from validator.matrix.model import DEFAULTS, Cell, Matrix, is_torch_source
 from validator.probe.compatibility import NO_EAGER_TRITON
-from validator.resolving import own_locks, own_packages, own_torch
+from validator.resolving import hashes, needed, own_locks, own_packages, own_torch
 from validator.resolving.locks import Locker, Platform
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
@@ -128,6 +128,8 @@ class Locks:
     cudnn_pinned: str | None = None
     notes: tuple[str, ...] = ()
     """Which of the user's pins and indexes gave way."""
+    added: tuple[Pin, ...] = ()
+    """Those of torch's environment that only the user's packages need."""
 
     def as_recorded(self) -> dict[str, Any]:
         """The fields of a record's `resolved` that these locks settle."""
@@ -222,14 +224,21 @@ class Resolver:
             pins = lock(wanted, overrides=overrides, constraints=own_locks.held(pins, pinned))
         elif stack.cudnn not in ("bundled", "image"):
             pins = lock(wanted)
-        notes = own.notes if own else []
+        notes, brought = own.notes if own else [], {pin.name for pin in pins}
         if more or (own and own.requirements):
-            bare = own_locks.BareCell(torch, wanted, overrides, pins, lock)
-            pins, notes = own_locks.with_own(bare, more, own or OwnPackages(), self.indexes.main_is_pypi)
+            own, files = own or OwnPackages(), self.locker.files
+            needed_by = partial(needed.by, platform=platform, files=files)
+            bare = own_locks.BareCell(torch, wanted, overrides, pins, lock, needed_by)
+            pins, notes = own_locks.with_own(bare, more, own, self.indexes.main_is_pypi)
+            # The user's own wheels, and those that were built here, are not the files that a lock has hashes for.
+            hashes.check_lock(
+                [p for p in pins if f"{p.name} @ {p.url}" not in more], own.requirements, platform, files, task
+            )
         if stack.cudnn == "image":
             pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
         kernel = self._kernel_lock(stack, platform, nvrtc_wheel, task)
-        return Locks(pins, kernel, pinned.version if pinned else None, tuple(notes))
+        added = tuple(pin for pin in pins if pin.name not in brought)
+        return Locks(pins, kernel, pinned.version if pinned else None, tuple(notes), added)
 
     def with_hashes(self, locks: Locks, task: Task) -> Locks:
         """The store knows a wheel by its hash, so this comes before every install."""

@@ -137,6 +137,8 @@ class WheelFiles:
 
     def on_disk(self, pin: Pin, task: Task) -> Path:
         if (wheel := wheel_at(pin.url)) and not path_of(pin.url):
+            if wheel_cache.is_waiting(pin):
+                return wheel_cache.download_of(pin.url, pin.sha256)
             return wheel_cache.download_of(pin.url, self.download(replace(wheel, sha256=pin.sha256), task))
         return Path(str(path_of(pin.url)))
 

@@ -47,6 +47,10 @@ class Resolved(Record):
     download_bytes: int | None = Field(default=None, description="Of the wheels, with nothing in the store.")
     image_user: str | None = None
     imports: list[str] = Field(default=[], description="The modules of the local packages.")
+    built_from: list[str] | None = Field(
+        default=None,
+        description="For each wheel that was built from a URL or a project: the URL, or a hash of the code.",
+    )
     system_packages: list[str] = []
     compiler: bool = Field(default=False, description="The image has a C compiler and Python's headers added.")
     env: dict[str, str] = Field(default={}, description="The matrix's variables, with ${NAME} left as it is.")

@@ -17,7 +17,7 @@ from validator.results import CellResult
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE, DEFAULT_TIMEOUT
 from validator.running.stages import Requested
-from validator.sources import site_settings
+from validator.sources import private_urls, site_settings
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
@@ -28,7 +28,8 @@ def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
 
 
 def public_settings(matrix: Matrix) -> dict[str, str]:
-    return {key: redact.without_login(value) for key, value in asdict(matrix.site).items() if value}
+    settings = asdict(matrix.site).items()
+    return {key: private_urls.with_references(redact.without_login(value)) for key, value in settings if value}
 
 
 def has_secrets(public: Mapping[str, str]) -> bool:
@@ -48,9 +49,9 @@ class CellInputs:
         record.log, record.backend, record.suite = log, backend, matrix.suite or DEFAULT_SUITE
         written = {**(pinned.resolved.env if pinned else {}), **extras.env}
         record.resolved.env = variables.public_env(written)
-        env = variables.fill_env(written)
+        env = variables.fill(written, "env").values
         checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
-        packages = () if pinned else extras.packages
+        packages = extras.packages
         if cell.torch and is_torch_source(cell.torch) and "://" not in cell.torch:
             packages += (Package("wheel", spellings.path(cell.torch, Path(matrix.folder)), matrix.source),)
         record.inputs = fingerprint(
@@ -69,9 +70,10 @@ class CellInputs:
     def _check(self, check: OwnCheck) -> OwnRun:
         timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT
         files = own_files.of_check(check)
-        return OwnRun(
+        run = OwnRun(
             check.name, check.kind, check.command, timeout, files, check.feature, check.optional, check.network
         )
+        return replace(run, env=dict(check.env))
 
 
 def _state_of(packages: tuple[Package, ...]) -> list[object]:
@@ -84,7 +86,7 @@ def _state_of(packages: tuple[Package, ...]) -> list[object]:
             else []
         )
         state += [
-            (package.text, package.index) if package.index else package.text,
+            (package.kind, package.text, package.index, package.default_index, package.hashes),
             *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
         ]
     return state

@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from validator import versions
+from validator import redact, versions
 from validator.diagnosis.causes import named
 from validator.errors import CellProblem, CombinationFault, DoesNotExist, UsageError
 from validator.matrix import expand, spellings
-from validator.matrix.model import Cell, Expectation, Extras, Matrix, Site, Target
+from validator.matrix.model import Cell, Expectation, Matrix, Site, Target
 from validator.probe.registry import SUITES
-from validator.projects import dependencies
-from validator.resolving import giving_way, own_files
+from validator.resolving import own_files
 from validator.resolving.locks import local_path
 from validator.resolving.stacks import Locks, Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
 from validator.results import CellResult, Host, KeptPins, Report
+from validator.sources import private_urls
 
 
 def cell_of(record: CellResult) -> Cell:
@@ -115,27 +113,6 @@ def pins_by_cell(report: Report, arch: str, has_images: bool) -> dict[str, CellR
     return {record.id: record for record in sorted(alike, key=has_pins)}
 
 
-def check_covers(record: CellResult, extras: Extras) -> None:
-    """A package that the matrix has gained since the lock would go untested."""
-    pins = {canonicalize_name(pin.name): pin for pin in record.resolved.lock}
-    lacking = [name for name in extras.system_packages if name not in record.resolved.system_packages]
-    for package in dependencies.flatten(extras.packages).packages:
-        if package.kind in ("wheel", "project") or " @ git+" in package.text:
-            covered = any(map(local_path, pins.values()))
-        elif package.kind != "requirement":
-            covered = True
-        else:
-            wanted = Requirement(package.text)
-            name = canonicalize_name(wanted.name)
-            set_by_axes = giving_way.follows_torch(name)
-            fits = name in pins and (set_by_axes or wanted.specifier.contains(pins[name].version, prereleases=True))
-            covered = fits or bool(wanted.marker) or giving_way.is_of_the_stack(name)
-        if not covered:
-            lacking.append(package.text)
-    if lacking:
-        raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
-
-
 def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | None]:
     resolved = record.resolved
     if record.verdict == "skip" and record.causes:
@@ -149,6 +126,7 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
             "not-locked", "the report given to --locked has no pins for this cell, which did not run then"
         )
     check_local_wheels(record)
+    fill_tokens(record)
     public, _, build = resolved.torch.partition("+")
     python = versions.trim(resolved.python, 2)
     native = any(pin.name.startswith("nvidia-cudnn") for pin in resolved.lock)
@@ -171,3 +149,10 @@ def check_local_wheels(record: CellResult) -> None:
             raise CellProblem(
                 "wheel-not-found", f"{path} is gone or has changed since the report", "put that wheel back"
             )
+
+
+def fill_tokens(record: CellResult) -> None:
+    """Takes the tokens that the wheels' addresses refer to from the environment, unless the matrix has given them."""
+    for pin in (*record.resolved.lock, *record.resolved.kernel_lock):
+        if redact.VARIABLE.search(pin.url):
+            private_urls.filled(f"the report's address for {pin.name}", pin.url)

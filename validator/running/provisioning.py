@@ -12,8 +12,7 @@ from validator.matrix.model import Matrix
 from validator.probe import checks
 from validator.resolving import giving_way
 from validator.resolving.locks import Platform
-from validator.resolving.own_packages import Source
-from validator.resolving.stacks import Stack
+from validator.resolving.own_packages import OwnPackages, Source
 from validator.running import cell_inputs, own_dockerfiles
 from validator.running.options import DEFAULT_TIMEOUT
 from validator.running.resolution import CellResolver
@@ -57,7 +56,7 @@ class Provisioner:
         if not (isinstance(cell, BuiltCell) and base.platform):
             return on_base
         stack, platform = cell.stack, base.platform
-        built = [(source, self._build(requested, stack, base, platform, source, task)) for source in cell.own.sources]
+        built = [(source, self._build(requested, cell, base, platform, source, task)) for source in cell.own.sources]
         record, locks = self._resolver.final_lock(requested, on_base.record, cell, platform, built, task)
         if stack.cudnn == "image":
             record = knowing(record, cudnn=images.declared_cudnn(base.env))
@@ -101,10 +100,11 @@ class Provisioner:
         return Provisioned(record, base, plan, wanted)
 
     def _build(
-        self, requested: Requested, stack: Stack, base: Base, platform: Platform, source: Source, task: Task
+        self, requested: Requested, cell: BuiltCell, base: Base, platform: Platform, source: Source, task: Task
     ) -> Path:
         """Against the cell's own torch, never one that the build would fetch for itself."""
-        tools = self._resolver.locks(stack, platform, source.build_requirements, task)
+        indexes_only = OwnPackages(indexes=cell.own.indexes)
+        tools = self._resolver.locks(cell.stack, platform, source.build_requirements, task, indexes_only)
         environment = Environment(str(base.python), tools.torch)
         self._backend.install(base, [environment], task)
         # torch's extension builder asks the GPU, which a build does not get.

@@ -9,12 +9,12 @@ from validator.caching import Once
 from validator.matrix import image_names
 from validator.matrix.model import Matrix
 from validator.projects import dependencies
-from validator.resolving import own_packages, replaced
+from validator.resolving import giving_way, own_packages, replaced
 from validator.resolving.locks import Platform
 from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, with_system_needs
 from validator.results import CellResult
-from validator.running import locked, own_dockerfiles
+from validator.running import coverage, locked, own_dockerfiles
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
 from validator.tasks import Task
 
@@ -41,8 +41,12 @@ class CellResolver:
             stack, locks = locked.pinned_stack(cell, pinned)
             if not stack:
                 return Chosen(record, ExistingCell(pinned.resolved.image_pinned))
-            locked.check_covers(pinned, requested.extras)
-            record, built = knowing(record, imports=pinned.resolved.imports), BuiltCell(stack, OwnPackages(), locks)
+            platform = Platform(str(pinned.resolved.python), arch, self._backend.expected_platform(stack).glibc)
+            asked = coverage.Asked(requested.extras, _test_tools(requested), stack, platform)
+            coverage.check(pinned, asked, self._resolver.locker.files, task)
+            gave_way = [note for note in pinned.notes if note.startswith(giving_way.NOTE)]
+            record = knowing(record, gave_way, imports=pinned.resolved.imports, built_from=pinned.resolved.built_from)
+            built = BuiltCell(stack, OwnPackages(), locks)
         elif cell.torch:
             built = self._built_cell(requested, task)
         else:
@@ -97,7 +101,10 @@ class CellResolver:
         wheels = map(own_packages.requirement_for, [*local, *(wheel for _, wheel in built)])
         local += [wheel for source, wheel in built if source.local]
         record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
-        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels], task, cell.own)
+        confined = [(own_packages.requirement_for(w), s.default_index) for s, w in built if s.default_index is not None]
+        own = replace(cell.own, confined=[*cell.own.confined, *confined])
+        locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels], task, own)
+        record = knowing(record, built_from=[source.origin for source, _ in built if source.origin])
         return _with_locks(record, locks, platform), locks
 
     def locks(

@@ -15,14 +15,14 @@ SYSTEM_FOLDER = Path("/etc")
 
 
 def host_settings() -> dict[str, str]:
-    """Only the main index, proxies and certificates. Extra indexes and find-links could bring in a CPU-only torch."""
+    """Returns the main index, the proxies and the certificates, by their keys among the site's settings."""
     pip, env = _pip_settings(), os.environ
     certificates = [
         *map(env.get, ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")),
         pip.get("cert"),
     ]
     indexes = [env.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")]
-    indexes += [*_uv_indexes(), pip.get("index-url")]
+    indexes += [*_uv_indexes(default=True), pip.get("index-url")]
     choices: dict[str, list[str | None]] = {
         "index_url": [re.sub(r"^[\w.-]+=", "", url) for url in indexes if url and "://" in url],
         "ca_bundle": [path for path in certificates if path and os.path.isfile(path)],
@@ -37,6 +37,15 @@ def host_settings() -> dict[str, str]:
             pip.get("proxy"),
         ]
     return {key: value for key, values in choices.items() if (value := next(filter(None, values), None))}
+
+
+def extra_indexes() -> list[str]:
+    """Returns the extra indexes that are on a server. One that is a folder would be out of a container's reach."""
+    lists = [os.environ.get(name, "") for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL")]
+    lists += _uv_indexes(default=False)
+    lists.append(os.environ.get("PIP_EXTRA_INDEX_URL", _pip_settings().get("extra-index-url", "")))
+    urls = (re.sub(r"^[\w.-]+=", "", url) for text in lists for url in text.split())
+    return list(dict.fromkeys(url for url in urls if re.match("https?://", url)))
 
 
 def _config_folders() -> list[Path]:
@@ -68,15 +77,17 @@ def _pip_settings() -> dict[str, str]:
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
 
-def _uv_indexes() -> Iterator[str]:
+def _uv_indexes(default: bool) -> Iterator[str]:
     chosen = os.environ.get("UV_CONFIG_FILE")
     if not chosen and os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         return
     for path in [Path(chosen)] if chosen else [folder / "uv/uv.toml" for folder in _config_folders()]:
         try:
             config = tomllib.loads(path.read_text("utf-8-sig"))
-            urls = [index.get("url") for index in config.get("index", []) if index.get("default")]
-            urls += [config.get("index-url"), config.get("pip", {}).get("index-url")]
+            tables = [index for index in config.get("index", []) if index.get("default") or not index.get("explicit")]
+            urls = [index.get("url") for index in tables if bool(index.get("default")) == default]
+            for table in (config, config.get("pip", {})):
+                urls += [table.get("index-url")] if default else table.get("extra-index-url", [])
         except OSError:
             continue
         except (ValueError, AttributeError, TypeError):

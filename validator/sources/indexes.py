@@ -17,7 +17,7 @@ from packaging.version import Version
 from validator import redact
 from validator.caching import Once, fingerprint
 from validator.errors import CellProblem
-from validator.sources import pages
+from validator.sources import pages, private_urls
 from validator.sources.refusals import http_problem, network_problem
 from validator.sources.site_settings import TORCH_INDEX, UNCACHED, Sources, pypi
 
@@ -69,7 +69,7 @@ def wheel_at(url: str, **details: Any) -> Wheel | None:
 
     `details` are further fields of the Wheel.
     """
-    address, _, fragment = redact.without_login(url).partition("#")
+    address, _, fragment = private_urls.concealed(redact.without_login(url)).partition("#")
     try:
         name, version, build, tags = parse_wheel_filename(filename(address))
     except (InvalidWheelFilename, ValueError):
@@ -82,7 +82,7 @@ def _link(file: "DistributionPackage") -> pages.Link | None:
     """The arguments of `wheel_at`, unless the file is a source archive."""
     if file.package_type == "sdist":
         return None
-    return redact.without_login(file.url), {
+    return private_urls.concealed(redact.without_login(file.url)), {
         "yanked": file.is_yanked,
         "sha256": file.digests.get("sha256", "").lower() or None,
         "size": file.size,
@@ -142,11 +142,14 @@ class Indexes:
         page = self._unparsed(index, project)
         return self._once((index, project, "files"), lambda: pages.parse(page, project)) if page else []
 
-    def offered(self, place: str, project: str) -> tuple[list[Wheel], list[str]]:
-        """The wheels that a lock may take from an index or from WHEELHOUSE, and the names of its source archives."""
+    def offered(self, place: str, project: str, may_be_a_bucket: bool = False) -> tuple[list[Wheel], list[str]]:
+        """Returns the wheels that a lock may take from an index or from WHEELHOUSE, and its source archives' names.
+
+        A refusal is an error, unless the index `may_be_a_bucket`: a lapsed login must not send a package elsewhere.
+        """
         if place == WHEELHOUSE:
             return self.folder(project), []
-        if self._withholds(place, project):
+        if may_be_a_bucket and self._withholds(place, project):
             return [], []
         archives = [file.filename for file in self.files(place, project) if file.package_type == "sdist"]
         return self.page(place, project), archives
@@ -176,7 +179,8 @@ class Indexes:
         if index.startswith(LINKS):
             folder = path_of(address := index.removeprefix(LINKS))
             return pages.listing(folder, project) if folder else self._once(address, lambda: self._fetch(address))
-        url = f"{index}/{canonicalize_name(project)}/"
+        root, mark, query = index.partition("?")
+        url = f"{root.rstrip('/')}/{canonicalize_name(project)}/{mark}{query}"
         return self._once(url, lambda: self._fetch(url))
 
     def _fetch(self, url: str) -> pages.Page | None:

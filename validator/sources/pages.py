@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import requests
 from packaging.utils import canonicalize_name
 
-from validator import caches
+from validator import caches, redact
 from validator.caching import fingerprint
 from validator.disk import write_atomically
 from validator.errors import CellProblem
@@ -69,6 +69,8 @@ def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list
     with suppress(OSError, ValueError, LookupError, TypeError):
         return [(url, details) for url, details in json.loads(file.read_bytes())[version]]
     links = read()
+    if any(redact.QUERY_SECRET.search(url) for url, _ in links):  # The index has signed them.
+        return links
     with suppress(OSError):
         write_atomically(file, json.dumps({version: links}))
     return links

@@ -22,7 +22,8 @@ from validator.errors import UsageError
 from validator.matrix import image_names, settings, variables
 from validator.matrix.model import Site
 from validator.matrix.spellings import BadValue
-from validator.sources.host_settings import PROXIES, host_settings
+from validator.sources import private_urls
+from validator.sources.host_settings import PROXIES, extra_indexes, host_settings
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 TIMEOUT = (10, 30)
@@ -43,7 +44,7 @@ def pypi() -> str:
 
 @dataclass(frozen=True)
 class Sources:
-    """No URL here holds a login, so none can reach a lock, a log or an image. They travel apart, as a netrc."""
+    """No URL here holds a login or a token, so none can reach a lock, a log or an image. Logins travel as a netrc."""
 
     base_image: str = DEFAULT_TEMPLATE
     index: str | None = field(default_factory=pypi)
@@ -56,6 +57,8 @@ class Sources:
     network: str | None = None
     proxies: Mapping[str, str] = field(default_factory=dict, repr=False)
     logins: Mapping[str, Login] = field(default_factory=dict, repr=False)
+    extra_indexes: tuple[str, ...] = ()
+    """Those of the host's pip and uv, where the site names no index of its own. They serve only the user's packages."""
 
     def netrc(self) -> str:
         def word(text: str) -> str:
@@ -95,6 +98,7 @@ class Sources:
         for scheme in ("http://", "https://"):
             session.mount(scheme, adapter)
         verify = str(self.ca_bundle) if self.ca_bundle else True
+        url = private_urls.revealed(url)
         return session.request(method, url, headers=headers, verify=verify, timeout=TIMEOUT, stream=stream)
 
     @cached_property
@@ -145,7 +149,9 @@ def prepare(site: Site) -> Sources:
     for key in values.keys() & PROXIES[:2]:
         values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"
         _split_login(key, values[key])
-    urls = {key: _split_login(key, values[key]) for key in settings.URL_KEYS if key in values}
+    written = {**inherited, **{key: value for key, value in asdict(site).items() if value}}
+    urls = {key: address(key, written[key]) for key in settings.URL_KEYS if key in values}
+    extras = {} if given.keys() & {"index_url", "wheelhouse"} else _extra_indexes()
     values.update({key: bare for key, (bare, _) in urls.items()})
     return Sources(
         base_image=_template(values.get("base_image", DEFAULT_TEMPLATE)),
@@ -157,13 +163,19 @@ def prepare(site: Site) -> Sources:
         ca_bundle=_existing(values, "ca_bundle", folder=False),
         network=values.get("network"),
         proxies={key: values[key] for key in PROXIES if key in values},
-        logins=logins_for(urls),
+        logins=logins_for(extras) | logins_for(urls),
+        extra_indexes=tuple(url for url, _ in extras.values()),
     )
 
 
+def _extra_indexes() -> dict[str, tuple[str, Login | None]]:
+    urls = {f"this host's extra index {number}": url for number, url in enumerate(extra_indexes(), 1)}
+    return {where: address(where, url) for where, url in urls.items()}
+
+
 def address(where: str, url: str) -> tuple[str, Login | None]:
-    """A URL that is not one of the settings, with its variables filled in and its login set apart."""
-    return _split_login(where, variables.fill_setting(where, url))
+    """Returns a URL with its variables filled in, and its login set apart. Its tokens stay references."""
+    return _split_login(where, private_urls.filled(where, url))
 
 
 def logins_for(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:

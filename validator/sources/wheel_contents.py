@@ -1,12 +1,14 @@
 """Reads the binaries in a wheel without installing it."""
 
+import errno
 import re
 import zipfile
 import zlib
 from pathlib import Path
 
+from validator import caches
 from validator.disk import sha256_of
-from validator.errors import UsageError
+from validator.errors import HostError, UsageError
 from validator.probe.binaries import names, reading, trees
 from validator.probe.binaries.model import Listing
 from validator.sources.images import cache, streams
@@ -33,6 +35,11 @@ def read(path: Path, task: Task) -> tuple[str, Listing]:
     except BadImage as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise HostError(
+                f"there is no room in {caches.folder('audits')} to read {path} ({error.strerror}); "
+                "free some space there, or set VALIDATOR_HOME to a folder on another disk"
+            ) from None
         raise UsageError(f"cannot read {path}: {error.strerror or error} ({error.filename or path})") from None
     return digest, listing
 

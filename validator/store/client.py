@@ -12,8 +12,10 @@ from typing import Any
 from validator.caching import fingerprint
 from validator.errors import CellProblem
 from validator.resolving import wheel_cache
-from validator.resolving.locks import download_problem
+from validator.resolving.locks import download_problem, in_parallel
+from validator.resolving.wheel_files import WheelFiles
 from validator.results import Pin
+from validator.sources import private_urls
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 from validator.wording import counted, size_text
@@ -78,12 +80,16 @@ RunInstaller = Callable[[dict[str, Any], list[Pin]], Iterable[str]]
 class Store:
     """Installs one job at a time, so that what two cells share is fetched, or uploaded, once."""
 
-    def __init__(self, inventory: Inventory) -> None:
-        self.inventory = inventory
+    def __init__(self, sources: Sources) -> None:
+        self.inventory, self._files = Inventory(), WheelFiles(sources)
         self._turn = threading.Lock()
 
     def install(self, environments: Sequence[Environment], run: RunInstaller, task: Task) -> None:
-        with wheel_cache.handing_over([pin for environment in environments for pin in environment.pins]) as places:
+        pins = [pin for environment in environments for pin in environment.pins]
+        # uv writes a wheel's URL into the installed package, so it is given a file where the URL has a token.
+        private = [pin for pin in self.inventory.missing(pins) if private_urls.is_private(pin.url)]
+        in_parallel(lambda pin: self._files.on_disk(pin, task), private)
+        with wheel_cache.handing_over(pins) as places:
             if any(environment.key not in self.inventory.environments for environment in environments):
                 task.stage("waiting to install", passing=True)
                 with self._turn:

@@ -40,10 +40,9 @@ def test_each_model_of_a_node_is_a_class_of_its_own():
     assert [each.name for each in found] == ["a-NVIDIA-A100-SXM4-80GB", "a-Tesla-T4"]
 
 
-def test_gpus_that_are_not_described_are_named_or_with_every_node_claimed():
+def test_gpus_that_are_not_described_are_claimed_all_the_same():
     bare = slice_spec("a", gpu(None, None, None))
-    assert census(bare).unlabelled == ["a"]
-    assert census(bare, every_node=True).classes[0].claim.request(1)["exactly"]["selectors"] == []
+    assert census(bare).classes[0].claim.request(1)["exactly"]["selectors"] == []
 
 
 def test_the_first_beta_nests_a_devices_facts_and_not_a_request():

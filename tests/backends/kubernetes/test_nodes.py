@@ -52,8 +52,8 @@ def test_old_and_new_driver_labels_meet_in_one_class_that_selects_both():
 def test_nodes_outside_the_classes_are_accounted_for():
     half = {"gpu.product": "Tesla-T4"}
     listed = [node("bare", {}), node("half", half), node("broken", offers={GPU: "0"}), node("cpu", {}, offers={})]
-    assert nodes.census(listed, GPU, every_node=False) == nodes.Census([], ["bare", "half"], ["broken"])
-    assert [found.name for found in nodes.census(listed, GPU, every_node=True).classes] == ["bare", "half"]
+    found = nodes.census(listed, GPU, every_node=False)
+    assert ([each.name for each in found.classes], found.not_offering) == (["bare", "half"], ["broken"])
 
 
 def test_a_mig_profile_has_its_own_product():

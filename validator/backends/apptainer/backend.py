@@ -60,7 +60,7 @@ class ApptainerBackend:
             raise UsageError("--attach is for Docker; Apptainer always attaches GPUs with its --nv option")
         self._sources, self._options = sources, options
         self.apptainer, self.machine = Apptainer(), this_machine()
-        self._folder, self._store = home() / "store", Store(Inventory())
+        self._folder, self._store = home() / "store", Store(sources)
         self.images = Images(self.apptainer, sources, self.machine.host.arch, options.pull)
         self._pythons = Pythons(self.apptainer, sources, self.images, HostPythons(sources))
         self._platforms = ExpectedPlatforms(sources, self.machine.host.arch, self.name)

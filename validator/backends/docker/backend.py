@@ -41,7 +41,7 @@ class DockerBackend:
         self.engine = Engine()
         self._access = GpuAccess(self.engine, options, lambda base, task: self.images.with_python(base, task))
         self.images = images.Images(self.engine, sources, self.machine.host.arch, options.pull)
-        self._store = Store(Inventory())
+        self._store = Store(sources)
         self._own_builds = own_builds.OwnBuilds(self.engine, self.images, sources)
         self._held = ExitStack()
 

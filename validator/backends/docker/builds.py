@@ -20,6 +20,7 @@ from validator.launch.machine import normal_arch
 from validator.probe.child import LONGEST_LINE
 from validator.reports.scrub import plain
 from validator.resolving.locks import Locker, Platform, find_uv
+from validator.sources import private_urls
 from validator.sources.site_settings import Sources
 from validator.tasks import Task
 
@@ -53,9 +54,11 @@ def mirror_arguments(sources: Sources) -> dict[str, str]:
 
 
 def private_arguments(sources: Sources) -> dict[str, str]:
-    """Logins go in a proxy variable, the one kind of argument that an engine keeps out of an image's history."""
-    logins = sources.netrc()
-    return ({"FTP_PROXY": logins} if logins else {}) | sources.proxy_env()
+    """Logins and tokens go in proxy variables, the one kind of argument that an engine keeps out of a history."""
+    mirrors = " ".join(mirror_arguments(sources).values())
+    revealed = " ".join(map(private_urls.revealed, mirror_arguments(sources).values()))
+    private = {"FTP_PROXY": sources.netrc(), "ftp_proxy": revealed if revealed != mirrors else ""}
+    return {name: value for name, value in private.items() if value} | sources.proxy_env()
 
 
 def failure_cause(said: Iterable[str]) -> CauseId:

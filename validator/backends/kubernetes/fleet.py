@@ -55,6 +55,8 @@ def targets(api: Api, cluster: Cluster, progress: Progress) -> list[Target]:
     found = [Target(c.name, c.driver, c.capability, c.arch) for c in classes if c.driver and c.capability]
     if not found:
         raise HostError(f"no node offers {cluster.resource} with GPU Feature Discovery's labels, or GPUs through DRA")
+    if unlabelled := [c.name for c in classes if not (c.driver and c.capability)]:
+        progress.say(f"Only a run can tell about the nodes that have no labels for their GPU: {brief(unlabelled)}.")
     return found
 
 
@@ -107,9 +109,6 @@ def _offers(api: Api, resource: str, progress: Progress) -> claims.Offers:
 def _census(api: Api, selected: Sequence[Object], cluster: Cluster, progress: Progress) -> Census:
     offers = {} if nodes.all_offer(selected, cluster.resource) else _offers(api, cluster.resource, progress)
     found = nodes.census(selected, cluster.resource, cluster.every_node, offers)
-    if found.unlabelled:
-        why = "GPU Feature Discovery has not labelled them; --every-node takes them in"
-        progress.say(f"Left out, because {why}: {', '.join(found.unlabelled)}.")
     if found.not_offering:
         why = f"they offer no {cluster.resource}; check the device plugin or the DRA driver, or pass --resource"
         progress.say(f"Left out, because {why}: {', '.join(found.not_offering)}.")
@@ -122,8 +121,6 @@ def _classes(api: Api, cluster: Cluster, options: BackendOptions, progress: Prog
     if found.classes:
         return found.classes
     if options.gpus != "none":
-        if found.unlabelled:
-            raise HostError("no GPU node has GPU Feature Discovery's labels; install it, or pass --every-node")
         if found.not_offering:
             fix = "check the device plugin or the DRA driver, or pass --resource"
             raise HostError(f"no GPU node offers {cluster.resource}; {fix}")

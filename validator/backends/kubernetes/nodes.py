@@ -67,8 +67,6 @@ class NodeClass:
 @dataclass(frozen=True)
 class Census:
     classes: list[NodeClass]
-    unlabelled: list[str]
-    """GPU nodes that are in no class."""
     not_offering: list[str]
     """Nodes that are known to have a GPU, but do not offer the resource."""
 
@@ -85,27 +83,25 @@ def same_product(label: str, name: str) -> bool:
 def census(nodes: Sequence[Node], resource: str, every_node: bool, offers: claims.Offers | None = None) -> Census:
     """A node's GPUs are taken from the device plugin where it has one, and otherwise from DRA's `offers`."""
     groups: dict[Any, list[NodeClass]] = {}
-    unlabelled, not_offering, offers = [], [], offers or {}
+    not_offering, offers = [], offers or {}
     for node in sorted(nodes, key=_name):
         name, labelled = _name(node), _class_of(node, resource)
         singles = [labelled] if labelled.gpus else [_claimed(labelled, *it) for it in offers.get(name, {}).items()]
         if not singles and (labelled.product or name in offers):
             not_offering.append(name)
         for single in singles:
-            if every_node:
+            if every_node or not single.product:  # Nothing says which other nodes an unlabelled one is like.
                 own_name = f"{name}-{single.product}" if len(singles) > 1 else name
                 groups[name, single.claim] = [replace(single, name=own_name)]
-            elif single.product:
+            else:
                 key = (single.product, single.driver, single.capability, single.arch, single.claim)
                 groups.setdefault(key, []).append(single)
-            else:
-                unlabelled.append(name)
     classes = [_merged(same) for same in groups.values()]
     by_plugin = {found.name for found in classes if not found.claim}
     classes = [replace(c, name=f"{c.name}-dra") if c.claim and c.name in by_plugin else c for c in classes]
     names = Counter(found.name for found in classes)
     classes = [replace(c, name=f"{c.name}-cc{c.capability}") if names[c.name] > 1 else c for c in classes]
-    return Census(sorted(classes, key=lambda found: found.name), unlabelled, not_offering)
+    return Census(sorted(classes, key=lambda found: found.name), not_offering)
 
 
 def all_offer(nodes: Sequence[Node], resource: str) -> bool:

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from validator import redact
+from validator import credentials, redact
 from validator.errors import CellProblem
 
 _PROGRAMS = ("srun", "sinfo", "squeue", "scancel")
@@ -25,8 +25,7 @@ def environment() -> dict[str, str]:
 
     def is_safe(name: str, value: str) -> bool:
         # A password can be an ordinary word, such as `nvidia`, and a path that has that word in it is still needed.
-        is_a_secret = redact.is_secret(name) or redact.redact(value) == "***"
-        return not (is_a_secret or redact.holds_a_login(value) or redact.redact_name(value) != value)
+        return not (credentials.is_secret(value, name) or redact.redact(value) == "***")
 
     kept = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name) and is_safe(name, value)}
     # The login node's choice of GPUs means nothing on a compute node, and Slurm numbers GPUs in the order of the bus.

@@ -1,18 +1,25 @@
 """The Dockerfile and the lock of a cell's image."""
 
-import re
 import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
 
 from validator import versions
 from validator.backends.docker import builds, templates
 from validator.backends.docker.archives import Files
+from validator.catalog import wheels
 from validator.errors import UsageError
+from validator.resolving import giving_way
 from validator.resolving.locks import filename, local_path
-from validator.resolving.stacks import SystemNeeds
+from validator.resolving.stacks import SystemNeeds, cudnn_pin
+from validator.resolving.wheel_files import WheelFiles
 from validator.results import CellResult, Pin
+from validator.sources import private_urls
 from validator.sources.site_settings import Sources
+from validator.tasks import Task
 
 STAGE_LABEL = "validator.stage=packages"
 
@@ -27,13 +34,8 @@ def has_digest(cell: CellResult) -> bool:
     return "@" in (cell.resolved.image_pinned or "")
 
 
-def plain_env(cell: CellResult) -> dict[str, str]:
-    """Without what may be secret: values from the environment, and those that an earlier release saved redacted."""
-    env = cell.resolved.env
-    return {name: env[name] for name in env if name.isidentifier() and not re.search(r"\$\{|\*\*\*", env[name])}
-
-
-def context(cell: CellResult, sources: Sources, arch: str) -> Files:
+def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str], task: Task) -> Files:
+    """`env` goes into the image, so it must hold no secret."""
     resolved = cell.resolved
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
@@ -44,20 +46,51 @@ def context(cell: CellResult, sources: Sources, arch: str) -> Files:
         torch=resolved.torch,
         cudnn=resolved.cudnn or cell.loaded.cudnn,
         python=resolved.python,
-        replaced=replaced_cudnn(cell),
         base=resolved.image_pinned if has_digest(cell) else resolved.image,
         arguments={name: value for name, value in arguments.items() if value},
         stage_label=STAGE_LABEL,
         has_certificates=bool(sources.ca_bundle),
-        env=plain_env(cell),
+        env=env,
+        has_overrides=bool(replaced_cudnn(cell)),
         user=resolved.image_user,
     )
+    files = WheelFiles(sources)
     return {
         "Dockerfile": dockerfile,
         "lock/requirements.txt": "".join(map(_requirement, resolved.lock)).encode(),
-        **{f"lock/{_wheel_name(pin)}": path for pin in resolved.lock if (path := local_path(pin))},
+        "lock/constraints.txt": _lines(_constraints(cell)),
+        "lock/overrides.txt": _lines(_overrides(cell)),
+        **{f"lock/{_wheel_name(pin)}": files.on_disk(pin, task) for pin in resolved.lock if _is_brought_along(pin)},
         **builds.tools(sources, builds.uv_binary(sources, arch)),
     }
+
+
+def _constraints(cell: CellResult) -> Iterator[str]:
+    """Holds torch, its libraries and the other GPU packages at their versions."""
+    on_gpu = {canonicalize_name(package.name) for package in cell.packages}
+    for pin in cell.resolved.lock:
+        if giving_way.follows_torch(pin.name) or pin.name in on_gpu:
+            yield f"{pin.name}=={pin.version}"
+
+
+def _overrides(cell: CellResult) -> Iterator[str]:
+    """Keeps torch from asking for its own cuDNN, where the cell has another."""
+    if not replaced_cudnn(cell):
+        return
+    if pin := cudnn_pin(cell.resolved.lock):
+        yield f"{pin.name}=={pin.version}"
+    else:
+        package = wheels.cudnn_package(versions.cuda_of(str(cell.resolved.torch).partition("+")[2]))
+        yield f'{package} ; sys_platform == "never"'
+
+
+def _lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{templates.one_line(line)}\n" for line in lines).encode()
+
+
+def _is_brought_along(pin: Pin) -> bool:
+    """uv writes a wheel's URL into the image, so one whose URL has a token goes in as a file."""
+    return bool(local_path(pin)) or private_urls.is_private(pin.url)
 
 
 def _wheel_name(pin: Pin) -> str:
@@ -65,7 +98,7 @@ def _wheel_name(pin: Pin) -> str:
 
 
 def _requirement(pin: Pin) -> str:
-    place = f"file:///lock/{quote(_wheel_name(pin))}" if local_path(pin) else pin.url
+    place = f"file:///lock/{quote(_wheel_name(pin))}" if _is_brought_along(pin) else pin.url
     checked = f" \\\n    --hash=sha256:{pin.sha256}" if pin.sha256 else ""
     name, version, place = map(templates.one_line, (pin.name, pin.version, place))
     return f"# {name} {version}\n{name} @ {place}{checked}\n"

@@ -11,6 +11,7 @@ from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
 from validator.commands import run
 from validator.commands.build import recipe
+from validator.commands.build.additions import Additions
 from validator.compare import packages
 from validator.errors import UsageError
 from validator.matrix.document import suggest
@@ -23,6 +24,7 @@ from validator.running.options import RunOptions
 from validator.sources.registries import Reference
 from validator.sources.site_settings import Sources
 from validator.tasks import Progress, Task
+from validator.wording import listed
 
 _BUILDABLE = ("unverified", "limited", "pass")
 _SAME = ("torch", "cudnn", "nvrtc")
@@ -81,24 +83,20 @@ def default_tag(cell: CellResult) -> str:
     return "validated:" + re.sub(r"[^\w.-]", "-", cell.id)[:128]
 
 
-def warnings(cell: CellResult, matrix: Matrix, exporting: bool) -> Iterator[str]:
-    if pinned := recipe.replaced_cudnn(cell):
-        yield f"torch asks for cuDNN {pinned}, and a later `pip install` in the image can put that back; use --no-deps"
+def warnings(cell: CellResult, added: Additions, exporting: bool) -> Iterator[str]:
     if cell.verdict != "pass":
         yield f"{cell.id} is {cell.verdict}" + "".join(f": {cause.summary}" for cause in cell.causes[:1])
-    if left_out := sorted(cell.resolved.env.keys() - recipe.plain_env(cell).keys()):
-        yield f"{', '.join(left_out)} may be secret, and stays out of the image"
+    if added.left_out:
+        yield f"the image holds no secret, so set {listed(added.left_out)} when you run it"
     if exporting and not recipe.has_digest(cell):
         yield f"{cell.resolved.image} has no digest that a registry is known to hold, so the Dockerfile names its tag"
-    known = {check.name for check in matrix.extras_for(locked.cell_of(cell)).checks}
-    if not exporting and (lost := sorted(cell.own_checks - known)):
-        yield f"your own checks ({', '.join(lost)}) will not run on the image; pass --matrix to have them"
 
 
 def release(
     cell: CellResult,
     arch: str,
     matrix: Matrix,
+    added: Additions,
     sources: Sources,
     tag: str,
     push: bool,
@@ -120,10 +118,13 @@ def release(
         task.stage(f"building on {cell.resolved.image}")
         try:
             arguments = {"BASE": base.handle, **builds.private_arguments(sources)}
-            builds.build(engine, recipe.context(cell, sources, arch), raw, arguments, backend.network, task)
+            context = recipe.context(cell, sources, arch, added.env, task)
+            builds.build(engine, context, raw, arguments, backend.network, task)
             engine.api.tag(media_types.unmixed(engine, raw, task), *draft.split(":"))
             progress.finished(cell.id, "built")
-            report = run.run(_matrix_for(cell, matrix), [Cell(image=draft)], run.Request(), options, progress).report
+            report = run.run(
+                _matrix_for(cell, matrix, added.checks), [Cell(image=draft)], run.Request(), options, progress
+            ).report
             differences = [difference for built in report.cells for difference in _differences(cell, built)]
             if differences:
                 return Release(report, differences)
@@ -142,10 +143,8 @@ def release(
                     engine.api.remove_image(name)
 
 
-def _matrix_for(cell: CellResult, matrix: Matrix) -> Matrix:
+def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[OwnCheck, ...]) -> Matrix:
     """The same checks as the cell had."""
-    imports = [OwnCheck(f"import {module}", "import", module, ".") for module in cell.resolved.imports]
-    checks = (*imports, *matrix.extras_for(locked.cell_of(cell)).checks)
     return replace(
         matrix,
         suite=cell.suite,

@@ -58,6 +58,12 @@ CAUSES = (
         fix="build the wheel for this cell, correct the path, or exclude the cell",
     ),
     Cause(
+        "hash-mismatch",
+        "infrastructure",
+        summary="a file has none of the hashes that the project pins for it",
+        fix="find out why the file differs; if it is only for another Python or CPU than the lock, lock for that too",
+    ),
+    Cause(
         "not-locked",
         "infrastructure",
         summary="the report given to --locked has no pins for this cell",

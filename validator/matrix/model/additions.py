@@ -1,7 +1,7 @@
 """What the user adds to cells: packages, variables, checks and a Dockerfile."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from validator.matrix.model.cell import Row
@@ -21,7 +21,7 @@ class Package:
         "constraints",  # The path of a file of constraints.
         "wheel",
         "project",
-        "index",  # The URL of an extra index.
+        "index",  # The URL of an index. It is an extra one, unless it is its own `default_index`.
         "links",  # A page or a folder of wheels.
     ]
     text: str
@@ -30,6 +30,32 @@ class Package:
     """The one index that this package may come from."""
     in_matrix: bool = False
     """It is written in the matrix itself, and not in a file that the matrix names."""
+    default_index: str | None = None
+    """The `--index-url` that takes the main index's place for it and for what it needs. `--no-index` makes it empty."""
+    hashes: tuple[str, ...] = ()
+    """Each as in `sha256:0123`. Its file must have one of them."""
+
+    @classmethod
+    def index_url(cls, url: str, where: str) -> "Package":
+        return cls("index", url, where, default_index=url)
+
+    @property
+    def is_index_url(self) -> bool:
+        return self.kind == "index" and self.default_index is not None
+
+    def from_index(self, default_index: str | None) -> "Package":
+        """Gives it this default index, unless it has one."""
+        has_one = self.default_index is not None or self.kind in ("index", "links")
+        return self if has_one else replace(self, default_index=default_index)
+
+
+def as_one_install(packages: Iterable[Package]) -> list[Package]:
+    """Applies the last `--index-url` among them to all of them, as pip does with one command or one file."""
+    packages = list(packages)
+    urls = [package.text for package in packages if package.is_index_url]
+    default = None if not urls else urls[-1] if all(urls) else ""
+    kept = (package for package in packages if not package.is_index_url or package.text == default != "")
+    return [package.from_index(default) for package in kept]
 
 
 @dataclass(frozen=True)
@@ -60,6 +86,8 @@ class OwnCheck:
     optional: bool = False
     feature: str | None = None
     where: str = ""
+    env: tuple[tuple[str, str], ...] = ()
+    """The secrets that the check had in its cell, when it runs in an image that must not hold them."""
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,12 @@ from validator.caching import Once
 from validator.diagnosis.binaries.fit import cuda_linked
 from validator.diagnosis.binaries.problem import Problem, Weight, culprit_and_file
 from validator.errors import ValidatorError
-from validator.matrix.model import Package
 from validator.prediction.audit import records, rules
 from validator.prediction.audit.subject import Subject
 from validator.prediction.cell_on_host import Place
 from validator.prediction.forecast import Forecast
 from validator.probe.binaries import names
 from validator.results import WORST_TO_BEST, Pin
-from validator.sources.indexes import path_of
-from validator.wording import some
-
-_ASKS_FOR_A_PACKAGE = ("requirement", "indirect", "project")
 
 
 @dataclass(frozen=True)
@@ -59,23 +54,13 @@ class Files:
         return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
 
     def packages(
-        self, listed: Sequence[Package], wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
+        self, wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
     ) -> tuple[list[Reading], list[str]]:
-        """The readings of a cell's own wheels, and notes on what was not read. The built-in facts cover torch's."""
-        pinned = [pin for pin in lock if pin.name != "torch" and not names.is_nvidias("", pin.name)]
-        local = [path for pin in pinned if (path := path_of(pin.url))]
-        paths = {names.normalise(path.name.partition("-")[0]): path for path in (*wheels, *local)}
-        results = [self._wheel(path) for path in paths.values()]
+        """Returns the readings of the wheels that have GPU code, and the reason for each that could not be read."""
+        results = [self._wheel(path) for path in dict.fromkeys(wheels)]
         readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
-        notes = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
-        elsewhere = [
-            p.text
-            for p in listed
-            if p.kind in _ASKS_FOR_A_PACKAGE and names.normalise(re.split(r"[^\w.-]", p.text)[0]) not in paths
-        ]
-        if elsewhere:
-            notes.append(f"only wheels on this machine are audited, so this leaves out {some(elsewhere, 8)}")
-        return [reading.among(cudas, lock) for reading in readings] if lock else readings, notes
+        failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
+        return [reading.among(cudas, lock) for reading in readings] if lock else readings, failures
 
     def _wheel(self, path: Path) -> Reading | str:
         return self._read(path, lambda readers: readers.wheel(path))

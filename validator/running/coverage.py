@@ -1,0 +1,106 @@
+"""Tells whether the pins of an earlier report give all that the matrix asks for now.
+
+With `--locked`, a package that the matrix has gained or changed since would otherwise go untested.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from validator import caches, versions
+from validator.errors import CellProblem
+from validator.matrix.model import Extras, Package
+from validator.projects import dependencies, files
+from validator.resolving import extra_indexes, giving_way, hashes, needed, own_files, own_packages
+from validator.resolving.locks import Platform, local_path
+from validator.resolving.stacks import Stack
+from validator.resolving.wheel_files import WheelFiles
+from validator.results import CellResult, Pin, Resolved
+from validator.sources.indexes import Wheel, wheel_at
+from validator.tasks import Task
+
+_INSTALLED = ("requirement", "indirect")
+_LIMITS = ("constraint", "locked", "override")
+
+
+@dataclass(frozen=True)
+class Asked:
+    extras: Extras
+    tools: Sequence[str]
+    """What the matrix's checks need, such as pytest."""
+    stack: Stack
+    platform: Platform
+
+
+def check(record: CellResult, asked: Asked, wheel_files: WheelFiles, task: Task) -> None:
+    """Raises CellProblem, which names the first thing that the pins do not give."""
+    resolved = record.resolved
+    packages = [*map(extra_indexes.without_logins, dependencies.flatten(asked.extras.packages).packages)]
+    packages += [Package("requirement", tool, "a check") for tool in asked.tools]
+    named = [
+        p for p in packages if p.kind in (*_INSTALLED, *_LIMITS) and asked.platform.meets(Requirement(p.text).marker)
+    ]
+    lacking = [name for name in asked.extras.system_packages if name not in resolved.system_packages]
+    wheels = asked.stack.local_wheels([p.text for p in packages if p.kind == "wheel"], asked.platform)
+    own = {own_files.digest(wheel): str(wheel) for wheel in wheels}
+    lacking += [own[digest] for digest in own if all(pin.sha256 != digest for pin in resolved.lock)]
+    lacking += [p.text for p in packages if p.kind == "project" and not _was_built(p, resolved)]
+    lacking += _requirements(named, record, asked, wheel_files)
+    if lacking:
+        raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
+    published = [pin for pin in resolved.lock if not (_is_a_build(pin) or pin.sha256 in own)]
+    hashes.check_lock(published, named, asked.platform, wheel_files, task)
+
+
+def _requirements(packages: Sequence[Package], record: CellResult, asked: Asked, wheels: WheelFiles) -> Iterator[str]:
+    resolved = record.resolved
+    pins = {pin.name: pin for pin in resolved.lock}
+    of_the_stack = [pin for pin in resolved.lock if giving_way.is_of_the_stack(pin.name)]
+    kept = giving_way.adapt(packages, of_the_stack, versions.parts(asked.stack.cuda)[0]).kept
+    overridden = {giving_way.name_of(package) for package in kept if package.kind == "override"}
+
+    def needed_by(*roots: str) -> set[str]:
+        return needed.by(roots, resolved.lock, asked.platform, wheels)
+
+    for package in kept:
+        name, wanted = giving_way.name_of(package), Requirement(package.text)
+        pin, is_installed = pins.get(name), package.kind in _INSTALLED
+        if name in overridden and package.kind != "override":
+            fits = bool(pin) or not is_installed
+        elif wanted.url and is_installed:
+            fits = _is_at(pin, wheel) if (wheel := wheel_at(wanted.url)) else _was_built(package, resolved)
+        elif not pin:
+            fits = not is_installed
+        else:
+            fits = wanted.specifier.contains(pin.version, prereleases=True)
+            # A lock's versions of what torch needs may have given way, and so may a companion, as a note then says.
+            fits = fits or (package.kind in ("locked", "indirect") and name in needed_by("torch"))
+            fits = fits or (name in giving_way.COMPANIONS and any(f"{package.text} (" in note for note in record.notes))
+        if fits and wanted.extras and is_installed:
+            fits = all(other in pins or giving_way.is_of_the_stack(other) for other in needed_by(package.text))
+        if not fits:
+            yield package.text
+
+
+def _is_at(pin: Pin | None, wheel: Wheel) -> bool:
+    return bool(pin and pin.url == wheel.url and wheel.sha256 in (None, pin.sha256))
+
+
+def _was_built(package: Package, resolved: Resolved) -> bool:
+    if resolved.built_from is not None:
+        return own_packages.origin_of(package) in resolved.built_from
+    # Release 0.1 did not record what a wheel was built from, so only its name can be compared.
+    path = Path(package.text)
+    settings = [path / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    text = " ".join(files.text_of(file) for file in settings if file.is_file()) if path.is_dir() else package.text
+    words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*", re.sub(r"-\d.*|\.git\b", " ", text))}
+    return any(pin.name in words and _is_a_build(pin) for pin in resolved.lock)
+
+
+def _is_a_build(pin: Pin) -> bool:
+    path = local_path(pin)
+    return bool(path and path.parent.parent.name == caches.folder("built").name)
