@@ -14,7 +14,7 @@ LAYERS = """
 __main__ cli api commands running backends launch store prediction projects resolving sources compare
 recommend reports matrix diagnosis catalog results probe tasks caches disk errors cause_ids
 credentials redact versions caching
-wording __init__ __version__ old_names
+wording __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 

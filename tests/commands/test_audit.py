@@ -3,18 +3,22 @@
 import csv
 import io
 import json
+import random
 import re
+import shutil
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
 
 from tests.support import fakes, standins
-from tests.support.binaries import elf, fatbin, installed, torch, write
+from tests.support.binaries import elf, fatbin, installed, system, torch, write
 from tests.support.layered import Blobs, write_folder
 from tests.support.sites import ROOT, child_env
 from validator import api
+from validator.sources.images import cache
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that are named here come with x86_64")
 
@@ -259,3 +263,92 @@ def test_a_real_xformers_serves_an_rtx_4090_natively(audit):
     folder = standins.unpacked("xformers==0.0.35")
     _, report = audit(folder, "--gpu", "RTX 4090", "--driver", "550")
     assert (verdicts(report), rows(report["audits"][0])["8.9"]) == (["pass"], ("native", "525"))
+
+
+H100 = ("--gpu", "H100", "--driver", "580")
+
+
+def cpu_torch():
+    return system() | installed("torch", "2.11.0+cpu", {"torch/lib/libtorch_cpu.so": elf(soname="libtorch_cpu.so")})
+
+
+def nvidias_base():
+    cublas = elf(fatbin(*EVERY_GPU), soname="libcublas.so.13")
+    return system() | toolkit("13.0") | {"/usr/local/cuda/lib64/libcublas.so.13": cublas}
+
+
+@pytest.mark.parametrize(
+    ("files", "code", "expected"),
+    [
+        (lambda: nvidias_base() | cpu_torch(), 1, "fail torch-cpu-only"),
+        (nvidias_base, 3, "unverified"),
+        (lambda: nvidias_base() | {"/app/solver": elf(needs=("libcublas.so.13",), program=True)}, 0, "pass"),
+        (lambda: torch() | {"/usr/lib/libcuda.so.535.104.05": b""}, 0, "limited driver-libs-baked-into-image"),
+    ],
+)
+def test_nvidias_libraries_do_not_stand_in_for_the_application(audit, tmp_path, files, code, expected):
+    image = saved(tmp_path, files(), LD_LIBRARY_PATH="/usr/local/cuda/lib64")
+    with_host = audit(image, *H100)
+    assert (with_host[0], verdicts(with_host[1]), audit(image)[0]) == (code, [expected], code)
+
+
+@pytest.mark.parametrize("hosts", [(), H100])
+def test_wheels_for_other_systems_are_skipped_only_beside_linux_ones(audit, tmp_path, hosts):
+    dist = tmp_path / "dist"
+    wheel(dist, library=b"MZ", tag="py3-none-win_amd64")
+    assert audit(dist, *hosts)[0] == 3
+    fakes.wheel(dist, "helper", "1.0", {"helper.py": ""})
+    wheel(dist, "sm_90")
+    code, report = audit(dist, *hosts)
+    assert (code, [found["skipped"] for found in report["audits"]]) == (0, [True, False, True])
+    wheel(dist / "cu13", library=elf(fatbin("sm_90"))[:2000])
+    assert audit(dist, *hosts)[0] == 1
+
+
+@pytest.mark.parametrize("hosts", [(), H100])
+def test_a_report_whose_cells_all_crashed_has_nothing_to_judge(local_site, audit, hosts):
+    assert local_site.run(variables={"FAKE_TORCH": "segfault"}).code == 1
+    assert audit(local_site.out, *hosts)[0] == 3
+
+
+@pytest.mark.parametrize("name", ["requirements.txt", "dist/solver", "solver", "build/libops.so"])
+def test_a_missing_file_is_not_asked_of_a_registry(cli, tmp_path, name):
+    done = cli("audit", name, env={"DOCKER_HOST": f"unix://{tmp_path}/no-engine.sock"})
+    assert (done.returncode, "no such file" in done.stderr.lower()) == (2, True), done.stderr
+
+
+@pytest.mark.engine
+def test_a_tag_that_has_moved_is_judged_as_the_registry_has_it_now(docker_site, registry):
+    tag, blobs = f"{registry}/team/moving:latest", Blobs()
+    old, new = (blobs.image({path[1:]: data for path, data in files.items()}) for files in (torch(), cpu_torch()))
+    docker_site.client.images.pull(blobs.push(tag, old))
+    assert old["digest"] in docker_site.cli("audit", tag, *H100, check=True).stdout
+    blobs.push(tag, new)
+    done = docker_site.cli("audit", tag, *H100)
+    assert (done.returncode, new["digest"] in done.stdout, "torch-cpu-only" in done.stdout) == (1, True, True), done
+    docker_site.client.images.remove(tag)
+
+
+def test_a_full_disk_is_not_blamed_on_the_wheel(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "save", lambda *_: Path("/dev/full").write_text("no room"))
+    with pytest.raises(api.HostError, match=r"there is no room in .*cache"):
+        api.audit(wheel(tmp_path, "sm_90"))
+
+
+def test_plan_passes_packages_only_if_it_has_resolved_and_read_them(local_site, wheel_folder, tmp_path):
+    served = local_site.index.folders["simple"] = shutil.copytree(wheel_folder, tmp_path / "served")
+    fakes.wheel(served, "small", "1.0", {"small.py": ""})
+    fakes.wheel(served, "wrapper", "1.0", requires=["ops"])
+    fakes.wheel(served, "large", "1.0", {"weights": random.Random(0).randbytes(9 << 20)})
+    wheel(served, library=elf(fatbin("sm_80")))
+
+    def planned(package, *flags):
+        local_site.matrix(packages=[package], torch="2.11.0", suite="quick")
+        done = local_site.cli("plan", "--backend", "local", *H100, "--gate", "--format", "json", *flags)
+        return done.returncode, *verdicts(json.loads(done.stdout))
+
+    assert planned("small") == (0, "pass")
+    assert planned("wrapper") == (1, "fail arch-not-in-wheel")
+    assert planned("large") == planned("small", "--offline") == (3, "unverified")
+    local_site.index.fail("/small/", status=401)
+    assert planned("small") == (3, "unverified")

@@ -24,10 +24,10 @@ def test_a_built_image_is_probed_pushed_and_pulls_back(docker_site, registry):
 
     built = site.cli("build", "--cell", CELL, "--gpus", "none", "--tag", tag, "--push")
     assert built.returncode == 0, built.stderr
-    assert "a later `pip install`" in built.stderr
+    assert "set API_TOKEN when you run it" in built.stderr
     assert Outcome(built, site.out / "build").checks()["import mine"]["status"] == "pass"
     config = site.client.api.inspect_image(tag)["Config"]
-    assert f"ODD={ODD}" in config["Env"]
+    assert {f"ODD={ODD}", "NVIDIA_VISIBLE_DEVICES=all"} <= set(config["Env"])
     assert "hunter2" not in json.dumps(config)
 
     site.client.images.remove(tag)
@@ -51,6 +51,51 @@ def test_the_export_builds_without_this_tool(docker_site):
         site.client.images.build(path=str(site.folder / "context"), tag=tag, network_mode="host", rm=True)
     script = ["python", "-c", "import torch; print(torch.backends.cudnn.version())"]
     assert site.client.containers.run(tag, script, remove=True, network_mode="none").split()[-1] == b"92900"
+    site.client.images.remove(tag)
+
+
+def test_an_image_is_tested_as_its_cell_was_or_not_built(docker_site, registry):
+    site, tag = docker_site, f"{registry}/team/checked:1"
+    checks = [{"name": "mine", "run": 'test "$MODE $THREADS $HF_TOKEN" = "fast 8 $(echo hunter)22"'}]
+    env, build = {"CORES": 8, "HF_TOKEN": "hunter22"}, ["build", "--cell", CELL, "--gpus", "none", "--tag", tag]
+    variables = {"MODE": "fast", "THREADS": "${CORES}", "HF_TOKEN": "${HF_TOKEN}"}
+    assert site.run(cudnn="9.29", checks=checks, variables=variables, env=env).code == 0
+    attempts = [
+        ([], env),
+        (["--matrix", "matrix.yaml"], {"CORES": 8}),
+        (["--matrix", "matrix.yaml"], env | {"CORES": 4}),
+    ]
+    assert [site.cli(*build, "--push", *flags, env=values).returncode for flags, values in attempts] == [2, 2, 1]
+    assert site.client.images.list(tag) == []
+    site.cli(*build, "--matrix", "matrix.yaml", env=env, check=True)
+    in_image = dict(entry.split("=", 1) for entry in site.client.api.inspect_image(tag)["Config"]["Env"])
+    assert [in_image.get(name) for name in variables] == ["fast", "8", None]
+    site.client.images.remove(tag)
+
+
+@pytest.mark.parametrize(("cudnn", "loaded"), [("9.29", b"92900"), ("bundled", b"92400")])
+def test_a_later_install_keeps_the_measured_versions(docker_site, wheel_folder, tmp_path, cudnn, loaded):
+    site, tag = docker_site, f"validator-test/kept:{cudnn}"
+    served = site.index.folders["simple"] = shutil.copytree(wheel_folder, tmp_path / "served")
+    fakes.wheel(served, "addon", "1.0", {"addon.py": ""}, requires=["torch==2.14.1"])
+    fakes.wheel(served, "addon", "2.0", {"addon.py": ""}, requires=["torch==2.11.0"])
+    site.cli("build", "--cell", site.run(cudnn=cudnn).cell["id"], "--gpus", "none", "--tag", tag, check=True)
+    show = "import addon, torch; print(torch.__version__, torch.backends.cudnn.version())"
+    script = f"uv pip install --index-url {site.index.url} addon && python -c '{show}'"
+    said = site.client.containers.run(tag, ["sh", "-c", script], remove=True, network_mode="host")
+    assert said.split()[-2:] == [b"2.14.1+cu130", loaded]
+    site.client.images.remove(tag)
+
+
+def test_no_step_of_the_build_asks_for_the_gpus(docker_site):
+    """Where `nvidia` is the default runtime, it goes by this variable."""
+    site, tag = docker_site, "validator-test/steps:1"
+    site.run(cudnn="9.29")
+    site.cli("build", "--cell", CELL, "--export", "context", check=True)
+    dockerfile = site.folder / "context/Dockerfile"
+    dockerfile.write_text(dockerfile.read_text().replace("\nRUN ", '\nRUN test "$NVIDIA_VISIBLE_DEVICES" = void && '))
+    built, _ = site.client.images.build(path=str(dockerfile.parent), tag=tag, network_mode="host", rm=True)
+    assert "NVIDIA_VISIBLE_DEVICES=all" in built.attrs["Config"]["Env"]
     site.client.images.remove(tag)
 
 

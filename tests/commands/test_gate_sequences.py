@@ -5,13 +5,15 @@ The commands are the real ones. Only the backend is replaced, so that a step tak
 
 import os
 import random
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
 
-from validator import api
+from tests.support import fakes
 from validator.backends.interface import Base
 from validator.cli import app
 from validator.diagnosis.evidence import Transcript
@@ -19,24 +21,30 @@ from validator.errors import CellProblem, ValidatorError
 from validator.launch.machine import Machine
 from validator.probe import events, protocol
 from validator.reports import files, merge, outcome
+from validator.resolving.locks import Platform
 from validator.results import Host
 from validator.running import runner
-from validator.running.options import RunOptions
+from validator.store.client import Inventory
 
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
 COMMAND = typer.main.get_command(app)  # Building it takes longer than a step.
 IMAGES = ["a", "b", "c", "d", "e"]
+FINE_PACKAGES = ["fine", "bundle", 'broken ; sys_platform == "win32"']
+BROKEN_PACKAGES = ["broken", "dist/broken-*.whl", 'broken ; sys_platform == "linux"', "bundle[all]"]
 FOLDERS = ["one", "two", "three"]
 
 
 class Backend:
-    """An image fails if it is named `broken`, or if the user's check names it. `broken-too` ends in an error."""
+    """An image fails if it is named `broken`, or if the user's check names it. `broken-too` ends in an error.
+
+    A built cell fails if it has the package `broken`.
+    """
 
     name, has_images, schedules_probes, store_path = "docker", True, False, "/store"
-    machine = Machine(Host(id="node", arch="x86_64"))
+    machine = Machine(Host(id="node", arch=fakes.ARCH))
 
     def __init__(self):
-        self.probes_until_ctrl_c, self.registry_is_down = None, False
+        self.probes_until_ctrl_c, self.registry_is_down, self.installed = None, False, {}
 
     def open(self):
         return self.machine
@@ -50,17 +58,35 @@ class Backend:
         name = image.partition("@")[0]
         return Base(name, image=name, digest=f"sha256:{name}", pinned=f"{name}@sha256:{name}")
 
+    def expected_platform(self, stack):
+        return Platform("3.12", fakes.ARCH, "2.39")
+
+    def inventory(self, wanted=()):
+        return Inventory()
+
+    def base(self, stack, task):
+        return replace(self.existing("base", task), platform=self.expected_platform(stack), python="python 3.12")
+
+    def install(self, base, environments, task):
+        self.installed |= {f"{each.path('/store')}/bin/python": each.pins for each in environments}
+
     def probe(self, base, plan, devices, task):
         if self.probes_until_ctrl_c is not None:
             self.probes_until_ctrl_c -= 1
             if self.probes_until_ctrl_c < 0:
                 raise KeyboardInterrupt
         results = [events.Result(name, "not-run", detail=events.NEEDS_A_GPU) for name in plan.checks]
-        results[plan.checks.index("torch-import")] = events.Result("torch-import", "pass", facts={"cudnn": "9.24.0"})
-        if base.handle.startswith("broken"):
+        folder = plan.pythons.get("torch", "").removesuffix("/bin/python")
+        mapped = [f"{folder}/lib/{name}" for name in ("libcudnn.so.9", "libtorch_cuda.so")] if folder else []
+        facts = {"cudnn": "9.24.0", "torch": "2.14.1+cu130"}
+        results[plan.checks.index("torch-import")] = events.Result(
+            "torch-import", "pass", facts=facts, libraries=mapped
+        )
+        packages = [pin.name for pin in self.installed.get(plan.pythons.get("torch"), ())]
+        if base.handle.startswith("broken") or "broken" in packages:
             results[0 if base.handle == "broken-too" else plan.checks.index("torch-import")].fail("exception", "broken")
         for own in plan.own:
-            fails = base.handle in own.files["check.py"].read_text().split()
+            fails = own.kind == "script" and base.handle in own.files["check.py"].read_text().split()
             results.append(events.Result(own.name, "fail" if fails else "pass", facts={"kind": own.kind}))
         transcript = Transcript(plan.token)
         for event in (events.Begin("3.12"), *results, events.End()):
@@ -72,8 +98,13 @@ class Backend:
 
 
 @pytest.fixture
-def backend(monkeypatch, tmp_path):
+def backend(monkeypatch, tmp_path, wheel_folder):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(wheel_folder, "house")
+    for folder in ("house", "dist"):
+        for name in ("broken", "fine"):
+            fakes.wheel(folder, name, "1.0")
+    fakes.wheel("house", "bundle", "1.0", requires=["broken ; extra == 'all'"])
     made = Backend()
     monkeypatch.setattr(runner, "choose", lambda *_: [made])
     return made
@@ -97,12 +128,16 @@ def gate(folders):
 
 def edit(dice, failing=True):
     """Every version has a failing cell, but which one, and why, changes."""
-    images, by_check = dice.sample(IMAGES, dice.choice([3, 4, 4, 4])), dice.random() < 0.5
-    Path("check.py").write_text(dice.choice(images) if failing and by_check else "")
-    if failing and not by_check:
+    images, fault = dice.sample(IMAGES, dice.choice([3, 4, 4, 4])), dice.choice(["image", "check", "package"])
+    packages = dice.sample(FINE_PACKAGES, dice.randint(0, 2))
+    Path("check.py").write_text(dice.choice(images) if failing and fault == "check" else "")
+    if failing and fault == "image":
         images.append(dice.choice(["broken", "broken-too"]))
-    checks = [{"name": "mine", "script": "check.py"}] if by_check else []
-    Path("matrix.yaml").write_text(yaml.safe_dump({"image": images, "checks": checks, "suite": "quick"}))
+    if failing and fault == "package":
+        packages.append(dice.choice(BROKEN_PACKAGES))
+    checks = [{"name": "mine", "script": "check.py"}] if fault == "check" else []
+    built = {"cuda": "13.0", "torch": "2.14.1", "wheelhouse": "house", "packages": packages}
+    Path("matrix.yaml").write_text(yaml.safe_dump({"image": images, "checks": checks, "suite": "quick", **built}))
 
 
 def written():
@@ -135,6 +170,24 @@ def test_no_sequence_opens_the_gate_on_a_failing_cell(backend, seed):
             assert code != 0, "\n".join(story)
         for folders in (written(), dice.sample(written(), min(2, len(written()))), written()[-1:]):
             assert gate(folders) != 0, "\n".join([*story, f"gate: {folders}"])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_while_packages_come_and_go_the_gate_is_open_only_without_the_broken_one(backend, seed):
+    dice, packages, story = random.Random(seed), set(), []
+    for step in range(8):
+        listed_broken = [package for package in sorted(packages) if package in BROKEN_PACKAGES]
+        packages ^= {dice.choice(dice.choice([FINE_PACKAGES, listed_broken or BROKEN_PACKAGES]))} if step else set()
+        matrix = {"cuda": "13.0", "torch": "2.14.1", "wheelhouse": "house", "packages": sorted(packages)}
+        Path("matrix.yaml").write_text(yaml.safe_dump(matrix))
+        words = ["run", "matrix.yaml", "--out", folder := dice.choice(FOLDERS), *dice.choice([[], ["--resume"]])]
+        words += ["--locked", dice.choice(written())] if step and dice.random() < 0.6 else []
+        code = validator(*words)
+        story.append(f"{sorted(packages)}: {' '.join(words)}: {code}")
+        if packages & set(BROKEN_PACKAGES):
+            assert code and gate([folder]), "\n".join(story)
+        elif "--locked" not in words:
+            assert code == gate([folder]) == 0, "\n".join(story)
 
 
 def test_the_same_steps_open_the_gate_when_nothing_fails(backend):
@@ -194,8 +247,3 @@ def test_a_lock_ignores_only_what_the_matrix_that_is_named_with_it_still_ignores
     assert validator("run", "--locked", "one", "--out", "two") == 0
     assert validator("run", "matrix.yaml", "--locked", "one", "--out", "three") == 0
     assert [files.load(Path(folder)).cells[0].ignore for folder in ("two", "three")] == [["xformers"], []]
-
-
-def test_a_program_that_gives_the_runner_its_shard_still_gets_it_into_the_report(backend):
-    matrix = api.parse_matrix("image: [a, b]")
-    assert runner.run(matrix, api.cells(matrix)[:1], RunOptions(shard="1/2")).shards == ["1/2"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import fakes
-from tests.support.binaries import elf, fatbin, torch
+from tests.support.binaries import elf, fatbin, installed, system, torch
 from tests.support.builders import cell, report
 from tests.support.layered import Blobs, write_folder
 from validator.commands.audit import audit
@@ -108,3 +108,30 @@ def test_what_was_not_read_and_a_run_are_never_taken_for_no_change(wheel, tmp_pa
     assert diff.compare(read, report(cell())).exit_code == diff.compare(report(cell()), read).exit_code == 3
     with pytest.raises(UsageError, match="an audit has none"):
         diff.compare(read, read, across="cuda")
+
+
+def stack(vision=True, own=True, cuda_torch=True):
+    """`vision` and `own` say whether that part has GPU code, and None leaves it out."""
+
+    def library(has_gpu_code):
+        return elf(fatbin("sm_75", "sm_80", "sm_90", "sm_100", "sm_120") if has_gpu_code else b"", needs=("libc10.so",))
+
+    cpu = {f"torch/lib/{name}": elf(soname=name) for name in ("libtorch_cpu.so", "libc10.so")}
+    files = torch() if cuda_torch else system() | installed("torch", "2.11.0", cpu)
+    files |= {} if vision is None else installed("torchvision", "0.26.0", {"torchvision/_C.so": library(vision)})
+    return files | ({} if own is None else {"/app/libsolver.so": library(own)})
+
+
+@pytest.mark.parametrize(
+    "loss", [{"own": False}, {"own": None}, {"vision": False}, {"vision": None}, {"cuda_torch": False}]
+)
+@pytest.mark.parametrize("hosts", [None, HostChoice(("580",), ("H100",))])
+def test_gpu_code_that_is_lost_is_a_regression_although_the_rest_still_runs(image, loss, hosts):
+    old, new = audited(image("old", stack()), hosts=hosts), audited(image("new", stack(**loss)), hosts=hosts)
+    assert (diff.compare(old, new).exit_code, diff.compare(new, old).exit_code) == (1, 0)
+
+
+def test_a_wheel_that_is_added_is_a_regression_only_if_it_is_faulty(wheel, tmp_path):
+    first, second = wheel("1.0", "sm_90"), wheel("1.0", "sm_90", name="more")
+    damaged = fakes.wheel(tmp_path, "cut", "1.0", {"cut/_C.so": elf(fatbin("sm_90"))[:2000]}, tag=fakes.linux_tag())
+    assert [diff.compare(audited(first), audited(first, added)).exit_code for added in (second, damaged)] == [0, 1]

@@ -1,6 +1,7 @@
 """From a project's files to its stack, and to a matrix."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from validator.commands import init
 from validator.commands.hosts import HostChoice
 from validator.errors import UsageError
 from validator.matrix.model import Site
-from validator.projects import dependencies, discovery, upgrades
+from validator.projects import dependencies, discovery, requirements, upgrades
 from validator.results import CellResult, Pin, Resolved
 from validator.tasks import Silence
 
@@ -278,3 +279,31 @@ def test_the_lines_to_change_for_a_cell_that_validator_built(project):
         "also drop nvidia-cublas-cu12==12.4.5.8 (deps/serve.txt:1)",
         "also move from Python 3.11 (docker/gpu.Dockerfile:6) to 3.12",
     ]
+
+
+def test_a_pin_that_changes_gets_the_hash_of_the_tested_wheel(project):
+    hashes = f" \\\n    --hash=sha256:{'a' * 64} \\\n    --hash=sha256:{'b' * 64}\n"
+    project({"requirements.txt": f"torch==2.6.0{hashes}six==1.0{hashes}"})
+    resolved = Resolved(torch="2.11.0+cu130", lock=[Pin(name="torch", version="2.11.0", url="", sha256="c" * 64)])
+    changes, _ = upgrades.for_project(discovery.read(Path()), CellResult(id="", resolved=resolved), "x86_64")
+    subprocess.run(["git", "apply"], input="\n".join([*upgrades.diff(changes), ""]), text=True, check=True)
+    assert [(package.text, package.hashes) for package in requirements.read(Path("requirements.txt")).packages] == [
+        ("torch==2.11.0", (f"sha256:{'c' * 64}",)),
+        ("six==1.0", (f"sha256:{'a' * 64}", f"sha256:{'b' * 64}")),
+    ]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://pkgs.test/ours-1-py3-none-any.whl?token={}",
+        "-f https://pkgs.test/?a=1&sig={} ours",
+        "-i https://pkgs.test/{}/simple ours",
+    ],
+)
+def test_a_token_in_a_dockerfile_becomes_a_reference(project, url):
+    words = " ".join(f"'{word}'" for word in url.format("x7Gh2kPq9ZmB4tRw").split())
+    project({"Dockerfile": f"FROM python:3.12\nRUN pip install torch {words}"})
+    text = draft().text
+    (name,) = re.findall(r"\$\{(\w+)\}", text)
+    assert "x7Gh2kPq9ZmB4tRw" not in text and f"Set {name} to it" in text

@@ -184,3 +184,25 @@ def test_plan_and_run_skip_a_row_for_another_cpu(project, cli, local_site):
 def test_a_mistake_under_dockerfile_is_refused(text, words):
     with pytest.raises(UsageError, match=words):
         matrix(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value", "is_refused"),
+    [
+        ("PIP_INDEX_URL", "${GIVEN}", "https://ann:hunter22@pkgs.test/simple", True),
+        ("REPO", "https://${GIVEN}@git.test/app.git", "hunter22", True),
+        ("GH", "${GH_PAT}", "hunter22", True),
+        ("ANY", "${GIVEN}", "hunter22", True),
+        ("PIP_INDEX_URL", "${GIVEN}", "https://pkgs.test/simple", False),
+        ("APP_VERSION", "${GIVEN}", "release-candidate", False),
+        ("CUDA_KEYRING", "cuda-keyring_1.1-1_all.deb", "", False),
+        ("BASE", "ubuntu:24.04@sha256:" + "0a" * 32, "", False),
+    ],
+)
+def test_a_build_argument_is_judged_once_it_is_filled_in(cli, tmp_path, name, text, value, is_refused):
+    (tmp_path / "Dockerfile").write_text("FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04\nRUN pip install torch")
+    (tmp_path / "matrix.yaml").write_text(f"torch: 2.11\ndockerfile: {{args: {{{name}: '{text}'}}}}")
+    env = {"GIVEN": value, "GH_PAT": value, "DOCKER_HOST": f"unix://{tmp_path}/no-engine.sock"}
+    done = cli("run", "--backend", "docker", env=env)
+    assert (done.returncode, "pass it as a secret" in done.stderr) == (2 if is_refused else 3, is_refused), done.stderr
+    assert "hunter22" not in done.stdout + done.stderr

@@ -12,18 +12,8 @@ from pydantic import BaseModel
 from validator import api
 from validator.cli import app
 
-RETURNED = {
-    "validator.matrix.model": "Cell Cluster Expectation Extras Include Matrix OwnCheck Package Site Target",
-    "validator.reports.model": (
-        "CellResult CheckResult Finding Gpu Host Loaded Pin Prediction Report Resolved TargetHost"
-    ),
-    "validator.reports.diff": "Change Diff compare",
-    "validator.reports.thresholds": "Thresholds",
-    "validator.reports.recommend": "NothingWorks Unmeasured best",
-    "validator.reports.outcome": "exit_code measured_exit_code",
-    "validator.errors": "Exit HostError UsageError ValidatorError",
-}
-"""What `validator.api` exports, returns or raises, under the module that defined it in the release."""
+SHOWN = {"Recommendation": ["cell", "reason", "runners_up", "to_data"]}
+"""The members that the manual shows, of classes that are not a part of a report."""
 
 
 def choices(annotation):
@@ -59,20 +49,23 @@ def parameters(function):
     return [[p.name, p.kind.name, default(p)] for p in inspect.signature(function).parameters.values()]
 
 
-def describe(thing):
-    if not inspect.isclass(thing):
+def describe(name, thing):
+    if not inspect.isclass(thing) or name == "Thresholds":
         return {"parameters": parameters(thing), "members": []}
-    ours = [kind for kind in thing.__mro__ if kind.__module__.startswith("validator")]
-    members = {name for kind in ours for name in vars(kind) if not name.startswith(("_", "model_"))}
-    members |= set(thing.model_fields) if issubclass(thing, BaseModel) else set()
-    return {"parameters": parameters(thing) if dataclasses.is_dataclass(thing) else [], "members": sorted(members)}
+    if issubclass(thing, BaseModel):
+        return {"parameters": [], "members": sorted(thing.model_fields)}
+    present = {*dir(thing), *getattr(thing, "__dataclass_fields__", ())}
+    return {"parameters": [], "members": [member for member in SHOWN.get(name, ()) if member in present]}
 
 
 def python_names():
-    names = {f"validator.api.{name}": getattr(api, name) for name in api.__all__}
-    for module, defined in RETURNED.items():
-        names |= {f"{module}.{name}": getattr(__import__(module, fromlist=[name]), name) for name in defined.split()}
-    return {name: describe(thing) for name, thing in names.items()}
+    return {name: describe(name, getattr(api, name)) for name in api.__all__}
+
+
+def as_read(matrix_file):
+    matrix = api.parse_matrix(matrix_file.read_text(), "/project")
+    cells = api.cells(matrix, offline=True)
+    return json.loads(json.dumps({"matrix": dataclasses.asdict(matrix), "cells": [cell.id for cell in cells]}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A check of the user's runs on what the probe judged, and what it found is all in the report."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from junitparser import JUnitXml
 
-from tests.support import fakes
+from tests.support import drivers, fakes
 from validator.probe.check_watch import CheckWatch
 
 
@@ -148,3 +149,32 @@ def test_an_expectation_names_its_check_and_an_override_says_what_it_replaces(lo
     ]
     mistyped = local_site.run(checks=checks, expect=[{"cuda": "13.0", "check": "knwon"}])
     assert (mistyped.code, "did you mean 'known'" in mistyped.stderr) == (2, True)
+
+
+NO_DRIVER = "Found no NVIDIA driver on your system"
+
+
+def test_without_a_gpu_a_check_is_excused_only_if_it_died_for_the_lack_of_one(local_site):
+    scripts = {
+        "warns, then breaks": f"import warnings; warnings.warn('{NO_DRIVER}'); import absent",
+        "prints, then breaks": f"print('{NO_DRIVER}'); raise KeyError('typo')",
+        "recovers, then breaks": f"try: raise RuntimeError('{NO_DRIVER}')\nexcept RuntimeError: import absent",
+        "needs one": f"raise RuntimeError('{NO_DRIVER}')",
+        "wraps it": f"try: raise RuntimeError('{NO_DRIVER}')\nexcept RuntimeError as e: raise OSError from e",
+    }
+    checks = [
+        {"name": name, "script": local_site.write(f"{n}.py", text).name}
+        for n, (name, text) in enumerate(scripts.items())
+    ]
+    outcome = local_site.run(checks=checks)
+    assert [outcome.checks()[name]["status"] for name in scripts] == ["fail"] * 3 + ["not-run"] * 2
+    assert (outcome.code, "warns, then breaks" in outcome.stdout) == (1, True), outcome
+
+
+@pytest.mark.parametrize(("names", "shown"), [(["T4", "A100"], ["0", "1"]), (["T4"], ["unset"])])
+def test_a_check_sees_its_gpu_by_number_or_by_no_variable(local_site, tmp_path, names, shown):
+    driver = drivers.stand_in(tmp_path / "driver", [(name, "8.0") for name in names], "580.65.06")
+    local_site.flags = ["--backend", "local"]
+    checks = [{"name": "which", "run": "echo ${CUDA_VISIBLE_DEVICES-unset}"}]
+    outcome = local_site.run(checks=checks, env={"LD_LIBRARY_PATH": driver})
+    assert re.findall(r"\[which\] (\S+)", outcome.log()) == shown, outcome

@@ -38,11 +38,11 @@ def test_an_expected_failure_needs_its_cause(local_site):
 
 
 def test_exit_codes_for_skips_and_strictness(local_site):
-    assert local_site.run(cuda=["12.4", "13.0"]).code == 0
+    assert local_site.run(cuda=["cpu", "13.0"]).code == 0
     assert local_site.again("--strict").code == 1
-    assert local_site.run(include=[{"cuda": "12.4", "torch": "2.14.1"}]).code == 1
-    nothing = local_site.run(cuda="12.4")
-    assert (nothing.code, nothing.verdicts) == (3, ["skip no-matching-wheel"])
+    assert local_site.run(include=[{"cuda": "13.0", "torch": "2.99"}]).code == 1
+    nothing = local_site.run(cuda="cpu")
+    assert (nothing.code, nothing.verdicts) == (3, ["skip not-a-cuda-cell"])
 
 
 @pytest.mark.parametrize(

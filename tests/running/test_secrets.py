@@ -85,3 +85,12 @@ def test_no_container_shows_a_proxys_password_or_a_secret_variable(docker_site):
     assert (outcome.verdicts, shell.stdout.strip()) == (["unverified"], "hunter33"), outcome
     assert any("installer.py" in details for details in seen.values())
     assert not any("hunter" in details for details in seen.values())
+
+
+def test_the_saved_command_loses_its_secrets_and_nothing_else(local_site):
+    base = "base_image=ubuntu:24.04@sha256:" + "0a" * 32
+    flags = ["--set", "https_proxy=ann:hunter22@127.0.0.1:9", "--set", "no_proxy=127.0.0.1"]
+    flags += ["--set", "python_mirror=https://mirror.test/?token=hunter33", "--set", base]
+    command = local_site.run(*flags).report["command"]
+    assert {"https_proxy=127.0.0.1:9", base} <= set(command)
+    assert "hunter" not in (local_site.out / "report.json").read_text()

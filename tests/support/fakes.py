@@ -242,6 +242,7 @@ class Request:
     headers: dict
     status: int = 0
     sent: int = 0
+    query: str = ""
 
 
 @dataclass
@@ -375,7 +376,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server.index
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.command, unquote(urlsplit(self.path).path), headers)
+        request = Request(self.command, unquote(urlsplit(self.path).path), headers, query=urlsplit(self.path).query)
         index.requests.append(request)
         fault = index._fault_for(request)
         if index.closing.wait(fault.stall):

@@ -4,7 +4,7 @@ from validator.cli import output, progress
 from validator.commands import bisect
 from validator.errors import Exit
 from validator.matrix.model import Cell, Matrix
-from validator.reports.formats import table
+from validator.reports.formats import layout, table
 from validator.running.options import RunOptions
 
 
@@ -43,14 +43,14 @@ def _lines(axis: str, found: bisect.Bisection) -> list[str]:
         headers[2] = found.followed.id
         for row in rows:
             row[2] = {True: "found", False: "not found", None: "not swept"}[found.shown.get(row[0])]
-    lines, records = [*table.simple(rows, headers), ""], dict(found.steps)
+    lines, records = [*layout.simple(rows, headers), ""], dict(found.steps)
     if found.stuck_at:
         between = f"The change is still between {found.last_good} and {found.first_bad}."
-        lines += table.wrap(f"No answer: {found.stuck_at} ends in an error. {between}")
+        lines += layout.wrap(f"No answer: {found.stuck_at} ends in an error. {between}")
     else:
         lines += [f"Last good {axis}: {found.last_good}", f"First bad {axis}: {found.first_bad}"]
     if found.followed and not found.stuck_at:
-        lines += table.wrap(found.followed.symptom, "    finding: ")
+        lines += layout.wrap(found.followed.symptom, "    finding: ")
     else:
         for cause in records[found.stuck_at or found.first_bad].causes[:1]:
             lines += table.finding_lines(cause, "    ")

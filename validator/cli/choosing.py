@@ -50,7 +50,7 @@ def init(
     from validator.commands import init as command
     from validator.commands.hosts import HostChoice
     from validator.matrix.model import Matrix
-    from validator.reports.formats.table import wrap
+    from validator.reports.formats.layout import wrap
     from validator.wording import counted
 
     if project:
@@ -84,7 +84,7 @@ def _init_from(
     from validator.cli import inputs, output, progress
     from validator.commands import init as command
     from validator.matrix.model import Matrix
-    from validator.reports.formats.table import wrap
+    from validator.reports.formats.layout import wrap
 
     writes = str(path) != "-" and form != "json"
     if writes:

@@ -44,7 +44,7 @@ def doctor(
     from validator.matrix import expand
     from validator.matrix.model import Matrix
     from validator.projects import loading
-    from validator.reports.formats import table
+    from validator.reports.formats import layout
     from validator.sources import site_settings
     from validator.wording import counted
 
@@ -54,8 +54,10 @@ def doctor(
     found = examine_slurm(*asked, settings) if slurm else examine(*asked)
     problems, lines = sum(seen.status == "problem" for seen in found), []
     for seen in found:
-        lines += table.wrap(seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:14} ")
-        lines += table.wrap(seen.fix, f"{'fix: ':>24}") if seen.fix else []
+        lines += layout.wrap(
+            seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:14} "
+        )
+        lines += layout.wrap(seen.fix, f"{'fix: ':>24}") if seen.fix else []
     lines += ["", f"{counted(problems, 'problem')} found." if problems else "This host can run cells."]
     output.show(form.value, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)
     raise typer.Exit(Exit.UNKNOWN if problems else Exit.OK)

@@ -37,7 +37,7 @@ def clean(
     """Remove the containers, images, wheels and caches that validator keeps for its runs."""
     from validator.cli import output
     from validator.commands import clean
-    from validator.reports.formats import table
+    from validator.reports.formats import layout
     from validator.wording import size_text
 
     limits = clean.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
@@ -45,7 +45,7 @@ def clean(
     rows = [[item.kind, item.name, "" if item.size is None else size_text(item.size)] for item in items]
     total = size_text(sum(item.size or 0 for item in items))
     lines = [
-        *table.simple(rows, ("kind", "name", "size"), 1),
+        *layout.simple(rows, ("kind", "name", "size"), 1),
         "",
         f"{'Would remove' if dry_run else 'Removed'} {total}.",
     ]

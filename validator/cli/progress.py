@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from validator.cli import colour, streams
 from validator.redact import redact, redact_name
-from validator.reports.formats.table import plain
+from validator.reports.scrub import plain
 from validator.tasks import Progress
 
 HEARTBEAT_SECONDS = 30

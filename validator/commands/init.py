@@ -13,7 +13,7 @@ from validator.matrix import expand, reader, spellings
 from validator.matrix.model import Site
 from validator.prediction import starter, starter_matrix
 from validator.projects import files
-from validator.reports.formats.table import wrap
+from validator.reports.formats.layout import wrap
 from validator.reports.views import describe_host
 from validator.resolving.stacks import Resolver
 from validator.results import Host

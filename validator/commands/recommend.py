@@ -9,7 +9,7 @@ from validator.recommend import advice
 from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import ranked
 from validator.reports import completeness
-from validator.reports.formats.table import wrap
+from validator.reports.formats.layout import wrap
 from validator.results import CellResult, LineChange, Report
 from validator.wording import brief
 

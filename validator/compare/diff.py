@@ -12,7 +12,7 @@ from validator.compare.thresholds import Thresholds
 from validator.errors import Exit, UsageError
 from validator.matrix.model import AXES
 from validator.reports import completeness, outcome, views
-from validator.reports.formats import markdown, table
+from validator.reports.formats import layout, markdown
 from validator.reports.formats.audits import CAVEAT
 from validator.reports.scrub import printable
 from validator.results import Report
@@ -189,12 +189,12 @@ def _limits(diff: Diff) -> str:
 def render(diff: Diff) -> str:
     lines = []
     for subject, group in _grouped(diff).items():
-        lines += table.wrap(subject)
-        lines += [line for change in group for line in table.wrap(change.text, f"    {change.effect + ':':13}")]
+        lines += layout.wrap(subject)
+        lines += [line for change in group for line in layout.wrap(change.text, f"    {change.effect + ':':13}")]
     if lines:
         lines.append("")
-    lines += [line for note in diff.notes for line in table.wrap(note, "note: ")]
-    return "\n".join([*lines, *table.wrap(_limits(diff)), *table.wrap(_summary(diff))]) + "\n"
+    lines += [line for note in diff.notes for line in layout.wrap(note, "note: ")]
+    return "\n".join([*lines, *layout.wrap(_limits(diff)), *layout.wrap(_summary(diff))]) + "\n"
 
 
 def render_markdown(diff: Diff, most: int = 500) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from validator.recommend.candidates import Candidate
 from validator.recommend.ranking import PREFERENCES, SAME_SPEED, soundness
 from validator.reports import views
-from validator.reports.formats import table
+from validator.reports.formats import layout
 from validator.results import Finding
 from validator.wording import brief, counted, listed, size_text
 
@@ -123,9 +123,9 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
         *(("limit", f"{limit.id}: {limit.summary}. Fix: {limit.fix}") for limit in _limits(best)),
         *(("note", caution) for caution in _cautions(best)),
     ]
-    yield from table.wrap(f"Ship {best.cell.id} ({best.verdict})")
+    yield from layout.wrap(f"Ship {best.cell.id} ({best.verdict})")
     for label, text in rows:
-        yield from table.wrap(text, f"  {label + ':':<10}") if text else ()
+        yield from layout.wrap(text, f"  {label + ':':<10}") if text else ()
     if others:
         yield ""
         shown = others[:_MOST_RUNNERS_UP]
@@ -134,7 +134,7 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
             headers.append("time")
             for other, row in zip(shown, body, strict=True):
                 row.append(f"{other.seconds / best.seconds:.2f}x" if other.seconds else "-")
-        yield from table.simple(body, headers)
+        yield from layout.simple(body, headers)
     if len(others) > _MOST_RUNNERS_UP:
         yield f"and {len(others) - _MOST_RUNNERS_UP} more; --format json lists them all"
 

@@ -8,7 +8,6 @@ from validator.errors import Exit, UsageError, ValidatorError
 from validator.recommend import setbacks
 from validator.recommend.candidates import Candidate, HostGpu, Trial
 from validator.reports import completeness, stack_differences
-from validator.reports.completeness import unmeasured_targets as unmeasured_targets
 from validator.results import CellResult, Host, Report
 
 Obstacle = tuple[int, str]

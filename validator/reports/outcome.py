@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from validator.cause_ids import CauseId
 from validator.errors import Exit
 from validator.reports import completeness
-from validator.reports.completeness import missing_shards as missing_shards
 from validator.results import CellResult, CheckResult, Report
 
 _ANY_FAILURE_OF_YOURS: tuple[CauseId, ...] = (

@@ -25,7 +25,7 @@ class Checkpoint:
             command=list(options.command),
             settings=cell_inputs.public_settings(matrix),
             targets=[TargetHost(**asdict(target)) for target in matrix.targets],
-            shards=list(options.shards or filter(None, [options.shard])),
+            shards=list(options.shards),
             scopes=[options.scope] if options.scope else [],
         )
         self._next_save, self._has_saved = 0.0, False

@@ -30,8 +30,6 @@ class RunOptions:
     """Of those, run the unexpected failures again."""
     held: frozenset[str] = frozenset()
     """The ids of cells that only keep their earlier results, and never run."""
-    shard: str | None = None
-    """The one share of the matrix that the report will hold. `shards` can name several, and then wins."""
     fail_fast: bool = False
     skip_predicted_failures: bool = False
     command: tuple[str, ...] = ()

@@ -13,7 +13,6 @@ from validator.tasks import Task
 
 def choose(cell: Cell, own: OwnDockerfile, matrix: Matrix, arch: str, indexes: Indexes) -> DockerfileCell:
     goals.check(own, cell)
-    goals.check_secrets(own)
     context = recipes.context_for(own, matrix.folder)
     torch = promises.as_it_stands(own, context, arch).says("torch")
     goal = goals.goal_of(cell, torch.value if torch else None, arch, indexes)

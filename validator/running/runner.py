@@ -14,6 +14,7 @@ from validator.backends.choice import choose
 from validator.backends.interface import Backend
 from validator.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
 from validator.matrix.model import Cell, Matrix
+from validator.projects import goals
 from validator.reports import output_folder
 from validator.reports.outcome import breaks_gate
 from validator.resolving.stacks import Resolver
@@ -66,6 +67,8 @@ def run(
 @contextmanager
 def opened(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress: Progress) -> Iterator["Run"]:
     site = cell_inputs.site_for(matrix, list(cells))
+    if matrix.dockerfile and not options.locked and any(cell.dockerfile for cell in cells):
+        goals.check_secrets(matrix.dockerfile)
     with ExitStack() as stack:
         if options.slurm:
             backends = slurm.connect(options.backend, matrix.slurm, site, options.access, options.jobs, progress)

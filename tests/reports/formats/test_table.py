@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.builders import cause, cell, host, report
-from validator.reports import merge
+from validator.reports import merge, views
 from validator.reports.formats import layout, table
 from validator.results import Loaded, Resolved
 
@@ -28,8 +28,8 @@ def test_a_note_on_every_cell_is_given_once():
 
 
 def test_predictions_among_measurements_are_counted_apart():
-    assert table.summary(report(cell(), cell(predicted=True))).startswith("2 pass (1 only predicted). 1 of 2")
-    assert table.summary(report(cell(predicted=True))).startswith("Predicted: 1 pass. 0 of 1")
+    assert views.summary(report(cell(), cell(predicted=True))).startswith("2 pass (1 only predicted). 1 of 2")
+    assert views.summary(report(cell(predicted=True))).startswith("Predicted: 1 pass. 0 of 1")
 
 
 def test_a_listing_has_no_verdicts():
@@ -43,7 +43,7 @@ def test_many_hosts_fit_the_width(name):
     )
     merged = merge.merge([(report(record, on=host(f"{name}{n}")), None) for n in range(12)])
     text = table.render(merged.report)
-    assert max(map(len, text.splitlines())) <= table.WIDTH
+    assert max(map(len, text.splitlines())) <= layout.WIDTH
     assert text.count("fail (expected)") == 24
 
 

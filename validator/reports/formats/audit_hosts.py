@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from validator.reports import views
-from validator.reports.formats import audits, table
+from validator.reports.formats import audits, layout, table
 from validator.results import CellResult, Finding, Report
 
 
@@ -12,8 +12,8 @@ def render(report: Report) -> str:
     for name, records in views.across_hosts(parts).items():
         on_hosts = [(part.label, record) for part, record in zip(parts, records, strict=True) if record]
         digests = [line for audit in report.audits if audit.target == name for line in audits.digest_line(audit)]
-        lines += [*table.wrap(name), *dict.fromkeys(digests), "", *_hosts(on_hosts), ""]
-    return "\n".join([*lines, *table.wrap(views.summary(report))]) + "\n"
+        lines += [*layout.wrap(name), *dict.fromkeys(digests), "", *_hosts(on_hosts), ""]
+    return "\n".join([*lines, *layout.wrap(views.summary(report))]) + "\n"
 
 
 def _hosts(on_hosts: Sequence[tuple[str, CellResult]]) -> Iterator[str]:
@@ -22,7 +22,7 @@ def _hosts(on_hosts: Sequence[tuple[str, CellResult]]) -> Iterator[str]:
     candidates = records[:1] if len(records) > 1 else []
     causes = [cause for first in candidates for cause in first.causes if all(cause in r.causes for r in records)]
     notes = [note for first in candidates for note in first.notes if all(note in r.notes for r in records)]
-    heading, rows = table.grid([[label, views.verdict_text(r)] for label, r in on_hosts], ("host", "verdict"))
+    heading, rows = layout.grid([[label, views.verdict_text(r)] for label, r in on_hosts], ("host", "verdict"))
     yield from heading
     for record, row in zip(records, rows, strict=True):
         yield from row
@@ -36,4 +36,4 @@ def _remarks(causes: Sequence[Finding], notes: Sequence[str]) -> Iterator[str]:
     for cause in causes:
         yield from table.finding_lines(cause, "    ")
     for note in notes:
-        yield from table.wrap(note, "    note:  ")
+        yield from layout.wrap(note, "    note:  ")

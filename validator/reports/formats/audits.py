@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement
 
-from validator.reports.formats import junit, markdown, spreadsheet, table
+from validator.reports.formats import junit, layout, markdown, spreadsheet, table
 from validator.results import Audit, Reach
 from validator.wording import brief
 
@@ -64,14 +64,14 @@ def render(audits: Sequence[Audit], form: str, strict: bool) -> str:
 
 def as_table(audits: Sequence[Audit]) -> str:
     def lines(audit: Audit) -> Iterator[str]:
-        yield from (*table.wrap(title(audit)), *digest_line(audit), "")
+        yield from (*layout.wrap(title(audit)), *digest_line(audit), "")
         if audit.causes:
             yield lead_in(audit)
             yield from (*(line for cause in audit.causes for line in table.finding_lines(cause, "    ")), "")
         if audit.generations:
-            yield from (*table.simple([row(reach) for reach in audit.generations], HEADERS, stretch=4), "")
+            yield from (*layout.simple([row(reach) for reach in audit.generations], HEADERS, stretch=4), "")
         for note in notes(audit):
-            yield from table.wrap(note, "note: ")
+            yield from layout.wrap(note, "note: ")
         yield from [""] if notes(audit) else []
 
     return "\n".join([*(line for audit in audits for line in lines(audit)), CAVEAT]) + "\n"

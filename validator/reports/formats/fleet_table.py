@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from validator.reports import fleet_views, views
-from validator.reports.formats.table import cells_by_hosts, wrap
+from validator.reports.formats.layout import wrap
+from validator.reports.formats.table import cells_by_hosts
 from validator.results import CellResult, FleetAnswer, Report
 from validator.wording import brief, counted, listed
 

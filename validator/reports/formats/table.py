@@ -3,26 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from validator.reports import speed
-from validator.reports.formats.layout import WIDTH as WIDTH
-from validator.reports.formats.layout import column_width, width
-from validator.reports.formats.layout import grid as grid
-from validator.reports.formats.layout import simple as simple
-from validator.reports.formats.layout import wrap as wrap
-from validator.reports.scrub import plain as plain
+from validator.reports.formats.layout import column_width, grid, simple, width, wrap
 from validator.reports.views import (
     OUTLOOK_HEADERS,
     OUTLOOK_TITLE,
     Section,
     across_hosts,
+    notes,
     outlook_rows,
     packages,
     sections,
     stack,
+    summary,
+    verdict_text,
 )
-from validator.reports.views import describe_host as describe_host
-from validator.reports.views import notes as notes
-from validator.reports.views import summary as summary
-from validator.reports.views import verdict_text as verdict_text
 from validator.results import CellResult, Finding, Report
 from validator.wording import counted
 
