@@ -17,6 +17,8 @@ def no_secrets(monkeypatch):
         ("https://token@mirror.test", "https://***@mirror.test"),
         ("https://ann@corp.test:p@ss@mirror.test/x", "https://***@mirror.test/x"),
         ("/a.whl?X-Amz-Signature=abc&part=1&access_token=def", "/a.whl?X-Amz-Signature=***&part=1&access_token=***"),
+        ("no file https://pkgs.test/Zq7xK2mW9pL4vB8n2Rt/r.txt", "no file https://pkgs.test/***/r.txt"),
+        ("token hf_" + "aB3" * 11, "token ***"),
         ("Authorization: Bearer ey.J-1", "Authorization: Bearer ***"),
         ("{'authorization': 'Basic YTpi=='}", "{'authorization': 'Basic ***'}"),
     ],

@@ -5,11 +5,6 @@ import re
 
 from validator import redact
 
-_KNOWN_TOKEN = re.compile(
-    r"\b(gh[pousr]_|github_pat_|gl(pat|dt|rt|cbt)-|hf_|npm_|pypi-|nvapi-|dckr_pat_|xox[abprs]-|sk-|AKIA|ASIA|AIza|eyJ)"
-    r"(?=[\w-]*[A-Z\d])(?![a-z]+[_-][a-z]+[_-])[\w-]{16,}"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY|\b(Bearer|Basic) [\w+/=.~-]{16,}"
-)
 _SECRET_WORD = re.compile(
     r"\w*(token|passw(or)?d|passphrase|secrets?|credentials?|(api|access|secret|private|license)key)"
     r"|(ssh|db)?pass|pwd?|pat|auth|authorization|creds|entitlement|cookie|jwt|bearer|sas"
@@ -24,6 +19,7 @@ _SETTING_WORD = re.compile(
     r"version|ver|release|tag|branch|sha\d*|commit|rev|revision|ref|sum|checksum|digest|date|arch|archs|list|platform|os"
     r"|distro|model|image|base|flavou?r|variant|stage|target|profile|region|mode|type|level|env|backend|device|precision"
     r"|dtype|conf|flags|packages?|extras|path|dir|file|home|root|size|length|limit|count|timeout|enabled|python|torch"
+    r"|prefix|suffix|method|format|protocol|provider|engine|registry|lang|workdir"
 )
 """A name that ends in one of these is that of a setting."""
 _SWITCH = re.compile(r"(?i)true|false|yes|no|on|off|none|null|auto|")
@@ -35,7 +31,6 @@ _PLAIN = re.compile(
     r"|disabled|warning|offline|online|noninteractive)"
 )
 _PATH_OR_URL = re.compile(r"(~|\.{1,2}|[a-z+]+:/)?/[\w.+~/:@%?&=#-]*")
-_HASH = re.compile(r"[0-9a-f]{32,}")
 
 
 def is_secret(value: str, *names: str, from_environment: bool = False) -> bool:
@@ -43,16 +38,18 @@ def is_secret(value: str, *names: str, from_environment: bool = False) -> bool:
 
     What a matrix takes from the environment was kept out of the file, so it is a secret unless it is plainly ordinary.
     """
-    if redact.holds_a_login(value) or redact.redact_name(value) != value or _KNOWN_TOKEN.search(value):
+    if redact.holds_a_login(value) or redact.redact_name(value) != value or redact.KNOWN_TOKEN.search(value):
         return True
     if _SWITCH.fullmatch(value) or _is_only_paths(value):
         return False
     senses = {_sense(name) for name in names}
     if "secret" in senses:
         return not (value.startswith("/") and _is_plain(value))
+    if "about a secret" in senses and (len(value) >= 32 or redact.looks_random(value)):
+        return not _is_plain(value)
     if "doubtful" in senses:
         return not (_is_plain(value) or (value.isalpha() and len(value) < 12))
-    is_setting = "setting" in senses and "://" not in value
+    is_setting = bool(senses & {"setting", "about a secret"}) and "://" not in value
     return from_environment and not (is_setting or _is_plain(value))
 
 
@@ -61,16 +58,8 @@ def names_a_secret(name: str) -> bool:
     return _sense(name) == "secret"
 
 
-def looks_random(word: str) -> bool:
-    """Tells a generated token from a word, a version or a commit's hash, by how often the kind of character changes."""
-    if not re.fullmatch(r"[\w=-]{16,}", word) or _HASH.fullmatch(word):
-        return False
-    runs = (re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+", part) for part in re.findall(r"[^\W_]{12,}", word))
-    return any(len(run) * 2.6 >= len("".join(run)) for run in runs)
-
-
 def _sense(name: str) -> str | None:
-    """Returns `secret`, `doubtful` or `setting`, if the words of the name say so."""
+    """Returns `secret`, `doubtful`, `about a secret` or `setting`, if the words of the name say so."""
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+\d*", name)] or [""]
     telling = [
         word
@@ -78,8 +67,8 @@ def _sense(name: str) -> str | None:
         if _SECRET_WORD.fullmatch(word.rstrip("0123456789")) or _MAYBE_SECRET_WORD.fullmatch(word)
         if not (_ORDINARY_BEFORE.fullmatch(before) and word in ("token", "tokens", "pass", "key", "keys"))
     ]
-    if _SETTING_WORD.fullmatch(words[-1]) and not telling:
-        return "setting"
+    if _SETTING_WORD.fullmatch(words[-1]):
+        return "about a secret" if telling else "setting"
     if words == ["pwd"] or not telling:
         return None
     ending = "".join(words[-2:]) if words[-1] == "key" else words[-1].rstrip("0123456789")
@@ -88,7 +77,7 @@ def _sense(name: str) -> str | None:
 
 def _is_plain(value: str) -> bool:
     if _PATH_OR_URL.fullmatch(value):
-        return not any(map(looks_random, re.split(r"[/:?&=.]", value)))
+        return not any(map(redact.looks_random, re.split(r"[/:?&=.]", value)))
     return len(value) < redact.SHORTEST or bool(len(value) < 200 and _PLAIN.fullmatch(value))
 
 

@@ -12,6 +12,13 @@ _HEADER = re.compile(r"(?i)(authorization['\"]?: ?['\"]?(?:basic|bearer) )[\w+/=
 QUERY_SECRET = re.compile(
     r"(?i)([?&][\w-]*(?:token|signature|sig|credential|password|secret|auth|key)=)(?!\$\{\w+\})([^&#\s\"'\\]+)"
 )
+KNOWN_TOKEN = re.compile(
+    r"\b(gh[pousr]_|github_pat_|gl(pat|dt|rt|cbt)-|hf_|npm_|pypi-|nvapi-|dckr_pat_|xox[abprs]-|sk-|AKIA|ASIA|AIza|eyJ)"
+    r"(?=[\w-]*[A-Z\d])(?![a-z]+[_-][a-z]+[_-])[\w-]{16,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY|\b(Bearer|Basic) [\w+/=.~-]{16,}"
+)
+_HASH = re.compile(r"[0-9a-f]{32,}")
+_WEB_PATH = re.compile(r"(https?://[^/\s]+)(/[^\s\"']*/)")
 SHORTEST = 6
 """A shorter secret is hidden only as a whole word, and never if it is a number or a version."""
 _secrets: set[str] = set()
@@ -31,6 +38,14 @@ def has_login_part(text: str) -> bool:
 def holds_a_login(address: str) -> bool:
     """Tells whether a login is written out in it. A password that is a reference to a variable is not."""
     return any(not VARIABLE.search(login.split(":", 1)[-1]) for login in _LOGIN.findall(address))
+
+
+def looks_random(word: str) -> bool:
+    """Tells a generated token from a word, a version or a commit's hash, by how often the kind of character changes."""
+    if not re.fullmatch(r"[\w=-]{16,}", word) or _HASH.fullmatch(word):
+        return False
+    runs = (re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+", part) for part in re.findall(r"[^\W_]{12,}", word))
+    return any(len(run) * 2.6 >= len("".join(run)) for run in runs)
 
 
 def remember(secret: str, in_address: bool = False) -> None:
@@ -58,7 +73,11 @@ def remember_parts_of(text: str) -> None:
 
 def redact(text: str) -> str:
     """For free text: messages, logs and whatever a program printed."""
-    return _hide(text, _secrets)
+    return KNOWN_TOKEN.sub("***", _WEB_PATH.sub(_without_tokens, _hide(text, _secrets)))
+
+
+def _without_tokens(url: re.Match[str]) -> str:
+    return url[1] + "/".join("***" if looks_random(folder) else folder for folder in url[2].split("/"))
 
 
 def redact_name(text: str) -> str:

@@ -352,3 +352,17 @@ def test_plan_passes_packages_only_if_it_has_resolved_and_read_them(local_site, 
     assert planned("large") == planned("small", "--offline") == (3, "unverified")
     local_site.index.fail("/small/", status=401)
     assert planned("small") == (3, "unverified")
+
+
+@pytest.mark.parametrize("place", ["linked", ".hidden", "beside-a-dist-info", "beside-a-report"])
+def test_no_wheel_in_a_folder_is_passed_over_in_silence(local_site, audit, tmp_path, place):
+    dist = local_site.out
+    if place == "beside-a-report":
+        local_site.run()
+    wheel(dist, "sm_90")
+    (dist / "ops-1.0.dist-info").mkdir()
+    (dist / "loop").symlink_to(dist)
+    (dist / "linked").symlink_to(wheel(tmp_path / "elsewhere", "sm_90").parent)
+    unfit = wheel(dist / place, "sm_50", version="2.0")
+    code, report = audit(dist, *H100)
+    assert (code, [cell["verdict"] for cell in report["cells"] if cell["id"] == str(unfit)]) == (1, ["fail"])

@@ -135,3 +135,32 @@ def test_a_wheel_that_is_added_is_a_regression_only_if_it_is_faulty(wheel, tmp_p
     first, second = wheel("1.0", "sm_90"), wheel("1.0", "sm_90", name="more")
     damaged = fakes.wheel(tmp_path, "cut", "1.0", {"cut/_C.so": elf(fatbin("sm_90"))[:2000]}, tag=fakes.linux_tag())
     assert [diff.compare(audited(first), audited(first, added)).exit_code for added in (second, damaged)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("now", "code"),
+    [
+        ({"_C": "sm_90", "_attn": None, "_new": "sm_90"}, 1),
+        ({"_C": "sm_90", "_attn": "compute_90"}, 1),
+        ({"_C": "sm_90", "_renamed": "sm_90"}, 0),
+    ],
+)
+def test_one_library_that_is_built_with_less_is_a_regression(tmp_path, now, code):
+    def built(version, targets):
+        codes = {name: fatbin(target, toolkit="12.0", ptx="8.0") if target else b"" for name, target in targets.items()}
+        files = {f"ops/{name}.so": elf(code) for name, code in codes.items()}
+        return audited(fakes.wheel(tmp_path, "ops", version, files, tag=fakes.linux_tag()))
+
+    assert diff.compare(built("1.0", {"_C": "sm_90", "_attn": "sm_90"}), built("1.1", now)).exit_code == code
+
+
+def test_a_release_may_add_a_cuda_build_move_to_the_stable_abi_and_drop_a_pure_wheel(wheel, tmp_path):
+    def tagged(path, tags):
+        return path.rename(path.with_name(path.name.replace("py3-none", tags)))
+
+    targets = {"cu118": ["sm_80"], "cu126": ["sm_80", "sm_90"], "cu128": ["sm_80", "sm_90", "sm_100"]}
+    old = [wheel(f"1.0+{build}", *targets[build]) for build in ("cu118", "cu128")]
+    old += [tagged(wheel("1.0", "sm_90", name="more"), f"{abi}-{abi}") for abi in ("cp311", "cp312")]
+    new = [wheel(f"1.1+{build}", *targets[build]) for build in targets]
+    new.append(tagged(wheel("1.1", "sm_90", name="more"), "cp311-abi3"))
+    assert diff.compare(audited(*old, fakes.wheel(tmp_path, "helper", "1.0")), audited(*new)).exit_code == 0

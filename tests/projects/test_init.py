@@ -253,6 +253,8 @@ def test_json_writes_nothing_and_plan_accepts_what_is_written(project, cli):
         ("compose.yaml", "include: [a.yaml]\nservices: {}"),
         ("ci.yml", "env: {}\njobs: {}"),
         ("notes.md", "Some words"),
+        ("train.yaml", "epochs: 3\nlr: 0.1\ncuda: true"),
+        ("playbook.yaml", "- hosts: gpu"),
     ],
 )
 def test_force_spares_what_is_not_a_matrix(project, name, text):

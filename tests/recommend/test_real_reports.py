@@ -20,6 +20,7 @@ def effects(report, across, kind):
 def test_an_image_with_a_ptx_error_never_comes_before_its_healthy_twin(prefer):
     answer = api.recommend([real("matrix")], prefer)
     assert answer.cell.id == "cuda13.0-cudnn9.28-torch2.16.0"
+    assert answer.runners_up[0].id == "cuda13.0-cudnn9.28-torch2.11.0"
     assert [cell.requested["cuda"] for cell in answer.runners_up] == ["13.0"] * 2 + ["13.1"] * 3
 
 
@@ -61,3 +62,14 @@ def test_a_new_cell_that_fails_is_a_regression_unless_it_is_expected_to():
     for cell in new.cells:
         cell.expected = cell.verdict == "fail"
     assert [change.effect for change in api.compare(old, new).changes] == ["change"] * 2
+
+
+def test_every_limit_of_the_cell_to_ship_is_told():
+    answer = api.recommend([real("depth")])
+    assert len(answer.to_data()["recommended"]["limits"]) == len(answer.cell.causes) == 5
+
+
+def test_a_cell_that_ended_in_an_error_is_named():
+    report = real("matrix")
+    report.cells[3].verdict = "error"
+    assert api.recommend([report]).to_data()["errors"] == ["cuda13.0-cudnn9.28-torch2.16.0"]

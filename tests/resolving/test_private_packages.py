@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import re
 import shutil
 import tarfile
 
 import pytest
+import yaml
 
 from tests.support import fakes
 from validator.disk import sha256_of
@@ -175,3 +177,74 @@ def test_a_source_archive_is_checked_before_it_is_built(local_site, public, line
     local_site.write("requirements.txt", f"--find-links {local_site.index.root}/links\n{text}")
     local_site.index.fail("^/links", status=200, body=f'<a href="{url}">acme_src-1.0.tar.gz</a>'.encode())
     assert local_site.run(packages=["requirements.txt"]).verdicts == ["error hash-mismatch"]
+
+
+BUILDS = {
+    "pip.conf": "COPY pip.conf /etc/pip.conf\nRUN pip install acme-core",
+    "pip config": "RUN pip config set global.index-url {url} && pip install acme-core",
+    "folder": "COPY private /wheels\nRUN pip install --no-index --find-links /wheels acme-core",
+    "variable": "ENV PIP_FIND_LINKS=/wheels\nCOPY private /wheels\nRUN pip install acme-core",
+    "uv sync": "ENV UV_INDEX={url}\nCOPY pyproject.toml .\nRUN uv sync",
+    "heredoc": "COPY <<EOF /r.txt\n-i {url}\nacme-core==1.0 --hash=sha256:{hash}\nEOF\nRUN pip install -r /r.txt",
+    "secret": "RUN pip install --index-url $(cat /run/secrets/index) acme-core",
+    "argument": 'ARG INDEX\nRUN pip install --extra-index-url "${{INDEX}}" acme-core',
+}
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_however_a_dockerfile_names_its_index_the_matrix_from_it_keeps_to_it(local_site, private, name):
+    steps = BUILDS[name].format(url=private.url, hash=sha256_of(next(private.folder.glob("acme_core-*"))))
+    local_site.write("Dockerfile", f"FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04\nRUN pip install torch\n{steps}")
+    local_site.write("pip.conf", f"[global]\nindex-url = {private.url}")
+    local_site.write("pyproject.toml", PROJECT)
+    drafted = local_site.cli("init", "--from", "Dockerfile", "--gpu", "H100", "--driver", "580", "--format", "json")
+    matrix = json.loads(drafted.stdout)["matrix"]
+    packages, unknown = yaml.safe_load(matrix)["packages"], re.findall(r"\$\{(\w+)\}", matrix)
+    assert (bool(unknown), "--hash" in matrix) == (name in ("secret", "argument"), name == "heredoc")
+    assert not unknown or local_site.run(packages=packages).code == 2
+    assert installed(local_site.run(packages=packages, env=dict.fromkeys(unknown, private.url))) == PRIVATE
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        '[tool.uv.sources]\nacme-core = {{index = "a"}}\n[[tool.uv.index]]\nname = "a"\nurl = "{url}"',
+        '[tool.uv.pip]\nindex-url = "{url}"',
+        '[[tool.pdm.source]]\nname = "a"\nurl = "{url}"',
+        '[tool.uv]\nfind-links = ["../private"]',
+    ],
+)
+def test_a_local_project_keeps_its_indexes_and_its_extras(local_site, private, settings):
+    backend = "import shutil\ndef build_wheel(to, *_, **__): return shutil.copy('app-1.0-py3-none-any.whl', to)[-24:]"
+    local_site.write("app/backend.py", backend)
+    fakes.wheel(local_site.folder / "app", "app", "1.0", requires=["acme-core ; extra == 'all'"])
+    project = '[project]\nname = "app"\nversion = "1.0"\noptional-dependencies.all = ["acme-core"]\n'
+    build = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    local_site.write("app/pyproject.toml", project + build + settings.format(url=private.url))
+    assert installed(local_site.run(packages=["./app"])) == {}
+    assert local_site.run("matrix.yaml", "--locked", local_site.out, packages=["./app[all]"]).code == 3
+    local_site.write("requirements.txt", "-e ./app[all]")
+    assert installed(local_site.run(packages=["requirements.txt"])) == PRIVATE
+
+
+def test_a_local_wheel_keeps_its_extras(local_site, public):
+    wheel = fakes.wheel(local_site.folder, "app", "1.0", requires=["six ; extra == 'all'"])
+    assert installed(local_site.run(packages=[wheel.name])) == {}
+    assert local_site.run("matrix.yaml", "--locked", local_site.out, packages=[f"{wheel.name}[all]"]).code == 3
+    assert installed(local_site.again()) == {"six": "99.0"}
+
+
+def test_a_pylock_that_names_no_index_gives_its_own_files(local_site, private):
+    files = {name: f"{private.url}/files/{name.replace('-', '_')}-1.0-py3-none-any.whl" for name in PRIVATE}
+    entries = (
+        f'[[packages]]\nname = "{name}"\nversion = "1.0"\nwheels = [{{url = "{files[name]}"}}]' for name in files
+    )
+    local_site.write("pylock.toml", "\n".join(entries))
+    assert installed(local_site.run(packages=["pylock.toml"])) == PRIVATE
+
+
+def test_a_lock_of_the_public_package_does_not_stand_for_the_private_one(local_site, private):
+    flags, packages = ("matrix.yaml", "--locked", local_site.out), ["acme-core", f"--index-url {private.url}"]
+    assert installed(local_site.run(packages=["acme-core"])) == {"acme-core": "99.0"}
+    assert local_site.run(*flags, packages=packages).verdicts == ["error not-locked"]
+    assert installed(local_site.again()) == installed(local_site.again(*flags)) == PRIVATE

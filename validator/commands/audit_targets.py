@@ -37,7 +37,8 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
     if saved.looks_like_saved_image(path):
         return _saved(target, path, archs, task)
     if _is_report(path):
-        return _report(target, path)
+        beside = _wheels_in(path) if path.is_dir() else []
+        return [*_report(target, path), *(wheel(name, Path(name), task) for name in beside)]
     if path.is_dir():
         if wheels := _wheels_in(path):
             found = _folder(target, path, task)
@@ -60,14 +61,16 @@ def _require_image(target: str) -> None:
 
 def _wheels_in(folder: Path) -> list[str]:
     """Returns the wheels at any depth, but not those that an environment or a system carries for its own tools."""
-    found = []
-    for parent, folders, names in os.walk(folder):
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
-        found += [str(here / name) for name in names if name.endswith(".whl")]
-        is_installed = "pyvenv.cfg" in names or "conda-meta" in folders or _is_system(here)
-        if is_installed or any(name.endswith(".dist-info") for name in folders):
+        is_installed = "pyvenv.cfg" in names or "conda-meta" in folders or here.name.endswith("-packages")
+        if here.resolve() not in seen:
+            found += [str(here / name) for name in names if name.endswith(".whl")]
+        if is_installed or _is_system(here) or here.resolve() in seen:
             folders.clear()
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        seen.add(here.resolve())
+        folders[:] = sorted(name for name in folders if name not in (".git", ".cache"))
     return sorted(found)
 
 

@@ -125,12 +125,11 @@ def _may_be_a_matrix(path: Path) -> bool:
     keys = {spellings.key(key) for key in re.findall(r"""(?m)^[{"']*([\w-]+)["']?\s*:""", text)}
     is_yaml = path.suffix.lower() in (".yaml", ".yml") and not files.kind_of(path)
     ours = keys & set(reader.KEYS)
-    return (
-        not text.strip()
-        or (is_yaml and not keys)
-        or (len(ours) > len(keys - ours) and "jobs" not in keys)
-        or (is_yaml and bool(ours & {"cuda", "torch", "matrix"}))
-    )
+    if not keys:
+        return not text.strip() or (is_yaml and "matrix" in path.stem.lower())
+    others = keys - ours
+    has_an_axis = is_yaml and bool(ours & {"cuda", "torch", "matrix"})
+    return "jobs" not in keys and (len(ours) > len(others) or (has_an_axis and len(ours) == len(others)))
 
 
 def write(path: Path, text: str) -> None:

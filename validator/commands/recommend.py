@@ -27,6 +27,8 @@ class Recommendation:
     changes: Sequence[LineChange] | None = None
     """What to change in the user's own files to get this cell. None if it is not known which they are."""
     further_steps: Sequence[str] = ()
+    errors: Sequence[str] = ()
+    """The ids of the cells that could not be measured."""
 
     @property
     def cell(self) -> CellResult:
@@ -42,7 +44,7 @@ class Recommendation:
 
     def to_data(self) -> dict[str, Any]:
         """What `--format json` prints."""
-        left_aside = {"missing": list(self.missing), "regressed": list(self.regressed)}
+        left_aside = {"missing": list(self.missing), "regressed": list(self.regressed), "errors": list(self.errors)}
         own = {"diff": "".join(f"{line}\n" for line in self._diff()), "further_steps": list(self.further_steps)}
         return (
             advice.as_data(self.ranking, self.prefer, self.require) | left_aside | ({} if self.changes is None else own)
@@ -62,6 +64,8 @@ class Recommendation:
         notes = [*self.further_steps, *(f"the results are incomplete: {text}" for text in self.missing)]
         if self.regressed:
             notes.append(f"passed over, because of a regression from the baseline: {brief([*self.regressed])}")
+        if self.errors:
+            notes.append(f"these cells ended in an error and may be better, so run them again: {brief([*self.errors])}")
         return [*lines, "", *(line for note in notes for line in wrap(note, "note: "))] if notes else lines
 
 
@@ -81,7 +85,8 @@ def recommend(
         {cell.id for report in reports if (ids := report.regressed_ids()) for cell in report.cells if cell.id in ids}
     )
     missing = [gap.text for gap in completeness.gaps(reports)]
-    return Recommendation(ranking, prefer, require, missing, regressed, *_changes(ranking[0], project))
+    errors = sorted({cell.id for report in reports for cell in report.cells if cell.verdict == "error"})
+    return Recommendation(ranking, prefer, require, missing, regressed, *_changes(ranking[0], project), errors=errors)
 
 
 def _changes(best: Candidate, project: Path | None) -> tuple[list[LineChange] | None, list[str]]:

@@ -36,9 +36,15 @@ def _without_version(audit: Audit) -> Hashable:
     return re.split("[:@]", name)[0] if audit.kind == "image" else name
 
 
+def _build(audit: Audit) -> list[str]:
+    """Returns what names its CUDA or its torch, such as the `cu128` in a wheel's version, a tag or a folder."""
+    return re.findall(r"(?:cu|cuda|torch)\d[\d.]*\d", audit.target)
+
+
 # From the closest likeness to the loosest.
 _LIKENESSES: tuple[Callable[[Audit], Hashable], ...] = (
     lambda audit: (audit.target, audit.arch),
+    lambda audit: (audit.kind, _without_version(audit), *_build(audit), audit.arch),
     lambda audit: (audit.kind, _without_version(audit), audit.arch),
 )
 
@@ -59,7 +65,19 @@ def pair(old: Report, new: Report) -> Pairing:
             else:
                 unpaired.append(audit)
         found.missing, found.added = [audit for alike in waiting.values() for audit in alike], unpaired
+    # One wheel for the stable ABI may take the place of those for each Python.
+    stable = {(_package(a), *_build(a), a.arch): a for a in new.audits if a.kind == "wheel" and "-abi3-" in a.target}
+    for audit in [audit for audit in found.missing if audit.kind == "wheel"]:
+        if successor := stable.get((_package(audit), *_build(audit), audit.arch)):
+            found.pairs.append((audit, successor))
+            found.missing.remove(audit)
+            found.added = [other for other in found.added if other is not successor]
+    found.missing = [audit for audit in found.missing if not audit.skipped]
     return found
+
+
+def _package(wheel: Audit) -> str:
+    return re.split(r"[/\\]", wheel.target)[-1].partition("-")[0].lower()
 
 
 def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
@@ -115,6 +133,19 @@ def _lost_code(old: Audit, new: Audit) -> Iterator[Found]:
             lost = [basename(part.path) for part in parts if (_file_name(part), part.has_device_code) not in kept]
             what = f"{brief(lost)} of {package}" if package else brief(lost)
             yield "regression", "lost-code", None, f"gone, or built without its GPU code: {what}"
+        elif not is_other_release:
+            yield from _built_with_less(parts, left, new.cpu_parts)
+
+
+def _built_with_less(before: Sequence[GpuPart], after: Sequence[GpuPart], cpu_parts: Sequence[str]) -> Iterator[Found]:
+    """Compares the files that have kept their names, since one that is new can make up the number."""
+    on_cpu = {name.partition(".")[0] for name in cpu_parts}
+    for part in before:
+        namesakes = [other for other in after if _file_name(other) == _file_name(part)]
+        if part.has_native_code and namesakes and not any(other.has_native_code for other in namesakes):
+            yield "regression", "lost-code", None, f"built without its native GPU code: {basename(part.path)}"
+        elif not namesakes and _file_name(part) in on_cpu:
+            yield "regression", "lost-code", None, f"built without its GPU code: {basename(part.path)}"
 
 
 def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:

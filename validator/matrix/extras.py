@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -42,10 +43,11 @@ def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
 
 
 def _entry(node: Node, folder: Path) -> Package:
-    """An entry may end in an `--index-url` of its own."""
+    """An entry may end in hashes, and then in an `--index-url` of its own."""
     text = node.text("a package")
-    if found := re.fullmatch(rf"(.*\S)\s+{_INDEX_URL}", text):
-        return _package(found[1], node, folder).from_index(found[2])
+    if found := re.fullmatch(rf"(.*?\S)((?:\s+--hash[\s=]\w+:\w+)*)(?:\s+{_INDEX_URL})?", text):
+        hashes = tuple(re.findall(r"\w+:\w+", found[2].lower()))
+        return replace(_package(found[1], node, folder), hashes=hashes).from_index(found[3])
     return _package(text, node, folder)
 
 
@@ -61,9 +63,11 @@ def _package(text: str, node: Node, folder: Path) -> Package:
     if found := re.fullmatch(rf"(?:--extra-index(?:-url)?|--index){_ADDRESS}", text):
         return Package("index", found[1], node.where)
     if found := re.fullmatch(r"(?:-f|--find-links)[\s=]+(.+)", text):
-        return Package("links", found[1] if "://" in found[1] else spellings.path(found[1], folder), node.where)
-    if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or text.endswith((".whl", ".tar.gz"))):
-        return Package("wheel" if text.endswith(".whl") else "project", spellings.path(text, folder), node.where)
+        return Package(
+            "links", found[1] if re.match(r"\$\{|.*://", found[1]) else spellings.path(found[1], folder), node.where
+        )
+    if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or re.search(r"\.(whl|tar\.gz)(\[.*\])?$", text)):
+        return at_path(text, node.where, folder)
     try:
         Requirement(text)
     except InvalidRequirement:
@@ -72,6 +76,14 @@ def _package(text: str, node: Node, folder: Path) -> Package:
     if redact.has_login_part(text):
         raise node.error("a package's URL may hold no login; put the login in index_url or in ~/.netrc")
     return Package("requirement", text, node.where, in_matrix=True)
+
+
+def at_path(text: str, where: str, folder: Path) -> Package:
+    """Returns a wheel or a project. Its path may end in extras, as in `./app[gpu]`."""
+    found = re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", text)
+    name, listed = found.groups() if found and not os.path.exists(spellings.path(text, folder)) else (text, "")
+    path, extras = spellings.path(name, folder), tuple(re.findall(r"[\w.-]+", listed))
+    return Package("wheel" if path.endswith(".whl") else "project", path, where, extras=extras)
 
 
 def _system_package(node: Node) -> str:
@@ -85,6 +97,8 @@ def _variables(node: Node) -> dict[str, str]:
     found: dict[str, str] = {}
     for key, value in node.pairs("env"):
         name = key.text("a variable's name")
+        if "=" in name:  # What follows it may be a secret.
+            raise key.error(f"write {name.partition('=')[0]}: VALUE, with a colon and a space in place of =")
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or name in found:
             raise key.error(f"{name!r} is not a variable's name, or is given twice")
         if name in _RESERVED:

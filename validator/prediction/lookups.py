@@ -168,7 +168,7 @@ class Finder:
             glibc = images.glibc(stack.os) if self._has_images else None
             platform = Platform(expected_python(stack), self._arch, glibc or _RECENT_GLIBC)
             own = self._once(("sorted", packages), lambda: own_packages.sort(self._listed(cell), resolver.indexes))
-            local = [*map(own_packages.requirement_for, stack.local_wheels(own.wheel_patterns, platform))]
+            local = own.requirements_for(stack.local_wheels(own.wheel_patterns, platform))
             locks = resolver.locks(stack, platform, not self._has_images, local, own=_without_builds(own))
         except CellProblem as problem:
             if problem.verdict != "error" or (stack and packages and problem.cause in _DEFINITE_ERRORS):

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from validator import redact
-from validator.matrix.model import Package
+from validator.caching import fingerprint
+from validator.matrix.model import Package, in_brackets
 from validator.prediction.moves import Step
 from validator.prediction.starter_matrix import NEXT_STEPS
 from validator.projects import needs
@@ -69,9 +70,7 @@ def _packages(project: Project, folder: Path) -> Iterator[str]:
     defaults = {_default_index(package) for package in packages if package.kind not in ("index", "links")}
     for package in packages:
         package = giving_way.loosened(package) if giving_way.follows_torch(needs.name_of(package) or "") else package
-        if UNKNOWN in package.text:
-            yield from _comment(f"{package.where} uses an index whose address is known only during the build.", "  # ")
-        elif package.text and (not package.is_index_url or defaults == {package.text}):
+        if package.text and (not package.is_index_url or defaults == {package.text}):
             text = _text(package, folder)
             # Where commands install from different indexes, each entry names its own.
             text += f" --index-url {own}" if len(defaults) > 1 and (own := _default_index(package)) else ""
@@ -97,12 +96,21 @@ def _without_secrets(text: str, where: str) -> Iterator[str]:
     for name in redact.VARIABLE.findall(public):
         if name not in text:
             yield f"  # The token in this address was left out. Set {name} to it in the environment."
-    yield _entry(public.replace(UNKNOWN, "${UNKNOWN}"), where)
+    if unknown := re.search(rf"\S*{UNKNOWN}\S*", public):
+        # Leaving the address out would take its packages from the main index, under whoever has their names there.
+        name, pattern = f"INDEX_{fingerprint(where, unknown[0])[:6].upper()}", unknown[0].replace(UNKNOWN, "...")
+        yield from _comment(
+            f"The address {pattern} is known only during the build. Write it here, or set {name}.", "  # "
+        )
+        public = public.replace(unknown[0], f"${{{name}}}")
+    yield _entry(public, where)
 
 
 def _text(package: Package, folder: Path) -> str:
     text = package.text
-    if package.kind in ("requirements", "constraints", "wheel", "project"):
-        text = _relative(text, folder)
+    is_a_folder = package.kind == "links" and "://" not in text and UNKNOWN not in text
+    if package.kind in ("requirements", "constraints", "wheel", "project") or is_a_folder:
+        text = _relative(text, folder) + in_brackets(package.extras)
         text = f"-r {text}" if package.kind == "requirements" else f"./{text}" if package.kind == "project" else text
-    return ("--index-url " if package.is_index_url else _OPTIONS.get(package.kind, "")) + text
+    option = "--index-url " if package.is_index_url else _OPTIONS.get(package.kind, "")
+    return option + text + "".join(f" --hash={digest}" for digest in package.hashes)

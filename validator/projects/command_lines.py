@@ -3,7 +3,10 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from validator.projects.words import UNKNOWN
 
 CONDAS = ("conda", "mamba", "micromamba")
 _TAKE_A_VALUE = re.compile(
@@ -36,8 +39,9 @@ def unwrapped(words: Sequence[str]) -> list[str]:
 
 def arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
     """The options with their values, and the other words."""
-    options, plain, remaining = defaultdict(list), [], iter(words)
-    for word in remaining:
+    options, plain = defaultdict(list), []
+    remaining: Iterator[str] = iter(words)
+    while (word := next(remaining, None)) is not None:
         name, has_value, value = word.partition("=")
         if not word.startswith("-"):
             plain.append(word)
@@ -45,6 +49,12 @@ def arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
             options[name].append(value)
         elif bundle := re.fullmatch(r"-[qUvIy]*([ren])(.*)", word):
             options[f"-{bundle[1]}"].append(bundle[2] or next(remaining, ""))
+        elif word in ("--index-url", "--extra-index-url", "--index", "--default-index"):
+            # A build argument that has no default leaves no word, so the next one is not the option's address.
+            value = next(remaining, "")
+            is_address = bool(re.search(f"://|^/|{UNKNOWN}", value))
+            options[word].append(value if is_address else UNKNOWN)
+            remaining = remaining if is_address else chain(filter(None, [value]), remaining)
         else:
             options[word].append(next(remaining, "") if _TAKE_A_VALUE.fullmatch(word) else "")
     return options, plain

@@ -24,8 +24,8 @@ class CopiedFiles:
             inside = posixpath.join(target, path.name) if os.path.isfile(path) and into_folder else target
             self._copies.append((posixpath.normpath(inside), path))
 
-    def locate(self, name: str) -> Path | None:
-        """Where no COPY explains the name, the end of its path may."""
+    def locate(self, name: str, guess: bool = True) -> Path | None:
+        """Returns the project's file. Where no COPY explains the name, a `guess` goes by the end of its path."""
         inside = posixpath.normpath(posixpath.join(self.folder, name))
         parts = inside.strip("/").split("/")
         copied = (
@@ -34,4 +34,4 @@ class CopiedFiles:
             if f"{inside}/".startswith(target.rstrip("/") + "/")
         )
         guessed = (self.context.joinpath(*parts[start:]) for start in range(len(parts)) if not self.cloned & set(parts))
-        return next((path for path in (*copied, *guessed) if os.path.exists(path)), None)
+        return next((path for path in (*copied, *(guessed if guess else ())) if os.path.exists(path)), None)

@@ -1,14 +1,17 @@
 """Reads any kind of dependency file, and turns a matrix's `packages` into single requirements."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from validator.errors import UsageError
 from validator.matrix.model import Package
-from validator.projects import conda, files, lock_files, requirements
+from validator.projects import conda, files, lock_files, needs, requirements
 from validator.projects.needs import Needs
 from validator.projects.pyprojects import Pyproject
 
@@ -58,9 +61,39 @@ def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
             raise UsageError(f"{package.where}: cannot read {path}: there is no such file")
         listed = read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ())
         found.add(replace(listed, packages=[entry.from_index(package.default_index) for entry in listed.packages]))
-    for package in found.packages:
-        if checked and package.kind == "project" and not is_project(Path(package.text)):
+    for number, package in enumerate(found.packages):  # It grows as projects name others.
+        if package.kind != "project":
+            continue
+        if checked and not is_project(Path(package.text)):
             raise UsageError(f"{package.where}: {package.text} is neither a source archive nor a Python project")
+        sources = _sources_of(package, found.packages)
+        default = next((entry.text for entry in sources if entry.is_index_url), None)
+        found.packages[number] = package.from_index(default)
+        found.packages += sources
+    return found
+
+
+def _sources_of(project: Package, listed: Sequence[Package]) -> list[Package]:
+    """Returns what a project's pyproject.toml says about where its dependencies come from, unless it is `listed`.
+
+    Its wheel will have only their names, which the main index may have given to someone else.
+    """
+    manifest = Path(project.text, "pyproject.toml")
+    if not manifest.is_file():
+        return []
+    with well_formed(manifest):
+        settings = Pyproject(manifest)
+        entries = settings.read([extra for extra in project.extras if canonicalize_name(extra) in settings.extras])
+    paths = {os.path.realpath(package.text) for package in listed if package.kind in ("wheel", "project")}
+    placed = {needs.name_of(package) for package in listed if package.index or "://" in package.text}
+    found = []
+    for entry in entries.packages:
+        if entry.kind in ("wheel", "project"):
+            found += [entry] if os.path.realpath(entry.text) not in paths else []
+        elif entry.kind in ("index", "links"):
+            found.append(entry)
+        elif entry.kind == "requirement" and needs.name_of(entry) not in placed:
+            found += [entry] if entry.index or "://" in entry.text else []
     return found
 
 

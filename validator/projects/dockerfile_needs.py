@@ -40,6 +40,10 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
                     found.files.copy(source, posixpath.join(folders[stage], target), into_folder=False)
                 found.script(_script(step), step.variables, folders[stage], partial(file.where, step))
     found.needs.statements += _of_variables(file)
+    for argument in file.arguments:
+        if re.fullmatch(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)(_URL)?", argument.name) and argument.value in ("", UNKNOWN):
+            place = file.where(argument.instruction, argument.name)
+            found.needs.notes.append(f"{place} may be given an index in {argument.name}; if so, list it under packages")
     return found
 
 

@@ -3,24 +3,25 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from validator import versions
 from validator.errors import UsageError
 from validator.matrix.model import Package, as_one_install
-from validator.projects import base_tags, command_lines, conda, dependencies, files, needs, shell
+from validator.projects import base_tags, command_lines, conda, dependencies, files, needs, requirements, shell
 from validator.projects.copied_files import CopiedFiles
+from validator.projects.index_settings import IndexSettings
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
 from validator.projects.words import UNKNOWN
+from validator.resolving import giving_way
 
 _INSTALLERS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipx", "virtualenv", "pip-tools", "poetry-plugin-export")
 _PART_OF_THE_CELL = re.compile(
     r"(lib)?python.*|pipx?|virtualenv|cuda.*|cudnn.*|lib(cudnn|cublas|cufft|curand|cusolver|cusparse|nccl|nv|npp).*"
     r"|(lib)?nvidia.*|tensorrt.*|software-properties-common|ca-certificates"
 )
-_DEFAULT_INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX")
-_EXTRA_INDEX_VARIABLES = ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
 _MOST_NESTING = 3
 
 Where = Callable[[str], str]
@@ -36,7 +37,7 @@ class Installs:
         """Each with where it is installed."""
         self.keeps_system_packages = True
         self.files = CopiedFiles(context)
-        self._depth = 0
+        self._indexes, self._depth = IndexSettings(self.files), 0
 
     def base(self, image: str, where: str, is_final: bool) -> None:
         """The base of a stage that only builds says nothing sure about what is shipped."""
@@ -70,9 +71,11 @@ class Installs:
         options, plain = command_lines.arguments(rest)
         if re.fullmatch(r"pip[\d.]*", program) or (program, plain[:1]) == ("uv", ["pip"]):
             self._python(program, where)
-            self._pip(plain[program == "uv" :], options, variables, where)
+            with self._with_indexes(options, variables, where):
+                self._pip(plain[program == "uv" :], options, variables, where)
         elif program in ("uv", "poetry", "pdm") and plain[:1] in (["sync"], ["install"], ["export"]):
-            self._project(".", options, where, locked=True)
+            with self._with_indexes(options, {k: v for k, v in variables.items() if k.startswith("UV_")}, where):
+                self._project(".", options, where, locked=True)
         elif program in command_lines.CONDAS and {"install", "create", "update"} & set(plain[:2]):
             self._conda(plain[2 if plain[0] == "env" else 1 :], options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and plain[:1] == ["install"]:
@@ -92,6 +95,19 @@ class Installs:
             for text in (*chosen, *(plain[1:] if plain[:1] == ["python"] or program == "pyenv" else ())):
                 self._python(text, where)
 
+    @contextmanager
+    def _with_indexes(self, options: dict[str, list[str]], variables: dict[str, str], where: Where) -> Iterator[None]:
+        """Gives a command's indexes to the packages that it adds inside the block."""
+        earlier = {id(package): package for package in self.needs.packages}
+        yield
+        added = [package for package in self.needs.packages if id(package) not in earlier]
+        places = [*self._indexes.entries(options, variables, where)] if added else []
+        if all(giving_way.follows_torch(needs.name_of(package) or "") for package in added):
+            # The cell's axes choose where these come from, so an address that is not known is not missed.
+            places = [place for place in places if UNKNOWN not in place.text or giving_way.is_torch_index(place.text)]
+        kept = [package for package in self.needs.packages if id(package) in earlier]
+        self.needs.packages = kept + as_one_install([*places, *added])
+
     def _python(self, text: str, where: Where, indirect: bool = False) -> None:
         if found := re.fullmatch(r"(?:.*/)?(?:python|pip)?(3\.\d+)(?:\.\d+)?(?:-\w+)?", text):
             self.needs.statements.append(Statement("python", found[1], where(text), indirect))
@@ -100,20 +116,12 @@ class Installs:
         def given(*names: str) -> Iterator[str]:
             return (value for name in names for value in options[name])
 
+        if plain[:2] == ["config", "set"] and len(plain) == 4:
+            self._indexes.configured[plain[2].rpartition(".")[2].replace("_", "-")] = plain[3]
         if plain[:1] == ["uninstall"]:
             self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) not in plain[1:]]
         if plain[:1] not in (["install"], ["sync"], ["wheel"]):
             return
-        earlier = {id(package): package for package in self.needs.packages}
-        defaults = [variables[name] for name in _DEFAULT_INDEX_VARIABLES if variables.get(name)]
-        defaults += given("-i", "--index-url", "--default-index")
-        extras = [url for name in _EXTRA_INDEX_VARIABLES for url in variables.get(name, "").split()]
-        extras += given("--extra-index-url", "--index")
-        self.needs.packages += [Package.index_url(re.sub(r"^[\w-]+=", "", url), where(url)) for url in defaults]
-        self.needs.packages += [Package("index", re.sub(r"^[\w-]+=", "", url), where(url)) for url in extras]
-        self.needs.packages += [
-            Package("links", url, where(url)) for url in given("-f", "--find-links") if "://" in url
-        ]
         for backend in (variables.get("UV_TORCH_BACKEND", ""), *given("--torch-backend")):
             if re.fullmatch(r"cu\d{3}", backend):
                 self.needs.statements.append(Statement("build", backend, where(backend)))
@@ -124,15 +132,14 @@ class Installs:
                 self.needs.packages.append(Package("constraints", str(path), where(name)))
         for text in (*(() if plain[0] == "sync" else plain[1:]), *given("-e", "--editable")):
             self._requirement(text, where)
-        added = as_one_install(package for package in self.needs.packages if id(package) not in earlier)
-        self.needs.packages = [package for package in self.needs.packages if id(package) in earlier] + added
 
     def _requirement(self, text: str, where: Where) -> None:
         name, _, extras = text.partition("[")
         if "://" not in text and ("/" in text or text.startswith(".") or text.endswith(".whl")):
-            if text.endswith(".whl") and (wheel := self.files.locate(text)):
-                self.needs.packages.append(Package("wheel", str(wheel), where(text)))
-            elif not self._project(name, {"--extra": re.findall(r"[\w.-]+", extras)}, where, locked=False):
+            asked = re.findall(r"[\w.-]+", extras)
+            if name.endswith(".whl") and (wheel := self.files.locate(name)):
+                self.needs.packages.append(Package("wheel", str(wheel), where(text), extras=tuple(asked)))
+            elif not self._project(name, {"--extra": asked}, where, locked=False):
                 self._unread(text, where, "which is not among the project's files")
             return
         known = re.sub(r"[<>=!~+]*[^<>=!~+]*" + UNKNOWN + ".*", "", text) if "://" not in text else text
@@ -152,8 +159,11 @@ class Installs:
 
     def _file(self, name: str, where: Where, extras: Sequence[str] = ()) -> None:
         if written := self.files.written.get(posixpath.basename(name)):
-            lines = (line.partition(" #")[0] for line in written[0].splitlines() if not line.startswith("#"))
-            self._nested("pip install " + " ".join(map(_quoted, lines)), {}, written[1])
+            lines = (re.sub(r"(^|\s)#.*", "", line) for line in written[0].replace("\\\n", " ").splitlines())
+            try:
+                self.needs.add(requirements.of_lines([(line, written[1]) for line in lines], self.files.context / name))
+            except UsageError:
+                self._unread(name, where, "which is known in full only during the build")
         elif (path := self.files.locate(name)) and path.is_file():
             self.needs.packages.append(listed(path, extras, where(name)))
         else:
@@ -164,8 +174,8 @@ class Installs:
         folder = next(iter((*options.get("--project", ()), *options.get("--directory", ()))), name)
         manifest = self.files.locate(f"{folder}/pyproject.toml")
         if not manifest or not has_dependencies(manifest):
-            setup = self.files.locate(f"{folder}/setup.py")
-            self.needs.packages += [Package("project", str(setup.parent), where(name))] if setup else []
+            setup, asked = self.files.locate(f"{folder}/setup.py"), tuple(options.get("--extra", ()))
+            self.needs.packages += [Package("project", str(setup.parent), where(name), extras=asked)] if setup else []
             return bool(setup or manifest)
         flags = ("--extra", "--extras", "-E", "--group", "--with")
         wanted = {
@@ -208,7 +218,3 @@ def has_dependencies(manifest: Path) -> bool:
     with dependencies.well_formed(manifest):
         project = Pyproject(manifest)
         return bool(project.extras or project.read().packages)
-
-
-def _quoted(line: str) -> str:
-    return line if line.startswith("-") or not line else "'" + line.replace("'", '"') + "'"

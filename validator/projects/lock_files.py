@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
 from validator.matrix.document import suggest
-from validator.matrix.model import Package
+from validator.matrix.model import Package, in_brackets
 from validator.projects import files, markers, needs
 from validator.projects.markers import Platforms
 from validator.projects.needs import Needs, Statement
@@ -82,6 +82,7 @@ def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> 
     marker, wanted = markers.suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
         text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
+        text += "" if "://" in entry.place else direct.get(entry.name, "")
         if found := needs.package(text + marker, where, lock.parent):
             yield replace(found, hashes=entry.hashes)
         return
@@ -95,10 +96,6 @@ def _line_numbers(text: str) -> dict[tuple[str, str], int]:
     lines = text.splitlines()
     pairs = (re.match(r'name = "(.+)"\nversion = "(.+)"', f"{a}\n{b}") for a, b in itertools.pairwise(lines))
     return {(canonicalize_name(found[1]), found[2]): number for number, found in enumerate(pairs, 2) if found}
-
-
-def _brackets(extras: Sequence[str]) -> str:
-    return f"[{','.join(sorted(extras))}]" if extras else ""
 
 
 def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
@@ -142,7 +139,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
         for number, p in enumerate(packages)
         if reached[number, ""] and not any(p is root for root in roots) and "virtual" not in p.get("source", {})
     ]
-    return {name: _brackets(list(its_extras)) for name, its_extras in direct.items()}, entries
+    return {name: in_brackets(its_extras) for name, its_extras in direct.items()}, entries
 
 
 def _uv_source(package: Table) -> tuple[str | None, str | None]:
@@ -182,10 +179,18 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
             place = f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}{inside}"
         if platforms and place not in (".", "./", ""):
             needed |= {str(canonicalize_name(other["name"])) for other in package.get("dependencies", ())}
-            name, version, index = canonicalize_name(package["name"]), package.get("version"), package.get("index")
+            name, version = canonicalize_name(package["name"]), package.get("version")
+            index = package.get("index") or _own_files(name, package)
             entries.append(_Entry(name, version, platforms, _has_wheel(package), index, place, _hashes(package)))
     needed |= {entry.name for entry in entries if entry.name != "torch" and giving_way.is_of_the_stack(entry.name)}
     return {entry.name: "" for entry in entries if entry.name not in needed}, entries
+
+
+def _own_files(name: str, package: Table) -> str | None:
+    """uv names no index in a pylock, so the files' addresses stand in for it, unless they are laid out as PyPI's."""
+    urls = [file["url"] for file in (*package.get("wheels", ()), package.get("sdist", {})) if "url" in file]
+    is_public = all(re.search(r"/packages/\w\w/\w\w/\w{60}/", url) for url in urls)
+    return None if is_public or giving_way.follows_torch(name) else LINKS + " ".join(urls)
 
 
 def _of_poetry(

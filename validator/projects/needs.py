@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from validator.errors import UsageError
-from validator.matrix import spellings
+from validator.matrix.extras import at_path
 from validator.matrix.model import Package
 from validator.projects import markers
 
@@ -48,10 +48,12 @@ def package(text: str, where: str, folder: Path, extras: tuple[str, ...] = ()) -
     platforms = markers.platforms(marker[0] if marker else None, where, extras)
     if not platforms:
         return None
-    if local := re.fullmatch(r"(?:[\w.-]+(?:\[.*\])?\s*@\s*)?file:(?://)?(?:\$\{PROJECT_ROOT\}/)?([^#]+)(#.*)?", body):
-        return _local(unquote(local[1]), where, folder)
-    if not has_url and (body.startswith((".", "/", "~")) or "/" in body or body.endswith((".whl", ".tar.gz"))):
-        return _local(body, where, folder)
+    if local := re.fullmatch(r"(?:[\w.-]+(\[.*\])?\s*@\s*)?file:(?://)?(?:\$\{PROJECT_ROOT\}/)?([^#]+)(#.*)?", body):
+        return at_path(unquote(local[2]) + (local[1] or ""), where, folder)
+    if not has_url and (
+        body.startswith((".", "/", "~")) or "/" in body or re.search(r"\.(whl|tar\.gz)(\[.*\])?$", body)
+    ):
+        return at_path(body, where, folder)
     if "." in body and os.path.isfile(folder / body):
         raise UsageError(f"{where}: {body} is a file, and no package's name; to read it, write -r {body}")
     if _BARE_URL.match(body):
@@ -61,11 +63,6 @@ def package(text: str, where: str, folder: Path, extras: tuple[str, ...] = ()) -
     except InvalidRequirement:
         raise UsageError(f"{where}: not a requirement; write NAME>=VERSION, NAME @ URL or a path") from None
     return Package("requirement", body + markers.suffix(platforms), where)
-
-
-def _local(text: str, where: str, folder: Path) -> Package:
-    path = spellings.path(re.sub(r"\[[\w\s,.-]*\]$", "", text), folder)
-    return Package("wheel" if path.endswith(".whl") else "project", path, where)
 
 
 def _name_in_url(url: str) -> str:

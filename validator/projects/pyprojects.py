@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from validator import versions
 from validator.errors import UsageError
 from validator.matrix.document import suggest
-from validator.matrix.model import Package, as_one_install
+from validator.matrix.model import Package, as_one_install, in_brackets
 from validator.projects import files, markers, needs, requirements
 from validator.projects.needs import Needs, Statement
 
@@ -27,8 +27,11 @@ class Pyproject:
         data = files.toml_of(path)
         self._project: Table = data.get("project", {})
         self._tools: Table = data.get("tool", {})
-        self._uv: Table = self._tools.get("uv", {})
+        uv_file = path.with_name("uv.toml")
+        uv_settings = self._tools.get("uv", {}) | (files.toml_of(uv_file) if uv_file.is_file() else {})
+        self._uv: Table = uv_settings.get("pip", {}) | uv_settings
         self._poetry: Table = self._tools.get("poetry", {})
+        self._pdm_sources: list[Table] = self._tools.get("pdm", {}).get("source", [])
         self._extras = _by_name(self._project.get("optional-dependencies", {}))
         self._groups = _by_name(data.get("dependency-groups", {}))
         self.name = canonicalize_name(self._project.get("name") or self._poetry.get("name") or "")
@@ -117,6 +120,7 @@ class Pyproject:
                 continue
             place = self._member(name) if source.get("workspace") else _place(source)
             text = plain if not place else f"{_with_extras(wanted)} @ {place}" if "://" in place else place
+            text += in_brackets(wanted.extras) if place and "://" not in place else ""
             yield from filter(None, [needs.package(text + markers.suffix(holds), entry.where, self.path.parent)])
         if left:
             yield replace(entry, text=plain + markers.suffix(left))
@@ -127,7 +131,8 @@ class Pyproject:
         return next((str(path.parent.absolute()) for path in manifests if Pyproject(path).name == name), None)
 
     def _indexes(self) -> list[Table]:
-        return [index for index in (*self._uv.get("index", ()), *self._poetry.get("source", ())) if "url" in index]
+        named = (*self._uv.get("index", ()), *self._poetry.get("source", ()), *self._pdm_sources)
+        return [index for index in named if "url" in index]
 
     def index_url(self, name_or_url: str) -> str | None:
         """With the variables in which uv and Poetry look for the index's login, where they are set."""
@@ -149,7 +154,8 @@ class Pyproject:
         ]
         of_poetry = [source["url"] for source in primary[-1:]] if all("url" in source for source in sources) else []
         of_uv = [index["url"] for index in self._uv.get("index", ()) if index.get("default")]
-        return next(iter((*of_uv, *_several(self._uv.get("index-url", [])), *of_poetry)), None)
+        of_pdm = [source["url"] for source in self._pdm_sources if source.get("name") == "pypi"]
+        return next(iter((*of_uv, *_several(self._uv.get("index-url", [])), *of_poetry, *of_pdm)), None)
 
     def _open_indexes(self) -> Iterator[Package]:
         """Those that any package may come from."""
@@ -173,7 +179,7 @@ def _several(value: Any) -> list[Any]:
 
 
 def _with_extras(wanted: Requirement) -> str:
-    return wanted.name + (f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else "")
+    return wanted.name + in_brackets(wanted.extras)
 
 
 def _place(source: Table) -> str | None:

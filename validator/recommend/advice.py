@@ -64,7 +64,7 @@ def _passed_over(best: Candidate, others: Sequence[Candidate]) -> str:
 
 def _limits(candidate: Candidate) -> list[Finding]:
     limited = (cell for _, cell in candidate.trials if cell.verdict == "limited")
-    return list({(c.id, c.package, c.file): c for cell in limited for c in cell.causes if c.blame != "nobody"}.values())
+    return list({(c.id, c.summary): c for cell in limited for c in cell.causes if c.blame != "nobody"}.values())
 
 
 def _cautions(candidate: Candidate) -> Iterator[str]:

@@ -41,7 +41,7 @@ class Row:
     def levels(self) -> Levels:
         return tuple(_level(record.verdict) for record in self.records)
 
-    def rank(self, by_setbacks: tuple[int, bool]) -> tuple[object, ...]:
+    def rank(self, by_setbacks: tuple[int, int]) -> tuple[object, ...]:
         candidate = Candidate(self.records[0], [])
         shortfalls = (self.levels.count(level) for level in (_BROKEN, _UNKNOWN, _LIMITED))
         return *shortfalls, by_setbacks, PREFERENCES["newest"](candidate), not candidate.own_cudnn

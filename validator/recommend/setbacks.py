@@ -26,18 +26,18 @@ class Setbacks:
         )
 
 
-def ranks(rivals: Sequence[Setbacks]) -> list[tuple[int, bool]]:
+def ranks(rivals: Sequence[Setbacks]) -> list[tuple[int, int]]:
     """Returns a sort key for each rival, of which the lowest is the best.
 
-    A crash and a refused image count first. After that, a rival falls behind if another has only a part of its limits.
+    A crash and a refused image count first. After that, a rival falls behind each that has only a part of its limits.
     """
 
     def severity(one: Setbacks) -> int:
         return one.crashes + one.is_refused
 
     kinds = set(rivals)
-    outdone = {a for a in kinds if any(b.limits < a.limits and severity(b) <= severity(a) for b in kinds)}
-    return [(severity(rival), rival in outdone) for rival in rivals]
+    outdone = {a: sum(b.limits < a.limits and severity(b) <= severity(a) for b in kinds) for a in kinds}
+    return [(severity(rival), outdone[rival]) for rival in rivals]
 
 
 def _limits(cell: CellResult) -> Iterator[Hashable]:

@@ -24,7 +24,8 @@ _BEGINNINGS = {
     ".csv": rb'"id","host","gpu","driver","arch",|"target","kind","arch","digest","generation",',
     ".xml": rb'<\?xml [^>]*>\s*<testsuites name="validator" ',
     ".html": rb'(?s)\s*<!doctype html>.*"Content-Security-Policy".*<title>validator: ',
-    ".log": rb"cell .+, \w+ backend, \w+ suite\r?\n|verdict: |== (building on|pulling) ",
+    ".log": rb"cell .+, \w+ backend, \w+ suite\r?\n|== (building on|pulling) "
+    rb"|verdict: (pass|limited|fail|skip|error|unverified)\b",
 }
 
 
@@ -38,7 +39,7 @@ def is_foreign(path: Path) -> bool:
     except OSError:
         return True
     beginning = _BEGINNINGS.get(path.suffix)
-    if not start or (beginning and re.match(beginning, start)):
+    if (not start and not path.is_symlink()) or (beginning and re.match(beginning, start)):
         return False
     if path.suffix == ".json":  # A formatter may have put a report's keys into another order.
         with suppress(UsageError):

@@ -110,7 +110,8 @@ def _is_extra(url: str, sources: Sources) -> bool:
 def _addresses(package: Package) -> Iterator[str]:
     is_an_address = package.kind == "index" or (package.kind == "links" and package.text.startswith("${"))
     yield from [package.text] if is_an_address else _URL.findall(package.text)
-    yield from (url for url in (package.index, package.default_index) if url and not url.startswith(LINKS))
+    for url in filter(None, (package.index, package.default_index)):
+        yield from _URL.findall(url) if url.startswith(LINKS) else [url]
 
 
 def without_logins(package: Package) -> Package:
@@ -118,10 +119,11 @@ def without_logins(package: Package) -> Package:
     for url in dict.fromkeys(_addresses(package)):
         bare = site_settings.address(package.where, url)[0]
         slash = "/" if package.kind == "links" and url.endswith("/") else ""
+        whole = re.compile(rf"{re.escape(url)}(?!\S)")
         package = replace(
             package,
-            text=re.sub(rf"{re.escape(url)}(?!\S)", (bare + slash).replace("\\", r"\\"), package.text),
-            index=bare if package.index == url else package.index,
+            text=whole.sub((bare + slash).replace("\\", r"\\"), package.text),
+            index=package.index and whole.sub(bare.replace("\\", r"\\"), package.index),
             default_index=bare if package.default_index == url else package.default_index,
         )
     return package

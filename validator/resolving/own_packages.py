@@ -13,11 +13,12 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from validator import versions
 from validator.disk import encoding_of, tomllib
 from validator.errors import CellProblem, CombinationFault, UsageError
-from validator.matrix.model import Package
+from validator.matrix.model import Package, in_brackets
 from validator.resolving import extra_indexes, giving_way, hashes, own_files, source_archives
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.locks import Platform, in_parallel
 from validator.sources.indexes import Indexes
+from validator.sources.site_settings import Sources
 
 _NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
 
@@ -41,6 +42,7 @@ class Source:
     origin: str = ""
     """Its URL, or a fingerprint of a local project's code. A lock of its wheel stands for this origin alone."""
     default_index: str | None = None
+    extras: tuple[str, ...] = ()
 
 
 @dataclass
@@ -53,16 +55,30 @@ class OwnPackages:
     notes: list[str] = field(default_factory=list)
     confined: list[tuple[str, str]] = field(default_factory=list)
     """The requirements that are kept off the main index with all that they need, each with its default index."""
+    wheel_extras: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By the name of a local wheel's package."""
+
+    def requirements_for(self, wheels: Sequence[Path]) -> list[str]:
+        """Returns the requirements that install these local wheels, with the extras that were asked for."""
+        return [
+            requirement_for(wheel, self.wheel_extras.get(parse_wheel_filename(wheel.name)[0], ())) for wheel in wheels
+        ]
+
+
+def places_of(packages: Sequence[Package], sources: Sources) -> OwnPackages:
+    """Returns only where the packages may come from. Their addresses have their variables filled in already."""
+    extras, notes = extra_indexes.of(packages, sources)
+    packages = extra_indexes.with_confining_indexes(packages, sources)
+    confined = [(text, p.default_index) for p in packages if p.default_index is not None and (text := _asked_by(p))]
+    names = {str(canonicalize_name(Requirement(text).name)): index for text, index in reversed(confined)}
+    return OwnPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
 
 
 def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
     """`packages` have their dependency files read already."""
     packages = list(map(extra_indexes.without_logins, packages))
-    extras, notes = extra_indexes.of(packages, indexes.sources)
+    own = places_of(packages, indexes.sources)
     packages = extra_indexes.with_confining_indexes(packages, indexes.sources)
-    confined = [(text, p.default_index) for p in packages if p.default_index is not None and (text := _asked_by(p))]
-    names = {str(canonicalize_name(Requirement(text).name)): index for text, index in reversed(confined)}
-    own = OwnPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
     locked = {giving_way.name_of(p): p.hashes for p in packages if p.kind in ("locked", "constraint") and p.hashes}
 
     def source_of(package: Package) -> Path | None:
@@ -77,6 +93,7 @@ def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
             hashes.check_file(Path(package.text), package.hashes, package.where)
         if package.kind == "wheel":
             own.wheel_patterns.append(package.text)
+            own.wheel_extras[canonicalize_name(_asked_by(package) or "")] = package.extras
         elif package.kind == "project":
             own.sources.append(_source(Path(package.text), package))
         elif source:
@@ -102,9 +119,12 @@ def origin_of(package: Package) -> str:
     if package.kind != "project":
         return Requirement(package.text).url or ""
     path = Path(package.text)
-    if not path.is_dir():
-        return own_files.digest(path)
-    return own_files.digest_of_all({n: file for n, file in own_files.of_project(path).items() if _CODE.fullmatch(n)})
+    code = (
+        {n: file for n, file in own_files.of_project(path).items() if _CODE.fullmatch(n)}
+        if path.is_dir()
+        else {"": path}
+    )
+    return own_files.digest_of_all(code) + in_brackets(package.extras)
 
 
 def _source(path: Path, package: Package) -> Source:
@@ -127,7 +147,9 @@ def _source(path: Path, package: Package) -> Source:
     native = any(map(_NATIVE.fullmatch, names))
     archive_name, local = None if path.is_dir() else path.name, package.kind == "project"
     origin = origin_of(package)
-    return Source(path.name, files, archive_name, tuple(needs), native, local, origin, package.default_index)
+    return Source(
+        path.name, files, archive_name, tuple(needs), native, local, origin, package.default_index, package.extras
+    )
 
 
 def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:
@@ -170,8 +192,8 @@ def choose_wheels(paths: Sequence[Path], platform: Platform) -> list[Path]:
     return chosen
 
 
-def requirement_for(wheel: Path) -> str:
-    return f"{parse_wheel_filename(wheel.name)[0]} @ {wheel.as_uri()}"
+def requirement_for(wheel: Path, extras: Sequence[str] = ()) -> str:
+    return f"{parse_wheel_filename(wheel.name)[0]}{in_brackets(extras)} @ {wheel.as_uri()}"
 
 
 def modules_of(wheel: Path) -> list[str]:

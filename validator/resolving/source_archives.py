@@ -31,7 +31,7 @@ def fetch(package: Package, indexes: Indexes, extras: ExtraIndexes) -> Path | No
     if wanted.marker:
         return None
     site = [place for place in (indexes.sources.wheelhouse and WHEELHOUSE, indexes.sources.index) if place]
-    places = extras.places_for(name, site, lambda place: any(indexes.offered(place, name)))
+    places = extras.places_for(name, site, lambda place: indexes.has(place, name))
     offered = [wheel for place in places for wheel in indexes.offered(place, name)[0]]
     usable = [wheel for wheel in offered if wheel.runs_on("x86_64") or wheel.runs_on("aarch64")]
     fitting = set(wanted.specifier.filter(wheel.version for wheel in usable))

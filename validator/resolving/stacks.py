@@ -207,7 +207,7 @@ class Resolver:
         lock = partial(self.locker.lock, platform=platform, extra_index=torch.index, task=task)
         wanted = [f"torch==={torch.version}"]
         if isinstance(torch, own_torch.LocalTorch):
-            wanted = [own_packages.requirement_for(*own_packages.choose_wheels(torch.wheels, platform))]
+            wanted = [own_packages.requirement_for(own_packages.choose_wheels(torch.wheels, platform)[0])]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
         wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
@@ -231,9 +231,8 @@ class Resolver:
             bare = own_locks.BareCell(torch, wanted, overrides, pins, lock, needed_by)
             pins, notes = own_locks.with_own(bare, more, own, self.indexes.main_is_pypi)
             # The user's own wheels, and those that were built here, are not the files that a lock has hashes for.
-            hashes.check_lock(
-                [p for p in pins if f"{p.name} @ {p.url}" not in more], own.requirements, platform, files, task
-            )
+            published = [pin for pin in pins if not any(line.endswith(f" @ {pin.url}") for line in more)]
+            hashes.check_lock(published, own.requirements, platform, files, task)
         if stack.cudnn == "image":
             pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
         kernel = self._kernel_lock(stack, platform, nvrtc_wheel, task)

@@ -37,6 +37,7 @@ class GpuPart(Record):
     path: str
     package: str | None = None
     has_device_code: bool
+    has_native_code: bool
 
 
 class Audit(Record):
@@ -50,6 +51,7 @@ class Audit(Record):
     parts: list[GpuPart] | None = Field(
         default=None, description="Its binaries that use CUDA, apart from NVIDIA's. Null in an audit by release 0.1."
     )
+    cpu_parts: list[str] = Field(default=[], description="The names of the other binaries in the folders of `parts`.")
     unjudged: list[str] = Field(default=[], description="Why the answer is not complete. With any, the exit code is 3.")
     skipped: bool = Field(default=False, description="It is a pure-Python or non-Linux wheel beside Linux ones.")
     generations: list[Reach] = []

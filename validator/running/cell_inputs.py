@@ -86,7 +86,7 @@ def _state_of(packages: tuple[Package, ...]) -> list[object]:
             else []
         )
         state += [
-            (package.kind, package.text, package.index, package.default_index, package.hashes),
+            (package.kind, package.text, package.index, package.default_index, package.hashes, package.extras),
             *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
         ]
     return state

@@ -5,7 +5,9 @@ With `--locked`, a package that the matrix has gained or changed since would oth
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -13,15 +15,16 @@ from packaging.utils import canonicalize_name
 
 from validator import caches, versions
 from validator.errors import CellProblem
-from validator.matrix.model import Extras, Package
-from validator.projects import dependencies, files
+from validator.matrix.model import Extras, Package, in_brackets
+from validator.projects import dependencies, files, needs
 from validator.resolving import extra_indexes, giving_way, hashes, needed, own_files, own_packages
 from validator.resolving.locks import Platform, local_path
-from validator.resolving.stacks import Stack
+from validator.resolving.stacks import Resolver, Stack
 from validator.resolving.wheel_files import WheelFiles
 from validator.results import CellResult, Pin, Resolved
 from validator.sources.indexes import Wheel, wheel_at
 from validator.tasks import Task
+from validator.wording import listed
 
 _INSTALLED = ("requirement", "indirect")
 _LIMITS = ("constraint", "locked", "override")
@@ -36,11 +39,12 @@ class Asked:
     platform: Platform
 
 
-def check(record: CellResult, asked: Asked, wheel_files: WheelFiles, task: Task) -> None:
+def check(record: CellResult, asked: Asked, resolver: Resolver, task: Task) -> None:
     """Raises CellProblem, which names the first thing that the pins do not give."""
-    resolved = record.resolved
+    resolved, wheel_files = record.resolved, resolver.locker.files
     packages = [*map(extra_indexes.without_logins, dependencies.flatten(asked.extras.packages).packages)]
-    packages += [Package("requirement", tool, "a check") for tool in asked.tools]
+    with_extras = [f"{needs.name_of(p)}{in_brackets(p.extras)}" for p in packages if p.kind == "wheel" and p.extras]
+    packages += [Package("requirement", text, "the matrix") for text in (*asked.tools, *with_extras)]
     named = [
         p for p in packages if p.kind in (*_INSTALLED, *_LIMITS) and asked.platform.meets(Requirement(p.text).marker)
     ]
@@ -50,6 +54,7 @@ def check(record: CellResult, asked: Asked, wheel_files: WheelFiles, task: Task)
     lacking += [own[digest] for digest in own if all(pin.sha256 != digest for pin in resolved.lock)]
     lacking += [p.text for p in packages if p.kind == "project" and not _was_built(p, resolved)]
     lacking += _requirements(named, record, asked, wheel_files)
+    lacking += _from_the_wrong_index(packages, resolved.lock, asked.platform, resolver)
     if lacking:
         raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
     published = [pin for pin in resolved.lock if not (_is_a_build(pin) or pin.sha256 in own)]
@@ -86,6 +91,25 @@ def _requirements(packages: Sequence[Package], record: CellResult, asked: Asked,
             yield package.text
 
 
+def _from_the_wrong_index(
+    packages: Sequence[Package], pins: Sequence[Pin], platform: Platform, resolver: Resolver
+) -> Iterator[str]:
+    """Finds the pins from the main index that would now come from one of the project's."""
+    indexes, main = resolver.indexes, resolver.sources.index
+    places = own_packages.places_of(packages, resolver.sources).indexes
+    if not (main and places.places):
+        return
+    with suppress(CellProblem):  # A locked run goes on with the stored wheels where an index does not answer.
+        public = needed.by(["torch", "numpy", "setuptools"], pins, platform, resolver.locker.files)
+        places = replace(places, public=tuple(public))
+        for pin in pins:
+            now = places.places_for(pin.name, [main], partial(indexes.has, project=pin.name))
+            offered = [wheel for place in now for wheel in indexes.offered(place, pin.name)[0]]
+            is_there = any(wheel.url == pin.url or wheel.sha256 == pin.sha256 for wheel in offered)
+            if now and not is_there and any(wheel.url == pin.url for wheel in indexes.page(main, pin.name)):
+                yield f"{pin.name} from {listed(now)}"
+
+
 def _is_at(pin: Pin | None, wheel: Wheel) -> bool:
     return bool(pin and pin.url == wheel.url and wheel.sha256 in (None, pin.sha256))
 
@@ -93,12 +117,12 @@ def _is_at(pin: Pin | None, wheel: Wheel) -> bool:
 def _was_built(package: Package, resolved: Resolved) -> bool:
     if resolved.built_from is not None:
         return own_packages.origin_of(package) in resolved.built_from
-    # Release 0.1 did not record what a wheel was built from, so only its name can be compared.
+    # Release 0.1 did not record what a wheel was built from, so only its name can be compared. It dropped extras.
     path = Path(package.text)
     settings = [path / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
     text = " ".join(files.text_of(file) for file in settings if file.is_file()) if path.is_dir() else package.text
     words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*", re.sub(r"-\d.*|\.git\b", " ", text))}
-    return any(pin.name in words and _is_a_build(pin) for pin in resolved.lock)
+    return not package.extras and any(pin.name in words and _is_a_build(pin) for pin in resolved.lock)
 
 
 def _is_a_build(pin: Pin) -> bool:

@@ -43,7 +43,7 @@ class CellResolver:
                 return Chosen(record, ExistingCell(pinned.resolved.image_pinned))
             platform = Platform(str(pinned.resolved.python), arch, self._backend.expected_platform(stack).glibc)
             asked = coverage.Asked(requested.extras, _test_tools(requested), stack, platform)
-            coverage.check(pinned, asked, self._resolver.locker.files, task)
+            coverage.check(pinned, asked, self._resolver, task)
             gave_way = [note for note in pinned.notes if note.startswith(giving_way.NOTE)]
             record = knowing(record, gave_way, imports=pinned.resolved.imports, built_from=pinned.resolved.built_from)
             built = BuiltCell(stack, OwnPackages(), locks)
@@ -98,10 +98,11 @@ class CellResolver:
         if requested.pinned and cell.locks:
             return _with_locks(record, cell.locks, platform), cell.locks
         local = cell.stack.local_wheels(cell.own.wheel_patterns, platform)
-        wheels = map(own_packages.requirement_for, [*local, *(wheel for _, wheel in built)])
+        builds = {own_packages.requirement_for(wheel, source.extras): source for source, wheel in built}
+        wheels = [*cell.own.requirements_for(local), *builds]
         local += [wheel for source, wheel in built if source.local]
         record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
-        confined = [(own_packages.requirement_for(w), s.default_index) for s, w in built if s.default_index is not None]
+        confined = [(text, source.default_index) for text, source in builds.items() if source.default_index is not None]
         own = replace(cell.own, confined=[*cell.own.confined, *confined])
         locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels], task, own)
         record = knowing(record, built_from=[source.origin for source, _ in built if source.origin])

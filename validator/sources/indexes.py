@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 WHEELHOUSE = "the wheelhouse"
 """Stands for the site's folder of wheels, in a list of indexes."""
 LINKS = "links to "
-"""Marks the address of one page or folder that has the files of all projects, as pip's --find-links takes it."""
+"""Marks the address of one page or folder that has the files of all projects, as pip's --find-links takes it.
+
+It also marks the addresses of single files, with spaces between them.
+"""
 
 
 @dataclass(frozen=True)
@@ -154,6 +157,9 @@ class Indexes:
         archives = [file.filename for file in self.files(place, project) if file.package_type == "sdist"]
         return self.page(place, project), archives
 
+    def has(self, place: str, project: str) -> bool:
+        return any(self.offered(place, project))
+
     def state(self, place: str, project: str) -> str:
         """Changes whenever `offered` would. It is much quicker, since it does not parse the page."""
         if place == WHEELHOUSE:
@@ -177,7 +183,10 @@ class Indexes:
 
     def _unparsed(self, index: str, project: str) -> pages.Page | None:
         if index.startswith(LINKS):
-            folder = path_of(address := index.removeprefix(LINKS))
+            address = index.removeprefix(LINKS)
+            if re.search(r"\.(whl|tar\.gz|zip)([?#]\S*)?$", address):
+                return pages.linking_to(address.split())
+            folder = path_of(address)
             return pages.listing(folder, project) if folder else self._once(address, lambda: self._fetch(address))
         root, mark, query = index.partition("?")
         url = f"{root.rstrip('/')}/{canonicalize_name(project)}/{mark}{query}"

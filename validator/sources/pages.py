@@ -4,11 +4,12 @@ import hashlib
 import html
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 import requests
 from packaging.utils import canonicalize_name
@@ -44,8 +45,13 @@ def listing(folder: Path, project: str) -> Page:
     """A page that links to the project's files in a plain folder."""
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
     own = (path for path in paths if canonicalize_name(re.split(r"-\d", path.name)[0]) == canonicalize_name(project))
-    links = "".join(f'<a href="{path.as_uri()}">{html.escape(path.name)}</a>' for path in own)
-    return Page(f"{folder.as_uri()}/", links.encode())
+    return linking_to([path.as_uri() for path in own], f"{folder.as_uri()}/")
+
+
+def linking_to(urls: Sequence[str], address: str = "") -> Page:
+    names = (unquote(urlsplit(url).path.rpartition("/")[2]) for url in urls)
+    links = (f'<a href="{html.escape(url)}">{html.escape(name)}</a>' for url, name in zip(urls, names, strict=True))
+    return Page(address, "".join(links).encode())
 
 
 def parse(page: Page, project: str) -> "list[DistributionPackage]":

@@ -74,9 +74,9 @@ def _unnamed(url: str) -> Iterator[tuple[str, str]]:
     if not (parts := _WEB_ADDRESS.fullmatch(url)):
         return
     path = re.split(r"[?#\s]", parts[3])[0]
-    found = [("token", folder) for folder in path.split("/") if credentials.looks_random(folder)]
+    found = [("token", folder) for folder in path.split("/") if redact.looks_random(folder)]
     found += redact.QUERY_SECRET.findall(parts[3])
-    rest = [folder for folder in path.split("/") if folder and not credentials.looks_random(folder)]
+    rest = [folder for folder in path.split("/") if folder and not redact.looks_random(folder)]
     for number, (name, token) in enumerate(found):
         word = re.sub(r"\W", "_", name.strip("?&="))
         yield f"${{{word}_{fingerprint(parts[2], rest, number)[:6]}}}".upper(), token

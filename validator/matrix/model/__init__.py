@@ -1,6 +1,6 @@
 """What a matrix file says, once it is normalised."""
 
-from validator.matrix.model.additions import Extras, OwnCheck, OwnDockerfile, Package, as_one_install
+from validator.matrix.model.additions import Extras, OwnCheck, OwnDockerfile, Package, as_one_install, in_brackets
 from validator.matrix.model.cell import AXES, DEFAULTS, Cell, Row, is_torch_source, value_matches
 from validator.matrix.model.matrix import (
     LARGEST_SEED,
@@ -34,6 +34,7 @@ __all__ = [
     "Target",
     "WorkflowRow",
     "as_one_install",
+    "in_brackets",
     "is_torch_source",
     "value_matches",
 ]

@@ -34,6 +34,8 @@ class Package:
     """The `--index-url` that takes the main index's place for it and for what it needs. `--no-index` makes it empty."""
     hashes: tuple[str, ...] = ()
     """Each as in `sha256:0123`. Its file must have one of them."""
+    extras: tuple[str, ...] = ()
+    """Those of a wheel or a project. A requirement has its own in its text."""
 
     @classmethod
     def index_url(cls, url: str, where: str) -> "Package":
@@ -47,6 +49,12 @@ class Package:
         """Gives it this default index, unless it has one."""
         has_one = self.default_index is not None or self.kind in ("index", "links")
         return self if has_one else replace(self, default_index=default_index)
+
+
+def in_brackets(extras: Iterable[str]) -> str:
+    """Returns extras as they follow a package's name, or nothing if there are none."""
+    names = ",".join(sorted(extras))
+    return f"[{names}]" if names else ""
 
 
 def as_one_install(packages: Iterable[Package]) -> list[Package]:

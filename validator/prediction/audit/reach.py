@@ -1,6 +1,7 @@
 """For each GPU generation: which code serves it, from which driver on, and what sets those limits."""
 
 import bisect
+import posixpath
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -36,9 +37,15 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
         digest=subject.digest,
         packages={d.name: d.version for d in subject.inventory.distributions if subject.inventory.binaries_of(d.name)},
         parts=[
-            GpuPart(path=binary.path, package=package_of(binary), has_device_code=bool(binary.device_code))
+            GpuPart(
+                path=binary.path,
+                package=package_of(binary),
+                has_device_code=bool(binary.device_code),
+                has_native_code=any(code.cubins for code in binary.device_code),
+            )
             for binary in subject.own_gpu_binaries
         ],
+        cpu_parts=_cpu_parts(subject),
         unjudged=list(subject.unknowns),
         generations=[reach(subject, generation) for generation in kinds],
         broken=bool(subject.measured_faults) or any(problem.weight == Weight.BREAKS for problem in weighed),
@@ -46,6 +53,13 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
         needs=needs(subject),
         notes=[*(p.summary for p in weighed if p.weight == Weight.NOTE), *notes(subject), *_declared(subject)],
     )
+
+
+def _cpu_parts(subject: Subject) -> list[str]:
+    on_gpu = {binary.path for binary in subject.own_gpu_binaries}
+    folders = {posixpath.dirname(path) for path in on_gpu}
+    beside = (path for path in subject.all_binaries if posixpath.dirname(path) in folders and path not in on_gpu)
+    return sorted(set(map(posixpath.basename, beside)))
 
 
 def with_measured(subject: Subject, causes: list[Finding]) -> list[Finding]:

@@ -42,6 +42,8 @@ class Subject:
     notes: tuple[str, ...] = ()
     source: str | None = None
     """The report or the archive that it is a part of."""
+    all_binaries: tuple[str, ...] = ()
+    """The paths of those in the inventory, and of those that have nothing to do with a GPU."""
     is_bystander: bool = False
     """It is a wheel with no Linux binary and no known GPU library, which is passed over beside those that have one."""
 
@@ -76,6 +78,7 @@ def of_image(name: str, contents: ImageContents) -> Subject:
         toolkit=_toolkit(inventory),
         requirement=tuple(requirements.declared(env)),
         unknowns=_without_application(inventory),
+        all_binaries=tuple(binary.path for binary in contents.listing.binaries),
         notes=tuple(notes),
     )
 
@@ -91,7 +94,10 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
     unknowns += _without_application(inventory) if kind == "folder" else ()
     toolkit = _toolkit(inventory) if complete else None
     stakes = Stakes(existing=kind == "folder")
-    return Subject(name, kind, inventory, arch, stakes, complete, toolkit=toolkit, unknowns=unknowns)
+    paths = tuple(binary.path for binary in listing.binaries)
+    return Subject(
+        name, kind, inventory, arch, stakes, complete, toolkit=toolkit, unknowns=unknowns, all_binaries=paths
+    )
 
 
 def of_wheel(name: str, path: Path, digest: str, listing: Listing) -> Subject:
