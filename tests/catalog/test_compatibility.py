@@ -8,10 +8,10 @@ from validator.catalog.compatibility import Driver
 from validator.diagnosis import rules, text
 from validator.diagnosis.evidence import Transcript
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.problems import Problem
 from validator.matrix.model import Cell
 from validator.prediction import drivers, hosts, libraries, offline
-from validator.prediction.cell_on_host import CellOnHost, Place
-from validator.prediction.rule_results import Trouble
+from validator.prediction.cell_on_host import CellOnHost
 from validator.results import CellResult, CheckResult
 
 GPUS = ("K80", "GTX 1080", "V100", "T4", "A100", "L4", "H100", "B200", "RTX 5090", "GB10", "Jetson Orin", "Thor")
@@ -83,7 +83,7 @@ def cases(gpu):
         for release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.values():
             for build in wheels.torch_builds(release, host.arch):
                 stack, _ = offline.stack(Cell(cuda=versions.cuda_of(build), torch=f"{release}+{build}"), host.arch)
-                yield CellOnHost.of(CellResult(id="cell"), stack, Place.of(host, host.gpus[0]), has_images=False)
+                yield CellOnHost.of(CellResult(id="cell"), stack, Facts.of(host, host.gpus[0]), has_images=False)
 
 
 @pytest.mark.parametrize("gpu", GPUS)
@@ -93,7 +93,7 @@ def test_a_failure_is_diagnosed_as_it_was_predicted(gpu):
     for case in cases(gpu):
         said = [result for rule in (*drivers.RULES, *libraries.RULES) for result in rule(case)]
         for check in ("torch-gpu", "conv", "kernel-cubin"):
-            predicted = [result.cause for result in said if isinstance(result, Trouble) and result.check == check]
+            predicted = [result.cause for result in said if isinstance(result, Problem) and result.check == check]
             # Which GPUs NVRTC knows is asked of NVRTC itself in a run.
             predicted = [cause for cause in predicted if cause != "nvrtc-arch-unsupported"]
             failed = CheckResult(name=check, status="fail", ended="exception")

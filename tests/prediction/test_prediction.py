@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from validator.matrix.model import Cell, Matrix
-from validator.prediction import foresee, hosts, offline, plans
+from validator.prediction import hosts, offline, plans
+from validator.prediction.forecast import foresee
 from validator.reports.formats import table
 from validator.resolving.stacks import SystemNeeds
 from validator.results import CellResult, Pin, Resolved
@@ -36,7 +37,8 @@ def source(report):
 def test_names_the_cause_of_a_public_report(report):
     cell = predict(**report["given"], **report["assumed"])
     assert report["cause"] in [cause.id for cause in cell.causes]
-    assert cell.verdict == report.get("verdict", cell.verdict)
+    if "verdict" in report:
+        assert cell.verdict == report["verdict"]
 
 
 @pytest.mark.parametrize("report", REPORTS["working"], ids=source)

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from validator.commands import audit_targets
 from validator.commands.hosts import HostChoice
-from validator.diagnosis.binaries.problem import Problem
+from validator.diagnosis.problems import Problem
 from validator.errors import Exit
 from validator.matrix.model import Matrix
 from validator.prediction.audit import reach, records, rules

@@ -45,4 +45,6 @@ def _by_library(cell: CellResult) -> dict[str, GpuPackage]:
 
 
 def _reason(cell: CellResult, package: GpuPackage) -> str:
-    return next((f" ({cause.id})" for cause in cell.causes if cause.package == package.name), "")
+    return next(
+        (f" ({cause.id})" for cause in cell.causes if package.name in (cause.package, *cause.more_packages)), ""
+    )

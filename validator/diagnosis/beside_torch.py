@@ -15,7 +15,7 @@ from validator.results import CheckResult, Finding
 
 
 @dataclass(frozen=True)
-class Judgement:
+class CombinedResults:
     checks: list[CheckResult]
     """All of the cell's checks."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
@@ -28,17 +28,17 @@ class Judgement:
     verified_without_torch: bool = False
 
 
-def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, stakes: Stakes) -> Judgement:
+def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, stakes: Stakes) -> CombinedResults:
     """`probed` has a result for each planned check."""
     planned = [check.name for check in probed]
     if "binaries" not in planned:
-        return Judgement([*probed])
+        return CombinedResults([*probed])
     place = planned.index("binaries")
     packed = probed[place].facts.get("inventory")
     inventory = Inventory.unpacked(packed) if packed else None
     loaded = packages.judge(transcript, planned, facts, stakes)
     read = binaries.judge(probed[place], [*probed, *loaded.checks], facts, stakes)
-    judgement = Judgement(
+    judgement = CombinedResults(
         [*probed[:place], read.check, *loaded.checks, *probed[place + 1 :]],
         {**loaded.findings, "binaries": read.findings},
         [*loaded.notes, *read.notes],
@@ -50,7 +50,7 @@ def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, s
     return judgement
 
 
-def _without_torch(judgement: Judgement, inventory: Inventory, facts: Facts) -> Judgement:
+def _without_torch(judgement: CombinedResults, inventory: Inventory, facts: Facts) -> CombinedResults:
     if not without_torch.has_gpu_code(judgement.checks, inventory):
         finding = describe("torch-not-installed", facts, without_torch.NO_GPU_CODE)
         return replace(judgement, findings={**judgement.findings, "torch-import": [finding]})

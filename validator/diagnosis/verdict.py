@@ -8,7 +8,9 @@ from validator.diagnosis.binaries.weighing import Stakes
 from validator.diagnosis.causes import CAUSES, describe, named
 from validator.diagnosis.evidence import Transcript, Wanted
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.judge import one_for_each_root, verdict_of
 from validator.diagnosis.packages import judging as packages
+from validator.diagnosis.problems import Weight
 from validator.probe.checks import extra_of, part_used
 from validator.probe.events import NEEDS_A_GPU
 from validator.results import CellResult, CheckResult, Finding, Host, Status, Verdict
@@ -79,7 +81,7 @@ def judged(
     last = [describe("benign-arch-warning", facts)] if was_warned else []
     return cell.fork(
         verdict=verdict,
-        causes=[*first, *lacking, *causes, *last],
+        causes=[*first, *lacking, *one_for_each_root(causes, facts), *last],
         packages=packages.summary(checks, causes, beside.inventory),
         notes=[*cell.notes, *lightened, *dormant, *beside.notes, *transcript.notes, *notes.of(cell)],
     )
@@ -118,7 +120,7 @@ def _unfinished(checks: Sequence[CheckResult], transcript: Transcript, facts: Fa
     return describe("probe-incomplete", facts, f"the probe did not finish ({missed}). Its last output: {output}")
 
 
-def _with_consequences_of_damage(beside: beside_torch.Judgement) -> dict[str, list[Finding]]:
+def _with_consequences_of_damage(beside: beside_torch.CombinedResults) -> dict[str, list[Finding]]:
     """A check that failed on a damaged file gets that file's cause, and no cause of its own."""
     damaged = [finding for finding in beside.findings.get("binaries", ()) if finding.id == "binary-damaged"]
     worded, summaries = dict(beside.findings), [finding.summary for finding in damaged]
@@ -149,13 +151,12 @@ def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
             if any(c.name in ("torch-import", "cudnn-load") and not named(c.cause).vague for c in fatal)
             else "error"
         )
-    if fatal or lacking:
-        return "error" if fatal and all(named(check.cause).spares_other_checks for check in fatal) else "fail"
-    if not complete or any(_was_due(check) for check in cell.checks):
+    if fatal and all(named(check.cause).spares_other_checks for check in fatal):
         return "error"
-    if not cell.ran_on_gpu:
-        return "unverified"
-    return "limited" if failed else "pass"
+    if not (fatal or lacking) and (not complete or any(_was_due(check) for check in cell.checks)):
+        return "error"
+    present = {Weight.BREAKS: fatal or lacking, Weight.GAP: not cell.ran_on_gpu, Weight.LIMITS: failed}
+    return verdict_of([weight for weight, applies in present.items() if applies])
 
 
 def _features(checks: Sequence[CheckResult]) -> dict[str, Status]:

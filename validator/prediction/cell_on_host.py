@@ -2,61 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 from validator import versions
-from validator.catalog import architectures, compatibility, gpus, images, wheels
-from validator.catalog.compatibility import Driver
+from validator.catalog import compatibility, images, wheels
 from validator.diagnosis.facts import Facts
 from validator.matrix.model import is_torch_source
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack
-from validator.results import CellResult, Gpu, Host
-
-
-@dataclass(frozen=True)
-class Place:
-    """A host, with one of its GPU models."""
-
-    arch: str
-    driver: str | None
-    driver_cuda: str | None
-    wsl: bool
-    route: str | None
-    gpu: str | None
-    capability: str | None
-    brand: str | None
-
-    @classmethod
-    def of(cls, host: Host, gpu: Gpu | None) -> "Place":
-        limit = Driver.of(host.driver, host.driver_cuda).cuda
-        name, capability, brand = (gpu.name, gpu.compute_capability, gpu.brand) if gpu else (None, None, None)
-        if name and not brand and (model := gpus.identify(name)):
-            brand = model.brand
-        return cls(host.arch, host.driver, limit, host.wsl, host.gpu_route, name, capability, brand)
-
-    @cached_property
-    def sm(self) -> int:
-        """0 if it is not known."""
-        return architectures.sm(self.capability) if self.capability else 0
-
-    @cached_property
-    def branch(self) -> int:
-        return versions.parts(self.driver or "0")[0]
-
-    @cached_property
-    def libcuda(self) -> Driver:
-        """The host's own, to hold builds against."""
-        return Driver.of(self.driver, self.driver_cuda, self.wsl, self.capability)
-
-    def facts(self) -> Facts:
-        return Facts(self.driver, self.driver_cuda, self.gpu, self.capability, self.arch, self.wsl)
+from validator.results import CellResult
 
 
 @dataclass(frozen=True)
 class CellOnHost:
-    place: Place
+    place: Facts
     stack: Stack
     has_images: bool
     build: wheels.KnownBuild | None
@@ -74,7 +33,7 @@ class CellOnHost:
     """The build tag in the name of torch's wheel, or 0 for none. None where no wheel has been chosen."""
 
     @classmethod
-    def of(cls, record: CellResult, stack: Stack, place: Place, has_images: bool) -> "CellOnHost":
+    def of(cls, record: CellResult, stack: Stack, place: Facts, has_images: bool) -> "CellOnHost":
         resolved, own_wheel = record.resolved, is_torch_source(record.requested.get("torch", ""))
         build = None if own_wheel else wheels.known_build(stack.torch.version.public, stack.torch.build, place.arch)
         pinned = resolved.cudnn_pinned or (build.cudnn if build else None)
@@ -120,9 +79,9 @@ class CellOnHost:
         return self.has_images and self.stack.flavor == "devel"
 
     def facts(self) -> Facts:
-        place, torch = self.place, self.stack.torch
-        return Facts(
-            *(place.driver, place.driver_cuda, place.gpu, place.capability, place.arch, place.wsl),
+        torch = self.stack.torch
+        return replace(
+            self.place,
             cuda=versions.trim(self.stack.cuda, 2),
             torch=torch.label,
             torch_cuda=torch.cuda,

@@ -5,7 +5,7 @@ from functools import cache
 
 from validator import versions
 from validator.catalog import architectures, toolkits
-from validator.prediction.cell_on_host import Place
+from validator.diagnosis.facts import Facts
 from validator.prediction.side_effects import SideEffects
 from validator.recommend import fleet
 from validator.reports import views
@@ -33,7 +33,7 @@ def add_answer(report: Report, predict: Predict) -> None:
         upgraded = host.model_copy(update={"driver": driver, "driver_cuda": toolkits.driver_cuda(driver)})
         return predict(record.id, upgraded, gpu)
 
-    effects = SideEffects({part.label: Place.of(*where(part.cells[0])) for part in parts})
+    effects = SideEffects({part.label: Facts.of(*where(part.cells[0])) for part in parts})
     for part in parts:
         for record in part.cells:
             record.causes = [effects.warned(cause, part.label) for cause in record.causes]

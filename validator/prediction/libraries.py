@@ -2,133 +2,143 @@
 
 from validator import versions
 from validator.catalog import compatibility, defects, images, toolkits, wheels
+from validator.diagnosis.facts import Facts
 from validator.diagnosis.notes import on_shipped_cudnn
+from validator.diagnosis.problems import Problems, gap, note, predicted
 from validator.prediction import features
 from validator.prediction.cell_on_host import CellOnHost
-from validator.prediction.rule_results import Gap, Note, RuleResults, Trouble
 
 _WIDEST_PIN_GAP = 2
 """In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
 
 
-def _coverage(case: CellOnHost) -> RuleResults:
+def _coverage(case: CellOnHost) -> Problems:
     if not case.build:
-        yield Gap(f"the built-in facts do not describe this torch, {case.stack.torch.label}")
+        yield gap(f"the built-in facts do not describe this torch, {case.stack.torch.label}")
     if not toolkits.toolkit(case.stack.cuda):
-        yield Gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
+        yield gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
     if case.stack.cudnn == "image" and not case.cudnn:
-        yield Gap("the cuDNN in this image is not known")
+        yield gap("the cuDNN in this image is not known")
 
 
-def _glibc(case: CellOnHost) -> RuleResults:
+def _glibc(case: CellOnHost) -> Problems:
     torch, has = case.stack.torch, images.glibc(case.stack.os)
     needed = wheels.glibc_needed(torch.version.public, torch.build, case.cudnn)
     if case.has_images and has and versions.parts(has) < versions.parts(needed):
         summary = f"torch {torch.label} and its cuDNN need glibc {needed}, and {case.stack.os} has {has}"
-        yield Trouble("glibc-too-old", "torch-import", summary, "choose a newer os")
+        yield predicted("glibc-too-old", "torch-import", summary, "choose a newer os")
 
 
-def _kernels(case: CellOnHost) -> RuleResults:
+def _kernels(case: CellOnHost) -> Problems:
     capability, torch = case.place.capability, case.stack.torch
     if not capability:
         return
     if not case.build:
         toolkit = toolkits.toolkit(torch.cuda)
         if toolkit and case.place.sm < min(toolkit.archs):  # Its compiler could not have written any.
-            yield Trouble("arch-not-in-wheel", "torch-gpu")
+            yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
         return
     code = compatibility.code_for(case.build.archs, capability, torch.cuda)
     if code == "cubin":
         newest = max(versions.parts(target.rpartition("_")[2])[0] for target in case.build.archs)
         if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
-            yield Trouble("benign-arch-warning", None)
+            yield predicted("benign-arch-warning", None)
     elif code == "ptx":
-        yield Gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
+        yield gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
     else:
-        yield Trouble("arch-not-in-wheel", "torch-gpu")
+        yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
 
 
-def _cudnn_version(case: CellOnHost) -> RuleResults:
+def _cudnn_version(case: CellOnHost) -> Problems:
     if case.stack.cudnn != "bundled" and case.cudnn:
         compiled = case.build.cudnn_compiled if case.build else None
         yield from cudnn_against_torch(case.cudnn, case.stack.torch.label, compiled, case.cudnn_pinned)
 
 
-def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> RuleResults:
+def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
     loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
     if not loaded:
         return
     if not floor:
-        yield Gap(f"the cuDNN that torch {torch} was compiled against is not known")
+        yield gap(f"the cuDNN that torch {torch} was compiled against is not known")
     elif not compatibility.torch_accepts_cudnn(str(compiled or pinned), cudnn):
         certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
         against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
         summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
         fix = f"use cuDNN {floor[0]}.{floor[1]} or a later {floor[0]}.x, such as the bundled one"
-        yield Trouble("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
+        yield predicted("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
         if not certain:
-            yield Gap("this torch may have been compiled against an older cuDNN than it pins")
+            yield gap("this torch may have been compiled against an older cuDNN than it pins")
 
 
-def _cudnn_origin(case: CellOnHost) -> RuleResults:
+def _cudnn_origin(case: CellOnHost) -> Problems:
     build, torch = case.build, case.stack.torch
     if case.stack.cudnn == "image" and versions.parts(case.stack.cuda)[0] != versions.parts(torch.cuda)[0]:
-        yield Gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
+        yield gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
     if build:
-        yield from map(Note, on_shipped_cudnn(build.cudnn_compiled, build.cudnn))
+        yield from map(note, on_shipped_cudnn(build.cudnn_compiled, build.cudnn))
 
 
-def _cudnn_gpu(case: CellOnHost) -> RuleResults:
+def _cudnn_gpu(case: CellOnHost) -> Problems:
     place = case.place
     if not place.capability:
         return
     if not case.cudnn:
         if place.sm < 75:
-            yield Gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
+            yield gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
     elif (support := compatibility.cudnn_support(case.cudnn, place.capability)) != "supported":
         if support == "gpu-too-new":
             summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
-            yield Trouble("cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later")
+            yield predicted(
+                "cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later"
+            )
         elif place.sm < 50:
             summary = f"cuDNN {case.cudnn} does not support {place.gpu}: from 8.8, cuDNN needs compute capability 5.0"
-            yield Trouble("cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier")
+            yield predicted(
+                "cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier"
+            )
         else:
-            yield Trouble("cudnn-arch-dropped", "conv")
+            yield predicted("cudnn-arch-dropped", "conv")
 
 
-def _toolkit_gpu(case: CellOnHost) -> RuleResults:
-    toolkit, sm = toolkits.toolkit(case.stack.cuda), case.place.sm
-    if not (toolkit and case.has_nvrtc and compatibility.toolkit_lacks_gpu(case.stack.cuda, case.place.capability)):
+def _toolkit_gpu(case: CellOnHost) -> Problems:
+    if case.has_nvrtc:
+        yield from toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
+
+
+def toolkit_against_gpu(cuda: str, place: Facts, has_nvcc: bool = False) -> Problems:
+    toolkit = toolkits.toolkit(cuda)
+    if not (toolkit and compatibility.toolkit_lacks_gpu(cuda, place.capability)):
         return
-    summary = f"the compilers of CUDA {case.stack.cuda} do not know sm_{sm}"
-    if compatibility.code_for((f"sm_{number}" for number in toolkit.archs), str(case.place.capability)) == "cubin":
+    summary = f"the compilers of CUDA {cuda} do not know sm_{place.sm}"
+    if compatibility.code_for((f"sm_{number}" for number in toolkit.archs), str(place.capability)) == "cubin":
         summary += ", although their code for an earlier GPU runs on it"
-        yield Trouble("nvrtc-arch-unsupported", "nvcc" if case.has_nvcc else None, summary)
+        yield predicted("nvrtc-arch-unsupported", "nvcc" if has_nvcc else None, summary)
     else:
-        yield Trouble("nvrtc-arch-unsupported", "kernel-cubin", summary)
+        yield predicted("nvrtc-arch-unsupported", "kernel-cubin", summary)
 
 
-def _torch_nvrtc(case: CellOnHost) -> RuleResults:
+def _torch_nvrtc(case: CellOnHost) -> Problems:
     """torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower."""
     torch, sm = case.stack.torch, case.place.sm
     if compatibility.toolkit_lacks_gpu(torch.cuda, case.place.capability):
         summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
-        yield Trouble("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
+        yield predicted("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
 
 
-def _cudnn_nvrtc(case: CellOnHost) -> RuleResults:
+def _cudnn_nvrtc(case: CellOnHost) -> Problems:
     torch = case.stack.torch
-    if compatibility.torch_finds_own_nvrtc_for_cudnn(torch.label) or case.place.libcuda.is_too_old_for(torch.cuda):
+    if compatibility.torch_finds_own_nvrtc_for_cudnn(torch.label) or case.place.cuda_driver.is_too_old_for(torch.cuda):
         return
     major = versions.trim(torch.cuda, 1)
     if not (case.has_images and case.has_nvrtc and versions.matches(major, case.stack.cuda)):
         where = "this image has none" if case.has_images else "a host without a toolkit has none"
         summary = f"with torch {torch.label}, cuDNN attention needs a system NVRTC of CUDA {major}, and {where}"
         fix = f"use torch 2.6 or later, or a runtime image of CUDA {major}"
-        yield Trouble("cudnn-needs-nvrtc", "attention", summary, fix)
+        yield predicted("cudnn-needs-nvrtc", "attention", summary, fix)
 
 
-def _cublas(case: CellOnHost) -> RuleResults:
+def _cublas(case: CellOnHost) -> Problems:
     torch, cuda = case.stack.torch, versions.trim(case.stack.cuda, 2)
     on_path = case.has_images and case.stack.flavor != "base" and images.has_toolkit_on_library_path(case.stack.cuda)
     same_major = versions.matches(versions.trim(torch.cuda, 1), cuda)
@@ -139,45 +149,45 @@ def _cublas(case: CellOnHost) -> RuleResults:
         if not certain:
             summary += ", unless its wheel has been rebuilt, as PyPI's torch-2.10.0-3 was"
         fix = f"use a CUDA {torch.cuda} image, the base flavor, or another torch release"
-        yield Trouble("cublas-library-mix", "matmul-fp16", summary, fix, certain)
+        yield predicted("cublas-library-mix", "matmul-fp16", summary, fix, certain)
 
 
-def _triton(case: CellOnHost) -> RuleResults:
+def _triton(case: CellOnHost) -> Problems:
     place, torch = case.place, case.stack.torch
     if features.lacks_c_compiler(case) and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
-        yield Trouble("triton-no-c-compiler", "triton-tools")
+        yield predicted("triton-no-c-compiler", "triton-tools")
     elif not case.has_images and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
-        yield Note(f"with torch {torch.label}, language models fail unless the host has a C compiler and Python.h")
+        yield note(f"with torch {torch.label}, language models fail unless the host has a C compiler and Python.h")
     version = wheels.triton(torch.version.public).ptxas_for(place.sm)
     if not (case.build and version and (ptxas := toolkits.toolkit(version))):
         return
     check = "outer-product" if compatibility.eager_torch_uses_triton(torch.label, case.env) else "compile"
     if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:
-        yield Trouble("triton-ptxas-too-old", check)
-    if place.libcuda.is_too_old_for(f"{versions.trim(version, 1)}.0"):
+        yield predicted("triton-ptxas-too-old", check)
+    if place.cuda_driver.is_too_old_for(f"{versions.trim(version, 1)}.0"):
         certain = versions.parts(version) >= (12, 3)
         doubt = f"Triton's ptxas is CUDA {version}'s, and reports differ on whether a CUDA 11 driver loads its cubins"
-        yield Trouble("triton-ptxas-newer-than-driver", check, None if certain else doubt, certain=certain)
+        yield predicted("triton-ptxas-newer-than-driver", check, None if certain else doubt, certain=certain)
 
 
-def _defects(case: CellOnHost) -> RuleResults:
+def _defects(case: CellOnHost) -> Problems:
     if not (case.likely_cudnn and case.place.sm):
         return
     found = defects.matching(case.stack.torch.version.base_version, versions.trim(case.likely_cudnn, 4), case.place.sm)
     dormant = [defect for defect in found if defect.in_attention and not case.prefers_cudnn_attention]
     for defect in found:
         if defect not in dormant:
-            yield Trouble(defect.cause, defect.check, defect.description, defects.advice([defect]), defect=defect)
+            yield predicted(defect.cause, defect.check, defect.description, defects.advice([defect]), defect=defect)
     obstacles = features.obstacles(case)
     if reachable := [defect.description for defect in dormant if defect.check not in obstacles]:
-        yield Note(defects.dormant_note(reachable))
+        yield note(defects.dormant_note(reachable))
 
 
-def _cpu_wheel(case: CellOnHost) -> RuleResults:
+def _cpu_wheel(case: CellOnHost) -> Problems:
     release, arch = case.stack.torch.version.public, case.place.arch
     if case.build and not wheels.pypi_torch(release, arch):
         summary = f"PyPI's torch {release} for {arch} is CPU-only, so a plain `pip install` does not give this cell"
-        yield Trouble("torch-cpu-only", None, summary, f"take it from the PyTorch index's {case.stack.torch.build}")
+        yield predicted("torch-cpu-only", None, summary, f"take it from the PyTorch index's {case.stack.torch.build}")
 
 
 RULES = (

@@ -12,13 +12,13 @@ from validator import versions
 from validator.caching import Once
 from validator.catalog import images, requirements, wheels
 from validator.cause_ids import CauseId
+from validator.diagnosis.problems import Problem, gap, note
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import image_names
 from validator.matrix.model import Cell, Matrix, Package
 from validator.prediction import dockerfile_cells, offline
 from validator.prediction.audit.planned import Files, Readers, Reading
 from validator.prediction.cell_on_host import expected_python
-from validator.prediction.rule_results import Gap, Note, RuleResult, Trouble
 from validator.probe.binaries import names
 from validator.projects import dependencies
 from validator.resolving import absent_versions, base_images, giving_way, own_packages
@@ -47,10 +47,10 @@ class Lookup:
     env: dict[str, str] = field(default_factory=dict)
     """The matrix's variables, which the rules read. They may hold secrets, so they stay out of the record."""
     image_download_bytes: int | None = None
-    rule_results: list[RuleResult] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     problem: CellProblem | None = None
     """It does not exist, or cannot be installed."""
-    besides: list[Trouble] = field(default_factory=list)
+    besides: list[Problem] = field(default_factory=list)
     """What would keep it from working if it did exist."""
     readings: list[Reading] = field(default_factory=list)
     """The existing image, or those of the matrix's wheels that are on this machine and have GPU binaries."""
@@ -98,11 +98,11 @@ class Finder:
                     cell, own, self._matrix, self._arch
                 )
                 found.resolved.torch = found.stack.torch.label if found.stack else None
-                found.rule_results += [Gap("only a run can tell what the Dockerfile builds"), *map(Note, notes)]
+                found.problems += [gap("only a run can tell what the Dockerfile builds"), *map(note, notes)]
             else:
                 self._provisioned(cell, found)
         except offline.Unknowable as problem:
-            found.rule_results.append(Gap(problem.summary))
+            found.problems.append(gap(problem.summary))
         except CellProblem as problem:
             found.problem = problem
             if isinstance(problem, DoesNotExist):
@@ -117,7 +117,7 @@ class Finder:
         found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
         extras = self._matrix.extras_for(cell)
         found.env, found.resolved.compiler = dict(extras.env), stack.system.compiler
-        found.rule_results += map(Note, compiler_notes(stack, found.env, self._has_images))
+        found.problems += map(note, compiler_notes(stack, found.env, self._has_images))
         found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
         if listed := self._listed(cell):
             platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
@@ -125,9 +125,9 @@ class Finder:
             cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
             fetched, gaps = self._fetched(listed, to_build, added)
             found.readings, failures = self._files.packages([*wheels_named, *fetched], found.resolved.lock, cudas)
-            found.rule_results += map(Gap, (*gaps, *failures))
+            found.problems += map(gap, (*gaps, *failures))
         if extras.packages or extras.checks:
-            found.rule_results.append(Note("only a run can tell whether the matrix's own packages and checks work"))
+            found.problems.append(note("only a run can tell whether the matrix's own packages and checks work"))
         if self._has_images:
             self._base(stack, found)
 
@@ -173,15 +173,15 @@ class Finder:
         except CellProblem as problem:
             if problem.verdict != "error" or (stack and packages and problem.cause in _DEFINITE_ERRORS):
                 raise
-            found.rule_results.append(Note(f"the wheels are taken from the built-in facts: {problem.summary}"))
+            found.problems.append(note(f"the wheels are taken from the built-in facts: {problem.summary}"))
             return None
         found.resolved = found.resolved.model_copy(update=locks.as_recorded())
-        found.rule_results += map(Note, (*stack.torch.notes, *locks.notes))
+        found.problems += map(note, (*stack.torch.notes, *locks.notes))
         return stack, own.sources, locks.added
 
     def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
-        stack, rule_results = offline.stack(cell, self._arch)
-        found.rule_results += rule_results
+        stack, problems = offline.stack(cell, self._arch)
+        found.problems += problems
         if known := wheels.known_build(stack.torch.version.public, stack.torch.build, self._arch):
             found.resolved.cudnn_pinned, found.resolved.download_bytes = known.cudnn, known.download_bytes
         found.resolved.cudnn = {"bundled": found.resolved.cudnn_pinned, "image": None}.get(stack.cudnn, stack.cudnn)
@@ -189,7 +189,7 @@ class Finder:
 
     def _base(self, stack: Stack, found: Lookup) -> None:
         if not image_names.in_registry(self._template):
-            found.rule_results.append(Note("the base is in no registry, so it is taken to be like NVIDIA's own"))
+            found.problems.append(note("the base is in no registry, so it is taken to be like NVIDIA's own"))
             return
         if self._registries:
             answers = (
@@ -203,9 +203,9 @@ class Finder:
         # Offline, a template is as the matrix wrote it, and may hold variables or lack its tag.
         template = self._template if "{cuda" in self._template and "${" not in self._template else ""
         key = (stack.cuda, stack.os, stack.flavor, stack.cudnn == "image")
-        image, rule_results = self._once(key, lambda: offline.base(template, stack))
+        image, problems = self._once(key, lambda: offline.base(template, stack))
         found.resolved.image = image or None
-        found.rule_results += rule_results
+        found.problems += problems
 
     def _inspect(self, reference: str, found: Lookup) -> bool | None:
         """Whether the registry has the image, or None if it does not say."""
@@ -217,7 +217,7 @@ class Finder:
         except CellProblem as problem:
             if problem.cause == "registry-unreachable":
                 self._silent[registry] = problem
-            found.rule_results.append(Note(f"the image's configuration was not read: {problem.summary}"))
+            found.problems.append(note(f"the image's configuration was not read: {problem.summary}"))
             return None
         if image:
             resolved, found.image_download_bytes = found.resolved, image.download_bytes
@@ -233,18 +233,16 @@ class Finder:
             self._inspect(reference, found) if self._registries and image_names.in_registry(reference) else None
         )
         if in_registry is False:
-            found.rule_results.append(Note("its registry has no such image, so it must be on the engine already"))
+            found.problems.append(note("its registry has no such image, so it must be on the engine already"))
         reading = self._files.image(reference, bool(in_registry)) if self._registries else "--offline reads no image"
         if isinstance(reading, str):
-            found.rule_results.append(Gap(f"its files were not read ({reading}), so only a run can tell what it holds"))
+            found.problems.append(gap(f"its files were not read ({reading}), so only a run can tell what it holds"))
         else:
             found.readings, torch = [reading], reading.subject.inventory.distribution("torch")
             found.resolved.image_requirement = list(reading.subject.requirement)
             found.resolved.torch = torch.version if torch else None
             if self._matrix.require:
-                found.rule_results.append(
-                    Gap("only a run can tell whether an existing image has the required features")
-                )
+                found.problems.append(gap("only a run can tell whether an existing image has the required features"))
         if tag := _PYTORCH_IMAGE.search(reference):
             # Its runtime flavor is plain Ubuntu with wheels: no toolkit, as in NVIDIA's base flavor.
             flavor = "devel" if tag[3] == "devel" else "base"

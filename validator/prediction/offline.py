@@ -8,10 +8,10 @@ from validator import versions
 from validator.caching import Once
 from validator.catalog import images, toolkits, wheels
 from validator.catalog.wheels import preferred_builds
+from validator.diagnosis.problems import Problem, Weight, gap, predicted
 from validator.errors import CellProblem, DoesNotExist
 from validator.matrix.model import Cell, is_torch_source
 from validator.prediction import libraries
-from validator.prediction.rule_results import Gap, RuleResult, Trouble
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack, assemble
 from validator.resolving.torch_builds import TorchBuild
@@ -26,8 +26,8 @@ class Unknowable(CellProblem):
     """Only an index, or the wheel itself, can tell what this cell is."""
 
 
-def stack(cell: Cell, arch: str) -> tuple[Stack, list[RuleResult]]:
-    doubts: list[RuleResult] = []
+def stack(cell: Cell, arch: str) -> tuple[Stack, list[Problem]]:
+    doubts: list[Problem] = []
 
     def find_torch(cuda: str, wanted: str) -> TorchBuild:
         if is_torch_source(wanted) or wanted == "nightly":
@@ -44,7 +44,7 @@ def stack(cell: Cell, arch: str) -> tuple[Stack, list[RuleResult]]:
     return assemble(cell, find_torch, find_cudnn), doubts
 
 
-def cudnn_clash(cell: Cell, arch: str) -> list[Trouble]:
+def cudnn_clash(cell: Cell, arch: str) -> list[Problem]:
     """Why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
     if cell.image or not versions.parts(cell.cudnn or ""):
         return []
@@ -54,11 +54,11 @@ def cudnn_clash(cell: Cell, arch: str) -> list[Trouble]:
         return []
     if not (known := wheels.known_build(torch.version.public, torch.build, arch)):
         return []
-    rule_results = libraries.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
-    return [result for result in rule_results if isinstance(result, Trouble) and result.certain]
+    problems = libraries.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
+    return [problem for problem in problems if problem.weight == Weight.BREAKS]
 
 
-def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[RuleResult, ...]]:
+def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, ...]]:
     wanted, _, spelled = text.partition("+")
     releases = wheels.torch_releases()
     matching = [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]
@@ -77,7 +77,7 @@ def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[RuleResul
     if not (spelled and _may_exist(release, spelled, arch)):
         cpu_only = "" if wheels.pypi_torch(release, arch) else ", and PyPI's wheel is CPU-only"
         raise DoesNotExist("no-matching-wheel", f"there is no torch {what} on {arch}{cpu_only}", fix)
-    doubt = Trouble("no-matching-wheel", "torch-import", f"no torch {what} is known; the index can tell", fix, False)
+    doubt = predicted("no-matching-wheel", "torch-import", f"no torch {what} is known; the index can tell", fix, False)
     return TorchBuild(Version(release), spelled, _ANY_PYTHON), (doubt,)
 
 
@@ -92,7 +92,7 @@ def _may_exist(release: str, build: str, arch: str) -> bool:
     return release == releases[-1] or carried_on or min(known) <= build <= max(known)
 
 
-def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[RuleResult, ...]]:
+def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[Problem, ...]]:
     if wanted == "bundled":
         return wanted, ()
     known = wheels.known_build(torch.version.public, torch.build, arch)
@@ -105,7 +105,7 @@ def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[RuleRe
     return _once(("cudnn", wanted, major, arch), lambda: _cudnn_release(wanted, major, arch))
 
 
-def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[RuleResult, ...]]:
+def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[Problem, ...]]:
     package, releases = wheels.cudnn_package(cuda), wheels.cudnn_releases(cuda, arch)
     if matching := [release for release in releases if wanted == "latest" or versions.matches(wanted, release)]:
         return versions.newest(matching), ()
@@ -113,12 +113,12 @@ def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[RuleRe
     if not releases and wanted == "latest":
         raise Unknowable("unknown", f"the built-in facts know no {package} for {arch}")
     if not releases or versions.parts(wanted)[:2] >= versions.parts(newest)[:2]:
-        return wanted, (Gap(f"the built-in facts do not describe {package} {wanted}"),)
+        return wanted, (gap(f"the built-in facts do not describe {package} {wanted}"),)
     fix = f"its releases run from {versions.trim(releases[0], 2)} to {versions.trim(releases[-1], 2)}"
     raise DoesNotExist("no-matching-wheel", f"there is no {package} {wanted} for {arch}", f"{fix}; choose one of them")
 
 
-def base(template: str, stack: Stack | base_images.WantedBase) -> tuple[str | None, list[RuleResult]]:
+def base(template: str, stack: Stack | base_images.WantedBase) -> tuple[str | None, list[Problem]]:
     """The newest base that NVIDIA is known to have published. A site's own bases are its own business."""
     if known := base_images.known(template, stack):
         return known[0], []
@@ -128,4 +128,4 @@ def base(template: str, stack: Stack | base_images.WantedBase) -> tuple[str | No
     listed_patch = len(versions.parts(stack.cuda)) < 3 or versions.parts(stack.cuda)[0] >= 12
     if (old and listed_patch and stack.os in images.SYSTEMS) or (stack.cudnn, stack.flavor) == ("image", "base"):
         raise base_images.missing(template, stack)
-    return None, [Gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]
+    return None, [gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
+from validator.diagnosis.facts import Facts
+from validator.diagnosis.judge import Judgement, judge, worded
+from validator.diagnosis.problems import Problem, Weight
 from validator.diagnosis.verdict import requirement_met
 from validator.errors import NoSuchVersion
 from validator.matrix.model import Cell, Matrix
 from validator.prediction import drivers, fleets
 from validator.prediction.audit import planned
-from validator.prediction.cell_on_host import Place
-from validator.prediction.forecast import Forecast, conclude, forecast, worded
+from validator.prediction.forecast import forecast
 from validator.prediction.hosts import models
 from validator.prediction.lookups import Finder, Lookup
-from validator.prediction.rule_results import Note, Trouble
 from validator.reports import outcome
 from validator.results import APPTAINER_ROUTE, CellResult, Gpu, Host, Report, TargetHost, Verdict
 from validator.sources.site_settings import Sources
@@ -60,8 +61,6 @@ def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_
     record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
     record.resolved.image_requirement_met = requirement_met(record, host)
     outlook = _outlook(record, found, host, gpu, has_images)
-    if found.readings and not found.problem:
-        outlook = planned.joined(outlook, found.readings, Place.of(host, gpu))
     record.verdict, record.causes, record.notes = outlook.verdict, outlook.findings, outlook.notes + _download(found)
     if isinstance(found.problem, NoSuchVersion):
         record.absent_version = found.problem.version
@@ -73,24 +72,21 @@ def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_
     return record
 
 
-def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> Forecast:
-    if found.stack and not found.problem:
+def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> Judgement:
+    place = Facts.of(host, gpu)
+    if ended := found.problem:
+        causes = [Problem(ended.cause, Weight.BREAKS, ended.summary, ended.fix), *found.besides]
+        notes = [str(problem.summary) for problem in found.problems if problem.weight == Weight.NOTE]
+        return Judgement(ended.verdict, [worded(cause, place) for cause in causes], [ended.cause], notes)
+    of_files = planned.problems(found.readings, place)
+    if found.stack:
         # PyTorch's runtime images are not built on NVIDIA's, so nothing of those applies.
         on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
         with_env = record.model_copy(update={"resolved": record.resolved.model_copy(update={"env": found.env})})
-        return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.rule_results)
-    place = Place.of(host, gpu)
-    if problem := found.problem:
-        troubles = [Trouble(problem.cause, None, problem.summary, problem.fix), *found.besides]
-        findings = [worded(trouble, place.facts()) for trouble in troubles]
-        notes = [result.text for result in found.rule_results if isinstance(result, Note)]
-        return Forecast(problem.verdict, findings, [problem.cause], notes)
-    rule_results = [
-        *found.rule_results,
-        *drivers.gate(place, tuple(found.resolved.image_requirement)),
-        *drivers.host(place),
-    ]
-    return conclude(rule_results, {"driver": True}, place.facts())
+        return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.problems, of_files)
+    of_host = [*drivers.gate(place, tuple(found.resolved.image_requirement)), *drivers.host(place)]
+    facts = found.readings[0].subject.facts(place) if found.readings else place
+    return judge([*found.problems, *of_host, *of_files], facts)
 
 
 def _download(found: Lookup) -> list[str]:

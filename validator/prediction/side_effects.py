@@ -6,7 +6,7 @@ from functools import partial
 from validator import versions
 from validator.catalog import compatibility, toolkits, wheels
 from validator.diagnosis.causes.wording import fitting_torch
-from validator.prediction.cell_on_host import Place
+from validator.diagnosis.facts import Facts
 from validator.results import Finding
 from validator.wording import listed
 
@@ -26,7 +26,7 @@ _CUDNN_THAT_DROPS_GPUS = "9.11"
 
 
 class SideEffects:
-    def __init__(self, places: Mapping[str, Place]) -> None:
+    def __init__(self, places: Mapping[str, Facts]) -> None:
         """`places` has each host by the name that a report gives it."""
         self._places = places
         self._warned: dict[tuple[str, str, str, str], Finding] = {}
@@ -41,9 +41,9 @@ class SideEffects:
         return self._warned[key]
 
 
-def _harms(finding: Finding, place: Place, others: Mapping[str, Place]) -> Iterator[str]:
+def _harms(finding: Finding, place: Facts, others: Mapping[str, Facts]) -> Iterator[str]:
     if finding.id in FOR_THE_DRIVER and place.driver_cuda:
-        served = [cuda for cuda in toolkits.known() if not place.libcuda.is_older_than(cuda)]
+        served = [cuda for cuda in toolkits.known() if not place.cuda_driver.is_older_than(cuda)]
         yield from _unsupported(served[-1] if served else toolkits.known()[0], others)
     elif finding.id in FOR_THE_GPU:
         knowing = [cuda for cuda in toolkits.known() if not compatibility.toolkit_lacks_gpu(cuda, place.capability)]
@@ -52,36 +52,36 @@ def _harms(finding: Finding, place: Place, others: Mapping[str, Place]) -> Itera
         elif knowing:
             yield from _unsupported(knowing[0], others)
             yield from _past_drivers(knowing[0], others)
-    elif finding.id == "arch-not-in-wheel" and (torch := fitting_torch(place.facts())) and torch in finding.fix:
-        yield from _other_torch(torch, place.arch, others)
+    elif finding.id == "arch-not-in-wheel" and (torch := fitting_torch(place)) and torch in finding.fix:
+        yield from _other_torch(torch, str(place.arch), others)
     elif finding.id in FOR_CUDNN and "use cuDNN" in finding.fix:
         support = partial(compatibility.cudnn_support, _CUDNN_THAT_DROPS_GPUS)
         if dropped := [name for name, gpu in _gpus(others) if support(gpu) == "gpu-too-old"]:
             yield f"cuDNN {_CUDNN_THAT_DROPS_GPUS} and later do not run on {listed(dropped)}"
 
 
-def _gpus(places: Mapping[str, Place]) -> list[tuple[str, str]]:
+def _gpus(places: Mapping[str, Facts]) -> list[tuple[str, str]]:
     return [(name, place.capability) for name, place in places.items() if place.capability]
 
 
-def _other_torch(torch: str, arch: str, others: Mapping[str, Place]) -> Iterator[str]:
+def _other_torch(torch: str, arch: str, others: Mapping[str, Facts]) -> Iterator[str]:
     if not (wheel := wheels.pypi_torch(torch.partition("+")[0], arch)):
         return
     cuda = versions.cuda_of(wheel.build)
     if lacking := [name for name, gpu in _gpus(others) if compatibility.code_for(wheel.archs, gpu, cuda) != "cubin"]:
         yield f"torch {torch} has no kernels for {listed(lacking)}"
-    if too_old := [name for name, other in others.items() if other.libcuda.is_too_old_for(cuda)]:
+    if too_old := [name for name, other in others.items() if other.cuda_driver.is_too_old_for(cuda)]:
         yield f"torch {torch} does not start on the {_drivers(too_old)}"
 
 
-def _unsupported(cuda: str, others: Mapping[str, Place]) -> Iterator[str]:
+def _unsupported(cuda: str, others: Mapping[str, Facts]) -> Iterator[str]:
     if lacking := [name for name, other in others.items() if compatibility.toolkit_lacks_gpu(cuda, other.capability)]:
         yield f"CUDA {cuda} would break {listed(lacking)}, whose {'GPUs' if lacking[1:] else 'GPU'} it does not support"
 
 
-def _past_drivers(cuda: str, others: Mapping[str, Place]) -> Iterator[str]:
-    too_old = [name for name, other in others.items() if other.libcuda.is_too_old_for(cuda)]
-    older = [name for name, other in others.items() if other.libcuda.is_older_than(cuda) and name not in too_old]
+def _past_drivers(cuda: str, others: Mapping[str, Facts]) -> Iterator[str]:
+    too_old = [name for name, other in others.items() if other.cuda_driver.is_too_old_for(cuda)]
+    older = [name for name, other in others.items() if other.cuda_driver.is_older_than(cuda) and name not in too_old]
     if too_old:
         yield f"CUDA {cuda} does not start on the {_drivers(too_old)}"
     if older:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from validator import versions
 from validator.catalog import defects
+from validator.diagnosis.judge import Judgement
 from validator.errors import CellProblem, UsageError
 from validator.matrix.expand import Published, built_in
 from validator.matrix.model import Cell
-from validator.prediction import Forecast, forecast, offline
+from validator.prediction import offline
+from validator.prediction.forecast import forecast
 from validator.prediction.hosts import models
 from validator.resolving.stacks import Resolver
 from validator.results import CellResult, Host
@@ -77,11 +79,11 @@ def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade
     found = []
     for host in hosts:
         try:
-            stack, rule_results = offline.stack(cell, host.arch)
+            stack, problems = offline.stack(cell, host.arch)
         except CellProblem as problem:
             return Grade(USELESS, problem.summary, exists=False)
         for gpu in models(host):
-            outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=rule_results)
+            outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=problems)
             found.append(_showing(outlook, described=bool(gpu and host.driver)))
     worst = max(found, key=lambda grade: grade.level)
     if resolver and worst.level != USELESS:
@@ -92,7 +94,7 @@ def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade
     return worst
 
 
-def _showing(outlook: Forecast, described: bool) -> Grade:
+def _showing(outlook: Judgement, described: bool) -> Grade:
     """A known defect counts for nothing here: on some GPUs every current cuDNN has one."""
     limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
     if outlook.verdict == "fail":

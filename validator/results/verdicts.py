@@ -27,6 +27,8 @@ class Finding(Record):
     fix: str
     package: str | None = Field(default=None, description="The distribution at fault, if it is one.")
     file: str | None = Field(default=None, description="The binary at fault, if it is one.")
+    more_packages: list[str] = Field(default=[], description="Further distributions that have this problem.")
+    more_files: list[str] = Field(default=[], description="Further binaries that have this problem.")
     untested: bool = Field(default=False, description="A predicted risk that no check tests. It is not in the verdict.")
 
     @property

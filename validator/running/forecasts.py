@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from validator.backends.interface import Backend
-from validator.prediction import Forecast, forecast, foresee
+from validator.diagnosis.judge import Judgement
+from validator.prediction.forecast import forecast, foresee
 from validator.prediction.hosts import models
 from validator.results import CellResult, standing
 from validator.running.stages import BuiltCell, OnBase, Resolved
 
 
-def _by_gpu(resolved: Resolved, backend: Backend) -> dict[str | None, Forecast]:
+def _by_gpu(resolved: Resolved, backend: Backend) -> dict[str | None, Judgement]:
     host, cell = backend.machine.host, resolved.subject
     if not isinstance(cell, BuiltCell):
         return {}
@@ -27,7 +28,7 @@ def with_outlook(resolved: Resolved, backend: Backend) -> Resolved:
 def sure_failures(resolved: Resolved, backend: Backend) -> list[CellResult]:
     """The predicted results of a cell that is sure to fail on every GPU model. For any other cell, none."""
     outlooks = _by_gpu(resolved, backend)
-    if any(outlook.verdict != "fail" or outlook.hinges for outlook in outlooks.values()):
+    if any(outlook.verdict != "fail" or outlook.conditional for outlook in outlooks.values()):
         return []
     notes = [*resolved.record.notes, "not measured, because of --skip-predicted-failures"]
     return [

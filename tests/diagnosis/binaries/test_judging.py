@@ -84,12 +84,23 @@ def test_each_fault_of_a_program_gets_its_cause(judge, binary, facts, answers, c
     assert outcome(judge(files, facts, [], answers)) == f"fail {cause}:/app"
 
 
-def test_a_side_library_limits_unless_it_is_for_newer_or_particular_gpus(judge):
+def test_a_side_library_limits_unless_it_is_for_particular_gpus(judge):
     files = {"p/main.so": elf(fatbin("sm_75", "sm_80", "sm_90")), "p/blackwell.so": elf(fatbin("sm_100a"))}
     t4 = judge({**torch(linalg=("sm_80", "sm_90")), **installed("p", "1", files)}, replace(H100, capability="7.5"))
-    assert (outcome(t4), ["libtorch_cuda_linalg.so" in note for note in t4.notes]) == ("pass", [True])
+    assert outcome(t4) == "limited arch-not-in-wheel:torch"
     older = installed("p", "1", {**files, "p/older.so": elf(SM80)})
     assert outcome(judge({**torch(), **older}, existing=False)) == "limited arch-not-in-wheel:p"
+
+
+def test_every_file_at_fault_is_named_even_beside_a_namesake_that_works(judge):
+    too_new = fatbin("sm_80", "compute_80", ptx="9.1")
+    files = {"_C": fatbin("sm_75", "sm_80", "sm_90"), "_moe_C": too_new, "_fa2_C": too_new, "_fa3_C": fatbin("sm_90a")}
+    package = installed("p", "1", {f"p/{name}.abi3.so": elf(code) for name, code in files.items()})
+    (found,) = judge({**torch(), **package}).findings
+    assert sorted(path.rpartition("/")[2] for path in (found.file, *found.more_files)) == [
+        "_fa2_C.abi3.so",
+        "_moe_C.abi3.so",
+    ]
 
 
 def test_another_environment_in_the_image_only_limits(judge):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from validator.diagnosis.binaries.fit import cuda_linked
-from validator.diagnosis.binaries.problem import Problem, Weight
+from validator.diagnosis.problems import Problem, Weight
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Clash, Inventory
 from validator.wording import counted, some

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from validator.catalog import wheels
 from validator.cause_ids import CauseId
 from validator.diagnosis.binaries.fit import cuda_linked, cuda_needed
-from validator.diagnosis.binaries.problem import Problem, Weight, culprit, culprit_and_file, package_of
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.problems import Problem, Weight, culprit, culprit_and_file, package_of
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Binary, Inventory
 from validator.wording import some

@@ -12,7 +12,7 @@ from enum import IntEnum
 
 from validator import versions
 from validator.catalog import architectures, toolkits
-from validator.catalog.compatibility import Driver, code_for
+from validator.catalog.compatibility import code_for
 from validator.diagnosis.facts import Facts
 from validator.probe.binaries.model import Binary, DeviceCode
 
@@ -45,7 +45,7 @@ class Fit:
 
 def fit(binary: Binary, facts: Facts, answers: Mapping[int, int] | None = None) -> Fit:
     """`answers` has the driver's own word on some kinds of device code. What `facts` leaves open counts as fitting."""
-    driver = Driver.of(facts.driver, facts.driver_cuda, facts.wsl, facts.capability)
+    driver = facts.cuda_driver
     runtime_runs = not driver.is_too_old_for(cuda_needed(binary))
     if not (binary.device_code and facts.capability):
         return Fit(binary, Cover.WHOLE, Cover.WHOLE, True, runtime_runs)

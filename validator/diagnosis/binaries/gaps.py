@@ -10,9 +10,9 @@ from validator.catalog.compatibility import toolkit_lacks_gpu
 from validator.cause_ids import CauseId
 from validator.diagnosis.binaries import fit as fitting
 from validator.diagnosis.binaries.fit import Cover, Fit
-from validator.diagnosis.binaries.problem import Problem, Weight, culprit, culprit_and_file, package_of
 from validator.diagnosis.causes.wording import placeholders
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.problems import Problem, Weight, culprit, culprit_and_file, package_of
 from validator.probe.binaries import roles
 from validator.probe.binaries.model import Binary, Inventory
 
@@ -113,10 +113,6 @@ def _no_code(fit: Fit, inventory: Inventory, facts: Facts) -> Iterator[Problem]:
             else ""
         )
         problem = replace(problem, fix=f"use a build that has code for sm_{gpu}, or compile it with {how}{needs}")
-    if not is_main(binary) and min(map(fitting.oldest_target, binary.device_code)) > gpu:
-        problem = replace(problem, weight=Weight.NEWER_GPUS_ONLY)
-    if problem.weight != Weight.BREAKS and package_of(binary):
-        problem = replace(problem, summary=f"{summary}; the rest of {package_of(binary)} is not affected")
     yield problem
 
 

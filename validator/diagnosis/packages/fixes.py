@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from validator import versions
-from validator.catalog import compatibility, wheels
+from validator.catalog import wheels
 from validator.cause_ids import CauseId
 from validator.diagnosis.facts import Facts
 from validator.probe.packages.library import Library
@@ -64,24 +64,25 @@ def fix_for(cause: CauseId, broken: Broken, facts: Facts) -> str | None:
         case "package-lacks-cuda-build":
             return _release_for_cuda(broken, library, _usable_cuda(facts)) or _same_build_as_torch(broken, facts)
         case "driver-too-old":
-            return _release_for_cuda(broken, library, _major(_driver(facts).cuda)) or _release_for_torch(
+            return _release_for_cuda(broken, library, _major(facts.cuda_driver.cuda)) or _release_for_torch(
                 broken, library, facts
             )
     return None
+
+
+def release_for_driver(package: str, facts: Facts) -> str | None:
+    """Returns the advice to install the package's release for the driver's CUDA, if one is known."""
+    return _release_for_cuda(Broken(package), library_for(package), _major(facts.cuda_driver.cuda))
 
 
 def _major(cuda: str | None) -> int | None:
     return next(iter(versions.parts(cuda or "")), None)
 
 
-def _driver(facts: Facts) -> compatibility.Driver:
-    return compatibility.Driver.of(facts.driver, facts.driver_cuda, facts.wsl, facts.capability)
-
-
 def _usable_cuda(facts: Facts, otherwise: int | None = None) -> int | None:
     """The major version that packages should be built for: torch's, unless the driver cannot run that."""
     wanted = _major(facts.torch_cuda) or otherwise
-    return _major(_driver(facts).cuda) if wanted and _driver(facts).is_too_old_for(f"{wanted}.0") else wanted
+    return _major(facts.cuda_driver.cuda) if wanted and facts.cuda_driver.is_too_old_for(f"{wanted}.0") else wanted
 
 
 def _for_a_missing_library(broken: Broken, library: Library | None, facts: Facts) -> str | None:
@@ -94,7 +95,7 @@ def _for_a_missing_library(broken: Broken, library: Library | None, facts: Facts
         return None
     if needed > usable:
         instead = f"install a build of {broken.package} for CUDA {usable}"
-        possible = facts.torch_cuda and not _driver(facts).is_too_old_for(f"{needed}.0")
+        possible = facts.torch_cuda and not facts.cuda_driver.is_too_old_for(f"{needed}.0")
         return f"{instead}, or move to a torch for CUDA {needed}" if possible else instead
     return _wheels_to_add(broken, library, needed, facts)
 

@@ -32,16 +32,16 @@ _LONGEST_QUOTE = 300
 
 
 @dataclass
-class Judgement:
+class PackageResults:
     checks: list[CheckResult] = field(default_factory=list)
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """By the name of the check."""
     notes: list[str] = field(default_factory=list)
 
 
-def judge(transcript: Transcript, planned: Collection[str], facts: Facts, stakes: Stakes) -> Judgement:
+def judge(transcript: Transcript, planned: Collection[str], facts: Facts, stakes: Stakes) -> PackageResults:
     """The probe finds the packages by itself, so their checks are the ones that were not planned."""
-    judgement = Judgement()
+    judgement = PackageResults()
     for name in sorted(name for name in transcript.results if name.startswith(PREFIX) and name not in planned):
         check = transcript.results[name].model_copy()
         judgement.checks.append(check)

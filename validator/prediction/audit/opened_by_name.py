@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator
 
 from validator import versions
-from validator.diagnosis.binaries.problem import Problem, Weight, package_of
+from validator.diagnosis.problems import Problem, Weight, package_of
 from validator.prediction.audit.subject import Subject
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Binary, Inventory

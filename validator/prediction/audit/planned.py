@@ -8,14 +8,13 @@ from pathlib import Path
 from validator import versions
 from validator.caching import Once
 from validator.diagnosis.binaries.fit import cuda_linked
-from validator.diagnosis.binaries.problem import Problem, Weight, culprit_and_file
+from validator.diagnosis.facts import Facts
+from validator.diagnosis.problems import Problem, Weight, culprit_and_file
 from validator.errors import ValidatorError
 from validator.prediction.audit import records, rules
 from validator.prediction.audit.subject import Subject
-from validator.prediction.cell_on_host import Place
-from validator.prediction.forecast import Forecast
 from validator.probe.binaries import names
-from validator.results import WORST_TO_BEST, Pin
+from validator.results import Pin
 
 
 @dataclass(frozen=True)
@@ -98,17 +97,6 @@ def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
         yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)
 
 
-def joined(outlook: Forecast, readings: Sequence[Reading], place: Place) -> Forecast:
-    """The forecast from the built-in facts, with what the files add to it."""
-    for reading in readings:
-        more = records.forecast(reading.subject, reading.on_any_host, place)
-        first, second = sorted((outlook, more), key=lambda forecast: WORST_TO_BEST.index(forecast.verdict))
-        said = {(finding.id, finding.package or "torch") for finding in first.findings}
-        outlook = Forecast(
-            first.verdict,
-            [*first.findings, *(f for f in second.findings if (f.id, f.package or "torch") not in said)],
-            list(dict.fromkeys([*first.shown, *second.shown])),
-            list(dict.fromkeys([*outlook.notes, *more.notes])),
-            outlook.hinges or more.hinges,
-        )
-    return outlook
+def problems(readings: Sequence[Reading], place: Facts) -> list[Problem]:
+    """Returns what the files add to the built-in facts."""
+    return [found for reading in readings for found in records.problems(reading.subject, reading.on_any_host, place)]

@@ -8,26 +8,24 @@ from itertools import groupby
 from validator.catalog import architectures, generations, toolkits
 from validator.diagnosis.binaries import gaps
 from validator.diagnosis.binaries.fit import Cover
-from validator.diagnosis.binaries.problem import Problem, Weight, culprit, package_of
-from validator.diagnosis.binaries.weighing import with_the_packages_fix
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.judge import judge
+from validator.diagnosis.problems import Problem, Weight, culprit, package_of
 from validator.prediction.audit import rules
 from validator.prediction.audit.subject import Subject
 from validator.probe.binaries import names
 from validator.probe.binaries.model import Binary
-from validator.results import Audit, Finding, GpuPart, Reach
+from validator.results import Audit, GpuPart, Reach
 
-_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped")
+_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported")
 _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 THE_GPU = "the GPU itself"
 
 
 def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
     """`on_any_host` is what is wrong with it on any host."""
-    weighed = rules.on_host(subject, Facts(), on_any_host)
     facts = subject.facts(Facts(arch=subject.arch))
-    failures = [problem for problem in weighed if problem.weight <= Weight.LIMITS]
-    causes = [with_the_packages_fix(problem, subject.inventory, facts).finding(facts) for problem in failures]
+    judgement = judge([*subject.measured_faults, *rules.on_host(subject, facts, on_any_host)], facts)
     answerable = rules.has_gpu_code(subject) and not (subject.unknowns and not subject.inventory.binaries)
     kinds = generations.found_beside(subject.arch) if answerable else ()
     return Audit(
@@ -48,10 +46,10 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
         cpu_parts=_cpu_parts(subject),
         unjudged=list(subject.unknowns),
         generations=[reach(subject, generation) for generation in kinds],
-        broken=bool(subject.measured_faults) or any(problem.weight == Weight.BREAKS for problem in weighed),
-        causes=with_measured(subject, causes),
+        broken=judgement.verdict == "fail",
+        causes=judgement.findings,
         needs=needs(subject),
-        notes=[*(p.summary for p in weighed if p.weight == Weight.NOTE), *notes(subject), *_declared(subject)],
+        notes=[*judgement.notes, *notes(subject), *_declared(subject)],
     )
 
 
@@ -62,15 +60,10 @@ def _cpu_parts(subject: Subject) -> list[str]:
     return sorted(set(map(posixpath.basename, beside)))
 
 
-def with_measured(subject: Subject, causes: list[Finding]) -> list[Finding]:
-    measured = {(cause.id, cause.package) for cause in subject.measured_faults}
-    return [*subject.measured_faults, *(cause for cause in causes if (cause.id, cause.package) not in measured)]
-
-
 def reach(subject: Subject, generation: generations.Generation) -> Reach:
     inventory, capability = subject.inventory, generation.capability
     gpu = Facts(capability=capability, arch=subject.arch)
-    lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight != Weight.NOTE]
+    lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight <= Weight.LIMITS]
     found = Reach(name=generation.name, compute_capability=capability, examples=generation.examples, code="native")
     if fatal := [problem for problem in lacking if problem.weight == Weight.BREAKS]:
         return found.model_copy(update={"code": "none", "code_set_by": _culprits(fatal, subject)})

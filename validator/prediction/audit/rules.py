@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from validator.catalog.compatibility import Driver
 from validator.diagnosis.binaries import gaps, weighing
 from validator.diagnosis.binaries.clashes import clashes
 from validator.diagnosis.binaries.faults import faults
-from validator.diagnosis.binaries.problem import Problem, Weight
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.judge import in_suite
+from validator.diagnosis.problems import Problem, Weight
+from validator.prediction import drivers, libraries
 from validator.prediction.audit import opened_by_name
 from validator.prediction.audit.subject import Subject, has_known_library
 
@@ -27,7 +28,7 @@ def anywhere(subject: Subject) -> list[Problem]:
 def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
     """The weighed problems, the weightiest first. `on_any_host` is what `anywhere` gave."""
     found = [*on_any_host, *gaps.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
-    return weighing.weigh(found, subject.inventory, subject.stakes)
+    return weighing.weigh(found, subject.inventory, subject.stakes, facts)
 
 
 def has_gpu_code(subject: Subject) -> bool:
@@ -55,13 +56,8 @@ def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
         yield Problem("package-lacks-cuda-build", Weight.BREAKS, summary, fix)
 
 
-def _toolkit(subject: Subject, facts: Facts) -> Iterator[Problem]:
-    """A run compiles a kernel with the image's NVRTC, as a cubin and as PTX."""
-    cuda, driver = subject.toolkit, Driver.of(facts.driver, facts.driver_cuda, facts.wsl, facts.capability)
-    toolkit = f"the CUDA {cuda} toolkit"
-    if driver.is_too_old_for(cuda):
-        summary = f"{toolkit} compiles kernels that need a newer driver than {facts.driver}"
-        yield Problem("driver-too-old", Weight.BREAKS, summary)
-    elif driver.rejects_ptx_of(cuda):
-        summary = f"the NVRTC of {toolkit} writes PTX that driver {facts.driver} cannot compile; its cubins do run"
-        yield Problem("ptx-unsupported-toolchain", Weight.LIMITS, summary)
+def _toolkit(subject: Subject, facts: Facts) -> list[Problem]:
+    if not (cuda := subject.toolkit):
+        return []
+    found = [*drivers.toolkit_against_driver(cuda, facts), *libraries.toolkit_against_gpu(cuda, facts)]
+    return in_suite(found, {"kernel-cubin": True, "kernel-ptx": False})

@@ -9,7 +9,9 @@ from validator import versions
 from validator.catalog import requirements
 from validator.diagnosis.binaries.fit import cuda_needed
 from validator.diagnosis.binaries.weighing import Stakes
+from validator.diagnosis.causes import named
 from validator.diagnosis.facts import Facts
+from validator.diagnosis.problems import Problem, Weight
 from validator.probe.binaries.model import Binary, Inventory, Listing
 from validator.probe.binaries.scan import take_inventory
 from validator.probe.binaries.trees import ListedTree, Tree
@@ -35,7 +37,7 @@ class Subject:
     """The CUDA of the image's own NVRTC."""
     requirement: tuple[str, ...] = ()
     """The image's NVIDIA_REQUIRE_* expressions."""
-    measured_faults: tuple[Finding, ...] = ()
+    measured_faults: tuple[Problem, ...] = ()
     """What a run found wrong with it that no other host would put right."""
     unknowns: tuple[str, ...] = ()
     """Why the answer is not complete. With any of these, nothing is predicted to pass."""
@@ -92,7 +94,7 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
         (f"some files could not be read, such as {inventory.unread[0]}",) if inventory.unread else ()
     )
     unknowns += _without_application(inventory) if kind == "folder" else ()
-    toolkit = _toolkit(inventory) if complete else None
+    toolkit = _toolkit(inventory, wheels_first=not complete) if kind == "folder" else None
     stakes = Stakes(existing=kind == "folder")
     paths = tuple(binary.path for binary in listing.binaries)
     return Subject(
@@ -133,25 +135,40 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
     )
     if decided and not faults and decided[0].id not in _FROM_THE_FILES:
         unknowns.append(f"it failed on {host.id} with {decided[0].id}; its files cannot tell if it fails elsewhere")
+    inventory = Inventory.from_json(cell.binaries or {})
     return Subject(
         cell.id,
         "cell",
-        Inventory.from_json(cell.binaries or {}),
+        inventory,
         host.arch,
         Stakes(existing="torch" not in cell.requested, ignore=cell.ignore),
         digest=cell.resolved.digest,
         toolkit=cell.loaded.nvrtc,
         requirement=tuple(cell.resolved.image_requirement),
-        measured_faults=faults,
+        measured_faults=tuple(_as_problem(fault, inventory) for fault in faults),
         unknowns=tuple(unknowns),
     )
 
 
-def _toolkit(inventory: Inventory) -> str | None:
-    """NVRTC's own name has only the major version where it is no link, but that of its builtins has the minor too."""
-    copies = (b for b in inventory.binaries if not b.owner and "-packages/" not in b.path)
-    found = [match[1] for b in copies if (match := re.fullmatch(r"libnvrtc-builtins\.so\.(\d+\.\d+).*", b.name))]
-    return min(found, key=versions.parts, default=None)
+def _as_problem(fault: Finding, inventory: Inventory) -> Problem:
+    binary = next((binary for binary in inventory.binaries if binary.path == fault.file), None)
+    return Problem(named(fault.id).id, Weight.BREAKS, fault.summary, fault.fix, binary, fault.package)
+
+
+def _toolkit(inventory: Inventory, wheels_first: bool = False) -> str | None:
+    """Returns the CUDA of the NVRTC that a run would compile with: an image's own, or in an environment a wheel's.
+
+    NVRTC's own name has only the major version where it is no link, but that of its builtins has the minor too.
+    """
+    of_system, of_wheels = [], []
+    for binary in inventory.binaries:
+        if found := re.fullmatch(r"libnvrtc-builtins\.so\.(\d+\.\d+).*", binary.name):
+            if not binary.owner and "-packages/" not in binary.path:
+                of_system.append(found[1])
+            elif re.search(r"/(nvidia/(cu\d+|cuda_nvrtc)|torch)/lib/", binary.path):
+                of_wheels.append(found[1])
+    system, wheel = min(of_system, key=versions.parts, default=None), max(of_wheels, key=versions.parts, default=None)
+    return (wheel or system) if wheels_first else (system or wheel)
 
 
 def _without_cubins(inventory: Inventory) -> Inventory:

@@ -1,8 +1,8 @@
 """What a run's cells would do on the targets that it did not measure."""
 
+from validator.diagnosis.facts import Facts
 from validator.prediction.audit import records, rules
 from validator.prediction.audit import subject as subjects
-from validator.prediction.cell_on_host import Place
 from validator.prediction.hosts import described
 from validator.reports import completeness
 from validator.results import Report, TargetOutlook
@@ -19,7 +19,7 @@ def outlook(report: Report) -> list[TargetOutlook]:
         for target in targets:
             host = described(target.name, target.driver, target.gpu, target.arch)
             if host.arch == subject.arch:
-                forecast = records.forecast(subject, on_any_host, Place.of(host, host.gpus[0]))
+                forecast = records.forecast(subject, on_any_host, Facts.of(host, host.gpus[0]))
                 found.append(
                     TargetOutlook(cell=cell.id, target=target.name, verdict=forecast.verdict, causes=forecast.findings)
                 )

@@ -14,6 +14,8 @@ from typing import Callable, Hashable, Iterable
 from . import names
 from .model import Binary, Role
 
+_BUILD_TAG = re.compile(r"(?i)(cu|cuda|cudnn|sm|torch|py|python|abi|trt|tensorrt|ffmpeg)$")
+
 
 def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
     """`machine` is the CPU architecture that they are meant to run on, if that is known."""
@@ -38,7 +40,13 @@ def package_key(binary: Binary) -> Hashable:
 
 def variant_key(binary: Binary) -> str:
     """Within a package, the same for builds of which one is enough, such as ops_cuda12.so and ops_cuda13.so."""
-    return re.sub(r"x86_64|aarch64|arm64|amd64|\d+", "", binary.path)
+    key = re.sub(r"x86_64|aarch64|arm64|amd64|\d+", "", binary.path)
+    is_for_ffmpeg = any(name.startswith("libav") for name in binary.needed)
+    if not binary.device_code or is_for_ffmpeg:
+        return key
+    # A single digit that ends a word, as in fa2 or conv3d, names another kernel and not another build.
+    words = re.findall(r"([A-Za-z]+)(\d)(?![\d.]*\d)", binary.name)
+    return key + "".join(digit for word, digit in words if not _BUILD_TAG.search(word))
 
 
 def grouped(binaries: Iterable[Binary], key: Callable[[Binary], Hashable]) -> list[list[Binary]]:
