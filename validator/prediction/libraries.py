@@ -2,7 +2,7 @@
 
 from validator import versions
 from validator.catalog import compatibility, defects, images, toolkits, wheels
-from validator.diagnosis.facts import Facts
+from validator.diagnosis import host_rules
 from validator.diagnosis.notes import on_shipped_cudnn
 from validator.diagnosis.problems import Problems, gap, note, predicted
 from validator.prediction import features
@@ -103,19 +103,7 @@ def _cudnn_gpu(case: CellOnHost) -> Problems:
 
 def _toolkit_gpu(case: CellOnHost) -> Problems:
     if case.has_nvrtc:
-        yield from toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
-
-
-def toolkit_against_gpu(cuda: str, place: Facts, has_nvcc: bool = False) -> Problems:
-    toolkit = toolkits.toolkit(cuda)
-    if not (toolkit and compatibility.toolkit_lacks_gpu(cuda, place.capability)):
-        return
-    summary = f"the compilers of CUDA {cuda} do not know sm_{place.sm}"
-    if compatibility.code_for((f"sm_{number}" for number in toolkit.archs), str(place.capability)) == "cubin":
-        summary += ", although their code for an earlier GPU runs on it"
-        yield predicted("nvrtc-arch-unsupported", "nvcc" if has_nvcc else None, summary)
-    else:
-        yield predicted("nvrtc-arch-unsupported", "kernel-cubin", summary)
+        yield from host_rules.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
 
 
 def _torch_nvrtc(case: CellOnHost) -> Problems:

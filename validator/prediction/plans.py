@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
+from validator.diagnosis import host_rules
 from validator.diagnosis.facts import Facts
 from validator.diagnosis.judge import Judgement, judge, worded
 from validator.diagnosis.problems import Problem, Weight
 from validator.diagnosis.verdict import requirement_met
 from validator.errors import NoSuchVersion
 from validator.matrix.model import Cell, Matrix
-from validator.prediction import drivers, fleets
+from validator.prediction import fleets
 from validator.prediction.audit import planned
 from validator.prediction.forecast import forecast
 from validator.prediction.hosts import models
@@ -84,7 +85,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
         on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
         with_env = record.model_copy(update={"resolved": record.resolved.model_copy(update={"env": found.env})})
         return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.problems, of_files)
-    of_host = [*drivers.gate(place, tuple(found.resolved.image_requirement)), *drivers.host(place)]
+    of_host = [*host_rules.gate(place, tuple(found.resolved.image_requirement)), *host_rules.host(place)]
     facts = found.readings[0].subject.facts(place) if found.readings else place
     return judge([*found.problems, *of_host, *of_files], facts)
 

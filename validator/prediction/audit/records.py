@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from validator.catalog import generations, toolkits
+from validator.diagnosis import host_rules
 from validator.diagnosis.facts import Facts
 from validator.diagnosis.judge import Judgement, judge
 from validator.diagnosis.problems import Problem, Weight, gap, note
-from validator.prediction import drivers
 from validator.prediction.audit import reach, rules
 from validator.prediction.audit.subject import Subject
 from validator.results import AUDIT_SUITE, CellResult, Gpu, Host, Resolved
@@ -25,9 +25,9 @@ def problems(subject: Subject, on_any_host: Sequence[Problem], place: Facts) -> 
 
     What rules out the host itself comes first, since no change to the files would help.
     """
-    of_host = [*drivers.host(place), *drivers.gate(place, subject.requirement)]
+    of_host = [*host_rules.host(place), *host_rules.gate(place, subject.requirement)]
     if cuda := toolkits.driver_cuda(subject.inventory.compat_driver or "0"):
-        of_host += drivers.forward_compatibility(place, cuda)
+        of_host += host_rules.forward_compatibility(place, cuda)
     if subject.arch and subject.arch != place.arch:
         summary = f"{subject.name} was built for {subject.arch}, and this host is {place.arch}"
         of_files = [Problem("wrong-cpu-architecture", Weight.BREAKS, summary, f"use a build for {place.arch}")]

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from validator.diagnosis import host_rules
 from validator.diagnosis.binaries import gaps, weighing
 from validator.diagnosis.binaries.clashes import clashes
 from validator.diagnosis.binaries.faults import faults
 from validator.diagnosis.facts import Facts
 from validator.diagnosis.judge import in_suite
 from validator.diagnosis.problems import Problem, Weight
-from validator.prediction import drivers, libraries
 from validator.prediction.audit import opened_by_name
 from validator.prediction.audit.subject import Subject, has_known_library
 
@@ -59,5 +59,5 @@ def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
 def _toolkit(subject: Subject, facts: Facts) -> list[Problem]:
     if not (cuda := subject.toolkit):
         return []
-    found = [*drivers.toolkit_against_driver(cuda, facts), *libraries.toolkit_against_gpu(cuda, facts)]
+    found = [*host_rules.toolkit_against_driver(cuda, facts), *host_rules.toolkit_against_gpu(cuda, facts)]
     return in_suite(found, {"kernel-cubin": True, "kernel-ptx": False})
