@@ -15,7 +15,7 @@ from validator.resolving.locks import find_uv
 from validator.sources import site_settings
 from validator.sources.images import cache
 from validator.sources.registries import Registries
-from validator.wording import size_text
+from validator.util.wording import size_text
 
 PACKAGES = f"torch=={TORCHES[-1]} numpy"
 

@@ -13,12 +13,12 @@ from benchmarks.stage import CUDNNS, TORCHES, Stage, seconds
 from tests.support import standins
 from validator.catalog.compatibility import eager_torch_needs_c_compiler
 from validator.matrix.model import Site
+from validator.model import Pin, Report
 from validator.reports import files
 from validator.resolving.locks import find_uv
-from validator.results import Pin, Report
 from validator.sources import site_settings
 from validator.store.client import package_key
-from validator.wording import size_text
+from validator.util.wording import size_text
 
 CELLS = list(itertools.product(TORCHES, CUDNNS))
 CHECK = ["/venv/bin/python", "-c", "import torch; print(torch.backends.cudnn.version())"]

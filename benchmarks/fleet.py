@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from benchmarks.stage import Stage, median_seconds
 from tests.support import builders
+from validator.model import Pin, Report, Resolved, Scope
 from validator.reports import files
-from validator.results import Pin, Report, Resolved, Scope
 
 
 def _report(host: int, own_wheel: bool) -> Report:

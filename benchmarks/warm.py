@@ -18,11 +18,10 @@ from validator.backends.interface import BackendOptions
 from validator.matrix import expand, reader
 from validator.reports import files
 from validator.running import runner
-from validator.running.gpu_slots import GpuSlot, GpuSlots
 from validator.running.options import RunOptions, default_jobs
-from validator.running.probing import on_devices
+from validator.running.probing import GpuSlot, GpuSlots, on_devices
 from validator.running.stages import Provisioned
-from validator.tasks import Silence, Task
+from validator.util.tasks import Silence, Task
 
 FIRST_RELEASE = "8d406df"
 

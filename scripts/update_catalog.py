@@ -17,17 +17,18 @@ from typing import Any
 
 import requests
 
-from validator import catalog, versions
+from validator import catalog
 from validator.catalog import toolkits, wheels
 from validator.cli import inputs
-from validator.disk import write_atomically
-from validator.errors import CellProblem, ValidatorError
 from validator.matrix.model import Matrix
-from validator.redact import redact
 from validator.resolving.locks import Locker, Platform
 from validator.sources.indexes import Indexes, Wheel
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources, prepare
+from validator.util import versions
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem, ValidatorError
+from validator.util.redact import redact
 
 ARCHS = ("aarch64", "x86_64")
 Table = dict[str, Any]

@@ -11,10 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = """
-__main__ cli api commands running backends launch store prediction projects resolving sources compare
-recommend reports matrix diagnosis catalog results probe tasks caches disk errors cause_ids
-credentials redact versions caching
-wording __init__ __version__
+__main__ cli api commands running backends store plan audit projects resolving sources reports matrix judging catalog
+model probe util __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 

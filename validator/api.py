@@ -12,20 +12,21 @@ from validator.commands import run as run_command
 from validator.commands.cells import expanded
 from validator.commands.hosts import HostChoice
 from validator.commands.recommend import Recommendation, recommend
-from validator.compare.diff import Thresholds, compare
-from validator.diagnosis import text
-from validator.diagnosis.facts import Facts
-from validator.errors import HostError, UsageError, ValidatorError
+from validator.judging import logs as text
+from validator.judging.facts import Facts
 from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
+from validator.model import CellResult, Finding, Report
 from validator.probe.registry import SUITES
 from validator.projects import loading
-from validator.recommend.ranking import best
-from validator.reports import completeness, files, formats, logs, scripts
-from validator.reports.outcome import measured_exit_code as exit_code
-from validator.results import CellResult, Finding, Report
+from validator.reports import files, formats, gates, logs, output_folder
+from validator.reports.compare.changes import Thresholds
+from validator.reports.compare.diff import compare
+from validator.reports.gates import measured_exit_code as exit_code
+from validator.reports.recommend.ranking import best
 from validator.running.options import RunOptions, default_jobs
-from validator.tasks import Silence
+from validator.util.errors import HostError, UsageError, ValidatorError
+from validator.util.tasks import Silence
 
 __all__ = [
     "CellResult",
@@ -93,7 +94,7 @@ def run(
     request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
     report = run_command.run(matrix, expanded(matrix, to_run=Silence()), request, options, Silence()).report
     if out:
-        scripts.save(report, Path(out))
+        output_folder.save(report, Path(out))
     return report
 
 
@@ -146,7 +147,7 @@ def load_report(path: PathLike) -> Report:
 
 def missing(reports: Sequence[Report]) -> list[str]:
     """Why these reports, taken together, are not the whole result of their matrix. Empty if they are."""
-    return [gap.text for gap in completeness.gaps(reports)]
+    return [gap.text for gap in gates.gaps(reports)]
 
 
 def render(report: Report, form: str = "table", folder: PathLike | None = None) -> str:

@@ -2,17 +2,18 @@
 
 import pytest
 
-from validator import versions
+from validator.audit import hosts
 from validator.catalog import compatibility, wheels
 from validator.catalog.compatibility import Driver
-from validator.diagnosis import rules, text
-from validator.diagnosis.evidence import Transcript
-from validator.diagnosis.facts import Facts
-from validator.diagnosis.problems import Problem
+from validator.judging import failed_checks, logs
+from validator.judging.evidence import Transcript
+from validator.judging.facts import Facts
+from validator.judging.problems import Problem
 from validator.matrix.model import Cell
-from validator.prediction import drivers, hosts, libraries, offline
-from validator.prediction.cell_on_host import CellOnHost
-from validator.results import CellResult, CheckResult
+from validator.model import CellResult, CheckResult
+from validator.plan import rules, tables
+from validator.plan.cell_on_host import CellOnHost
+from validator.util import versions
 
 GPUS = ("K80", "GTX 1080", "V100", "T4", "A100", "L4", "H100", "B200", "RTX 5090", "GB10", "Jetson Orin", "Thor")
 DRIVERS = ("450.51.06", "470.82.01", "525.50", "535.104.05", "555.42.02", "572.83", "580.65.06", "595.45.04")
@@ -74,7 +75,7 @@ def test_a_driver_against_a_ptx_version():
 )
 def test_error_803_is_blamed_on_whoever_brought_the_libcuda(libcuda, cause):
     log = "Error 803: system has unsupported display driver / cuda driver combination"
-    assert text.match(log, Facts(driver="580.65.06", libcuda=libcuda))[0] == cause
+    assert logs.match(log, Facts(driver="580.65.06", libcuda=libcuda))[0] == cause
 
 
 def cases(gpu):
@@ -82,7 +83,7 @@ def cases(gpu):
         host = hosts.described("host", driver, gpu, None)
         for release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.values():
             for build in wheels.torch_builds(release, host.arch):
-                stack, _ = offline.stack(Cell(cuda=versions.cuda_of(build), torch=f"{release}+{build}"), host.arch)
+                stack, _ = tables.stack(Cell(cuda=versions.cuda_of(build), torch=f"{release}+{build}"), host.arch)
                 yield CellOnHost.of(CellResult(id="cell"), stack, Facts.of(host, host.gpus[0]), has_images=False)
 
 
@@ -91,13 +92,13 @@ def test_a_failure_is_diagnosed_as_it_was_predicted(gpu):
     """A check that fails without a word must get the predicted cause, and none where nothing was predicted."""
     seen = set()
     for case in cases(gpu):
-        said = [result for rule in (*drivers.RULES, *libraries.RULES) for result in rule(case)]
+        said = [result for rule in (*rules.DRIVER_RULES, *rules.LIBRARY_RULES) for result in rule(case)]
         for check in ("torch-gpu", "conv", "kernel-cubin"):
             predicted = [result.cause for result in said if isinstance(result, Problem) and result.check == check]
             # Which GPUs NVRTC knows is asked of NVRTC itself in a run.
             predicted = [cause for cause in predicted if cause != "nvrtc-arch-unsupported"]
             failed = CheckResult(name=check, status="fail", ended="exception")
-            diagnosed = rules.cause_of(failed, Transcript("token"), case.facts())
+            diagnosed = failed_checks.cause_of(failed, Transcript("token"), case.facts())
             assert diagnosed == next(iter(predicted), "unknown"), (check, case.place.driver, case.stack.torch.label)
             seen.add(diagnosed)
     assert {"unknown", "driver-too-old"} <= seen

@@ -1,9 +1,9 @@
 import pytest
 
-from validator import versions
 from validator.catalog import defects, gpus, images, requirements, toolkits, wheels
-from validator.diagnosis.causes import CAUSES
+from validator.judging.causes import CAUSES
 from validator.probe.checks import CHECKS
+from validator.util import versions
 
 NAMES = {
     "12.1": ["NVIDIA GB10", "DGX Spark"],

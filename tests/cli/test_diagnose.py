@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from validator.commands.doctor import backends, host
-from validator.launch import local_probe
+from validator.backends.launch import processes
+from validator.commands import doctor
 from validator.matrix.model import Site
 from validator.probe.events import Device, Survey
 from validator.sources import site_settings
@@ -70,9 +70,9 @@ def test_doctor_names_what_is_wrong_with_a_host(monkeypatch, tmp_path, survey, n
     nvcc.write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.6, V12.6.85'")
     nvcc.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(local_probe, "survey", lambda: replace(HEALTHY, **survey))
-    monkeypatch.setattr(host, "hardware_present", lambda: True)
-    found = {seen.name: seen for seen in backends.examine(site_settings.prepare(Site()), [], "local")}
+    monkeypatch.setattr(processes, "survey", lambda: replace(HEALTHY, **survey))
+    monkeypatch.setattr(doctor, "hardware_present", lambda: True)
+    found = {seen.name: seen for seen in doctor.examine(site_settings.prepare(Site()), [], "local")}
     assert (found[name].cause, bool(found[name].fix)) == (cause, True)
 
 

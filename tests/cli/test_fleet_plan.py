@@ -8,9 +8,9 @@ import pytest
 from validator.commands.hosts import HostChoice
 from validator.commands.plan import plan
 from validator.matrix import reader
-from validator.prediction import side_effects
+from validator.plan import fleets
 from validator.reports import formats
-from validator.tasks import Silence
+from validator.util.tasks import Silence
 
 FLEET = {"t4": ("T4", "535"), "a10g": ("A10G", "550"), "h100": ("H100", "580"), "b200": ("B200", "580")}
 SPLIT = "cuda: [12.6, 13.0]\ntorch: [2.10]\nsuite: quick\n"
@@ -122,7 +122,7 @@ def test_a_fix_names_the_hosts_that_it_would_break(matrix):
     assert all_say("b200", "arch-not-in-wheel", "has no kernels for p100")
     assert all_say("h100", "cudnn-version-incompatible", "cuDNN 9.11 and later do not run on p100")
     # A new cause must be given its place in side_effects.py, unless its fix is the same for every host.
-    weighed = side_effects.FOR_THE_DRIVER | side_effects.FOR_THE_GPU | side_effects.FOR_CUDNN | {"arch-not-in-wheel"}
+    weighed = fleets.FOR_THE_DRIVER | fleets.FOR_THE_GPU | fleets.FOR_CUDNN | {"arch-not-in-wheel"}
     assert {cause for _, cause, _ in fixes} - weighed <= {
         "no-matching-wheel",
         "triton-no-c-compiler",

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from validator.cli import inputs
-from validator.errors import UsageError
 from validator.matrix.model import Matrix
+from validator.util.errors import UsageError
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from typer.main import get_command
 from tests.support.browser import program
 from tests.support.builders import A100, cell, check, host, lock, report
 from validator.cli import app, output
+from validator.model import TargetHost
 from validator.reports import files
-from validator.results import TargetHost
 
 ROOT = Path(__file__).parents[2]
 

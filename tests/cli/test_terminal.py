@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.sites import COMMAND, child_env
-from validator.cli import colour
+from validator.cli import output
 
 PLAN = "plan --offline --cuda 13.0 --torch 2.14 --cudnn 9.20,9.24 --driver 580 --gpu H100"
 
@@ -51,7 +51,7 @@ def test_no_colour_reaches_a_pipe_a_document_or_someone_who_declines_it(cli):
 def test_a_verdicts_word_in_a_sentence_is_not_coloured(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     text = "    fix:   pass --gpus, or the error will fail it\nnote: unverified means that no GPU took part"
-    assert colour.painted(text, None) == text
+    assert output.painted(text, None) == text
 
 
 def test_commas_part_drivers_and_gpus(cli):

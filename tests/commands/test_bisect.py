@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import fakes
 from validator.commands import bisect
-from validator.errors import UsageError
-from validator.results import CellResult
+from validator.model import CellResult
+from validator.util.errors import UsageError
 
 VERSIONS = [f"9.{minor}" for minor in range(40)]
 

@@ -15,16 +15,16 @@ import yaml
 
 from tests.support import fakes
 from validator.backends.interface import Base
+from validator.backends.launch.machine import Machine
 from validator.cli import app
-from validator.diagnosis.evidence import Transcript
-from validator.errors import CellProblem, ValidatorError
-from validator.launch.machine import Machine
+from validator.judging.evidence import Transcript
+from validator.model import Host
 from validator.probe import events, protocol
-from validator.reports import files, merge, outcome
+from validator.reports import files, gates, merge
 from validator.resolving.locks import Platform
-from validator.results import Host
 from validator.running import runner
 from validator.store.client import Inventory
+from validator.util.errors import CellProblem, ValidatorError
 
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
 COMMAND = typer.main.get_command(app)  # Building it takes longer than a step.
@@ -123,7 +123,7 @@ def gate(folders):
     """`validator report --gate`, without the time that parsing and printing take."""
     if not folders:
         return 2
-    return outcome.gate_exit_code(merge.merge([(files.load(Path(folder)), None) for folder in folders]).report)
+    return gates.gate_exit_code(merge.merge([(files.load(Path(folder)), None) for folder in folders]).report)
 
 
 def edit(dice, failing=True):

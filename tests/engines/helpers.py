@@ -4,7 +4,7 @@ import secrets
 import pytest
 import requests
 
-from validator.backends.docker import archives
+from validator.backends.docker import containers
 
 PODMANS = ("podman", "old_podman")
 _MANIFESTS = "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
@@ -16,7 +16,7 @@ def only(*engines):
 
 def tiny_image(engine, repository):
     """One that no registry has yet. Gives its name."""
-    layer = b"".join(archives.stream({"data": secrets.token_bytes(16)}))
+    layer = b"".join(containers.stream({"data": secrets.token_bytes(16)}))
     engine.client.api.import_image_from_data(layer, repository, tag := secrets.token_hex(4))
     return f"{repository}:{tag}"
 

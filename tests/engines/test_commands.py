@@ -17,7 +17,7 @@ from validator.backends.interface import BackendOptions
 from validator.backends.kubernetes.images import Builder
 from validator.matrix.model import Site
 from validator.sources import site_settings
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 pytestmark = [pytest.mark.engine, pytest.mark.long, pytest.mark.xdist_group("engines")]
 CELL = "cuda13.0-cudnn9.29-torch2.14.1"

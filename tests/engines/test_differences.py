@@ -8,16 +8,16 @@ import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only, tiny_image
 from tests.support.services import free_port
-from validator.backends.docker import access, builds, installs, media_types, probes, pulls, routes
+from validator.backends.docker import access, builds, installs, probes, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import BackendOptions, Base
-from validator.errors import CellProblem, UsageError
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import UnusableGpu
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import UnusableGpu
 from validator.probe.events import Device, Survey
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util.errors import CellProblem, UsageError
+from validator.util.tasks import Task
 
 pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engines")]
 
@@ -67,14 +67,14 @@ def test_mixed_media_types_are_made_one_kind_and_nothing_else_changes(engine, co
     mixed, mended = f"{registry}/team/mixed:1", f"{registry}/team/mixed:2"
     dockerfile = f"FROM {tiny_image(engine, f'{registry}/team/base')}\nCOPY file /\nENV A=1"
     builds.build(connected, {"Dockerfile": dockerfile.encode(), "file": b"x"}, mixed, {}, None, Task())
-    engine.client.api.tag(media_types.unmixed(connected, mixed, Task()), *mended.rsplit(":", 1))
+    engine.client.api.tag(builds.unmixed(connected, mixed, Task()), *mended.rsplit(":", 1))
     assert [in_registry(pulls.push(connected, name, Task()))[1] for name in (mixed, mended)] == [
         {"docker", "oci"},
         {"oci"},
     ]
     for part in ("Config", "RootFS"):
         assert connected.inspect(mended)[part] == connected.inspect(mixed)[part]
-    assert media_types.unmixed(connected, mended, Task()) == connected.inspect(mended)["Id"]
+    assert builds.unmixed(connected, mended, Task()) == connected.inspect(mended)["Id"]
 
 
 def test_a_builders_own_error_is_kept(engine, connected, registry):

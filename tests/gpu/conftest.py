@@ -20,7 +20,7 @@ import yaml
 
 from tests.support import fakes
 from tests.support.sites import COMMAND, Outcome, child_env
-from validator.caching import fingerprint
+from validator.util.caching import fingerprint
 
 BASE = os.environ.get("VALIDATOR_TEST_BASE", "nvidia/cuda")
 WHEELHOUSE = os.environ.get("VALIDATOR_TEST_WHEELHOUSE")

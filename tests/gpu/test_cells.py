@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import fakes, standins
-from validator import versions
+from validator.util import versions
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("stocked")]
 

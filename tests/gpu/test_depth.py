@@ -12,9 +12,9 @@ import pytest
 from tests.gpu.conftest import SABOTAGE, UNCHANGED_RUNS
 from tests.support.sites import COMMAND, child_env
 from validator import api
+from validator.backends.launch.bundle import ProbePlan
 from validator.backends.local import run_probe
-from validator.launch.bundle import ProbePlan
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 PYTHON = os.environ.get("VALIDATOR_TEST_PYTHON")
 pytestmark = pytest.mark.gpu

@@ -13,10 +13,10 @@ import pytest
 from tests.gpu import compiled
 from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
-from validator import versions
-from validator.backends.docker import archives
+from validator.backends.docker import containers
 from validator.probe.checks import CHECKS, extra_of
 from validator.resolving.locks import find_uv
+from validator.util import versions
 
 pytestmark = pytest.mark.gpu
 
@@ -229,7 +229,7 @@ def test_beside_the_usual_smoke_test_and_env_doctor(host, gallery):
         }
         container = host.client.containers.create(image, entrypoint=["/opt/venv/bin/python", *arguments], **options)
         try:
-            container.put_archive("/mnt", archives.stream(files))
+            container.put_archive("/mnt", containers.stream(files))
             container.start()
             return container.wait(timeout=120)["StatusCode"], container.logs(stderr=False).decode()
         finally:

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.gpu.conftest import UNCHANGED_RUNS
-from validator.launch import local_probe
+from validator.backends.launch import processes
 
 pytestmark = pytest.mark.gpu
 
@@ -47,7 +47,7 @@ def test_a_kernel_built_for_another_gpu_fails_only_in_its_cell(host):
     for name, text in PROJECT.items():
         (host.folder / "fill" / name).parent.mkdir(parents=True, exist_ok=True)
         (host.folder / "fill" / name).write_text(text)
-    other = "9.0" if local_probe.survey().gpus[0].compute_capability.startswith("8") else "8.0"
+    other = "9.0" if processes.survey().gpus[0].compute_capability.startswith("8") else "8.0"
     outcome = host.run(
         "own-kernel",
         *("--backend", "local"),

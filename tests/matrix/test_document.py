@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.matrices import ids
-from validator.errors import UsageError
 from validator.matrix import document, expand, reader
+from validator.util.errors import UsageError
 
 CLEAN = 'cuda: [12.8, 13.0]\ntorch:\n  - "2.10"\n'
 IDS = ["cuda12.8-torch2.10", "cuda13.0-torch2.10"]

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.matrices import cells, ids, matrix
-from validator.errors import UsageError
 from validator.matrix import expand
+from validator.util.errors import UsageError
 
 GRID = "cuda: [12.8, 13.0]\ntorch: [2.1, 2.11.0]\n"
 A, B, C, D = "cuda12.8-torch2.1", "cuda12.8-torch2.11.0", "cuda13.0-torch2.1", "cuda13.0-torch2.11.0"

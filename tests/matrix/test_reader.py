@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.matrices import matrix
-from validator.errors import UsageError
 from validator.matrix.model import Cell, Cluster, Expectation, Site, Target
+from validator.util.errors import UsageError
 
 
 def test_sections_may_stand_at_the_top_level():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from validator import versions
 from validator.catalog import compatibility, gpus, wheels
 from validator.probe.checks import CHECKS
 from validator.probe.needs import Setup
+from validator.util import versions
 
 RELEASES = ["1.13.1", *wheels.torch_releases()]
 NEVER = "99"

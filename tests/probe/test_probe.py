@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes, standins
+from validator.backends.launch import bundle
+from validator.backends.launch import machine as gpus
+from validator.backends.launch.bundle import OwnRun, ProbePlan
 from validator.backends.local import run_probe
-from validator.launch import bytecode
-from validator.launch import machine as gpus
-from validator.launch.bundle import OwnRun, ProbePlan
+from validator.model import CheckResult
 from validator.probe import events, protocol
 from validator.probe.context import Context, Mismatch
 from validator.probe.plan import Plan
 from validator.probe.tolerances import tolerance
-from validator.results import CheckResult
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 
 def statuses(transcript):
@@ -92,9 +92,9 @@ def test_the_report_describes_every_field_of_a_result():
 
 def test_a_python_of_another_version_runs_the_source_beside_the_bytecode(tmp_path, monkeypatch):
     archive = ProbePlan().archive()
-    for header in (bytecode._HEADER, b"\0\0\r\n" + bytecode._HEADER[4:]):
-        monkeypatch.setattr(bytecode, "_HEADER", header)
-        bytecode._compiled.cache_clear()
-        (tmp_path / "probe.pyz").write_bytes(bytecode.with_bytecode(archive))
+    for header in (bundle._HEADER, b"\0\0\r\n" + bundle._HEADER[4:]):
+        monkeypatch.setattr(bundle, "_HEADER", header)
+        bundle._compiled.cache_clear()
+        (tmp_path / "probe.pyz").write_bytes(bundle.with_bytecode(archive))
         assert '"end"' in subprocess.check_output([sys.executable, tmp_path / "probe.pyz"], text=True)
-    bytecode._compiled.cache_clear()
+    bundle._compiled.cache_clear()

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
+from validator.backends.launch.bundle import ProbePlan
 from validator.backends.local import run_probe
-from validator.launch.bundle import ProbePlan
 from validator.probe import checks, resources, shares
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 STANDARD = tuple(check.name for check in checks.select("standard"))
 TORCH = """

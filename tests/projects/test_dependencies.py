@@ -8,9 +8,9 @@ import pytest
 
 from tests.support import fakes
 from tests.support.matrices import matrix
-from validator.errors import UsageError
 from validator.projects import dependencies
 from validator.resolving.locks import find_uv
+from validator.util.errors import UsageError
 
 
 def entries(name, *extras):

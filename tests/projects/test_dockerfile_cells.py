@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import projects
 from tests.support.sites import Outcome
-from validator.backends.docker import own_builds
+from validator.backends.docker import user_builds
 
 pytestmark = pytest.mark.engine
 
@@ -126,7 +126,7 @@ def test_a_failed_step_is_the_cells_result(site, builder):
 
 
 def without_buildx(site):
-    if own_builds.find_buildx():
+    if user_builds.find_buildx():
         pytest.skip("buildx is installed for the whole machine")
     del site.env["DOCKER_CONFIG"]
 

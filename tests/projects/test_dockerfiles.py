@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from validator.catalog.images import DEFAULT_TEMPLATE
-from validator.errors import UsageError
 from validator.matrix.model import OwnDockerfile
-from validator.projects import contexts, dockerfiles, recipes, shell, words
-from validator.projects.build_arguments import Goal
+from validator.projects import dockerfile_cells, dockerfiles, shell
+from validator.projects.dockerfile_cells import Goal
 from validator.projects.dockerfiles import Dockerfile
 from validator.resolving import base_images
+from validator.util.errors import UsageError
 
 AWKWARD = """\ufeff# syntax=docker/dockerfile:1
 ARG A=1 B="x y" C  # a comment
@@ -41,11 +41,11 @@ COPY ["a b", "c"]
         ("${EMPTY:-${V}} ${EMPTY-no}${UNSET-yes}", "12.8.1 yes"),
         ("src_${V:+remote}${EMPTY:+no}", "src_remote"),
         ("'$V' \"$V\" \\$V", "$V 12.8.1 $V"),
-        ("cu$(echo $V | tr -d .)-$UNSET", f"cu{words.UNKNOWN}-{words.UNKNOWN}"),
+        ("cu$(echo $V | tr -d .)-$UNSET", f"cu{shell.UNKNOWN}-{shell.UNKNOWN}"),
     ],
 )
 def test_variables_are_expanded(text, expected):
-    assert words.expand(text, {"V": "12.8.1", "EMPTY": ""}) == expected
+    assert shell.expand(text, {"V": "12.8.1", "EMPTY": ""}) == expected
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ DIGEST = "@sha256:" + "0" * 64
 def recipe(project, text, goal=GOAL, template=DEFAULT_TEMPLATE, **keys):
     folder = project({"Dockerfile": text})
     own = OwnDockerfile("Dockerfile", str(folder / "Dockerfile"), **keys)
-    return recipes.for_cell(
+    return dockerfile_cells.for_cell(
         own, folder, goal, "x86_64", template, lambda w: base_images.reference(w.base_image, w, "12.8.2")
     )
 
@@ -185,6 +185,8 @@ def test_every_cuda_base_is_swapped_in_a_copy_that_keeps_its_line_numbers(projec
 def test_a_dockerfiles_own_ignore_file_wins_and_secrets_and_results_stay_out(project):
     files = {".dockerignore": "a", "gpu.Dockerfile.dockerignore": "# data\r\n data/ \r\n\r\n!data/keep"}
     folder = project({**files, "ci/out/logs/.lock": "", "app/logs/today": ""})
-    patterns = contexts.ignored(folder / "gpu.Dockerfile", folder, [str(folder / "netrc"), "${TOKEN}", "/elsewhere"])
+    patterns = dockerfile_cells.ignored(
+        folder / "gpu.Dockerfile", folder, [str(folder / "netrc"), "${TOKEN}", "/elsewhere"]
+    )
     assert patterns == ["data/", "!data/keep", "ci/out", "netrc"]
-    assert contexts.ignored(folder / "Dockerfile", folder) == ["a", "ci/out"]
+    assert dockerfile_cells.ignored(folder / "Dockerfile", folder) == ["a", "ci/out"]

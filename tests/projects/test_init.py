@@ -10,11 +10,11 @@ import pytest
 from tests.support.matrices import cells, matrix
 from validator.commands import init
 from validator.commands.hosts import HostChoice
-from validator.errors import UsageError
 from validator.matrix.model import Site
+from validator.model import CellResult, Pin, Resolved
 from validator.projects import dependencies, discovery, requirements, upgrades
-from validator.results import CellResult, Pin, Resolved
-from validator.tasks import Silence
+from validator.util.errors import UsageError
+from validator.util.tasks import Silence
 
 SERVICE = {
     "docker/gpu.Dockerfile": """

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.matrices import matrix
-from validator.errors import UsageError
 from validator.matrix import expand
 from validator.projects import loading
+from validator.util.errors import UsageError
 
 BLOCK = """\
 matrix:

@@ -5,9 +5,9 @@ import pytest
 from tests.support.builders import A100, cause, cell, host, lock, report
 from validator import api
 from validator.commands.build import release
-from validator.recommend.ranking import NothingWorks, Unmeasured
-from validator.reports import merge, outcome
-from validator.results import Scope, TargetHost
+from validator.model import Scope, TargetHost
+from validator.reports import gates, merge
+from validator.reports.recommend.ranking import NothingWorks, Unmeasured
 
 IMAGE = {"image": "cuda:13", "image_pinned": "cuda@sha256:1"}
 OTHER = host("other", A100, "535.104.05")
@@ -68,7 +68,7 @@ def merged(reports):
 @pytest.mark.parametrize(("reports", "words"), INCOMPLETE.values(), ids=INCOMPLETE)
 def test_no_command_takes_incomplete_results_for_the_whole(reports, words):
     whole = merged(reports)
-    assert outcome.gate_exit_code(whole) in (3, 130)
+    assert gates.gate_exit_code(whole) in (3, 130)
     assert api.compare(whole, whole).exit_code == 3
     with pytest.raises(Unmeasured, match=words):
         api.recommend(reports)
@@ -94,7 +94,7 @@ def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
     ids=["alike hosts", "shards dealt to unlike hosts", "a retried shard", "two kinds", "a whole matrix for each host"],
 )
 def test_complete_results_open_the_gate(reports):
-    assert (api.missing(reports), outcome.gate_exit_code(merged(reports))) == ([], 0)
+    assert (api.missing(reports), gates.gate_exit_code(merged(reports))) == ([], 0)
 
 
 def test_each_target_needs_every_cell():

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.builders import A100, cell, host, lock, report
+from validator.model import Audit, Report
 from validator.reports import logs, views
 from validator.reports.merge import merge, mismatched
-from validator.results import Audit, Report
 
 
 def merged(*reports):

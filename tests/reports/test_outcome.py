@@ -1,8 +1,7 @@
 import pytest
 
 from tests.support.builders import cause, cell, check, host, report
-from validator.reports.completeness import missing_shards
-from validator.reports.outcome import exit_code, meets_expectation
+from validator.reports.gates import exit_code, meets_expectation, missing_shards
 
 
 def expecting(verdict, expectation, **fields):

@@ -7,10 +7,10 @@ import yaml
 from jsonschema.validators import validator_for
 
 from tests.support.builders import awkward
-from validator.errors import UsageError
 from validator.matrix import document, reader
 from validator.matrix.schema import schema as matrix_schema
 from validator.reports.schema import schema as report_schema
+from validator.util.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
 EVERYTHING = """

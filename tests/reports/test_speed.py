@@ -2,8 +2,9 @@
 
 from tests.support import builders, depth
 from tests.support.browser import Browser
-from validator import api, redact
-from validator.reports import scripts
+from validator import api
+from validator.reports import output_folder
+from validator.util import redact
 
 
 def two_cells():
@@ -40,6 +41,6 @@ def test_scripts_are_written_whole_and_only_inside_the_folder(tmp_path):
     first, second, *_ = findings = [finding for check in report.cells[0].checks for finding in check.findings]
     first.id = "../../escape"
     redact.remember("manual_seed")  # A password can be any word.
-    scripts.save(report, tmp_path)
+    output_folder.save(report, tmp_path)
     assert {path.read_text() for path in (tmp_path / "findings").iterdir()} == {each.script for each in findings}
     assert second.script_file in report.cells[0].causes[1].fix

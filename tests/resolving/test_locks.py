@@ -9,16 +9,16 @@ import pytest
 
 from tests.support import fakes
 from tests.support.plain_index import PlainIndex
-from validator.errors import CellProblem
 from validator.matrix import spellings
 from validator.matrix.model import Cell
-from validator.resolving import own_files, wheel_files
+from validator.model import Pin
+from validator.resolving import user_files, wheel_files
 from validator.resolving.locks import Locker, Platform, filename
 from validator.resolving.stacks import Resolver
-from validator.results import Pin
 from validator.sources.site_settings import Sources
 from validator.store.client import package_key
-from validator.tasks import Task
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
 
 PLATFORM = Platform("3.12", "x86_64", "2.39")
 LARGE = 300_000
@@ -164,7 +164,7 @@ def test_a_folder_with_brackets_in_its_name_is_found(tmp_path, pattern):
     wheel = tmp_path / "top [1]" / "p [v2]" / "w" / "m-1.whl"
     wheel.parent.mkdir(parents=True)
     wheel.touch()
-    assert own_files.matching(tmp_path / "top [1]" / pattern) == [wheel]
+    assert user_files.matching(tmp_path / "top [1]" / pattern) == [wheel]
 
 
 @pytest.mark.parametrize("text", ["http://", "https:///whl", "://", "file://", "http://[", "http://h:x/", "ftp://h/w"])

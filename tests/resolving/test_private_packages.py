@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.support import fakes
-from validator.disk import sha256_of
+from validator.util.disk import sha256_of
 
 WRONG = "sha256:" + "0" * 64
 

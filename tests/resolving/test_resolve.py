@@ -10,14 +10,14 @@ import pytest
 from urllib3 import Retry
 
 from tests.support import fakes, services
-from validator import redact
-from validator.errors import CellProblem
 from validator.matrix.model import Cell, Site
 from validator.resolving import torch_builds
 from validator.resolving.locks import Locker, Platform, filename
 from validator.resolving.stacks import Resolver
 from validator.sources import indexes, site_settings
 from validator.sources.site_settings import Sources
+from validator.util import redact
+from validator.util.errors import CellProblem
 
 X86, ARM = "x86_64", "aarch64"
 PLATFORM = Platform("3.12", X86, "2.39")

@@ -4,12 +4,12 @@ import pytest
 
 from tests.support import depth
 from validator import api
-from validator.launch.machine import Device
+from validator.backends.launch.machine import Device
 from validator.matrix.model import Cell
 from validator.running import probing, scopes
 from validator.running.cell_inputs import CellInputs
-from validator.running.gpu_slots import GpuSlot
 from validator.running.locked import locked_matrix
+from validator.running.probing import GpuSlot
 
 AXES = "cuda: 13.0\ntorch: 2.11.0\n"
 CELL = Cell(cuda="13.0", torch="2.11.0")

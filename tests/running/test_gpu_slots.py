@@ -3,14 +3,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from validator.errors import Cancelled, UsageError
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device, this_machine
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, this_machine
 from validator.probe.events import Survey
 from validator.running import options
-from validator.running.gpu_slots import GpuSlots
-from validator.running.probing import on_devices
-from validator.tasks import Task
+from validator.running.probing import GpuSlots, on_devices
+from validator.util.errors import Cancelled, UsageError
+from validator.util.tasks import Task
 
 
 def device(index, name="A100", memory=40, **more):

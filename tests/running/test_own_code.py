@@ -13,7 +13,7 @@ import pytest
 from tests.support import fakes
 from tests.support.services import wait_for
 from tests.support.sites import COMMAND, child_env
-from validator.resolving import own_files, own_packages
+from validator.resolving import user_files, user_packages
 
 # A build backend that needs nothing, and stamps its wheel with what the build saw.
 BACKEND = """
@@ -183,17 +183,17 @@ def test_pytest_passes_only_if_a_test_did(local_site, wheels):
 def test_a_namespace_is_imported_down_to_its_code(tmp_path):
     names = "acme/ops/__init__.py acme/ops/inner.py acme/loose.py plain/__init__.py plain/a/b.py one.py examples/run.py"
     wheel = fakes.wheel(tmp_path, "acme-ops", "1", dict.fromkeys(names.split(), ""))
-    assert own_packages.modules_of(wheel) == ["acme.ops", "acme.loose", "plain", "one"]
+    assert user_packages.modules_of(wheel) == ["acme.ops", "acme.loose", "plain", "one"]
 
 
 def test_a_project_takes_its_linked_folders_but_no_dataset(tmp_path):
-    for name, size in (("common", 1), ("data", own_files.MAX_CHECK_BYTES + 1)):
+    for name, size in (("common", 1), ("data", user_files.MAX_CHECK_BYTES + 1)):
         (tmp_path / name).mkdir()
         with (tmp_path / name / "file").open("wb") as file:
             file.truncate(size)
         (tmp_path / "project").mkdir(exist_ok=True)
         (tmp_path / "project" / name).symlink_to(tmp_path / name)
-    assert list(own_files.of_project(tmp_path / "project")) == ["common/file"]
+    assert list(user_files.of_project(tmp_path / "project")) == ["common/file"]
 
 
 def test_a_check_cannot_be_left_out_unseen(local_site):

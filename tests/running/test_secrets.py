@@ -10,7 +10,7 @@ import pytest
 from tests.support.builders import cell
 from validator import api
 from validator.commands.build import additions
-from validator.results import Resolved
+from validator.model import Resolved
 
 
 def test_a_secret_that_is_an_ordinary_word_changes_no_id_name_or_verdict(local_site):

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support import fakes
-from validator.disk import home
-from validator.sources import pages
+from validator.sources import indexes
 from validator.sources.indexes import Indexes
 from validator.sources.site_settings import Sources
+from validator.util.disk import home
 
 
 def offered(index):
@@ -18,7 +18,7 @@ def test_an_unchanged_page_is_parsed_once_and_gives_the_same_wheels(tmp_path, mo
     fakes.wheel(tmp_path, "demo", "1.0")
     with fakes.Index(tmp_path, json_pages=json_pages) as index:
         first = offered(index)
-        monkeypatch.delattr(pages, "parse")
+        monkeypatch.delattr(indexes, "parse")
         assert offered(index) == first
     assert [(str(wheel.version), len(wheel.sha256), wheel.listed) for wheel in first] == [("1.0", 64, True)]
 

@@ -9,15 +9,15 @@ from packaging.version import Version
 from urllib3 import Retry
 
 from tests.support import fakes
-from validator import redact
 from validator.catalog.images import DEFAULT_TEMPLATE
-from validator.errors import CellProblem
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack
 from validator.resolving.torch_builds import TorchBuild
 from validator.sources import site_settings
 from validator.sources.registries import Reference, Registries, RemoteImage
 from validator.sources.site_settings import Sources, basic_authorization
+from validator.util import redact
+from validator.util.errors import CellProblem
 
 STACK = Stack("12.8", TorchBuild(Version("2.8.0"), "cu128", ("3.12",)), "bundled", None, "ubuntu24.04", "runtime")
 

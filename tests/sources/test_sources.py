@@ -5,11 +5,11 @@ import pytest
 import requests
 
 from tests.support import fakes
-from validator import redact
-from validator.errors import UsageError
 from validator.matrix.model import Site
-from validator.sources import host_settings, site_settings
+from validator.sources import site_settings
 from validator.sources.site_settings import TORCH_INDEX, Sources, basic_authorization, pypi
+from validator.util import redact
+from validator.util.errors import UsageError
 
 MIRROR = "https://mirror.test/simple"
 
@@ -23,7 +23,7 @@ def config(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    monkeypatch.setattr(host_settings, "SYSTEM_FOLDER", tmp_path / "etc")
+    monkeypatch.setattr(site_settings, "SYSTEM_FOLDER", tmp_path / "etc")
     monkeypatch.setattr(redact, "_secrets", set())
 
     def write(name, text):

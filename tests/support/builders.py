@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from validator.matrix.model import Cell
-from validator.results import CellResult, CheckResult, Finding, Gpu, Host, Pin, Report, Resolved
+from validator.model import CellResult, CheckResult, Finding, Gpu, Host, Pin, Report, Resolved
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB"
 AWKWARD = "=SUM(A1) <img src=x onerror=\"document.title='ran'\"> </pre>]]> | **b** [l](x) `c` &amp; \x1b[31m\x00\x07end"

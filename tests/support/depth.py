@@ -8,10 +8,10 @@ import json
 from pathlib import Path
 
 from tests.support import builders
-from validator.diagnosis import verdict
-from validator.diagnosis.evidence import Transcript, Wanted
+from validator.judging import verdict
+from validator.judging.evidence import Transcript, Wanted
+from validator.model import CellResult
 from validator.probe import protocol
-from validator.results import CellResult
 
 _FOR_IDENTITY = ("driver", "nvrtc", "torch-import", "cudnn-load", "torch-gpu", "conv")
 UNCHANGED = [f"unchanged-{number}" for number in range(4)]
@@ -27,7 +27,7 @@ def recorded(run):
 
 def cell(results, **fields):
     results = recorded(results) if isinstance(results, str) else results
-    others = map(json.loads, (Path(__file__).parents[1] / "diagnosis/h100_full.jsonl").read_text().splitlines())
+    others = map(json.loads, (Path(__file__).parents[1] / "judging/h100_full.jsonl").read_text().splitlines())
     results = {event["check"]: event for event in others if event["check"] in _FOR_IDENTITY} | results
     transcript = Transcript("token")
     for event in [*({**result, "event": "result"} for result in results.values()), {"event": "end"}]:

@@ -29,8 +29,8 @@ from urllib.parse import quote, unquote, urlsplit
 from packaging.utils import canonicalize_name
 
 from tests.support.services import Unavailable
-from validator import versions
 from validator.catalog.wheels import cudnn_releases
+from validator.util import versions
 
 ARCH = platform.machine()
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")

@@ -33,14 +33,14 @@ def _import_the_product():
     import pkgutil
 
     import validator
-    from validator.launch import bundle, bytecode
+    from validator.backends.launch import bundle
 
     for module in pkgutil.walk_packages(validator.__path__, "validator."):
         if not module.name.startswith(("validator.__main__", "validator.probe.", "validator.backends.kubernetes.")):
             importlib.import_module(module.name)
     for library in _IMPORTED_LATE:
         importlib.import_module(library)
-    bytecode.with_bytecode(bundle.ProbePlan(()).archive())  # Both remember their work on the probe's code.
+    bundle.with_bytecode(bundle.ProbePlan(()).archive())  # Both remember their work on the probe's code.
     gc.freeze()
 
 

@@ -12,12 +12,12 @@ import docker
 
 from tests.support import fakes
 from tests.support.services import Unavailable
-from validator.backends.docker import archives
-from validator.caching import fingerprint
+from validator.backends.docker import containers
 from validator.catalog.wheels import nvrtc_package
 from validator.matrix.model import Site
 from validator.resolving.locks import find_uv
 from validator.sources import site_settings
+from validator.util.caching import fingerprint
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "validator-tests"
 SYSTEM = "validator-test/system:latest"
@@ -57,7 +57,7 @@ def unpacked(requirement):
 
 
 def build(client, tag, steps, files=None):
-    context = archives.stream({"Dockerfile": steps.encode(), **(files or {})})
+    context = containers.stream({"Dockerfile": steps.encode(), **(files or {})})
     options = {"custom_context": True, "rm": True, "forcerm": True, "network_mode": "host"}
     client.images.build(fileobj=context, tag=tag, labels={"validator.test": "1"}, **options)
     return tag

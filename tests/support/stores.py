@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support import fakes, standins
 from tests.support.sites import ROOT, Site, run_command
-from validator.caching import fingerprint
+from validator.util.caching import fingerprint
 
 _USUAL_CELLS = {"cudnn": ["9.20", "9.24", "9.29"], "include": [{"cuda": "13.0", "torch": "2.11.0"}]}
 

@@ -5,10 +5,10 @@ from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import configured
 from validator.backends.interface import Backend, BackendOptions
 from validator.backends.local import LocalBackend
-from validator.errors import UsageError
 from validator.matrix.model import Cluster
 from validator.sources.site_settings import Sources
-from validator.tasks import Progress
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress
 
 
 def choose(

@@ -4,10 +4,10 @@ import math
 import os
 from collections.abc import Collection
 
-from validator.diagnosis.causes import describe
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem, HostError, UsageError
+from validator.judging.causes import describe
+from validator.judging.facts import Facts
 from validator.probe.events import Survey
+from validator.util.errors import CellProblem, HostError, UsageError
 
 WAIT_VARIABLE = "VALIDATOR_CLUSTER_WAIT"
 _NCCL_GPUS = 2

@@ -7,14 +7,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.disk import home
-from validator.errors import CellProblem
-from validator.launch import processes
+from validator.backends.launch import processes
 from validator.resolving.locks import find_uv, one_line
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS
-from validator.tasks import Task
+from validator.util.disk import home
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
 
 _DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.realpath(sys.executable))"
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from validator.diagnosis.evidence import Transcript
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device, Machine
-from validator.launch.places import Place
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, Machine
+from validator.backends.launch.processes import Place
+from validator.judging.evidence import Transcript
+from validator.model import Pin
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
-from validator.results import Pin
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 if TYPE_CHECKING:
-    from validator.projects.recipes import Recipe
+    from validator.projects.dockerfile_cells import Recipe
 
 
 @dataclass(frozen=True)

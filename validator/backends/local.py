@@ -13,31 +13,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from validator import versions
 from validator.backends.host_pythons import HostPython, HostPythons
 from validator.backends.interface import BackendOptions, Base
-from validator.caching import Once
-from validator.cause_ids import CauseId
-from validator.diagnosis.evidence import Transcript
-from validator.disk import home
-from validator.errors import CellProblem, HostError
-from validator.launch import processes
-from validator.launch.bundle import ProbePlan
-from validator.launch.local_probe import run_probe, survey
-from validator.launch.machine import Device, Machine, NoGpu, UnusableGpu, hardware_present, survey_fault, this_machine
-from validator.launch.places import HERE, Place
+from validator.backends.launch import processes
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import (
+    Device,
+    Machine,
+    NoGpu,
+    UnusableGpu,
+    hardware_present,
+    survey_fault,
+    this_machine,
+)
+from validator.backends.launch.processes import HERE, Place, run_probe, survey
+from validator.judging.evidence import Transcript
 from validator.matrix import variables
+from validator.model import Pin
 from validator.probe import toolkit
-from validator.projects.recipes import Recipe
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform, find_uv
 from validator.resolving.stacks import Stack
-from validator.results import Pin
 from validator.sources.site_settings import Sources
 from validator.store import installer, source_builds
 from validator.store.client import INSTALL_SECONDS, INSTALLER, Environment, Inventory, Store, package_key
 from validator.store.source_builds import BUILD_SECONDS, WheelJob
-from validator.tasks import Task
+from validator.util import versions
+from validator.util.caching import Once
+from validator.util.cause_ids import CauseId
+from validator.util.disk import home
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Task
 
 _NO_DOCKERFILES = "this cell is built from a Dockerfile, and the local backend builds no images"
 NO_IMAGE = "no image was tested: this ran in a virtual environment on the host"

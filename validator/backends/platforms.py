@@ -3,14 +3,14 @@
 from dataclasses import astuple
 from pathlib import Path
 
-from validator import caches
-from validator.caching import fingerprint
 from validator.catalog.images import SYSTEMS, System
-from validator.disk import write_atomically
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
 from validator.sources.site_settings import Sources
+from validator.util import caches
+from validator.util.caching import fingerprint
+from validator.util.disk import write_atomically
 
 
 class ExpectedPlatforms:

@@ -1,12 +1,12 @@
 """Whose fault it is when a container does not start, or gets no usable GPU."""
 
-from validator import versions
 from validator.backends.interface import Base
-from validator.diagnosis import text
-from validator.diagnosis.causes import named
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem, CombinationFault
-from validator.results import Finding, Host
+from validator.judging import logs
+from validator.judging.causes import named
+from validator.judging.facts import Facts
+from validator.model import Finding, Host
+from validator.util import versions
+from validator.util.errors import CellProblem, CombinationFault
 
 
 def is_cells_own(finding: Finding) -> bool:
@@ -23,5 +23,5 @@ def as_problem(finding: Finding) -> CellProblem:
 def of_start(words: str, host: Host, base: Base) -> CellProblem | None:
     """The cause, if a runtime's refusal names one."""
     cuda = versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None
-    found = text.explain(words, Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl, cuda=cuda))
+    found = logs.explain(words, Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl, cuda=cuda))
     return as_problem(found[0]) if found else None

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from validator import versions
 from validator.catalog import toolkits
-from validator.catalog.architectures import is_jetson, sm
+from validator.catalog.gpus import is_jetson, sm
 from validator.probe import compatibility as shared_with_probe
+from validator.util import versions
 
 Code = Literal["cubin", "ptx", "none"]
 """What a build has for a GPU: machine code, only PTX that the driver must compile, or nothing."""

@@ -1,8 +1,24 @@
-"""GPUs by their common names."""
+"""GPUs by their common names, by their generations, and by the numbers that compilers know them by."""
 
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
+
+from validator.probe.compatibility import JETSON
+from validator.util import versions
+
+
+@cache
+def sm(capability: str) -> int:
+    """8.6 gives 86."""
+    major, minor = versions.parts(capability)[:2]
+    return major * 10 + minor
+
+
+def is_jetson(capability: str) -> bool:
+    return sm(capability) in JETSON
+
 
 CONSUMER_BRANDS = ("geforce", "geforcertx", "titan", "titanrtx")
 WORKSTATION_BRANDS = ("quadro", "quadrortx", "nvidiartx")
@@ -114,3 +130,40 @@ def identify(text: str) -> Model | None:
             if found := re.search(rf"\b({pattern})\b", words):
                 return Model(capability, brand, arch, re.sub(r"quadro|[rg]tx| ", "", found[1]))
     return None
+
+
+class Generation(NamedTuple):
+    name: str
+    capability: str
+    examples: str
+
+
+_X86_64 = (
+    Generation("Maxwell", "5.2", "M60, GTX 980"),
+    Generation("Pascal", "6.0", "P100"),
+    Generation("Pascal", "6.1", "P4, GTX 1080"),
+    Generation("Volta", "7.0", "V100"),
+    Generation("Turing", "7.5", "T4, RTX 2080"),
+    Generation("Ampere", "8.0", "A100"),
+    Generation("Ampere", "8.6", "A10, RTX 3090"),
+    Generation("Ada", "8.9", "L4, RTX 4090"),
+    Generation("Hopper", "9.0", "H100, H200"),
+    Generation("Blackwell", "10.0", "B200"),
+    Generation("Blackwell", "10.3", "B300"),
+    Generation("Blackwell", "12.0", "RTX 5090"),
+)
+_AARCH64 = (
+    Generation("Turing", "7.5", "T4G"),
+    Generation("Ampere", "8.0", "A100"),
+    Generation("Ampere", "8.7", "Jetson Orin"),
+    Generation("Hopper", "9.0", "GH200"),
+    Generation("Blackwell", "10.0", "GB200"),
+    Generation("Blackwell", "10.3", "GB300"),
+    Generation("Blackwell", "11.0", "Jetson Thor"),
+    Generation("Blackwell", "12.1", "DGX Spark"),
+)
+
+
+def found_beside(arch: str | None) -> tuple[Generation, ...]:
+    """The generations that come with this CPU architecture, oldest first."""
+    return _AARCH64 if arch == "aarch64" else _X86_64

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from validator import versions
 from validator.catalog.tables import table
+from validator.util import versions
 
 DEFAULT_TEMPLATE = "nvidia/cuda:{cuda}-{flavor}-{os}"
 FLAVORS = ("base", "runtime", "devel")

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Mapping
 
-from validator import versions
+from validator.util import versions
 
 _TERM = re.compile(r"(\w+)(>=|<=|!=|=|<|>)(.+)")
 _OPERATORS = {">=": operator.ge, "<=": operator.le, "!=": operator.ne, "=": operator.eq, "<": operator.lt}

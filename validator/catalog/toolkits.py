@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
-from validator import versions
 from validator.catalog.tables import table
+from validator.util import versions
 
 _WINDOWS_ON_LINUX_BRANCHES = {
     *("545.84", "545.92", "555.85", "555.99", "560.70", "560.76", "560.81", "560.94", "565.90"),

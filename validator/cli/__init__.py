@@ -10,8 +10,8 @@ import typer
 from validator import __version__
 from validator.cli import auditing, choosing, diagnose, maintain, matrices, reporting, shipping, streams
 from validator.cli.help_pages import GroupedByJob, PlainHelp
-from validator.errors import CellProblem, Exit, ValidatorError
-from validator.redact import redact
+from validator.util.errors import CellProblem, Exit, ValidatorError
+from validator.util.redact import redact
 
 app = typer.Typer(
     help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.\n\n"
@@ -56,8 +56,8 @@ def main() -> None:
         streams.to_stderr(f"error: {redact(str(error))}")
         sys.exit(error.exit_code)
     except CellProblem as problem:  # From a command that works on one cell, outside a run
-        from validator.diagnosis.causes import describe
-        from validator.diagnosis.facts import Facts
+        from validator.judging.causes import describe
+        from validator.judging.facts import Facts
 
         found = describe(problem.cause, Facts(), problem.summary, problem.fix)
         streams.to_stderr(redact(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}"))

@@ -2,10 +2,10 @@
 
 from validator.cli import output, progress
 from validator.commands import bisect
-from validator.errors import Exit
 from validator.matrix.model import Cell, Matrix
 from validator.reports.formats import layout, table
 from validator.running.options import RunOptions
+from validator.util.errors import Exit
 
 
 def execute(

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from validator.cli import options as flag
 from validator.cli import slurm as slurm_flag
-from validator.errors import UsageError
+from validator.util.errors import UsageError
 
 if TYPE_CHECKING:
     from validator.commands.hosts import HostChoice
@@ -51,7 +51,7 @@ def init(
     from validator.commands.hosts import HostChoice
     from validator.matrix.model import Matrix
     from validator.reports.formats.layout import wrap
-    from validator.wording import counted
+    from validator.util.wording import counted
 
     if project:
         return _init_from(project, target, job, path, HostChoice.of(driver, gpu, arch), site, force, form.value)
@@ -135,7 +135,7 @@ def plan(
     from validator.cli import inputs, output, progress
     from validator.commands import plan as command
     from validator.commands.hosts import HostChoice
-    from validator.reports import outcome
+    from validator.reports import gates
 
     axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
     matrix = inputs.matrix_from(matrix_file, axes, inputs.ProjectFlags(job, dockerfile))
@@ -157,7 +157,7 @@ def plan(
     if details and form == flag.ReportFormat.table:
         report.fleet = None
     output.show_report(report, form.value)
-    raise typer.Exit(outcome.predicted_exit_code(report) if gate else 0)
+    raise typer.Exit(gates.predicted_exit_code(report) if gate else 0)
 
 
 def recommend(

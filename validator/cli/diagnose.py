@@ -15,10 +15,10 @@ from typer import Argument, Option
 
 from validator.cli import options as flag
 from validator.cli import slurm as slurm_flag
-from validator.errors import Exit, HostError, UsageError
+from validator.util.errors import Exit, HostError, UsageError
 
 if TYPE_CHECKING:
-    from validator.diagnosis.facts import Facts
+    from validator.judging.facts import Facts
 
 MAX_LOG_BYTES = 256 << 20
 _PART_BYTES = 1 << 20
@@ -40,13 +40,13 @@ def doctor(
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
-    from validator.commands.doctor.backends import examine, examine_slurm
+    from validator.commands.doctor import examine, examine_slurm
     from validator.matrix import expand
     from validator.matrix.model import Matrix
     from validator.projects import loading
     from validator.reports.formats import layout
     from validator.sources import site_settings
-    from validator.wording import counted
+    from validator.util.wording import counted
 
     matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix(""), site)
     settings = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option).slurm
@@ -71,10 +71,10 @@ def explain(
 ) -> None:
     """Name the cause and the fix for an error log."""
     from validator.cli import output
-    from validator.diagnosis import text
+    from validator.judging import logs
     from validator.reports.formats import table
 
-    causes = text.explain(_read(log), _facts(driver, cuda))
+    causes = logs.explain(_read(log), _facts(driver, cuda))
     lines = [line for cause in causes for line in (*table.finding_lines(cause), "")]
     ending = ["The likeliest root cause is first."] if len(causes) > 1 else []
     lines = [*lines, *ending] if ending else lines[:-1] or ["No known cause is in this log."]
@@ -83,7 +83,7 @@ def explain(
 
 def _read(name: str) -> Iterator[str]:
     from validator.cli import output
-    from validator.disk import encoding_of
+    from validator.util.disk import encoding_of
 
     too_large = UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
     try:
@@ -102,17 +102,17 @@ def _read(name: str) -> Iterator[str]:
 
 def _facts(driver: str | None, cuda: str | None) -> "Facts":
     """Those given, else this host's."""
+    from validator.backends.launch import processes
+    from validator.backends.launch.machine import this_machine
     from validator.catalog import toolkits
     from validator.cli import inputs
-    from validator.diagnosis.facts import Facts
-    from validator.launch import local_probe
-    from validator.launch.machine import this_machine
+    from validator.judging.facts import Facts
 
     cuda = inputs.single("cuda", cuda) if cuda else None
     if driver:
         return Facts(driver=inputs.driver(driver), driver_cuda=toolkits.driver_cuda(inputs.driver(driver)), cuda=cuda)
     try:
-        host = this_machine().with_survey(local_probe.survey()).host
+        host = this_machine().with_survey(processes.survey()).host
     except HostError:
         return Facts(cuda=cuda)
     gpu, capability = (host.gpus[0].name, host.gpus[0].compute_capability) if len(host.gpus) == 1 else (None, None)

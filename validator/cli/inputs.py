@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from validator.cli import output
-from validator.errors import UsageError
 from validator.matrix import dockerfile, image_names, settings, spellings
 from validator.matrix.document import suggest
 from validator.matrix.model import Matrix, OwnDockerfile
 from validator.probe.checks import features
 from validator.projects import loading
+from validator.util.errors import UsageError
 
 DEFAULT_FILE = Path("matrix.yaml")
 

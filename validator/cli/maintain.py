@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from validator.cli import options as flag
-from validator.errors import UsageError
+from validator.util.errors import UsageError
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _BYTES = {"": 1, "b": 1, **{unit + end: 1000**power for power, unit in enumerate("kmgt", 1) for end in ("", "b")}}
@@ -38,7 +38,7 @@ def clean(
     from validator.cli import output
     from validator.commands import clean
     from validator.reports.formats import layout
-    from validator.wording import size_text
+    from validator.util.wording import size_text
 
     limits = clean.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
     items = clean.clean(backend.value, dry_run, limits if limits != clean.Limits() else None)

@@ -7,7 +7,7 @@ from typer import Option
 
 from validator.cli import options as flag
 from validator.cli import slurm as slurm_flag
-from validator.errors import UsageError
+from validator.util.errors import UsageError
 
 
 def run(

@@ -1,30 +1,63 @@
-"""Results go to stdout, and everything else to stderr."""
+"""Results go to stdout, and everything else to stderr.
+
+It is done last, so that no layout has to count escape codes, and nothing that is saved can hold one.
+"""
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from validator.cli import colour, streams
-from validator.disk import write_atomically
-from validator.errors import ValidatorError
-from validator.redact import redact
-from validator.reports import files, formats, logs, output_folder, scripts
+from validator.cli import streams
+from validator.model import Report
+from validator.reports import files, formats, logs, output_folder
 from validator.reports.formats import markdown
 from validator.reports.scrub import plain, printable, redacted
-from validator.results import Report
+from validator.util.disk import write_atomically
+from validator.util.errors import ValidatorError
+from validator.util.redact import redact
 
 if TYPE_CHECKING:
-    from validator.compare.diff import Diff
+    from validator.reports.compare.diff import Diff
+
+_GREEN, _YELLOW, _RED, _MAGENTA, _CYAN, _DIM = "32", "33", "1;31", "1;35", "36", "2"
+_VERDICTS = {"pass": _GREEN, "limited": _YELLOW, "fail": _RED, "error": _MAGENTA, "unverified": _CYAN, "skip": _DIM}
+_OTHERS = {"ok": _GREEN, "warning": _YELLOW, "problem": _RED, "regression": _RED, "improvement": _GREEN}
+_VERDICT = "|".join(_VERDICTS)
+_PLACES = re.compile(
+    rf"""(?<=\ \ ) (?:{_VERDICT}) (?=$|\ \ |\ \()          # a value in a table
+      | (?<=\d\ ) (?:{_VERDICT}) (?=[,.;]|\ \(|$)          # a tally
+      | (?<=:\ ) (?:{_VERDICT}) (?=$|\ \()                 # a cell that has finished
+      | ^ (?:ok|warning|problem) (?=\ \ )                  # a line of doctor's
+      | (?<=^\ {{4}}) (?:regression|improvement) (?=:)     # a change in a comparison
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def is_wanted(stream: TextIO | None) -> bool:
+    """As no-color.org and force-color.org lay down."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
+    return forced or bool(stream and stream.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def painted(text: str, stream: TextIO | None) -> str:
+    if not is_wanted(stream):
+        return text
+    return _PLACES.sub(lambda word: f"\x1b[{(_VERDICTS | _OTHERS)[word[0]]}m{word[0]}\x1b[0m", text)
+
 
 STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary altogether.
 
 
 def write(text: str) -> None:
     """For text that people read, as opposed to a document."""
-    emit(colour.painted(redact(text), sys.stdout))
+    emit(painted(redact(text), sys.stdout))
 
 
 def emit(text: str) -> None:
@@ -52,13 +85,13 @@ def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool
     if form != "table" and hasattr(sys.stdout, "reconfigure"):  # A document is UTF-8 whatever the terminal is.
         sys.stdout.reconfigure(encoding="utf-8")
     text = formats.render(report, form, log_files, strict)
-    emit(colour.painted(text, sys.stdout) if form == "table" else text)
+    emit(painted(text, sys.stdout) if form == "table" else text)
 
 
 def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: bool = False) -> None:
     """Writes report.md, .csv, .xml or .html into the folder that holds the report's logs, with its scripts."""
     log_files = logs.locate(report, folder)
-    scripts.save(report, folder)
+    output_folder.save(report, folder)
     for form in forms:
         path = folder / formats.FILE_NAMES[form]
         output_folder.refuse_to_replace(folder, [path.name])  # It may have appeared during the run.
@@ -78,7 +111,7 @@ def step_summary(report: Report) -> None:
 
 def diff_summary(found: "Diff") -> None:
     """In GitHub Actions, adds the comparison to the job's page."""
-    from validator.compare import diff
+    from validator.reports.compare import diff
 
     _add_to_summary(lambda _: diff.render_markdown(found))
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from validator.cli import colour, streams
-from validator.redact import redact, redact_name
+from validator.cli import output, streams
 from validator.reports.scrub import plain
-from validator.tasks import Progress
+from validator.util.redact import redact, redact_name
+from validator.util.tasks import Progress
 
 HEARTBEAT_SECONDS = 30
 
@@ -62,7 +62,7 @@ class Live(Lines):
     def _print(self, line: str) -> None:
         from rich.text import Text
 
-        self.bars.console.print(Text.from_ansi(colour.painted(line, sys.stderr)))
+        self.bars.console.print(Text.from_ansi(output.painted(line, sys.stderr)))
 
     def stage(self, name: str, text: str, passing: bool) -> None:
         with self._lock:

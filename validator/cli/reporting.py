@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
-from validator.compare.thresholds import Thresholds
-from validator.errors import Exit, UsageError, ValidatorError
-from validator.wording import brief
+from validator.reports.compare.changes import Thresholds
+from validator.util.errors import Exit, UsageError, ValidatorError
+from validator.util.wording import brief
 
 if TYPE_CHECKING:
     from validator.reports.merge import Merged
@@ -61,7 +61,7 @@ def report(
     """Show a report again in any format, or merge those of several hosts or shards."""
     from validator.cli import output, progress
     from validator.commands.working_cells import working
-    from validator.reports import completeness, files, formats, merge, outcome, output_folder
+    from validator.reports import files, formats, gates, merge, output_folder
     from validator.reports.formats import github
 
     if not paths and (gate or strict):  # A script's list of reports may be empty, and an old run must not stand in.
@@ -89,11 +89,11 @@ def report(
     else:
         output.show_with_logs(merged.report, form.value, merged.logs, strict)
     output.step_summary(merged.report)
-    for gap in completeness.gaps([merged.report]):
+    for gap in gates.gaps([merged.report]):
         if gate or strict or len(paths) > 1 or gap.kind == "unconfirmed":
             output.say(f"warning: {gap.text}")
     if gate or strict:
-        raise typer.Exit(Exit.FAILED if strict and differing else outcome.gate_exit_code(merged.report, strict))
+        raise typer.Exit(Exit.FAILED if strict and differing else gates.gate_exit_code(merged.report, strict))
 
 
 def _logs_to_copy(merged: "Merged", out: Path) -> list[str]:
@@ -147,9 +147,9 @@ def diff(
 ) -> None:
     """Show what changed between two runs, and exit 1 on a regression."""
     from validator.cli import output
-    from validator.compare import diff as diffs
     from validator.matrix import spellings
     from validator.reports import files
+    from validator.reports.compare import diff as diffs
 
     if not (new or across):
         raise UsageError("give a second report, or --across AXIS to compare the cells inside this one")

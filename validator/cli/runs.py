@@ -6,18 +6,18 @@ from pathlib import Path
 
 import typer
 
-from validator import redact
 from validator.cli import inputs, output, progress
 from validator.commands import run
 from validator.commands.cells import expanded
-from validator.compare import diff
-from validator.errors import UsageError, ValidatorError
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
-from validator.reports import files, formats, outcome, output_folder
-from validator.results import Report
+from validator.model import Report
+from validator.reports import files, formats, gates, output_folder
+from validator.reports.compare import diff
 from validator.running.locked import locked_matrix
 from validator.running.options import RunOptions
+from validator.util import redact
+from validator.util.errors import UsageError, ValidatorError
 
 _ONE_RUN_ONLY = ("--only", "--shard", "--out", "--format", "--save", "--baseline", "--max-drift")
 _ONE_RUN_SWITCHES = ("--resume", "--rerun-failed", "--fail-fast", "--skip-predicted-failures")
@@ -70,7 +70,7 @@ def execute(
     with progress.display() as display:
         done = run.run(matrix, cells, request, options, display)
     report, found = done.report, done.against_baseline
-    code = outcome.exit_code(report, strict)
+    code = gates.exit_code(report, strict)
     if options.out and (options.out / files.NAME).exists():
         try:
             output.save_reports(report, options.out, forms, strict)

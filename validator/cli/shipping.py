@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from validator.cli import options as flag
 from validator.cli import slurm as slurm_flag
-from validator.errors import Exit, UsageError
+from validator.util.errors import Exit, UsageError
 
 
 def build(
@@ -40,10 +40,10 @@ def build(
     from validator.commands.build import additions, recipe, release
     from validator.matrix.model import Matrix
     from validator.projects import loading
-    from validator.reports import files, outcome
+    from validator.reports import files, gates
     from validator.running import cell_inputs, locked
     from validator.running.options import RunOptions
-    from validator.tasks import Task
+    from validator.util.tasks import Task
 
     report = files.load(report_file)
     features = inputs.required(require, [name for record in report.cells for name in record.features])
@@ -73,7 +73,7 @@ def build(
     output.show_report(built.report, form.value, out)
     if built.differences:
         output.say(f"\nThe image differs from {cell.id}, so it was discarded: {'; '.join(built.differences)}.")
-        raise typer.Exit(outcome.exit_code(built.report) or Exit.FAILED)
+        raise typer.Exit(gates.exit_code(built.report) or Exit.FAILED)
     output.say(f"\nBuilt {name} from {cell.id}" + (f", and pushed it as {built.digest}" if push else "") + ".")
 
 
@@ -102,7 +102,7 @@ def shell(
     from validator.matrix import expand
     from validator.reports import files
     from validator.running.options import RunOptions
-    from validator.wording import brief
+    from validator.util.wording import brief
 
     if slurm:
         from validator.backends.slurm.backend import NO_SHELL

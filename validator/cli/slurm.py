@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from validator.errors import UsageError
+from validator.util.errors import UsageError
 
 if TYPE_CHECKING:
     from validator.matrix.model import Matrix

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TextIO
 
-from validator.errors import ValidatorError
+from validator.util.errors import ValidatorError
 
 
 def to_stdout(text: str) -> None:

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from validator import versions
+from validator.backends.launch.machine import this_machine
 from validator.catalog import images, wheels
 from validator.commands import run
-from validator.compare import findings
-from validator.errors import UsageError
-from validator.launch.machine import this_machine
 from validator.matrix.model import Cell, Matrix
-from validator.reports import scripts
+from validator.model import CellResult, SweepFinding, standing
+from validator.reports import output_folder
+from validator.reports.compare import changes
 from validator.resolving.stacks import Resolver
-from validator.results import CellResult, SweepFinding, standing
 from validator.running.options import RunOptions
 from validator.sources import site_settings
-from validator.tasks import Progress
+from validator.util import versions
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress
 
 AXES = ("cuda", "cudnn", "torch", "python")
 ATTEMPTS = 2
@@ -66,7 +66,7 @@ def search(
         step = replace(options, out=options.out and options.out / version)
         report = run.run(matrix, [cell], run.Request(), step, progress).report
         if step.out:
-            scripts.save(report, step.out)
+            output_folder.save(report, step.out)
         if report.interrupted:
             raise KeyboardInterrupt
         return report.cells
@@ -139,9 +139,9 @@ def follow(candidates: Sequence[str], measure: Measure, wanted: str) -> Bisectio
 
     def is_bad(version: str) -> bool | None:
         records = _step(found, measure, version)
-        swept = [check for record in records for check in record.checks if check.name == name and findings.swept(check)]
+        swept = [check for record in records for check in record.checks if check.name == name and changes.swept(check)]
         if swept:
-            found.shown[version] = any(findings.has(check, followed, same_seed=True) for check in swept)
+            found.shown[version] = any(changes.has(check, followed, same_seed=True) for check in swept)
         return found.shown.get(version)
 
     at_good_end = is_bad(candidates[0])

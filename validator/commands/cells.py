@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import cache
 
-from validator.errors import CellProblem, HostError
 from validator.matrix import expand, variables
 from validator.matrix.model import Cell, Matrix
-from validator.results import Report
+from validator.model import Report
 from validator.running import records
-from validator.tasks import Progress
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Progress
 
 
 def expanded(
@@ -28,7 +28,7 @@ def expanded(
 
     @cache
     def online() -> expand.Published:  # Only a range calls it, so a matrix without one asks nobody.
-        from validator.launch.machine import this_machine
+        from validator.backends.launch.machine import this_machine
         from validator.sources import published, site_settings
 
         return published.online(site_settings.prepare(matrix.site), arch or this_machine().host.arch, unanswered)
@@ -39,20 +39,20 @@ def expanded(
 def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = False) -> None:
     """Refuses, as a run of these cells would, a file that is missing or unreadable, and a variable that is not set."""
     if own := matrix.dockerfile:
-        from validator.projects import goals
+        from validator.projects import dockerfile_cells
 
         for cell in {frozenset(cell.requested): cell for cell in cells if cell.dockerfile}.values():
-            goals.check(own, cell)
+            dockerfile_cells.check(own, cell)
         if with_variables:
-            goals.check_secrets(own)
+            dockerfile_cells.check_secrets(own)
     for extras in matrix.extras:
         if (extras.packages or extras.checks or extras.env) and any(cell.matches(extras.selector) for cell in cells):
             from validator.projects import dependencies
-            from validator.resolving import own_files
+            from validator.resolving import user_files
 
             dependencies.flatten(extras.packages)
             for check in extras.checks:
-                own_files.of_check(check)
+                user_files.of_check(check)
             if with_variables:
                 variables.fill(extras.env, "env")
 

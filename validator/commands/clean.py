@@ -11,14 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from validator import caches
 from validator.backends.docker import containers, installs
 from validator.backends.docker.engine import ENGINE_ERRORS, Engine, configured, message
-from validator.disk import home, remove_tree
-from validator.errors import HostError, UsageError
 from validator.store import installer
-from validator.store.lease import BUSY, store_lease
-from validator.tasks import Task
+from validator.store.client import BUSY, store_lease
+from validator.util import caches
+from validator.util.disk import home, remove_tree
+from validator.util.errors import HostError, UsageError
+from validator.util.tasks import Task
 
 _PYTHON = re.compile(r"cpython-3\.\d+[\w.+]*-linux-\w+-gnu|\.removing-\w{8}")
 """The name under which uv installs a Python, or what an interrupted `clean` has left of one."""

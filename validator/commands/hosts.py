@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from validator.errors import HostError, UsageError
-from validator.launch.machine import this_machine
+from validator.audit.hosts import described, for_targets
+from validator.backends.launch.machine import this_machine
 from validator.matrix import spellings
 from validator.matrix.model import Matrix, Target
-from validator.prediction.hosts import described, for_targets
-from validator.results import Host
-from validator.tasks import Progress
+from validator.model import Host
+from validator.util.errors import HostError, UsageError
+from validator.util.tasks import Progress
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _values(flag: str, given: Sequence[str] | None) -> list[str]:
 def this_host(progress: Progress) -> Host:
     machine = this_machine()
     if sys.platform == "linux":
-        from validator.launch.local_probe import survey
+        from validator.backends.launch.processes import survey
 
         try:
             machine = machine.with_survey(survey())

@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from validator.backends.docker import digests, saves
 from validator.backends.docker import engine as engines
-from validator.disk import home
-from validator.errors import CellProblem, HostError, UsageError, ValidatorError
+from validator.backends.docker import pulls, saves
 from validator.sources.images import contents, remote, saved
 from validator.sources.images.model import BadImage, Image, ImageContents
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
-from validator.store.lease import store_lease
-from validator.tasks import Task
+from validator.store.client import store_lease
+from validator.util.disk import home
+from validator.util.errors import CellProblem, HostError, UsageError, ValidatorError
+from validator.util.tasks import Task
 
 Where = Literal["auto", "engine", "registry"]
 
@@ -72,8 +72,8 @@ def read_image(
             raise UsageError(f"the Docker engine has no image {name}")
         if not details:
             return contents.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
-        pinned = digests.pinned(engine, name, details, registries if where == "auto" else None)
-        compared = digests.compare(name, pinned, details, registries) if where == "auto" else digests.Comparison()
+        pinned = pulls.pinned(engine, name, details, registries if where == "auto" else None)
+        compared = pulls.compare(name, pinned, details, registries) if where == "auto" else pulls.Comparison()
         if compared.moved_to:
             return replace(contents.read(_in_registry(name, registries, arch, ""), task), notes=compared.notes)
         image = saves.describe(name, pinned.rpartition("@")[2], details)

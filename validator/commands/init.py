@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from validator.commands.hosts import HostChoice
-from validator.errors import UsageError
 from validator.matrix import expand, reader, spellings
 from validator.matrix.model import Site
-from validator.prediction import starter, starter_matrix
+from validator.model import Host
+from validator.plan import starter
 from validator.projects import files
 from validator.reports.formats.layout import wrap
 from validator.reports.views import describe_host
 from validator.resolving.stacks import Resolver
-from validator.results import Host
 from validator.sources import private_urls, published, site_settings
-from validator.tasks import Progress
-from validator.wording import counted
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress
+from validator.util.wording import counted
 
 if TYPE_CHECKING:
-    from validator.prediction.moves import Step
-    from validator.projects.stack_today import Project
+    from validator.plan.project_matrix import Step
+    from validator.projects.discovery import Project
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
     else:
         choice = starter.choose(hosts)
     suits = _in_words(hosts)
-    return Draft(starter_matrix.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
+    return Draft(starter.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
 
 
 def draft_from(
@@ -76,7 +76,7 @@ def draft_from(
     progress: Progress,
 ) -> ProjectDraft:
     """`folder` is where the matrix will lie."""
-    from validator.prediction import moves, project_matrix
+    from validator.plan import project_matrix
     from validator.projects import discovery
 
     settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
@@ -84,11 +84,11 @@ def draft_from(
     sources = site_settings.prepare(site) if settings else None
     resolver = Resolver(sources, hosts[0].arch) if sources else None
     offered = published.online(sources, hosts[0].arch) if sources else expand.built_in
-    today = moves.today(project, hosts[0].arch)
-    steps = [today, *moves.candidates(today.cell, project, hosts, resolver, offered)]
+    today = project_matrix.today(project, hosts[0].arch)
+    steps = [today, *project_matrix.candidates(today.cell, project, hosts, resolver, offered)]
     lines = project_matrix.render(project, steps, _in_words(hosts), folder)
     return ProjectDraft(
-        "\n".join([*lines, *starter_matrix.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
+        "\n".join([*lines, *starter.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
     )
 
 

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from validator.audit.hosts import described
+from validator.audit.subject import Subject
 from validator.catalog import gpus
-from validator.commands import audit_targets, cells
+from validator.commands import audit, cells
 from validator.commands.hosts import HostChoice
-from validator.errors import UsageError
 from validator.matrix import expand, image_names
 from validator.matrix.model import Matrix
-from validator.prediction import plans
-from validator.prediction.audit.planned import Readers
-from validator.prediction.audit.subject import Subject
-from validator.prediction.hosts import described
-from validator.results import APPTAINER_ROUTE, Host, Report
+from validator.model import APPTAINER_ROUTE, Host, Report
+from validator.plan import plans
+from validator.plan.lookups import Readers
 from validator.running import cell_inputs, records
 from validator.running.options import DEFAULT_SUITE
 from validator.sources import site_settings
-from validator.tasks import Progress, Task
-from validator.wording import brief
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress, Task
+from validator.util.wording import brief
 
 
 def plan(
@@ -82,8 +82,8 @@ def _slurm_hosts(matrix: Matrix, choice: HostChoice, progress: Progress) -> list
 def _readers(matrix: Matrix, progress: Progress) -> Readers:
     def image(name: str, arch: str, in_registry: bool) -> Subject:
         if image_names.is_path(name):
-            return audit_targets.sandbox(name, Task(name, progress))
+            return audit.sandbox(name, Task(name, progress))
         name = name.removeprefix(image_names.IN_ENGINE)
-        return audit_targets.image(name, arch, matrix, Task(name, progress), "auto" if in_registry else "engine")
+        return audit.image(name, arch, matrix, Task(name, progress), "auto" if in_registry else "engine")
 
-    return Readers(image, lambda path: audit_targets.wheel(path.name, path, Task(path.name, progress)))
+    return Readers(image, lambda path: audit.wheel(path.name, path, Task(path.name, progress)))

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from validator.recommend import advice
-from validator.recommend.candidates import Candidate
-from validator.recommend.ranking import ranked
-from validator.reports import completeness
+from validator.model import CellResult, LineChange, Report
+from validator.reports import gates
 from validator.reports.formats.layout import wrap
-from validator.results import CellResult, LineChange, Report
-from validator.wording import brief
+from validator.reports.recommend import advice
+from validator.reports.recommend.ranking import Candidate, ranked
+from validator.util.wording import brief
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def recommend(
     regressed = sorted(
         {cell.id for report in reports if (ids := report.regressed_ids()) for cell in report.cells if cell.id in ids}
     )
-    missing = [gap.text for gap in completeness.gaps(reports)]
+    missing = [gap.text for gap in gates.gaps(reports)]
     errors = sorted({cell.id for report in reports for cell in report.cells if cell.verdict == "error"})
     return Recommendation(ranking, prefer, require, missing, regressed, *_changes(ranking[0], project), errors=errors)
 

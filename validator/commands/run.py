@@ -4,17 +4,18 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.compare import diff
-from validator.errors import UsageError
+from validator.audit import records
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
-from validator.prediction.audit import unmeasured
+from validator.model import Report
 from validator.reports import files, output_folder
-from validator.results import Report
+from validator.reports.compare import diff
+from validator.reports.compare.changes import Thresholds
 from validator.running import runner, scopes
 from validator.running.options import RunOptions
-from validator.running.shards import Shard
-from validator.tasks import Progress
+from validator.running.scopes import Shard
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ def run(
 
         def conclude(report: Report) -> Report:
             """What decides the exit code goes into the report, so that every format and every gate agrees with it."""
-            report = report.model_copy(update={"outlook": unmeasured.outlook(report)})
+            report = report.model_copy(update={"outlook": records.outlook(report)})
             if not baseline:
                 return report
-            limits = diff.Thresholds(request.max_drift or diff.Thresholds.max_drift)
+            limits = Thresholds(request.max_drift or Thresholds.max_drift)
             found.append(changes := diff.compare(baseline, report, limits, whole=False))
             uncompared = changes.lines("unknown") + ([] if changes.compared else ["no cell could be compared"])
             return report.model_copy(update={"regressions": changes.lines("regression"), "uncompared": uncompared})

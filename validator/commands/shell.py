@@ -7,7 +7,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.running import runner
 from validator.running.options import RunOptions
 from validator.running.stages import Provisioned, Resolved
-from validator.tasks import Progress
+from validator.util.tasks import Progress
 
 
 def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequence[str], progress: Progress) -> int:

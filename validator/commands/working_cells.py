@@ -1,8 +1,8 @@
 """The cells that a workflow may go on to build: those that `recommend` would choose from."""
 
-from validator.recommend.ranking import NothingWorks, Unmeasured, ranked
-from validator.results import CellResult, Report
-from validator.tasks import Progress
+from validator.model import CellResult, Report
+from validator.reports.recommend.ranking import NothingWorks, Unmeasured, ranked
+from validator.util.tasks import Progress
 
 
 def working(report: Report, strict: bool, progress: Progress) -> list[CellResult]:

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from validator import redact
 from validator.matrix import spellings, variables
 from validator.matrix.document import Node, suggest
 from validator.matrix.model import OwnDockerfile
 from validator.matrix.spellings import BadValue
+from validator.util import redact
 
 PLACEHOLDERS = ("cuda", "cuda_short", "build", "cudnn", "torch", "torchvision", "python", "os", "flavor")
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")

@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
-from validator.disk import encoding_of, read_limited
-from validator.errors import UsageError
 from validator.matrix import spellings
 from validator.matrix.spellings import BadValue
-from validator.redact import redact
+from validator.util.disk import encoding_of, read_limited
+from validator.util.errors import UsageError
+from validator.util.redact import redact
 
 MAX_BYTES = 2 << 20
 MAX_DEPTH = 32

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from validator import versions
 from validator.catalog import images, wheels
-from validator.errors import UsageError
 from validator.matrix import spellings
 from validator.matrix.document import suggest
 from validator.matrix.model import AXES, DEFAULTS, Cell, Matrix, Row, value_matches
+from validator.util import versions
+from validator.util.errors import UsageError
 
 MAX_CELLS = 100_000
 

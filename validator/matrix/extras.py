@@ -7,11 +7,11 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from validator import redact
 from validator.matrix import spellings
 from validator.matrix.document import Node
 from validator.matrix.model import Extras, OwnCheck, Package, Row, as_one_install
 from validator.probe.checks import CHECKS
+from validator.util import redact
 
 KEYS = ("packages", "system_packages", "env", "checks")
 _KINDS = ("run", "script", "pytest")

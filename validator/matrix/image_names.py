@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from validator.errors import CellProblem
+from validator.util.errors import CellProblem
 
 IN_ENGINE = "docker-daemon:"
 """Before a name, it means that the image is taken from a Docker engine."""

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
-from validator.diagnosis.causes import CAUSES
-from validator.matrix import dockerfile, document, extras, fleets, settings, spellings
+from validator.judging.causes import CAUSES
+from validator.matrix import dockerfile, document, extras, settings, spellings
 from validator.matrix.document import Node
 from validator.matrix.model import (
     AXES,
@@ -20,9 +21,43 @@ from validator.matrix.model import (
     Row,
     Site,
     Slurm,
+    Target,
 )
 from validator.probe.checks import CHECKS, features
 from validator.probe.registry import SUITES
+
+
+def target(node: Node) -> Target:
+    given = node.fields("a target", ("name", "driver", "gpu", "arch"), spellings.key)
+    if "driver" not in given or "gpu" not in given:
+        raise node.error("a target needs a driver and a gpu, as in {driver: 535.104.05, gpu: A100}")
+    with given["driver"].located():
+        driver = spellings.driver(given["driver"].text("driver"))
+    with given.get("arch", node).located():
+        arch = spellings.arch(given["arch"].text("arch")) if "arch" in given else None
+    gpu = given["gpu"].text("gpu")
+    return Target(given["name"].text("name") if "name" in given else f"{gpu} on {driver}", driver, gpu, arch)
+
+
+def cluster(node: Node) -> Cluster:
+    return Cluster(**_settings(node, "`kubernetes`", Cluster))
+
+
+def slurm(node: Node) -> Slurm:
+    return Slurm(**_settings(node, "`slurm`", Slurm))
+
+
+def _settings(node: Node, section: str, kind: type[Cluster | Slurm]) -> dict[str, Any]:
+    """A setting is a switch, a list or a text, as its default is."""
+    defaults = {field.name: field.default for field in fields(kind)}
+
+    def read(key: str, value: Node) -> object:
+        if isinstance(defaults[key], tuple):
+            return tuple(item.text(key) for item in value.items())
+        return value.flag(key) if isinstance(defaults[key], bool) else value.text(key)
+
+    return {key: read(key, value) for key, value in node.fields(section, list(defaults), spellings.key).items()}
+
 
 _MATRIX_KEYS = (*AXES, "include", "exclude")
 _RUN_KEYS = (
@@ -71,9 +106,9 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
         site=Site(**{key: _setting(key, top[key], folder) for key in settings.KEYS if key in top}),
         extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
-        targets=tuple(fleets.target(node) for node in entries("targets")),
-        cluster=fleets.cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
-        slurm=fleets.slurm(top["slurm"]) if entries("slurm") else Slurm(),
+        targets=tuple(target(node) for node in entries("targets")),
+        cluster=cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
+        slurm=slurm(top["slurm"]) if entries("slurm") else Slurm(),
         dockerfile=dockerfile.read(top["dockerfile"], folder) if "dockerfile" in top else None,
     )
     if matrix.dockerfile and any(added.packages or added.system_packages for added in matrix.extras):

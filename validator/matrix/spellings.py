@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from validator import redact, versions
 from validator.catalog.images import FLAVORS
-from validator.errors import UsageError
 from validator.matrix import image_names
 from validator.matrix.model import is_torch_source
+from validator.util import redact, versions
+from validator.util.errors import UsageError
 
 _KEY_ALIASES = {
     "pytorch": "torch",

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from validator import credentials, redact
-from validator.errors import UsageError
+from validator.util import credentials, redact
+from validator.util.errors import UsageError
 
 
 def _value(name: str, user: str) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from validator import versions
+from validator.util import versions
 
 _CUDA_TAG = re.compile(
     r"(?P<cuda>\d+\.\d+(\.\d+)?)-(?P<cudnn>cudnn\d*-)?(?P<flavor>base|runtime|devel)(-(?P<os>[a-z][\w.]*))?"

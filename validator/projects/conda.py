@@ -6,12 +6,12 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from validator import versions
 from validator.matrix import document
 from validator.matrix.model import Package
 from validator.projects import files, requirements
 from validator.projects.needs import Needs, Statement
-from validator.wording import brief
+from validator.util import versions
+from validator.util.wording import brief
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<version>[<>=!~]*\s*[^=\s]*(?:,[<>=!]+[^=\s]+)*)[=\s]*(?P<build>\S*)"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from validator.errors import UsageError
 from validator.matrix.model import Package
 from validator.projects import conda, files, lock_files, needs, requirements
 from validator.projects.needs import Needs
 from validator.projects.pyprojects import Pyproject
+from validator.util.errors import UsageError
 
 
 def read(path: Path, extras: Sequence[str] = ()) -> Needs:

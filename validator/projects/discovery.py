@@ -1,15 +1,259 @@
-"""Finds a project's files, and chooses those that say what it ships."""
+"""Finds a project's files, and works out from them which stack it has today."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.errors import UsageError
-from validator.projects import files, installs, readings
+from validator.matrix.model import Package
+from validator.projects import (
+    base_tags,
+    dependencies,
+    dockerfile_needs,
+    files,
+    installs,
+    needs,
+    stack_wheels,
+    workflows,
+)
+from validator.projects.dockerfiles import Dockerfile
 from validator.projects.needs import Needs, Statement
-from validator.projects.readings import ASIDE, FOR_GPUS
-from validator.projects.stack_today import Project, Source
+from validator.projects.pyprojects import Pyproject
+from validator.projects.shell import UNKNOWN
+from validator.projects.workflows import Job
+from validator.resolving import pin_overrides
+from validator.util import versions
+from validator.util.errors import UsageError
+
+
+@dataclass(eq=False)
+class Source:
+    """One of the project's files, with all that it refers to."""
+
+    path: Path
+    listed: list[Package] = field(default_factory=list)
+    """Its packages, as a matrix lists them."""
+    needs: Needs = field(default_factory=Needs)
+    """With every dependency file read."""
+    system_packages: dict[str, str] = field(default_factory=dict)
+    dockerfile: Dockerfile | None = None
+    undecided: set[str] = field(default_factory=set)
+    """The axes for which it offers several values, of which one was picked."""
+    is_for_cpu: bool = False
+
+    def says(self, about: str) -> Statement | None:
+        """The last that it states outright, since a later install replaces an earlier one, or else the first hint."""
+        found = [statement for statement in self.needs.statements if statement.about == about]
+        outright = [statement for statement in found if not statement.indirect]
+        hints = found[:1] if len({s.value for s in found}) == 1 or about == "build" else []
+        return next(iter(outright[-1:] or hints), None)
+
+    @property
+    def concerns_gpus(self) -> bool:
+        names = {needs.name_of(package) for package in self.needs.packages}
+        return "torch" in names or any(s.about in ("cuda", "build", "torch", "image") for s in self.needs.statements)
+
+
+@dataclass
+class Project:
+    installed: list[Source]
+    """The files that say what is installed, the most trusted first."""
+    consulted: list[Source]
+    """Other files that speak of the stack."""
+    notes: list[str]
+
+    def says(self, about: str) -> Statement | None:
+        found = [said for source in self.installed if (said := source.says(about))]
+        found.sort(key=lambda statement: statement.indirect)
+        others = (source.says(about) for source in self.consulted if not source.undecided)
+        return next(iter(found), None) or next(filter(None, others), None)
+
+    def stated(self, axis: str) -> str | None:
+        """None where the files leave the choice open."""
+        said = self.cuda if axis == "cuda" else self.says(axis)
+        is_picked = any(axis in source.undecided for source in self.installed)
+        if not said or is_picked or not versions.parts(said.value):
+            return None
+        return versions.trim(said.value, 2) if axis == "python" else said.value
+
+    @property
+    def cuda(self) -> Statement | None:
+        """The toolkit's version, or without a toolkit that of torch's build."""
+        for source in (*self.installed, *(other for other in self.consulted if not other.undecided)):
+            said = sorted(filter(None, map(source.says, ("cuda", "build"))), key=lambda s: s.indirect)
+            if said:
+                value = versions.cuda_of(said[0].value) if said[0].about == "build" else said[0].value
+                return replace(said[0], value=versions.trim(value, 2))
+        return None
+
+    @property
+    def package_names(self) -> list[str]:
+        """Of its direct dependencies, without torch."""
+        direct = (p for source in self.installed for p in source.needs.packages if p.kind in ("requirement", "wheel"))
+        return sorted({name for name in map(needs.name_of, direct) if name and name != "torch"})
+
+    @property
+    def uses_torch(self) -> bool:
+        return any(needs.name_of(package) == "torch" for source in self.installed for package in source.needs.packages)
+
+    @property
+    def has_unknown_index(self) -> bool:
+        """Whether it installs from an address that only a build can work out."""
+        return any(UNKNOWN in package.text for source in self.installed for package in source.listed)
+
+    @property
+    def dockerfile(self) -> Dockerfile | None:
+        return self.installed[0].dockerfile
+
+    def disagreements(self) -> Iterator[str]:
+        sources = (*self.installed, *self.consulted)
+        for about, label in (("torch", "torch"), ("cuda", "CUDA"), ("build", "torch's build"), ("python", "Python")):
+            if not (chosen := self.says(about)):
+                continue
+            others: dict[str, Statement] = {}
+            for source in sources:
+                own = [s for s in source.needs.statements if s.about == about]
+                differing = [s for s in own if not _agree(s.value, chosen.value)]
+                if not (source.undecided and len(differing) < len(own)):  # One of its several values is enough.
+                    others |= {s.value: s for s in differing if not (s.indirect and _file_of(s) == _file_of(chosen))}
+            if others:
+                rest = " and ".join(f"{s.value} in {s.where}" for s in others.values())
+                yield f"the files disagree: {label} is {chosen.value} in {chosen.where}, which is taken, but {rest}"
+        toolkit, build = self.says("cuda"), self.says("build")
+        if toolkit and build and versions.build_of(toolkit.value) != build.value:
+            yield (
+                f"the files disagree: the CUDA toolkit is {toolkit.value} in {toolkit.where}, "
+                f"but torch is built for CUDA {versions.cuda_of(build.value)} in {build.where}"
+            )
+
+
+def _file_of(statement: Statement) -> str:
+    return re.sub(r":\d+$", "", statement.where)
+
+
+def _agree(first: str, second: str) -> bool:
+    return versions.matches(first, second) or versions.matches(second, first)
+
+
+ASIDE = re.compile(
+    r"(?<![a-z])(cpu|rocm|amd|xpu|intel|hpu|npu|tpu|mac(os)?|apple|win(dows)?|arm(64)?|jetson|nightly|"
+    r"dev(container)?|develop(ment)?|tests?|docs?|lint|ci|build|examples?|benchmarks?|optional|extras?)(?![a-z])"
+)
+"""In the name of a file, a stage or an extra that is not what the project ships for NVIDIA's GPUs."""
+FOR_GPUS = re.compile(r"gpu|cuda|cu\d\d|nvidia")
+
+
+def of_file(path: Path, top: Path, arch: str, target: str | None = None, job: str | None = None) -> Source:
+    """A Dockerfile's context is looked for no higher than `top`."""
+    kind = files.kind_of(path)
+    if kind == "Dockerfile" or (not kind and re.search(r"(?m)^\s*FROM\s+\S+", files.text_of(path))):
+        file = Dockerfile(path, target=target, arch=arch)
+        return of_dockerfile(file, dockerfile_needs.context_of(file, top), arch)
+    if kind == "workflow" or (not kind and path.suffix in (".yml", ".yaml")):
+        return _of_workflow(path, job, arch)
+    if not kind:
+        raise UsageError(
+            f"{path} is not a Dockerfile, a requirements file, a pyproject.toml, a lock, a conda environment "
+            "or a workflow; name one of those, or the project's folder"
+        )
+    return _completed(path, Needs([installs.listed(path, (), files.shown(path))]), arch)
+
+
+def of_dockerfile(file: Dockerfile, context: Path, arch: str) -> Source:
+    found, last, first = dockerfile_needs.installs_of(file, context), file.final, file.final.lineage[0]
+    source = replace(_completed(file.path, found.needs, arch), system_packages=found.system_packages, dockerfile=file)
+    notes = source.needs.notes
+    if last is file.stages[-1] and last.parent and ASIDE.search((last.name or "").replace("debug", "dev")):
+        notes.append(f"{file.name} ends in the stage {last.name}; --target {last.parent.name} reads the one before")
+    if not first.image:
+        notes.append(f"{file.where(first.start)} takes its base from an ARG with no default")
+    if base_tags.read(first.image).has_cudnn:
+        notes.append(f"{file.where(first.start)} has cuDNN in its base; the cells have only the one that torch brings")
+    return source
+
+
+def _of_workflow(path: Path, name: str | None, arch: str) -> Source:
+    """From the job that says the most about CUDA."""
+    jobs = workflows.jobs(workflows.load(path))
+    jobs = [workflows.choose(jobs, files.shown(path), name)[0]] if name else jobs
+    sources = [source for job in jobs if (source := _of_job(job, path, arch))]
+    if not sources:
+        raise UsageError(f"{files.shown(path)} has no job for Linux on {arch} that can be read")
+    return max(sources, key=lambda s: (s.concerns_gpus, bool(s.says("cuda") or s.says("build")), bool(s.says("torch"))))
+
+
+def _of_job(job: Job, path: Path, arch: str) -> Source | None:
+    """Of the rows of a matrix, the newest stands for the project."""
+    axes, projected = ("torch", "cuda", "python"), workflows.project(job).rows
+    rows = [(given.row, whole) for given, whole in projected if given.arch in (None, arch)]
+    if job.matrix and not rows:
+        return None
+    newest, whole = max(rows or [({}, {})], key=lambda row: [versions.parts(row[0].get(axis, "")) for axis in axes])
+    found = workflows.installs_of(job, whole, workflows.repository_of(path))
+    source = replace(_completed(path, found.needs, arch), system_packages=found.system_packages)
+    where = job.matrix.where if job.matrix else ""
+    for row, is_other in (*((row, True) for row, _ in rows), (newest, False)):
+        source.needs.statements += [Statement(axis, v.partition("+")[0], where, is_other) for axis, v in row.items()]
+    if several := {axis for axis in axes if len({row.get(axis) for row, _ in rows}) > 1}:
+        source.undecided |= several
+        source.needs.notes.append(
+            f"{where} has several stacks, and the newest is taken; `validator run {files.shown(path)}` tests them all"
+        )
+    return source
+
+
+def _completed(path: Path, stated: Needs, arch: str) -> Source:
+    """With the dependency files read that `stated` lists."""
+    source = Source(path, needs=Needs([], [*stated.statements], [*stated.notes]))
+    source.listed = [_with_torch(package, source, arch) for package in stated.packages]
+    read = dependencies.flatten(source.listed, checked=False)
+    for project in [package for package in read.packages if package.kind == "project"]:
+        folder = Path(project.text)
+        if not dependencies.is_project(folder):
+            read.notes.append(f"{project.where} installs {files.shown(folder)}, which is not there yet")
+        elif (folder / "pyproject.toml").is_file() and folder in path.absolute().parents:  # As with `-e .`.
+            read.add(dependencies.read(folder / "pyproject.toml"))
+    read.statements += stack_wheels.statements(read.packages, arch)
+    source.needs.add(read)
+    indexes = (p for p in read.packages if p.kind == "index" and pin_overrides.is_torch_index(p.text))
+    if (for_cpu := next((p for p in indexes if "/cpu" in p.text), None)) and not source.says("build"):
+        source.is_for_cpu = True
+        source.needs.notes.append(f"{for_cpu.where} installs torch for the CPU; the cells have it for CUDA")
+    return source
+
+
+def _with_torch(package: Package, source: Source, arch: str) -> Package:
+    """Where a CUDA torch comes only with an extra and none is chosen, takes the extra that has it."""
+    path = Path(package.text)
+    kind = files.kind_of(path) if package.kind == "requirements" else None
+    manifest = path.with_name("pyproject.toml") if kind == "lock file" else path
+    if kind not in ("pyproject.toml", "lock file") or not manifest.is_file():
+        return package
+
+    def torch_of(extras: Sequence[str]) -> tuple[bool, str, str]:
+        """Whether these extras bring a torch for CUDA, its build, and its release."""
+        torches = [p for p in dependencies.read(manifest, extras).packages if needs.name_of(p) == "torch"]
+        torches = [p for p in torches if not re.search("cpu|rocm|xpu", f"{p.text} {p.index}")]
+        said = {statement.about: statement.value for statement in stack_wheels.statements(torches, arch)}
+        return bool(torches), said.get("build", ""), said.get("torch", "")
+
+    with dependencies.well_formed(manifest):
+        offers = {choice: torch_of([choice]) for choice in Pyproject(manifest).choices}
+    anyway, toolkit = torch_of(()), source.says("cuda")
+    better = {name: offer for name, offer in offers.items() if offer[:2] > anyway[:2] and not anyway[1]}
+    fitting = {name: o for name, o in better.items() if toolkit and o[1] == versions.build_of(toolkit.value)} or better
+    if not fitting:
+        return package
+    best = max(fitting, key=lambda name: (fitting[name][1], bool(FOR_GPUS.search(name)), not ASIDE.search(name)))
+    for axis, part in (("torch", 2), *([] if toolkit else [("cuda", 1)])):
+        source.undecided |= {axis} if len({offer[part] for offer in fitting.values()} - {""}) > 1 else set()
+    rest = f"; the other choices are {', '.join(name for name in better if name != best)}" if len(better) > 1 else ""
+    source.needs.notes.append(
+        f"took the extra or group `{best}` of {files.shown(manifest)}, since it brings torch{rest}"
+    )
+    return installs.listed(path, [best], package.where).from_index(package.default_index)
+
 
 _MOST_DEPTH = 3
 _MOST_FOLDERS = 5000
@@ -25,7 +269,7 @@ def read(path: Path, target: str | None = None, job: str | None = None, arch: st
         project = _of_folder(path, target, job, arch)
     else:
         top = Path.cwd() if path.absolute().is_relative_to(Path.cwd()) else Path(path.absolute().anchor)
-        project = Project([readings.of_file(path, top, arch, target, job)], [], [])
+        project = Project([of_file(path, top, arch, target, job)], [], [])
     if target and not project.dockerfile:
         raise UsageError(f"--target {target}: {path} has no Dockerfile with such a stage")
     if not any(source.concerns_gpus for source in (*project.installed, *project.consulted)):
@@ -42,7 +286,7 @@ def _of_folder(top: Path, target: str | None, job: str | None, arch: str) -> Pro
     found: dict[str, list[Source]] = {"Dockerfile": [], "dependencies": [], "workflow": []}
     for path, kind in _candidates(top):
         try:
-            found[kind if kind in found else "dependencies"].append(readings.of_file(path, top, arch, target, job))
+            found[kind if kind in found else "dependencies"].append(of_file(path, top, arch, target, job))
         except UsageError as error:
             is_main = path.parent == top and not ASIDE.search(path.name.lower())
             if is_main and not (target and kind == "Dockerfile"):

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from validator.matrix import spellings
-from validator.projects import words
+from validator.projects import shell
 from validator.projects.axis_names import axis_of
 from validator.projects.dockerfiles import Dockerfile, Instruction, Stage
 from validator.projects.installs import Installs
 from validator.projects.needs import Statement
-from validator.projects.words import UNKNOWN
+from validator.projects.shell import UNKNOWN
 
 _MOST_FOLDERS_UP = 3
 
@@ -26,7 +26,7 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
             found.base(stage.image, file.where(stage.start), is_final=stage in shipped)
         found.keeps_system_packages, folders[stage] = stage in shipped, folders.get(stage.parent, "/")
         for step in stage.steps:
-            texts = [words.expand(text, step.variables) for text in step.arguments]
+            texts = [shell.expand(text, step.variables) for text in step.arguments]
             if step.keyword == "WORKDIR" and texts:
                 folders[stage] = posixpath.join(folders[stage], texts[0])
             elif step.keyword in ("COPY", "ADD") and len(texts) > 1 and not step.flag("from"):
@@ -78,7 +78,7 @@ def context_of(file: Dockerfile, top: Path) -> Path:
     """The file's own folder or one above it, up to `top`: the nearest that has the most of what the file copies."""
     steps = [step for stage in file.used for step in stage.steps]
     copies = (s for s in steps if s.keyword in ("COPY", "ADD") and not (s.flag("from") or s.heredocs))
-    sources = [words.expand(text, step.variables) for step in copies for text in step.arguments[:-1]]
+    sources = [shell.expand(text, step.variables) for step in copies for text in step.arguments[:-1]]
     sources += [source for step in steps for source, _ in _bound(step)]
     names = [posixpath.normpath(s.lstrip("/") or ".") for s in sources if "://" not in s and UNKNOWN not in s]
     own = file.path.absolute().parent

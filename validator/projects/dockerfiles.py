@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.errors import UsageError
 from validator.matrix.document import suggest
-from validator.projects import base_tags, files, words
-from validator.projects.words import UNKNOWN
+from validator.projects import base_tags, files, shell
+from validator.projects.shell import UNKNOWN
 from validator.sources.registries import DOCKER_ARCHS
+from validator.util.errors import UsageError
 
 MAX_INSTRUCTIONS = 2000
 _KEYWORDS = re.compile(
@@ -34,7 +34,7 @@ class Instruction:
 
     def flag(self, name: str) -> list[str]:
         given = (flag.partition("=") for flag in self.flags)
-        return [words.expand(value, self.variables) for key, _, value in given if key == f"--{name}"]
+        return [shell.expand(value, self.variables) for key, _, value in given if key == f"--{name}"]
 
     @property
     def mounts(self) -> list[dict[str, str]]:
@@ -108,7 +108,7 @@ class Dockerfile:
                     self._declare(text, step, variables)
             elif step.keyword == "ENV" and self.stages:
                 pairs = zip(step.arguments[::2], step.arguments[1::2], strict=True)
-                values = {name: words.expand(value, variables, self._escape) for name, value in pairs}
+                values = {name: shell.expand(value, variables, self._escape) for name, value in pairs}
                 self.stages[-1].env.update(values)
                 variables.update(values)
             if self.stages and step.keyword != "FROM":
@@ -119,12 +119,12 @@ class Dockerfile:
     def _declare(self, text: str, step: Instruction, variables: dict[str, str]) -> None:
         name, has_default, default = text.partition("=")
         inherited = self._globals.get(name) or variables.get(name, "")
-        value = self._given.get(name, words.expand(default, variables, self._escape) if has_default else inherited)
+        value = self._given.get(name, shell.expand(default, variables, self._escape) if has_default else inherited)
         variables[name] = value
         self.arguments.append(Argument(name, default if has_default else None, value, step))
 
     def _stage(self, step: Instruction) -> Stage:
-        image = words.expand(step.arguments[0], self._globals, self._escape).replace(UNKNOWN, "")
+        image = shell.expand(step.arguments[0], self._globals, self._escape).replace(UNKNOWN, "")
         name = step.arguments[2].lower() if len(step.arguments) > 2 and step.arguments[1].upper() == "AS" else None
         parent = next((stage for stage in self.stages if stage.name == image.lower()), None)
         base = base_tags.read(image)

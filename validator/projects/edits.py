@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from validator.results import LineChange
+from validator.model import LineChange
 
 
 class Edits:

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from validator.disk import encoding_of, read_limited, tomllib
-from validator.errors import UsageError
+from validator.util.disk import encoding_of, read_limited, tomllib
+from validator.util.errors import UsageError
 
 MAX_BYTES = 32 << 20
 

@@ -1,21 +1,99 @@
 """What the commands in a Dockerfile or a workflow install: with pip, uv, Poetry, conda and the system's own tool."""
 
+import configparser
+import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from validator import versions
-from validator.errors import UsageError
 from validator.matrix.model import Package, as_one_install
-from validator.projects import base_tags, command_lines, conda, dependencies, files, needs, requirements, shell
-from validator.projects.copied_files import CopiedFiles
-from validator.projects.index_settings import IndexSettings
+from validator.projects import base_tags, conda, dependencies, files, needs, requirements, shell
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
-from validator.projects.words import UNKNOWN
-from validator.resolving import giving_way
+from validator.projects.shell import UNKNOWN
+from validator.resolving import pin_overrides
+from validator.util import versions
+from validator.util.errors import UsageError
+
+
+class CopiedFiles:
+    def __init__(self, context: Path) -> None:
+        self.context = context
+        self.folder = "/"
+        """Where the current command runs."""
+        self.written: dict[str, tuple[str, str]] = {}
+        """The files that the build writes itself, by name: their text, and where that stands."""
+        self.cloned: set[str] = set()
+        """The names of the folders that the build clones other repositories into."""
+        self._copies: list[tuple[str, Path]] = []
+
+    def copy(self, source: str, target: str, into_folder: bool) -> None:
+        pattern = posixpath.normpath(source.lstrip("/") or ".")
+        is_pattern = re.search(r"[*?\[]", pattern) and "**" not in pattern
+        for path in self.context.glob(pattern) if is_pattern else [self.context / pattern]:
+            inside = posixpath.join(target, path.name) if os.path.isfile(path) and into_folder else target
+            self._copies.append((posixpath.normpath(inside), path))
+
+    def locate(self, name: str, guess: bool = True) -> Path | None:
+        """Returns the project's file. Where no COPY explains the name, a `guess` goes by the end of its path."""
+        inside = posixpath.normpath(posixpath.join(self.folder, name))
+        parts = inside.strip("/").split("/")
+        copied = (
+            path / posixpath.relpath(inside, target)
+            for target, path in reversed(self._copies)
+            if f"{inside}/".startswith(target.rstrip("/") + "/")
+        )
+        guessed = (self.context.joinpath(*parts[start:]) for start in range(len(parts)) if not self.cloned & set(parts))
+        return next((path for path in (*copied, *(guessed if guess else ())) if os.path.exists(path)), None)
+
+
+# For each of pip's settings, the variables and the options that give it too. A later one wins.
+_SPELLINGS = {
+    "index-url": (("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"), ("-i", "--index-url", "--default-index")),
+    "extra-index-url": (("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX"), ("--extra-index-url", "--index")),
+    "find-links": (("PIP_FIND_LINKS", "UV_FIND_LINKS"), ("-f", "--find-links")),
+}
+_CONFIGURATIONS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/root/.pip/pip.conf", "/root/.config/pip/pip.conf")
+
+
+class IndexSettings:
+    def __init__(self, copied: CopiedFiles) -> None:
+        self._copied = copied
+        self.configured: dict[str, str] = {}
+        """What `pip config set` has set so far, by names such as `index-url`."""
+
+    def entries(
+        self, options: Mapping[str, list[str]], variables: Mapping[str, str], where: Callable[[str], str]
+    ) -> Iterator[Package]:
+        """An address that only the build can tell has UNKNOWN in it."""
+        saved = self._in_files(variables.get("PIP_CONFIG_FILE", "")) | self.configured
+        for setting, (names, flags) in _SPELLINGS.items():
+            texts = [saved.get(setting, ""), *(variables.get(name, "") for name in names)]
+            places = [word for text in texts for word in text.split()]
+            places += [value for flag in flags for value in options.get(flag, ())]
+            for place in (re.sub(r"^[\w-]+=", "", text) for text in places):
+                if setting == "index-url":
+                    yield Package.index_url(place, where(place))
+                elif setting == "extra-index-url":
+                    yield Package("index", place, where(place))
+                else:
+                    found = place if "://" in place else self._copied.locate(place) or UNKNOWN
+                    yield Package("links", str(found), where(place))
+        if "--no-index" in options or variables.get("PIP_NO_INDEX", "").lower() in ("1", "true", "yes"):
+            yield Package.index_url("", where("--no-index"))
+
+    def _in_files(self, chosen: str) -> dict[str, str]:
+        paths = (self._copied.locate(name, guess=False) for name in (*_CONFIGURATIONS, chosen) if name)
+        texts = [files.text_of(path) for path in paths if path and path.is_file()]
+        parser = configparser.RawConfigParser(strict=False)
+        for text in (*texts, self._copied.written.get("pip.conf", ("",))[0]):
+            with suppress(configparser.Error):  # pip would refuse it, and the build with it.
+                parser.read_string(text)
+        sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
+        return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+
 
 _INSTALLERS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipx", "virtualenv", "pip-tools", "poetry-plugin-export")
 _PART_OF_THE_CELL = re.compile(
@@ -61,14 +139,14 @@ class Installs:
         self.files.folder, self._depth = folder, self._depth - 1
 
     def _command(self, words: Sequence[str], variables: dict[str, str], where: Where) -> None:
-        words = command_lines.unwrapped(words)
+        words = shell.unwrapped(words)
         if not words:
             return
         program, rest = posixpath.basename(words[0]), words[1:]
         if program.startswith(("python", "pip", UNKNOWN)) and rest[:1] == ["-m"] and rest[1:]:
             self._python(program, where)
             program, rest = rest[1], rest[2:]
-        options, plain = command_lines.arguments(rest)
+        options, plain = shell.arguments(rest)
         if re.fullmatch(r"pip[\d.]*", program) or (program, plain[:1]) == ("uv", ["pip"]):
             self._python(program, where)
             with self._with_indexes(options, variables, where):
@@ -76,7 +154,7 @@ class Installs:
         elif program in ("uv", "poetry", "pdm") and plain[:1] in (["sync"], ["install"], ["export"]):
             with self._with_indexes(options, {k: v for k, v in variables.items() if k.startswith("UV_")}, where):
                 self._project(".", options, where, locked=True)
-        elif program in command_lines.CONDAS and {"install", "create", "update"} & set(plain[:2]):
+        elif program in shell.CONDAS and {"install", "create", "update"} & set(plain[:2]):
             self._conda(plain[2 if plain[0] == "env" else 1 :], options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and plain[:1] == ["install"]:
             self._system(plain[1:], where)
@@ -102,9 +180,11 @@ class Installs:
         yield
         added = [package for package in self.needs.packages if id(package) not in earlier]
         places = [*self._indexes.entries(options, variables, where)] if added else []
-        if all(giving_way.follows_torch(needs.name_of(package) or "") for package in added):
+        if all(pin_overrides.follows_torch(needs.name_of(package) or "") for package in added):
             # The cell's axes choose where these come from, so an address that is not known is not missed.
-            places = [place for place in places if UNKNOWN not in place.text or giving_way.is_torch_index(place.text)]
+            places = [
+                place for place in places if UNKNOWN not in place.text or pin_overrides.is_torch_index(place.text)
+            ]
         kept = [package for package in self.needs.packages if id(package) in earlier]
         self.needs.packages = kept + as_one_install([*places, *added])
 

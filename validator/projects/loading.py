@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from validator.errors import UsageError
 from validator.matrix import document, reader, spellings
 from validator.matrix.document import Node
 from validator.matrix.model import Matrix
 from validator.projects import files, workflows
+from validator.util.errors import UsageError
 
 
 def matrix_at(path: Path, job: str | None = None, given: Collection[str] = ()) -> Matrix:
@@ -21,9 +21,9 @@ def matrix_at(path: Path, job: str | None = None, given: Collection[str] = ()) -
         _redirect(path)
         if not (root := _as_workflow(path)):
             raise
-        from validator.projects import workflow_cells
+        from validator.projects import workflows
 
-        return workflow_cells.matrix(root, path, job, given)
+        return workflows.matrix(root, path, job, given)
     if job:
         raise UsageError(f"--job chooses among the jobs of a workflow, and {path} is a matrix file")
     return matrix
@@ -66,9 +66,9 @@ def _as_workflow(path: Path) -> Node | None:
 
 def _is_in_githubs_style(matrix: object) -> bool:
     """A bare `matrix:` could be one of ours. It is a workflow's only if no key of it looks like a slip of ours."""
-    from validator.projects.workflow_cells import RUNNER
+    from validator.projects.workflows import RUNNER
 
-    leaves = [(re.sub(r"^(include|exclude)\.", "", path), text) for path, text in workflows.leaves(matrix)]
+    leaves = [(re.sub(r"^(include|exclude)\.", "", path), text) for path, text in workflows.leaf_values(matrix)]
     keys = {path.partition(".")[0] for path, _ in leaves}
     unknown = [spellings.key(key) for key in keys if spellings.key(key) not in reader.KEYS]
     if any(difflib.get_close_matches(key, reader.KEYS, cutoff=0.8) for key in unknown):

@@ -14,15 +14,14 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Package, in_brackets
-from validator.projects import files, markers, needs
-from validator.projects.markers import Platforms
-from validator.projects.needs import Needs, Statement
+from validator.projects import files, needs
+from validator.projects.needs import Needs, Platforms, Statement
 from validator.projects.pyprojects import Pyproject
-from validator.resolving import giving_way
+from validator.resolving import pin_overrides
 from validator.sources.indexes import LINKS
+from validator.util.errors import UsageError
 
 Table = dict[str, Any]
 
@@ -67,7 +66,9 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
             and not entry.place
             and (platforms := by_name.pop(entry.name, None))
         ):
-            text = entry.name + direct[entry.name] + markers.suffix(platforms)  # Once, for all its locked versions.
+            text = (
+                entry.name + direct[entry.name] + needs.marker_suffix(platforms)
+            )  # Once, for all its locked versions.
             found.packages.append(Package("requirement", text, at, index))
         found.packages += _packages(replace(entry, index=index), direct, at, path)
     if project:
@@ -79,7 +80,7 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
 
 def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> Iterator[Package]:
     """Holds its version still, and asks for it if it must be built. `direct` has the extras of the project's own."""
-    marker, wanted = markers.suffix(entry.platforms), entry.name + direct.get(entry.name, "")
+    marker, wanted = needs.marker_suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
         text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
         text += "" if "://" in entry.place else direct.get(entry.name, "")
@@ -119,7 +120,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
     reached: dict[tuple[int, str], Platforms] = defaultdict(frozenset)
     direct: dict[str, set[str]] = defaultdict(set)
     parts = ("", *map(canonicalize_name, extras))
-    waiting = [(packages.index(root), part, markers.ALL) for root in roots for part in parts]
+    waiting = [(packages.index(root), part, needs.ALL) for root in roots for part in parts]
     while waiting:
         number, part, platforms = waiting.pop()
         if platforms <= reached[number, part]:
@@ -128,7 +129,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
         package = packages[number]
         optional = {**package.get("dev-dependencies", {}), **package.get("optional-dependencies", {})}
         for edge in optional.get(part, ()) if part else package.get("dependencies", ()):
-            holds = platforms & markers.platforms(edge.get("marker"), where, chosen)
+            holds = platforms & needs.platforms_where(edge.get("marker"), where, chosen)
             if holds and any(package is root for root in roots):
                 direct[edge["name"]].update(edge.get("extra", ()))
             for other in numbers[edge["name"]]:
@@ -171,7 +172,7 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
     """Unless the file says what depends on what, every package counts as the project's own dependency."""
     entries, needed, chosen = [], set(), (*extras, *data.get("default-groups", ()))
     for package in data.get("packages", ()):
-        platforms = markers.platforms(package.get("marker"), where, chosen)
+        platforms = needs.platforms_where(package.get("marker"), where, chosen)
         source = package.get("archive") or package.get("directory") or {}
         place = source.get("url") or source.get("path")
         if vcs := package.get("vcs"):
@@ -182,7 +183,7 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
             name, version = canonicalize_name(package["name"]), package.get("version")
             index = package.get("index") or _own_files(name, package)
             entries.append(_Entry(name, version, platforms, _has_wheel(package), index, place, _hashes(package)))
-    needed |= {entry.name for entry in entries if entry.name != "torch" and giving_way.is_of_the_stack(entry.name)}
+    needed |= {entry.name for entry in entries if entry.name != "torch" and pin_overrides.is_of_the_stack(entry.name)}
     return {entry.name: "" for entry in entries if entry.name not in needed}, entries
 
 
@@ -190,7 +191,7 @@ def _own_files(name: str, package: Table) -> str | None:
     """uv names no index in a pylock, so the files' addresses stand in for it, unless they are laid out as PyPI's."""
     urls = [file["url"] for file in (*package.get("wheels", ()), package.get("sdist", {})) if "url" in file]
     is_public = all(re.search(r"/packages/\w\w/\w\w/\w{60}/", url) for url in urls)
-    return None if is_public or giving_way.follows_torch(name) else LINKS + " ".join(urls)
+    return None if is_public or pin_overrides.follows_torch(name) else LINKS + " ".join(urls)
 
 
 def _of_poetry(
@@ -214,7 +215,7 @@ def _of_poetry(
             marker = package.get("markers")
             if isinstance(marker, dict):
                 marker = next((marker[group] for group in ("main", *extras) if group in marker), None)
-            if platforms := markers.platforms(marker, where, extras) - taken:
+            if platforms := needs.platforms_where(marker, where, extras) - taken:
                 taken |= platforms
                 built = [file["file"].endswith(".whl") for file in package.get("files", ())]
                 has_wheel, source = any(built) or not built, _poetry_source(package)

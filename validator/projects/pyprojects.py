@@ -11,12 +11,12 @@ from urllib.parse import quote
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from validator import versions
-from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Package, as_one_install, in_brackets
-from validator.projects import files, markers, needs, requirements
+from validator.projects import files, needs, requirements
 from validator.projects.needs import Needs, Statement
+from validator.util import versions
+from validator.util.errors import UsageError
 
 Table = dict[str, Any]
 
@@ -107,23 +107,23 @@ class Pyproject:
         """The requirement, as it is when taken from the source that the project names for it."""
         name, wanted = str(needs.name_of(entry)), Requirement(entry.text)
         sources = _by_name({**self._poetry.get("dependencies", {}), **self._uv.get("sources", {})}).get(name, [])
-        left = markers.platforms(str(wanted.marker or ""), entry.where)
+        left = needs.platforms_where(str(wanted.marker or ""), entry.where)
         plain = entry.text.partition(" ; ")[0]
         for source in (source for source in _several(sources) if isinstance(source, dict)):
             condition = source.get("extra") or source.get("group")
-            holds = left & markers.platforms(source.get("marker") or source.get("markers"), entry.where, extras)
+            holds = left & needs.platforms_where(source.get("marker") or source.get("markers"), entry.where, extras)
             if not holds or (condition and canonicalize_name(condition) not in extras):
                 continue
             left -= holds
             if index := source.get("index") or source.get("source"):
-                yield replace(entry, text=plain + markers.suffix(holds), index=self.index_url(index))
+                yield replace(entry, text=plain + needs.marker_suffix(holds), index=self.index_url(index))
                 continue
             place = self._member(name) if source.get("workspace") else _place(source)
             text = plain if not place else f"{_with_extras(wanted)} @ {place}" if "://" in place else place
             text += in_brackets(wanted.extras) if place and "://" not in place else ""
-            yield from filter(None, [needs.package(text + markers.suffix(holds), entry.where, self.path.parent)])
+            yield from filter(None, [needs.package(text + needs.marker_suffix(holds), entry.where, self.path.parent)])
         if left:
-            yield replace(entry, text=plain + markers.suffix(left))
+            yield replace(entry, text=plain + needs.marker_suffix(left))
 
     def _member(self, name: str) -> str | None:
         patterns = self._uv.get("workspace", {}).get("members", ())

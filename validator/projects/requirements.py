@@ -9,12 +9,12 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from validator.errors import UsageError
 from validator.matrix import spellings
 from validator.matrix.model import Package, as_one_install
 from validator.projects import files, needs
 from validator.projects.needs import Needs
-from validator.redact import redact
+from validator.util.errors import UsageError
+from validator.util.redact import redact
 
 _MOST_NESTING = 8
 

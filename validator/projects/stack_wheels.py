@@ -6,12 +6,12 @@ from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
-from validator import versions
 from validator.catalog import wheels
 from validator.matrix.model import Package
-from validator.projects import base_tags, markers, needs
+from validator.projects import base_tags, needs
 from validator.projects.needs import Statement
-from validator.resolving import giving_way
+from validator.resolving import pin_overrides
+from validator.util import versions
 
 
 def statements(packages: Sequence[Package], arch: str = "x86_64") -> Iterator[Statement]:
@@ -23,15 +23,15 @@ def statements(packages: Sequence[Package], arch: str = "x86_64") -> Iterator[St
             yield from _of_wheel(Path(package.text).name, name, package.where)
         elif name:
             wanted = Requirement(package.text)
-            if markers.pythons(markers.platforms(str(wanted.marker or ""), package.where), arch):
+            if needs.pythons(needs.platforms_where(str(wanted.marker or ""), package.where), arch):
                 yield from _of_requirement(wanted, name, package)
 
 
 def _of_address(url: str, where: str) -> Iterator[Statement]:
     found = base_tags.versions_in(unquote(url))
     if "cuda" in found:
-        yield Statement("build", versions.build_of(found["cuda"]), where, not giving_way.is_torch_index(url))
-    if giving_way.is_torch_index(url) and "/nightly" in url:
+        yield Statement("build", versions.build_of(found["cuda"]), where, not pin_overrides.is_torch_index(url))
+    if pin_overrides.is_torch_index(url) and "/nightly" in url:
         yield Statement("torch", "nightly", where, indirect=True)
     elif "torch" in found:
         yield Statement("torch", found["torch"], where, indirect=True)

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from validator import versions
 from validator.catalog import images
 from validator.matrix.model import OwnDockerfile, Package
-from validator.projects import base_tags, files, needs, recipes
-from validator.projects.build_arguments import Goal
+from validator.model import CellResult, LineChange
+from validator.projects import base_tags, dockerfile_cells, files, needs
+from validator.projects.discovery import Project
+from validator.projects.dockerfile_cells import Goal
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.edits import Edits
 from validator.projects.needs import Statement
-from validator.projects.stack_today import Project
-from validator.resolving import base_images, giving_way
+from validator.resolving import base_images, pin_overrides
 from validator.resolving.base_images import WantedBase
-from validator.results import CellResult, LineChange
+from validator.util import versions
 
 
 def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[LineChange], list[str]]:
@@ -45,19 +45,19 @@ def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[Lin
         for found in _of_dockerfile(file, goal, cell, arch):
             of(found.file).lines[found.line - 1] = found.new
     installed = {pin.name: pin.version for pin in cell.resolved.lock}
-    tested = {pin.name: pin.sha256 for pin in cell.resolved.lock if giving_way.follows_torch(pin.name)}
+    tested = {pin.name: pin.sha256 for pin in cell.resolved.lock if pin_overrides.follows_torch(pin.name)}
     packages = [package for source in project.installed for package in source.needs.packages]
     for package in packages:
         for old, new in _replacements(package, installed, build):
             if not change(package.where, old, new) and not (file and package.where.startswith(f"{file.name}:")):
-                notes.append(f"also change {old} to {new} for {giving_way.described(package)}")
+                notes.append(f"also change {old} to {new} for {pin_overrides.described(package)}")
         name, _, line = package.where.rpartition(":")
         sha256 = tested.get(needs.name_of(package) or "")
         is_stale = package.hashes and f"sha256:{sha256}" not in package.hashes
         if sha256 and is_stale and line.isdigit() and of(name).replace_hashes(int(line), sha256):
             notes.append(f"the new hashes in {name} are those of the tested wheels; lock again for other platforms")
-        if giving_way.is_of_the_stack(name := needs.name_of(package) or "") and name not in installed:
-            notes += [f"also drop {giving_way.described(package)}"] if package.kind == "requirement" else []
+        if pin_overrides.is_of_the_stack(name := needs.name_of(package) or "") and name not in installed:
+            notes += [f"also drop {pin_overrides.described(package)}"] if package.kind == "requirement" else []
     notes += _unreached(project.says("python"), asked.get("python"), edits)
     if not project.says("build") and any(pin.name == "torch" and "+" in pin.version for pin in cell.resolved.lock):
         notes.append(f"also install torch from the PyTorch index for {build}, since PyPI has another build")
@@ -74,14 +74,14 @@ def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) ->
 
     own = OwnDockerfile(file.name, str(file.path), target=file.final.name)
     goal = goal if goal.os or not tested.os else replace(goal, os=tested.os)
-    return recipes.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
+    return dockerfile_cells.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
 
 
 def _replacements(package: Package, installed: dict[str, str], build: str) -> Iterator[tuple[str, str]]:
     name = needs.name_of(package) or ""
-    if package.kind in ("index", "links") and giving_way.is_torch_index(package.text):
+    if package.kind in ("index", "links") and pin_overrides.is_torch_index(package.text):
         yield from ((old, build) for old in re.findall(r"(?<=/)cu\d+", package.text))
-    elif package.kind != "wheel" and name in installed and giving_way.follows_torch(name):
+    elif package.kind != "wheel" and name in installed and pin_overrides.follows_torch(name):
         wanted, version = Requirement(package.text), installed[name].partition("+")[0]
         for spec in wanted.specifier:
             old, plus, _ = spec.version.partition("+")

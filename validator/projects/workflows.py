@@ -1,18 +1,28 @@
-"""Reads the matrices of a GitHub workflow, and expands them by GitHub's rules with all their keys."""
+"""Reads the matrices of a GitHub workflow, and turns their combinations into cells."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from validator.matrix import document
-from validator.matrix.document import Node
+from validator.catalog import images, wheels
+from validator.matrix import document, spellings
+from validator.matrix.document import Node, suggest
 from validator.matrix.expand import MAX_CELLS
-from validator.projects import files
-from validator.projects.words import UNKNOWN
+from validator.matrix.model import AXES, Matrix, WorkflowRow
+from validator.projects import base_tags, files, stack_wheels
+from validator.projects.axis_names import axis_of
+from validator.projects.installs import Installs
+from validator.projects.needs import Statement
+from validator.projects.shell import UNKNOWN
+from validator.util import versions
+from validator.util.errors import UsageError
+from validator.util.wording import counted
 
 Combination = dict[str, Any]
 """Values by key. A value is a text, or a list or a mapping of values."""
@@ -89,13 +99,13 @@ def plain(node: Node) -> Any:
     return [plain(item) for item in node.items()] if node.kind == "list" else node.value
 
 
-def leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+def leaf_values(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Each text in a value, with the way to it, as in `card.runner`."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from leaves(inner, f"{path}.{key}" if path else key)
+            yield from leaf_values(inner, f"{path}.{key}" if path else key)
     elif isinstance(value, list):
-        yield from (leaf for inner in value for leaf in leaves(inner, path))
+        yield from (leaf for inner in value for leaf in leaf_values(inner, path))
     else:
         yield path, value
 
@@ -103,8 +113,207 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 def filled(text: str, job: Job, combination: Combination) -> str:
     """With `${{ matrix.KEY }}` and `${{ env.NAME }}` replaced."""
     values = {f"env.{name}": node.value for name, node in job.env.items() if isinstance(node.value, str)}
-    for path, value in leaves(combination, "matrix"):
+    for path, value in leaf_values(combination, "matrix"):
         values[path] = f"{values[path]} {value}" if path in values else value
     for _ in range(2):  # A variable may in turn hold a value of the matrix.
         text = _EXPRESSION.sub(lambda found: values.get(found[1], UNKNOWN), text)
     return text
+
+
+RUNNER = re.compile(r"ubuntu-(latest|\d\d\.\d\d-\w)|windows|macos|self-hosted", re.IGNORECASE)
+"""Names that cannot be an image's system."""
+_RUNNER_KEYS = re.compile(r"(.*[._-])?(os|runner|runs[-_]on|platform|arch|machine|host|labels?)", re.IGNORECASE)
+_IMAGE_KEYS = re.compile(r"(.*[._-])?(image|container|base)", re.IGNORECASE)
+_OTHER_SYSTEM = re.compile(r"\b(windows|win(32|64|_amd64)?|macos|osx|darwin)\b", re.IGNORECASE)
+_NO_CUDA = re.compile(r"(.*\+)?(cpu(only)?|(rocm|xpu|hip|mps|metal|vulkan)[\w.-]*)", re.IGNORECASE)
+_ARCHS = {"aarch64": r"\b(arm(64)?|aarch64|graviton)\b", "x86_64": r"\b(x64|x86[_-]64|amd64)\b|^ubuntu-(latest|\d)"}
+
+
+@dataclass
+class Projection:
+    """One job's matrix, as far as it concerns cells."""
+
+    rows: list[tuple[WorkflowRow, Combination]] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+    foreign: dict[str, None] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def notes(self) -> Iterator[str]:
+        if foreign := [key for key in self.foreign if key not in self.used]:
+            yield f"left out the keys that are not axes of a cell: {', '.join(foreign)}"
+        for reason, count in self.dropped.items():
+            yield f"left out {counted(count, 'row')} {reason}"
+        if on_arm := sum(given.arch == "aarch64" for given, _ in self.rows):
+            yield f"{counted(on_arm, 'row')} on Arm runners will be tested on aarch64 hosts only"
+
+
+def matrix(root: Node, path: Path, job_name: str | None, given: Collection[str] = ()) -> Matrix:
+    """`given` are the axes that flags replace."""
+    job, notes = choose(jobs(root), str(path), job_name, given)
+    found, rows = project(job), []
+    for row, combination in found.rows or ([] if found.dropped else [(WorkflowRow({}, None), {})]):
+        more, assumed = _completed(dict(row.row), job, combination, path, given)
+        rows.append(WorkflowRow(more, row.arch))
+        notes += assumed
+    notes += [*found.notes(), *(f"left out {key}, which only GitHub can compute" for key in job.computed)]
+    if not rows:
+        raise UsageError(f"{path}: the matrix has no row for CUDA on Linux; {'; '.join(notes)}")
+    return Matrix(str(path), str(path.parent.absolute()), rows=tuple(rows), notes=tuple(dict.fromkeys(notes)))
+
+
+def choose(jobs: Sequence[Job], source: str, name: str | None, given: Collection[str] = ()) -> tuple[Job, list[str]]:
+    """The named job, or else the only one whose matrix can be read and has CUDA or torch."""
+    with_matrix = [job for job in jobs if job.matrix]
+    names = [job.name for job in with_matrix]
+    if name and any(names) and name not in names:
+        raise UsageError(f"{source} has no job {name!r} with a matrix; {suggest(name, names)}")
+    named = [job for job in with_matrix if not name or job.name in (name, "")]
+    relevant = [job for job in named if project(job).used or _blocking(job, ())]
+    if not relevant:
+        which = f"the matrix of the job {name!r} has no" if name else "no job has a matrix with a"
+        raise UsageError(f"{source}: {which} CUDA or torch axis; try `validator init --from {source}`")
+    readable = [job for job in relevant if not _blocking(job, given)]
+    if not readable:
+        key, node = next(iter(_blocking(relevant[0], given).items()))
+        fix = f"pass its values with --{axis_of(key)}" if axis_of(key) else "write its values out in a matrix file"
+        raise node.error(f"`{key}` is computed while the workflow runs, so it cannot be read here; {fix}")
+    if readable[1:]:
+        listed = ", ".join(job.name for job in readable)
+        raise UsageError(f"{source} has several jobs with a matrix; choose one with --job: {listed}")
+    others = [job.name for job in relevant if job is not readable[0]]
+    note = (
+        f"took the job {readable[0].name}, since the matrix of {', '.join(others)} is computed while the workflow runs"
+    )
+    return readable[0], [note] if others else []
+
+
+def _blocking(job: Job, given: Collection[str]) -> dict[str, Node]:
+    """The computed parts without which the cells would be other than the workflow's."""
+    needed = {"cuda", "cudnn", "torch", "python"} - set(given)
+    whole = ("matrix", "include", "exclude")
+    return {key: node for key, node in job.computed.items() if key in whole or axis_of(key) in needed}
+
+
+def project(job: Job) -> Projection:
+    found = Projection(used={key for key in job.computed if axis_of(key) in ("cuda", "torch")})
+    runs_on = [text for _, text in leaf_values(plain(job.fields["runs-on"]))] if "runs-on" in job.fields else []
+    read = []
+    for combination in job.combinations():
+        leaves = [(path, filled(text, job, {})) for path, text in leaf_values(combination)]
+        runner = [filled(text, job, combination) for text in runs_on]
+        runner += [text for path, text in leaves if _RUNNER_KEYS.fullmatch(path)]
+        values, keys, problem = _values(leaves)
+        found.foreign.update(dict.fromkeys(combination))
+        found.used |= keys
+        problem = "for Windows or macOS" if any(map(_OTHER_SYSTEM.search, runner)) else problem
+        arch = next((arch for arch, sign in _ARCHS.items() if any(re.search(sign, t, re.I) for t in runner)), None)
+        is_both = any(re.search(r"amd64.*arm64|arm64.*amd64", text) for _, text in leaves)  # As buildx takes them.
+        read.append((WorkflowRow(values, None if is_both else arch), combination, problem))
+    has_cuda = any("cuda" in row.row for row, _, _ in read)
+    for row, combination, problem in read:
+        if problem or (has_cuda and not row.row.keys() & {"cuda", "image"}):
+            found.dropped[problem or "without CUDA"] += 1
+        else:
+            found.rows.append((row, combination))
+    if not any(row.row.keys() & {"cuda", "torch", "image"} for row, _, _ in read):
+        found.used = {key for key in found.used if key in job.computed}
+    return found
+
+
+def _values(leaves: Sequence[tuple[str, str]]) -> tuple[dict[str, str], set[str], str | None]:
+    """The row's values by axis, the keys that gave them, and why the row is no cell if it is none."""
+    values: dict[str, str] = {}
+    of_image: dict[str, str] = {}
+    keys, problem = set(), None
+    for path, text in leaves:
+        key = path.partition(".")[0]
+        axis = axis_of(path.rpartition(".")[2]) or axis_of(path)
+        axis = axis or ("cuda" if re.fullmatch(r"cu(da)?-?1\d\.?\d(\.\d)?", text) else None)
+        names_a_runner = re.search(r"(?i)runner|runs.on|machine|host|label", path)  # It may build for CUDA.
+        if (_NO_CUDA.fullmatch(text) and not names_a_runner) or (
+            axis == "cuda" and text.lower() in ("none", "false", "no", "off")
+        ):
+            problem = "without CUDA"
+        elif _IMAGE_KEYS.fullmatch(path) and re.search("[:/]", text) and UNKNOWN not in text:
+            of_image = _of_image(text)
+            keys.add(key)
+        elif axis in AXES and text and not (axis == "os" and images.glibc(text) is None):
+            if value := _value(str(axis), text):
+                values[str(axis)] = max(value, values.get(str(axis), ""), key=len)  # The more exact of two spellings.
+                keys.add(key)
+            elif axis in ("cuda", "torch", "python") and text.lower() not in ("true", "yes", "on"):
+                problem = problem or f"with {path} {text.replace(UNKNOWN, '...')!r}, which is not a version"
+    if "image" in of_image:
+        return (values if values.keys() & {"cuda", "torch"} else of_image), keys, problem
+    return of_image | values, keys, problem
+
+
+def _value(axis: str, text: str) -> str | None:
+    if axis == "cuda":
+        text = re.sub(r"(?<=\d)[-_](?=\d)", ".", re.sub(r"-(cudnn|base|runtime|devel).*", "", text))
+    elif axis == "torch":
+        text = {"stable": "latest", "pre": "nightly"}.get(text.lower(), text.removesuffix(".*"))
+    with suppress(spellings.BadValue):
+        return None if spellings.is_range(value := spellings.value(axis, text)) else value
+    return None
+
+
+def _of_image(image: str) -> dict[str, str]:
+    base = base_tags.read(image)
+    if base.family == "cuda":
+        return {axis: value for axis in ("cuda", "os", "flavor") if (value := getattr(base, axis))}
+    return {"image": image} if base.brings_torch or base.cuda else {}
+
+
+def installs_of(job: Job, combination: Combination, folder: Path) -> Installs:
+    """What the job's steps install."""
+    found = Installs(folder)
+    variables = {name: filled(str(node.value), job, combination) for name, node in job.env.items()}
+    container = job.fields.get("container")
+    if image := container and entries(container).get("image", container):
+        found.base(filled(str(image.value), job, combination), image.where, is_final=True)
+    for step in map(entries, job.fields["steps"].items() if "steps" in job.fields else ()):
+        action = str(step["uses"].value) if "uses" in step else ""
+        for key, node in entries(step.get("with")).items():
+            axis = "python" if key == "python-version" else "cuda" if key == "cuda" and "cuda" in action else None
+            if axis and (value := _value(axis, filled(str(node.value), job, combination))):
+                found.needs.statements.append(Statement(axis, value, node.where))
+        if script := step.get("run"):
+            own = {name: str(node.value) for name, node in entries(step.get("env")).items()}
+            own = {name: filled(text, job, combination) for name, text in own.items()}
+            found.script(filled(str(script.value), job, combination), variables | own, "/", script.where)
+    return found
+
+
+def _completed(
+    row: dict[str, str], job: Job, combination: Combination, path: Path, given: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
+    """A cell needs both CUDA and torch, where a matrix may vary just one."""
+    missing = {"cuda", "torch"} - row.keys() - set(given)
+    if "image" in row or not missing:
+        return row, []
+    installed, notes = installs_of(job, combination, repository_of(path)).needs, []
+    for statement in (*installed.statements, *stack_wheels.statements(installed.packages)):
+        axis, value = statement.about, statement.value
+        axis, value = ("cuda", versions.cuda_of(value)) if axis == "build" else (axis, value)
+        if axis in missing and axis not in row:
+            row[axis] = value
+            notes.append(f"the matrix has no {axis} axis, so {axis} is taken from {statement.where}")
+    if "torch" in missing and "torch" not in row:
+        row["torch"] = _newest_torch(row.get("cuda"))
+        notes.append("the job names no torch, so each row gets the newest for its CUDA; --torch chooses another")
+    if "cuda" in missing and "cuda" not in row:
+        row["cuda"] = stack_wheels.usual_cuda(row.get("torch", "latest"))
+        notes.append("the job names no CUDA, so each row gets that of its torch on PyPI; --cuda chooses another")
+    return row, notes
+
+
+def _newest_torch(cuda: str | None) -> str:
+    major = f"cu{versions.trim(cuda or '', 1)}"
+    fitting = [v for v in wheels.torch_releases() if any(b.startswith(major) for b in wheels.torch_builds(v, "x86_64"))]
+    return versions.trim(versions.newest(fitting), 2) if fitting and cuda else "latest"
+
+
+def repository_of(workflow: Path) -> Path:
+    folder = workflow.absolute().parent
+    return folder.parent.parent if folder.parent.name == ".github" else folder

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from validator.disk import write_atomically
-from validator.errors import UsageError
+from validator.model import Report
 from validator.reports.scrub import redacted
-from validator.results import Report
+from validator.util.disk import write_atomically
+from validator.util.errors import UsageError
 
 NAME = "report.json"
 SET_ASIDE = "report.previous.json"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from validator.model import CellResult, Finding, FleetAnswer, Report, Upgrade, Verdict
 from validator.reports import views
-from validator.results import CellResult, Finding, FleetAnswer, Report, Upgrade, Verdict
-from validator.wording import counted, listed
+from validator.util.wording import counted, listed
 
 _VERBS = {
     "pass": "passes on",

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from validator.model import CellResult, Report
 from validator.reports.scrub import printable
-from validator.results import CellResult, Report
 
 Logs = Mapping[str, Path]
 """Files by the name in a record's `log`."""

@@ -8,9 +8,60 @@ from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator.reports import completeness, logs, stack_differences
-from validator.results import CellResult, Host, Report
-from validator.wording import brief
+from packaging.utils import canonicalize_name
+
+from validator.model import CellResult, Host, Pin, Report
+from validator.reports import gates, logs
+from validator.util.wording import brief
+
+
+def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> list[str]:
+    """Of what both resolved. Between CPU architectures, only versions compare."""
+    before, after, found = old.resolved, new.resolved, []
+    if before.image and after.image and before.image != after.image and before.digest != after.digest:
+        found.append(f"image {before.image} -> {after.image}")
+    elif same_arch and before.digest and after.digest and before.digest != after.digest:
+        found.append(f"image digest {before.digest[:19]} -> {after.digest[:19]}")
+    found += _pins(before.lock, after.lock, same_arch)
+    if old.backend == new.backend:  # The local backend adds the toolkit's wheels to this lock.
+        found += _pins(before.kernel_lock, after.kernel_lock, same_arch)
+    if not (before.lock and after.lock):
+        for name in ("torch", "cudnn"):
+            was, now = getattr(old.loaded, name), getattr(new.loaded, name)
+            found += [f"{name} {was} -> {now}"] if was and now and was != now else []
+        earlier = {package.name: package.version for package in old.packages}
+        changed = (package for package in new.packages if earlier.get(package.name, package.version) != package.version)
+        found += [f"{package.name} {earlier[package.name]} -> {package.version}" for package in changed]
+    return list(dict.fromkeys(found))
+
+
+def identity(cell: CellResult) -> Hashable:
+    """All that `differences` looks at. Records with one identity compare alike with any other record."""
+    resolved = cell.resolved
+    locks = (
+        frozenset((pin.name, pin.version, pin.sha256) for pin in pins) for pins in (resolved.lock, resolved.kernel_lock)
+    )
+    packages = tuple((package.name, package.version) for package in cell.packages)
+    return resolved.image, resolved.digest, cell.backend, cell.loaded.torch, cell.loaded.cudnn, packages, *locks
+
+
+def _pins(old: list[Pin], new: list[Pin], same_arch: bool) -> list[str]:
+    if not (old and new):
+        return []
+    before, after = ({canonicalize_name(pin.name): pin for pin in lock} for lock in (old, new))
+    found = []
+    for name in sorted(before.keys() | after.keys(), key=lambda name: (name != "torch", "cudnn" not in name, name)):
+        was, now = before.get(name), after.get(name)
+        if was and now and was.version != now.version:
+            found.append(f"{name} {was.version} -> {now.version}")
+        elif not same_arch:
+            continue
+        elif not (was and now):
+            found.append(f"{name} {(before | after)[name].version} {'removed' if was else 'added'}")
+        elif was.sha256 and now.sha256 and was.sha256 != now.sha256:
+            found.append(f"{name} {was.version} hash {was.sha256[:8]} -> {now.sha256[:8]}")
+    return found
+
 
 _MISMATCH = "not the same stack as on "
 
@@ -33,7 +84,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         interrupted=any(report.interrupted for report in reports),
         command=reports[0].command if all(report.command == reports[0].command for report in reports) else [],
         settings={k: v for k, v in reports[0].settings.items() if all(r.settings.get(k) == v for r in reports)},
-        targets=completeness.targets_of(reports),
+        targets=gates.targets_of(reports),
         scopes=list({scope.id: scope for report in reports for scope in report.scopes}.values()),
     )
     files: dict[str, Path] = {}
@@ -99,12 +150,12 @@ def _flag_mismatches(report: Report) -> None:
     groups: dict[str, dict[Hashable, list[CellResult]]] = defaultdict(lambda: defaultdict(list))
     for cell in report.cells:
         cell.notes, cell.differs_from = [note for note in cell.notes if not note.startswith(_MISMATCH)], None
-        groups[cell.id][archs.get(cell.host or ""), stack_differences.identity(cell)].append(cell)
+        groups[cell.id][archs.get(cell.host or ""), identity(cell)].append(cell)
     for stacks in groups.values():
         for alike in stacks.values():
             for other in (others[0] for others in stacks.values()):
                 same_arch = archs.get(alike[0].host or "") == archs.get(other.host or "")
-                if found := stack_differences.differences(other, alike[0], same_arch):
+                if found := differences(other, alike[0], same_arch):
                     for cell in alike:
                         cell.differs_from = other.host or "an unnamed host"
                         cell.notes.append(f"{_MISMATCH}{other.host} (there -> here): {brief(found)}")

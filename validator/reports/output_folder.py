@@ -11,10 +11,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from validator.disk import lock
-from validator.errors import UsageError
+from validator.model import Report
 from validator.reports import files, formats
-from validator.wording import brief
+from validator.reports.scrub import printable
+from validator.util.disk import lock, write_atomically
+from validator.util.errors import UsageError, ValidatorError
+from validator.util.wording import brief
 
 # How each kind of file begins, in every release so far. The files themselves are asked, because another tool may have
 # written over one of them since the last run.
@@ -102,3 +104,15 @@ def mark_as_outdated(folder: Path, reason: str) -> None:
         files.save(earlier.model_copy(update={"unconfirmed": [reason]}), folder / files.NAME)
     except OSError:
         set_aside(folder)
+
+
+def save(report: Report, folder: Path) -> None:
+    found = {each.script_file: each for cell in report.cells for check in cell.checks for each in check.findings}
+    for name, finding in found.items():
+        if (folder / name).exists():  # Its name has the hash of its text, so only the user can have changed it.
+            continue
+        try:
+            (folder / name).parent.mkdir(exist_ok=True)
+            write_atomically(folder / name, printable(finding).script)
+        except OSError as error:
+            raise ValidatorError(f"{folder / name}: cannot write the script: {error.strerror}") from None

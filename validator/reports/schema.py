@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from validator.results import Report
+from validator.model import Report
 
 
 def schema() -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
-from validator.redact import redact, redact_name
+from validator.util.redact import redact, redact_name
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from validator.model import CellResult, CheckResult
 from validator.reports.views import duration
-from validator.results import CellResult, CheckResult
-from validator.wording import size_text
+from validator.util.wording import size_text
 
 _PREFIX = "speed-"
 _KINDS_OF_WORK = ("conv", "conv-3d", "attention", "matmul", "lstm", "resnet", "transformer")

@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 
-from validator.reports.outcome import surprising_pass
-from validator.results import CellResult, CheckResult, GpuPackage, Host, Report
-from validator.wording import counted
+from validator.model import CellResult, CheckResult, GpuPackage, Host, Report
+from validator.reports.gates import surprising_pass
+from validator.util.wording import counted
 
 VERDICTS = ("pass", "limited", "unverified", "fail", "skip", "error")
 _AXIS_FLAGS = ("cuda", "cudnn", "torch", "python", "image")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from validator import versions
 from validator.catalog import images, toolkits, wheels
-from validator.errors import CellProblem, NoSuchVersion
 from validator.matrix.model import Cell, is_torch_source
 from validator.sources.indexes import Indexes, Wheel
+from validator.util import versions
+from validator.util.errors import CellProblem, NoSuchVersion
 
 _ARCHS = ("x86_64", "aarch64")
 _OLD_PYTHONS = ("3.6", "3.7")

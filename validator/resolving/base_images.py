@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
-from validator import versions
 from validator.catalog import images
-from validator.errors import CellProblem, DoesNotExist
 from validator.resolving.stacks import Stack
 from validator.sources.registries import Reference, Registries
+from validator.util import versions
+from validator.util.errors import CellProblem, DoesNotExist
 
 T = TypeVar("T")
 

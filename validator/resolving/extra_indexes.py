@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from validator.matrix.model import Package
-from validator.resolving import giving_way
+from validator.resolving import pin_overrides
 from validator.sources import site_settings
 from validator.sources.indexes import LINKS, WHEELHOUSE
 from validator.sources.site_settings import Sources
@@ -45,11 +45,11 @@ class ExtraIndexes:
         """Returns the places that may serve a package. `site` are the site's own, and `has_it` asks one place."""
         own = [index for name, index in self.bound if name == project]
         wheelhouse = [place for place in site if place == WHEELHOUSE]
-        if giving_way.is_of_the_stack(project) or _THE_SITES in own:
+        if pin_overrides.is_of_the_stack(project) or _THE_SITES in own:
             return [*site]
         if own:
             return [*filter(has_it, own)] or wheelhouse or own
-        if project in giving_way.COMPANIONS:
+        if project in pin_overrides.COMPANIONS:
             return [*site, *self.links, *self.ordered, *self.defaults]
         is_public = project in self.public
         default = None if is_public else dict(self.confined).get(project)
@@ -65,15 +65,15 @@ class ExtraIndexes:
 def of(packages: Sequence[Package], sources: Sources) -> tuple[ExtraIndexes, list[str]]:
     """With a note for each line that names PyTorch's own index, since a cell's axes choose that one."""
     places = [package for package in packages if package.kind in ("index", "links")]
-    passed_over = [package for package in places if giving_way.is_torch_index(package.text, sources.torch_index)]
+    passed_over = [package for package in places if pin_overrides.is_torch_index(package.text, sources.torch_index)]
     places = [package for package in places if package not in passed_over]
     links = [p.text if "://" in p.text else Path(p.text).as_uri() for p in places if p.kind == "links"]
     ordered = [*(p.text for p in places if p.kind == "index" and not p.is_index_url), *sources.extra_indexes]
     defaults = [package.default_index for package in packages if package.default_index]
     bound = [
-        (giving_way.name_of(package), _THE_SITES if _is_main(package.index, sources) else package.index)
+        (pin_overrides.name_of(package), _THE_SITES if _is_main(package.index, sources) else package.index)
         for package in packages
-        if package.index and not giving_way.is_torch_index(package.index, sources.torch_index)
+        if package.index and not pin_overrides.is_torch_index(package.index, sources.torch_index)
     ]
     hashes = {digest.removeprefix("sha256:") for package in packages for digest in package.hashes}
     indexes = ExtraIndexes(
@@ -104,7 +104,7 @@ def _is_main(url: str, sources: Sources) -> bool:
 
 
 def _is_extra(url: str, sources: Sources) -> bool:
-    return not (_is_main(url, sources) or giving_way.is_torch_index(url, sources.torch_index))
+    return not (_is_main(url, sources) or pin_overrides.is_torch_index(url, sources.torch_index))
 
 
 def _addresses(package: Package) -> Iterator[str]:

@@ -8,14 +8,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from validator.errors import CellProblem
 from validator.matrix.model import Package
-from validator.resolving import giving_way, own_files
+from validator.model import Pin
+from validator.resolving import pin_overrides, user_files
 from validator.resolving.locks import Platform
 from validator.resolving.wheel_files import WheelFiles
-from validator.results import Pin
 from validator.sources.indexes import filename, wheel_at
-from validator.tasks import Task
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
 
 
 def in_url(url: str) -> tuple[str, ...]:
@@ -26,8 +26,8 @@ def in_url(url: str) -> tuple[str, ...]:
 
 def check_file(path: Path, hashes: Collection[str], where: str) -> None:
     """Raises CellProblem unless the file has one of the hashes, or there are none."""
-    if hashes and f"sha256:{own_files.digest(path)}" not in hashes and not _has_another(path, hashes):
-        raise _mismatch(path.name, own_files.digest(path), where)
+    if hashes and f"sha256:{user_files.digest(path)}" not in hashes and not _has_another(path, hashes):
+        raise _mismatch(path.name, user_files.digest(path), where)
 
 
 def check_lock(
@@ -52,12 +52,12 @@ def _pinned(pins: Sequence[Pin], packages: Iterable[Package], platform: Platform
     """Pairs each wheel with the entries whose hashes apply to it. Those of a pin that gave way do not."""
     by_name = {pin.name: pin for pin in pins}
     for package in (package for package in packages if package.hashes):
-        name, wanted = giving_way.name_of(package), Requirement(package.text)
+        name, wanted = pin_overrides.name_of(package), Requirement(package.text)
         pin = by_name.get(name)
-        if not pin or giving_way.is_of_the_stack(name) or not platform.meets(wanted.marker):
+        if not pin or pin_overrides.is_of_the_stack(name) or not platform.meets(wanted.marker):
             continue
         is_kept = wanted.specifier.contains(pin.version, prereleases=True)
-        if name in giving_way.COMPANIONS:  # The cell chooses their build.
+        if name in pin_overrides.COMPANIONS:  # The cell chooses their build.
             is_kept = any(spec.version == str(Version(pin.version)) for spec in wanted.specifier)
         if is_kept:
             yield pin, package

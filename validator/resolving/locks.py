@@ -16,21 +16,21 @@ from typing import Any, TypeVar
 from packaging import tags
 from packaging.markers import Marker
 
-from validator import caches, versions
-from validator.caching import Once, fingerprint
-from validator.cause_ids import CauseId
-from validator.disk import tomllib, write_atomically
-from validator.errors import CellProblem, CombinationFault, HostError
+from validator.model import Pin
 from validator.resolving import relay
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.relay import Relay
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
-from validator.results import Pin
 from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, path_of, wheel_at
 from validator.sources.indexes import filename as filename
 from validator.sources.site_settings import PARALLEL_REQUESTS, Sources
-from validator.tasks import Task
-from validator.wording import listed
+from validator.util import caches, versions
+from validator.util.caching import Once, fingerprint
+from validator.util.cause_ids import CauseId
+from validator.util.disk import tomllib, write_atomically
+from validator.util.errors import CellProblem, CombinationFault, HostError
+from validator.util.tasks import Task
+from validator.util.wording import listed
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -21,11 +21,11 @@ from urllib.parse import quote
 from packaging.tags import Tag
 from packaging.version import Version
 
-from validator.caching import fingerprint
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.sources.indexes import Indexes, Wheel, filename, wheel_at
 from validator.sources.site_settings import PARALLEL_REQUESTS
+from validator.util.caching import fingerprint
 
 _WHEEL_URL = re.compile(r"(?<=@)\s*((?:https?|file)://\S+\.whl(?:[?#]\S*)?)")
 _PAGE_TYPE = "application/vnd.pypi.simple.v1+json"

@@ -6,22 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from validator import versions
-from validator.caching import Once
 from validator.catalog import compatibility, images, toolkits
 from validator.catalog import wheels as catalog
-from validator.errors import CellProblem, DoesNotExist
 from validator.matrix import spellings
 from validator.matrix.model import DEFAULTS, Cell, Matrix, is_torch_source
+from validator.model import Pin
 from validator.probe.compatibility import NO_EAGER_TRITON
-from validator.resolving import hashes, needed, own_locks, own_packages, own_torch
+from validator.resolving import hashes, torch_builds, user_locks, user_packages
 from validator.resolving.locks import Locker, Platform
-from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
-from validator.results import Pin
+from validator.resolving.user_packages import OwnPackages, Source
 from validator.sources.indexes import Indexes
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util import versions
+from validator.util.caching import Once
+from validator.util.errors import CellProblem, DoesNotExist
+from validator.util.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Stack:
 
     def matching_wheels(self, patterns: Sequence[str]) -> list[list[Path]]:
         """The files behind each of the user's wheel patterns. Raises CellProblem for one that matches nothing."""
-        forms = own_packages.placeholders(self.torch.version.public, self.cuda)
-        return [own_packages.matching_wheels(pattern, forms) for pattern in patterns]
+        forms = user_packages.placeholders(self.torch.version.public, self.cuda)
+        return [user_packages.matching_wheels(pattern, forms) for pattern in patterns]
 
     def local_wheels(self, patterns: Sequence[str], platform: Platform) -> list[Path]:
         """Of those files, the ones that fit the platform."""
         matches = self.matching_wheels(patterns)
-        return [wheel for paths in matches for wheel in own_packages.choose_wheels(paths, platform)]
+        return [wheel for paths in matches for wheel in user_packages.choose_wheels(paths, platform)]
 
     def fits(self, python: str) -> bool:
         minor = versions.trim(python, 2)
@@ -144,7 +144,7 @@ class Locks:
 
 
 def cudnn_pin(pins: list[Pin]) -> Pin | None:
-    return next((pin for pin in pins if pin.name.startswith(own_locks.CUDNN)), None)
+    return next((pin for pin in pins if pin.name.startswith(user_locks.CUDNN)), None)
 
 
 class Resolver:
@@ -171,8 +171,8 @@ class Resolver:
         if not is_torch_source(wanted):
             return self._torch.find(cuda, wanted, task)
         if "://" in wanted:
-            return own_torch.from_index(wanted, cuda, self.arch, self.indexes)
-        return own_torch.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
+            return torch_builds.from_index(wanted, cuda, self.arch, self.indexes)
+        return torch_builds.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
 
     def _blame_mirror(self, summary: str, python: str, torch: TorchBuild) -> None:
         known = catalog.pypi_torch(torch.version.public, self.arch)
@@ -206,30 +206,30 @@ class Resolver:
         torch = stack.torch
         lock = partial(self.locker.lock, platform=platform, extra_index=torch.index, task=task)
         wanted = [f"torch==={torch.version}"]
-        if isinstance(torch, own_torch.LocalTorch):
-            wanted = [own_packages.requirement_for(own_packages.choose_wheels(torch.wheels, platform)[0])]
+        if isinstance(torch, torch_builds.LocalTorch):
+            wanted = [user_packages.requirement_for(user_packages.choose_wheels(torch.wheels, platform)[0])]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
         wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
-        pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else own_locks.CUDNN)
+        pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
         pinned = cudnn_pin(pins)
         overrides: tuple[str, ...] = ()
-        linked_to_image = stack.cudnn == "image" and isinstance(torch, own_torch.LocalTorch)
+        linked_to_image = stack.cudnn == "image" and isinstance(torch, torch_builds.LocalTorch)
         if stack.cudnn != "bundled" and not pinned and not linked_to_image:
             summary = f"torch {torch.label} takes its cuDNN from no wheel, so no other can take its place"
             raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
         if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
             overrides = (f"{pinned.name}=={stack.cudnn}",)
             # Holding the rest still makes cuDNN the only difference between two cells.
-            pins = lock(wanted, overrides=overrides, constraints=own_locks.held(pins, pinned))
+            pins = lock(wanted, overrides=overrides, constraints=user_locks.held(pins, pinned))
         elif stack.cudnn not in ("bundled", "image"):
             pins = lock(wanted)
         notes, brought = own.notes if own else [], {pin.name for pin in pins}
         if more or (own and own.requirements):
             own, files = own or OwnPackages(), self.locker.files
-            needed_by = partial(needed.by, platform=platform, files=files)
-            bare = own_locks.BareCell(torch, wanted, overrides, pins, lock, needed_by)
-            pins, notes = own_locks.with_own(bare, more, own, self.indexes.main_is_pypi)
+            needed_by = partial(user_locks.needed_by_roots, platform=platform, files=files)
+            bare = user_locks.BareCell(torch, wanted, overrides, pins, lock, needed_by)
+            pins, notes = user_locks.with_own(bare, more, own, self.indexes.main_is_pypi)
             # The user's own wheels, and those that were built here, are not the files that a lock has hashes for.
             published = [pin for pin in pins if not any(line.endswith(f" @ {pin.url}") for line in more)]
             hashes.check_lock(published, own.requirements, platform, files, task)

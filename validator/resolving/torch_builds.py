@@ -1,17 +1,21 @@
-"""Picks the torch release and the CUDA build for a cell."""
+"""Picks a cell's torch: a release with its CUDA build, a local wheel, or a pre-release from an index."""
 
 import re
+import zipfile
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from packaging.version import Version
 
-from validator import versions
 from validator.catalog import wheels as catalog
-from validator.errors import CellProblem, DoesNotExist
+from validator.catalog.wheels import preferred_builds
+from validator.resolving import user_packages
 from validator.resolving.locks import Locker, Platform
-from validator.sources.indexes import Indexes, Wheel
+from validator.sources.indexes import Indexes, Wheel, in_folder
 from validator.sources.site_settings import TORCH_INDEX
-from validator.tasks import Task
+from validator.util import versions
+from validator.util.errors import CellProblem, CombinationFault, DoesNotExist
+from validator.util.tasks import Task
 
 _CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 
@@ -176,3 +180,38 @@ def _doubts(chosen: str, unanswered: list[tuple[str, CellProblem]]) -> tuple[str
     closer = [build for build, _ in unanswered if build in catalog.build_lines()]
     note = f"torch is {chosen}: the PyTorch index could not be asked whether there is a {' or '.join(closer)} build"
     return (note,) if closer else ()
+
+
+@dataclass(frozen=True)
+class LocalTorch(TorchBuild):
+    wheels: tuple[Path, ...] = ()
+
+
+def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
+    paths = user_packages.matching_wheels(pattern, user_packages.placeholders(None, cuda))
+    uris = {path.as_uri(): path for path in paths}
+    offered = [w for w in in_folder(paths[0].parent, "torch") if w.url in uris and w.runs_on(arch) and w.pythons]
+    if len({wheel.version for wheel in offered}) != 1:
+        raise CellProblem(
+            "wheel-not-found", f"{pattern} must match the wheels of exactly one torch for Linux on {arch}"
+        )
+    wheels = tuple(uris[wheel.url] for wheel in offered)
+    try:
+        with zipfile.ZipFile(wheels[0]) as archive:
+            built_for = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", archive.read("torch/version.py").decode(), re.M)
+    except (zipfile.BadZipFile, KeyError):
+        raise CellProblem("download-corrupt", f"{wheels[0]} is not a whole torch wheel", "build it again") from None
+    if not built_for:
+        raise CombinationFault("torch-cpu-only", f"{wheels[0].name} is not a CUDA build")
+    return LocalTorch(offered[0].version, versions.build_of(built_for[1]), pythons_of(offered), wheels=wheels)
+
+
+def from_index(url: str, cuda: str, arch: str, indexes: Indexes) -> TorchBuild:
+    """The newest torch there, pre-releases included. The index may have a folder for each build, as PyTorch's has."""
+    for build in preferred_builds(cuda):
+        for index in (url, f"{url}/{build}"):
+            offered = [w for w in indexes.page(index, "torch") if w.version.local == build and not w.yanked]
+            if offered := [wheel for wheel in offered if wheel.runs_on(arch) and wheel.pythons]:
+                newest = max(wheel.version for wheel in offered)
+                return TorchBuild(newest, build, pythons_of([w for w in offered if w.version == newest]), index)
+    raise DoesNotExist("no-matching-wheel", f"{url} has no torch for CUDA {versions.parts(cuda)[0]} on {arch}")

@@ -5,26 +5,85 @@ What was found is remembered under the wheel's *stamp*, a text that changes when
 
 import errno
 import hashlib
+import json
+import os
 import re
+import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
-from validator.caching import Once, fingerprint
-from validator.errors import CellProblem
-from validator.resolving import own_files, wheel_cache
-from validator.results import Pin
+from validator.model import Pin
+from validator.resolving import user_files
 from validator.sources import remote_files
 from validator.sources.indexes import Wheel, filename, path_of, wheel_at
 from validator.sources.remote_files import Description, NoRanges, RangeReader
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
-from validator.wording import size_text
+from validator.util import caches
+from validator.util.caching import Once, fingerprint
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
+from validator.util.wording import size_text
+
+
+def cache_folder(url: str) -> Path:
+    return caches.folder("wheels") / fingerprint(url)
+
+
+def recall(url: str, fact: str, stamp: str) -> str | None:
+    """None unless the fact was learned from a wheel with this stamp."""
+    with suppress(OSError, ValueError):
+        value: str | None = json.loads((cache_folder(url) / f"{fact}.json").read_text("utf-8")).get(stamp)
+        return value
+    return None
+
+
+def remember(url: str, fact: str, stamp: str, value: str) -> None:
+    write_atomically(cache_folder(url) / f"{fact}.json", json.dumps({stamp: value}))
+
+
+def download_of(url: str, sha256: str | None) -> Path:
+    """Where a downloaded wheel waits."""
+    return cache_folder(url) / f"{sha256}.whl"
+
+
+def is_waiting(pin: Pin) -> bool:
+    return download_of(pin.url, pin.sha256).exists()
+
+
+@contextmanager
+def handing_over(pins: Sequence[Pin]) -> Iterator[dict[str, str]]:
+    """For each of these wheels that is waiting, a file's URL to install from in place of the wheel's own URL.
+
+    The downloads are deleted once the block has succeeded. Its files are links, which another run cannot take away.
+    """
+    waiting = {pin.url: download_of(pin.url, pin.sha256) for pin in pins if is_waiting(pin)}
+    if not waiting:
+        yield {}
+        return
+    with tempfile.TemporaryDirectory(dir=caches.folder("wheels"), prefix=".installing-") as links:
+        places = {}
+        for url, download in waiting.items():
+            link = Path(links, Path(filename(url)).name)
+            with suppress(OSError):  # The installer then fetches the wheel for itself.
+                os.link(download, link)
+                places[url] = link.as_uri()
+        try:
+            yield places
+        except CellProblem as problem:
+            if problem.cause == "download-corrupt":  # The remembered hash may be that of a damaged copy.
+                for url in waiting:
+                    shutil.rmtree(cache_folder(url), ignore_errors=True)
+            raise
+    for download in waiting.values():
+        download.unlink(missing_ok=True)
+
 
 T = TypeVar("T")
 
@@ -67,13 +126,13 @@ class WheelFiles:
     def known_sha256(self, wheel: Wheel) -> str | None:
         """None if it would take a download."""
         if path := path_of(wheel.url):
-            return self._once(path, lambda: own_files.digest(path))
+            return self._once(path, lambda: user_files.digest(path))
         if wheel.url in self._downloads:
             return self._downloads[wheel.url].sha256
         if wheel.sha256:
             return wheel.sha256
         stamp = self.stamp(wheel)
-        return wheel_cache.recall(wheel.url, "sha256", stamp) if stamp else None
+        return recall(wheel.url, "sha256", stamp) if stamp else None
 
     def sha256(self, wheel: Wheel, task: Task) -> str:
         return self.known_sha256(wheel) or self.download(wheel, task)
@@ -81,7 +140,7 @@ class WheelFiles:
     def stamp(self, wheel: Wheel) -> str | None:
         """None if nothing short of a download tells this wheel from one that replaced it."""
         if path := path_of(wheel.url):
-            return fingerprint(own_files.identity(path)) if path.is_file() else None
+            return fingerprint(user_files.identity(path)) if path.is_file() else None
         return wheel.sha256 or self._once(("stamp", wheel.url), lambda: self._stamp(wheel, self._describe(wheel.url)))
 
     def _stamp(self, wheel: Wheel, found: Description) -> str | None:
@@ -101,7 +160,7 @@ class WheelFiles:
         if wheel.url in self._downloads:
             return self._downloads[wheel.url].metadata
         stamp = self.known_sha256(wheel) or self.stamp(wheel)
-        if stamp and (known := wheel_cache.recall(wheel.url, "metadata", stamp)):
+        if stamp and (known := recall(wheel.url, "metadata", stamp)):
             return known
         text = self._once(("metadata", wheel.url), lambda: self._metadata_alone(wheel))
         if text is None:
@@ -109,7 +168,7 @@ class WheelFiles:
                 raise NeedsDownload(wheel)
             return self._download_once(wheel, Task()).metadata
         if stamp:
-            wheel_cache.remember(wheel.url, "metadata", stamp, text)
+            remember(wheel.url, "metadata", stamp, text)
         return text
 
     def _metadata_alone(self, wheel: Wheel) -> str | None:
@@ -137,9 +196,9 @@ class WheelFiles:
 
     def on_disk(self, pin: Pin, task: Task) -> Path:
         if (wheel := wheel_at(pin.url)) and not path_of(pin.url):
-            if wheel_cache.is_waiting(pin):
-                return wheel_cache.download_of(pin.url, pin.sha256)
-            return wheel_cache.download_of(pin.url, self.download(replace(wheel, sha256=pin.sha256), task))
+            if is_waiting(pin):
+                return download_of(pin.url, pin.sha256)
+            return download_of(pin.url, self.download(replace(wheel, sha256=pin.sha256), task))
         return Path(str(path_of(pin.url)))
 
     def _download_once(self, wheel: Wheel, task: Task) -> _Download:
@@ -147,7 +206,7 @@ class WheelFiles:
         return self._downloads[wheel.url]
 
     def _download(self, wheel: Wheel, task: Task) -> _Download:
-        stamp, folder = self.stamp(wheel), wheel_cache.folder(wheel.url)
+        stamp, folder = self.stamp(wheel), cache_folder(wheel.url)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder, prefix=".downloading-") as scratch:
@@ -160,10 +219,10 @@ class WheelFiles:
                 metadata = _read_zip(draft, wheel, _metadata)
                 for replaced in folder.glob("*.whl"):
                     replaced.unlink(missing_ok=True)
-                draft.replace(wheel_cache.download_of(wheel.url, sha256))
-            wheel_cache.remember(wheel.url, "metadata", sha256, metadata)
+                draft.replace(download_of(wheel.url, sha256))
+            remember(wheel.url, "metadata", sha256, metadata)
             if stamp:
-                wheel_cache.remember(wheel.url, "sha256", stamp, sha256)
+                remember(wheel.url, "sha256", stamp, sha256)
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             summary = f"{filename(wheel.url)} cannot be saved in {folder.parent}: {error.strerror}"

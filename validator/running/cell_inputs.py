@@ -6,18 +6,19 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from validator import __version__, redact
-from validator.caching import Once, fingerprint
-from validator.launch.bundle import OwnRun
+from validator import __version__
+from validator.backends.launch.bundle import OwnRun
 from validator.matrix import spellings, variables
 from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_source
+from validator.model import CellResult
 from validator.projects import dependencies
-from validator.resolving import extra_indexes, own_files
-from validator.results import CellResult
+from validator.resolving import extra_indexes, user_files
 from validator.running import records
 from validator.running.options import DEFAULT_SUITE, DEFAULT_TIMEOUT
 from validator.running.stages import Requested
 from validator.sources import private_urls, site_settings
+from validator.util import redact
+from validator.util.caching import Once, fingerprint
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
@@ -57,7 +58,7 @@ class CellInputs:
         record.inputs = fingerprint(
             [__version__, backend, record.suite, matrix.require, public_settings(matrix), env, extras.system_packages],
             [
-                (replace(check, files={}), self._once(id(check), partial(own_files.digest_of_all, check.files)))
+                (replace(check, files={}), self._once(id(check), partial(user_files.digest_of_all, check.files)))
                 for check in checks
             ],
             self._once(packages, partial(_state_of, packages)),
@@ -69,7 +70,7 @@ class CellInputs:
 
     def _check(self, check: OwnCheck) -> OwnRun:
         timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT
-        files = own_files.of_check(check)
+        files = user_files.of_check(check)
         run = OwnRun(
             check.name, check.kind, check.command, timeout, files, check.feature, check.optional, check.network
         )
@@ -81,12 +82,12 @@ def _state_of(packages: tuple[Package, ...]) -> list[object]:
     state: list[object] = []
     for package in dependencies.flatten(packages).packages:
         paths = (
-            own_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
+            user_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
             if package.kind in ("wheel", "project")
             else []
         )
         state += [
             (package.kind, package.text, package.index, package.default_index, package.hashes, package.extras),
-            *(own_files.digest_of_all(own_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
+            *(user_files.digest_of_all(user_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
         ]
     return state

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from validator.backends.interface import Backend
-from validator.errors import CellProblem, DoesNotExist
+from validator.model import CellResult
 from validator.resolving import absent_versions
-from validator.results import CellResult
 from validator.running import forecasts, records
 from validator.running.probing import Prober
 from validator.running.provisioning import Provisioner
 from validator.running.resolution import CellResolver
 from validator.running.stages import Finished, GpusProven, Requested, Resolved, Stage
-from validator.tasks import Task
+from validator.util.errors import CellProblem, DoesNotExist
+from validator.util.tasks import Task
 
 S = TypeVar("S", bound=Stage)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import datetime, timezone
 
-from validator.errors import CellProblem
 from validator.matrix.model import Matrix
+from validator.model import CellResult, Host, Report, TargetHost
 from validator.reports import files, output_folder
-from validator.reports.outcome import meets_expectation
-from validator.results import CellResult, Host, Report, TargetHost
+from validator.reports.gates import meets_expectation
 from validator.running import cell_inputs, locked
 from validator.running.host_run import HostRun
 from validator.running.options import RunOptions
+from validator.util.errors import CellProblem
 
 _WORK_PER_SAVE = 10
 

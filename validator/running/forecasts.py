@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from validator.audit.hosts import models
 from validator.backends.interface import Backend
-from validator.diagnosis.judge import Judgement
-from validator.prediction.forecast import forecast, foresee
-from validator.prediction.hosts import models
-from validator.results import CellResult, standing
+from validator.judging.judge import Judgement
+from validator.model import CellResult, standing
+from validator.plan.forecast import forecast, foresee
 from validator.running.stages import BuiltCell, OnBase, Resolved
 
 

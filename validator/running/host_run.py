@@ -4,22 +4,21 @@ from collections.abc import Sequence
 
 from validator.backends.fleets import as_host_error
 from validator.backends.interface import Backend, Queued
-from validator.errors import CellProblem, HostError
 from validator.matrix.model import Matrix
-from validator.redact import redact
-from validator.resolving import wheel_cache
+from validator.model import Host
+from validator.resolving import wheel_files
 from validator.resolving.stacks import Resolver
-from validator.results import Host
 from validator.running import resume
 from validator.running.cell_run import CellRun, Pipeline
-from validator.running.gpu_slots import GpuSlots
-from validator.running.probing import Prober
+from validator.running.probing import GpuSlots, Prober
 from validator.running.provisioning import Provisioner
 from validator.running.resolution import CellResolver
 from validator.running.stages import BuiltCell, GpusProven, Requested
 from validator.store.installer import UNPACKED_PER_PACKED
-from validator.tasks import Progress, Task
-from validator.wording import brief, counted, size_text
+from validator.util.errors import CellProblem, HostError
+from validator.util.redact import redact
+from validator.util.tasks import Progress, Task
+from validator.util.wording import brief, counted, size_text
 
 
 def unconfirmed(ids: list[str], why: str) -> str:
@@ -86,7 +85,7 @@ class HostRun:
         except CellProblem as problem:
             raise HostError(f"the store cannot be opened: {problem.summary}", problem) from None
         missing = inventory.missing(pins)
-        fetched = [pin for pin in missing if not (pin.url.startswith("file:") or wheel_cache.is_waiting(pin))]
+        fetched = [pin for pin in missing if not (pin.url.startswith("file:") or wheel_files.is_waiting(pin))]
         unsized = sum(pin.size is None for pin in fetched)
         words = f"{size_text(sum(pin.size or 0 for pin in fetched))} to download in {counted(len(fetched), 'wheel')}"
         words += f", not counting {unsized} of unstated size" if unsized else ""

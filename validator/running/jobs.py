@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from validator.backends.interface import Queued, Workload
-from validator.launch.bundle import ProbePlan
+from validator.backends.launch.bundle import ProbePlan
 from validator.probe import checks
 from validator.running.cell_run import CellRun
 from validator.running.host_run import HostRun
 from validator.running.stages import BuiltCell, OnBase, Provisioned
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 MOST_AT_ONCE = 32
 """Each job that is pending or running keeps a few processes on the login node, which everybody shares."""

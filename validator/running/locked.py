@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from validator import redact, versions
-from validator.diagnosis.causes import named
-from validator.errors import CellProblem, CombinationFault, DoesNotExist, UsageError
+from validator.judging.causes import named
 from validator.matrix import expand, spellings
 from validator.matrix.model import Cell, Expectation, Matrix, Site, Target
+from validator.model import CellResult, Host, KeptPins, Report
 from validator.probe.registry import SUITES
-from validator.resolving import own_files
+from validator.resolving import user_files
 from validator.resolving.locks import local_path
 from validator.resolving.stacks import Locks, Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
-from validator.results import CellResult, Host, KeptPins, Report
 from validator.sources import private_urls
+from validator.util import redact, versions
+from validator.util.errors import CellProblem, CombinationFault, DoesNotExist, UsageError
 
 
 def cell_of(record: CellResult) -> Cell:
@@ -145,7 +145,7 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
 
 def check_local_wheels(record: CellResult) -> None:
     for pin in (*record.resolved.lock, *record.resolved.kernel_lock):
-        if (path := local_path(pin)) and not (path.is_file() and own_files.digest(path) == pin.sha256):
+        if (path := local_path(pin)) and not (path.is_file() and user_files.digest(path) == pin.sha256):
             raise CellProblem(
                 "wheel-not-found", f"{path} is gone or has changed since the report", "put that wheel back"
             )

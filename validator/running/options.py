@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from validator.backends.interface import BackendOptions
+from validator.model import Report, Scope
 from validator.probe import resources
-from validator.results import Report, Scope
 
 DEFAULT_SUITE = "standard"
 DEFAULT_TIMEOUT = 120

@@ -4,22 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.backends.interface import Backend, Base
-from validator.caching import Once
+from validator.backends.launch.bundle import OwnRun, ProbePlan
 from validator.catalog import images, requirements
-from validator.diagnosis.evidence import Wanted
-from validator.launch.bundle import OwnRun, ProbePlan
+from validator.judging.evidence import Wanted
 from validator.matrix.model import Matrix
 from validator.probe import checks
-from validator.resolving import giving_way
+from validator.resolving import pin_overrides
 from validator.resolving.locks import Platform
-from validator.resolving.own_packages import OwnPackages, Source
-from validator.running import cell_inputs, own_dockerfiles
+from validator.resolving.user_packages import OwnPackages, Source
+from validator.running import cell_inputs, user_dockerfiles
 from validator.running.options import DEFAULT_TIMEOUT
 from validator.running.resolution import CellResolver
-from validator.running.stages import BuiltCell, DockerfileCell, OnBase, Provisioned, Requested, Resolved, knowing
+from validator.running.stages import BuiltCell, DockerfileCell, OnBase, Provisioned, Requested, Resolved, with_resolved
 from validator.store.client import Environment
 from validator.store.source_builds import WheelJob
-from validator.tasks import Task
+from validator.util.caching import Once
+from validator.util.tasks import Task
 
 _ARCHS_WITHOUT_A_GPU = "8.0"
 
@@ -34,10 +34,10 @@ class Provisioner:
         if isinstance(cell, BuiltCell):
             base = self._backend.base(cell.stack, task)
         elif isinstance(cell, DockerfileCell):
-            record, cell, base = own_dockerfiles.build(requested.cell, cell, record, self._backend, task)
+            record, cell, base = user_dockerfiles.build(requested.cell, cell, record, self._backend, task)
         else:
             base = self._backend.existing(cell.image, task)
-        record = knowing(
+        record = with_resolved(
             record,
             base.notes,
             image=pinned.resolved.image if pinned and base.image else base.image,
@@ -59,7 +59,7 @@ class Provisioner:
         built = [(source, self._build(requested, cell, base, platform, source, task)) for source in cell.own.sources]
         record, locks = self._resolver.final_lock(requested, on_base.record, cell, platform, built, task)
         if stack.cudnn == "image":
-            record = knowing(record, cudnn=images.declared_cudnn(base.env))
+            record = with_resolved(record, cudnn=images.declared_cudnn(base.env))
         return OnBase(record, replace(cell, locks=locks), base)
 
     def install(self, requested: Requested, on_base: OnBase, task: Task) -> Provisioned:
@@ -89,7 +89,9 @@ class Provisioner:
             plan,
             own=(*imports, *plan.own),
             env=requested.env,
-            listed=tuple(giving_way.name_of(entry) for entry in cell.own.requirements if entry.kind == "requirement"),
+            listed=tuple(
+                pin_overrides.name_of(entry) for entry in cell.own.requirements if entry.kind == "requirement"
+            ),
             has_secrets=cell_inputs.has_secrets(resolved.env),
             pythons={group: f"{path}/bin/python" for group, path in paths.items()},
             nvrtc_sources=("system",) if has_image else ("wheel",),

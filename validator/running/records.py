@@ -2,13 +2,13 @@
 
 import re
 
-from validator.caching import fingerprint
-from validator.diagnosis.causes import describe
-from validator.diagnosis.verdict import facts_for
-from validator.errors import CellProblem, NoSuchVersion
+from validator.judging.causes import describe
+from validator.judging.verdict import facts_for
 from validator.matrix.model import Cell, Matrix
-from validator.redact import redact
-from validator.results import CellResult, Host
+from validator.model import CellResult, Host
+from validator.util.caching import fingerprint
+from validator.util.errors import CellProblem, NoSuchVersion
+from validator.util.redact import redact
 
 
 def blank(cell: Cell, matrix: Matrix) -> CellResult:

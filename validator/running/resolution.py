@@ -5,18 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.backends.interface import Backend
-from validator.caching import Once
 from validator.matrix import image_names
 from validator.matrix.model import Matrix
+from validator.model import CellResult
 from validator.projects import dependencies
-from validator.resolving import giving_way, own_packages, replaced
+from validator.resolving import pin_overrides, user_packages
 from validator.resolving.locks import Platform
-from validator.resolving.own_packages import OwnPackages, Source
 from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, with_system_needs
-from validator.results import CellResult
-from validator.running import coverage, locked, own_dockerfiles
-from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, knowing
-from validator.tasks import Task
+from validator.resolving.user_packages import OwnPackages, Source
+from validator.running import locked, locked_packages, user_dockerfiles
+from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, with_resolved
+from validator.util.caching import Once
+from validator.util.tasks import Task
 
 _NO_SYSTEM_PACKAGES = "system_packages were not installed, because the local backend leaves the host alone"
 
@@ -36,16 +36,18 @@ class CellResolver:
             image_names.require_registry(earlier or cell.image or self._resolver.sources.base_image)
         if cell.dockerfile and self._matrix.dockerfile and not pinned:
             own = self._matrix.dockerfile
-            return Chosen(record, own_dockerfiles.choose(cell, own, self._matrix, arch, self._resolver.indexes))
+            return Chosen(record, user_dockerfiles.choose(cell, own, self._matrix, arch, self._resolver.indexes))
         if pinned:
             stack, locks = locked.pinned_stack(cell, pinned)
             if not stack:
                 return Chosen(record, ExistingCell(pinned.resolved.image_pinned))
             platform = Platform(str(pinned.resolved.python), arch, self._backend.expected_platform(stack).glibc)
-            asked = coverage.Asked(requested.extras, _test_tools(requested), stack, platform)
-            coverage.check(pinned, asked, self._resolver, task)
-            gave_way = [note for note in pinned.notes if note.startswith(giving_way.NOTE)]
-            record = knowing(record, gave_way, imports=pinned.resolved.imports, built_from=pinned.resolved.built_from)
+            asked = locked_packages.Asked(requested.extras, _test_tools(requested), stack, platform)
+            locked_packages.check_coverage(pinned, asked, self._resolver, task)
+            gave_way = [note for note in pinned.notes if note.startswith(pin_overrides.NOTE)]
+            record = with_resolved(
+                record, gave_way, imports=pinned.resolved.imports, built_from=pinned.resolved.built_from
+            )
             built = BuiltCell(stack, OwnPackages(), locks)
         elif cell.torch:
             built = self._built_cell(requested, task)
@@ -55,12 +57,12 @@ class CellResolver:
         torch, system = built.stack.torch, built.stack.system
         known = {"torch": torch.label, "system_packages": list(system.packages), "compiler": system.compiler}
         notes = [*torch.notes, *compiler_notes(built.stack, requested.env, self._backend.has_images)]
-        return Chosen(knowing(record, notes, **known), built)
+        return Chosen(with_resolved(record, notes, **known), built)
 
     def _built_cell(self, requested: Requested, task: Task) -> BuiltCell:
         stack, packages = self._resolver.stack(requested.cell, self._matrix.folder, task), requested.extras.packages
         own = self._once(
-            packages, lambda: own_packages.sort(dependencies.flatten(packages).packages, self._resolver.indexes)
+            packages, lambda: user_packages.sort(dependencies.flatten(packages).packages, self._resolver.indexes)
         )
         return BuiltCell(
             with_system_needs(stack, requested.cell, self._matrix, self._backend.has_images, own.sources), own
@@ -80,9 +82,11 @@ class CellResolver:
         )
         record = _with_locks(chosen.record, locks, platform)
         if requested.pinned:
-            record = knowing(record, replaced.check([*locks.torch, *locks.kernel], cell.stack, self._resolver, task))
+            record = with_resolved(
+                record, locked_packages.check_unchanged([*locks.torch, *locks.kernel], cell.stack, self._resolver, task)
+            )
         if cell.stack.system.packages and not self._backend.has_images:
-            record = knowing(record, [_NO_SYSTEM_PACKAGES])
+            record = with_resolved(record, [_NO_SYSTEM_PACKAGES])
         return Resolved(record, replace(cell, locks=locks))
 
     def final_lock(
@@ -98,14 +102,16 @@ class CellResolver:
         if requested.pinned and cell.locks:
             return _with_locks(record, cell.locks, platform), cell.locks
         local = cell.stack.local_wheels(cell.own.wheel_patterns, platform)
-        builds = {own_packages.requirement_for(wheel, source.extras): source for source, wheel in built}
+        builds = {user_packages.requirement_for(wheel, source.extras): source for source, wheel in built}
         wheels = [*cell.own.requirements_for(local), *builds]
         local += [wheel for source, wheel in built if source.local]
-        record = knowing(record, imports=[module for wheel in local for module in own_packages.modules_of(wheel)])
+        record = with_resolved(
+            record, imports=[module for wheel in local for module in user_packages.modules_of(wheel)]
+        )
         confined = [(text, source.default_index) for text, source in builds.items() if source.default_index is not None]
         own = replace(cell.own, confined=[*cell.own.confined, *confined])
         locks = self.locks(cell.stack, platform, [*_test_tools(requested), *wheels], task, own)
-        record = knowing(record, built_from=[source.origin for source, _ in built if source.origin])
+        record = with_resolved(record, built_from=[source.origin for source, _ in built if source.origin])
         return _with_locks(record, locks, platform), locks
 
     def locks(
@@ -122,4 +128,4 @@ def _test_tools(requested: Requested) -> list[str]:
 
 def _with_locks(record: CellResult, locks: Locks, platform: Platform) -> CellResult:
     notes = [note for note in locks.notes if note not in record.notes]
-    return knowing(record, notes, python=platform.python, **locks.as_recorded())
+    return with_resolved(record, notes, python=platform.python, **locks.as_recorded())

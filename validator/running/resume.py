@@ -2,15 +2,15 @@
 
 from collections.abc import Set
 
-from validator.errors import CellProblem, UsageError
-from validator.launch.machine import Machine
+from validator.backends.launch.machine import Machine
+from validator.model import CellResult, Host, Report
 from validator.probe import checks
-from validator.reports.outcome import breaks_gate, meets_expectation
-from validator.resolving.own_packages import OwnPackages
-from validator.results import CellResult, Host, Report
+from validator.reports.gates import breaks_gate, meets_expectation
+from validator.resolving.user_packages import OwnPackages
 from validator.running.cell_run import CellRun
 from validator.running.stages import BuiltCell, Chosen
-from validator.wording import brief
+from validator.util.errors import CellProblem, UsageError
+from validator.util.wording import brief
 
 
 def by_cell(report: Report) -> dict[str, list[CellResult]]:

@@ -12,22 +12,22 @@ from functools import partial
 from validator.backends import slurm
 from validator.backends.choice import choose
 from validator.backends.interface import Backend
-from validator.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
 from validator.matrix.model import Cell, Matrix
-from validator.projects import goals
+from validator.model import CellResult, Report, standing
+from validator.projects import dockerfile_cells
 from validator.reports import output_folder
-from validator.reports.outcome import breaks_gate
+from validator.reports.gates import breaks_gate
 from validator.resolving.stacks import Resolver
-from validator.results import CellResult, Report, standing
 from validator.running import cell_inputs, forecasts, jobs, locked, records, resume
 from validator.running.cell_run import CellRun
 from validator.running.checkpoint import Checkpoint
 from validator.running.host_run import HostRun, unconfirmed
 from validator.running.options import RunOptions
 from validator.running.stages import Finished, Resolved
-from validator.store.lease import store_lease
-from validator.tasks import POLL_SECONDS, Progress, Silence, Task
-from validator.wording import counted
+from validator.store.client import store_lease
+from validator.util.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
+from validator.util.tasks import POLL_SECONDS, Progress, Silence, Task
+from validator.util.wording import counted
 
 _RESOLVERS = 8
 _RESUME = "run with --resume"
@@ -68,7 +68,7 @@ def run(
 def opened(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress: Progress) -> Iterator["Run"]:
     site = cell_inputs.site_for(matrix, list(cells))
     if matrix.dockerfile and not options.locked and any(cell.dockerfile for cell in cells):
-        goals.check_secrets(matrix.dockerfile)
+        dockerfile_cells.check_secrets(matrix.dockerfile)
     with ExitStack() as stack:
         if options.slurm:
             backends = slurm.connect(options.backend, matrix.slurm, site, options.access, options.jobs, progress)

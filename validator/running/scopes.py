@@ -4,15 +4,41 @@ import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from validator.caching import fingerprint
 from validator.matrix.model import Cell, Extras, Matrix
 from validator.matrix.variables import public_env
+from validator.model import Report, Scope
 from validator.projects import dependencies
-from validator.resolving import own_files
-from validator.results import Report, Scope
+from validator.resolving import user_files
 from validator.running.options import DEFAULT_SUITE
+from validator.util.caching import fingerprint
+from validator.util.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        index, _, count = text.partition("/")
+        if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+            raise UsageError(f"--shard {text}: write I/N with I from 1 to N, as in 2/4")
+        return cls(int(index), int(count))
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+    def of(self, cells: Sequence[Cell]) -> list[Cell]:
+        """Cells of one torch stay together, since torch is most of the download."""
+        if self.count > len(cells):
+            raise UsageError(f"--shard {self}: there are only {len(cells)} cells, so a shard would be empty; use fewer")
+        ordered = sorted(cells, key=lambda cell: (cell.torch or "", cell.cuda or "", cell.id))
+        return ordered[len(cells) * (self.index - 1) // self.count : len(cells) * self.index // self.count]
+
 
 # Two checkouts of one commit differ in these, and a job writes them while it runs.
 _INCIDENTAL = re.compile(r"(.*/)?(\.git(/.*)?|\.coverage(\..*)?|\.DS_Store|.*\.(log|pyc))")
@@ -37,7 +63,7 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
     if matrix.sweep_cases:
         asked += (("sweep", matrix.sweep_cases, matrix.seed),)
     if (own := matrix.dockerfile) and not lock:
-        asked += ((own.target, own.args, shared and own_files.digest(Path(own.path))),)
+        asked += ((own.target, own.args, shared and user_files.digest(Path(own.path))),)
     name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])
     return Scope(id=name, cells=cells, left_out=left_out)
 
@@ -46,7 +72,7 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
     """Without the paths, which differ between machines. The flags say whose files count by their contents."""
     parts: list[object] = [dict(extras.selector), extras.system_packages, public_env(extras.env)]
     for check in extras.checks:
-        content = _contents(own_files.of_check(check)) if with_checks else None
+        content = _contents(user_files.of_check(check)) if with_checks else None
         parts.append((check.name, check.kind, check.command, check.optional, check.feature, content))
     for package in dependencies.flatten(extras.packages).packages:
         path = Path(package.text)
@@ -54,8 +80,8 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
             continue  # Like a mirror, it may differ between machines.
         if package.kind not in ("wheel", "project"):
             parts.append(package.text)
-        elif with_packages and (found := own_files.matching(path)):  # One with a placeholder matches nothing here.
-            parts += [_contents(own_files.of_project(each) if each.is_dir() else {each.name: each}) for each in found]
+        elif with_packages and (found := user_files.matching(path)):  # One with a placeholder matches nothing here.
+            parts += [_contents(user_files.of_project(each) if each.is_dir() else {each.name: each}) for each in found]
         elif package.kind == "wheel":
             parts.append(path.name)
     return parts
@@ -70,4 +96,4 @@ def _content(path: Path) -> object:
     if path.suffix == ".whl":
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as wheel:
             return sorted((member.filename, member.file_size, member.CRC) for member in wheel.infolist())
-    return own_files.digest(path)
+    return user_files.digest(path)

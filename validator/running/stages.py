@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from validator.backends.interface import Base
-from validator.diagnosis.axes import Promise
-from validator.diagnosis.evidence import Transcript, Wanted
-from validator.launch.bundle import OwnRun, ProbePlan
+from validator.backends.launch.bundle import OwnRun, ProbePlan
+from validator.judging.axes import Promise
+from validator.judging.evidence import Transcript, Wanted
 from validator.matrix.model import Cell, Extras, OwnDockerfile
-from validator.projects.build_arguments import Goal
-from validator.resolving.own_packages import OwnPackages
+from validator.model import CellResult, Verdict
+from validator.projects.dockerfile_cells import Goal
 from validator.resolving.stacks import Locks, Stack
-from validator.results import CellResult, Verdict
+from validator.resolving.user_packages import OwnPackages
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,6 @@ class Finished(Stage):
     """One for each GPU model."""
 
 
-def knowing(record: CellResult, notes: Sequence[str] = (), **resolved: Any) -> CellResult:
+def with_resolved(record: CellResult, notes: Sequence[str] = (), **resolved: Any) -> CellResult:
     """A copy of the record with more notes, and with more of its `resolved` fields set."""
     return record.fork(resolved=record.resolved.model_copy(update=resolved), notes=[*record.notes, *notes])

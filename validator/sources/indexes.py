@@ -1,8 +1,11 @@
 """Which wheels an index, or a folder, offers."""
 
 import hashlib
+import html
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,15 +17,78 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from validator import redact
-from validator.caching import Once, fingerprint
-from validator.errors import CellProblem
-from validator.sources import pages, private_urls
-from validator.sources.refusals import http_problem, network_problem
+from validator.sources import private_urls
+from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import TORCH_INDEX, UNCACHED, Sources, pypi
+from validator.util import caches, redact
+from validator.util.caching import Once, fingerprint
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
+ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"}
+
+Link = tuple[str, dict[str, Any]]
+"""A file's address, and what the page says about it."""
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    body: bytes
+    response: requests.Response | None = None
+    """None for an index that is a folder."""
+
+
+def page_in_folder(folder: Path) -> Page | None:
+    file = folder / "index.html"
+    return Page(f"{folder.as_uri()}/", file.read_bytes()) if file.is_file() else None
+
+
+def listing(folder: Path, project: str) -> Page:
+    """A page that links to the project's files in a plain folder."""
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    own = (path for path in paths if canonicalize_name(re.split(r"-\d", path.name)[0]) == canonicalize_name(project))
+    return linking_to([path.as_uri() for path in own], f"{folder.as_uri()}/")
+
+
+def linking_to(urls: Sequence[str], address: str = "") -> Page:
+    names = (unquote(urlsplit(url).path.rpartition("/")[2]) for url in urls)
+    links = (f'<a href="{html.escape(url)}">{html.escape(name)}</a>' for url, name in zip(urls, names, strict=True))
+    return Page(address, "".join(links).encode())
+
+
+def parse(page: Page, project: str) -> "list[DistributionPackage]":
+    """A login page or a proxy's notice must not pass for an index that has nothing."""
+    from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
+
+    if page.response is None:
+        return ProjectPage.from_html(project, page.body, page.url).packages
+    with suppress(ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+        parsed = ProjectPage.from_response(page.response, project)
+        if parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in parsed.packages):
+            return parsed.packages
+    raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index")
+
+
+def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
+    """What `read` gave for these very bytes, in an earlier run or now. One version of each page is kept."""
+    file = caches.folder("locks/pages") / fingerprint(page.url, project)
+    # Relative links depend on where a redirect ended.
+    version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        return [(url, details) for url, details in json.loads(file.read_bytes())[version]]
+    links = read()
+    if any(redact.QUERY_SECRET.search(url) for url, _ in links):  # The index has signed them.
+        return links
+    with suppress(OSError):
+        write_atomically(file, json.dumps({version: links}))
+    return links
+
 
 WHEELHOUSE = "the wheelhouse"
 """Stands for the site's folder of wheels, in a list of indexes."""
@@ -81,7 +147,7 @@ def wheel_at(url: str, **details: Any) -> Wheel | None:
     return Wheel(name, version, tags, address, build=build, **{"sha256": hashed and hashed[1], **details})
 
 
-def _link(file: "DistributionPackage") -> pages.Link | None:
+def _link(file: "DistributionPackage") -> Link | None:
     """The arguments of `wheel_at`, unless the file is a source archive."""
     if file.package_type == "sdist":
         return None
@@ -137,13 +203,13 @@ class Indexes:
         """The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time."""
         if not (page := self._unparsed(index, project)):
             return []
-        links = pages.remembered(page, project, lambda: [*filter(None, map(_link, self.files(index, project)))])
+        links = remembered(page, project, lambda: [*filter(None, map(_link, self.files(index, project)))])
         return _of_project(project, (wheel_at(url, **details) for url, details in links))
 
     def files(self, index: str, project: str) -> "list[DistributionPackage]":
         """Source archives too."""
         page = self._unparsed(index, project)
-        return self._once((index, project, "files"), lambda: pages.parse(page, project)) if page else []
+        return self._once((index, project, "files"), lambda: parse(page, project)) if page else []
 
     def offered(self, place: str, project: str, may_be_a_bucket: bool = False) -> tuple[list[Wheel], list[str]]:
         """Returns the wheels that a lock may take from an index or from WHEELHOUSE, and its source archives' names.
@@ -181,25 +247,25 @@ class Indexes:
             return True
         return False
 
-    def _unparsed(self, index: str, project: str) -> pages.Page | None:
+    def _unparsed(self, index: str, project: str) -> Page | None:
         if index.startswith(LINKS):
             address = index.removeprefix(LINKS)
             if re.search(r"\.(whl|tar\.gz|zip)([?#]\S*)?$", address):
-                return pages.linking_to(address.split())
+                return linking_to(address.split())
             folder = path_of(address)
-            return pages.listing(folder, project) if folder else self._once(address, lambda: self._fetch(address))
+            return listing(folder, project) if folder else self._once(address, lambda: self._fetch(address))
         root, mark, query = index.partition("?")
         url = f"{root.rstrip('/')}/{canonicalize_name(project)}/{mark}{query}"
         return self._once(url, lambda: self._fetch(url))
 
-    def _fetch(self, url: str) -> pages.Page | None:
+    def _fetch(self, url: str) -> Page | None:
         if folder := path_of(url):
-            return pages.in_folder(folder)
+            return page_in_folder(folder)
         host = urlsplit(url).netloc
         if host in self._silent:
             raise self._silent[host]
         try:
-            response = self.sources.get(url, pages.ACCEPT | UNCACHED)
+            response = self.sources.get(url, ACCEPT | UNCACHED)
         except requests.RequestException as error:
             self._silent[host] = network_problem("index", url, error)
             raise self._silent[host] from None
@@ -209,4 +275,4 @@ class Indexes:
             return None
         if not response.ok:
             raise http_problem("index", url, response.status_code)
-        return pages.Page(url, response.content, response)
+        return Page(url, response.content, response)

@@ -8,9 +8,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from validator import credentials, redact
-from validator.caching import fingerprint
 from validator.matrix import variables
+from validator.util import credentials, redact
+from validator.util.caching import fingerprint
 
 _WEB_ADDRESS = re.compile(r"(.*?https?://(?:[^/]*@)?([^/?#]*))(.*)", re.DOTALL)
 _FILE_NAME = re.compile(r"(/[^/?#]*\.(?:whl|tar\.gz|zip)(?=[?#]|$))")

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from validator import versions
 from validator.catalog import toolkits, wheels
-from validator.errors import CellProblem
 from validator.matrix.expand import Published, built_in
 from validator.sources.indexes import Indexes, Wheel
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
+from validator.util import versions
+from validator.util.errors import CellProblem
 
 _OLDEST_CUDA = 11
 _FIELDS = {"cuda": r"(\d+\.\d+\.\d+)", "cuda_short": r"(\d+\.\d+)", "flavor": r"[\w-]+", "os": r"[\w.]+"}

@@ -11,11 +11,11 @@ from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
-from validator import redact
-from validator.caching import Once
-from validator.errors import CellProblem
-from validator.sources.refusals import http_problem, network_problem
+from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import Login, Sources, basic_authorization
+from validator.util import redact
+from validator.util.caching import Once
+from validator.util.errors import CellProblem
 
 _HUB, _HUB_API = "docker.io", "registry-1.docker.io"
 _HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")

@@ -6,15 +6,15 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from validator import caches
-from validator.disk import sha256_of
-from validator.errors import HostError, UsageError
 from validator.probe.binaries import names, reading, trees
 from validator.probe.binaries.model import Listing
 from validator.sources.images import cache, streams
 from validator.sources.images.model import BadImage
-from validator.tasks import Task
-from validator.wording import size_text
+from validator.util import caches
+from validator.util.disk import sha256_of
+from validator.util.errors import HostError, UsageError
+from validator.util.tasks import Task
+from validator.util.wording import size_text
 
 SITE = "/site-packages"
 MOST_FILES = 500_000

@@ -4,21 +4,42 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from validator.caching import fingerprint
-from validator.errors import CellProblem
-from validator.resolving import wheel_cache
+from validator.model import Pin
+from validator.resolving import wheel_files
 from validator.resolving.locks import download_problem, in_parallel
 from validator.resolving.wheel_files import WheelFiles
-from validator.results import Pin
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
-from validator.wording import counted, size_text
+from validator.util.caching import fingerprint
+from validator.util.disk import home, lock
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Task
+from validator.util.wording import counted, size_text
+
+BUSY = "a run is using the store, so nothing was removed; try again when it has ended"
+
+
+@contextmanager
+def store_lease(exclusive: bool = False) -> Iterator[None]:
+    """Runs share it, and wait for a `clean`. A `clean` needs it to itself, and does not wait."""
+    try:
+        home().mkdir(parents=True, exist_ok=True)
+        file = (home() / "lease").open("a")
+    except OSError as error:
+        raise HostError(
+            f"cannot write to {home()}: {error.strerror}; set VALIDATOR_HOME to a writable folder"
+        ) from None
+    with file:
+        if not lock(file, exclusive):
+            raise HostError(BUSY)
+        yield
+
 
 INSTALLER = Path(__file__).with_name("installer.py")
 INSTALL_SECONDS = 4 * 3600
@@ -89,7 +110,7 @@ class Store:
         # uv writes a wheel's URL into the installed package, so it is given a file where the URL has a token.
         private = [pin for pin in self.inventory.missing(pins) if private_urls.is_private(pin.url)]
         in_parallel(lambda pin: self._files.on_disk(pin, task), private)
-        with wheel_cache.handing_over(pins) as places:
+        with wheel_files.handing_over(pins) as places:
             if any(environment.key not in self.inventory.environments for environment in environments):
                 task.stage("waiting to install", passing=True)
                 with self._turn:

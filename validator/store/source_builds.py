@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from validator import caches
-from validator.caching import fingerprint
-from validator.diagnosis import text
-from validator.diagnosis.causes import CAUSES
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem, CombinationFault
-from validator.resolving import own_files
-from validator.resolving.own_packages import Source
-from validator.tasks import Task
+from validator.judging import logs
+from validator.judging.causes import CAUSES
+from validator.judging.facts import Facts
+from validator.resolving import user_files
+from validator.resolving.user_packages import Source
+from validator.util import caches
+from validator.util.caching import fingerprint
+from validator.util.errors import CellProblem, CombinationFault
+from validator.util.tasks import Task
 
 BUILD_SECONDS = 6 * 3600
 
@@ -46,7 +46,7 @@ Builder = Callable[[Path], Iterable[str]]
 
 def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
     """The environment's path stands for its lock, and `base` for the compilers."""
-    key = fingerprint(own_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
+    key = fingerprint(user_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
     folder = caches.folder("built") / key
     if not folder.exists():
         task.stage(f"building {job.source.name}")
@@ -67,7 +67,7 @@ def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
 def _failure(job: WheelJob, said: list[str]) -> CellProblem:
     first_error = next((line for line in said if "error" in line.lower() and "error: Failed" not in line), None)
     summary = f"building {job.source.name} failed: {' '.join((first_error or ' '.join(said[-3:])).split())[:400]}"
-    named = next(iter(text.match("\n".join(said), Facts(), guesses=False)), None)
+    named = next(iter(logs.match("\n".join(said), Facts(), guesses=False)), None)
     if named and CAUSES[named].blames_surroundings:
         return CellProblem(named, summary)
     return CombinationFault("source-build-failed", summary)

@@ -11,10 +11,10 @@ import requests
 
 from tests.support import fakes, services, standins
 from tests.support.sites import Site
-from validator.backends.docker import archives, pulls
+from validator.backends.docker import containers, pulls
 from validator.backends.docker.engine import Engine
-from validator.errors import CellProblem
-from validator.tasks import Task
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
 
 pytestmark = pytest.mark.engine
 PASSWORD = "s3cret/with space#and@signs"
@@ -117,7 +117,7 @@ class Relay(fakes.Index):
 def test_a_pull_that_goes_wrong_half_way_is_retried_or_named(session_engine, registry, monkeypatch, fault, cause):
     """The engine has sent HTTP 200 by then, and tells of the failure only inside the stream."""
     client, name = session_engine[0], f"spoilt:{secrets.token_hex(4)}"
-    layer = b"".join(archives.stream({"data": secrets.token_bytes(100_000)}))
+    layer = b"".join(containers.stream({"data": secrets.token_bytes(100_000)}))
     client.api.import_image_from_data(layer, *f"{registry}/{name}".rsplit(":", 1))
     client.images.push(f"{registry}/{name}")
     client.images.remove(f"{registry}/{name}")

@@ -1,15 +1,15 @@
 import pytest
 
 from tests.support.dra import gpu, slice_spec
-from validator.backends.kubernetes import claims, nodes
+from validator.backends.kubernetes import nodes
 
 GPU = "nvidia.com/gpu"
-V1, _, V1BETA1 = claims.API_VERSIONS
+V1, _, V1BETA1 = nodes.API_VERSIONS
 
 
 def census(*specs, capacity=None, every_node=False, version=V1):
     listed = [{"metadata": {"name": "a"}, "status": {"capacity": capacity or {}}}]
-    return nodes.census(listed, GPU, every_node, claims.offers([{"spec": spec} for spec in specs], version, GPU))
+    return nodes.census(listed, GPU, every_node, nodes.offers([{"spec": spec} for spec in specs], version, GPU))
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from validator.backends.kubernetes.images import layered
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.time_limits import TimeLimits
-from validator.errors import CellProblem, UsageError
 from validator.matrix.model import Cluster
-from validator.results import Pin
+from validator.model import Pin
+from validator.util.errors import CellProblem, UsageError
 
 LAUNCH = Launch("cell", NodeClass("t4", "x86_64", ("a", "b")), "localhost/a:1", ["probe"], 60, {"p": b"x"}, gpus=1)
 

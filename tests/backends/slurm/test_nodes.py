@@ -1,8 +1,8 @@
 import pytest
 
-from validator import redact
-from validator.backends.slurm import client, nodes, states
+from validator.backends.slurm import client, job, nodes
 from validator.backends.slurm.client import Status
+from validator.util import redact
 
 
 def listing(*rows):
@@ -68,7 +68,7 @@ def test_a_class_is_out_only_if_all_its_nodes_are(state, is_out):
     ],
 )
 def test_only_a_reason_that_waiting_cannot_end_is_hopeless(reason, hopeless):
-    assert states.is_hopeless(Status("1", "PENDING", "N/A", reason)) == hopeless
+    assert job.is_hopeless(Status("1", "PENDING", "N/A", reason)) == hopeless
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_only_a_reason_that_waiting_cannot_end_is_hopeless(reason, hopeless):
     ],
 )
 def test_endings_that_need_accounting_or_a_cluster_that_forgets(state, said, cause):
-    assert states.ended(state and Status("7", state, "N/A", "None"), said, had_started=False).cause == cause
+    assert job.ended(state and Status("7", state, "N/A", "None"), said, had_started=False).cause == cause
 
 
 def test_a_job_gets_no_variable_that_holds_a_login(monkeypatch):

@@ -4,8 +4,8 @@ from validator import api
 from validator.backends.interface import Workload
 from validator.backends.slurm import request
 from validator.backends.slurm.nodes import Node, NodeClass, Partition
-from validator.errors import HostError, UsageError
 from validator.matrix.model import Slurm
+from validator.util.errors import HostError, UsageError
 
 PARTITION = Partition("gpu", minutes=120)
 

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from tests.gpu.conftest import SABOTAGE
+from validator.backends.launch.bundle import ProbePlan
 from validator.backends.local import run_probe
-from validator.launch.bundle import ProbePlan
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 PYTHON = os.environ.get("VALIDATOR_TEST_PYTHON")
 pytestmark = [pytest.mark.long, pytest.mark.skipif(not PYTHON, reason="VALIDATOR_TEST_PYTHON names no Python")]

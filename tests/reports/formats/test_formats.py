@@ -11,12 +11,12 @@ from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
 from tests.support.builders import A100, AWKWARD, READABLE, awkward, cause, cell, check, host, report
-from validator.errors import UsageError
+from validator.model import CellResult, CheckResult, Finding, Report
 from validator.reports import files, formats, logs, views
 from validator.reports.formats import markdown
 from validator.reports.merge import merge
 from validator.reports.scrub import printable
-from validator.results import CellResult, CheckResult, Finding, Report
+from validator.util.errors import UsageError
 
 FORMS = list(formats.FILE_NAMES)
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.builders import cell, check, report
+from validator.model import GpuPackage
 from validator.reports import formats
-from validator.results import GpuPackage
 
 
 @pytest.mark.parametrize("form", ["table", "markdown", "csv", "junit", "html"])

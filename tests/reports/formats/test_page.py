@@ -8,10 +8,10 @@ from tests.support.builders import A100, READABLE, awkward, cause, cell, check, 
 from validator.commands.audit import audit
 from validator.commands.hosts import HostChoice
 from validator.matrix.model import Matrix
+from validator.model import GpuPackage, Loaded, TargetOutlook
 from validator.reports import formats, logs
 from validator.reports.merge import merge
-from validator.results import GpuPackage, Loaded, TargetOutlook
-from validator.tasks import Silence
+from validator.util.tasks import Silence
 
 
 @pytest.fixture(scope="module")

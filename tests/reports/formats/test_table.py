@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.builders import cause, cell, host, report
+from validator.model import Loaded, Resolved
 from validator.reports import merge, views
 from validator.reports.formats import layout, table
-from validator.results import Loaded, Resolved
 
 
 def test_a_failure_shows_its_cause_and_fix():

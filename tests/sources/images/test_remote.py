@@ -11,9 +11,9 @@ from urllib3 import Retry
 from tests.support import fakes
 from tests.support.layered import TRICKY, TRICKY_MARKS, Blobs, marked, marks
 from validator.commands.image_reading import is_image_name, read_image
-from validator.errors import UsageError, ValidatorError
 from validator.sources.site_settings import Sources, basic_authorization
-from validator.tasks import Silence, Task
+from validator.util.errors import UsageError, ValidatorError
+from validator.util.tasks import Silence, Task
 
 
 def read(name, arch=None, task=None):

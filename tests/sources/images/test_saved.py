@@ -27,12 +27,12 @@ from tests.support.layered import (
 )
 from validator.commands import clean
 from validator.commands.image_reading import read_saved
-from validator.disk import home
-from validator.errors import Cancelled, UsageError
 from validator.probe.binaries.trees import ListedTree
 from validator.sources.images import cache, layers, streams
 from validator.sources.images.saved import looks_like_saved_image
-from validator.tasks import Task
+from validator.util.disk import home
+from validator.util.errors import Cancelled, UsageError
+from validator.util.tasks import Task
 
 PACKERS = {"tar": bytes, "gz": gzip.compress, "zst": zstandard.compress, "xz": lzma.compress, "bz2": bz2.compress}
 

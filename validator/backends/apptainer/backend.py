@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from validator import versions
 from validator.backends import local, refusals
 from validator.backends.apptainer import probes
 from validator.backends.apptainer.images import Image, Images
@@ -16,31 +15,25 @@ from validator.backends.apptainer.program import FOLDER, NOT_ATTACHED, Apptainer
 from validator.backends.apptainer.pythons import FOR_THE_PROBE, Needs, Pythons
 from validator.backends.host_pythons import HostPythons
 from validator.backends.interface import BackendOptions, Base
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, Machine, UnusableGpu, survey_fault, this_machine
+from validator.backends.launch.processes import HERE, Place
 from validator.backends.platforms import ExpectedPlatforms
-from validator.caching import Once
-from validator.diagnosis.evidence import Transcript
-from validator.disk import home
-from validator.errors import CellProblem, CombinationFault, HostError, UsageError
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device, Machine, UnusableGpu, survey_fault, this_machine
-from validator.launch.places import HERE, Place
-from validator.projects.recipes import Recipe
+from validator.judging.evidence import Transcript
+from validator.model import APPTAINER_ROUTE, Pin
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform, filename, find_uv, local_path
 from validator.resolving.stacks import Stack
-from validator.results import APPTAINER_ROUTE, Pin
 from validator.sources.site_settings import Sources
 from validator.store import installer, source_builds
-from validator.store.client import (
-    INSTALL_SECONDS,
-    Environment,
-    Inventory,
-    Store,
-    installer_inputs,
-    package_key,
-)
+from validator.store.client import INSTALL_SECONDS, Environment, Inventory, Store, installer_inputs, package_key
 from validator.store.source_builds import BUILD_SECONDS, WheelJob
-from validator.tasks import Task
+from validator.util import versions
+from validator.util.caching import Once
+from validator.util.disk import home
+from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
+from validator.util.tasks import Task
 
 _TOOLS = "/opt/validator"
 _UV = f"{_TOOLS}/uv"

@@ -1,26 +1,200 @@
 """From the name of an image to a folder or a file that Apptainer can start."""
 
 import hashlib
+import json
 import os
+import platform
 import re
-from contextlib import closing
-from dataclasses import dataclass, replace
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from validator.backends.apptainer import program, sandboxes
+from validator.backends.apptainer import program
 from validator.backends.apptainer.program import Apptainer, Container
-from validator.backends.apptainer.pulls import Pulls
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import Base
-from validator.caching import Once
-from validator.errors import CellProblem, CombinationFault, HostError
+from validator.backends.launch import processes
 from validator.matrix import image_names
 from validator.matrix.image_names import IN_ENGINE
-from validator.resolving import base_images, own_files
+from validator.resolving import base_images, user_files
 from validator.resolving.stacks import Stack
-from validator.sources.registries import Reference
-from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.sources.images import remote
+from validator.sources.images.model import BadImage
+from validator.sources.registries import Reference, Registries, is_loopback, saved_login
+from validator.sources.site_settings import Login, Sources
+from validator.util import caches, redact
+from validator.util.caching import Once, fingerprint
+from validator.util.cause_ids import CauseId
+from validator.util.disk import lock, remove_tree, write_atomically
+from validator.util.errors import CellProblem, CombinationFault, HostError
+from validator.util.tasks import POLL_SECONDS, Task
+from validator.util.wording import size_text
+
+BUILD_SECONDS = 4 * 3600
+_BUILT = "validator: built"
+_LINKED_FROM_BYTES = 1 << 20
+
+
+def place_of(key: str) -> Path:
+    return caches.folder("images") / key
+
+
+def cached(key: str, make: Callable[[Path], None], task: Task) -> Path:
+    """`make` fills a folder that does not exist yet, and may use that folder's parent for its own files."""
+    entry = place_of(key)
+    if entry.exists():
+        return entry
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with entry.with_name(f".lock-{key}").open("w") as file:
+        while not lock(file, exclusive=True):
+            task.stage("waiting for another run that is making the same image", passing=True)
+            task.sleep(POLL_SECONDS)
+        if not entry.exists():
+            # Each draft has a name of its own, because the Apptainer of a killed run may still be writing to its one.
+            try:
+                draft = Path(tempfile.mkdtemp(prefix=f".draft-{key}-", dir=entry.parent), "root")
+                make(draft)
+                draft.rename(entry)
+            except OSError as error:
+                raise program.problem(f"writing an image to {entry.parent} failed", [str(error)]) from None
+            finally:
+                for left in entry.parent.glob(f".draft-{key}-*"):
+                    with suppress(OSError):
+                        remove_tree(left)
+    return entry
+
+
+def unpack_sandbox(
+    apptainer: Apptainer,
+    source: str,
+    draft: Path,
+    task: Task,
+    options: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> list[str] | None:
+    """Makes a sandbox from anything that Apptainer can read. If that fails, it gives what Apptainer said."""
+    if _confuses_apptainer(draft, source) and not _confuses_apptainer(Path(tempfile.gettempdir()), source):
+        with tempfile.TemporaryDirectory(prefix="validator-") as folder:
+            if (failure := unpack_sandbox(apptainer, source, Path(folder, "root"), task, options, env)) is None:
+                shutil.move(Path(folder, "root"), draft)
+            return failure
+    # The layers pass through the draft's folder, since a login node's /tmp is often too small for them.
+    own = program.own_variables({"_TMPDIR": str(draft.parent), "_CACHEDIR": str(draft.parent)})
+    build = [apptainer.path, "build", "--sandbox", "--fix-perms", "--disable-cache", *options, str(draft), source]
+    command = ["/bin/sh", "-c", f'"$@" && echo {_BUILT}', "sh", *build]
+    said = []
+    for line in processes.lines(command, {**program.inherited(os.environ), **own, **(env or {})}, BUILD_SECONDS, task):
+        task.log(line)
+        said.append(line)
+    return None if _BUILT in said else said
+
+
+def _confuses_apptainer(folder: Path, source: str) -> bool:
+    """It pastes the folder's path into a shell script, and for a SIF file also into a list of binds."""
+    return any(sign in str(folder) for sign in ("'\",:" if os.path.isabs(source) else "'\""))
+
+
+def copy(sandbox: Path, draft: Path) -> None:
+    """The large files of the system and of CUDA are shared. A package manager replaces those, and never edits them."""
+    folders = ("usr/local", f"usr/lib/{platform.machine()}-linux-gnu", "usr/lib64", "opt")
+    shared = tuple(f"{sandbox}/{folder}/" for folder in folders)
+
+    def copy_file(source: str, target: str) -> None:
+        status = os.stat(source)
+        if status.st_size >= _LINKED_FROM_BYTES and source.startswith(shared):
+            with suppress(OSError):  # The file is another user's, or on another file system.
+                return os.link(source, target)
+        if stat.S_ISREG(status.st_mode):
+            shutil.copy2(source, target)
+
+    shutil.copytree(sandbox, draft, symlinks=True, copy_function=copy_file)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    digest: str
+    working_dir: str
+    """A sandbox does not record it."""
+
+
+def login_for(registry: str) -> Login | None:
+    """As for Apptainer itself, a login in its variables is for every registry, and wins over a saved one."""
+    for prefix in ("APPTAINER", "SINGULARITY"):
+        user, password = (os.environ.get(f"{prefix}_DOCKER_{part}") for part in ("USERNAME", "PASSWORD"))
+        if user and password:
+            redact.remember(password)
+            return user, password
+    return saved_login(registry)
+
+
+class Pulls:
+    def __init__(self, apptainer: Apptainer, sources: Sources, arch: str) -> None:
+        self._apptainer, self._sources, self._arch = apptainer, sources, arch
+        self.registries = Registries(sources, login_for)
+
+    def root(self, digest: str) -> Path:
+        return place_of(self._key(digest))
+
+    def _key(self, digest: str) -> str:
+        return f"{digest.partition(':')[2][:32]}-{self._arch}"  # One digest may stand for the images of several CPUs.
+
+    def _note(self, name: str) -> Path:
+        return place_of(f"{fingerprint(name, self._arch)}.json")
+
+    def earlier(self, name: str) -> Pulled | None:
+        """What an earlier run pulled under this name, if it is still in the cache."""
+        try:
+            pulled = Pulled(**json.loads(self._note(name).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+        return pulled if self.root(pulled.digest).exists() else None
+
+    def pull(self, name: str, task: Task) -> Pulled:
+        try:
+            image = remote.find(name, self.registries, self._arch)
+        except BadImage as error:
+            raise CellProblem("download-corrupt", f"{name} cannot be used: {error}") from None
+        except CellProblem as problem:
+            if problem.cause != "registry-auth-failed":
+                raise
+            fix = f"check the name, or run `apptainer registry login -u USER docker://{Reference.parse(name).registry}`"
+            raise CellProblem(problem.cause, problem.summary, fix) from None
+        if not image or image.configuration.arch != self._arch:
+            raise CellProblem("image-tag-not-found", f"the registry has no image {name} for {self._arch}")
+        pinned = f"{Reference.parse(name).repository}@{image.digest}"
+
+        def download(draft: Path) -> None:
+            task.stage(f"pulling {name} ({size_text(sum(layer.size for layer in image.layers))})")
+            self._download(pinned, draft, task)
+
+        cached(self._key(image.digest), download, task)
+        folder = image.configuration.working_dir
+        hidden = f"{folder}/".startswith(("/tmp/", "/var/tmp/"))  # A container has empty ones of its own.
+        pulled = Pulled(image.digest, "/" if hidden else folder)
+        for known_as in (name, pinned):
+            write_atomically(self._note(known_as), json.dumps(asdict(pulled)))
+        return pulled
+
+    def _download(self, pinned: str, draft: Path, task: Task) -> None:
+        registry, sources = Reference.parse(pinned).registry, self._sources
+        env = sources.proxy_env() | ({"SSL_CERT_FILE": str(sources.ca_bundle)} if sources.ca_bundle else {})
+        if login := login_for(registry):
+            env |= program.own_variables({"_DOCKER_USERNAME": login[0], "_DOCKER_PASSWORD": login[1]})
+        options = ["--no-https"] if is_loopback(registry) else []
+        said = unpack_sandbox(self._apptainer, f"docker://{pinned}", draft, task, options, env)
+        if said is not None:
+            failure = program.problem(f"pulling {pinned} failed", said)
+            # The registry has just listed this image, so a part that it lacks is its fault, and no reason for a skip.
+            instead: dict[CauseId, CauseId] = {
+                "image-tag-not-found": "mirror-incomplete",
+                "engine-error": "registry-unreachable",
+            }
+            raise CellProblem(instead.get(failure.cause, failure.cause), failure.summary)
+
 
 _CANNOT_MOUNT = re.compile(r"fuse|loop device|squashfs|image driver", re.IGNORECASE)
 _OTHER_CPU = re.compile(r"exec format error|image targets '\w+', cannot run|architecture \(\w+\) could not run")
@@ -94,10 +268,10 @@ class Images:
         def unpack(draft: Path) -> None:
             task.stage(f"unpacking {source}")
             name = _tagged(source) if source.startswith(IN_ENGINE) else source
-            if (said := sandboxes.unpack(self._apptainer, name, draft, task)) is not None:
+            if (said := unpack_sandbox(self._apptainer, name, draft, task)) is not None:
                 raise program.problem(f"unpacking {source} failed", said)
 
-        return sandboxes.cached(digest.partition(":")[2][:32], unpack, task)
+        return cached(digest.partition(":")[2][:32], unpack, task)
 
     def _started(self, image: Image, task: Task) -> Image:
         """Proves that it starts, and adds the variables that it sets. Apptainer keeps those only as shell scripts."""
@@ -138,7 +312,7 @@ def _digest_on_disk(path: Path, task: Task) -> str | None:
     task.stage(f"reading {path}", passing=True)
     try:
         if path.is_file():
-            return f"sha256:{own_files.digest(path)}"
+            return f"sha256:{user_files.digest(path)}"
         if not (path / "etc").is_dir():
             fix = "name a SIF file, or a folder from `apptainer build --sandbox`"
             raise CellProblem("engine-error", f"{path} is not a sandbox, since it has no etc folder", fix)

@@ -8,13 +8,12 @@ from validator.backends.apptainer import program
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import DRIVER_FOLDER, FOLDER, START_SECONDS, Apptainer, Container
 from validator.backends.docker.probes import ENTRYPOINT_BYPASSED, ENTRYPOINT_SECONDS
-from validator.diagnosis.evidence import Transcript
-from validator.launch import bundle
-from validator.launch.bundle import GRACE_SECONDS, ProbePlan
-from validator.launch.bytecode import with_bytecode
-from validator.launch.machine import Device
-from validator.launch.places import HERE, Place
-from validator.tasks import Task
+from validator.backends.launch import bundle
+from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
+from validator.backends.launch.machine import Device
+from validator.backends.launch.processes import HERE, Place
+from validator.judging.evidence import Transcript
+from validator.util.tasks import Task
 
 ARCHIVE = f"{FOLDER}/probe.pyz"
 WITH_THE_NETWORK = "this host allows no network namespaces, so your checks ran with the network"

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from validator.diagnosis import text
-from validator.diagnosis.causes import CAUSES
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem, HostError
-from validator.launch.places import HERE, Place
-from validator.tasks import Task
+from validator.backends.launch.processes import HERE, Place
+from validator.judging import logs
+from validator.judging.causes import CAUSES
+from validator.judging.facts import Facts
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Task
 
 FOLDER = "/.validator"
 """Where a container finds the files that it is given."""
@@ -111,7 +111,7 @@ def problem(what: str, said: Sequence[str]) -> CellProblem:
             "ask the administrator to allow user namespaces (Ubuntu needs an AppArmor profile), or use --backend local"
         )
         return CellProblem("engine-error", summary, fix)
-    named = next(iter(text.match(reason, Facts(), guesses=False)), None)
+    named = next(iter(logs.match(reason, Facts(), guesses=False)), None)
     if named and CAUSES[named].blames_surroundings:
         return CellProblem(named, summary)
     return CellProblem("engine-error", summary, "read the cell's log, and run `validator doctor --backend apptainer`")

@@ -1,24 +1,157 @@
-"""Gives an image a Python: its own, else one from this machine, else one that its package manager adds."""
+"""Gives an image a Python: its own, else one from this machine, else one that its package manager adds.
+
+A conda environment has far more than a Python, and its interpreter prefers the libraries beside it. Its cuDNN or its
+libstdc++ would then be tested in place of the image's.
+"""
 
 import json
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator import caches, versions
-from validator.backends.apptainer import additions, program, sandboxes
+from validator.backends.apptainer import images, program
 from validator.backends.apptainer.images import Image, Images
-from validator.backends.apptainer.lent_pythons import LENT, can_be_lent, lend
-from validator.backends.apptainer.program import Apptainer, Mount
+from validator.backends.apptainer.program import FOLDER, Apptainer, Container, Mount
+from validator.backends.docker import builds
 from validator.backends.host_pythons import HostPython, HostPythons
-from validator.caching import Once, fingerprint
 from validator.catalog.images import SYSTEMS
-from validator.disk import write_atomically
-from validator.errors import CellProblem
+from validator.probe.binaries import names
+from validator.probe.binaries.trees import Folder
+from validator.probe.compatibility import NO_EAGER_TRITON
+from validator.resolving.locks import find_uv
 from validator.resolving.stacks import Stack, SystemNeeds
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util import caches, versions
+from validator.util.caching import Once, fingerprint
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
+
+LENT = "/opt/validator-python"
+"""Where a container sees it. The probe's launcher looks in /opt/*/bin."""
+
+
+def _name(python: HostPython) -> str:
+    return f"python{versions.trim(python.version, 2)}"
+
+
+def can_be_lent(python: HostPython) -> bool:
+    """The system's own is spread over /usr and /etc."""
+    return python.prefix != Path("/usr") and (python.prefix / "lib" / _name(python) / "os.py").exists()
+
+
+def lend(python: HostPython, task: Task) -> Path:
+    def copy(draft: Path) -> None:
+        task.stage(f"copying Python {python.version}")
+        name, ignored = _name(python), shutil.ignore_patterns("site-packages", "test", "*.a")
+        for part in (f"lib/{name}", f"include/{name}"):
+            if (python.prefix / part).is_dir():
+                shutil.copytree(python.prefix / part, draft / part, ignore=ignored, ignore_dangling_symlinks=True)
+        (draft / "bin").mkdir()
+        interpreter = Path(shutil.copy2(python.path, draft / "bin"))
+        for alias in {"python", "python3", name} - {interpreter.name}:
+            (draft / "bin" / alias).symlink_to(interpreter.name)
+        _copy_libraries(
+            [interpreter, *draft.glob(f"lib/{name}/lib-dynload/*.so")], python.prefix / "lib", draft / "lib"
+        )
+
+    return images.cached(f"python-{fingerprint(python, os.stat(python.path).st_mtime)}", copy, task)
+
+
+def _copy_libraries(binaries: list[Path], source: Path, target: Path) -> None:
+    """Those that the binaries need, and those that they need in turn."""
+    tree = Folder()
+    while binaries:
+        binary = tree.binary(str(binaries.pop()))
+        for needed in map(os.path.basename, binary.needed if binary else ()):
+            if (source / needed).exists() and not (target / needed).exists() and not names.is_on_every_system(needed):
+                binaries.append(Path(shutil.copy2(source / needed, target / needed)))
+
+
+_ADDED = "validator: added"
+_SCRIPT = f"""
+mkdir -p /opt/validator && cp -R {FOLDER}/tools/. /opt/validator && sh /opt/validator/add-python.sh &&
+rm /opt/validator/uv && echo {_ADDED}
+"""
+_APT_SETTINGS = b'APT::Sandbox::User "root";\n'  # There is no other user to change to.
+# Subordinate ids would leave files that the user cannot delete. The host's fakeroot may need a newer glibc than the
+# image has. SingularityCE knows neither option.
+_AS_A_USER = (
+    ("--fakeroot", "--ignore-subuid"),
+    ("--fakeroot", "--ignore-subuid", "--ignore-fakeroot-command"),
+    ("--fakeroot",),
+)
+_AS_ROOT = ((), ("--userns",))
+
+
+def additions_key(image: Image, python: str, system: SystemNeeds) -> str:
+    return f"added-{fingerprint(image.handle, builds.read('add-python.sh'), python, system.arguments())}"
+
+
+def described(python: str, system: SystemNeeds) -> str:
+    return ", ".join([f"Python {python}".strip(), *(["a compiler"] if system.compiler else []), *system.packages])
+
+
+def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, system: SystemNeeds, task: Task) -> None:
+    _make_mount_points(sandbox)
+    container = Container(
+        sandbox,
+        ["/bin/sh", "-c", _SCRIPT],
+        files={**builds.tools(sources, Path(find_uv())), "apt.conf": _APT_SETTINGS},
+        env={
+            "PYTHON": python,
+            "APT_CONFIG": f"{FOLDER}/apt.conf",
+            **system.arguments(),
+            **builds.mirror_arguments(sources),
+            **builds.private_arguments(sources),
+        },
+        network=True,
+        privileges=_privileges(apptainer, sandbox, python, system, task),
+    )
+    said = []
+    for line in apptainer.lines(container, images.BUILD_SECONDS, task):
+        task.log(line)
+        said.append(line.strip())
+    if _ADDED not in said:
+        summary = f"adding {described(python, system)} failed: {' '.join(said[-6:])[-400:]}"
+        fix = f"set apt_mirror if this host has no internet, or {_ways_round(system)}"
+        raise CellProblem(builds.failure_cause(said), summary, fix)
+
+
+def _make_mount_points(sandbox: Path) -> None:
+    """Apptainer does not make them in an image that it may write to."""
+    (sandbox / FOLDER.lstrip("/")).mkdir(exist_ok=True)
+    for name in ("etc/hosts", "etc/resolv.conf"):
+        (sandbox / name).unlink(missing_ok=True)
+        (sandbox / name).touch()
+
+
+def _privileges(apptainer: Apptainer, sandbox: Path, python: str, system: SystemNeeds, task: Task) -> Sequence[str]:
+    """The first options with which a container is root, as its package manager demands."""
+    refusals: list[str] = []
+    for options in _AS_A_USER if os.geteuid() else _AS_ROOT:
+        privileges = [*options, "--writable"]
+        said = apptainer.ask(Container(sandbox, ["id", "-u"], network=True, privileges=privileges), task)
+        if said[-1:] == ["0"]:
+            return privileges
+        refusals += said
+    task.log("\n".join(refusals))
+    summary = program.problem(f"adding {described(python, system)} needs --fakeroot, which failed", refusals).summary
+    raise CellProblem("image-build-failed", summary, _ways_round(system))
+
+
+def _ways_round(system: SystemNeeds) -> str:
+    if system.packages:
+        return "use a base_image that has those packages, and leave system_packages out"
+    if system.compiler:
+        return (
+            f"use `flavor: devel`, which has a compiler; where only torch needs one, set {NO_EAGER_TRITON}=1 under env"
+        )
+    return "install validator under a Python from conda or uv, which can be bound into the image, or set python_mirror"
+
 
 _ITS_OWN = "python3 /usr/bin/python3 /usr/bin/python3.*[0-9] /usr/local/bin/python3.*[0-9] /opt/python/*/bin/python3"
 _DESCRIBE = """
@@ -93,7 +226,7 @@ class Pythons:
             return image, python
         # A Python is lent only where nothing else is lacking, and no earlier run has had to add one.
         lacks_more = needs.system.packages or (needs.system.compiler and not own.has_compiler)
-        if not (lacks_more or sandboxes.place_of(additions.key(image, needs.asked, needs.system)).exists()):
+        if not (lacks_more or images.place_of(additions_key(image, needs.asked, needs.system)).exists()):
             for candidate in filter(can_be_lent, self._candidates(needs, task)):
                 if lent := self._lent(image, candidate, needs, task):
                     return lent
@@ -130,12 +263,12 @@ class Pythons:
         def make(draft: Path) -> None:
             root = image.container.root
             sandbox = root if root.is_dir() else self._images.unpacked(str(root), image.handle, task)
-            task.stage(f"adding {additions.described(version, system)} to a copy of {image.image}")
-            sandboxes.copy(sandbox, draft)
-            additions.add(self._apptainer, self._sources, draft, version, system, task)
+            task.stage(f"adding {described(version, system)} to a copy of {image.image}")
+            images.copy(sandbox, draft)
+            add(self._apptainer, self._sources, draft, version, system, task)
 
-        key = additions.key(image, version, system)
-        return replace(image, handle=key, container=replace(image.container, root=sandboxes.cached(key, make, task)))
+        key = additions_key(image, version, system)
+        return replace(image, handle=key, container=replace(image.container, root=images.cached(key, make, task)))
 
     def _look(self, image: Image, places: str, task: Task) -> Contents:
         """The answer is kept under the image's handle, to save each later run a container."""

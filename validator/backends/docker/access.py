@@ -11,17 +11,17 @@ from validator.backends.docker import containers, installs, probes, routes
 from validator.backends.docker.containers import StartRefused
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import BackendOptions, Base
-from validator.cause_ids import CauseId
-from validator.diagnosis import text
-from validator.diagnosis.causes import describe
-from validator.diagnosis.evidence import Transcript
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem
-from validator.launch import local_probe
-from validator.launch.bundle import GRACE_SECONDS, ProbePlan
-from validator.launch.machine import Machine, NoGpu, UnusableGpu, hardware_present, normal_arch, survey_fault
-from validator.results import Host
-from validator.tasks import POLL_SECONDS, Task
+from validator.backends.launch import processes
+from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.backends.launch.machine import Machine, NoGpu, UnusableGpu, hardware_present, normal_arch, survey_fault
+from validator.judging import logs
+from validator.judging.causes import describe
+from validator.judging.evidence import Transcript
+from validator.judging.facts import Facts
+from validator.model import Host
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem
+from validator.util.tasks import POLL_SECONDS, Task
 
 
 class GpuAccess:
@@ -38,7 +38,7 @@ class GpuAccess:
 
     def find(self) -> None:
         """Raises HostError if no cell could have a GPU, unless that is allowed."""
-        looking = self._background.submit(local_probe.survey) if self._engine.is_local else None
+        looking = self._background.submit(processes.survey) if self._engine.is_local else None
         with engine_faults():
             self.routes, refusal = routes.available(self._engine, self._options.route)
         if self.routes:
@@ -128,7 +128,7 @@ class GpuAccess:
     def _unusable(self, words: str, otherwise: CauseId) -> UnusableGpu:
         host = self.machine.host
         facts = Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl)
-        return UnusableGpu(describe(next(iter(text.match(words, facts)), otherwise), facts), words)
+        return UnusableGpu(describe(next(iter(logs.match(words, facts)), otherwise), facts), words)
 
 
 def _outcome(work: Future[Transcript | None], task: Task) -> Transcript | None:

@@ -10,24 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from validator.backends import refusals
-from validator.backends.docker import containers, images, installs, own_builds, probes, routes, terminal
+from validator.backends.docker import containers, images, installs, probes, routes, user_builds
 from validator.backends.docker.access import GpuAccess
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine, engine_faults, problem
 from validator.backends.interface import BackendOptions, Base
-from validator.diagnosis.evidence import Transcript
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device, Machine
-from validator.projects.recipes import Recipe
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, Machine
+from validator.judging.evidence import Transcript
+from validator.model import Pin
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform, filename, local_path
 from validator.resolving.stacks import Stack
-from validator.results import Pin
 from validator.sources.site_settings import Sources
 from validator.store import source_builds
 from validator.store.client import Environment, Inventory, Store, package_key
 from validator.store.source_builds import WheelJob
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 
 class DockerBackend:
@@ -42,7 +42,7 @@ class DockerBackend:
         self._access = GpuAccess(self.engine, options, lambda base, task: self.images.with_python(base, task))
         self.images = images.Images(self.engine, sources, self.machine.host.arch, options.pull)
         self._store = Store(sources)
-        self._own_builds = own_builds.OwnBuilds(self.engine, self.images, sources)
+        self._own_builds = user_builds.OwnBuilds(self.engine, self.images, sources)
         self._held = ExitStack()
 
     @property
@@ -168,7 +168,7 @@ class DockerBackend:
             terminal=sys.stdin.isatty() and sys.stdout.isatty(),
         )
         with engine_faults():
-            return terminal.interact(self.engine, spec, task)
+            return containers.interact(self.engine, spec, task)
 
     def close(self) -> None:
         self._access.close()

@@ -1,6 +1,12 @@
-"""Builds images from the Dockerfiles in `images/`."""
+"""Builds images from the Dockerfiles in `images/`, in which a user's text stays text.
+
+With the containerd image store, the classic builder and a commit write an OCI manifest, but keep Docker's media types
+for the base's layers and for each COPY. Podman and Buildah refuse to build from such an image, or to copy it.
+"""
 
 import collections
+import hashlib
+import json
 import platform
 import re
 import sys
@@ -9,20 +15,51 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from validator import caches
-from validator.backends.docker import archives, templates
+import validator
+from validator.backends.docker import containers, saves
 from validator.backends.docker.engine import Engine, problem, stream_error
-from validator.cause_ids import CauseId
-from validator.diagnosis import build_logs
-from validator.disk import write_atomically
-from validator.errors import CellProblem
-from validator.launch.machine import normal_arch
+from validator.backends.launch.machine import normal_arch
+from validator.judging import build_logs
 from validator.probe.child import LONGEST_LINE
 from validator.reports.scrub import plain
 from validator.resolving.locks import Locker, Platform, find_uv
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util import caches
+from validator.util.cause_ids import CauseId
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem, UsageError
+from validator.util.tasks import Task
+
+
+def read(name: str) -> bytes:
+    """From the wheel, or from a checkout."""
+    package = Path(validator.__file__).parent
+    folder = package / "images" if (package / "images").is_dir() else package.parent / "images"
+    return (folder / name).read_bytes().replace(b"\r\n", b"\n")
+
+
+def render(name: str, **values: object) -> bytes:
+    import jinja2  # Slow to import, and a run that has its images needs none of it.
+
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, finalize=one_line)
+    environment.filters |= {"quoted": _quoted, "assignments": _assignments}
+    return environment.from_string(read(name).decode()).render(values).encode()
+
+
+def one_line(text: object) -> str:
+    return " ".join(str(text).splitlines())
+
+
+def _quoted(text: str) -> str:
+    if re.search(r"[\x00-\x1f]", text):
+        raise UsageError(f"a Dockerfile cannot hold a value with a line break or a control character: {text!r}")
+    return '"' + re.sub(r'(["\\$])', r"\\\1", text) + '"'
+
+
+def _assignments(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={_quoted(value)}" for name, value in values.items())
+
 
 STALL_SECONDS = 1800
 
@@ -45,7 +82,7 @@ def uv_binary(sources: Sources, arch: str) -> Path:
 def tools(sources: Sources, uv: Path) -> dict[str, bytes | Path]:
     """The part of a build's context that adds a Python."""
     certificates = {"tools/ca.pem": sources.ca_bundle} if sources.ca_bundle else {}
-    return {"tools/add-python.sh": templates.read("add-python.sh"), "tools/uv": uv, **certificates}
+    return {"tools/add-python.sh": read("add-python.sh"), "tools/uv": uv, **certificates}
 
 
 def mirror_arguments(sources: Sources) -> dict[str, str]:
@@ -67,11 +104,11 @@ def failure_cause(said: Iterable[str]) -> CauseId:
 
 
 def build(
-    engine: Engine, context: archives.Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
+    engine: Engine, context: containers.Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
 ) -> None:
     def events() -> Iterator[dict[str, Any]]:
         yield from engine.api.build(
-            fileobj=archives.stream(context),
+            fileobj=containers.stream(context),
             custom_context=True,
             tag=tag,
             buildargs=dict(arguments),
@@ -111,3 +148,41 @@ def output(events: Iterable[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
         yield rest, False
     if failure:
         yield " ".join(failure.split()), True
+
+
+_OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_OCI_LAYERS = {
+    "application/vnd.docker.image.rootfs.diff.tar": "application/vnd.oci.image.layer.v1.tar",
+    "application/vnd.docker.image.rootfs.diff.tar.gzip": "application/vnd.oci.image.layer.v1.tar+gzip",
+    "application/vnd.docker.image.rootfs.diff.tar.zstd": "application/vnd.oci.image.layer.v1.tar+zstd",
+}
+
+
+def unmixed(engine: Engine, image: str, task: Task) -> str:
+    """The id of an image with the same layers and configuration, and one kind of media type. It may have no name."""
+    details = engine.api.inspect_image(image)
+    if not engine.has_containerd_store or (details.get("Descriptor") or {}).get("mediaType") != _OCI_MANIFEST:
+        return str(details["Id"])
+    task.stage("checking the image's manifest", passing=True)
+    manifest = json.loads(saves.manifest(engine, details["Id"], task))
+    if not any(layer["mediaType"] in _OCI_LAYERS for layer in manifest["layers"]):
+        return str(details["Id"])
+    for layer in manifest["layers"]:
+        layer["mediaType"] = _OCI_LAYERS.get(layer["mediaType"], layer["mediaType"])
+    return _load(engine, manifest)
+
+
+def _load(engine: Engine, manifest: dict[str, Any]) -> str:
+    """The archive needs only the manifest, since the engine has all that it refers to."""
+    content = json.dumps(manifest).encode()
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    index = {"schemaVersion": 2, "manifests": [{"mediaType": _OCI_MANIFEST, "digest": digest, "size": len(content)}]}
+    files = {
+        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
+        "index.json": json.dumps(index).encode(),
+        f"blobs/{digest.replace(':', '/')}": content,
+    }
+    for event in engine.api.load_image(b"".join(containers.stream(files))):
+        if failure := stream_error(event):
+            raise problem(f"the engine did not take the image's corrected manifest: {failure}", "engine-error")
+    return digest

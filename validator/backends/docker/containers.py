@@ -1,23 +1,69 @@
-"""One container's whole life."""
+"""One container's whole life: the files that it is given, its output, and its terminal."""
 
 import os
 import shlex
+import shutil
 import socket
+import sys
+import tarfile
+import tempfile
+import threading
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
 from docker.types import LogConfig
+from docker.utils.socket import STDERR, frames_iter
 
-from validator.backends.docker import archives
 from validator.backends.docker.engine import ENGINE_ERRORS, OWNER_LABEL, RUN_LABEL, Engine, message
-from validator.errors import CellProblem
 from validator.probe.child import LONGEST_LINE
-from validator.tasks import Deadline, Task
+from validator.util.errors import CellProblem
+from validator.util.tasks import Deadline, Task
+
+Files = Mapping[str, bytes | Path]
+_CHUNK = 1 << 22
+
+
+def stream(files: Files) -> Iterator[bytes]:
+    """All are readable and executable by anyone, since an image may run as any user. Nothing is held in memory."""
+    folders = {str(parent) for name in files for parent in PurePosixPath(name).parents} - {"."}
+    for folder in sorted(folders):
+        yield _header(folder, 0, tarfile.DIRTYPE)
+    for name, content in files.items():
+        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        yield _header(name, size, tarfile.REGTYPE)
+        if isinstance(content, Path):
+            with content.open("rb") as file:
+                while chunk := file.read(_CHUNK):
+                    yield chunk
+        elif content:
+            yield content
+        if size % tarfile.BLOCKSIZE:
+            yield bytes(-size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _header(name: str, size: int, kind: bytes) -> bytes:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.type, entry.mode = size, kind, 0o755
+    return entry.tobuf(tarfile.PAX_FORMAT)
+
+
+def unpack(chunks: Iterable[bytes], folder: Path) -> None:
+    """Only plain files, by their last name: what a container wrote must not choose where it lands."""
+    with tempfile.TemporaryFile() as spool:
+        spool.writelines(chunks)
+        spool.seek(0)
+        with tarfile.open(fileobj=spool) as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    with (folder / PurePosixPath(member.name).name).open("wb") as file:
+                        shutil.copyfileobj(content, file)
+
 
 FOLDER = "/.validator"
 """Where uploaded files appear."""
@@ -35,7 +81,7 @@ class StartRefused(CellProblem):
 class Spec:
     image: str
     command: Sequence[str]
-    files: archives.Files = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     private_env: Mapping[str, str] = field(default_factory=dict)
     """Variables that may hold credentials. They travel in a file, so `docker inspect` does not show them."""
@@ -83,7 +129,7 @@ def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
     )["Id"]
     try:
         if spec.files:
-            chunks = archives.stream({f"{FOLDER[1:]}/{name}": content for name, content in spec.files.items()})
+            chunks = stream({f"{FOLDER[1:]}/{name}": content for name, content in spec.files.items()})
             api.put_archive(container, "/", task.follow(chunks, UPLOAD_SECONDS))
         yield container
     finally:
@@ -123,7 +169,7 @@ def lines(engine: Engine, spec: Spec, limit: Deadline | float, task: Task) -> Ge
             memory = ", out of memory" if state.get("OOMKilled") else ""
             yield f"the container ended with status {state['ExitCode']}{memory}"
         elif spec.results:
-            archives.unpack(engine.api.get_archive(container, spec.results[0])[0], spec.results[1])
+            unpack(engine.api.get_archive(container, spec.results[0])[0], spec.results[1])
 
 
 def owner(pid: int) -> str:
@@ -156,3 +202,45 @@ def sweep(engine: Engine) -> None:
             if container["Labels"].get(RUN_LABEL) == engine.run_id or is_orphan(container):
                 with suppress(docker.errors.APIError):  # Another run may be sweeping too.
                     engine.api.remove_container(container["Id"], force=True, v=True)
+
+
+def interact(engine: Engine, spec: Spec, task: Task) -> int:
+    """Gives the container's exit status."""
+    with created(engine, spec, task) as container:
+        attached = engine.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+        connection = getattr(attached, "_sock", attached)
+        connection.settimeout(None)
+        start(engine, container)
+        if spec.terminal:
+            with suppress(*ENGINE_ERRORS):  # A short command may be over already.
+                engine.api.resize(container, *reversed(os.get_terminal_size()))
+        threading.Thread(target=_send_input, args=(connection,), daemon=True).start()
+        with _raw(spec.terminal):
+            for stream, data in frames_iter(attached, spec.terminal):
+                target = sys.stderr if stream == STDERR else sys.stdout
+                target.buffer.write(data)
+                target.flush()
+        return int(engine.api.wait(container)["StatusCode"])
+
+
+def _send_input(connection: socket.socket) -> None:
+    with suppress(OSError):
+        while data := os.read(sys.stdin.fileno(), 1 << 16):
+            connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+
+
+@contextmanager
+def _raw(terminal: bool) -> Iterator[None]:
+    if not terminal or sys.platform == "win32":
+        yield
+        return
+    import termios
+    import tty
+
+    before = termios.tcgetattr(sys.stdin)
+    tty.setraw(sys.stdin)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)

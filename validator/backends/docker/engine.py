@@ -17,12 +17,12 @@ import urllib3
 from docker.context import ContextAPI
 from docker.utils.config import load_general_config
 
-from validator.cause_ids import CauseId
-from validator.diagnosis import text
-from validator.diagnosis.causes import describe
-from validator.diagnosis.facts import Facts
-from validator.errors import CellProblem, HostError, UsageError
+from validator.judging import logs
+from validator.judging.causes import describe
+from validator.judging.facts import Facts
 from validator.sources.registries import Reference
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem, HostError, UsageError
 
 STORE_LABEL = "validator.store"
 RUN_LABEL = "validator.run"
@@ -68,7 +68,7 @@ def stream_error(event: dict[str, Any]) -> str | None:
 
 
 def problem(words: str, otherwise: CauseId) -> CellProblem:
-    disk_full = "disk-full" in text.match(words, Facts(), guesses=False)
+    disk_full = "disk-full" in logs.match(words, Facts(), guesses=False)
     return CellProblem("disk-full" if disk_full else otherwise, words[-600:])
 
 

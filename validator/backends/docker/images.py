@@ -4,21 +4,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from validator import caches, versions
-from validator.backends.docker import archives, builds, containers, digests, pulls, routes, templates
+from validator.backends.docker import builds, containers, pulls, routes
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
 from validator.backends.platforms import ExpectedPlatforms
-from validator.caching import Once, fingerprint
-from validator.disk import write_atomically
-from validator.errors import CellProblem
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack, SystemNeeds
 from validator.sources.registries import Registries, environment
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util import caches, versions
+from validator.util.caching import Once, fingerprint
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
 
 TOOLS = "/opt/validator"
 PYTHON = f"{TOOLS}/python"
@@ -60,7 +60,7 @@ class Images:
             base = self.existing(image, task)
             if self._always_pull or not was_here:
                 return base
-            found = digests.compare(image, str(base.pinned), was_here, self._registries)
+            found = pulls.compare(image, str(base.pinned), was_here, self._registries)
             newest = self.existing(found.moved_to, task) if found.moved_to else base
             return replace(newest, image=image, notes=found.notes)
 
@@ -89,7 +89,7 @@ class Images:
             details = self._engine.inspect(image)
         if not details:
             raise CellProblem("registry-unreachable", f"the pull of {image} ended without an image")
-        return self._described(image, details, digests.pinned(self._engine, image, details, self._registries, pulled))
+        return self._described(image, details, pulls.pinned(self._engine, image, details, self._registries, pulled))
 
     def base(self, stack: Stack | base_images.WantedBase, task: Task) -> Base:
         template = stack.base_image or self._sources.base_image
@@ -156,7 +156,7 @@ class Images:
         """Only images of the kind `thin` are used for work on the store."""
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
         tools = builds.tools(self._sources, uv)
-        recipes = [templates.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
+        recipes = [builds.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
         tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, python, uv.stat().st_size)}"
         tag += "" if kind == "thin" else f"-{kind}"
         if not self._engine.inspect(tag):
@@ -166,11 +166,11 @@ class Images:
         return Base(tag, Platform(version, self._arch, glibc), f"{path} {versions.trim(version, 2)}")
 
     def _build(
-        self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: archives.Files, task: Task
+        self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: containers.Files, task: Task
     ) -> None:
         """Without `tools`, the base must have them already."""
         arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(self._sources)}
-        dockerfile = templates.render(
+        dockerfile = builds.render(
             _THIN,
             base=base.handle,
             user=base.user,

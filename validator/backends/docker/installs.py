@@ -10,7 +10,7 @@ from validator.backends.docker.engine import Engine
 from validator.backends.docker.probes import STORE
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS, installer_inputs
-from validator.tasks import Task
+from validator.util.tasks import Task
 
 
 def thin_images(engine: Engine) -> list[str]:

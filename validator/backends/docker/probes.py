@@ -9,12 +9,11 @@ from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine
 from validator.backends.docker.images import PYTHON
 from validator.backends.interface import Base
-from validator.diagnosis.evidence import Transcript
-from validator.errors import CombinationFault
-from validator.launch import bundle
-from validator.launch.bundle import GRACE_SECONDS, ProbePlan
-from validator.launch.bytecode import with_bytecode
-from validator.tasks import Deadline, Task
+from validator.backends.launch import bundle
+from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
+from validator.judging.evidence import Transcript
+from validator.util.errors import CombinationFault
+from validator.util.tasks import Deadline, Task
 
 STORE = "/opt/validator/store"
 SCRATCH = f"{FOLDER}/scratch"

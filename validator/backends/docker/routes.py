@@ -6,12 +6,12 @@ from typing import Any
 
 from docker.types import DeviceRequest
 
-from validator.backends.docker import archives, containers
+from validator.backends.docker import containers
 from validator.backends.docker.containers import Spec, StartRefused
 from validator.backends.docker.engine import Engine
-from validator.errors import UsageError
-from validator.launch.machine import Device
-from validator.tasks import Task
+from validator.backends.launch.machine import Device
+from validator.util.errors import UsageError
+from validator.util.tasks import Task
 
 ROUTES = ("cdi", "hook", "runtime")
 NO_GPU_ENV = {"NVIDIA_VISIBLE_DEVICES": "void"}
@@ -90,7 +90,7 @@ def empty_image(engine: Engine) -> str:
     name = f"validator/{engine.store}:empty"
     if not engine.inspect(name):
         labels = [f"LABEL {key}={value}" for key, value in engine.labels("empty").items()]
-        engine.api.import_image_from_data(b"".join(archives.stream({"empty": b""})), *name.split(":"), changes=labels)
+        engine.api.import_image_from_data(b"".join(containers.stream({"empty": b""})), *name.split(":"), changes=labels)
     return name
 
 

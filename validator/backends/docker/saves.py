@@ -8,11 +8,11 @@ from typing import Any
 import docker
 
 from validator.backends.docker.engine import Engine, engine_faults, problem
-from validator.sources.images import archives, cache, documents, streams
+from validator.sources.images import cache, documents, saved, streams
 from validator.sources.images.model import BadImage, Image, Layer
 from validator.sources.images.progress import Meter
-from validator.tasks import Task
-from validator.wording import size_text
+from validator.util.tasks import Task
+from validator.util.wording import size_text
 
 SILENCE_SECONDS = 3600
 """Docker's classic image store copies the whole image to a temporary folder before it sends the first byte."""
@@ -36,7 +36,7 @@ def read_into_cache(engine: Engine, image: Image, details: dict[str, Any], task:
     size = details.get("Size") or 0
     task.stage(f"reading {size_text(size)} from the engine, which may first take a while to pack it")
     chunks = task.follow(_saved(engine, details["Id"]), SILENCE_SECONDS, renewed=True)
-    archives.read_through(Meter(task, size).count(chunks), task)
+    saved.read_through(Meter(task, size).count(chunks), task)
 
 
 def manifest(engine: Engine, image_id: str, task: Task) -> bytes:

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from validator.backends.interface import Backend, BackendOptions
-from validator.errors import HostError
 from validator.matrix.model import Cluster, Target
 from validator.sources.site_settings import Sources
-from validator.tasks import Progress, Silence
+from validator.util.errors import HostError
+from validator.util.tasks import Progress, Silence
 
 if TYPE_CHECKING:
     from validator.backends.kubernetes.api import Api

@@ -14,10 +14,10 @@ import yaml
 from kubernetes import client, config
 
 from validator.backends.kubernetes.time_limits import TimeLimits
-from validator.cause_ids import CauseId
-from validator.errors import CellProblem, HostError
 from validator.matrix.model import Cluster
-from validator.tasks import Task
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Task
 
 Object = dict[str, Any]
 

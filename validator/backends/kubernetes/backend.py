@@ -15,21 +15,21 @@ from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused
 from validator.backends.kubernetes.probes import Prober
-from validator.cause_ids import CauseId
-from validator.diagnosis.causes import named
-from validator.diagnosis.evidence import Transcript
-from validator.errors import CellProblem, UsageError
-from validator.launch.bundle import ProbePlan
-from validator.launch.machine import Device, Machine, survey_fault
-from validator.projects.recipes import Recipe
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, Machine, survey_fault
+from validator.judging.causes import named
+from validator.judging.evidence import Transcript
+from validator.model import Pin
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
-from validator.results import Pin
 from validator.sources.registries import Reference, Registries
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
-from validator.tasks import Progress, Task
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem, UsageError
+from validator.util.tasks import Progress, Task
 
 _ATTACH_FIX = "check the device plugin; where NVIDIA's runtime is not the nodes' default, pass --runtime-class nvidia"
 _CLAIM_FIX = "check NVIDIA's DRA driver on that node, and that the node's container runtime has CDI switched on"

@@ -6,20 +6,20 @@ from contextlib import contextmanager
 
 from validator.backends.fleets import as_host_error
 from validator.backends.interface import BackendOptions
-from validator.backends.kubernetes import claims, manifests, nodes
+from validator.backends.kubernetes import manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
 from validator.backends.kubernetes.backend import KubernetesBackend, Shared
 from validator.backends.kubernetes.images import Builder
 from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import Census, NodeClass
-from validator.errors import CellProblem, HostError, UsageError
-from validator.launch.machine import NoGpu
+from validator.backends.launch.machine import NoGpu
 from validator.matrix.model import Cluster, Target
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
-from validator.tasks import Progress
-from validator.wording import brief, counted
+from validator.util.errors import CellProblem, HostError, UsageError
+from validator.util.tasks import Progress
+from validator.util.wording import brief, counted
 
 _REPOSITORY = re.compile(r"[\w.\[\]:-]+(/[a-z0-9]+([._-]+[a-z0-9]+)*)+")
 
@@ -90,12 +90,12 @@ def _nodes(api: Api, cluster: Cluster) -> list[Object]:
     return found
 
 
-def _offers(api: Api, resource: str, progress: Progress) -> claims.Offers:
+def _offers(api: Api, resource: str, progress: Progress) -> nodes.Offers:
     """Empty on a cluster without DRA. A login that may not look can still test the other nodes."""
-    for version in claims.API_VERSIONS:
+    for version in nodes.API_VERSIONS:
         try:
-            slices, _ = api.items(f"/apis/{version}/resourceslices", None, fieldSelector=f"spec.driver={claims.DRIVER}")
-            return claims.offers(slices, version, resource)
+            slices, _ = api.items(f"/apis/{version}/resourceslices", None, fieldSelector=f"spec.driver={nodes.DRIVER}")
+            return nodes.offers(slices, version, resource)
         except Refused as refused:
             if refused.status == 403:
                 why = "this login may not list resourceslices; deploy/rbac.yaml allows that"

@@ -11,21 +11,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.backends.docker import containers, media_types, pulls, routes
+from validator.backends.docker import builds, containers, pulls, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, problem
 from validator.backends.docker.images import PYTHON, TOOLS
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
-from validator.caching import Once, fingerprint
-from validator.errors import CellProblem, HostError
-from validator.projects.recipes import Recipe
-from validator.results import Pin
+from validator.model import Pin
+from validator.projects.dockerfile_cells import Recipe
 from validator.sources.registries import environment
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS, Environment, Inventory, package_key
-from validator.tasks import Task
+from validator.util.caching import Once, fingerprint
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Task
 
 LARGE_BYTES = 30 << 20
 MOST_LAYERS = 40
@@ -162,7 +162,7 @@ class Builder:
         tag = f"{kind}-{fingerprint(image_id)}"
         task.stage("waiting to push", passing=True)
         with self._pushing, engine_faults():
-            engine.api.tag(media_types.unmixed(engine, image_id, task), repository, tag)
+            engine.api.tag(builds.unmixed(engine, image_id, task), repository, tag)
             try:
                 return pulls.push(engine, f"{repository}:{tag}", task)
             finally:  # `clean` knows our images by our own name, and this one would keep the layers alive.

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from validator.backends.kubernetes import claims
+from validator.backends.kubernetes import nodes
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.time_limits import TimeLimits
-from validator.errors import CellProblem, UsageError
 from validator.matrix.model import Cluster
-from validator.wording import size_text
+from validator.util.errors import CellProblem, UsageError
+from validator.util.wording import size_text
 
 CONTAINER = "probe"
 FOLDER = "/.validator/probe"
@@ -46,7 +46,7 @@ class Launch:
         return "secrets" if self.secret else "configmaps"
 
     @property
-    def claim(self) -> claims.Kind | None:
+    def claim(self) -> nodes.Kind | None:
         return self.node_class.claim if self.gpus else None
 
 
@@ -106,7 +106,7 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "tolerations": [toleration(text) for text in (*gpu_taints, *cluster.tolerations)],
         "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
         **({"runtimeClassName": cluster.runtime_class} if cluster.runtime_class else {}),
-        **({"resourceClaims": [{"name": claims.NAME, "resourceClaimTemplateName": name}]} if launch.claim else {}),
+        **({"resourceClaims": [{"name": nodes.NAME, "resourceClaimTemplateName": name}]} if launch.claim else {}),
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": USER,
@@ -137,7 +137,7 @@ def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "resources": {
             "requests": {"cpu": "250m", "memory": "2Gi"},
             "limits": {cluster.resource: str(launch.gpus)} if launch.gpus and not launch.claim else {},
-            **({"claims": [{"name": claims.NAME}]} if launch.claim else {}),
+            **({"claims": [{"name": nodes.NAME}]} if launch.claim else {}),
         },
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
@@ -166,7 +166,7 @@ def files(name: str, run: str, launch: Launch, job_uid: str) -> dict[str, Any]:
     }
 
 
-def claim_template(name: str, run: str, kind: claims.Kind, count: int, job_uid: str) -> dict[str, Any]:
+def claim_template(name: str, run: str, kind: nodes.Kind, count: int, job_uid: str) -> dict[str, Any]:
     return {
         "apiVersion": kind.api_version,
         "kind": "ResourceClaimTemplate",

@@ -1,16 +1,96 @@
-"""Groups nodes into classes by their labels or their DRA devices, and checks a class against what a probe saw."""
+"""Groups nodes into classes by their labels or their DRA devices, and checks a class against what a probe saw.
 
+NVIDIA's DRA driver describes each GPU in a ResourceSlice, and such a node has no `nvidia.com/gpu` to count.
+"""
+
+import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from validator import versions
-from validator.backends.kubernetes import claims
+from validator.backends.launch.machine import Device, Machine, normal_arch
 from validator.catalog import toolkits
-from validator.launch.machine import Device, Machine, normal_arch
-from validator.results import Gpu, Host
+from validator.model import Gpu, Host
+from validator.util import versions
+
+DRIVER = "gpu.nvidia.com"
+API_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
+"""From Kubernetes 1.34, 1.33 and 1.32."""
+NAME = "gpu"
+"""What a pod calls its claim."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """GPUs that are alike, as their driver describes them."""
+
+    api_version: str
+    product: str | None = None
+    driver: str | None = None
+    capability: str | None = None
+    profile: str | None = None
+    """Set for MIG slices."""
+
+    @property
+    def label(self) -> str | None:
+        """The product as GPU Feature Discovery would spell it, so that a class has one name either way."""
+        slice_of = f"-MIG-{self.profile}" if self.profile else ""
+        return self.product and re.sub(r"[^\w.-]+", "-", self.product + slice_of)
+
+    def request(self, count: int) -> dict[str, Any]:
+        """It names the model, since a node may have several."""
+        wanted = {"productName": self.product, "profile": self.profile}
+        tests = [f'device.attributes["{DRIVER}"].{key} == {json.dumps(text)}' for key, text in wanted.items() if text]
+        exactly = {
+            "deviceClassName": "mig.nvidia.com" if self.profile else DRIVER,
+            "allocationMode": "ExactCount",
+            "count": count,
+            "selectors": [{"cel": {"expression": test}} for test in tests],
+        }
+        return {"name": NAME, **(exactly if self.api_version.endswith("v1beta1") else {"exactly": exactly})}
+
+
+Offers = Mapping[str, Mapping[Kind, int]]
+"""For each node that the driver describes, how many of each kind of the wanted GPUs it has."""
+
+
+def offers(slices: Sequence[Mapping[str, Any]], api_version: str, resource: str) -> Offers:
+    """`resource` says what is wanted, in the device plugin's words: whole GPUs, or MIG slices of one profile."""
+    specs = [found["spec"] for found in slices]
+    newest: dict[str, int] = defaultdict(int)
+    for spec in specs:
+        newest[spec["pool"]["name"]] = max(newest[spec["pool"]["name"]], spec["pool"]["generation"])
+    offered: dict[str, Counter[Kind]] = defaultdict(Counter)
+    for spec in specs:
+        if spec.get("nodeName") and spec["pool"]["generation"] == newest[spec["pool"]["name"]]:
+            described = [_attributes(device) for device in spec.get("devices") or []]
+            offered[spec["nodeName"]].update(_kind(it, api_version) for it in described if _resource(it) == resource)
+    return dict(offered)
+
+
+def _attributes(device: Mapping[str, Any]) -> dict[str, str]:
+    given = (device.get("basic") or device).get("attributes") or {}
+    return {key.removeprefix(f"{DRIVER}/"): value.get("string") or value.get("version") for key, value in given.items()}
+
+
+def _resource(attributes: Mapping[str, str]) -> str:
+    kind = attributes.get("type") or "gpu"
+    return f"nvidia.com/mig-{attributes.get('profile')}" if kind == "mig" else f"nvidia.com/{kind}"
+
+
+def _kind(attributes: Mapping[str, str], api_version: str) -> Kind:
+    capability = versions.trim(attributes.get("cudaComputeCapability") or "", 2)
+    driver = _as_nvidia_writes_it(attributes.get("driverVersion") or "")
+    return Kind(api_version, attributes.get("productName"), driver, capability or None, attributes.get("profile"))
+
+
+def _as_nvidia_writes_it(driver: str) -> str | None:
+    """A slice holds a semantic version, in which 580.65.06 has become 580.65.6, and 570.26 has become 570.26.0."""
+    numbers = versions.parts(driver)
+    return ".".join(f"{number:02}" for number in (*numbers[:2], *filter(None, numbers[2:]))) or None
+
 
 Node = Mapping[str, Any]
 
@@ -36,7 +116,7 @@ class NodeClass:
     gpus_per_node: int = 1
     shared: bool = False
     """Other pods may use a GPU at the same time."""
-    claim: claims.Kind | None = None
+    claim: Kind | None = None
     """What its pods claim, if its nodes offer their GPUs through DRA."""
 
     def machine(self, with_gpus: bool) -> Machine:
@@ -80,7 +160,7 @@ def same_product(label: str, name: str) -> bool:
     return model(name) == model(label) or (len(label) >= _LONGEST_LABEL - 1 and model(name).startswith(model(label)))
 
 
-def census(nodes: Sequence[Node], resource: str, every_node: bool, offers: claims.Offers | None = None) -> Census:
+def census(nodes: Sequence[Node], resource: str, every_node: bool, offers: Offers | None = None) -> Census:
     """A node's GPUs are taken from the device plugin where it has one, and otherwise from DRA's `offers`."""
     groups: dict[Any, list[NodeClass]] = {}
     not_offering, offers = [], offers or {}
@@ -158,7 +238,7 @@ def _class_of(node: Node, resource: str) -> NodeClass:
     )
 
 
-def _claimed(labelled: NodeClass, kind: claims.Kind, count: int) -> NodeClass:
+def _claimed(labelled: NodeClass, kind: Kind, count: int) -> NodeClass:
     """What the DRA driver says of its own devices comes before the node's labels."""
     found = replace(labelled, gpus=count, gpus_per_node=1 if kind.profile else count, shared=False, claim=kind)
     if not (kind.label and kind.driver and kind.capability):

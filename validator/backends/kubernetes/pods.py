@@ -7,8 +7,8 @@ from enum import IntEnum
 from typing import Any
 
 from validator.backends.kubernetes.manifests import CONTAINER
-from validator.cause_ids import CauseId
-from validator.errors import CellProblem
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem
 
 Pod = Mapping[str, Any]
 

@@ -9,11 +9,11 @@ from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.manifests import FOLDER, SCRATCH, USER, Launch
 from validator.backends.kubernetes.nodes import NodeClass
 from validator.backends.kubernetes.pods import StartRefused, Step
-from validator.diagnosis.evidence import Transcript
-from validator.errors import CellProblem, CombinationFault
-from validator.launch import bundle
-from validator.launch.bundle import GRACE_SECONDS, ProbePlan
-from validator.tasks import Task
+from validator.backends.launch import bundle
+from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan
+from validator.judging.evidence import Transcript
+from validator.util.errors import CellProblem, CombinationFault
+from validator.util.tasks import Task
 
 _ARCHIVE = f"{FOLDER}/probe.pyz"
 _NOT_EXECUTABLE = ("no such file or directory", "executable file not found", "exec format error", "permission denied")

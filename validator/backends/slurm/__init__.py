@@ -5,10 +5,10 @@ from dataclasses import replace
 from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.interface import Backend, BackendOptions, Relocatable
 from validator.backends.local import LocalBackend
-from validator.errors import UsageError
 from validator.matrix.model import Slurm
 from validator.sources.site_settings import Sources
-from validator.tasks import Progress
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress
 
 
 def backend_under(name: str) -> str:

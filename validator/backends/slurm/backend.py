@@ -8,33 +8,32 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator import caches
 from validator.backends import fleets, refusals
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import NOT_ATTACHED, START_SECONDS
 from validator.backends.interface import BackendOptions, Base, Relocatable, Workload
+from validator.backends.launch.bundle import ProbePlan
+from validator.backends.launch.machine import Device, Machine, survey_fault
+from validator.backends.launch.processes import HERE, Place, run_probe
 from validator.backends.slurm import request
 from validator.backends.slurm.job import Job
 from validator.backends.slurm.nodes import NodeClass
-from validator.caching import Once
 from validator.catalog import gpus
-from validator.diagnosis.causes import named
-from validator.diagnosis.evidence import Transcript
-from validator.errors import CellProblem, UsageError
-from validator.launch.bundle import ProbePlan
-from validator.launch.local_probe import run_probe
-from validator.launch.machine import Device, Machine, survey_fault
-from validator.launch.places import HERE, Place
+from validator.judging.causes import named
+from validator.judging.evidence import Transcript
 from validator.matrix.model import Slurm
+from validator.model import APPTAINER_ROUTE, Pin
 from validator.probe.events import Survey
-from validator.projects.recipes import Recipe
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
-from validator.results import APPTAINER_ROUTE, Pin
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
-from validator.tasks import Progress, Task
+from validator.util import caches
+from validator.util.caching import Once
+from validator.util.errors import CellProblem, UsageError
+from validator.util.tasks import Progress, Task
 
 NO_SHELL = (
     "validator opens no shell through Slurm. Get a node yourself, as with `srun --gres=gpu:1 --pty bash`, "

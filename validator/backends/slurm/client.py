@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
-from validator import credentials, redact
-from validator.errors import CellProblem
+from validator.util import credentials, redact
+from validator.util.errors import CellProblem
 
 _PROGRAMS = ("srun", "sinfo", "squeue", "scancel")
 _ANSWER_SECONDS = 120

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from validator.backends import fleets
 from validator.backends.interface import BackendOptions, Relocatable, Workload
+from validator.backends.launch.machine import NoGpu
 from validator.backends.slurm import client, nodes, request
 from validator.backends.slurm.backend import Shared, SlurmBackend
 from validator.backends.slurm.nodes import Node, NodeClass
-from validator.disk import home
-from validator.errors import CellProblem, HostError, UsageError
-from validator.launch.machine import NoGpu
 from validator.matrix.document import suggest
 from validator.matrix.model import Slurm
-from validator.tasks import Progress
-from validator.wording import brief
+from validator.util.disk import home
+from validator.util.errors import CellProblem, HostError, UsageError
+from validator.util.tasks import Progress
+from validator.util.wording import brief
 
 _QUEUE_SECONDS = 4 * 3600
 _SELDOM_SHARED = ("/tmp", "/var/tmp", "/dev/shm")

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import queue
+import re
 import secrets
 import subprocess
 import sys
@@ -15,11 +16,76 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from validator.backends.slurm import client, states
-from validator.disk import home
-from validator.errors import CellProblem
-from validator.launch.machine import normal_arch, this_machine
-from validator.tasks import POLL_SECONDS, Deadline, Task
+from validator.backends.fleets import WAIT_VARIABLE
+from validator.backends.launch.machine import normal_arch, this_machine
+from validator.backends.slurm import client
+from validator.backends.slurm.client import Status
+from validator.util.disk import home
+from validator.util.errors import CellProblem
+from validator.util.tasks import POLL_SECONDS, Deadline, Task
+
+UNDER_WAY = ("CONFIGURING", "RUNNING", "SUSPENDED", "COMPLETING")
+_HOPELESS = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Down|Inactive|Config)|BadConstraints|Invalid(Account|QOS)|DependencyNeverSatisfied"
+    r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+"
+)
+_MEANINGS = {
+    "Resources": "other jobs are using the nodes",
+    "Priority": "other jobs are ahead of it",
+    "PartitionTimeLimit": "it asks for more time than the partition allows",
+    "PartitionDown": "the partition is down",
+    "JobHeldUser": "it is held",
+    "JobHeldAdmin": "an administrator holds it",
+}
+_RESUME = "the cells that had finished are kept; run the rest with --resume"
+
+
+def is_hopeless(status: Status) -> bool:
+    """Waiting will not help: the request, or the cluster's settings, must change."""
+    return status.state == "PENDING" and bool(_HOPELESS.fullmatch(status.reason))
+
+
+def why_pending(status: Status) -> str:
+    if status.state != "PENDING":
+        return "its node is getting ready"
+    if status.reason in _MEANINGS:
+        return f"{_MEANINGS[status.reason]} ({status.reason})"
+    return "Slurm has not looked at it yet" if status.reason == "None" else f"Slurm's reason is {status.reason}"
+
+
+def never_started(status: Status | None, seconds: float) -> CellProblem:
+    if not status:
+        return client.unreachable(f"after {seconds:.0f} s, squeue still does not list the job")
+    if is_hopeless(status):
+        fix = (
+            "ask for less, as with --srun-option=--time=30, or change --partition or --account; then run with --resume"
+        )
+        return CellProblem("job-not-started", f"job {status.id} can never start: {why_pending(status)}", fix)
+    fix = f"run with --resume later, or wait longer with {WAIT_VARIABLE}=SECONDS"
+    summary = f"job {status.id} had not started after {seconds:.0f} s: {why_pending(status)}"
+    return CellProblem("job-not-started", summary, fix)
+
+
+def ended(status: Status | None, said: str, had_started: bool) -> CellProblem:
+    """Why srun ended by itself. `said` is what it printed, which still tells when squeue has forgotten the job."""
+    state, job = (status.state, f"job {status.id}") if status else ("", "the job")
+    if state == "TIMEOUT" or "DUE TO TIME LIMIT" in said:
+        fix = f"{_RESUME}, or ask for more time, as in --srun-option=--time=120"
+        return CellProblem("job-timed-out", f"{job} reached its time limit", fix)
+    if state == "PREEMPTED" or "DUE TO PREEMPTION" in said:
+        return CellProblem("job-cancelled", f"{job} was preempted by another job", _RESUME)
+    if state == "OUT_OF_MEMORY":
+        return CellProblem("host-out-of-memory", f"{job} ran out of memory", "add --srun-option=--mem=32G, or more")
+    if state in ("NODE_FAIL", "BOOT_FAIL") or "DUE TO NODE FAILURE" in said:
+        return CellProblem("job-failed", f"the node of {job} failed", _RESUME)
+    if state == "DEADLINE":
+        return CellProblem("job-not-started", f"{job} could not start in time for its --deadline")
+    if state == "CANCELLED" or re.search(r"CANCELLED AT|has been (revoked|cancelled)", said):
+        return CellProblem("job-cancelled", f"{job} was cancelled", _RESUME)
+    if not had_started and (not status or "Unable to allocate resources" in said):
+        return client.refusal(said)
+    return CellProblem("job-failed", f"{job} ended early: {client.complaint(said)}")
+
 
 _AGENT = Path(__file__).with_name("agent.py")
 _START = """
@@ -77,18 +143,18 @@ class Job:
         # squeue loads the controller that everybody shares, so it is asked less and less often.
         while not self._wait(min(_LONGEST_POLL_SECONDS, 1 + (time.monotonic() - began) / 5), task):
             status = client.status(self._name)
-            if status and status.state in states.UNDER_WAY and not is_placed:
+            if status and status.state in UNDER_WAY and not is_placed:
                 patience, is_placed = Deadline(_NODE_START_SECONDS), True
-            elif status and status.state not in ("PENDING", *states.UNDER_WAY):
+            elif status and status.state not in ("PENDING", *UNDER_WAY):
                 raise self.ending()
-            if not (status and states.is_hopeless(status)):
+            if not (status and is_hopeless(status)):
                 hope.reset(_HOPELESS_SECONDS)
-            if status and status.state != "RUNNING" and (states.why_pending(status) != told or reminder.passed):
-                told, reminder = states.why_pending(status), Deadline(_REMINDER_SECONDS)
+            if status and status.state != "RUNNING" and (why_pending(status) != told or reminder.passed):
+                told, reminder = why_pending(status), Deadline(_REMINDER_SECONDS)
                 when = f" Slurm expects it to start at {status.expected_start}." * status.expected_start[:1].isdigit()
                 say(f"job {status.id} is pending: {told}.{when}")
             if (patience.passed or hope.passed) and not self._started.is_set():
-                raise states.never_started(status, time.monotonic() - began)
+                raise never_started(status, time.monotonic() - began)
         if not self._started.is_set() or self._other_cpu():
             raise self.ending()
 
@@ -139,7 +205,7 @@ class Job:
             return CellProblem(self._ending.cause, self._ending.summary, self._ending.fix)
 
     def _slurms_reason(self) -> CellProblem:
-        return states.ended(client.status(self._name), "\n".join(list(self._said)), bool(self._node_facts))
+        return ended(client.status(self._name), "\n".join(list(self._said)), bool(self._node_facts))
 
     def _other_cpu(self) -> CellProblem | None:
         ours = this_machine().host.arch

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from validator.backends.slurm import client
 from validator.catalog import gpus
-from validator.errors import CellProblem
-from validator.wording import brief
+from validator.util.errors import CellProblem
+from validator.util.wording import brief
 
 _FIELDS = "NPalGtcmf"
 _OUT_OF_SERVICE = ("drain", "drng", "down", "fail", "inval", "futr")

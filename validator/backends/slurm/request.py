@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from validator.backends.fleets import gpus_to_ask_for
 from validator.backends.interface import Workload
 from validator.backends.slurm.nodes import NodeClass
-from validator.errors import UsageError
 from validator.matrix.model import Slurm
+from validator.util.errors import UsageError
 
 _CPUS_PER_PROBE = 2
 _MEGABYTES_PER_PROBE = 4096

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from validator import credentials, redact
-from validator.errors import UsageError
 from validator.matrix import variables
 from validator.matrix.model import Matrix, OwnCheck
-from validator.results import CellResult
+from validator.model import CellResult
 from validator.running import locked
+from validator.util import credentials, redact
+from validator.util.errors import UsageError
 
 
 @dataclass(frozen=True)

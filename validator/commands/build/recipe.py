@@ -7,19 +7,19 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from validator import versions
-from validator.backends.docker import builds, templates
-from validator.backends.docker.archives import Files
+from validator.backends.docker import builds
+from validator.backends.docker.containers import Files
 from validator.catalog import wheels
-from validator.errors import UsageError
-from validator.resolving import giving_way
+from validator.model import CellResult, Pin
+from validator.resolving import pin_overrides
 from validator.resolving.locks import filename, local_path
 from validator.resolving.stacks import SystemNeeds, cudnn_pin
 from validator.resolving.wheel_files import WheelFiles
-from validator.results import CellResult, Pin
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
-from validator.tasks import Task
+from validator.util import versions
+from validator.util.errors import UsageError
+from validator.util.tasks import Task
 
 STAGE_LABEL = "validator.stage=packages"
 
@@ -40,7 +40,7 @@ def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
     arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(sources)}
-    dockerfile = templates.render(
+    dockerfile = builds.render(
         "release.Dockerfile.jinja",
         cell=cell.id,
         torch=resolved.torch,
@@ -69,7 +69,7 @@ def _constraints(cell: CellResult) -> Iterator[str]:
     """Holds torch, its libraries and the other GPU packages at their versions."""
     on_gpu = {canonicalize_name(package.name) for package in cell.packages}
     for pin in cell.resolved.lock:
-        if giving_way.follows_torch(pin.name) or pin.name in on_gpu:
+        if pin_overrides.follows_torch(pin.name) or pin.name in on_gpu:
             yield f"{pin.name}=={pin.version}"
 
 
@@ -85,7 +85,7 @@ def _overrides(cell: CellResult) -> Iterator[str]:
 
 
 def _lines(lines: Iterable[str]) -> bytes:
-    return "".join(f"{templates.one_line(line)}\n" for line in lines).encode()
+    return "".join(f"{builds.one_line(line)}\n" for line in lines).encode()
 
 
 def _is_brought_along(pin: Pin) -> bool:
@@ -100,7 +100,7 @@ def _wheel_name(pin: Pin) -> str:
 def _requirement(pin: Pin) -> str:
     place = f"file:///lock/{quote(_wheel_name(pin))}" if _is_brought_along(pin) else pin.url
     checked = f" \\\n    --hash=sha256:{pin.sha256}" if pin.sha256 else ""
-    name, version, place = map(templates.one_line, (pin.name, pin.version, place))
+    name, version, place = map(builds.one_line, (pin.name, pin.version, place))
     return f"# {name} {version}\n{name} @ {place}{checked}\n"
 
 

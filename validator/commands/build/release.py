@@ -6,25 +6,25 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends.docker import builds, media_types, pulls
+from validator.backends.docker import builds, pulls
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
 from validator.commands import run
 from validator.commands.build import recipe
 from validator.commands.build.additions import Additions
-from validator.compare import packages
-from validator.errors import UsageError
 from validator.matrix.document import suggest
 from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
-from validator.recommend import ranking
+from validator.model import CellResult, Report, standing
 from validator.reports import files, output_folder
-from validator.results import CellResult, Report, standing
+from validator.reports.compare import changes
+from validator.reports.recommend import ranking
 from validator.running import locked
 from validator.running.options import RunOptions
 from validator.sources.registries import Reference
 from validator.sources.site_settings import Sources
-from validator.tasks import Progress, Task
-from validator.wording import listed
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress, Task
+from validator.util.wording import listed
 
 _BUILDABLE = ("unverified", "limited", "pass")
 _SAME = ("torch", "cudnn", "nvrtc")
@@ -120,7 +120,7 @@ def release(
             arguments = {"BASE": base.handle, **builds.private_arguments(sources)}
             context = recipe.context(cell, sources, arch, added.env, task)
             builds.build(engine, context, raw, arguments, backend.network, task)
-            engine.api.tag(media_types.unmixed(engine, raw, task), *draft.split(":"))
+            engine.api.tag(builds.unmixed(engine, raw, task), *draft.split(":"))
             progress.finished(cell.id, "built")
             report = run.run(
                 _matrix_for(cell, matrix, added.checks), [Cell(image=draft)], run.Request(), options, progress
@@ -169,7 +169,7 @@ def _differences(cell: CellResult, built: CellResult) -> list[str]:
     if cell.gpu == built.gpu and _libraries(cell) != _libraries(built):
         found.append(f"other libraries were mapped: {', '.join(sorted(_libraries(cell) ^ _libraries(built)))}")
     if cell.gpu == built.gpu:
-        found += [text for effect, text in packages.differences(cell, built) if effect == "regression"]
+        found += [text for effect, text in changes.package_differences(cell, built) if effect == "regression"]
     passed = {check.name for check in cell.checks if check.status == "pass"}
     found += [f"{check.name} fails in it" for check in built.checks if check.status == "fail" and check.name in passed]
     return found

@@ -1,11 +1,11 @@
 """Renders a report in any format, without credentials."""
 
-from validator.errors import UsageError
-from validator.redact import redact_name
-from validator.reports.formats import audit_hosts, audits, fleet_table, junit, markdown, spreadsheet, table
+from validator.model import AUDIT_SUITE, Report
+from validator.reports.formats import audits, fleet_table, junit, markdown, spreadsheet, table
 from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
-from validator.results import AUDIT_SUITE, Report
+from validator.util.errors import UsageError
+from validator.util.redact import redact_name
 
 FILE_NAMES = {
     "table": "report.txt",
@@ -36,7 +36,7 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
     if form == "junit":
         return junit.render(report, logs or {}, strict)
     if form == "table" and report.audits and all(cell.suite == AUDIT_SUITE for cell in report.cells):
-        return audit_hosts.render(report)
+        return audits.as_host_tables(report)
     if form == "table" and report.fleet:
         return fleet_table.render(report, report.fleet)
     return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)

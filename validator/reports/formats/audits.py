@@ -1,11 +1,15 @@
-"""Audits for which no host was named, in each format but HTML and JSON."""
+"""Audits in each format: by GPU generation, by named host, and as a grid of GPUs by drivers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
+from validator.catalog import gpus, toolkits
+from validator.model import Audit, CellResult, Finding, Reach, Report, Verdict
+from validator.reports import views
 from validator.reports.formats import junit, layout, markdown, spreadsheet, table
-from validator.results import Audit, Reach
-from validator.wording import brief
+from validator.util import versions
+from validator.util.wording import brief
 
 HEADERS = ("GPU", "such as", "code", "oldest driver", "what sets the limits")
 CODE = {"native": "native", "ptx": "PTX only", "none": "none", "run-time": "no own code"}
@@ -124,3 +128,75 @@ def as_junit(audits: Sequence[Audit], strict: bool) -> str:
             case = SubElement(suite, "testcase", classname="validator.audit", name=f"{name} [{title(audit)}]", time="0")
             SubElement(case, tag, message=text.partition("\n")[0]).text = text
     return junit.document(root)
+
+
+def as_host_tables(report: Report) -> str:
+    parts, lines = views.sections(report), []
+    for name, records in views.across_hosts(parts).items():
+        on_hosts = [(part.label, record) for part, record in zip(parts, records, strict=True) if record]
+        digests = [line for audit in report.audits if audit.target == name for line in digest_line(audit)]
+        lines += [*layout.wrap(name), *dict.fromkeys(digests), "", *_hosts(on_hosts), ""]
+    return "\n".join([*lines, *layout.wrap(views.summary(report))]) + "\n"
+
+
+def _hosts(on_hosts: Sequence[tuple[str, CellResult]]) -> Iterator[str]:
+    """The causes and notes that several hosts all have are given once, below the table."""
+    records = [record for _, record in on_hosts]
+    candidates = records[:1] if len(records) > 1 else []
+    causes = [cause for first in candidates for cause in first.causes if all(cause in r.causes for r in records)]
+    notes = [note for first in candidates for note in first.notes if all(note in r.notes for r in records)]
+    heading, rows = layout.grid([[label, views.verdict_text(r)] for label, r in on_hosts], ("host", "verdict"))
+    yield from heading
+    for record, row in zip(records, rows, strict=True):
+        yield from row
+        own_causes = [cause for cause in record.causes if cause not in causes]
+        yield from _remarks(own_causes, [note for note in record.notes if note not in notes])
+    if causes or notes:
+        yield from ("On all of these hosts:", *_remarks(causes, notes))
+
+
+def _remarks(causes: Sequence[Finding], notes: Sequence[str]) -> Iterator[str]:
+    for cause in causes:
+        yield from table.finding_lines(cause, "    ")
+    for note in notes:
+        yield from layout.wrap(note, "    note:  ")
+
+
+_WIDELY_USED = ("470", "535", "550", "570", "580")
+
+
+class Square(NamedTuple):
+    verdict: Verdict
+    text: str
+    reason: str
+
+
+def drivers(audit: Audit, named: Iterable[str | None] = ()) -> list[str]:
+    """Every branch at which the answer changes, the widely used ones, the newest, and those of the named hosts."""
+    limits = [driver for reach in audit.generations for driver in (reach.oldest_driver, reach.oldest_driver_for_all)]
+    wanted = filter(None, [*_WIDELY_USED, toolkits.newest().driver, *limits, *named])
+    return sorted({versions.trim(driver, 1) for driver in wanted}, key=versions.parts)
+
+
+def square(audit: Audit, reach: Reach, driver: str) -> Square:
+    def is_before(other: str | None) -> bool:
+        return not other or versions.parts(driver) < versions.parts(other)[:1]
+
+    if driver not in toolkits.branches_for(gpus.sm(reach.compute_capability)):
+        return Square("skip", "unsupported", f"driver {driver} does not support this GPU")
+    if audit.broken:
+        return Square("fail", "broken", "it cannot run anywhere as it is")
+    if reach.code == "none":
+        return Square("fail", "no code", f"no code for this GPU in {', '.join(reach.code_set_by)}")
+    if is_before(reach.oldest_driver):
+        return Square("fail", "old driver", f"this driver is too old for {', '.join(reach.driver_set_by)}")
+    limits = [cause.summary for cause in audit.causes]
+    if is_before(reach.oldest_driver_for_all):
+        limits.append(f"this driver is too old for parts of {', '.join(reach.driver_for_all_set_by)}")
+    if reach.parts_without_code:
+        limits.append(f"no code for this GPU in {', '.join(reach.parts_without_code)}")
+    if limits:
+        return Square("limited", "limited", "; ".join(limits))
+    if reach.code == "ptx":
+        return Square("pass", "by PTX", f"the driver compiles the PTX of {', '.join(reach.code_set_by)} on first use")
+    return Square("pass", "runs", "predicted to run")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from validator.model import CellResult, FleetAnswer, Report
 from validator.reports import fleet_views, views
 from validator.reports.formats.layout import wrap
 from validator.reports.formats.table import cells_by_hosts
-from validator.results import CellResult, FleetAnswer, Report
-from validator.wording import brief, counted, listed
+from validator.util.wording import brief, counted, listed
 
 MOST_ROWS = 40
 _MOST_NOTES = 8

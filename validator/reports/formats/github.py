@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
-from validator.redact import redact_name
-from validator.results import CellResult
+from validator.model import CellResult
+from validator.util.redact import redact_name
 
 
 def render(cells: Iterable[CellResult]) -> str:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from validator.reports import completeness, logs, views
-from validator.reports.outcome import breaks_gate, nothing_ran
-from validator.results import AUDIT_SUITE, CellResult, Report
+from validator.model import AUDIT_SUITE, CellResult, Report
+from validator.reports import gates, logs, views
+from validator.reports.gates import breaks_gate, nothing_ran
 
 
 def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
@@ -53,7 +53,7 @@ def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
     elif nothing_ran(report) and not any(cell.verdict == "error" for cell in report.cells):
         yield "the run is complete", "error", ["no cell ran" if report.cells else "the report has no cells"]
     is_a_merge = len(report.shards) > 1 or len(report.scopes) > 1  # One shard's own JUnit answers only for that shard.
-    if is_a_merge and (gaps := [gap.text for gap in completeness.gaps([report]) if gap.kind == "cells"]):
+    if is_a_merge and (gaps := [gap.text for gap in gates.gaps([report]) if gap.kind == "cells"]):
         yield "every cell has a result", "error", gaps
     if unjudged := [f"{audit.target}: {reason}" for audit in report.audits for reason in audit.unjudged]:
         yield "all that was named could be judged", "error", unjudged

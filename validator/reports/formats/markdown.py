@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from validator.model import CellResult, Report
 from validator.reports import fleet_views, speed, views
-from validator.results import CellResult, Report
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _TITLE = "## CUDA, cuDNN and torch"

@@ -7,11 +7,11 @@ from importlib.resources import files
 
 import jinja2
 
-from validator import versions
+from validator.model import CellResult, Report
 from validator.reports import fleet_views, logs, speed, views
-from validator.reports.formats import audit_grid, audits
-from validator.results import CellResult, Report
-from validator.wording import size_text
+from validator.reports.formats import audits
+from validator.util import versions
+from validator.util.wording import size_text
 
 SYMBOLS = {"pass": "\u2713", "limited": "\u25b3", "unverified": "?", "fail": "\u2717", "skip": "\u2205", "error": "!"}
 _GRID_AXES = {"cuda": "CUDA", "cudnn": "cuDNN", "torch": "torch"}
@@ -79,7 +79,7 @@ def render(report: Report, log_files: logs.Logs) -> str:
         speed=speed,
         summary=views.summary(report) if report.cells or not report.audits else audits.CAVEAT,
         audits=audits,
-        audit_grid=audit_grid,
+        audit_grid=audits,
         grid=_grid,
         variant=_variant,
         size_text=size_text,

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterable
 
 from validator.matrix.model import AXES
+from validator.model import CellResult, Host, Report
 from validator.reports import views
-from validator.results import CellResult, Host, Report
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 

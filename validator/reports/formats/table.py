@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from validator.model import CellResult, Finding, Report
 from validator.reports import speed
 from validator.reports.formats.layout import column_width, grid, simple, width, wrap
 from validator.reports.views import (
@@ -17,8 +18,7 @@ from validator.reports.views import (
     summary,
     verdict_text,
 )
-from validator.results import CellResult, Finding, Report
-from validator.wording import counted
+from validator.util.wording import counted
 
 _LABEL_WIDTH = 24
 

@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from validator import caches
-from validator.caching import fingerprint
-from validator.disk import write_atomically
 from validator.probe import binaries
 from validator.probe.binaries.model import Binary
 from validator.sources.images.layers import Change
+from validator.util import caches
+from validator.util.caching import fingerprint
+from validator.util.disk import write_atomically
 
 T = TypeVar("T")
 

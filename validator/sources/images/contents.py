@@ -3,12 +3,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from validator.sources.images import cache, layers, stacking
+from validator.sources.images import cache, layers
 from validator.sources.images.layers import Change
 from validator.sources.images.model import BadImage, Image, ImageContents, Layer
 from validator.sources.images.progress import Meter
-from validator.tasks import Task
-from validator.wording import counted, size_text
+from validator.util.tasks import Task
+from validator.util.wording import counted, size_text
 
 LAYERS_AT_ONCE = 3
 
@@ -20,7 +20,7 @@ def read(image: Image, task: Task) -> ImageContents:
         cached = f" ({len(known)} more in the cache)" if known else ""
         task.stage(f"reading {counted(len(unread), 'layer')}, {size_text(sum(one.size for one in unread))}{cached}")
         known |= _read_all(unread, task)
-    return ImageContents(image, stacking.stack(known[layer.diff_id] for layer in image.layers))
+    return ImageContents(image, layers.stack(known[layer.diff_id] for layer in image.layers))
 
 
 def _read_all(unread: list[Layer], task: Task) -> dict[str, list[Change]]:

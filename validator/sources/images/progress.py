@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterable, Iterator
 
-from validator.tasks import Task
-from validator.wording import size_text
+from validator.util.tasks import Task
+from validator.util.wording import size_text
 
 
 class Meter:

@@ -6,13 +6,13 @@ from functools import partial
 
 import requests
 
-from validator.errors import CellProblem
 from validator.sources.images import documents
 from validator.sources.images.documents import Config, Descriptor, Manifest
 from validator.sources.images.model import BadImage, Image
 from validator.sources.images.streams import CHUNK
-from validator.sources.refusals import network_problem
 from validator.sources.registries import Reference, Registries
+from validator.sources.remote_files import network_problem
+from validator.util.errors import CellProblem
 
 _DEEPEST_INDEX = 4
 _FRUITLESS_ATTEMPTS = 3

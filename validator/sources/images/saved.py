@@ -1,21 +1,134 @@
 """The images in what `docker save` wrote, or in an OCI layout, as a folder or as an archive."""
 
+import posixpath
 import re
-from collections.abc import Iterator
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
-from validator.caching import fingerprint
-from validator.sources.images import archives, cache, documents, layers, streams
-from validator.sources.images.archives import Files
+from validator.sources.images import cache, documents, layers, streams
 from validator.sources.images.documents import Config, Descriptor, Manifest
 from validator.sources.images.model import BadImage, Image
 from validator.sources.images.progress import Meter
-from validator.tasks import Task
-from validator.wording import size_text
+from validator.util.caching import fingerprint
+from validator.util.tasks import Task
+from validator.util.wording import size_text
+
+MOST_MEMBERS = 100_000
+MOST_DOCUMENT_BYTES = 64 << 20
+_MOST_LINKS = 8
+
+
+@dataclass(frozen=True)
+class Stored:
+    size: int
+    chunks: Callable[[], Iterator[bytes]]
+
+
+Files = Callable[[str], Stored | None]
+"""Finds a file of the saved image by its absolute path within it."""
+
+
+def in_folder(folder: Path) -> Files:
+    def find(path: str) -> Stored | None:
+        file = folder / path.lstrip("/")
+        if not file.is_file():
+            return None
+        if not file.resolve().is_relative_to(folder.resolve()):
+            raise BadImage(f"{path.lstrip('/')} leads out of the folder")
+        return Stored(file.stat().st_size, partial(part_of, file, 0, file.stat().st_size))
+
+    return find
+
+
+def part_of(path: Path, offset: int, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        while size > 0 and (chunk := file.read(min(size, streams.CHUNK))):
+            size -= len(chunk)
+            yield chunk
+
+
+def in_tar(path: Path) -> Files:
+    """For an uncompressed archive, whose layers can be read side by side, and only when they are needed."""
+    files: dict[str, Stored] = {}
+    links: dict[str, str] = {}
+    with streams.SkippingFile(path) as file:
+        for name, member, _ in _members(file):
+            if member.isfile():
+                files[name] = Stored(member.size, partial(part_of, path, member.offset_data, member.size))
+            elif member.islnk() or member.issym():  # `docker save` links to a layer that it has already written.
+                start = posixpath.dirname(name).lstrip("/") if member.issym() else ""
+                links[name] = layers.inside(posixpath.join(start, member.linkname))
+
+    def find(name: str) -> Stored | None:
+        for _ in range(_MOST_LINKS):
+            if name not in links:
+                return files.get(name)
+            name = links[name]
+        raise BadImage(f"its symbolic links loop at {name.lstrip('/')}")
+
+    return find
+
+
+def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], list[str]]:
+    """Reads each layer of a stream into the cache. Gives the JSON documents by path, and the layers' digests.
+
+    `docker save` writes the manifest last, so it is not yet known which layers will be wanted.
+    """
+    texts: dict[str, str] = {}
+    diff_ids: list[str] = []
+    kept = 0
+    for name, member, content in _members(streams.ForwardFile(chunks)):
+        if not member.isfile():
+            continue
+        # An uncompressed layer is named after its digest.
+        if cache.load_layer(named := f"sha256:{posixpath.basename(name)}") is not None:
+            diff_ids.append(named)
+            continue
+        file = streams.ForwardFile(content)
+        start = file.start()
+        if not start or streams.is_tar(start) or streams.is_compressed(start):
+            diff_id, changes = layers.read_layer(streams.chunks_of(file), member.size, cache.scratch(), task)
+            cache.save_layer(diff_id, changes)
+            diff_ids.append(diff_id)
+        elif start.lstrip().startswith((b"{", b"[")) and member.size <= documents.LARGEST_DOCUMENT:
+            texts[name] = file.read(member.size).decode("utf-8", "surrogateescape")
+            kept += member.size
+            if kept > MOST_DOCUMENT_BYTES:
+                raise BadImage(f"its JSON documents take more than {MOST_DOCUMENT_BYTES >> 20} MB")
+    return texts, diff_ids
+
+
+def among(texts: dict[str, str]) -> Files:
+    def find(path: str) -> Stored | None:
+        data = texts.get(path, "").encode("utf-8", "surrogateescape")
+        return Stored(len(data), lambda: iter([data])) if data else None
+
+    return find
+
+
+def _members(file: streams.ForwardFile) -> Iterator[tuple[str, tarfile.TarInfo, Iterator[bytes]]]:
+    for count, (member, _) in enumerate(streams.members(file), 1):
+        if count > MOST_MEMBERS:
+            raise BadImage(f"it has more than {MOST_MEMBERS:,} files, which no saved image has")
+        yield layers.inside(member.name), member, _content(file, member)
+
+
+def _content(file: streams.ForwardFile, member: tarfile.TarInfo) -> Iterator[bytes]:
+    left = member.size
+    while left > 0:
+        chunk = file.read(min(left, streams.CHUNK))
+        if not chunk:
+            raise BadImage(f"the archive ends in the middle of {member.name}")
+        left -= len(chunk)
+        yield chunk
+
 
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 
@@ -64,25 +177,25 @@ def find(path: Path, arch: str | None, task: Task) -> list[Image]:
 
 
 def _start(path: Path) -> bytes:
-    return b"".join(archives.part_of(path, 0, 512))
+    return b"".join(part_of(path, 0, 512))
 
 
 def _open(path: Path, task: Task) -> Files:
     if path.is_dir():
-        return archives.in_folder(path)
+        return in_folder(path)
     if not streams.is_compressed(_start(path)):
-        return archives.in_tar(path)
+        return in_tar(path)
     # A compressed archive shows its digests only to one who reads it all, so it is recognised by its size and times.
     status = path.stat()
     key = fingerprint(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
     known = cache.load(key, lambda data: (dict(data["texts"]), list(data["layers"])))
     if not known or any(cache.load_layer(diff_id) is None for diff_id in known[1]):
         task.stage(f"reading {size_text(status.st_size)}")
-        stored = Meter(task, status.st_size).count(archives.part_of(path, 0, status.st_size))
+        stored = Meter(task, status.st_size).count(part_of(path, 0, status.st_size))
         unpacked = task.follow(streams.decompressed(stored, status.st_size), layers.STALL_SECONDS, renewed=True)
-        known = archives.read_through(unpacked, task)
+        known = read_through(unpacked, task)
         cache.save(key, {"texts": known[0], "layers": known[1]})
-    return archives.among(known[0])
+    return among(known[0])
 
 
 def _document(files: Files, path: str, what: str) -> bytes | None:

@@ -13,7 +13,7 @@ import zstandard
 from zlib_ng import gzip_ng, zlib_ng
 
 from validator.sources.images.model import BadImage
-from validator.wording import size_text
+from validator.util.wording import size_text
 
 CHUNK = 1 << 20
 FREE_INFLATION = 10**9

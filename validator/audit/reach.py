@@ -1,0 +1,156 @@
+"""For each GPU generation: which code serves it, from which driver on, and what sets those limits."""
+
+import bisect
+import posixpath
+from collections.abc import Sequence
+from itertools import groupby
+
+from validator.audit import rules
+from validator.audit.subject import Subject
+from validator.catalog import gpus, toolkits
+from validator.judging import device_code
+from validator.judging.device_code import Cover
+from validator.judging.facts import Facts
+from validator.judging.judge import judge
+from validator.judging.problems import Problem, Weight, culprit, package_of
+from validator.model import Audit, GpuPart, Reach
+from validator.probe.binaries import names
+from validator.probe.binaries.model import Binary
+
+_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported")
+_ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
+THE_GPU = "the GPU itself"
+
+
+def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
+    """`on_any_host` is what is wrong with it on any host."""
+    facts = subject.facts(Facts(arch=subject.arch))
+    judgement = judge([*subject.measured_faults, *rules.on_host(subject, facts, on_any_host)], facts)
+    answerable = rules.has_gpu_code(subject) and not (subject.unknowns and not subject.inventory.binaries)
+    kinds = gpus.found_beside(subject.arch) if answerable else ()
+    return Audit(
+        target=subject.name,
+        kind=subject.kind,
+        arch=subject.arch,
+        digest=subject.digest,
+        packages={d.name: d.version for d in subject.inventory.distributions if subject.inventory.binaries_of(d.name)},
+        parts=[
+            GpuPart(
+                path=binary.path,
+                package=package_of(binary),
+                has_device_code=bool(binary.device_code),
+                has_native_code=any(code.cubins for code in binary.device_code),
+            )
+            for binary in subject.own_gpu_binaries
+        ],
+        cpu_parts=_cpu_parts(subject),
+        unjudged=list(subject.unknowns),
+        generations=[reach(subject, generation) for generation in kinds],
+        broken=judgement.verdict == "fail",
+        causes=judgement.findings,
+        needs=needs(subject),
+        notes=[*judgement.notes, *notes(subject), *_declared(subject)],
+    )
+
+
+def _cpu_parts(subject: Subject) -> list[str]:
+    on_gpu = {binary.path for binary in subject.own_gpu_binaries}
+    folders = {posixpath.dirname(path) for path in on_gpu}
+    beside = (path for path in subject.all_binaries if posixpath.dirname(path) in folders and path not in on_gpu)
+    return sorted(set(map(posixpath.basename, beside)))
+
+
+def reach(subject: Subject, generation: gpus.Generation) -> Reach:
+    inventory, capability = subject.inventory, generation.capability
+    gpu = Facts(capability=capability, arch=subject.arch)
+    lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight <= Weight.LIMITS]
+    found = Reach(name=generation.name, compute_capability=capability, examples=generation.examples, code="native")
+    if fatal := [problem for problem in lacking if problem.weight == Weight.BREAKS]:
+        return found.model_copy(update={"code": "none", "code_set_by": _culprits(fatal, subject)})
+    fits = [
+        fit
+        for fit in device_code.best_fits(inventory, gpu)
+        if fit.binary.device_code and device_code.is_main(fit.binary)
+    ]
+    telling = [fit for fit in fits if not fit.binary.is_nvidias] or fits
+    by_ptx = [_name(fit.binary, subject) for fit in telling if fit.cover != Cover.NONE and not fit.native]
+    oldest, set_by = _oldest_driver(subject, capability, Weight.BREAKS)
+    whole, whole_set_by = _oldest_driver(subject, capability, Weight.LIMITS)
+    changes = {
+        "code": "ptx" if by_ptx else "native" if fits else "run-time",
+        "code_set_by": list(dict.fromkeys(by_ptx)),
+        "oldest_driver": oldest,
+        "driver_set_by": set_by,
+        "oldest_driver_for_all": whole,
+        "driver_for_all_set_by": whole_set_by if whole != oldest else [],
+        "parts_without_code": [_part(problem, subject) for problem in lacking],
+    }
+    return found.model_copy(update=changes)
+
+
+def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[str | None, list[str]]:
+    """The first branch with no driver problem of this weight or more, and what rules out the branch before it."""
+
+    def obstacles(branch: str) -> list[Problem]:
+        facts = Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch)
+        return [p for p in rules.on_host(subject, facts, ()) if p.cause in _ABOUT_THE_DRIVER and p.weight <= weight]
+
+    branches = toolkits.branches_for(gpus.sm(capability))
+    first = bisect.bisect_left(branches, True, key=lambda branch: not obstacles(branch))
+    set_by = _culprits(obstacles(branches[first - 1]), subject) if first else [THE_GPU]
+    return branches[first] if first < len(branches) else None, set_by
+
+
+def _culprits(problems: Sequence[Problem], subject: Subject) -> list[str]:
+    """torch comes first. NVIDIA's libraries are named only where no package that brought them along is."""
+    own = [problem for problem in problems if not (problem.binary and problem.binary.is_nvidias)]
+    own.sort(key=lambda problem: problem.package != "torch")
+    return list(dict.fromkeys(_culprit(problem, subject) for problem in own or problems))
+
+
+def _culprit(problem: Problem, subject: Subject) -> str:
+    return _name(problem.binary, subject) if problem.binary else f"the CUDA {subject.toolkit} toolkit"
+
+
+def _name(binary: Binary, subject: Subject) -> str:
+    return culprit(binary, subject.inventory) if package_of(binary) else binary.name
+
+
+def _part(problem: Problem, subject: Subject) -> str:
+    binary = problem.binary
+    return (
+        f"{binary.name} of {problem.package}"
+        if binary and problem.package and binary.role != "main"
+        else _culprit(problem, subject)
+    )
+
+
+def needs(subject: Subject) -> list[str]:
+    """The libraries that it expects of its surroundings, apart from those that every Linux has."""
+    loaded = [b for b in subject.inventory.binaries if b.role == "main" or (b.role == "side" and not b.is_nvidias)]
+    wanted = sorted({name for binary in loaded for name in binary.from_outside if not names.is_on_every_system(name)})
+    # Variants of one binary each need another version of a library, and any one of them will do.
+    versions_of = {stem: [*group] for stem, group in groupby(wanted, names.stem)}
+    return [group[0] if len(group) == 1 else f"{stem}.so.*" for stem, group in versions_of.items()]
+
+
+def notes(subject: Subject) -> list[str]:
+    found = [*subject.unknowns, *subject.notes]
+    binaries = subject.inventory.binaries
+    if rules.has_gpu_code(subject) and not subject.unknowns and not any(binary.device_code for binary in binaries):
+        found.append("it has no device code of its own: it compiles kernels at run time, or only calls libraries")
+    return found
+
+
+def _declared(subject: Subject) -> list[str]:
+    """What only a named host can settle."""
+    found = []
+    if subject.requirement:
+        asked = subject.requirement[0].split()[0]
+        found.append(f"the image declares {asked}. NVIDIA's hook enforces that, with exceptions, and CDI does not")
+    if version := subject.inventory.compat_driver:
+        found.append(
+            f"it has the forward-compatibility libcuda {version}, with which a data-center GPU may run on an older "
+            "driver than those above"
+        )
+    return found

@@ -1,0 +1,132 @@
+"""The GPUs that cells can use, and the refusal when there are none."""
+
+import os
+import platform
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator.catalog import compatibility, toolkits
+from validator.judging import logs
+from validator.judging.causes import CAUSES, describe, named
+from validator.judging.facts import Facts
+from validator.model import Finding, Gpu, Host
+from validator.probe.events import Device as Device
+from validator.probe.events import Survey
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem, HostError, UsageError
+
+_ARCHS = {"amd64": "x86_64", "arm64": "aarch64"}
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: Host
+    devices: tuple[Device, ...] = ()
+    all_devices: tuple[Device, ...] = ()
+    """With those that `--gpus` left out."""
+
+    def models(self) -> dict[str, list[Device]]:
+        grouped: dict[str, list[Device]] = {}
+        for device in self.devices:
+            grouped.setdefault(device.name, []).append(device)
+        return grouped
+
+    def to_name(self, devices: Sequence[Device]) -> Sequence[Device]:
+        """The devices that must be asked for by UUID. A host's only GPU need not be, and a Jetson's cannot be."""
+        return () if len(self.all_devices) == 1 else devices
+
+    def by_number(self, devices: Sequence[Device]) -> dict[str, str]:
+        """Returns the variables that select these GPUs on this machine. Many programs cannot read a UUID there."""
+        if len(devices) == len(self.all_devices) and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            return {}
+        names = [device.uuid if device.uuid.startswith("MIG-") else str(device.index) for device in devices]
+        return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(names)} if names else {}
+
+    def targets(self) -> list[tuple[str | None, list[Device]]]:
+        """What each cell gets a record for: every GPU model, or the lack of one."""
+        return [*self.models().items()] or [(None, [])]
+
+    def with_survey(self, survey: Survey, wanted: str | None = None) -> "Machine":
+        """`wanted` is the text of `--gpus`."""
+        machine = replace(self, devices=tuple(_pick(survey.gpus, wanted)), all_devices=survey.gpus)
+        gpus = [
+            Gpu(
+                name=name,
+                count=len(same),
+                compute_capability=same[0].compute_capability,
+                memory_bytes=same[0].memory_bytes,
+                brand=same[0].brand,
+            )
+            for name, same in machine.models().items()
+        ]
+        driver, driver_cuda = survey.driver, survey.driver_cuda
+        if driver and (not driver_cuda or compatibility.is_forward_compat(survey.libcuda, driver)):
+            driver_cuda = toolkits.driver_cuda(driver)
+        facts = {"driver": driver, "driver_cuda": driver_cuda, "wsl": survey.wsl, "gpus": gpus}
+        return replace(machine, host=self.host.model_copy(update=facts))
+
+
+def normal_arch(arch: str) -> str:
+    return _ARCHS.get(arch.lower(), arch.lower())
+
+
+def this_machine() -> Machine:
+    return Machine(Host(id=socket.gethostname(), arch=normal_arch(platform.machine())))
+
+
+def _pick(devices: Sequence[Device], wanted: str | None) -> Sequence[Device]:
+    if not wanted or wanted == "all" or not devices:
+        return devices
+    picked = []
+    for word in wanted.removeprefix("device=").replace(" ", "").split(","):
+        found = [d for d in devices if word == str(d.index) or (len(word) > 4 and d.uuid.startswith(word))]
+        if len(found) != 1:
+            offered = ", ".join(f"{device.index} ({device.name})" for device in devices)
+            raise UsageError(f"--gpus {word} names no single GPU; give all, none, a UUID or an index: {offered}")
+        picked += found
+    return list(dict.fromkeys(picked))
+
+
+def hardware_present() -> bool:
+    """Whether this machine has an NVIDIA GPU at all, with a working driver or without."""
+    if os.path.exists("/dev/nvidiactl") or os.path.exists("/usr/lib/wsl/lib/libcuda.so.1"):
+        return True
+    try:
+        return any(
+            (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith("0x03")
+            for device in PCI_DEVICES.iterdir()
+        )
+    except OSError:
+        return False
+
+
+def survey_fault(survey: Survey, otherwise: CauseId) -> Finding:
+    """Why a survey found no GPU that CUDA can use."""
+    facts = Facts(driver=survey.driver, wsl=survey.wsl, libcuda=survey.libcuda)
+    if folder := survey.driver_off_path:
+        setting = f"env: {{LD_LIBRARY_PATH: {folder}:/usr/local/cuda/lib64}}"
+        fix = f"add {folder} to LD_LIBRARY_PATH; for a cell that validator builds on an image, set `{setting}`"
+        return describe("driver-not-on-library-path", facts, fix=fix)
+    spoke = survey.libcuda or "NVML" in survey.error
+    found = [cause for cause in logs.match(survey.error, facts) if spoke and CAUSES[cause].blame != "nobody"]
+    return describe(found[0] if found else otherwise, facts)
+
+
+class NoGpu(HostError):
+    def __init__(self, what: str = "this host has no NVIDIA GPU") -> None:
+        hint = "Pass --allow-no-gpu to check all that needs none; the best verdict is then unverified."
+        super().__init__(f"{what}.\n  {hint}", CellProblem("no-gpu", what))
+
+
+class UnusableGpu(HostError):
+    """A GPU is there but cannot be used, which `--allow-no-gpu` does not excuse."""
+
+    def __init__(self, finding: Finding, evidence: str = "") -> None:
+        lines = [f"the GPU cannot be used: {finding.summary} [{finding.id}]", f"fix: {finding.fix}"]
+        lines += [f"seen: {' '.join(evidence.split())[-400:]}"] if evidence else []
+        lines.append("To leave the GPU out on purpose, pass --gpus none.")
+        super().__init__("\n  ".join(lines), CellProblem(named(finding.id).id, finding.summary, finding.fix))
+        self.finding = finding

@@ -1,0 +1,82 @@
+"""Starts programs and probes without a container, on this machine or inside a Slurm job."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
+from validator.judging.evidence import Transcript
+from validator.matrix import variables
+from validator.probe.child import LONGEST_LINE
+from validator.probe.events import Survey
+from validator.util.errors import HostError
+from validator.util.tasks import Task
+
+
+def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: Task) -> Iterator[str]:
+    """Past `seconds`, and on Ctrl-C, the program and its children are stopped."""
+    with subprocess.Popen(
+        command,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as process:
+        output = process.stdout
+        assert output
+        try:
+            for line in task.follow(iter(lambda: output.readline(LONGEST_LINE), b""), seconds):
+                yield line.decode("utf-8", "replace").rstrip("\r\n")
+        except TimeoutError:
+            yield f"timed out after {seconds:.0f} s"
+        finally:
+            process.terminate()  # The probe takes its workers down with it.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            if os.name == "posix":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Place:
+    lines: Callable[[Sequence[str], Mapping[str, str], float, Task], Iterator[str]]
+    """Runs a command there with exactly these variables, as `processes.lines` does on this machine."""
+    environ: Mapping[str, str]
+    """The variables that a command there would inherit."""
+    shared: Path | None = None
+    """A folder that both machines see. It is None if there is only this machine."""
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """A private, temporary folder for files that a command there must read."""
+        with tempfile.TemporaryDirectory(prefix="validator-", dir=self.shared, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+
+HERE = Place(lines, os.environ)
+
+
+def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> Transcript:
+    variables.remember_inherited()
+    with place.folder() as folder:
+        archive = folder / "probe.pyz"
+        scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.
+        archive.write_bytes(with_bytecode(replace(plan, scratch=scratch).archive()))
+        command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
+        return plan.transcribe(place.lines(command, place.environ, plan.deadline + GRACE_SECONDS, task), task)
+
+
+def survey() -> Survey:
+    """In a process of its own: a broken driver can hang or crash whoever calls it."""
+    transcript = run_probe(sys.executable, ProbePlan.for_survey(), Task())
+    if transcript.survey is None:
+        raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
+    return transcript.survey

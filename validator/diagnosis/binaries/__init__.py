@@ -1,1 +1,0 @@
-"""What an inventory of binaries means on one host. A run and an audit share these rules."""

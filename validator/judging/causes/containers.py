@@ -1,0 +1,249 @@
+"""The engine, and its way to the GPU."""
+
+from validator.judging.causes import conditions, messages
+from validator.judging.causes.model import Cause, certain, likely, possible
+
+_NVML_UNKNOWN = ("failed to initialize nvml: unknown error", "nvmlerror_unknown: unknown error")
+_SOCKET_ERROR = r"connectionerror: \('connection aborted\.', (?:filenotfounderror|permissionerror|error\(2,)"
+_DRIVER_FILE = r"(?:nvidia|libcuda|libnv)[\w./-]{0,80} .{0,400} no such file"
+
+CAUSES = (
+    Cause(
+        "container-toolkit-missing",
+        "host",
+        summary="the engine has no way to hand a GPU to a container",
+        fix="install nvidia-container-toolkit, run `nvidia-ctk runtime configure --runtime=docker`, restart Docker",
+        signs=(
+            certain(
+                "could not select device driver",
+                r"with capabilities: \[\[.{0,40}gpu",
+                'unknown (?:or invalid)? runtime (?:name:|specified) "?nvidia',
+                r"nvidia-container-(?:runtime|toolkit|cli)(?:-hook)?\"?: (?:executable file not found|no such file)",
+                "failed to discover gpu vendor from cdi: no known gpu vendor found",
+            ),
+            certain(
+                'no runtime for "nvidia" is configured',
+                'runtimehandler "nvidia" not supported',
+                "failed to find runtime handler nvidia",
+            ).worded(
+                "the node's container runtime has no handler named nvidia",
+                "on the node, install nvidia-container-toolkit, run `nvidia-ctk runtime configure "
+                "--runtime=containerd` (or crio) and restart it; or set the GPU Operator's toolkit.enabled",
+            ),
+            likely("invoking the nvidia container runtime hook directly"),
+        ),
+    ),
+    Cause(
+        "cdi-device-unresolvable",
+        "host",
+        summary="the engine cannot resolve the GPU's CDI name: the spec is missing, stale or out of its sight",
+        fix="run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, then check the name in `nvidia-ctk cdi list`",
+        signs=(
+            certain("unresolvable cdi devices", "cdi device injection failed", "failed to inject cdi devices"),
+            certain('could not select device driver "cdi"', "error: setting up cdi devices"),
+            likely(
+                r"stat nvidia\.com/gpu=\w{1,40}: no such file",
+                rf"(?:crun: (?:cannot stat|error stat'ing)|fulfil mount request: open) .{{0,200}} {_DRIVER_FILE}",
+                "failed to stat cdi host device",
+            ),
+        ),
+        explains=("container-toolkit-missing",),
+    ),
+    Cause(
+        "gpu-not-attached",
+        "infrastructure",
+        summary="the process sees no NVIDIA driver, as in a container that was started without a GPU",
+        fix="start the container with --gpus all or a CDI device (in a pod, request nvidia.com/gpu); "
+        "outside a container, install the driver",
+        signs=(
+            certain("the nvidia driver was not detected"),
+            likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
+            likely("0 active drivers \\(\\[\\]\\)"),
+            possible(*messages.NO_DEVICE, *messages.CUDA_UNAVAILABLE, "nvidia-smi:? (?:command)? not found"),
+            possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.runtime_beyond_driver(facts)),
+        ),
+        explains=("no-gpu", "driver-too-old", "libcuda-dev-link-missing"),
+    ),
+    Cause(
+        "daemon-cannot-see-driver",
+        "host",
+        summary="the container engine cannot load the driver's libraries",
+        fix="if nvidia-smi works on the host, use the native Docker engine in place of Docker Desktop or the snap; "
+        "if not, install the driver",
+        signs=(
+            certain(
+                r"load library failed: .{0,60} lib(?:nvidia-ml|cuda)\.so",
+                "failed to initi?alize nvml: (?:error_library_not_found|could not load nvml library)",
+                "initialization error: nvml error: driver not loaded",
+                "mount error: stat failed: .{0,200} no such file",
+            ),
+            likely(
+                "initialization error: (?:driver (?:rpc)? error|wsl environment detected|cuda error: no cuda-capable)"
+            ),
+        ),
+        explains=("gpu-not-attached", "cdi-device-unresolvable"),
+    ),
+    Cause(
+        "gpu-access-revoked",
+        "host",
+        summary="the container has no access to the GPU's device nodes, as happens after a systemd reload",
+        fix="restart the container; to prevent it, attach the GPU through CDI or use the cgroupfs driver, "
+        "and leave no-cgroups off",
+        signs=(
+            likely(*_NVML_UNKNOWN, "failed to initialize nvml: insufficient permissions"),
+            possible(*messages.NO_DEVICE, *messages.NVML_FAILED),
+        ),
+        explains=("no-gpu", "gpu-not-attached"),
+    ),
+    Cause(
+        "driver-libs-baked-into-image",
+        "image",
+        summary="the image holds driver files that collide with the ones the runtime mounts",
+        fix="delete libcuda.so* and libnvidia-* from /usr/lib in the image, and never install a driver in one",
+        signs=(
+            certain(
+                "mount error: file creation failed: .{0,400} file exists",
+                r"/lib(?:cuda|nvidia-|nvcuvid|dxcore)[\w-]{0,24}\.so[.\d]{0,16} : file exists",
+            ),
+        ),
+    ),
+    Cause(
+        "gpu-hook-failed",
+        "host",
+        summary="the NVIDIA Container Toolkit's hook failed while it set the container up",
+        fix="update the NVIDIA Container Toolkit; with CDI, then write the spec anew with `nvidia-ctk cdi generate`",
+        signs=(
+            likely(
+                r"error (?:executing|running) hook .{0,60} nvidia-(?:ctk|cdi-hook)",
+                "error running createcontainer hook .{0,200} (?:no help topic for|flag provided but not defined)",
+                "nvidia-container-cli[.a-z]{0,5}: ldcache error",
+            ),
+            likely(r"mount error: file creation failed: .{0,300} nvidia-[a-z]{1,16}/socket: no such device").worded(
+                "the toolkit cannot mount a socket of the driver's, because a volume already covers its place",
+                "do not mount the host's /run or /var/run over the container's; mount only the folders that you need",
+            ),
+            likely(
+                "mount error: failed to add device rules", r"mount error: write error: .{0,200} devices\.allow"
+            ).worded(
+                "the toolkit may not change the container's device rules, as under rootless Docker or inside LXC",
+                "run `nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`, or "
+                "attach the GPU through CDI",
+            ),
+        ),
+    ),
+    Cause(
+        "system-call-refused",
+        "host",
+        summary="the system refused a call that CUDA makes, as a container's seccomp profile or a sandbox may",
+        fix="update the container engine; to confirm the cause, try once with `--security-opt seccomp=unconfined`",
+        signs=(likely(*messages.cuda_error(304, "os call failed or operation not supported on this os")),),
+    ),
+    Cause(
+        "shm-too-small",
+        "infrastructure",
+        summary="/dev/shm is too small for NCCL or the data loader; Docker's default is 64 MB",
+        fix="start the container with --shm-size=1g or more; in a pod, mount a Memory emptyDir at /dev/shm",
+        signs=(
+            certain(
+                "error while creating shared memory segment",
+                "nccl warn .{0,20} posix_fallocate failed",
+                "failed to extend /dev/shm",
+                r"insufficient shared memory \(shm\)",
+                "workers are out of shared memory",
+                "unable to write to file </torch_",
+                r"unable to allocate shared memory ?\(shm\)",
+                "/dev/shm .{0,60} no space left on device",
+                "no space left on device: '/dev/shm",
+                "unable to initialize shared memory key",
+                "failed to increase the shared memory pool size",
+                "raise your shared memory limit",
+                "(?:not enough|insufficient) (?:free)? (?:space|memory) .{0,20} /dev/shm",
+                r"failed to (?:create|open|allocate|map) shared memory .{0,200} no space left on device",
+                r"</torch_\w{1,40}> .{0,40} no space left on device",
+                "error while attaching to shared memory segment",
+            ),
+            likely("is killed by signal: bus error", "unexpected bus error encountered in worker"),
+            possible(
+                "nccl .{0,160} unhandled system error", r"bus error \(core dumped\)", "fatal python error: bus error"
+            ),
+        ),
+        explains=("disk-full",),
+        spares_other_checks=True,
+    ),
+    Cause(
+        "docker-daemon-unreachable",
+        "infrastructure",
+        summary="the Docker engine is not running, or this user may not use it",
+        fix="start Docker, check DOCKER_HOST, and for 'permission denied' join the docker group; "
+        "or use --backend local",
+        signs=(
+            certain(
+                "error while fetching server api version",
+                "connect to (?:the)? docker (?:daemon|api)",
+                "is the docker daemon running",
+                "docker daemon is not running",
+                r"open //\./pipe/docker",
+                "connect to podman",
+                r"max retries exceeded with url: /v1\.\d\d/(?:images|containers|info|version|_ping)",
+                r"docker\.sock: connect: (?:permission denied|no such file|connection refused)",
+                "error during connect: .{0,300} (?:docker_engine|dockerdesktop|/v1\\.\\d\\d/)",
+            ),
+            likely(_SOCKET_ERROR, beside=("docker",)),
+            likely(
+                r"docker.transport.\w{4,5}conn\.py .{0,200} (?:permission|filenotfound|connectionrefused)error",
+                "could not find a (?:valid docker environment|working container runtime)",
+                r"connect (?:enoent|eacces|econnrefused) [\w/.]{0,60}docker\.sock",
+                "docker desktop is (?:unable to start|not running|manually paused)",
+            ),
+            possible(_SOCKET_ERROR),
+        ),
+        explains=("registry-unreachable", "index-unreachable"),
+    ),
+    Cause(
+        "needs-docker",
+        "infrastructure",
+        summary="this cell tests an image, which the local backend cannot do",
+        fix="run it with --backend docker or --backend apptainer. `validator audit IMAGE` needs neither, and predicts "
+        "where the image can run",
+    ),
+    Cause(
+        "needs-apptainer",
+        "infrastructure",
+        summary="this cell needs Apptainer, which is not installed or is not the backend of this run",
+        fix="run it with --backend apptainer, or name an image in a registry",
+    ),
+    Cause(
+        "engine-error",
+        "infrastructure",
+        summary="the container engine refused a request",
+        fix="read the engine's message in the log, and run `validator doctor`",
+        signs=(possible("error response from daemon:", "oci runtime create failed", r"docker\.errors\.apierror:"),),
+        catch_all=True,
+    ),
+    Cause(
+        "image-build-failed",
+        "infrastructure",
+        summary="a step of the image's build failed",
+        fix="read the step's output in the log; behind a proxy or a mirror, check the settings for apt",
+        signs=(possible("did not complete successfully: exit code", "' returned a non-zero code:"),),
+        catch_all=True,
+    ),
+    Cause(
+        "dockerfile-step-failed",
+        "combination",
+        summary="a step of your Dockerfile failed for this cell",
+        fix="read the step's output in the cell's log, and change the step or leave this combination out",
+    ),
+    Cause(
+        "axis-not-in-image",
+        "image",
+        summary="the image that your Dockerfile built does not have what the cell asks for",
+        fix="let a build argument choose what the Dockerfile pins, or remove that axis",
+    ),
+    Cause(
+        "buildkit-missing",
+        "infrastructure",
+        summary="the Dockerfile needs BuildKit, and buildx is not installed",
+        fix="install Docker's buildx plugin (the package docker-buildx-plugin or docker-buildx), or put it on PATH",
+    ),
+)

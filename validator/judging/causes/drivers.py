@@ -1,0 +1,202 @@
+"""The driver and the CUDA software above it do not go together."""
+
+from validator.judging.causes import conditions, messages
+from validator.judging.causes.messages import cuda_error
+from validator.judging.causes.model import Cause, certain, likely, possible
+
+_SYMBOL_NOT_FOUND = ("named symbol not found", "cuda_error_not_found", "cudaerrorsymbolnotfound")
+_BINDINGS = (r"cuda[./\\]bindings", r"cudaerror_t\.cuda", "<cudevice \\d", "cutlass_dsl", "dslcudaruntimeerror")
+
+CAUSES = (
+    Cause(
+        "ptx-unsupported-toolchain",
+        "combination",
+        summary=(
+            "CUDA {newer_toolkit} writes PTX that {the_driver} cannot compile",
+            "the PTX comes from a toolkit newer than {the_driver} can compile",
+        ),
+        fix=(
+            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use a {driver_toolkit} image, "
+            "compile with -arch={sm}, or {update_for_toolkit}",
+            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use a {driver_toolkit} image, "
+            "compile a cubin for this GPU (-arch=native), or {update_for_toolkit}",
+            "use a toolkit no newer than the CUDA version that nvidia-smi shows, "
+            "compile a cubin for this GPU (-arch=native), or {update_for_toolkit}",
+        ),
+        signs=(
+            certain(
+                *cuda_error(222, "compiled with an unsupported toolchain"),
+                "cuda_?error_?unsupported_?ptx_?version",
+            ),
+            certain(messages.PTX_TOO_NEW, without=messages.TRITON_PTXAS),
+            likely(*messages.INVALID_PTX, when=conditions.ptx_beyond_driver),
+            possible(*messages.INVALID_PTX),
+        ),
+    ),
+    Cause(
+        "driver-too-old",
+        "combination",
+        summary=(
+            "{the_driver} supports CUDA up to {driver_cuda}, and this build needs CUDA {newer_runtime}",
+            "{the_driver} is too old for the CUDA runtime that was loaded",
+        ),
+        fix=(
+            "use a torch build and an image for CUDA {driver_toolkit} or older, or {update_for_runtime}",
+            "use a torch build and an image no newer than the CUDA version that nvidia-smi shows, "
+            "or {update_for_runtime}",
+        ),
+        signs=(
+            certain(
+                "nvidia driver on your system is too old",
+                *cuda_error(36, "api call is not supported in the installed cuda driver"),
+                "cuda_?error_?call_?requires_?newer_?driver",
+                "cudnn_status_not_supported_incompatible_cuda_driver",
+                r"this container was built for nvidia driver release [\d.]+ or later, but .{0,120} unavailable",
+            ),
+            certain(*messages.INSUFFICIENT_DRIVER, when=conditions.runtime_beyond_driver),
+            likely(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_runtime(facts)),
+            possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_torch(facts)),
+            likely(
+                r"libcuda\.so[.\d]{0,16} : undefined symbol: cu[a-z]",
+                "symbol lookup for cu[a-z_\\d]{1,40} failed",
+                "nvidia driver (?:is)? too old",
+                "requires cuda driver [\\d.]+ or (?:higher|newer|later)",
+                "insufficient cuda driver",
+                r"cuda [\d.]+ is not supported by your driver",
+                "please update your gpu driver by downloading",
+                without=messages.NO_DRIVER,
+            ),
+            likely(*messages.INVALID_IMAGE, without=messages.TRITON, when=conditions.runtime_beyond_driver),
+            possible(*messages.INVALID_IMAGE, without=messages.TRITON),
+        ),
+        explains=("no-gpu",),
+    ),
+    Cause(
+        "cuda-python-newer-than-driver",
+        "combination",
+        summary=(
+            "cuda-python {cuda_python} needs a newer CUDA major than {the_driver} supports, whatever the toolkit",
+            "cuda-python needs a newer CUDA major than {the_driver} supports, whatever the toolkit",
+        ),
+        fix=(
+            "install 'cuda-python=={driver_major}.*' (or cuda-bindings of that major), or {update_for_bindings}",
+            "pin cuda-python and cuda-bindings to the CUDA major that nvidia-smi shows, or {update_for_bindings}",
+        ),
+        signs=(
+            certain(*messages.INSUFFICIENT_DRIVER, when=conditions.only_bindings_beyond_driver),
+            likely(
+                *messages.INSUFFICIENT_DRIVER,
+                beside=_BINDINGS,
+                when=conditions.bindings_may_be_beyond_driver,
+            ),
+            possible(*messages.INSUFFICIENT_DRIVER, when=conditions.bindings_may_be_beyond_driver),
+        ),
+        explains=("driver-too-old",),
+    ),
+    Cause(
+        "forward-compat-unsupported-gpu",
+        "combination",
+        summary="a libcuda newer than {the_driver} was loaded, and {the_gpu} has no forward compatibility",
+        fix=(
+            "use a CUDA {driver_toolkit} image, remove the image's cuda-compat package, or {update_for_toolkit}; "
+            "if the driver was just upgraded, reboot",
+            "remove the image's cuda-compat package, use an older CUDA image, or {update_for_toolkit}; "
+            "if the driver was just upgraded, reboot",
+        ),
+        signs=(
+            certain(
+                *cuda_error(804, "forward compatibility was attempted"),
+                "cuda_?error_?compat_?not_?supported_?on_?device",
+            ),
+        ),
+        explains=("no-gpu", "driver-too-old"),
+    ),
+    Cause(
+        "compat-libcuda-shadows-driver",
+        "image",
+        summary=(
+            "{libcuda} was loaded, and it does not go with the kernel module of {the_driver}",
+            "the loaded libcuda, usually an image's cuda-compat copy, does not go with {the_driver}",
+        ),
+        fix="take /usr/local/cuda/compat out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, then run ldconfig",
+        signs=(
+            certain(*messages.SYSTEM_MISMATCH, when=conditions.compat_libcuda),
+            likely(
+                *messages.SYSTEM_MISMATCH,
+                without=(messages.DSO_MISMATCH,),
+                when=lambda facts: not conditions.host_libcuda(facts),
+            ),
+            possible(*messages.SYSTEM_MISMATCH, beside=(messages.DSO_MISMATCH,)),
+        ),
+        explains=("no-gpu",),
+    ),
+    Cause(
+        "stub-libcuda-loaded",
+        "image",
+        summary=(
+            "{libcuda} is the toolkit's link-time stub, not the driver",
+            "the toolkit's link-time stub was loaded in place of the driver's library",
+        ),
+        fix="take the stubs directory out of LD_LIBRARY_PATH and ld.so.conf; it belongs in LIBRARY_PATH only",
+        signs=(
+            certain(
+                *cuda_error(34, "driver is a stub library", "cuda_?error_?stub_?library"),
+                r"cuinit: unknown error \(34\)",
+                "you should always run with libnvidia-ml.so that is installed with your nvidia display driver",
+            ),
+        ),
+        explains=("no-gpu", "gpu-not-attached", "driver-too-old", "driver-not-loaded"),
+    ),
+    Cause(
+        "ptx-jit-unavailable",
+        "host",
+        summary="the driver's PTX compiler is missing or switched off",
+        fix="unset CUDA_DISABLE_PTX_JIT; if libnvidia-ptxjitcompiler is absent, reinstall the driver "
+        "and regenerate the CDI spec",
+        signs=(
+            certain(
+                *cuda_error(221, "ptx jit compiler library not found", "cuda_?error_?jit_?compiler_?not_?found"),
+                *cuda_error(223, "ptx jit compilation was disabled", "cuda_?error_?jit_?compilation_?disabled"),
+                *messages.missing(r"libnvidia-ptxjitcompiler\.so"),
+            ),
+        ),
+    ),
+    Cause(
+        "image-requires-newer-driver",
+        "combination",
+        summary=(
+            "the image asks for a CUDA {newer_toolkit} driver, and {the_driver} is older, so the container is refused",
+            "the image's NVIDIA_REQUIRE_CUDA does not accept {the_driver}, so the container is refused",
+        ),
+        fix=(
+            "use a CUDA {driver_toolkit} image or {update_for_toolkit}; NVIDIA_DISABLE_REQUIRE=1 only lifts the check",
+            "use an older CUDA image or {update_for_toolkit}; NVIDIA_DISABLE_REQUIRE=1 only lifts the check",
+        ),
+        signs=(
+            certain(
+                "unsatisfied condition: (?:cuda|driver|brand)",
+                "nvidia-container-cli[.a-z]{0,5}: requirement error: unsatisfied",
+                "please update your driver to a newer version, or use an earlier cuda container",
+            ),
+        ),
+    ),
+    Cause(
+        "wsl-toolkit-too-old",
+        "host",
+        summary="under WSL, Windows drivers from 555 need a library that this container toolkit does not mount",
+        fix="update the NVIDIA Container Toolkit to 1.14.4 or later, or Docker Desktop to 4.31 or later",
+        signs=(
+            certain("error 500: named symbol not found"),
+            likely("library init failure: 500", "cuinit err: 500"),
+            likely(
+                "cuinit .{0,40} (?:named symbol not found|cuda_error_not_found)",
+                "initialize cuda: named symbol not found",
+                "cudagetdevicecount .{0,40} named symbol not found",
+                r"named symbol not found \(error 500\)",
+            ),
+            likely(*_SYMBOL_NOT_FOUND, without=("cumodulegetfunction",), when=lambda facts: facts.wsl),
+            possible(*_SYMBOL_NOT_FOUND, without=("cumodulegetfunction",)),
+        ),
+        explains=("no-gpu",),
+    ),
+)

@@ -1,0 +1,254 @@
+"""The machine or its GPU is in no state to run anything."""
+
+from validator.judging.causes import conditions, messages
+from validator.judging.causes.messages import cuda_error
+from validator.judging.causes.model import Cause, certain, likely, possible
+from validator.util.cause_ids import CauseId
+
+_NO_USABLE_GPU: tuple[CauseId, ...] = ("no-gpu", "gpu-not-attached")
+_RAN_OUT = "(?:error|failed|failure) .{0,60} (?:out of|not (?:have)? enough|insufficient) (?:free)?"
+_BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
+_UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
+
+CAUSES = (
+    Cause(
+        "nvml-version-mismatch",
+        "host",
+        summary="the driver's libraries and the loaded kernel module are of different versions",
+        fix="reboot or reload the nvidia modules, and hold the driver's packages back from unattended upgrades",
+        signs=(
+            certain(
+                "driver/library version mismatch",
+                "nvml_?error_?lib_?rm_?version_?mismatch",
+                "rm has detected an nvml/rm version mismatch",
+                "api mismatch: the client .{0,60} has the version",
+            ),
+            likely(messages.DSO_MISMATCH, "failed to initialize nvml: function not found"),
+            likely(*messages.SYSTEM_MISMATCH, beside=(messages.DSO_MISMATCH,)),
+            likely(*messages.SYSTEM_MISMATCH, when=conditions.host_libcuda),
+            possible(*messages.SYSTEM_MISMATCH),
+            possible(*messages.NVML_FAILED),
+        ),
+        explains=(*_NO_USABLE_GPU, "compat-libcuda-shadows-driver", "forward-compat-unsupported-gpu", "driver-wedged"),
+    ),
+    Cause(
+        "fabric-manager-not-running",
+        "host",
+        summary="this NVSwitch host has no working fabric manager, so CUDA cannot start although nvidia-smi works",
+        fix="install nvidia-fabricmanager at exactly the version of {the_driver}, "
+        "then run `systemctl enable --now nvidia-fabricmanager`",
+        signs=(
+            certain(
+                *cuda_error(802, "system not yet initialized", "cuda_?error_?system_?not_?ready"),
+                "fabric manager nvidia gpu driver interface version .{0,20} don't match",
+                "failed to start .{0,40} nvidia fabric manager",
+            ),
+            likely(
+                r"nvidia-fabricmanager\.service:? (?:failed|control process exited)",
+                "fabric manager is not running",
+                r"fabric state : in progress status : n/a",
+                without=("nv_warn_nothing_to_do",),
+            ),
+        ),
+        explains=_NO_USABLE_GPU,
+    ),
+    Cause(
+        "driver-wedged",
+        "host",
+        summary="CUDA fails to start with an unknown error, as it does after a suspend or without nvidia_uvm",
+        fix="stop what uses the GPU and run `rmmod nvidia_uvm && modprobe nvidia_uvm`, or reboot",
+        signs=(
+            likely(
+                "cuda unknown error - this may be due to an incorrectly set up environment",
+                "cuinit .{0,40} (?:cuda_error_unknown|unknown error (?!\\(\\d))",
+                f"{messages.INIT_FAILED} .{{0,20}} (?:999|unknown error)",
+                "setting the available devices to be zero",
+                "cuinit (?:err|failed|returned):? 999",
+                "library init failure: 999",
+                "/dev/nvidia-uvm'?: no such file",
+                "cudagetdevicecount .{0,40} (?:returned 999|unknown error)",
+                "error 999: unknown error",
+                r"cuda runtime error \((?:999|30)\) : unknown error at .{0,120} thcgeneral",
+                r"unknown error \(error 999\)",
+                "runtimeerror: cuda unknown error",
+                r"cudasuccess \((?:999|30) vs\. 0\) unknown error",
+                r"cudagetdevicecount (?:\(\))? returned 30 (?!\d)",
+                "initialization failure with error:? 999",
+                r"cuda failure (?:999|30): unknown error .{0,300} cuda[gs]etdevice",
+            ),
+            possible(*_UNKNOWN, "cuda driver initialization failed"),
+        ),
+        explains=_NO_USABLE_GPU,
+    ),
+    Cause(
+        "gpu-hardware-fault",
+        "host",
+        summary="{the_gpu} reports a hardware fault or has dropped off the bus",
+        fix="read the Xid lines in dmesg and `nvidia-smi -q -d ECC`, reboot, and replace the GPU if it recurs",
+        signs=(
+            certain(
+                *cuda_error(214, "uncorrectable (?:ecc|nvlink) error (?:encountered|detected)"),
+                "cuda_?error_?(?:ecc|nvlink)_?uncorrectable",
+                "fallen off the bus",
+                "gpu is lost",
+                "nvml_?error_?gpu_?is_?lost",
+                "gpu requires reset",
+                "unable to determine the device handle for gpu",
+                r"xid \(pci:[\da-f:.]+\): (?:48|64|74|79|95),",
+            ),
+        ),
+        explains=(*_NO_USABLE_GPU, "driver-wedged", "gpu-access-revoked", "gpu-busy-exclusive"),
+    ),
+    Cause(
+        "driver-not-loaded",
+        "host",
+        summary="the NVIDIA kernel driver is not loaded",
+        fix="install the driver and run `modprobe nvidia`; after a kernel update rebuild the module, "
+        "and sign it under Secure Boot (WSL uses the driver of Windows)",
+        signs=(
+            certain(
+                "couldn't communicate with the nvidia driver",
+                "nvml (?:error)? :? driver not loaded",
+                "nvml_?error_?driver_?not_?loaded",
+                "module nvidia not found in directory",
+                "could not insert 'nvidia'",
+            ),
+            possible(*messages.NO_DRIVER),
+        ),
+        explains=(*_NO_USABLE_GPU, "driver-too-old"),
+    ),
+    Cause(
+        "no-gpu",
+        "host",
+        summary="no NVIDIA GPU is visible",
+        fix="check `nvidia-smi -L` and CUDA_VISIBLE_DEVICES; on a host without a GPU, --allow-no-gpu checks the rest",
+        signs=(
+            certain("wsl environment detected but no adapters were found"),
+            likely(*messages.NO_DEVICE, "nvidia-smi .{0,20} no devices were found"),
+            possible("no devices were found", *messages.CUDA_UNAVAILABLE),
+        ),
+    ),
+    Cause(
+        "image-hides-gpu",
+        "image",
+        summary="the image sets CUDA_VISIBLE_DEVICES to a value that hides every GPU from its users",
+        fix="remove CUDA_VISIBLE_DEVICES from the image's ENV lines and entrypoint, or set it only in the RUN step "
+        "that needs it",
+        worded_by_evidence=True,
+    ),
+    Cause(
+        "wrong-gpu",
+        "infrastructure",
+        summary="the GPU that was asked for is not the one that the process got",
+        fix="compare --gpus and CUDA_VISIBLE_DEVICES with `nvidia-smi -L`; a UUID is safer than an index",
+        signs=(
+            likely(
+                *cuda_error(101, "invalid device ordinal"),
+                "nvidia-container-cli[.a-z]{0,5}: device error: .{0,60} unknown device",
+            ),
+        ),
+        worded_by_evidence=True,
+    ),
+    Cause(
+        "peer-copy-broken",
+        "host",
+        summary="a copy from one GPU to another changes the data, without an error",
+        fix="set the IOMMU to pass-through (iommu=pt) and switch PCIe ACS off; until then, set NCCL_P2P_DISABLE=1 "
+        "and copy tensors through the CPU",
+        spares_other_checks=True,
+    ),
+    Cause(
+        "gpu-busy-exclusive",
+        "host",
+        summary="{the_gpu} is busy or unavailable, usually because another process holds it in exclusive mode",
+        fix="wait for that process and use --jobs 1, or allow sharing with `nvidia-smi -c DEFAULT`",
+        signs=(
+            certain("exclusive-thread device already in use", "cuda_?error_?device_?already_?in_?use"),
+            certain(*_BUSY, beside=("cuda",)),
+        ),
+        from_contention=True,
+    ),
+    Cause(
+        "gpu-out-of-memory",
+        "host",
+        summary="{the_gpu} has too little free memory",
+        fix="stop what else holds its memory (nvidia-smi lists it), pick another GPU, or run less at once",
+        signs=(
+            certain(
+                *cuda_error(2, "cuda_?error_?out_?of_?memory", "cudaerrormemoryallocation"),
+                "cuda (?:runtime)? (?:error|failure|failed with error)? [:']* out of memory",
+                r"cuda\]: out of memory",
+                "cudamalloc failed: out of memory",
+                "error 2: out of memory",
+                r"torch\.(?:cuda\.)?outofmemoryerror (?::|-? exception message)",
+                r"tried to allocate [\d.]+ [kmg]ib [.(] gpu",
+                r"gpu \d* has a total capaci?ty of",
+                r"cupy\.cuda\.memory\.outofmemoryerror",
+                "cu(?:blas|dnn|sparse|solver)_status_alloc_failed",
+                "cudnn_status_internal_error_device_allocation_failed",
+                "oom when allocating tensor .{0,200} gpu",
+                "resource_?exhausted:? out of memory",
+                r"free memory on device .{0,50} on startup is less than desired",
+                "no available memory for the cache blocks",
+                "out of memory (?:while trying to allocate|allocating) \\d",
+                "out of memory error on gpu",
+                "cumemalloc failed: out of memory",
+                r"cuda runtime \(out of memory\)",
+                "error code 2: outofmemory",
+                "enforce allocating <= available failed",
+                "cudamalloc (?:async)? .{0,30} failed:? out of memory",
+                r"failed to allocate \d+ bytes on device '?cuda",
+                "unable to allocate cuda\\d+ buffer",
+                r"allocator \(gpu_\d+_bfc\) ran out of memory trying to allocate .{0,300} current allocation summary",
+                "allocation on device (?:\\d+ would exceed allowed memory|this error means you ran out of memory)",
+            ),
+            likely(
+                "bfcarena.{0,200} failed to allocate memory for requested buffer",
+                f"{_RAN_OUT} (?:gpu|device) memory",
+                r"resourceexhaustederror .{0,200} (?:oom when allocating|failed to allocate memory)",
+                r"cu(?:da)?(?:malloc|memalloc|ctxcreate|deviceprimaryctxretain|memgetinfo) .{0,80} out of memory",
+            ),
+            possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),
+        ),
+        explains=("cudnn-no-execution-plan",),
+        from_contention=True,
+    ),
+    Cause(
+        "host-out-of-memory",
+        "host",
+        summary="the host or the container ran out of main memory",
+        fix="lower --jobs, or give the engine or the pod more memory",
+        signs=(
+            certain(
+                "oomkilled (?![\"']?[:=] false)",
+                "out of memory: kill(?:ed)? process",
+                "oom[-_]kill event",
+                "defaultcpuallocator: (?:can't allocate|not enough) memory",
+                "cudnn_status_internal_error_host_allocation_failed",
+            ),
+            likely(r"\[errno 12\] cannot allocate memory", "std::bad_alloc (?!: (?:cuda|out_of_memory|rmm))"),
+            possible("is killed by signal: killed", r"exit(?:ed with)? code:? 137 (?!\d)", "non-zero code: 137"),
+        ),
+        from_contention=True,
+    ),
+    Cause(
+        "disk-full",
+        "infrastructure",
+        summary="there is no room left for layers, wheels or temporary files",
+        fix="free space (`validator clean`, `docker system df`), or move Docker's data root or VALIDATOR_HOME",
+        signs=(
+            certain(
+                "no space left on device",
+                "disk quota exceeded",
+                r"\[errno 28\]",
+                r"\(os error 28\)",
+                f"{_RAN_OUT} disk space",
+                "you don't have enough free space in",
+                "not enough space on the disk",
+                "low on resource: ephemeral-storage",
+                without=("inotify",),
+            ),
+        ),
+        explains=("download-corrupt",),
+    ),
+)

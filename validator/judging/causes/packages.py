@@ -1,0 +1,229 @@
+"""A GPU package beside torch does not fit the rest of its environment."""
+
+from validator.judging.causes import messages
+from validator.judging.causes.model import Cause, certain, likely, possible, warned
+
+_TORCH_ITSELF_IS_MIXED = r"lib(?:torch_(?:python|cpu|cuda\w{0,4})|c10_cuda|shm)\.so: undefined symbol"
+_ONLY_IMAGE_DECODING = "failed to load image python extension"
+_NO_CUDA_PROVIDER = (
+    "specified provider 'cudaexecutionprovider' is not in available provider names",
+    "cudaexecutionprovider'? (?:is)? (?:not available|unavailable|not found)",
+    "cuda execution provider is (?:not enabled in this build|either not enabled or not available)",
+)
+_CPU_BUILD = "the build that is installed has no CUDA code"
+_INSTALL_THE_CUDA_BUILD = (
+    "install the package's build for CUDA {torch_cuda}, or compile it with that toolkit and FORCE_CUDA=1",
+    "install the package's CUDA build (torchvision's comes from torch's own index), or compile it with FORCE_CUDA=1",
+)
+_JAX_PLUGIN = "install 'jax[cuda12]' or 'jax[cuda13]'; beside torch, take the one of torch's CUDA"
+_DRIVER_IS_THERE = (r"gke[-./]", r"nvidia-smi \d{3}\.\d")
+_NO_LIBCUDA = (*messages.missing(r"libcuda\.so\.1"), *messages.VLLM_FINDS_NO_GPU)
+
+CAUSES = (
+    Cause(
+        "extension-built-for-other-torch",
+        "combination",
+        summary="a compiled extension was built for another release or build than {the_torch}",
+        fix="install the package's build for the exact release and CUDA of {the_torch}, or rebuild it against that "
+        "torch with --no-build-isolation --no-cache-dir",
+        signs=(
+            certain(messages.TORCH_SYMBOL, without=(_TORCH_ITSELF_IS_MIXED, _ONLY_IMAGE_DECODING)),
+            certain(
+                "detected that pytorch and torch[a-z_]{2,16} were compiled with different cuda",
+                r"operator torchvision::\w{1,30} does not exist",
+                r"couldn't load custom c\+\+ ops\. this can happen if your pytorch and torchvision",
+            ),
+            warned(messages.TORCH_SYMBOL, without=(_TORCH_ITSELF_IS_MIXED,)),
+            warned(
+                r"xformers can't load c\+\+/cuda extensions\. xformers was built for",
+                without=(messages.XFORMERS_BESIDE_CPU_TORCH,),
+            ),
+            likely(
+                "dll load failed while importing (?:flash_attn\\w{0,10}|_c|_ext|_fused|_qattn\\w{0,6}|\\w{1,30}_cuda): "
+                "the specified procedure could not be found",
+                r"winerror 127\] .{0,400} could not load this library: .{0,200} torch(?:audio|vision|codec)",
+                r"torchaudio.{0,600} winerror 127\] the specified procedure could not be found",
+            ),
+            possible(
+                "could not load libtorchcodec",
+                r"could not load this library: .{0,200} \.so",
+                "partially initialized module 'torchvision' .{0,200} has no attribute 'extension'",
+                r"'_opnamespace' '(?:_c\w{0,12}|_moe_c|torchvision|torchaudio|xformers)' object has no attribute",
+            ),
+        ),
+        explains=("package-lacks-cuda-build", "library-not-found"),
+    ),
+    Cause(
+        "package-overwritten",
+        "image",
+        summary="two packages install the same files, and one has overwritten the other",
+        fix="uninstall both packages, then install only the one that you need",
+        signs=(
+            warned("cupy may not function correctly because multiple cupy packages are installed").worded(
+                "several CuPy packages are installed, and they overwrite each other's files",
+                "uninstall all of them, then install only the one for your CUDA, such as cupy-cuda12x",
+            ),
+            likely(
+                "module 'onnxruntime' has no attribute '(?:inferencesession|sessionoptions|get_|set_default_logger)",
+                "cannot import name '(?:inferencesession|get_available_providers)' from 'onnxruntime' \\(unknown",
+            ).worded(
+                "ONNX Runtime's files are gone, as happens when one of its two packages is uninstalled",
+                "uninstall onnxruntime and onnxruntime-gpu, then install onnxruntime-gpu with --force-reinstall",
+            ),
+            possible(*_NO_CUDA_PROVIDER).worded(
+                "the CPU package onnxruntime has overwritten onnxruntime-gpu",
+                "uninstall both, then install onnxruntime-gpu alone; removing only one of them breaks the other",
+            ),
+        ),
+    ),
+    Cause(
+        "package-lacks-cuda-build",
+        "combination",
+        summary="a package has no build for the CUDA that {the_torch} uses",
+        fix=(
+            "install a release of the package that has a build for CUDA {torch_cuda}",
+            "install a release of the package that has a build for torch's CUDA",
+        ),
+        signs=(
+            certain(
+                "(?:configured|no compatible) cuda binary (?:not)? found at",
+                "could not find the bitsandbytes cuda binary at",
+                "required library version not found: libbitsandbytes_cuda",
+                r"cuda version mismatch .{0,8} requested cuda version:",
+            ).worded(
+                "bitsandbytes has no binary for the CUDA that {the_torch} uses",
+                "upgrade bitsandbytes; if it has a binary for an earlier minor of that CUDA, BNB_CUDA_VERSION picks it "
+                "(130 for 13.0)",
+            ),
+            certain(
+                r"could not run 'torch(?:vision|audio|_[a-z]{1,10})::\w{1,40}' with arguments from the 'cuda' backend",
+                "this ctranslate2 package was not compiled with cuda support",
+                r"_impl: implementation for device cuda:\d not found",
+                "error: (?:detectron2 is|pytorch3d is)? not compiled with (?:gpu|cuda) support",
+                "xgboost version not compiled with gpu support",
+                "(?:gpu|cuda) tree learner was not enabled in this build",
+                "cannot use gpu because you have installed cpu version paddlepaddle",
+                "found empty `transformer-engine` meta package installed",
+                "not available in cpu-only version of bitsandbytes",
+            ).worded(_CPU_BUILD, _INSTALL_THE_CUDA_BUILD),
+            likely(
+                "xformers wasn't buil[dt] with cuda support",
+                "module 'faiss' has no attribute '(?:standardgpuresources|gpuindex|index_cpu_to_gpu)",
+                r"libbitsandbytes_cpu\.so: undefined symbol: c",
+                without=(messages.XFORMERS_BESIDE_CPU_TORCH, *messages.NO_DRIVER),
+            ).worded(_CPU_BUILD, _INSTALL_THE_CUDA_BUILD),
+            likely(
+                "requested, but no platforms that are instances of gpu are present",
+                "backend 'cuda' is not in the list of known backends",
+                without=(*messages.NO_DRIVER, *messages.NO_DEVICE, "unable to load cu", "installation found"),
+            ).worded("JAX was asked for a GPU, and has no CUDA plugin that finds one", _JAX_PLUGIN),
+            possible("cuda setup failed despite (?:gpu|cuda) being available"),
+        ),
+        explains=("package-fell-back-to-cpu",),
+    ),
+    Cause(
+        "package-fell-back-to-cpu",
+        "image",
+        summary="a package could not use the GPU, and went on with the CPU",
+        fix="install the package's GPU build without its CPU build, and read its earlier warnings for what it lacks",
+        signs=(
+            warned(*_NO_CUDA_PROVIDER).worded(
+                "ONNX Runtime runs on the CPU, because the build that was imported has no CUDA provider",
+                "uninstall onnxruntime and onnxruntime-gpu, then install onnxruntime-gpu alone",
+            ),
+            warned(
+                "but a cuda-enabled jaxlib is not installed\\. falling back", "no gpu/tpu found, falling back"
+            ).worded(
+                "JAX runs on the CPU, because it has no CUDA plugin that it can use",
+                _JAX_PLUGIN,
+            ),
+            warned(
+                "not compiled with gpu offload support",
+                "no usable gpu found, --gpu-layers option will be ignored",
+            ).worded(
+                "llama.cpp runs on the CPU, because it was built without CUDA or finds no GPU",
+                "build it with -DGGML_CUDA=on; for llama-cpp-python, put that in CMAKE_ARGS and pass --no-cache-dir",
+            ),
+            warned("the installed version of bitsandbytes was compiled without gpu support").worded(
+                "bitsandbytes has loaded its CPU library",
+                "upgrade bitsandbytes, and check that torch sees the GPU; `python -m bitsandbytes` shows what it found",
+            ),
+            warned(
+                r"setting accelerator to cpu\. if you have gpu",
+                "failed to create cudaexecutionprovider",
+                "cuda backend failed to initialize:",
+                r"falling back to \['cpuexecutionprovider'\] and retrying",
+                without=("failed to load library", "loadlibrary failed", "require cudnn", "cuda failure"),
+            ).worded(
+                "a package could not use the GPU, and went on with the CPU",
+                "check that the process sees a GPU, and read the package's earlier warnings for what it lacks",
+            ),
+        ),
+        catch_all=True,
+    ),
+    Cause(
+        "driver-not-on-library-path",
+        "image",
+        summary="the driver's libraries are in the container, but in a folder that the loader does not search",
+        fix="add the driver's folder, which on GKE is /usr/local/nvidia/lib64, to LD_LIBRARY_PATH; for a cell that "
+        "validator builds, set it to /usr/local/nvidia/lib64:/usr/local/cuda/lib64 under `env` in the matrix",
+        signs=(
+            certain(
+                r"cannot find -l:libcuda\.so\.1",
+                r"libcuda\.so cannot found! .{0,80} please make sure gpu is set ?up and then run",
+            ).worded(
+                "Triton links against the driver's libcuda.so.1, and does not search the folder that holds it",
+                "run `ldconfig` on the driver's folder, which on GKE is /usr/local/nvidia/lib64, or name that folder "
+                "in LIBRARY_PATH and TRITON_LIBCUDA_PATH",
+            ),
+            likely(*_NO_LIBCUDA, beside=_DRIVER_IS_THERE, without=("file too short",)),
+            possible(*_NO_LIBCUDA),
+        ),
+        explains=("libcuda-dev-link-missing",),
+    ),
+    Cause(
+        "gpu-lacks-feature",
+        "combination",
+        summary="the model needs a number format or an instruction that {the_gpu} does not have",
+        fix="use float16 in place of bfloat16 (which needs sm_80), a checkpoint that is not FP8 (sm_89) or FP4 "
+        "(sm_100), or a newer GPU",
+        signs=(
+            certain(
+                "bfloat16 is only supported on gpus with compute capability of at least",
+                "current cuda device does not support bfloat16",
+                "your setup doesn't support bf16/gpu\\. you need .{0,40} ampere",
+                r"is not supported for the current gpu\. minimum capability:",
+                "type fp8\\w{1,6} not supported in this architecture",
+                "fp8e4nv data type is not supported on cuda arch",
+                r"_scaled_mm is only supported on cuda devices with compute capability",
+                r"device compute capability [\d.]+ or higher required for fp8",
+            ),
+            likely(r"feature '[^']{1,60}' requires \.target sm_"),
+            likely(
+                r"bf16 is only supported on a100\+ gpus",
+                r"your gpu has capability \(\d+, \d\) \(too old\)",
+                without=("wasn't buil",),
+            ),
+            likely(
+                r"requested \w{1,16} compute type, but the target device or backend do not support efficient"
+            ).worded(
+                "CTranslate2 has no fast kernels of this number format for the device that it runs on",
+                "check that it runs on the GPU; on one older than sm_70, pass compute_type='int8' or 'float32'",
+            ),
+        ),
+    ),
+    Cause(
+        "tensorrt-engine-mismatch",
+        "combination",
+        summary="a TensorRT engine was built by another release of TensorRT, or for another GPU",
+        fix="build the engine again, with the TensorRT and on the kind of GPU that will run it",
+        signs=(
+            certain(
+                "the engine plan file is not compatible with this version of tensorrt",
+                "the engine plan file is generated on an incompatible device",
+                "serialization .{0,160} version tag does not match",
+                "tensorrt model exported with a different version than",
+            ),
+        ),
+    ),
+)

@@ -1,0 +1,196 @@
+"""Finds the causes that a log shows, and the package behind each."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from validator.judging import fixes, log_scan
+from validator.judging.causes import CAUSES, Cause, describe
+from validator.judging.causes.conditions import driver, major
+from validator.judging.causes.model import Sign, Weight
+from validator.judging.causes.wording import fill, placeholders
+from validator.judging.facts import Facts
+from validator.judging.log_scan import Place, Scan, scan
+from validator.model import Finding
+from validator.probe.packages.library import Library
+from validator.probe.packages.table import LIBRARIES
+from validator.util.cause_ids import CauseId
+
+# All of these patterns are over a log in lower case and without white space.
+_INSTALLED_FILE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)([\w/\\.-]{0,80})")
+_TORCH_LOADING_FOR_OTHERS = re.compile(r"[/\\]+_(?:ops|classes)\.py")
+_SPEAKS_FOR = {"isnotfoundorcannotbeloaded": "ctranslate2", "faster_whisper": "ctranslate2", "nvvm": "numba"}
+_SONAME = re.compile(r"lib(?:cu|nv|npp|nccl)[a-z_]{0,30}\.so\.\d{1,2}")
+_CASED = {"cublaslt": "cublasLt", "nvjitlink": "nvJitLink"}
+_BUILT_FOR = re.compile(r"requirecudnn\d+\.\*andcuda(1\d)|xla_cuda(1\d)|jax_cuda(1\d)|cupy[-_]cuda(1\d)x")
+_MISSING: tuple[CauseId, ...] = ("cuda-library-not-found", "cudnn-sublibrary-not-found")
+_OF_A_PACKAGE: tuple[CauseId, ...] = (*_MISSING, "extension-built-for-other-torch", "package-lacks-cuda-build")
+_NEAR = 250
+
+
+def reworded(finding: Finding, cause: CauseId, place: Place, facts: Facts) -> Finding:
+    """The finding as it is, unless the text around the error tells more."""
+    if cause not in _OF_A_PACKAGE:
+        return finding
+    module = _module_at(place)
+    if module == "torch":
+        return finding
+    library = next((entry for entry in LIBRARIES if module and module.startswith(_top(entry))), None)
+    broken = _broken(module, library, place)
+    if cause in _MISSING:
+        changes = _for_a_missing_library(broken, library, facts)
+    else:
+        unnamed = module and module not in finding.summary.lower()
+        changes = {"summary": f"{broken.package}: {finding.summary}"} if unnamed else {}
+        changes |= {"fix": fix} if library and facts.torch and (fix := fixes.fix_for(cause, broken, facts)) else {}
+    return finding.model_copy(update=changes | ({"package": broken.package} if library else {}))
+
+
+def _top(library: Library) -> str:
+    return library.module.partition(".")[0]
+
+
+def _module_at(place: Place) -> str | None:
+    """The library that the error's own words name, else the module of the traceback's last frame."""
+    files = [
+        file
+        for file in _INSTALLED_FILE.finditer(place.before)
+        if file[1] != "nvidia" and not (file[1] == "torch" and _TORCH_LOADING_FOR_OTHERS.match(file[2]))
+    ]
+    own_words = place.before[max(files[-1].end() if files else 0, len(place.before) - _NEAR) :] + place.error
+    names = {_top(library): _top(library) for library in LIBRARIES if _top(library) != "triton"} | _SPEAKS_FOR
+    if named := next((module for word, module in names.items() if word in own_words), None):
+        return named
+    return _SPEAKS_FOR.get(files[-1][1], files[-1][1]) if files else None
+
+
+def _broken(module: str | None, library: Library | None, place: Place) -> fixes.Broken:
+    soname = _SONAME.search(place.error + place.after[:20])
+    missing = re.sub("|".join(_CASED), lambda part: _CASED[part[0]], soname[0]) if soname else None
+    built = _BUILT_FOR.search(place.before + place.error + place.after)
+    name = module or "the program"
+    if library:
+        name = next((known for known in library.distributions if not re.search(r"[*?]", known)), _top(library))
+    return fixes.Broken(name, built_for=next(filter(None, built.groups())) if built else None, missing=missing)
+
+
+def _for_a_missing_library(broken: fixes.Broken, library: Library | None, facts: Facts) -> dict[str, str]:
+    if re.fullmatch(r"libcudnn\w*\.so\.[78]", broken.missing or ""):
+        newer = library.for_cuda.get(12) if library else None
+        return {
+            "summary": f"{broken.package} needs {broken.missing}, of an older cuDNN than the loader finds",
+            "fix": f"move to a release for cuDNN 9{f' ({newer})' if newer else ''}, or put the older cuDNN in a folder "
+            "of its own on LD_LIBRARY_PATH; installing it as a wheel would overwrite torch's",
+        }
+    needed, present = broken.cuda, major(facts.torch_cuda or facts.cuda)
+    if not needed:
+        return {}
+    lacks = f"needs {broken.missing}, which the loader" if broken.missing else "needs libraries that the loader"
+    summary = f"{broken.package} was built for CUDA {needed} and {lacks} cannot find"
+    other = 12 if needed != 12 else 11 if driver(facts).is_too_old_for("12.0") else 13
+    if present and present != needed:
+        return {"summary": summary, "fix": _for_cuda(broken, library, present, facts)}
+    if driver(facts).is_too_old_for(f"{needed}.0"):
+        instead = _for_cuda(broken, library, other, facts)
+        return {"summary": summary, "fix": f"{instead}, because this driver cannot run CUDA {needed}"}
+    within = f"{_make_it_visible(broken)}; if it is not installed, {_add(broken)}"
+    if present or driver(facts).is_too_old_for(f"{other}.0"):
+        return {"summary": summary, "fix": within}
+    instead = _for_cuda(broken, library, other, facts)
+    return {"summary": summary, "fix": f"if your CUDA is {other}, {instead}. If it is {needed}, {within}"}
+
+
+def _for_cuda(broken: fixes.Broken, library: Library | None, cuda: int, facts: Facts) -> str:
+    if library and library.for_torch:
+        exact = facts.torch and fixes.fix_for("extension-built-for-other-torch", broken, facts)
+        return exact or f"install the release of {broken.package} that goes with your torch, from torch's own index"
+    if library and cuda in library.for_cuda:
+        return f"replace it with {fixes.quoted(library.for_cuda[cuda].split())}"
+    if library and library.for_cuda and (wheel := fixes.wheel_with(broken)) and cuda > max(library.for_cuda):
+        return f"add '{wheel}', and then {_make_it_visible(broken)}"
+    return f"install a build of {broken.package} for CUDA {cuda}"
+
+
+def _make_it_visible(broken: fixes.Broken) -> str:
+    return f"import torch before {broken.package}, or put the library's folder on LD_LIBRARY_PATH"
+
+
+def _add(broken: fixes.Broken) -> str:
+    wheel = fixes.wheel_with(broken)
+    return f"add '{wheel}'" if wheel else f"add NVIDIA's wheel of it for CUDA {broken.cuda}"
+
+
+@dataclass(frozen=True)
+class _Hit:
+    cause: Cause
+    sign: Sign
+    place: Place
+
+    @property
+    def weight(self) -> Weight:
+        return self.sign.weight
+
+    @property
+    def position(self) -> int:
+        return self.place.position
+
+
+def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
+    """Cause ids, the root first; none for a healthy log.
+
+    With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.
+    """
+    found = scan([text])
+    hits = _ranked(found, log_scan.complete(facts, found.excerpt))
+    return [hit.cause.id for hit in hits if guesses or hit.weight > Weight.POSSIBLE]
+
+
+def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
+    """The causes of `match`, worded with `facts` and with what the log itself tells. Guesses say that they are.
+
+    A large log may come in parts, and is then never held whole.
+    """
+    found = scan([text] if isinstance(text, str) else text)
+    facts = log_scan.complete(facts, found.excerpt)
+    findings = []
+    for hit in _ranked(found, facts):
+        summary, fix = (fill(words, placeholders(facts)) for words in (hit.sign.summary, hit.sign.fix))
+        finding = reworded(describe(hit.cause.id, facts, summary, fix), hit.cause.id, hit.place, facts)
+        if hit.weight == Weight.POSSIBLE:
+            finding.summary = f"possibly: {finding.summary}"
+        findings.append(finding)
+    return findings
+
+
+def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
+    hits = [hit for cause in CAUSES.values() if (hit := _best_hit(cause, search, facts))]
+    roots = [hit for hit in hits if hit.weight > Weight.POSSIBLE]
+    faults = [hit for hit in roots if hit.cause.blame != "nobody"]
+
+    def is_worth_telling(hit: _Hit) -> bool:
+        if hit.weight > Weight.POSSIBLE:
+            return not any(hit.cause.id in root.cause.explains and root.weight >= hit.weight for root in roots)
+        # A guess stays as another reading of text that only probably means something else, or for want of better.
+        return not faults or (
+            all(fault.weight < Weight.CERTAIN for fault in faults)
+            and any(fault.position == hit.position for fault in faults)
+        )
+
+    def rank(hit: _Hit) -> tuple[bool, int, bool, bool, int]:
+        return hit.cause.blame == "nobody", -hit.weight, hit.sign.warning, hit.cause.catch_all, hit.position
+
+    return sorted(filter(is_worth_telling, hits), key=rank)
+
+
+def _best_hit(cause: Cause, search: Scan, facts: Facts) -> _Hit | None:
+    hits = [_Hit(cause, sign, place) for sign in cause.signs if (place := _place(sign, search, facts))]
+    return max(
+        hits, key=lambda hit: (hit.weight, not hit.sign.warning, bool(hit.sign.fix), -hit.position), default=None
+    )
+
+
+def _place(sign: Sign, search: Scan, facts: Facts) -> Place | None:
+    place = search.first(sign.patterns)
+    if not place or (sign.when and not sign.when(facts)):
+        return None
+    return None if (sign.beside and not search.first(sign.beside)) or search.first(sign.without) else place

@@ -1,0 +1,303 @@
+"""The record of one cell on one host: its verdict and causes, its checks, and the software that it had."""
+
+import hashlib
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Record(BaseModel):
+    # Fields from a later release survive a load and a save.
+    model_config = ConfigDict(extra="allow", populate_by_name=True)
+
+
+Verdict = Literal["pass", "limited", "fail", "skip", "error", "unverified"]
+Blame = Literal["combination", "image", "host", "infrastructure", "nobody", "unknown"]
+
+WORST_TO_BEST: tuple[Verdict, ...] = ("error", "fail", "skip", "unverified", "limited", "pass")
+"""The order of verdicts. `limited` is above `unverified`, since it has worked on a GPU."""
+
+
+def standing(verdict: Verdict | None) -> int:
+    """Higher is better. A cell with no verdict is below all."""
+    return WORST_TO_BEST.index(verdict) if verdict else -1
+
+
+class Finding(Record):
+    """A cause, worded for one cell."""
+
+    id: str
+    blame: Blame
+    summary: str
+    fix: str
+    package: str | None = Field(default=None, description="The distribution at fault, if it is one.")
+    file: str | None = Field(default=None, description="The binary at fault, if it is one.")
+    more_packages: list[str] = Field(default=[], description="Further distributions that have this problem.")
+    more_files: list[str] = Field(default=[], description="Further binaries that have this problem.")
+    untested: bool = Field(default=False, description="A predicted risk that no check tests. It is not in the verdict.")
+
+    @property
+    def label(self) -> str:
+        """For where only ids are listed."""
+        return f"{self.id} (untested)" if self.untested else self.id
+
+
+class Prediction(Record):
+    """What `plan` would have said of a cell that was then measured."""
+
+    verdict: Verdict
+    causes: list[str] = []
+
+
+Status = Literal["pass", "fail", "unsupported", "not-run"]
+Origin = Literal["built-in", "matrix", "import"]
+"""Whose check it is: validator's, one from the matrix's `checks`, or the import of one of the user's packages."""
+
+
+class PytestResult(Record):
+    test: str
+    status: Literal["pass", "fail", "skip"]
+    seconds: float | None = None
+    detail: str = ""
+
+
+class SweepFinding(Record):
+    """One problem that a sweep found, which stands for all the cases that failed because of it."""
+
+    id: str
+    kind: Literal["non-finite", "wrong", "imprecise", "error", "crash", "hang"]
+    results: list[str] = Field(default=[], description="The outputs and gradients that are at fault.")
+    error: float | None = Field(default=None, description="Of the first of them, in the example.")
+    own_error: float | None = Field(default=None, description="The same for torch's own kernel.")
+    message: str = Field(default="", description="What an error, a crash or a hang said.")
+    count: int = Field(default=1, description="How many cases failed.")
+    cases: list[int] = Field(default=[], description="The numbers of the first hundred, within their check.")
+    shrunk: bool = True
+    needs: list[str] = Field(default=[], description="The conditions without which the example does not fail.")
+    example: dict[str, str | int] = Field(default={}, description="The smallest failing case that was found.")
+    by_default: bool = Field(default=True, description="torch sends such a case to cuDNN without being told to.")
+    known_defect: str | None = Field(default=None, description="Where it was reported or measured before.")
+    workarounds: list[str] = Field(default=[], description="Those that mended the cases on which they were tried.")
+    script: str = Field(default="", description="Python that runs the example with torch alone.")
+    reproduced: bool = Field(default=False, description="The script failed in a new process.")
+
+    @property
+    def lowers_verdict(self) -> bool:
+        return self.by_default or not self.known_defect
+
+    @property
+    def symptom(self) -> str:
+        if not self.results:
+            return self.message
+        subject = f"{', '.join(self.results)} {'is' if len(self.results) == 1 else 'are'}"
+        if self.error is None:
+            return f"{subject} not finite"
+        return f"{subject} off by {self.error:.1e}, where torch's own kernel is off by {self.own_error or 0:.1e}"
+
+    @property
+    def script_file(self) -> str:
+        """Relative to the report. Cells share the file only if their scripts are the same."""
+        digest = hashlib.sha256(self.script.encode(errors="replace")).hexdigest()
+        return f"findings/{re.sub('[^a-z0-9-]', '_', self.id[:60])}.{digest[:6]}.py"
+
+
+class CheckResult(Record):
+    name: str
+    status: Status
+    feature: str | None = None
+    optional: bool = Field(default=False, description="Its failure limits the cell, and fails it only if required.")
+    detail: str = ""
+    ended: Literal["mismatch", "exception", "crash", "timeout"] | None = Field(
+        default=None, description="How it failed."
+    )
+    cause: str | None = None
+    error: float | None = Field(
+        default=None, description="The largest error over the float64 reference's largest value."
+    )
+    tolerance: float | None = None
+    first_seconds: float | None = None
+    steady_seconds: float | None = Field(default=None, description="The median of the calls after the first.")
+    steady_spread: float | None = Field(default=None, description="The interquartile range of those calls, in seconds.")
+    peak_memory_bytes: int | None = None
+    seconds: float | None = Field(default=None, description="The whole check, its reference included.")
+    facts: dict[str, Any] = {}
+    output: str = Field(default="", description="The end of what a failed check printed.")
+    tests: list[PytestResult] = Field(default=[], description="For a check of the user's that ran pytest.")
+    findings: list[SweepFinding] = Field(default=[], description="For a check of the sweep.")
+
+    @property
+    def origin(self) -> Origin:
+        kind = self.facts.get("kind")
+        return "built-in" if kind is None else "import" if kind == "import" else "matrix"
+
+    @property
+    def is_of_a_package(self) -> bool:
+        """It is one of the `package NAME` checks."""
+        return "package" in self.facts
+
+    @property
+    def is_own(self) -> bool:
+        """It runs the user's code, and not validator's."""
+        return self.origin != "built-in"
+
+
+class Pin(Record):
+    """One wheel of a lock."""
+
+    name: str
+    version: str
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+
+
+class LineChange(Record):
+    file: str
+    line: int
+    old: str
+    new: str
+
+
+class OwnBuild(Record):
+    """How the user's Dockerfile was built for a cell."""
+
+    target: str | None = None
+    args: dict[str, str] = Field(default={}, description="The build arguments, with ${NAME} left as it is.")
+    bases: dict[str, str] = Field(default={}, description="For each image that the file names, the one that was used.")
+    changes: list[LineChange] = Field(default=[], description="What would make the file build this cell by default.")
+
+
+class Resolved(Record):
+    image: str | None = None
+    digest: str | None = None
+    image_pinned: str | None = Field(default=None, description="By digest, or by id for an image from no registry.")
+    image_bytes: int | None = None
+    python: str | None = None
+    torch: str | None = Field(default=None, description="The release with its build: 2.8.0+cu128.")
+    cudnn: str | None = None
+    cudnn_pinned: str | None = Field(default=None, description="The cuDNN that this torch build asks for.")
+    lock: list[Pin] = []
+    kernel_lock: list[Pin] = []
+    download_bytes: int | None = Field(default=None, description="Of the wheels, with nothing in the store.")
+    image_user: str | None = None
+    imports: list[str] = Field(default=[], description="The modules of the local packages.")
+    built_from: list[str] | None = Field(
+        default=None,
+        description="For each wheel that was built from a URL or a project: the URL, or a hash of the code.",
+    )
+    system_packages: list[str] = []
+    compiler: bool = Field(default=False, description="The image has a C compiler and Python's headers added.")
+    env: dict[str, str] = Field(default={}, description="The matrix's variables, with ${NAME} left as it is.")
+    image_requirement: list[str] = Field(default=[], description="The image's NVIDIA_REQUIRE_* expressions.")
+    image_requirement_met: bool | None = None
+    dockerfile: OwnBuild | None = None
+
+
+class Loaded(Record):
+    """What the probe's processes had mapped."""
+
+    python: str | None = None
+    torch: str | None = None
+    torch_cuda: str | None = None
+    torch_archs: list[str] = []
+    cudnn: str | None = None
+    cudnn_compiled: str | None = None
+    cudnn_pinned: str | None = None
+    nvrtc: str | None = None
+    cuda_python: str | None = None
+    libcuda: str | None = None
+    driver_cuda: str | None = None
+    forward_compat: bool | None = None
+    libraries: dict[str, list[str]] = Field(default={}, description="Paths, for the kernel and the torch process.")
+
+
+class GpuPackage(Record):
+    """A distribution that has device code, links CUDA or torch, or is a known library."""
+
+    name: str
+    version: str
+    verified: Literal["read", "loaded", "ran"] = Field(
+        default="read", description="How far it got: its files were read, it loaded, or its operation ran on the GPU."
+    )
+    broken: bool = False
+    ignored: bool = Field(default=False, description="The matrix's `ignore` names it, so it was not loaded.")
+    for_torch_only: bool = Field(default=False, description="It is installed only because torch requires it.")
+    built_for: str | None = Field(default=None, description="The CUDA that it was built with, if its binaries tell.")
+
+
+class CellResult(Record):
+    id: str
+    host: str | None = None
+    gpu: str | None = None
+    backend: str | None = None
+    suite: str | None = None
+    sweep: int = Field(default=0, description="The number of random cases that were asked for.")
+    seed: int = Field(default=0, description="Of those cases.")
+    speed: bool = Field(default=False, description="The production-size workloads were asked for.")
+    predicted: bool = False
+    verdict: Verdict | None = None
+    prediction: Prediction | None = None
+    expected: bool = Field(default=False, description="The matrix expects this verdict, for this cause.")
+    expectation: dict[str, str] | None = None
+    included: bool = Field(default=False, description="An include row named this cell.")
+    absent_version: str | None = Field(
+        default=None, description="For a skip: the axis and the value that exist nowhere, as in `torch 2.41`."
+    )
+    required: list[str] = []
+    ignore: list[str] = Field(default=[], description="The matrix's patterns for packages and files to ignore.")
+    features: dict[str, Status] = {}
+    notes: list[str] = []
+    requested: dict[str, str] = {}
+    resolved: Resolved = Field(default_factory=Resolved)
+    loaded: Loaded = Field(default_factory=Loaded)
+    checks: list[CheckResult] = []
+    packages: list[GpuPackage] = []
+    causes: list[Finding] = []
+    binaries: dict[str, Any] | None = Field(
+        default=None, description="The device code and the needs of its GPU binaries, which `audit` reads."
+    )
+    inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")
+    ran_on_gpu: bool = False
+    exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
+    seconds: float | None = None
+    scope: str | None = Field(default=None, description="The id of the scope that it was run for.")
+    differs_from: str | None = Field(
+        default=None, description="In a merged report, a host that ran another image or other wheels under this id."
+    )
+    command: list[str] = Field(default=[], description="In a merged report, the command of this cell's own run.")
+    log: str | None = Field(default=None, description="The cell's log, relative to the report.")
+
+    def fork(self, **changes: Any) -> "CellResult":
+        """A copy that can be filled in apart from this one. The lock, which is most of a record, is shared."""
+        return self.model_copy(update={"resolved": self.resolved.model_copy(), "notes": [*self.notes], **changes})
+
+    @property
+    def was_tried(self) -> bool:
+        """It is neither a prediction nor merely listed."""
+        return bool(self.verdict) and not self.predicted
+
+    @property
+    def was_measured_on_gpu(self) -> bool:
+        denied = "ran_on_gpu" in self.model_fields_set and not self.ran_on_gpu
+        works = self.verdict in ("pass", "limited") and not denied
+        return bool(self.gpu) and not self.predicted and (works or self.verdict == "fail")
+
+    @property
+    def was_left_unverified(self) -> bool:
+        """It had a GPU, and yet nothing in it was run there, not even a check of the user's."""
+        has_own_pass = any(check.origin == "matrix" and check.status == "pass" for check in self.checks)
+        return self.verdict == "unverified" and bool(self.gpu) and not (self.predicted or has_own_pass)
+
+    @property
+    def extras(self) -> list[str]:
+        """What runs beside the suite."""
+        return [name for name, asked in (("speed", self.speed), ("sweep", self.sweep)) if asked]
+
+    @property
+    def own_checks(self) -> set[str]:
+        """The names of those from the matrix's `checks`."""
+        return {check.name for check in self.checks if check.origin == "matrix"}
+
+    def is_fatal(self, check: CheckResult) -> bool:
+        return check.status == "fail" and (not check.optional or check.feature in self.required)

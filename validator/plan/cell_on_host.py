@@ -1,0 +1,143 @@
+"""All that is known of one cell on one GPU before it runs, and which checks can apply to it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from validator.catalog import compatibility, images, wheels
+from validator.judging.facts import Facts
+from validator.matrix.model import is_torch_source
+from validator.model import CellResult
+from validator.probe.checks import CHECKS
+from validator.probe.needs import Setup
+from validator.resolving import base_images
+from validator.resolving.stacks import Stack
+from validator.util import versions
+
+
+@dataclass(frozen=True)
+class CellOnHost:
+    place: Facts
+    stack: Stack
+    has_images: bool
+    build: wheels.KnownBuild | None
+    """None for a torch that the tables do not describe."""
+    cudnn: str | None
+    """The one that torch will load."""
+    cudnn_pinned: str | None
+    python: str
+    requirement: tuple[str, ...]
+    """The image's NVIDIA_REQUIRE_* expressions. Empty if they are not known."""
+    required: tuple[str, ...]
+    env: Mapping[str, str]
+    """The matrix's variables for this cell."""
+    torch_wheel_build: int | None
+    """The build tag in the name of torch's wheel, or 0 for none. None where no wheel has been chosen."""
+
+    @classmethod
+    def of(cls, record: CellResult, stack: Stack, place: Facts, has_images: bool) -> "CellOnHost":
+        resolved, own_wheel = record.resolved, is_torch_source(record.requested.get("torch", ""))
+        build = None if own_wheel else wheels.known_build(stack.torch.version.public, stack.torch.build, place.arch)
+        pinned = resolved.cudnn_pinned or (build.cudnn if build else None)
+        named = {"bundled": pinned, "image": _image_cudnn(stack)}.get(stack.cudnn, stack.cudnn)
+        requirement = resolved.image_requirement or filter(None, [images.requirement(stack.cuda)])
+        return cls(
+            place,
+            stack,
+            has_images,
+            build,
+            resolved.cudnn or named,
+            pinned,
+            resolved.python or expected_python(stack),
+            tuple(requirement) if has_images else (),
+            tuple(record.required),
+            resolved.env,
+            next((_build_tag(pin.url) for pin in resolved.lock if pin.name == "torch"), None),
+        )
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return self.stack.torch.version.release
+
+    @property
+    def likely_cudnn(self) -> str | None:
+        """Where a build's pin is not known, that of the same release on PyPI is the best guess."""
+        sibling = wheels.pypi_torch(self.stack.torch.version.base_version, "x86_64")
+        return self.cudnn or (sibling.cudnn if sibling and self.stack.cudnn == "bundled" else None)
+
+    @property
+    def prefers_cudnn_attention(self) -> bool:
+        torch, capability = self.stack.torch, self.place.capability
+        if not capability or self.env.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1":
+            return False
+        return compatibility.prefers_cudnn_attention(torch.label, torch.cuda, self.likely_cudnn or "", capability)
+
+    @property
+    def has_nvrtc(self) -> bool:
+        return not self.has_images or self.stack.flavor != "base"
+
+    @property
+    def has_nvcc(self) -> bool:
+        return self.has_images and self.stack.flavor == "devel"
+
+    def facts(self) -> Facts:
+        torch = self.stack.torch
+        return replace(
+            self.place,
+            cuda=versions.trim(self.stack.cuda, 2),
+            torch=torch.label,
+            torch_cuda=torch.cuda,
+            torch_archs=self.build.archs if self.build else (),
+            cudnn=self.cudnn,
+            cudnn_compiled=self.build.cudnn_compiled if self.build else None,
+        )
+
+
+def expected_python(stack: Stack) -> str:
+    system = images.SYSTEMS.get(stack.os)
+    return system.python if system and stack.fits(system.python) else stack.best_python
+
+
+def _build_tag(url: str) -> int:
+    found = re.search(r"/torch-[^-/]+-(\d+)[^-/]*-[^/]+$", url)
+    return int(found[1]) if found else 0
+
+
+def _image_cudnn(stack: Stack) -> str | None:
+    """That of the very patch that a run takes: an older one's may differ."""
+    patches = base_images.known_patches(stack) if stack.cudnn == "image" else []
+    return images.image_cudnn(patches[0], stack.os) if patches else None
+
+
+def obstacles(case: CellOnHost) -> dict[str, str]:
+    """For each check that cannot apply, the reason."""
+    setup = Setup(versions.parts(case.place.capability or ""), case.release, versions.parts(case.python)[:2])
+    return _obstacles(setup, case.has_nvrtc, case.has_nvcc)
+
+
+@cache
+def _obstacles(setup: Setup, has_nvrtc: bool, has_nvcc: bool) -> dict[str, str]:
+    found = {}
+    for name, check in CHECKS.items():
+        if check.uses == "nvrtc" and not has_nvrtc:
+            found[name] = "the base flavor has no NVRTC"
+        elif check.uses == "nvcc" and not has_nvcc:
+            found[name] = "only a devel image has nvcc"
+        elif check.needs and (reason := check.needs(setup)):
+            found[name] = reason
+    return found
+
+
+def lacks_c_compiler(case: CellOnHost) -> bool:
+    """Requiring `compile` adds one, and a host's own is not the combination's business."""
+    system = case.stack.system
+    added = "compile" in case.required or system.compiler or {"gcc", "g++", "build-essential"} & set(system.packages)
+    return case.has_images and case.stack.flavor != "devel" and not added
+
+
+def lacks_python_headers(case: CellOnHost) -> bool:
+    """NVIDIA's devel images have a compiler, but the Python that is added to them comes without its headers."""
+    system = case.stack.system
+    listed = any(name.startswith("python3") and name.endswith(("-dev", "-devel")) for name in system.packages)
+    return case.has_images and not ("compile" in case.required or system.compiler or listed)

@@ -1,0 +1,353 @@
+"""What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from validator.audit import records, rules
+from validator.audit.subject import Subject
+from validator.catalog import images, requirements, wheels
+from validator.judging.device_code import cuda_linked
+from validator.judging.facts import Facts
+from validator.judging.problems import Problem, Weight, culprit_and_file, gap, note
+from validator.matrix import image_names
+from validator.matrix.model import Cell, Matrix, Package
+from validator.model import Pin, Resolved
+from validator.plan import tables
+from validator.plan.cell_on_host import expected_python
+from validator.probe.binaries import names
+from validator.projects import dependencies
+from validator.resolving import absent_versions, base_images, pin_overrides, user_packages
+from validator.resolving.locks import Platform, in_parallel, local_path
+from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
+from validator.resolving.user_packages import OwnPackages, Source
+from validator.resolving.wheel_files import LARGE_BYTES
+from validator.sources.registries import Reference, Registries
+from validator.sources.site_settings import Sources
+from validator.util import versions
+from validator.util.caching import Once
+from validator.util.cause_ids import CauseId
+from validator.util.errors import CellProblem, DoesNotExist, ValidatorError
+from validator.util.tasks import Task
+from validator.util.wording import some
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Each raises ValidatorError if it cannot read what it is given."""
+
+    image: Callable[[str, str, bool], Subject]
+    """Takes the image's name, the CPU architecture, and whether the registry may be asked."""
+    wheel: Callable[[Path], Subject]
+
+
+@dataclass(frozen=True)
+class Reading:
+    subject: Subject
+    on_any_host: Sequence[Problem]
+
+    @classmethod
+    def of(cls, subject: Subject, ignore: Sequence[str]) -> "Reading":
+        return cls(replace(subject, stakes=replace(subject.stakes, ignore=ignore)), rules.anywhere(subject))
+
+    def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
+        """For a wheel in a cell whose torch and image are of these CUDAs, and whose lock may bring another."""
+        majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
+        return replace(self, on_any_host=[*self.on_any_host, *_without_its_cuda(self.subject, majors)])
+
+
+class Files:
+    """Reads each image and wheel once, however many cells have it."""
+
+    def __init__(self, readers: Readers | None, arch: str, ignore: Sequence[str]) -> None:
+        self._readers, self._arch, self._ignore = readers, arch, ignore
+        self._once = Once()
+
+    def image(self, name: str, in_registry: bool) -> Reading | str:
+        """Or the reason why it could not be read."""
+        return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
+
+    def packages(
+        self, wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
+    ) -> tuple[list[Reading], list[str]]:
+        """Returns the readings of the wheels that have GPU code, and the reason for each that could not be read."""
+        results = [self._wheel(path) for path in dict.fromkeys(wheels)]
+        readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
+        failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
+        return [reading.among(cudas, lock) for reading in readings] if lock else readings, failures
+
+    def _wheel(self, path: Path) -> Reading | str:
+        return self._read(path, lambda readers: readers.wheel(path))
+
+    def _read(self, key: Hashable, read: Callable[[Readers], Subject]) -> Reading | str:
+        def attempt() -> Reading | str:
+            try:
+                return Reading.of(read(self._readers), self._ignore) if self._readers else "nothing is read here"
+            except ValidatorError as error:
+                return str(error)
+
+        return self._once(key, attempt)
+
+
+def _cuda_of(pin: Pin) -> str | None:
+    """From CUDA 13 on, NVIDIA's wheels have it in their version and not in their name."""
+    if found := re.fullmatch(r"nvidia-.*-cu(\d\d)", pin.name):
+        return found[1]
+    return versions.trim(pin.version, 1) if pin.name in ("nvidia-cuda-runtime", "nvidia-cublas") else None
+
+
+def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
+    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
+    lacking = [
+        b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
+    ]
+    if main and lacking == main:
+        binary = main[-1]
+        library = next(filter(names.is_cuda_library, binary.from_outside))
+        summary = (
+            f"{culprit_and_file(binary, subject.inventory)} needs {library} of CUDA {cuda_linked(binary)}, "
+            f"and this cell has only CUDA {' and '.join(sorted(majors))}"
+        )
+        fix = f"use a build of {binary.owner} for CUDA {max(majors)}"
+        yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)
+
+
+def problems(readings: Sequence[Reading], place: Facts) -> list[Problem]:
+    """Returns what the files add to the built-in facts."""
+    return [found for reading in readings for found in records.problems(reading.subject, reading.on_any_host, place)]
+
+
+_DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt", "hash-mismatch")
+"""Errors about the user's packages that the built-in facts cannot make up for."""
+_MOST_FETCHED_BYTES = 64 << 20
+_RECENT_GLIBC = "2.39"
+"""Assumed where the system is not known."""
+_PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
+
+
+@dataclass
+class Lookup:
+    stack: Stack | None = None
+    resolved: Resolved = field(default_factory=Resolved().model_copy)  # Far quicker than a new one.
+    env: dict[str, str] = field(default_factory=dict)
+    """The matrix's variables, which the rules read. They may hold secrets, so they stay out of the record."""
+    image_download_bytes: int | None = None
+    problems: list[Problem] = field(default_factory=list)
+    problem: CellProblem | None = None
+    """It does not exist, or cannot be installed."""
+    besides: list[Problem] = field(default_factory=list)
+    """What would keep it from working if it did exist."""
+    readings: list[Reading] = field(default_factory=list)
+    """The existing image, or those of the matrix's wheels that are on this machine and have GPU binaries."""
+
+
+class Finder:
+    """For one CPU architecture. Without `sources` it stays offline."""
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        arch: str,
+        has_images: bool,
+        sources: Sources | None,
+        readers: Readers | None,
+        by_apptainer: bool = False,
+    ) -> None:
+        self._by_apptainer = by_apptainer
+        self._matrix, self._arch, self._has_images = matrix, arch, has_images
+        self._template = sources.base_image if sources else matrix.site.base_image or images.DEFAULT_TEMPLATE
+        self._resolver = Resolver(sources, arch) if sources else None
+        self._registries = Registries(sources) if sources else None
+        self._silent: dict[str, CellProblem] = {}
+        self._once = Once()
+        self._files = Files(readers, arch, matrix.ignore)
+
+    def look_up(self, cell: Cell) -> Lookup:
+        found = Lookup()
+        try:
+            cell.require_arch(self._arch)
+            if self._by_apptainer and cell.dockerfile:
+                raise CellProblem(
+                    "needs-docker",
+                    "this cell is built from a Dockerfile, which Apptainer cannot do",
+                    "use --backend docker",
+                )
+            if not self._by_apptainer and (cell.image or self._has_images):
+                image_names.require_registry(cell.image or self._template)
+            if not self._has_images and cell.needs_images:
+                raise CellProblem("needs-docker", "this cell tests an image, and the local backend has none")
+            if cell.image:
+                self._existing(image_names.located(cell.image, self._matrix.folder), found)
+            elif own := self._matrix.dockerfile:
+                found.stack, found.resolved.dockerfile, notes = tables.expected(cell, own, self._matrix, self._arch)
+                found.resolved.torch = found.stack.torch.label if found.stack else None
+                found.problems += [gap("only a run can tell what the Dockerfile builds"), *map(note, notes)]
+            else:
+                self._provisioned(cell, found)
+        except tables.Unknowable as problem:
+            found.problems.append(gap(problem.summary))
+        except CellProblem as problem:
+            found.problem = problem
+            if isinstance(problem, DoesNotExist):
+                indexes = self._resolver.indexes if self._resolver else None
+                found.problem = absent_versions.explained(problem, cell, indexes)
+            if problem.cause == "no-matching-wheel":
+                found.besides = tables.cudnn_clash(cell, self._arch)
+        return found
+
+    def _provisioned(self, cell: Cell, found: Lookup) -> None:
+        stack, to_build, added = self._from_indexes(cell, found) or (self._from_tables(cell, found), [], None)
+        found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
+        extras = self._matrix.extras_for(cell)
+        found.env, found.resolved.compiler = dict(extras.env), stack.system.compiler
+        found.problems += map(note, compiler_notes(stack, found.env, self._has_images))
+        found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
+        if listed := self._listed(cell):
+            platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
+            wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
+            cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
+            fetched, gaps = self._fetched(listed, to_build, added)
+            found.readings, failures = self._files.packages([*wheels_named, *fetched], found.resolved.lock, cudas)
+            found.problems += map(gap, (*gaps, *failures))
+        if extras.packages or extras.checks:
+            found.problems.append(note("only a run can tell whether the matrix's own packages and checks work"))
+        if self._has_images:
+            self._base(stack, found)
+
+    def _fetched(
+        self, listed: Sequence[Package], to_build: Sequence[Source], added: Sequence[Pin] | None
+    ) -> tuple[list[Path], list[str]]:
+        """Returns the wheels that the packages add to torch, and what keeps the others from being read."""
+        if added is None or not self._resolver:
+            asked = [package.text for package in listed if _needs_resolving(package)]
+            gap = f"these packages were not resolved, since no index was asked or answered: {some(asked, 8)}"
+            return [], [gap] if asked else []
+        gaps = [f"only a run can build {some([source.name for source in to_build], 8)}"] if to_build else []
+        pins = [pin for pin in added if not names.is_nvidias("", pin.name)]
+        remote = [pin for pin in pins if not local_path(pin)]
+        large = [pin for pin in remote if not 0 < (pin.size or 0) <= LARGE_BYTES]
+        if large or sum(pin.size or 0 for pin in remote) > _MOST_FETCHED_BYTES:
+            unread = some([f"{pin.name} {pin.version}" for pin in large or remote], 8)
+            gaps.append(f"a plan downloads only a few small wheels, so it has not read {unread}")
+            pins = [pin for pin in pins if local_path(pin)]
+        files = self._resolver.locker.files
+        return in_parallel(lambda pin: files.on_disk(pin, Task()), pins), gaps
+
+    def _listed(self, cell: Cell) -> list[Package]:
+        """The matrix's packages for this cell, with each dependency file read."""
+        packages = self._matrix.extras_for(cell).packages
+        return self._once(("listed", packages), lambda: dependencies.flatten(packages).packages)
+
+    def _from_indexes(self, cell: Cell, found: Lookup) -> tuple[Stack, list[Source], Sequence[Pin]] | None:
+        """Returns the stack, what a run would build for it, and the wheels that the packages add.
+
+        Returns None if the indexes do not answer.
+        """
+        if not (resolver := self._resolver):
+            return None
+        packages, stack = self._matrix.extras_for(cell).packages, None
+        try:
+            stack = resolver.stack(cell, self._matrix.folder)
+            glibc = images.glibc(stack.os) if self._has_images else None
+            platform = Platform(expected_python(stack), self._arch, glibc or _RECENT_GLIBC)
+            own = self._once(("sorted", packages), lambda: user_packages.sort(self._listed(cell), resolver.indexes))
+            local = own.requirements_for(stack.local_wheels(own.wheel_patterns, platform))
+            locks = resolver.locks(stack, platform, not self._has_images, local, own=_without_builds(own))
+        except CellProblem as problem:
+            if problem.verdict != "error" or (stack and packages and problem.cause in _DEFINITE_ERRORS):
+                raise
+            found.problems.append(note(f"the wheels are taken from the built-in facts: {problem.summary}"))
+            return None
+        found.resolved = found.resolved.model_copy(update=locks.as_recorded())
+        found.problems += map(note, (*stack.torch.notes, *locks.notes))
+        return stack, own.sources, locks.added
+
+    def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
+        stack, problems = tables.stack(cell, self._arch)
+        found.problems += problems
+        if known := wheels.known_build(stack.torch.version.public, stack.torch.build, self._arch):
+            found.resolved.cudnn_pinned, found.resolved.download_bytes = known.cudnn, known.download_bytes
+        found.resolved.cudnn = {"bundled": found.resolved.cudnn_pinned, "image": None}.get(stack.cudnn, stack.cudnn)
+        return stack
+
+    def _base(self, stack: Stack, found: Lookup) -> None:
+        if not image_names.in_registry(self._template):
+            found.problems.append(note("the base is in no registry, so it is taken to be like NVIDIA's own"))
+            return
+        if self._registries:
+            answers = (
+                self._inspect(ref, found) for ref in base_images.candidates(self._template, stack, self._registries)
+            )
+            answer = next((answer for answer in answers if answer is not False), False)
+            if answer is False:
+                raise base_images.missing(self._template, stack)
+            if answer:
+                return
+        # Offline, a template is as the matrix wrote it, and may hold variables or lack its tag.
+        template = self._template if "{cuda" in self._template and "${" not in self._template else ""
+        key = (stack.cuda, stack.os, stack.flavor, stack.cudnn == "image")
+        image, problems = self._once(key, lambda: tables.base_image(template, stack))
+        found.resolved.image = image or None
+        found.problems += problems
+
+    def _inspect(self, reference: str, found: Lookup) -> bool | None:
+        """Whether the registry has the image, or None if it does not say."""
+        registry = Reference.parse(reference).registry
+        try:
+            if registry in self._silent:
+                raise self._silent[registry]
+            image = self._registries.image(reference, self._arch) if self._registries else None
+        except CellProblem as problem:
+            if problem.cause == "registry-unreachable":
+                self._silent[registry] = problem
+            found.problems.append(note(f"the image's configuration was not read: {problem.summary}"))
+            return None
+        if image:
+            resolved, found.image_download_bytes = found.resolved, image.download_bytes
+            resolved.image, resolved.digest = reference, image.digest
+            resolved.image_requirement = requirements.declared(image.env)
+            if found.stack and found.stack.cudnn == "image":
+                resolved.cudnn = images.declared_cudnn(image.env)
+        return bool(image)
+
+    def _existing(self, reference: str, found: Lookup) -> None:
+        found.resolved.image = reference
+        in_registry = (
+            self._inspect(reference, found) if self._registries and image_names.in_registry(reference) else None
+        )
+        if in_registry is False:
+            found.problems.append(note("its registry has no such image, so it must be on the engine already"))
+        reading = self._files.image(reference, bool(in_registry)) if self._registries else "--offline reads no image"
+        if isinstance(reading, str):
+            found.problems.append(gap(f"its files were not read ({reading}), so only a run can tell what it holds"))
+        else:
+            found.readings, torch = [reading], reading.subject.inventory.distribution("torch")
+            found.resolved.image_requirement = list(reading.subject.requirement)
+            found.resolved.torch = torch.version if torch else None
+            if self._matrix.require:
+                found.problems.append(gap("only a run can tell whether an existing image has the required features"))
+        if tag := _PYTORCH_IMAGE.search(reference):
+            # Its runtime flavor is plain Ubuntu with wheels: no toolkit, as in NVIDIA's base flavor.
+            flavor = "devel" if tag[3] == "devel" else "base"
+            cell = Cell(cuda=tag[2], torch=f"{tag[1]}+{versions.build_of(tag[2])}", flavor=flavor)
+            with suppress(DoesNotExist):
+                found.stack, _ = tables.stack(cell, self._arch)
+                found.resolved.torch = found.stack.torch.label
+
+
+def _needs_resolving(package: Package) -> bool:
+    """The built-in facts cover torch and its libraries, and nothing else."""
+    if package.kind in ("requirement", "indirect"):
+        return not pin_overrides.is_of_the_stack(pin_overrides.name_of(package))
+    return package.kind in ("wheel", "project")
+
+
+def _without_builds(own: OwnPackages) -> OwnPackages:
+    """Those of the user's packages that can be resolved without building anything."""
+    built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
+    published = [entry for entry in own.requirements if pin_overrides.name_of(entry) not in built]
+    return replace(own, requirements=[] if any(source.local for source in own.sources) else published)

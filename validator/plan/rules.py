@@ -1,0 +1,229 @@
+"""The rules that hold a cell's torch, cuDNN, toolkit and image against each other, the GPU and the driver."""
+
+from validator.catalog import compatibility, defects, gpus, images, toolkits, wheels
+from validator.judging import hosts
+from validator.judging.problems import Problems, gap, note, predicted
+from validator.judging.verdict import on_shipped_cudnn
+from validator.plan import cell_on_host
+from validator.plan.cell_on_host import CellOnHost
+from validator.util import versions
+
+
+def _host(case: CellOnHost) -> Problems:
+    return hosts.host(case.place)
+
+
+def _runtimes(case: CellOnHost) -> Problems:
+    if case.place.cuda_driver.is_too_old_for(case.stack.torch.cuda):
+        yield predicted("driver-too-old", "torch-gpu")
+
+
+def _toolkit(case: CellOnHost) -> Problems:
+    if case.has_nvrtc:
+        yield from hosts.toolkit_against_driver(case.stack.cuda, case.place)
+
+
+def _forward_compatibility(case: CellOnHost) -> Problems:
+    if case.has_images:
+        yield from hosts.forward_compatibility(case.place, versions.trim(case.stack.cuda, 2), case.stack.torch.cuda)
+
+
+def _gate(case: CellOnHost) -> Problems:
+    place, cuda = case.place, versions.trim(case.stack.cuda, 2)
+    if case.requirement:
+        yield from hosts.gate(place, case.requirement)
+    elif case.has_images and place.cuda_driver.is_older_than(cuda):
+        if place.brand in gpus.CONSUMER_BRANDS:  # No image since 12.5 excuses them.
+            yield from hosts.gate(place, (f"cuda>={cuda}",))
+        elif place.route not in hosts.LENIENT_ROUTES:
+            yield hosts.depends_on_route(f"NVIDIA's hook may refuse an image that asks for cuda>={cuda}")
+
+
+DRIVER_RULES = (_host, _runtimes, _forward_compatibility, _gate, _toolkit)
+
+
+_WIDEST_PIN_GAP = 2
+"""In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
+
+
+def _coverage(case: CellOnHost) -> Problems:
+    if not case.build:
+        yield gap(f"the built-in facts do not describe this torch, {case.stack.torch.label}")
+    if not toolkits.toolkit(case.stack.cuda):
+        yield gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
+    if case.stack.cudnn == "image" and not case.cudnn:
+        yield gap("the cuDNN in this image is not known")
+
+
+def _glibc(case: CellOnHost) -> Problems:
+    torch, has = case.stack.torch, images.glibc(case.stack.os)
+    needed = wheels.glibc_needed(torch.version.public, torch.build, case.cudnn)
+    if case.has_images and has and versions.parts(has) < versions.parts(needed):
+        summary = f"torch {torch.label} and its cuDNN need glibc {needed}, and {case.stack.os} has {has}"
+        yield predicted("glibc-too-old", "torch-import", summary, "choose a newer os")
+
+
+def _kernels(case: CellOnHost) -> Problems:
+    capability, torch = case.place.capability, case.stack.torch
+    if not capability:
+        return
+    if not case.build:
+        toolkit = toolkits.toolkit(torch.cuda)
+        if toolkit and case.place.sm < min(toolkit.archs):  # Its compiler could not have written any.
+            yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
+        return
+    code = compatibility.code_for(case.build.archs, capability, torch.cuda)
+    if code == "cubin":
+        newest = max(versions.parts(target.rpartition("_")[2])[0] for target in case.build.archs)
+        if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
+            yield predicted("benign-arch-warning", None)
+    elif code == "ptx":
+        yield gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
+    else:
+        yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
+
+
+def _cudnn_version(case: CellOnHost) -> Problems:
+    if case.stack.cudnn != "bundled" and case.cudnn:
+        compiled = case.build.cudnn_compiled if case.build else None
+        yield from cudnn_against_torch(case.cudnn, case.stack.torch.label, compiled, case.cudnn_pinned)
+
+
+def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
+    loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
+    if not loaded:
+        return
+    if not floor:
+        yield gap(f"the cuDNN that torch {torch} was compiled against is not known")
+    elif not compatibility.torch_accepts_cudnn(str(compiled or pinned), cudnn):
+        certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
+        against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
+        summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
+        fix = f"use cuDNN {floor[0]}.{floor[1]} or a later {floor[0]}.x, such as the bundled one"
+        yield predicted("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
+        if not certain:
+            yield gap("this torch may have been compiled against an older cuDNN than it pins")
+
+
+def _cudnn_origin(case: CellOnHost) -> Problems:
+    build, torch = case.build, case.stack.torch
+    if case.stack.cudnn == "image" and versions.parts(case.stack.cuda)[0] != versions.parts(torch.cuda)[0]:
+        yield gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
+    if build:
+        yield from map(note, on_shipped_cudnn(build.cudnn_compiled, build.cudnn))
+
+
+def _cudnn_gpu(case: CellOnHost) -> Problems:
+    place = case.place
+    if not place.capability:
+        return
+    if not case.cudnn:
+        if place.sm < 75:
+            yield gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
+    elif (support := compatibility.cudnn_support(case.cudnn, place.capability)) != "supported":
+        if support == "gpu-too-new":
+            summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
+            yield predicted(
+                "cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later"
+            )
+        elif place.sm < 50:
+            summary = f"cuDNN {case.cudnn} does not support {place.gpu}: from 8.8, cuDNN needs compute capability 5.0"
+            yield predicted(
+                "cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier"
+            )
+        else:
+            yield predicted("cudnn-arch-dropped", "conv")
+
+
+def _toolkit_gpu(case: CellOnHost) -> Problems:
+    if case.has_nvrtc:
+        yield from hosts.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
+
+
+def _torch_nvrtc(case: CellOnHost) -> Problems:
+    """torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower."""
+    torch, sm = case.stack.torch, case.place.sm
+    if compatibility.toolkit_lacks_gpu(torch.cuda, case.place.capability):
+        summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
+        yield predicted("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
+
+
+def _cudnn_nvrtc(case: CellOnHost) -> Problems:
+    torch = case.stack.torch
+    if compatibility.torch_finds_own_nvrtc_for_cudnn(torch.label) or case.place.cuda_driver.is_too_old_for(torch.cuda):
+        return
+    major = versions.trim(torch.cuda, 1)
+    if not (case.has_images and case.has_nvrtc and versions.matches(major, case.stack.cuda)):
+        where = "this image has none" if case.has_images else "a host without a toolkit has none"
+        summary = f"with torch {torch.label}, cuDNN attention needs a system NVRTC of CUDA {major}, and {where}"
+        fix = f"use torch 2.6 or later, or a runtime image of CUDA {major}"
+        yield predicted("cudnn-needs-nvrtc", "attention", summary, fix)
+
+
+def _cublas(case: CellOnHost) -> Problems:
+    torch, cuda = case.stack.torch, versions.trim(case.stack.cuda, 2)
+    on_path = case.has_images and case.stack.flavor != "base" and images.has_toolkit_on_library_path(case.stack.cuda)
+    same_major = versions.matches(versions.trim(torch.cuda, 1), cuda)
+    affected = compatibility.torch_may_take_system_cublaslt(torch.label, case.torch_wheel_build)
+    if on_path and same_major and cuda != torch.cuda and affected:
+        summary = f"torch {torch.label} loads its own libcublas with the libcublasLt of the CUDA {cuda} image"
+        certain = case.torch_wheel_build == 0 and bool(case.build and case.build.on_pypi)
+        if not certain:
+            summary += ", unless its wheel has been rebuilt, as PyPI's torch-2.10.0-3 was"
+        fix = f"use a CUDA {torch.cuda} image, the base flavor, or another torch release"
+        yield predicted("cublas-library-mix", "matmul-fp16", summary, fix, certain)
+
+
+def _triton(case: CellOnHost) -> Problems:
+    place, torch = case.place, case.stack.torch
+    if cell_on_host.lacks_c_compiler(case) and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
+        yield predicted("triton-no-c-compiler", "triton-tools")
+    elif not case.has_images and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
+        yield note(f"with torch {torch.label}, language models fail unless the host has a C compiler and Python.h")
+    version = wheels.triton(torch.version.public).ptxas_for(place.sm)
+    if not (case.build and version and (ptxas := toolkits.toolkit(version))):
+        return
+    check = "outer-product" if compatibility.eager_torch_uses_triton(torch.label, case.env) else "compile"
+    if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:
+        yield predicted("triton-ptxas-too-old", check)
+    if place.cuda_driver.is_too_old_for(f"{versions.trim(version, 1)}.0"):
+        certain = versions.parts(version) >= (12, 3)
+        doubt = f"Triton's ptxas is CUDA {version}'s, and reports differ on whether a CUDA 11 driver loads its cubins"
+        yield predicted("triton-ptxas-newer-than-driver", check, None if certain else doubt, certain=certain)
+
+
+def _defects(case: CellOnHost) -> Problems:
+    if not (case.likely_cudnn and case.place.sm):
+        return
+    found = defects.matching(case.stack.torch.version.base_version, versions.trim(case.likely_cudnn, 4), case.place.sm)
+    dormant = [defect for defect in found if defect.in_attention and not case.prefers_cudnn_attention]
+    for defect in found:
+        if defect not in dormant:
+            yield predicted(defect.cause, defect.check, defect.description, defects.advice([defect]), defect=defect)
+    obstacles = cell_on_host.obstacles(case)
+    if reachable := [defect.description for defect in dormant if defect.check not in obstacles]:
+        yield note(defects.dormant_note(reachable))
+
+
+def _cpu_wheel(case: CellOnHost) -> Problems:
+    release, arch = case.stack.torch.version.public, case.place.arch
+    if case.build and not wheels.pypi_torch(release, arch):
+        summary = f"PyPI's torch {release} for {arch} is CPU-only, so a plain `pip install` does not give this cell"
+        yield predicted("torch-cpu-only", None, summary, f"take it from the PyTorch index's {case.stack.torch.build}")
+
+
+LIBRARY_RULES = (
+    _coverage,
+    _glibc,
+    _cudnn_version,
+    _cudnn_origin,
+    _kernels,
+    _cudnn_gpu,
+    _toolkit_gpu,
+    _torch_nvrtc,
+    _cudnn_nvrtc,
+    _cublas,
+    _defects,
+    _triton,
+    _cpu_wheel,
+)

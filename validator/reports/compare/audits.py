@@ -1,0 +1,250 @@
+"""What changed between two audits: a GPU that was lost, a driver that was raised, a fault that is new."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from posixpath import basename
+
+from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
+from validator.probe.binaries.names import is_nvidias
+from validator.probe.packages.table import library_for
+from validator.reports.compare.changes import Effect, Found
+from validator.reports.formats.audits import CODE, label
+from validator.util import versions
+from validator.util.wording import brief, listed
+
+_CODE_RANKS = {"none": 0, "run-time": 1, "ptx": 2, "native": 3}
+
+
+@dataclass
+class Pairing:
+    pairs: list[tuple[Audit, Audit]] = field(default_factory=list)
+    missing: list[Audit] = field(default_factory=list)
+    added: list[Audit] = field(default_factory=list)
+
+
+def is_audit(report: Report) -> bool:
+    return bool(report.audits) and all(cell.suite == AUDIT_SUITE for cell in report.cells)
+
+
+def _without_version(audit: Audit) -> Hashable:
+    """A wheel keeps its name and Python tags, an image its repository, and a file or a folder its last name."""
+    name = re.split(r"[/\\]", audit.target.rstrip("/\\"))[-1]
+    if audit.kind == "wheel":
+        parts = name.split("-")
+        return parts[0].lower(), *parts[-3:-1]
+    return re.split("[:@]", name)[0] if audit.kind == "image" else name
+
+
+def _build(audit: Audit) -> list[str]:
+    """Returns what names its CUDA or its torch, such as the `cu128` in a wheel's version, a tag or a folder."""
+    return re.findall(r"(?:cu|cuda|torch)\d[\d.]*\d", audit.target)
+
+
+# From the closest likeness to the loosest.
+_LIKENESSES: tuple[Callable[[Audit], Hashable], ...] = (
+    lambda audit: (audit.target, audit.arch),
+    lambda audit: (audit.kind, _without_version(audit), *_build(audit), audit.arch),
+    lambda audit: (audit.kind, _without_version(audit), audit.arch),
+)
+
+
+def pair(old: Report, new: Report) -> Pairing:
+    """Two audits of one thing each are compared whatever their names."""
+    if len(old.audits) == len(new.audits) == 1:
+        return Pairing([(old.audits[0], new.audits[0])])
+    found = Pairing([], list(old.audits), list(new.audits))
+    for likeness in _LIKENESSES:
+        waiting: dict[Hashable, list[Audit]] = {}
+        for audit in found.missing:
+            waiting.setdefault(likeness(audit), []).append(audit)
+        unpaired = []
+        for audit in found.added:
+            if alike := waiting.get(likeness(audit)):
+                found.pairs.append((alike.pop(0), audit))
+            else:
+                unpaired.append(audit)
+        found.missing, found.added = [audit for alike in waiting.values() for audit in alike], unpaired
+    # One wheel for the stable ABI may take the place of those for each Python.
+    stable = {(_package(a), *_build(a), a.arch): a for a in new.audits if a.kind == "wheel" and "-abi3-" in a.target}
+    for audit in [audit for audit in found.missing if audit.kind == "wheel"]:
+        if successor := stable.get((_package(audit), *_build(audit), audit.arch)):
+            found.pairs.append((audit, successor))
+            found.missing.remove(audit)
+            found.added = [other for other in found.added if other is not successor]
+    found.missing = [audit for audit in found.missing if not audit.skipped]
+    return found
+
+
+def _package(wheel: Audit) -> str:
+    return re.split(r"[/\\]", wheel.target)[-1].partition("-")[0].lower()
+
+
+def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
+    if old.skipped and new.skipped:
+        return
+    yield from _faults(old, new)
+    yield from _lost_code(old, new)
+    if new.unjudged and new.generations:
+        yield "unknown", "gpu", None, new.unjudged[0]
+    if old.arch and new.arch and old.arch != new.arch:
+        yield "regression", "cpu", None, f"it was built for {old.arch}, and now is for {new.arch}"
+    elif old.generations and new.generations:
+        yield from _generations(old, new)
+    elif not (new.broken or old.broken):
+        yield "unknown", "gpu", None, "the files of one of them were not read, so its GPUs are not known"
+    if needs := [name for name in new.needs if name not in old.needs]:
+        yield "change", "needs", None, f"it now needs {brief(needs)} from its surroundings"
+    names = (name for name in old.packages | new.packages if old.packages.get(name) != new.packages.get(name))
+    if pins := [f"{name} {old.packages.get(name, 'none')} -> {new.packages.get(name, 'none')}" for name in names]:
+        yield "change", "pins", None, ", ".join(pins)
+
+
+def of_added(report: Report, added: Audit) -> Found:
+    """Something that is audited for the first time is a regression if it is faulty."""
+    on_hosts = [cause for cell in _by_host(report, added).values() if cell.verdict == "fail" for cause in cell.causes]
+    if causes := [*added.causes, *on_hosts]:
+        return "regression", "added", None, f"added, with {causes[0].id}: {causes[0].summary}"
+    if added.unjudged:
+        return "unknown", "added", None, f"added, but {added.unjudged[0]}"
+    return "change", "added", None, "added"
+
+
+def _lost_code(old: Audit, new: Audit) -> Iterator[Found]:
+    """Finds the packages and files that were removed, or built again without CUDA.
+
+    The rest of an image may still serve every GPU, so no generation would show it.
+    """
+    if new.parts is None or new.skipped or (new.unjudged and not new.generations):
+        return
+    after = _by_owner(new.parts)
+    if old.parts is None:  # Release 0.1 recorded only which packages had GPU binaries.
+        still_there = set(map(_library, new.packages))
+        names = [name for name in old.packages if not is_nvidias("", name) and _library(name) not in still_there]
+        yield from (("regression", "lost-code", None, f"{name} has no GPU code any more") for name in names)
+        return
+    for owner, parts in _by_owner(old.parts).items():
+        left, package = after.get(owner, []), parts[0].package
+        # Another release of someone else's package may well join or split its libraries.
+        is_other_release = old.kind != "wheel" and old.packages.get(package or "") != new.packages.get(package or "")
+        before_counts, after_counts = (_counts(each, is_other_release) for each in (parts, left))
+        if any(now < before for before, now in zip(before_counts, after_counts, strict=True)):
+            kept = {(_file_name(part), part.has_device_code) for part in left}
+            lost = [basename(part.path) for part in parts if (_file_name(part), part.has_device_code) not in kept]
+            what = f"{brief(lost)} of {package}" if package else brief(lost)
+            yield "regression", "lost-code", None, f"gone, or built without its GPU code: {what}"
+        elif not is_other_release:
+            yield from _built_with_less(parts, left, new.cpu_parts)
+
+
+def _built_with_less(before: Sequence[GpuPart], after: Sequence[GpuPart], cpu_parts: Sequence[str]) -> Iterator[Found]:
+    """Compares the files that have kept their names, since one that is new can make up the number."""
+    on_cpu = {name.partition(".")[0] for name in cpu_parts}
+    for part in before:
+        namesakes = [other for other in after if _file_name(other) == _file_name(part)]
+        if part.has_native_code and namesakes and not any(other.has_native_code for other in namesakes):
+            yield "regression", "lost-code", None, f"built without its native GPU code: {basename(part.path)}"
+        elif not namesakes and _file_name(part) in on_cpu:
+            yield "regression", "lost-code", None, f"built without its GPU code: {basename(part.path)}"
+
+
+def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:
+    """The files that no package owns are kept together, so that renaming one loses nothing."""
+    grouped: dict[str | None, list[GpuPart]] = {}
+    for part in parts:
+        grouped.setdefault(part.package and _library(part.package), []).append(part)
+    return grouped
+
+
+def _library(package: str) -> str:
+    """The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name."""
+    known = library_for(package)
+    return known.name if known else re.sub(r"-(cu|cuda)\d+x?\b", "", package)
+
+
+def _file_name(part: GpuPart) -> str:
+    return basename(part.path).partition(".")[0]
+
+
+def _counts(parts: Sequence[GpuPart], only_whether_any: bool) -> list[int]:
+    """Returns how many of the files use CUDA at all, and how many have device code."""
+    counts = [len(parts), sum(part.has_device_code for part in parts)]
+    return [min(count, 1) for count in counts] if only_whether_any else counts
+
+
+def _faults(old: Audit, new: Audit) -> Iterator[Found]:
+    before, after = ({(cause.id, cause.package): cause for cause in audit.causes} for audit in (old, new))
+    if new.broken and not old.broken:
+        yield "regression", "broken", None, "it no longer runs anywhere"
+    elif old.broken and not new.broken:
+        yield "improvement", "broken", None, "it is no longer broken"
+    for key, cause in after.items():
+        if key not in before:
+            yield "regression", "cause", None, f"{cause.id}: {cause.summary}"
+    for key, cause in before.items():
+        if key not in after and not new.broken:
+            yield "improvement", "cause", None, f"{cause.id} is gone"
+
+
+def _generations(old: Audit, new: Audit) -> Iterator[Found]:
+    """A change that several generations share is said once."""
+    before = {reach.compute_capability: reach for reach in old.generations}
+    shared: dict[tuple[Effect, str, str], list[str]] = {}
+    for reach in new.generations:
+        for change in _reach(before[reach.compute_capability], reach) if reach.compute_capability in before else ():
+            shared.setdefault(change, []).append(f"{label(reach)} ({reach.examples})")
+    for (effect, kind, text), gpus in shared.items():
+        yield effect, kind, None, f"{text}: {listed(gpus)}"
+
+
+def _reach(old: Reach, new: Reach) -> Iterator[tuple[Effect, str, str]]:
+    served_before, served_now = (reach.code != "none" and bool(reach.oldest_driver) for reach in (old, new))
+    if served_before and not served_now:
+        yield "regression", "lost-gpu", f"no longer runs{_because(new.code_set_by or new.driver_set_by)}"
+    elif served_now and not served_before:
+        yield "improvement", "new-gpu", "now runs"
+    if not (served_before and served_now):
+        return
+    if old.code != new.code:
+        effect: Effect = "regression" if _CODE_RANKS[new.code] < _CODE_RANKS[old.code] else "improvement"
+        yield effect, "code", f"{CODE[old.code]} -> {CODE[new.code]}{_because(new.code_set_by)}"
+    yield from _driver("oldest driver", old.oldest_driver, new.oldest_driver, new.driver_set_by)
+    if (old.oldest_driver_for_all, new.oldest_driver_for_all) != (old.oldest_driver, new.oldest_driver):
+        by = new.driver_for_all_set_by or new.driver_set_by
+        yield from _driver("oldest driver for all its code", old.oldest_driver_for_all, new.oldest_driver_for_all, by)
+    # A part is named with its version, which is no change in itself.
+    known = {re.sub(r"\d[\w.+]*", "", part) for part in old.parts_without_code}
+    if parts := [part for part in new.parts_without_code if re.sub(r"\d[\w.+]*", "", part) not in known]:
+        yield "regression", "lost-part", f"no code any more in {brief(parts)}"
+
+
+def _driver(what: str, old: str | None, new: str | None, set_by: list[str]) -> Iterator[tuple[Effect, str, str]]:
+    """None stands for no driver at all."""
+    if old == new:
+        return
+    text = f"{what} {old or 'none'} -> {new or 'none'}"
+    if old and (not new or versions.parts(new) > versions.parts(old)):
+        yield "regression", "driver", f"{text}{_because(set_by)}"
+    else:
+        yield "improvement", "driver", text
+
+
+def _because(culprits: list[str]) -> str:
+    return f", because of {brief(culprits)}" if culprits else ""
+
+
+def on_hosts(old_report: Report, old: Audit, new_report: Report, new: Audit) -> Iterator[Found]:
+    """A named host can be lost to what no generation shows, such as the driver that an image declares it needs."""
+    before, after = _by_host(old_report, old), _by_host(new_report, new)
+    for host, cell in after.items():
+        if (was := before.get(host)) and was.verdict != cell.verdict:
+            effect: Effect = "regression" if standing(cell.verdict) < standing(was.verdict) else "improvement"
+            cause = "".join(f" [{cause.id}]" for cause in cell.causes[:1])
+            yield effect, "verdict", None, f"on {host}: {was.verdict} -> {cell.verdict}{cause}"
+
+
+def _by_host(report: Report, audit: Audit) -> dict[str | None, CellResult]:
+    """An image for several CPUs has an audit for each, and each answers for the hosts with that CPU."""
+    archs = {host.id: host.arch for host in report.hosts}
+    own = (cell for cell in report.cells if cell.id == audit.target and cell.verdict != "skip")
+    return {cell.host: cell for cell in own if audit.arch in (None, archs.get(cell.host or ""))}

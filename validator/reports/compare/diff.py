@@ -1,0 +1,204 @@
+"""What changed between two runs, or over one axis of a run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, get_args
+
+from validator.matrix.model import AXES
+from validator.model import Report
+from validator.reports import gates, views
+from validator.reports.compare import audits, changes, pairing
+from validator.reports.compare.changes import Effect, Thresholds
+from validator.reports.formats import layout, markdown
+from validator.reports.formats.audits import CAVEAT
+from validator.reports.scrub import printable
+from validator.util.errors import Exit, UsageError
+from validator.util.wording import counted, listed
+
+__all__ = ["Change", "Diff", "Thresholds", "compare", "render", "render_markdown"]
+
+_EFFECTS: tuple[Effect, ...] = get_args(Effect)
+
+
+@dataclass(frozen=True)
+class Change:
+    effect: Effect
+    kind: str
+    check: str | None
+    text: str
+    cell: str | None = None
+    """None where the change concerns a host or the whole run."""
+    host: str | None = None
+    old_cell: str | None = None
+    """Set where the cell is compared with one of another id."""
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    compared: int
+    """Pairs of records with a measurement on both sides."""
+    on_gpu: int
+    notes: list[str]
+    thresholds: Thresholds
+    many_hosts: bool
+    has_workloads: bool = False
+    of_audits: bool = False
+    """Then `compared` counts the images, wheels or files that both have."""
+
+    @property
+    def exit_code(self) -> Exit:
+        effects = {change.effect for change in self.changes}
+        if "regression" in effects:
+            return Exit.FAILED
+        return Exit.UNKNOWN if "unknown" in effects or not self.compared else Exit.OK
+
+    def lines(self, effect: Effect) -> list[str]:
+        return [": ".join(filter(None, [c.cell, c.text])) for c in self.changes if c.effect == effect]
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "schema": 1,
+            "exit_code": int(self.exit_code),
+            "compared": self.compared,
+            "compared_on_gpu": self.on_gpu,
+            "thresholds": {name: None if math.isinf(value) else value for name, value in vars(self.thresholds).items()},
+            "changes": [asdict(change) for change in self.changes],
+            "notes": self.notes,
+        }
+
+
+def compare(
+    old: Report, new: Report, thresholds: Thresholds | None = None, across: str | None = None, whole: bool = True
+) -> Diff:
+    """With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same.
+
+    Unless `whole` is off, each report must have all the cells of its matrix.
+    """
+    if across and across not in AXES:
+        raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
+    limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
+    if audits.is_audit(old) or audits.is_audit(new):
+        return _between_audits(old, new, limits, across)
+    paired = pairing.within(new, across) if across and old == new else pairing.between(old, new, across)
+    found = [*_of_hosts(paired), *_of_pairs(paired, limits), *_of_unpaired(paired, new.interrupted)]
+    for name, report in (("old", old), ("new", new)):
+        for gap in gates.gaps([report]):
+            if gap.kind == "interrupted":
+                found.append(Change("unknown", "interrupted", None, f"the {name} run was interrupted"))
+            elif gap.kind == "unconfirmed" or (whole and gap.kind == "cells"):  # Each target is compared by itself.
+                found.append(Change("unknown", "incomplete", None, f"the {name} report is incomplete: {gap.text}"))
+    cells = [(before.cell, after.cell) for before, after in paired.pairs]
+    measured = [
+        pair for pair in cells if all(map(changes.is_measured, pair)) and any(c.verdict != "skip" for c in pair)
+    ]
+    untimed = Counter(filter(None, (changes.why_untimed(*pair) for pair in measured)))
+    notes = [f"{counted(count, 'cell')}: {reason}" for reason, count in untimed.items()]
+    if paired.alone:
+        notes.append(f"{counted(len(paired.alone), 'cell')}: skipped, or no other cell differs only in {across}")
+    if paired.missing and paired.added and not across:
+        notes.append("to pair cells over a version bump, use --across with its axis")
+    on_gpu = sum(before.ran_on_gpu and after.ran_on_gpu for before, after in measured)
+    many_hosts = max(len(views.sections(report)) for report in (old, new)) > 1
+    return Diff(found, len(measured), on_gpu, notes, limits, many_hosts, any(a.speed and b.speed for a, b in measured))
+
+
+def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | None) -> Diff:
+    if across:
+        raise UsageError("--across pairs the cells of a matrix, and an audit has none; give two audits without it")
+    if not (audits.is_audit(old) and audits.is_audit(new)):
+        mixed = Change("unknown", "incomplete", None, "only one report is an audit; audit both, or run both")
+        return Diff([mixed], 0, 0, [], limits, many_hosts=False)
+    paired, found = audits.pair(old, new), []
+    for before, after in paired.pairs:
+        differences = [*audits.of_pair(before, after), *audits.on_hosts(old, before, new, after)]
+        old_name = before.target if before.target != after.target else None
+        found += [Change(*difference, after.target, None, old_name) for difference in differences]
+    found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in paired.missing]
+    found += [Change(*audits.of_added(new, one), one.target) for one in paired.added]
+    alone = {host.id for host in old.hosts} ^ {host.id for host in new.hosts}
+    notes = [f"only one of the audits names {listed(sorted(alone))}"] if alone else []
+    return Diff(found, len(paired.pairs), 0, notes, limits, many_hosts=False, of_audits=True)
+
+
+def _of_hosts(paired: pairing.Pairing) -> Iterator[Change]:
+    seen = dict.fromkeys((new.label, ", ".join(changes.of_hosts(old, new))) for old, new in paired.pairs)
+    return (Change("change", "host", None, text, host=label) for label, text in seen if text)
+
+
+def _of_pairs(paired: pairing.Pairing, limits: Thresholds) -> Iterator[Change]:
+    for old, new in paired.pairs:
+        old_id = old.cell.id if old.cell.id != new.cell.id else None
+        yield from (Change(*found, new.cell.id, new.label, old_id) for found in changes.of_pair(old, new, limits))
+
+
+def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]:
+    effect: Effect
+    for old in paired.missing:
+        effect = "change" if old.cell.verdict == "skip" else "unknown" if interrupted else "regression"
+        yield Change(effect, "missing", None, f"missing; it was {changes.outcome(old.cell)}", old.cell.id, old.label)
+    for new in paired.added:
+        if not changes.is_measured(new.cell):
+            effect = "unknown"
+        else:
+            effect = "regression" if gates.breaks_gate(new.cell, strict=False) else "change"
+        yield Change(effect, "added", None, f"added: {changes.outcome(new.cell)}", new.cell.id, new.label)
+    for lone in paired.alone:
+        if not changes.is_measured(lone.cell):
+            yield Change("unknown", "verdict", None, changes.outcome(lone.cell), lone.cell.id, lone.label)
+
+
+def _grouped(diff: Diff) -> dict[str, list[Change]]:
+    """By subject, the worst first."""
+    groups: dict[str, list[Change]] = {}
+    for change in sorted(diff.changes, key=lambda change: _EFFECTS.index(change.effect)):
+        subject = " -> ".join(filter(None, [change.old_cell, change.cell]))
+        if not subject:
+            subject = f"host {change.host}" if change.host else "the run"
+        elif diff.many_hosts:
+            subject += f" on {change.host}"
+        groups.setdefault(subject, []).append(change)
+    return groups
+
+
+def _summary(diff: Diff) -> str:
+    counts = Counter(change.effect for change in diff.changes)
+    tally = ", ".join(counted(counts[effect], effect) for effect in _EFFECTS if counts[effect])
+    start = {Exit.OK: "No regressions", Exit.FAILED: "Regressed"}.get(diff.exit_code, "Inconclusive")
+    if diff.of_audits:
+        compared = f"{counted(diff.compared, 'target')} compared"
+    else:
+        compared = f"{counted(diff.compared, 'cell')} compared, {diff.on_gpu} on a GPU"
+    return f"{start}{f': {tally}' if tally else ''}. {compared}."
+
+
+def _limits(diff: Diff) -> str:
+    if diff.of_audits:
+        return CAVEAT
+    limits = diff.thresholds
+    factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
+    if diff.has_workloads:
+        factors["a workload's time"] = limits.workload_factor
+    words = (f"{name} {'off' if math.isinf(factor) else f'{factor:g}x'}" for name, factor in factors.items())
+    return f"Thresholds, beyond noise: {', '.join(words)}."
+
+
+def render(diff: Diff) -> str:
+    lines = []
+    for subject, group in _grouped(diff).items():
+        lines += layout.wrap(subject)
+        lines += [line for change in group for line in layout.wrap(change.text, f"    {change.effect + ':':13}")]
+    if lines:
+        lines.append("")
+    lines += [line for note in diff.notes for line in layout.wrap(note, "note: ")]
+    return "\n".join([*lines, *layout.wrap(_limits(diff)), *layout.wrap(_summary(diff))]) + "\n"
+
+
+def render_markdown(diff: Diff, most: int = 500) -> str:
+    rows = [[subject, change.effect, change.text] for subject, group in _grouped(diff).items() for change in group]
+    lines = ["## Changes", "", f"**{_summary(diff)}** {_limits(diff)}", ""]
+    lines += markdown.table(("cell", "effect", "change"), rows[:most]) if rows else []
+    notes = [*diff.notes, f"{len(rows) - most} more rows are left out"] if len(rows) > most else diff.notes
+    return "\n".join([*lines, *(f"- **Note:** {markdown.escape(note)}" for note in notes), ""])

@@ -1,0 +1,138 @@
+"""Decides which record is compared with which."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from validator.matrix.model import DEFAULTS
+from validator.model import CellResult, Host, Report
+from validator.reports import views
+from validator.util import versions
+
+
+@dataclass(eq=False)
+class Placed:
+    """A record with its host."""
+
+    cell: CellResult
+    host: Host
+    label: str
+
+
+Pair = tuple[Placed, Placed]
+"""The old record, and the new."""
+
+
+@dataclass
+class Pairing:
+    pairs: list[Pair] = field(default_factory=list)
+    missing: list[Placed] = field(default_factory=list)
+    added: list[Placed] = field(default_factory=list)
+    alone: list[Placed] = field(default_factory=list)
+    """Inside one report, those with no neighbour on the axis."""
+
+
+Key = Callable[[Placed], Hashable]
+
+# From the closest likeness to the loosest. Hardware comes before names, which CI runners change on every run.
+_SAME_HOST: tuple[Key, ...] = (
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver, p.cell.backend, p.host.id),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver, p.cell.backend),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.driver),
+    lambda p: (p.cell.gpu, p.host.arch, p.host.id),
+    lambda p: (p.cell.gpu, p.host.arch),
+)
+
+
+def between(old: Report, new: Report, axis: str | None) -> Pairing:
+    before, after = _placed(old, axis), _placed(new, axis)
+    likenesses: list[Key] = [*_SAME_HOST, *([lambda _: None] if _one_host(old) and _one_host(new) else [])]
+    identities: list[Key] = [lambda p: p.cell.id, *([lambda p: _rest(p, axis)] if axis else [])]
+    partner: dict[Placed, Placed] = {}
+    for identity in identities:
+        for likeness in likenesses:
+            taken = set(partner.values())
+            free = _grouped((p for p in before if p not in taken), identity, likeness)
+            for placed in after:
+                if placed not in partner and (waiting := free.get((identity(placed), likeness(placed)))):
+                    partner[placed] = waiting.pop(0)
+    pairs = [(partner[placed], placed) for placed in after if placed in partner]
+    if axis:  # Its partner may be a value that never worked, so a new value is also held against the nearest old one.
+        newcomers = [p for p in after if p not in partner or partner[p].cell.id != p.cell.id]
+        nearest = _nearest(newcomers, before, axis, likenesses)
+        pairs += [(old, new) for old, new in nearest if partner.get(new) is not old]
+    taken, paired = set(partner.values()), {new for _, new in pairs}
+    return Pairing(
+        pairs=pairs,
+        missing=[placed for placed in before if placed not in taken],
+        added=[placed for placed in after if placed not in paired],
+    )
+
+
+def _nearest(newcomers: list[Placed], before: list[Placed], axis: str, likenesses: list[Key]) -> Iterator[Pair]:
+    """The newest old value that is no newer, else the oldest."""
+    relatives = _Relatives(before, axis, likenesses)
+    for new in newcomers:
+        if group := next(relatives.of(new), None):
+            older = [old for old in group if _version(old.cell, axis) <= _version(new.cell, axis)]
+            yield older[-1] if older else group[0], new
+
+
+def within(report: Report, axis: str) -> Pairing:
+    """Each value of the axis against the one before it. Shards put that one on another host, so any alike will do."""
+    cells, pairs = _placed(report, axis), []
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(placed.cell.id for placed in cells))}
+    relatives = _Relatives(cells, axis, _SAME_HOST[1:])
+    for new in (placed for placed in cells if placed.cell.verdict != "skip"):
+        for group in relatives.of(new):
+            if older := [old for old in group if ranks[old.cell.id] < ranks[new.cell.id]]:
+                pairs.append((max(older, key=lambda old: (ranks[old.cell.id], old.host.id == new.host.id)), new))
+                break
+    paired = {placed for pair in pairs for placed in pair}
+    return Pairing(pairs, alone=[placed for placed in cells if placed not in paired])
+
+
+class _Relatives:
+    """Records that exist and differ from a given one only in the axis, on hosts that are less and less like its own."""
+
+    def __init__(self, cells: list[Placed], axis: str, likenesses: Iterable[Key]) -> None:
+        self._identity: Key = lambda placed: _rest(placed, axis)
+        existing = [placed for placed in cells if placed.cell.verdict != "skip"]
+        self._groups = [(likeness, _grouped(existing, self._identity, likeness)) for likeness in likenesses]
+
+    def of(self, placed: Placed) -> Iterator[list[Placed]]:
+        return filter(None, (groups.get((self._identity(placed), like(placed))) for like, groups in self._groups))
+
+
+def _one_host(report: Report) -> bool:
+    repeated = any(count > 1 for count in Counter(cell.id for cell in report.cells).values())
+    return not repeated and len({cell.host for cell in report.cells}) == 1
+
+
+def _placed(report: Report, axis: str | None) -> list[Placed]:
+    hosts = {host.id: host for host in report.hosts}
+    found = [
+        Placed(cell, hosts.get(cell.host or "") or Host(id=cell.host or "", arch=""), section.label)
+        for section in views.sections(report)
+        for cell in section.cells
+    ]
+    return sorted(found, key=lambda placed: _version(placed.cell, axis)) if axis else found
+
+
+def _version(cell: CellResult, axis: str) -> tuple[int, ...]:
+    """`bundled` and `latest` stand where their version does. Values without one keep the matrix's order."""
+    known = (getattr(cell.resolved, axis, None), getattr(cell.loaded, axis, None), cell.requested.get(axis))
+    text = next(filter(None, known), "") if axis != "image" else ""
+    return versions.parts(text.removeprefix("ubuntu"))
+
+
+def _rest(placed: Placed, axis: str | None) -> Hashable:
+    requested = placed.cell.requested.items()
+    return frozenset((key, value) for key, value in requested if key != axis and value != DEFAULTS.get(key))
+
+
+def _grouped(cells: Iterable[Placed], identity: Key, likeness: Key) -> dict[Hashable, list[Placed]]:
+    groups: dict[Hashable, list[Placed]] = {}
+    for placed in cells:
+        groups.setdefault((identity(placed), likeness(placed)), []).append(placed)
+    return groups

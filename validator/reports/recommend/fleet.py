@@ -1,0 +1,160 @@
+"""The answer of a plan for several hosts: the cell to measure, and what to do if no one cell suits them all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from validator.model import CellResult, DriverMove, FleetAnswer, Placement, Report, Upgrade, Verdict
+from validator.reports import views
+from validator.reports.recommend import ranking
+from validator.reports.recommend.ranking import PREFERENCES, Candidate, Setbacks
+from validator.util import versions
+
+_BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)
+_LEVELS: dict[Verdict | None, int] = {"unverified": _UNKNOWN, "limited": _LIMITED, "pass": _PASSES}
+
+Levels = tuple[int, ...]
+"""How well a cell, or a set of cells, does on each host."""
+NewerDrivers = Callable[[CellResult], Sequence[str]]
+"""The drivers that a record's host could move to, the oldest first."""
+VerdictOn = Callable[[CellResult, str], Verdict | None]
+"""What a record's verdict would be if its host had this driver."""
+
+
+def _level(verdict: Verdict | None) -> int:
+    return _LEVELS.get(verdict, _BROKEN)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One cell, with its record on each host."""
+
+    records: Sequence[CellResult]
+
+    @property
+    def id(self) -> str:
+        return self.records[0].id
+
+    @cached_property
+    def levels(self) -> Levels:
+        return tuple(_level(record.verdict) for record in self.records)
+
+    def rank(self, by_setbacks: tuple[int, int]) -> tuple[object, ...]:
+        candidate = Candidate(self.records[0], [])
+        shortfalls = (self.levels.count(level) for level in (_BROKEN, _UNKNOWN, _LIMITED))
+        return *shortfalls, by_setbacks, PREFERENCES["newest"](candidate), not candidate.own_cudnn
+
+
+def _ranked(rows: Sequence[Row]) -> list[Row]:
+    """Setbacks are compared only between rows with the same verdicts, since a cell that fails shows few of its own."""
+    alike: dict[Levels, list[Row]] = {}
+    for row in rows:
+        alike.setdefault(row.levels, []).append(row)
+    keys = {}
+    for rivals in alike.values():
+        ranks = ranking.setback_ranks([Setbacks.of(enumerate(row.records)) for row in rivals])
+        keys.update({row.id: row.rank(rank) for row, rank in zip(rivals, ranks, strict=True)})
+    return sorted(rows, key=lambda row: keys[row.id])
+
+
+def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -> FleetAnswer | None:
+    """None if the report has only one host. Every cell must have a record on every host."""
+    parts = views.sections(report)
+    if len(parts) < 2:
+        return None
+    labels = [part.label for part in parts]
+    rows = _ranked([Row([*filter(None, records)]) for records in views.across_hosts(parts).values()])
+    best, attainable = rows[0], tuple(map(max, zip(*(row.levels for row in rows), strict=True)))
+    worst = min(best.levels)
+    # Working on every host comes first. Only a cell that does is held to the standard of passing.
+    working = tuple(min(level, _LIMITED) for level in attainable)
+    cover = _fewest(rows, attainable if worst >= _LIMITED else working)
+    goals = {_BROKEN: (_LIMITED, _UNKNOWN), _UNKNOWN: (_LIMITED,), _LIMITED: (_PASSES,), _PASSES: ()}[worst]
+    upgrades = (_smallest_upgrade(rows, labels, goal, newer_drivers, verdict_on) for goal in goals)
+    return FleetAnswer(
+        best=_placement(best, labels, range(len(labels))) if max(best.levels) > _BROKEN else None,
+        suits_all=worst >= _LIMITED,
+        fewest_images=_placements(cover, labels) if cover != [best] else [],
+        unserved=[label for label, level in zip(labels, attainable, strict=True) if level == _BROKEN],
+        upgrade=next(filter(None, upgrades), None),
+        ranking=[row.id for row in rows],
+    )
+
+
+def _placement(row: Row, labels: Sequence[str], places: Sequence[int]) -> Placement:
+    return Placement(cell=row.id, verdicts={labels[place]: row.records[place].verdict or "error" for place in places})
+
+
+def _placements(cover: Sequence[Row], labels: Sequence[str]) -> list[Placement]:
+    """Each host goes to the cell that does best on it."""
+    places: dict[str, list[int]] = {row.id: [] for row in cover}
+    for place in range(len(labels)) if cover else ():
+        row = max(cover, key=lambda row: row.levels[place])
+        places[row.id] += [place] if row.levels[place] > _BROKEN else []
+    return [_placement(row, labels, places[row.id]) for row in cover]
+
+
+def _fewest(ranked: Sequence[Row], goal: Levels) -> list[Row]:
+    """The smallest set of cells that reaches the goal on every host; of several, the one that does best.
+
+    Cells that do alike everywhere count as one, and few kinds remain, so an exact search is quick.
+    """
+    kinds: dict[Levels, Row] = {}
+    for row in ranked:
+        if row.levels not in kinds and not any(_reaches(kind, row.levels) for kind in kinds):
+            kinds[row.levels] = row
+    covers: dict[Levels, list[Row]] = {(_BROKEN,) * len(goal): []}
+    while not (complete := [reached for reached in covers if _reaches(reached, goal)]):
+        grown: dict[Levels, list[Row]] = {}
+        for reached, cover in covers.items():
+            place = next(place for place, wanted in enumerate(goal) if reached[place] < wanted)
+            for kind, row in kinds.items():
+                if kind[place] >= goal[place]:
+                    grown.setdefault(tuple(map(max, reached, kind)), [*cover, row])
+        covers = grown
+    return covers[max(complete, key=sum)]
+
+
+def _reaches(levels: Levels, goal: Levels) -> bool:
+    return all(level >= wanted for level, wanted in zip(levels, goal, strict=True))
+
+
+def _smallest_upgrade(
+    ranked: Sequence[Row], labels: Sequence[str], goal: int, newer_drivers: NewerDrivers, verdict_on: VerdictOn
+) -> Upgrade | None:
+    """The fewest hosts to move, and then the oldest driver to move to, for one cell to reach the goal everywhere."""
+    existing = (row for row in ranked if all(record.verdict not in ("skip", "error") for record in row.records))
+    lagging = [([place for place, level in enumerate(row.levels) if level < goal], row) for row in existing]
+    found: tuple[Row, dict[int, tuple[str, Verdict]]] | None = None
+    ceiling: tuple[int, ...] | None = None
+    for places, row in sorted(lagging, key=lambda entry: len(entry[0])):
+        if found and len(places) > len(found[1]):
+            break
+        moves: dict[int, tuple[str, Verdict]] = {}
+        for place in places:
+            record = row.records[place]
+            drivers = [driver for driver in newer_drivers(record) if not ceiling or versions.parts(driver) < ceiling]
+            if not (move := _first_to_reach(goal, record, drivers, verdict_on)):
+                break
+            moves[place] = move
+        else:
+            found, ceiling = (row, moves), max(versions.parts(driver) for driver, _ in moves.values())
+    if not found:
+        return None
+    row, moves = found
+    verdicts = _placement(row, labels, range(len(labels))).verdicts
+    return Upgrade(
+        cell=row.id,
+        verdicts=verdicts | {labels[place]: verdict for place, (_, verdict) in moves.items()},
+        moves=[DriverMove(host=labels[place], driver=driver) for place, (driver, _) in moves.items()],
+    )
+
+
+def _first_to_reach(
+    goal: int, record: CellResult, drivers: Sequence[str], verdict_on: VerdictOn
+) -> tuple[str, Verdict] | None:
+    # A newer driver never does worse, so asking about the newest rules out most cells at once.
+    if not drivers or _level(verdict_on(record, drivers[-1])) < goal:
+        return None
+    verdicts = ((driver, verdict_on(record, driver)) for driver in drivers)
+    return next((driver, verdict) for driver, verdict in verdicts if verdict and _level(verdict) >= goal)

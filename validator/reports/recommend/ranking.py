@@ -1,0 +1,380 @@
+"""The cell to ship, among those measured to work on every host."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from validator.catalog import compatibility, gpus, toolkits
+from validator.model import CellResult, Host, Report
+from validator.reports import gates, merge, speed
+from validator.util import versions
+from validator.util.errors import Exit, UsageError, ValidatorError
+
+
+@dataclass(frozen=True)
+class Setbacks:
+    """What is wrong with one stack, on all the hosts together."""
+
+    limits: frozenset[Hashable]
+    crashes: bool
+    is_refused: bool
+    """NVIDIA's hook does not start its image."""
+
+    @classmethod
+    def of(cls, records: Iterable[tuple[Hashable, CellResult]]) -> "Setbacks":
+        """Each record comes with the host that it is for."""
+        records = list(records)
+        return cls(
+            frozenset((host, limit) for host, cell in records for limit in _limits(cell)),
+            any(_crashes(cell) for _, cell in records),
+            any(cell.resolved.image_requirement_met is False for _, cell in records),
+        )
+
+
+def setback_ranks(rivals: Sequence[Setbacks]) -> list[tuple[int, int]]:
+    """Returns a sort key for each rival, of which the lowest is the best.
+
+    A crash and a refused image count first. After that, a rival falls behind each that has only a part of its limits.
+    """
+
+    def severity(one: Setbacks) -> int:
+        return one.crashes + one.is_refused
+
+    kinds = set(rivals)
+    outdone = {a: sum(b.limits < a.limits and severity(b) <= severity(a) for b in kinds) for a in kinds}
+    return [(severity(rival), outdone[rival]) for rival in rivals]
+
+
+def _limits(cell: CellResult) -> Iterator[Hashable]:
+    """Several defects share one cause, so the failed checks and the sweep's findings count too."""
+    for cause in cell.causes:
+        if cause.blame != "nobody" and not cause.untested:
+            yield cause.id, cause.package
+    for check in cell.checks:
+        if check.status == "fail":
+            yield check.name
+            yield from (finding.id for finding in check.findings if finding.lowers_verdict)
+
+
+def _crashes(cell: CellResult) -> bool:
+    """A hang counts as a crash."""
+    failed = [check for check in cell.checks if check.status == "fail"]
+    in_sweep = any(finding.kind in ("crash", "hang") for check in failed for finding in check.findings)
+    return in_sweep or any(check.ended in ("crash", "timeout") for check in failed)
+
+
+@dataclass(frozen=True)
+class HostGpu:
+    """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
+
+    host: str = field(compare=False)
+    arch: str | None
+    driver: str | None
+    gpu: str | None
+    capability: str | None
+    identity: str | None
+    """The host's name, or None if machines that are alike in the rest stand in for each other, as with shards."""
+
+    def __str__(self) -> str:
+        return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
+
+
+Trial = tuple[HostGpu, CellResult]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One stack, with every measurement of it."""
+
+    cell: CellResult
+    trials: list[Trial]
+
+    @property
+    def verdict(self) -> str:
+        return "limited" if any(cell.verdict == "limited" for _, cell in self.trials) else "pass"
+
+    @cached_property
+    def setbacks(self) -> Setbacks:
+        return Setbacks.of(self.trials)
+
+    @property
+    def forward_compat(self) -> bool:
+        return any(cell.loaded.forward_compat for _, cell in self.trials)
+
+    @property
+    def torch(self) -> str:
+        return self.cell.loaded.torch or self.cell.resolved.torch or self.cell.requested.get("torch", "")
+
+    @property
+    def cuda(self) -> str:
+        return self.cell.requested.get("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
+
+    @property
+    def cudnn(self) -> str:
+        return self.cell.loaded.cudnn or self.cell.resolved.cudnn or ""
+
+    @property
+    def own_cudnn(self) -> bool:
+        asked = self.cell.requested.get("cudnn", "bundled")
+        return asked == "bundled" or (
+            asked != "image" and self.cell.resolved.cudnn_pinned == (self.cell.resolved.cudnn or "")
+        )
+
+    @property
+    def size(self) -> int | None:
+        """The base image and the wheels."""
+        resolved = self.cell.resolved
+        wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
+        return (resolved.image_bytes or 0) + wheels or None
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """The overall time of its workloads, in which each host counts once. None unless every host has timed them."""
+        by_place: dict[HostGpu, list[float]] = {place: [] for place, _ in self.trials}
+        for place, cell in self.trials:
+            if seconds := speed.overall_seconds(cell):
+                by_place[place].append(seconds)
+        if not all(by_place.values()):
+            return None
+        return statistics.geometric_mean(map(statistics.median, by_place.values()))
+
+    @property
+    def oldest_driver(self) -> str | None:
+        """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
+        build = re.search(r"\+(cu\d{3})", self.torch)
+        torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
+        with_ptx = not any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
+        floors = [compatibility.oldest_driver(self.cuda, with_ptx), compatibility.oldest_driver(torch_cuda)]
+        if not floors[0]:
+            return None
+        built_for = {package.built_for for _, cell in self.trials for package in cell.packages if not package.ignored}
+        floors += [compatibility.oldest_driver(f"{versions.trim(cuda, 1)}.0") for cuda in built_for if cuda]
+        floors += [toolkits.first_driver(gpus.sm(s.capability)) for s, _ in self.trials if s.capability]
+        return versions.newest(floor for floor in floors if floor)
+
+
+Obstacle = tuple[int, str]
+"""What keeps a cell from being shipped, with a rough cost: a rerun is a smaller change than a repair."""
+
+
+class NothingWorks(ValidatorError):
+    exit_code = Exit.FAILED
+
+
+class Unmeasured(ValidatorError):
+    """Results that count are missing, so nothing is known."""
+
+
+def _descending(version: str) -> tuple[int, ...]:
+    return tuple(-number for number in (*versions.parts(version), 0, 0, 0, 0)[:4])
+
+
+def _newness(candidate: Candidate) -> tuple[int, ...]:
+    return _descending(candidate.torch) + _descending(versions.trim(candidate.cuda, 2))
+
+
+PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
+    "newest": _newness,
+    "smallest": lambda candidate: (not candidate.size, candidate.size or 0),
+    "oldest-driver": lambda candidate: (not candidate.oldest_driver, *versions.parts(candidate.oldest_driver or "")),
+    "fastest": lambda candidate: (not candidate.seconds,),  # `_in_order` then orders those that were timed.
+}
+SAME_SPEED = 1.02
+"""Overall times within this factor of the best are a tie, which the other rules decide."""
+
+
+def best(
+    reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
+) -> CellResult:
+    return ranked(reports, prefer, require, allow_incomplete)[0].cell
+
+
+def ranked(
+    reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
+) -> list[Candidate]:
+    """The stacks that work everywhere, the best first. If there is none, the error names the smallest change."""
+    if prefer not in PREFERENCES:
+        raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
+    sharded = any(report.shards for report in reports)
+    trials = [trial for report in reports for trial in _trials(report, sharded)]
+    idle = [place for report in reports for place in _idle(report, sharded)]
+    places = list(dict.fromkeys([*(place for place, _ in trials), *idle]))
+    measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
+    if not measured:
+        raise Unmeasured(
+            "no cell was measured on a GPU, and predictions do not count; use `validator run` on a GPU host"
+        )
+    if not allow_incomplete:
+        refuse_incomplete(reports)
+    covered = {place for place, _ in measured}
+    for place in places:
+        if place not in covered:
+            raise Unmeasured(f"no cell was measured on {place}; run the matrix on a GPU there, or leave its report out")
+
+    def rank(candidate: Candidate) -> tuple[object, ...]:
+        equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), _descending(candidate.cudnn))
+        return candidate.verdict != "pass", PREFERENCES[prefer](candidate), *equals, not candidate.cell.resolved.image
+
+    by_id: dict[str, list[Trial]] = defaultdict(list)
+    for trial in measured:
+        by_id[trial[1].id].append(trial)
+    candidates = sorted((candidate for same in by_id.values() for candidate in _stacks(same)), key=rank)
+    regressed = {name for report in reports for name in report.regressed_ids()}
+
+    def obstacles(candidate: Candidate) -> list[Obstacle]:
+        found = list(_obstacles(candidate, by_id[candidate.cell.id], places, require))
+        if candidate.cell.id in regressed:
+            found.append((3, "it regressed from the baseline; mend that, or accept it by renewing the baseline"))
+        return found
+
+    absences = [len(places) - len({place for place, _ in candidate.trials}) for candidate in candidates]
+    if working := [c for c, absent in zip(candidates, absences, strict=True) if not absent and not obstacles(c)]:
+        return _in_order(working, by_speed=prefer == "fastest")
+    nearest = _nearest(absences, lambda index: sum(cost for cost, _ in obstacles(candidates[index])))
+    steps = "".join(f"\n  - {step}" for step in dict.fromkeys(step for _, step in obstacles(candidates[nearest])))
+    raise NothingWorks(
+        f"no cell was measured to work on every host. The smallest change is to {candidates[nearest].cell.id}:{steps}"
+    )
+
+
+def soundness(candidates: Sequence[Candidate]) -> list[tuple[object, ...]]:
+    """Returns a sort key for each candidate. A preference decides only between those with the same key."""
+    ranks = setback_ranks([candidate.setbacks for candidate in candidates])
+    return [(candidate.verdict != "pass", *rank) for candidate, rank in zip(candidates, ranks, strict=True)]
+
+
+def _in_order(preferred: list[Candidate], by_speed: bool) -> list[Candidate]:
+    """Puts the soundest first, and otherwise keeps the order of the preference."""
+    pairs = sorted(zip(soundness(preferred), preferred, strict=True), key=lambda pair: pair[0])
+    if by_speed:
+        best_key, best = pairs[0]
+        least = min((c.seconds for key, c in pairs if c.seconds and key == best_key), default=None)
+        if not least:
+            raise Unmeasured(
+                f"no cell with the verdict {best.verdict} and the fewest limits has had all its workloads timed, with "
+                "the GPU to itself, on every host; run the matrix with --speed"
+            )
+        pairs.sort(key=lambda pair: (pair[0], not pair[1].seconds, max(pair[1].seconds or 0, least * SAME_SPEED)))
+    return [candidate for _, candidate in pairs]
+
+
+def refuse_incomplete(reports: Sequence[Report]) -> None:
+    if gaps := gates.gaps(reports):
+        listed = "".join(f"\n  - {gap.text}" for gap in gaps)
+        raise Unmeasured(f"the results are incomplete:{listed}\nTo go on with what there is, pass --allow-incomplete.")
+
+
+def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
+    """The index of the cheapest candidate. Each host that lacks it costs at least 1, so most need no closer look."""
+    first, *others = sorted(range(len(absences)), key=absences.__getitem__)
+    cheapest = (cost(first), first)
+    for index in others:
+        if (absences[index], index) < cheapest:
+            cheapest = min(cheapest, (cost(index), index))
+    return cheapest[1]
+
+
+def _place(host: Host, gpu: str | None, sharded: bool) -> HostGpu:
+    capability = model.compute_capability if (model := host.gpu_named(gpu)) else None
+    return HostGpu(host.id, host.arch, host.driver, gpu, capability, None if sharded else host.id)
+
+
+def _trials(report: Report, sharded: bool) -> Iterator[Trial]:
+    hosts = {host.id: host for host in report.hosts}
+    for cell in report.cells:
+        host = hosts.get(cell.host or "")
+        if not host:
+            yield HostGpu(cell.host or "an unnamed host", None, None, cell.gpu, None, cell.host), cell
+        elif cell.gpu or not host.gpus:  # Else it ended before it reached one of the host's GPUs.
+            yield _place(host, cell.gpu, sharded), cell
+
+
+def _idle(report: Report, sharded: bool) -> Iterator[HostGpu]:
+    """A GPU counts even if no cell reached it."""
+    for host in report.hosts:
+        yield from (_place(host, gpu.name, sharded) for gpu in host.gpus)
+
+
+class _Stack:
+    """What one record ran, prepared once, since it may be held against those of many hosts."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.arch, self.cell, resolved = trial[0].arch, trial[1], trial[1].resolved
+        # A run without an image says nothing about one, and an image from no registry is known only by its id.
+        self.image = resolved.digest or resolved.image_pinned or resolved.image
+        added = (resolved.compiler, tuple(resolved.system_packages), frozenset(resolved.env.items()))
+        self.outline = (
+            bool(self.image),
+            versions.trim(resolved.python or "", 2),
+            resolved.torch,
+            resolved.cudnn,
+            *added,
+        )
+        self.hashes = frozenset(pin.sha256 for pin in resolved.lock) if all(p.sha256 for p in resolved.lock) else None
+
+    def is_same_as(self, other: "_Stack") -> bool:
+        same_arch = self.arch == other.arch
+        if same_arch and (self.image != other.image or (self.hashes and other.hashes and self.hashes != other.hashes)):
+            return False
+        return self.outline == other.outline and not merge.differences(self.cell, other.cell, same_arch)
+
+
+def _stacks(same_id: list[Trial]) -> list[Candidate]:
+    groups: list[tuple[list[_Stack], list[Trial]]] = []
+    known: dict[Hashable, list[Trial]] = {}
+    for trial in same_id:
+        stack = _Stack(trial)
+        key = (stack.arch, stack.image, stack.outline, merge.identity(stack.cell))
+        if key not in known:
+            group = next((group for group in groups if all(map(stack.is_same_as, group[0]))), None)
+            if not group:
+                groups.append(group := ([], []))
+            group[0].append(stack)
+            known[key] = group[1]
+        known[key].append(trial)
+    return [Candidate(trials[0][1], trials) for _, trials in groups]
+
+
+def _by_place(trials: list[Trial]) -> dict[HostGpu, list[CellResult]]:
+    grouped: dict[HostGpu, list[CellResult]] = defaultdict(list)
+    for place, cell in trials:
+        grouped[place].append(cell)
+    return grouped
+
+
+def _obstacles(
+    candidate: Candidate, same_id: list[Trial], places: list[HostGpu], require: Sequence[str]
+) -> Iterator[Obstacle]:
+    own = {name for _, cell in candidate.trials for name in cell.own_checks}
+    this_stack, any_stack = _by_place(candidate.trials), _by_place(same_id)
+    for place in places:
+        cells = this_stack[place]
+        # One that failed before its image was known cannot be told from this stack.
+        unplaced = [cell for cell in any_stack[place] if not (cell.resolved.image or cell.checks or cells)]
+        if failed := [cell for cell in (*cells, *unplaced) if cell.verdict == "fail"]:
+            root = "".join(f" ({cause.id}): {cause.fix}" for cause in failed[0].causes[:1])
+            yield 3 + len(failed[0].causes), f"it fails on {place}{root}"
+        elif not cells and any_stack[place]:
+            yield 1, f"{place} ran another image or other wheels under this id; repeat it there with `run --locked`"
+        elif not cells:
+            yield 1, f"it was not measured on {place}; run it there"
+        else:
+            for name in sorted(own.difference(*(cell.own_checks for cell in cells))):
+                yield 1, f"your check {name!r} did not run on {place}; run the same matrix there"
+            yield from (found for feature in require if (found := _lacking(feature, cells, place)))
+
+
+def _lacking(feature: str, cells: list[CellResult], place: HostGpu) -> Obstacle | None:
+    statuses = {cell.features.get(feature) for cell in cells}
+    if "fail" in statuses:
+        causes = {check.cause for cell in cells for check in cell.checks if check.feature == feature}
+        fixes = [cause.fix for cell in cells for cause in cell.causes if cause.id in causes]
+        return 2, f"{feature} fails on {place}; stop requiring it" + "".join(f", or {fix}" for fix in fixes[:1])
+    if "pass" in statuses:
+        return None
+    if "unsupported" in statuses:
+        return 2, f"{feature} is unsupported on {place}; stop requiring it"
+    return 1, f"{feature} was not tested on {place}; run it there with --require {feature}"

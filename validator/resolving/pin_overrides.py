@@ -1,0 +1,119 @@
+"""Lets a project's pins of torch and its libraries give way to the cell's axes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from validator.matrix.model import Package
+from validator.model import Pin
+from validator.util import redact
+from validator.util.wording import brief
+
+COMPANIONS = ("torchvision", "torchaudio")
+_TRITONS = ("triton", "pytorch-triton")
+_WITH_TORCH = ("cuda-bindings", "cuda-toolkit", "cuda-pathfinder")
+_CUDA_LIBRARY = re.compile(
+    r"(nvidia-(?:cublas|cuda-[a-z]+|cudnn|cufft|cufile|curand|cusolver|cusparse(?:lt)?|nccl|nvjitlink|nvtx|nvshmem))"
+    r"(?:-cu(\d+))?"
+)
+_BUILD_FOLDER = re.compile(r"/(cu\d+|cpu|rocm[\d.]+|xpu|torch_stable\.html)/?$")
+_MOST_NAMED = 4
+NOTE = "these pins gave way to the cell's own versions"
+
+
+def is_torch_index(url: str, mirror: str | None = None) -> bool:
+    """Whether it is PyTorch's own index, or a mirror of it."""
+    parts = urlsplit(redact.without_login(url))
+    is_mirror = mirror and f"{parts.geturl()}/".startswith(f"{mirror}/")
+    by_name = "torch" in parts.netloc + parts.path.replace("torch_stable", "") and _BUILD_FOLDER.search(parts.path)
+    return bool(re.fullmatch(r"download(-\w+)?\.pytorch\.org", parts.netloc) or is_mirror or by_name)
+
+
+def name_of(package: Package) -> str:
+    return canonicalize_name(Requirement(package.text).name)
+
+
+def is_of_the_stack(name: str) -> bool:
+    return name in ("torch", *_TRITONS, *_WITH_TORCH) or bool(_CUDA_LIBRARY.fullmatch(name))
+
+
+def follows_torch(name: str) -> bool:
+    return name in COMPANIONS or is_of_the_stack(name)
+
+
+def loosened(package: Package) -> Package:
+    """The same package in any version."""
+    wanted = Requirement(package.text)
+    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+    return replace(package, text=wanted.name + extras + (f" ; {wanted.marker}" if wanted.marker else ""))
+
+
+def _without_build(package: Package) -> Package:
+    return package if "://" in package.text else replace(package, text=re.sub(r"\+[\w.]+", "", package.text))
+
+
+@dataclass(frozen=True)
+class Adapted:
+    kept: list[Package]
+    yielded: list[Package]
+    """As the project wrote them."""
+
+
+def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) -> Adapted:
+    """`stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
+
+    What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`.
+    With the project's own torch, its companions keep their versions: a mismatch among those is the project's fault.
+    """
+    brought = {pin.name for pin in stack}
+    libraries = {found[1] for name in brought if (found := _CUDA_LIBRARY.fullmatch(name))}
+    torch = next((pin.version.partition("+")[0] for pin in stack if pin.name == "torch"), "0")
+    own_pins = (_without_build(package) for package in packages if name_of(package) == "torch")
+    is_own_torch = any(
+        s.operator == "==" and "*" not in s.version and s.contains(torch)
+        for p in own_pins
+        for s in Requirement(p.text).specifier
+    )
+    kept, yielded = [], []
+    for package in packages:
+        name, wanted = name_of(package), Requirement(package.text)
+        library, is_pinned = _CUDA_LIBRARY.fullmatch(name), bool(wanted.specifier or wanted.url)
+        other_cuda = library and int(library[2] or max(cuda_major, 13)) != cuda_major
+        replaced = library and (library[1] == "nvidia-cudnn" or (is_pinned and (library[1] in libraries or other_cuda)))
+        if package.in_matrix and name not in ("torch", *_TRITONS, *brought):
+            kept.append(package)
+        elif name == "torch" or replaced or (name in brought and is_of_the_stack(name)):
+            yielded.append(package)
+        elif name in COMPANIONS and is_own_torch and not wanted.url:
+            kept.append(_without_build(package))
+        elif name in (*COMPANIONS, *_TRITONS) and is_pinned:
+            yielded.append(package)
+            kept += (
+                [loosened(package)] if package.kind in ("requirement", "indirect") and name != "pytorch-triton" else []
+            )
+        elif name not in _WITH_TORCH or package.kind != "locked":
+            kept.append(package)
+    return Adapted(kept, yielded)
+
+
+def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> list[str]:
+    """Names the pins that the cell does not meet."""
+    installed = {pin.name: pin.version for pin in pins} | {"torch": torch_label}
+    unmet = []
+    for package in yielded:
+        wanted, version = Requirement(package.text), installed.get(name_of(package))
+        is_met = version and not wanted.url and wanted.specifier.contains(Version(version), prereleases=True)
+        if not is_met and (version or package.kind == "requirement"):
+            unmet.append(package)
+    unmet.sort(key=lambda package: (name_of(package) != "torch", name_of(package) not in COMPANIONS))
+    names = brief([described(package) for package in unmet], _MOST_NAMED)
+    return [f"{NOTE}: {names}"] if unmet else []
+
+
+def described(package: Package) -> str:
+    return f"{package.text.partition(' ; ')[0]} ({package.where})"

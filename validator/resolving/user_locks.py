@@ -1,0 +1,221 @@
+"""Adds the user's packages to a cell's torch, which they may never move or replace."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from email import message_from_string
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from validator.matrix.model import Package
+from validator.model import Pin
+from validator.resolving import pin_overrides
+from validator.resolving.locks import Platform, Unavailable, local_path
+from validator.resolving.torch_builds import TorchBuild
+from validator.resolving.user_packages import OwnPackages
+from validator.resolving.wheel_files import WheelFiles
+from validator.sources.indexes import wheel_at
+from validator.util.errors import CellProblem, CombinationFault
+
+
+def needed_by_roots(roots: Iterable[str], pins: Sequence[Pin], platform: Platform, files: WheelFiles) -> set[str]:
+    """Returns the names of the requirements and of all that they need. It leaves out what NVIDIA's libraries need."""
+    wheels = {pin.name: wheel_at(pin.url, sha256=pin.sha256) for pin in pins}
+    waiting = [wanted for wanted in map(Requirement, roots) if platform.meets(wanted.marker)]
+    seen: set[tuple[str, frozenset[str]]] = set()
+    for wanted in waiting:  # It grows as dependencies are found.
+        name = str(canonicalize_name(wanted.name))
+        if (name, frozenset(wanted.extras)) in seen:
+            continue
+        seen.add((name, frozenset(wanted.extras)))
+        wheel = wheels.get(name)
+        if not wheel or (pin_overrides.is_of_the_stack(name) and name != "torch"):
+            continue
+        for text in message_from_string(files.metadata(wheel)).get_all("Requires-Dist", []):
+            with suppress(InvalidRequirement):
+                dependency = Requirement(text)
+                waiting += [dependency] if platform.meets(dependency.marker, wanted.extras) else []
+    return {name for name, _ in seen}
+
+
+_MOST_ATTEMPTS = 12
+
+Resolve = Callable[[Sequence[Package]], list[Pin]]
+
+
+def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolve, torch: str) -> CombinationFault:
+    """A pin is blamed only if the packages can be installed without it, and not with it."""
+    try:
+        culprits, pins = _culprits(problem.summary, packages, resolve)
+    except CellProblem:
+        culprits, pins = [], []
+    if not culprits:
+        involved = [pin_overrides.described(package) for package in _mentioned(problem.summary, packages)]
+        fix = f"drop or replace {' or '.join(involved[:4])}, or choose a torch that it supports" if involved else None
+        return CombinationFault("dependency-conflict", problem.summary, fix)
+    names = {pin_overrides.name_of(package) for package in culprits}
+    fitting = " and ".join(f"{pin.name} {pin.version}" for pin in pins if pin.name in names)
+    named = " and ".join(map(pin_overrides.described, culprits))
+    return CombinationFault(
+        "dependency-conflict",
+        f"{named} {'hold' if culprits[1:] else 'holds'} the project back from torch {torch}. {problem.summary}",
+        f"loosen {'these pins' if culprits[1:] else 'that pin'}"
+        + (f": {fitting} can be installed with it" if fitting else ""),
+    )
+
+
+def _mentioned(words: str, packages: Sequence[Package]) -> list[Package]:
+    names = set(re.findall(r"[a-z0-9][a-z0-9-]*", words))
+    return [package for package in packages if pin_overrides.name_of(package) in names]
+
+
+def _culprits(words: str, packages: Sequence[Package], resolve: Resolve) -> tuple[list[Package], list[Pin]]:
+    """Loosens the pins that the resolver speaks of until it succeeds, and then puts back each that it can."""
+
+    def without(pins: Sequence[Package]) -> list[Pin] | Unavailable:
+        try:
+            return resolve([pin_overrides.loosened(package) if package in pins else package for package in packages])
+        except Unavailable as problem:
+            return problem
+
+    loose: list[Package] = []
+    for _ in range(_MOST_ATTEMPTS):
+        more = [p for p in _mentioned(words, packages) if p not in loose and Requirement(p.text).specifier]
+        if not more:
+            break
+        loose += more
+        if isinstance(found := without(loose), Unavailable):
+            words = found.summary
+            continue
+        for package in loose[:_MOST_ATTEMPTS] if loose[1:] else ():
+            others = [other for other in loose if other is not package]
+            if not isinstance(attempt := without(others), Unavailable):
+                loose, found = others, attempt
+        return loose, found
+    return [], []
+
+
+CUDNN = "nvidia-cudnn-cu"
+
+
+@dataclass(frozen=True)
+class BareCell:
+    """A cell's torch without the user's packages."""
+
+    torch: TorchBuild
+    requirements: list[str]
+    overrides: tuple[str, ...]
+    pins: list[Pin]
+    lock: Callable[..., list[Pin]]
+    """`Locker.lock`, for the cell's platform."""
+    needed_by: Callable[[Iterable[str], Sequence[Pin]], set[str]]
+    """`needed.by`, for the cell's platform."""
+
+
+def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+
+
+def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+    """The pins, and notes on what gave way. `more` are requirements that no file of the user's states."""
+    try:
+        return _with_own(cell, more, own, is_pypi)
+    except CombinationFault as conflict:
+        # A companion that the matrix pins and that cannot be installed beside this torch gives way.
+        companions = [
+            p for p in own.requirements if p.in_matrix and pin_overrides.name_of(p) in pin_overrides.COMPANIONS
+        ]
+        as_in_files = [replace(p, in_matrix=False) if p in companions else p for p in own.requirements]
+        if conflict.package or not companions:
+            raise
+        return _with_own(cell, more, replace(own, requirements=as_in_files), is_pypi)
+
+
+def _with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+    adapted = pin_overrides.adapt(own.requirements, cell.pins, int(cell.torch.cuda.partition(".")[0]))
+    kept, yielded = adapted.kept, adapted.yielded
+
+    def resolve(packages: Sequence[Package]) -> list[Pin]:
+        return _resolve(cell, more, replace(own, requirements=list(packages)))
+
+    # A lock's versions of what torch itself needs were chosen for the lock's torch. They stay only if they can.
+    brought = {pin.name for pin in cell.pins} - {"numpy"}
+    for_torch = [
+        package
+        for package in kept
+        if package.kind in ("locked", "indirect") and pin_overrides.name_of(package) in brought
+    ]
+    try:
+        try:
+            pins = resolve(kept)
+        except Unavailable:
+            if not for_torch:
+                raise
+            kept, yielded = [package for package in kept if package not in for_torch], yielded + for_torch
+            pins = resolve(kept)
+    except Unavailable as problem:
+        if problem.fix or (not is_pypi and "was not found in" in problem.summary):  # An index lacks it.
+            raise
+        raise explained(problem, kept, resolve, cell.torch.label) from None
+    _check(cell, pins)
+    return pins, [*own.notes, *pin_overrides.note(yielded, pins, cell.torch.label)]
+
+
+def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]:
+    def texts(*kinds: str) -> tuple[str, ...]:
+        return tuple(package.text for package in own.requirements if package.kind in kinds)
+
+    pinned = {pin_overrides.name_of(p) for p in own.requirements if p.in_matrix and Requirement(p.text).specifier}
+    companions = tuple(limit for name, limit in _companions(cell.torch).items() if name not in pinned)
+    wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
+    limits = {"overrides": cell.overrides + overrides, "constraints": companions + texts("constraint", "locked")}
+    indexes = replace(own.indexes, public=tuple(sorted(pin.name for pin in cell.pins)))
+    while True:  # What a confined package needs is known only from a lock, and is confined in the next one.
+        pins = cell.lock(cell.requirements + wanted, **limits, extras=indexes)
+        confined = _confined(cell, own, pins) | dict(indexes.confined)
+        if len(confined) == len(indexes.confined):
+            break
+        indexes = replace(indexes, confined=tuple(sorted(confined.items())))
+    if cell.overrides and wanted:  # An override silences every requirement on cuDNN, and only torch's was meant.
+        constraints = (*held(pins, None), *cell.overrides)
+        cell.lock(wanted, overrides=overrides, constraints=constraints, excludes=("torch",), extras=indexes)
+    return pins
+
+
+def _confined(cell: BareCell, own: OwnPackages, pins: list[Pin]) -> dict[str, str]:
+    """Returns the default index of each package that a confined requirement needs, apart from what torch needs."""
+    added = [pin for pin in pins if pin.name not in {brought.name for brought in cell.pins}]
+    found: dict[str, str] = {}
+    for index in dict.fromkeys(index for _, index in own.confined):
+        names = cell.needed_by([text for text, its_index in own.confined if its_index == index], added)
+        found = {pin.name: index for pin in added if pin.name in names} | found
+    return found
+
+
+def _companions(torch: TorchBuild) -> dict[str, str]:
+    """The releases that go with a torch. Some of them do not say so themselves.
+
+    torchvision 0.15 goes with torch 2.0, and so on up to 0.29, which also serves the later ones.
+    """
+    major, minor = torch.version.release[:2]
+    vision = f"torchvision==0.{minor + 15}.*" if minor <= 14 else f"torchvision>=0.29.dev0,<0.{minor + 16}.dev0"
+    return {"torchvision": vision, "torchaudio": f"torchaudio<2.{minor + 1}.dev0"} if major == 2 else {}
+
+
+def _check(cell: BareCell, pins: list[Pin]) -> None:
+    torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
+    cudnn = next((name for name in before if name.startswith(CUDNN)), None)
+    for pin in pins:
+        if pin.name.startswith(CUDNN) and cudnn and pin.name != cudnn:
+            summary = f"your packages need {pin.name}, which overwrites {cudnn}"
+            fix = f"leave out {pin.name}, or the package that asks for it, so that only {cudnn} is installed"
+            raise CombinationFault("dependency-conflict", summary, fix, package=pin.name)
+        if pin.name in ("torch", cudnn) and pin.url != before[pin.name].url:
+            summary = f"your packages would replace the cell's {pin.name} with {pin.url}"
+        elif pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
+            summary = f"there is no {torch.build} build of {pin.name} {pin.version}"
+        else:
+            continue
+        raise CombinationFault("dependency-conflict", summary)

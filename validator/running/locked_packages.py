@@ -1,0 +1,170 @@
+"""Tells whether an earlier report's pins give all that the matrix asks for now, and whether their wheels are unchanged.
+
+The store would go on serving the old wheel, so without this a run would vouch for bytes that nobody can get any more.
+
+With `--locked`, a package that the matrix has gained or changed since would otherwise go untested.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from validator.matrix.model import Extras, Package, in_brackets
+from validator.model import CellResult, Pin, Resolved
+from validator.projects import dependencies, files, needs
+from validator.resolving import extra_indexes, hashes, pin_overrides, user_files, user_locks, user_packages
+from validator.resolving.locks import Platform, in_parallel, local_path
+from validator.resolving.stacks import Resolver, Stack
+from validator.resolving.wheel_files import WheelFiles
+from validator.sources.indexes import Wheel, wheel_at
+from validator.util import caches, versions
+from validator.util.errors import CellProblem
+from validator.util.tasks import Task
+from validator.util.wording import listed
+
+
+def check_unchanged(pins: Sequence[Pin], stack: Stack, resolver: Resolver, task: Task) -> list[str]:
+    """Raises CellProblem for a wheel that has been replaced. Gives a note if some could not be asked about."""
+    channel = "nightly" if ".dev" in stack.torch.label else ""
+    indexes = [resolver.indexes.sources.index, resolver.indexes.torch_index(stack.torch.build, channel)]
+
+    def problem_with(pin: Pin) -> CellProblem | None:
+        for index in filter(None, indexes):
+            with suppress(CellProblem):
+                if resolver.indexes.lists_hash(index, pin.name, str(pin.sha256)):
+                    return None
+        try:
+            same = _is_the_same(pin, resolver, task)
+        except CellProblem as problem:
+            if problem.cause != "download-corrupt":
+                return problem
+            same = False
+        if same:
+            return None
+        fix = "put the earlier wheel back, or run without --locked to test the new one"
+        raise CellProblem("wheel-not-found", f"{pin.url} has been replaced by another wheel since the report", fix)
+
+    remote = [pin for pin in pins if pin.sha256 and not local_path(pin)]
+    problems = [problem for problem in in_parallel(problem_with, remote) if problem]
+    return [f"not every locked wheel could be compared with its source: {problems[0].summary}"] if problems else []
+
+
+def _is_the_same(pin: Pin, resolver: Resolver, task: Task) -> bool:
+    files, wheel = resolver.locker.files, wheel_at(pin.url)
+    if not wheel:
+        return True
+    if pin.size and files.size(wheel) not in (None, pin.size):
+        return False
+    return files.sha256(wheel, task) == pin.sha256
+
+
+_INSTALLED = ("requirement", "indirect")
+_LIMITS = ("constraint", "locked", "override")
+
+
+@dataclass(frozen=True)
+class Asked:
+    extras: Extras
+    tools: Sequence[str]
+    """What the matrix's checks need, such as pytest."""
+    stack: Stack
+    platform: Platform
+
+
+def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: Task) -> None:
+    """Raises CellProblem, which names the first thing that the pins do not give."""
+    resolved, wheel_files = record.resolved, resolver.locker.files
+    packages = [*map(extra_indexes.without_logins, dependencies.flatten(asked.extras.packages).packages)]
+    with_extras = [f"{needs.name_of(p)}{in_brackets(p.extras)}" for p in packages if p.kind == "wheel" and p.extras]
+    packages += [Package("requirement", text, "the matrix") for text in (*asked.tools, *with_extras)]
+    named = [
+        p for p in packages if p.kind in (*_INSTALLED, *_LIMITS) and asked.platform.meets(Requirement(p.text).marker)
+    ]
+    lacking = [name for name in asked.extras.system_packages if name not in resolved.system_packages]
+    wheels = asked.stack.local_wheels([p.text for p in packages if p.kind == "wheel"], asked.platform)
+    own = {user_files.digest(wheel): str(wheel) for wheel in wheels}
+    lacking += [own[digest] for digest in own if all(pin.sha256 != digest for pin in resolved.lock)]
+    lacking += [p.text for p in packages if p.kind == "project" and not _was_built(p, resolved)]
+    lacking += _requirements(named, record, asked, wheel_files)
+    lacking += _from_the_wrong_index(packages, resolved.lock, asked.platform, resolver)
+    if lacking:
+        raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
+    published = [pin for pin in resolved.lock if not (_is_a_build(pin) or pin.sha256 in own)]
+    hashes.check_lock(published, named, asked.platform, wheel_files, task)
+
+
+def _requirements(packages: Sequence[Package], record: CellResult, asked: Asked, wheels: WheelFiles) -> Iterator[str]:
+    resolved = record.resolved
+    pins = {pin.name: pin for pin in resolved.lock}
+    of_the_stack = [pin for pin in resolved.lock if pin_overrides.is_of_the_stack(pin.name)]
+    kept = pin_overrides.adapt(packages, of_the_stack, versions.parts(asked.stack.cuda)[0]).kept
+    overridden = {pin_overrides.name_of(package) for package in kept if package.kind == "override"}
+
+    def needed_by(*roots: str) -> set[str]:
+        return user_locks.needed_by_roots(roots, resolved.lock, asked.platform, wheels)
+
+    for package in kept:
+        name, wanted = pin_overrides.name_of(package), Requirement(package.text)
+        pin, is_installed = pins.get(name), package.kind in _INSTALLED
+        if name in overridden and package.kind != "override":
+            fits = bool(pin) or not is_installed
+        elif wanted.url and is_installed:
+            fits = _is_at(pin, wheel) if (wheel := wheel_at(wanted.url)) else _was_built(package, resolved)
+        elif not pin:
+            fits = not is_installed
+        else:
+            fits = wanted.specifier.contains(pin.version, prereleases=True)
+            # A lock's versions of what torch needs may have given way, and so may a companion, as a note then says.
+            fits = fits or (package.kind in ("locked", "indirect") and name in needed_by("torch"))
+            fits = fits or (
+                name in pin_overrides.COMPANIONS and any(f"{package.text} (" in note for note in record.notes)
+            )
+        if fits and wanted.extras and is_installed:
+            fits = all(other in pins or pin_overrides.is_of_the_stack(other) for other in needed_by(package.text))
+        if not fits:
+            yield package.text
+
+
+def _from_the_wrong_index(
+    packages: Sequence[Package], pins: Sequence[Pin], platform: Platform, resolver: Resolver
+) -> Iterator[str]:
+    """Finds the pins from the main index that would now come from one of the project's."""
+    indexes, main = resolver.indexes, resolver.sources.index
+    places = user_packages.places_of(packages, resolver.sources).indexes
+    if not (main and places.places):
+        return
+    with suppress(CellProblem):  # A locked run goes on with the stored wheels where an index does not answer.
+        public = user_locks.needed_by_roots(["torch", "numpy", "setuptools"], pins, platform, resolver.locker.files)
+        places = replace(places, public=tuple(public))
+        for pin in pins:
+            now = places.places_for(pin.name, [main], partial(indexes.has, project=pin.name))
+            offered = [wheel for place in now for wheel in indexes.offered(place, pin.name)[0]]
+            is_there = any(wheel.url == pin.url or wheel.sha256 == pin.sha256 for wheel in offered)
+            if now and not is_there and any(wheel.url == pin.url for wheel in indexes.page(main, pin.name)):
+                yield f"{pin.name} from {listed(now)}"
+
+
+def _is_at(pin: Pin | None, wheel: Wheel) -> bool:
+    return bool(pin and pin.url == wheel.url and wheel.sha256 in (None, pin.sha256))
+
+
+def _was_built(package: Package, resolved: Resolved) -> bool:
+    if resolved.built_from is not None:
+        return user_packages.origin_of(package) in resolved.built_from
+    # Release 0.1 did not record what a wheel was built from, so only its name can be compared. It dropped extras.
+    path = Path(package.text)
+    settings = [path / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    text = " ".join(files.text_of(file) for file in settings if file.is_file()) if path.is_dir() else package.text
+    words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*", re.sub(r"-\d.*|\.git\b", " ", text))}
+    return not package.extras and any(pin.name in words and _is_a_build(pin) for pin in resolved.lock)
+
+
+def _is_a_build(pin: Pin) -> bool:
+    path = local_path(pin)
+    return bool(path and path.parent.parent.name == caches.folder("built").name)
