@@ -11,7 +11,7 @@ import pytest
 from tests.support import fakes, standins
 from validator.backends.launch import bundle
 from validator.backends.launch import machine as gpus
-from validator.backends.launch.bundle import OwnRun, ProbePlan
+from validator.backends.launch.bundle import ProbePlan, UserRun
 from validator.backends.local import run_probe
 from validator.model import CheckResult
 from validator.probe import events, protocol
@@ -66,7 +66,7 @@ def test_tolerances_tell_the_precisions_apart():
 
 
 def test_a_plan_arrives_as_it_was_sent():
-    own = OwnRun("mine", "script", "a.py", 5, {"a.py": Path("own/0")}, network=True)
+    own = UserRun("mine", "script", "a.py", 5, {"a.py": Path("own/0")}, network=True)
     plan = Plan(("conv",), (own,), pythons={"torch": "/env/bin/python"}, env={"A": "b"})
     assert Plan.from_json(plan.to_json()) == plan
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from validator.catalog.images import DEFAULT_TEMPLATE
-from validator.matrix.model import OwnDockerfile
+from validator.matrix.model import UserDockerfile
 from validator.projects import dockerfile_cells, dockerfiles, shell
 from validator.projects.dockerfile_cells import Goal
 from validator.projects.dockerfiles import Dockerfile
@@ -126,7 +126,7 @@ DIGEST = "@sha256:" + "0" * 64
 
 def recipe(project, text, goal=GOAL, template=DEFAULT_TEMPLATE, **keys):
     folder = project({"Dockerfile": text})
-    own = OwnDockerfile("Dockerfile", str(folder / "Dockerfile"), **keys)
+    own = UserDockerfile("Dockerfile", str(folder / "Dockerfile"), **keys)
     return dockerfile_cells.for_cell(
         own, folder, goal, "x86_64", template, lambda w: base_images.reference(w.base_image, w, "12.8.2")
     )

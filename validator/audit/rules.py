@@ -88,7 +88,7 @@ def _known_libraries(subject: Subject) -> Iterator[Problem]:
 def anywhere(subject: Subject) -> list[Problem]:
     """What is wrong with it whatever the host."""
     inventory = subject.inventory
-    found = [*clashes(inventory, subject.stakes.existing), *problems(subject), *_nothing_to_run(subject)]
+    found = [*clashes(inventory, subject.policy.existing), *problems(subject), *_nothing_to_run(subject)]
     for problem in faults(inventory, Facts(arch=subject.arch)):
         # Only its own loader knows whether a package can do without a library such as FFmpeg.
         uncertain = problem.cause == "library-not-found" and problem.package not in (None, "torch")
@@ -99,7 +99,7 @@ def anywhere(subject: Subject) -> list[Problem]:
 def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
     """The weighed problems, the weightiest first. `on_any_host` is what `anywhere` gave."""
     found = [*on_any_host, *device_code.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
-    return binaries.weigh(found, subject.inventory, subject.stakes, facts)
+    return binaries.weigh(found, subject.inventory, subject.policy, facts)
 
 
 def has_gpu_code(subject: Subject) -> bool:

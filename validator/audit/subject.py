@@ -29,7 +29,7 @@ class Subject:
     kind: AuditKind
     inventory: Inventory
     arch: str | None
-    stakes: Policy = field(default_factory=Policy)
+    policy: Policy = field(default_factory=Policy)
     complete: bool = False
     """All of a system was read, so a library that is not there is missing."""
     digest: str | None = None
@@ -95,10 +95,10 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
     )
     unknowns += _without_application(inventory) if kind == "folder" else ()
     toolkit = _toolkit(inventory, wheels_first=not complete) if kind == "folder" else None
-    stakes = Policy(existing=kind == "folder")
+    policy = Policy(existing=kind == "folder")
     paths = tuple(binary.path for binary in listing.binaries)
     return Subject(
-        name, kind, inventory, arch, stakes, complete, toolkit=toolkit, unknowns=unknowns, all_binaries=paths
+        name, kind, inventory, arch, policy, complete, toolkit=toolkit, unknowns=unknowns, all_binaries=paths
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from validator.cli import output
 from validator.matrix import dockerfile, image_names, settings, spellings
 from validator.matrix.document import suggest
-from validator.matrix.model import Matrix, OwnDockerfile
+from validator.matrix.model import Matrix, UserDockerfile
 from validator.probe.checks import features
 from validator.projects import loading
 from validator.util.errors import UsageError
@@ -57,7 +57,9 @@ def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
     if flags.dockerfile:
         place = {"name": flags.dockerfile.as_posix(), "path": spellings.path(str(flags.dockerfile), Path.cwd())}
         own = (
-            replace(own, name=place["name"], path=place["path"]) if own else OwnDockerfile(place["name"], place["path"])
+            replace(own, name=place["name"], path=place["path"])
+            if own
+            else UserDockerfile(place["name"], place["path"])
         )
         if any(extras.packages or extras.system_packages for extras in matrix.extras):
             notes += ("the matrix's packages are left out, since the Dockerfile decides what is in its image",)

@@ -176,7 +176,7 @@ def audit(
     hosts = [host.model_copy(update={"gpu_route": attach}) for host in _hosts(choice, matrix, progress)]
     archs: list[str | None] = [*dict.fromkeys(host.arch for host in hosts)] if hosts else [choice.arch]
     subjects = [
-        replace(subject, stakes=replace(subject.stakes, ignore=(*subject.stakes.ignore, *matrix.ignore)))
+        replace(subject, policy=replace(subject.policy, ignore=(*subject.policy.ignore, *matrix.ignore)))
         for target in dict.fromkeys(targets)
         for subject in read(target, archs, matrix, progress)
     ]

@@ -29,8 +29,8 @@ class Policy:
     """The distributions that the matrix names."""
 
 
-def problems(inventory: Inventory, facts: Facts, stakes: Policy, answers: Answers = ()) -> list[Problem]:
-    return [*clashes(inventory, stakes.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
+def problems(inventory: Inventory, facts: Facts, policy: Policy, answers: Answers = ()) -> list[Problem]:
+    return [*clashes(inventory, policy.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
 
 
 def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts) -> Problem:
@@ -41,12 +41,12 @@ def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts)
     return replace(problem, fix=fixes.fix_for(problem.cause, broken, facts) or problem.fix)
 
 
-def weigh(found: Iterable[Problem], inventory: Inventory, stakes: Policy, facts: Facts) -> list[Problem]:
+def weigh(found: Iterable[Problem], inventory: Inventory, policy: Policy, facts: Facts) -> list[Problem]:
     """One problem for each cause and culprit, the weightiest first. Those that still break something are fatal."""
-    found = [_unless_ignored(problem, stakes) for problem in found]
+    found = [_unless_ignored(problem, policy) for problem in found]
     broken = {package_key(p.binary) for p in found if p.binary and p.weight == Weight.BREAKS}
     something_works = any(_is_gpu_code(b) and package_key(b) not in broken for b in inventory.binaries)
-    if stakes.existing and something_works:
+    if policy.existing and something_works:
         found = [p if _is_essential(p, inventory) else replace(p, weight=max(p.weight, Weight.LIMITS)) for p in found]
     by_culprit: dict[object, list[Problem]] = {}
     for problem in sorted(found, key=lambda p: (p.weight, not (p.binary is None or p.binary.role == "main"))):
@@ -63,8 +63,8 @@ def _with_every_file(same: Sequence[Problem]) -> Problem:
     return replace(first, more_files=tuple(filter(None, files)))
 
 
-def _unless_ignored(problem: Problem, stakes: Policy) -> Problem:
-    if not is_ignored(stakes.ignore, problem.package, problem.file):
+def _unless_ignored(problem: Problem, policy: Policy) -> Problem:
+    if not is_ignored(policy.ignore, problem.package, problem.file):
         return problem
     return replace(problem, weight=Weight.NOTE, summary=f"ignored, as the matrix asks: {problem.summary}")
 
@@ -96,14 +96,14 @@ class BinariesResult:
     recorded: Inventory | None = None
 
 
-def judge(check: CheckResult, others: Sequence[CheckResult], facts: Facts, stakes: Policy) -> BinariesResult:
+def judge(check: CheckResult, others: Sequence[CheckResult], facts: Facts, policy: Policy) -> BinariesResult:
     """`check` is as the probe gave it, which passes whenever the files could be read."""
     if "inventory" not in check.facts:
         return BinariesResult(check)
     inventory, answers = Inventory.unpacked(check.facts["inventory"]), check.facts.get("driver_answers", [])
-    found = problems(inventory, facts, stakes, answers)
+    found = problems(inventory, facts, policy, answers)
     unsaid = [problem for problem in found if not _is_left_to_other_checks(problem, inventory, others)]
-    weighed = weigh(unsaid, inventory, stakes, facts)
+    weighed = weigh(unsaid, inventory, policy, facts)
     failures = [problem for problem in weighed if problem.weight <= Weight.LIMITS]
     notes = [str(problem.summary) for problem in weighed if problem.weight > Weight.LIMITS]
     if len(failures) > _MOST_FINDINGS:

@@ -39,7 +39,7 @@ class PackageResults:
     notes: list[str] = field(default_factory=list)
 
 
-def judge_packages(transcript: Transcript, planned: Collection[str], facts: Facts, stakes: Policy) -> PackageResults:
+def judge_packages(transcript: Transcript, planned: Collection[str], facts: Facts, policy: Policy) -> PackageResults:
     """The probe finds the packages by itself, so their checks are the ones that were not planned."""
     judgement = PackageResults()
     for name in sorted(name for name in transcript.results if name.startswith(PREFIX) and name not in planned):
@@ -52,8 +52,8 @@ def judge_packages(transcript: Transcript, planned: Collection[str], facts: Fact
             check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
         if check.status == "fail":
             check.cause = cause = _cause(check, outcome, transcript, facts)
-            check.optional = _only_limits(check, outcome, stakes)
-            if stakes.existing and not outcome.known:
+            check.optional = _only_limits(check, outcome, policy)
+            if policy.existing and not outcome.known:
                 check.optional, check.feature = True, "binaries"
             judgement.findings[name] = [_finding(cause, check, outcome, facts)]
         elif check.status == "pass":
@@ -93,10 +93,10 @@ def _cause_in_the_text(check: CheckResult, transcript: Transcript, facts: Facts)
     return "unknown" if found.blames_surroundings and not found.from_contention else found.id
 
 
-def _only_limits(check: CheckResult, outcome: Outcome, stakes: Policy) -> bool:
+def _only_limits(check: CheckResult, outcome: Outcome, policy: Policy) -> bool:
     unrecognised = named(check.cause).vague or check.ended == "mismatch"
     may_be_ours = outcome.stage == "run" and not outcome.tried_on_gpu and unrecognised
-    dispensable = check.cause in _ONLY_IF_LISTED and outcome.package not in stakes.listed
+    dispensable = check.cause in _ONLY_IF_LISTED and outcome.package not in policy.listed
     return may_be_ours or dispensable or outcome.only_after_torch or outcome.for_torch_only
 
 
@@ -240,7 +240,7 @@ class CombinedResults:
     verified_without_torch: bool = False
 
 
-def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, stakes: Policy) -> CombinedResults:
+def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, policy: Policy) -> CombinedResults:
     """`probed` has a result for each planned check."""
     planned = [check.name for check in probed]
     if "binaries" not in planned:
@@ -248,8 +248,8 @@ def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, s
     place = planned.index("binaries")
     packed = probed[place].facts.get("inventory")
     inventory = Inventory.unpacked(packed) if packed else None
-    loaded = judge_packages(transcript, planned, facts, stakes)
-    read = binaries.judge(probed[place], [*probed, *loaded.checks], facts, stakes)
+    loaded = judge_packages(transcript, planned, facts, policy)
+    read = binaries.judge(probed[place], [*probed, *loaded.checks], facts, policy)
     judgement = CombinedResults(
         [*probed[:place], read.check, *loaded.checks, *probed[place + 1 :]],
         {**loaded.findings, "binaries": read.findings},
@@ -257,7 +257,7 @@ def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, s
         inventory,
         read.recorded,
     )
-    if stakes.existing and inventory and lacks_torch(probed, inventory):
+    if policy.existing and inventory and lacks_torch(probed, inventory):
         return _without_torch(judgement, inventory, facts)
     return judgement
 

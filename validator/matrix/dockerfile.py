@@ -5,7 +5,7 @@ from pathlib import Path
 
 from validator.matrix import spellings, variables
 from validator.matrix.document import Node, suggest
-from validator.matrix.model import OwnDockerfile
+from validator.matrix.model import UserDockerfile
 from validator.matrix.spellings import BadValue
 from validator.util import redact
 
@@ -15,7 +15,7 @@ _KEYS = ("path", "context", "target", "args", "secrets")
 _ALIASES = {"file": "path", "dockerfile": "path", "build_args": "args", "stage": "target"}
 
 
-def read(node: Node, folder: Path) -> OwnDockerfile:
+def read(node: Node, folder: Path) -> UserDockerfile:
     fields = {"path": node} if node.kind != "mapping" else node.fields("`dockerfile`", _KEYS, _key)
     name = fields["path"].text("dockerfile") if "path" in fields else "Dockerfile"
     args, secrets = {}, {}
@@ -25,7 +25,7 @@ def read(node: Node, folder: Path) -> OwnDockerfile:
     for key, value in _pairs(fields, "secrets"):
         with value.located():
             secrets[key] = secret(key, value.text("a secret"), folder)
-    return OwnDockerfile(
+    return UserDockerfile(
         name,
         spellings.path(name, folder),
         spellings.path(fields["context"].text("context"), folder) if "context" in fields else None,

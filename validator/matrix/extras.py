@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from validator.matrix import spellings
 from validator.matrix.document import Node
-from validator.matrix.model import Extras, OwnCheck, Package, Row, as_one_install
+from validator.matrix.model import Extras, Package, Row, UserCheck, as_one_install
 from validator.probe.checks import CHECKS
 from validator.util import redact
 
@@ -107,7 +107,7 @@ def _variables(node: Node) -> dict[str, str]:
     return found
 
 
-def _check(node: Node, folder: Path) -> OwnCheck:
+def _check(node: Node, folder: Path) -> UserCheck:
     fields = node.fields("a check", _CHECK_KEYS, lambda key: {"command": "run"}.get(key, spellings.key(key)))
     kinds = [kind for kind in _KINDS if kind in fields]
     if len(kinds) != 1 or "name" not in fields:
@@ -115,7 +115,7 @@ def _check(node: Node, folder: Path) -> OwnCheck:
     name = " ".join(fields["name"].text("name").split())
     optional = fields["optional"].flag("optional") if "optional" in fields else False
     feature = fields["feature"].text("feature").lower() if "feature" in fields else None
-    return OwnCheck(
+    return UserCheck(
         name=name,
         kind=kinds[0],
         command=fields[kinds[0]].text(kinds[0]),

@@ -158,7 +158,7 @@ def as_one_install(packages: Iterable[Package]) -> list[Package]:
 
 
 @dataclass(frozen=True)
-class OwnDockerfile:
+class UserDockerfile:
     name: str
     """The path as the user wrote it."""
     path: str
@@ -172,7 +172,7 @@ class OwnDockerfile:
 
 
 @dataclass(frozen=True)
-class OwnCheck:
+class UserCheck:
     name: str
     kind: str
     """`run`, `script` or `pytest`."""
@@ -197,7 +197,7 @@ class Extras:
     packages: tuple[Package, ...] = ()
     system_packages: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    checks: tuple[OwnCheck, ...] = ()
+    checks: tuple[UserCheck, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -301,7 +301,7 @@ class Matrix:
     cluster: Cluster = field(default_factory=Cluster)
     narrowed: bool = False
     """Flags replaced some of the file's axes."""
-    dockerfile: OwnDockerfile | None = None
+    dockerfile: UserDockerfile | None = None
     rows: tuple[WorkflowRow, ...] = ()
     """A workflow's combinations, which are expanded already."""
     notes: tuple[str, ...] = ()

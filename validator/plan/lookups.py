@@ -24,7 +24,7 @@ from validator.projects import dependencies
 from validator.resolving import absent_versions, base_images, pin_overrides, user_packages
 from validator.resolving.locks import Platform, in_parallel, local_path
 from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
-from validator.resolving.user_packages import OwnPackages, Source
+from validator.resolving.user_packages import Source, UserPackages
 from validator.resolving.wheel_files import LARGE_BYTES
 from validator.sources.registries import Reference, Registries
 from validator.sources.site_settings import Sources
@@ -52,7 +52,7 @@ class Reading:
 
     @classmethod
     def of(cls, subject: Subject, ignore: Sequence[str]) -> "Reading":
-        return cls(replace(subject, stakes=replace(subject.stakes, ignore=ignore)), rules.anywhere(subject))
+        return cls(replace(subject, policy=replace(subject.policy, ignore=ignore)), rules.anywhere(subject))
 
     def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
         """For a wheel in a cell whose torch and image are of these CUDAs, and whose lock may bring another."""
@@ -346,7 +346,7 @@ def _needs_resolving(package: Package) -> bool:
     return package.kind in ("wheel", "project")
 
 
-def _without_builds(own: OwnPackages) -> OwnPackages:
+def _without_builds(own: UserPackages) -> UserPackages:
     """Those of the user's packages that can be resolved without building anything."""
     built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
     published = [entry for entry in own.requirements if pin_overrides.name_of(entry) not in built]

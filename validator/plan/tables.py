@@ -9,7 +9,7 @@ from validator.catalog import images, toolkits, wheels
 from validator.catalog.wheels import preferred_builds
 from validator.judging import axes
 from validator.judging.problems import Problem, Weight, gap, predicted
-from validator.matrix.model import Cell, Matrix, OwnDockerfile, is_torch_source
+from validator.matrix.model import Cell, Matrix, UserDockerfile, is_torch_source
 from validator.model import OwnBuild
 from validator.plan import rules
 from validator.projects import dockerfile_cells, stack_wheels
@@ -137,7 +137,7 @@ def base_image(template: str, stack: Stack | base_images.WantedBase) -> tuple[st
     return None, [gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]
 
 
-def expected(cell: Cell, own: OwnDockerfile, matrix: Matrix, arch: str) -> tuple[Stack | None, OwnBuild, list[str]]:
+def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tuple[Stack | None, OwnBuild, list[str]]:
     """Its stack if the file tells it, how it will be built, and notes. Raises the fault of an axis that is pinned."""
     context = dockerfile_cells.context_for(own, matrix.folder)
     before = dockerfile_cells.as_it_stands(own, context, arch).says("torch")

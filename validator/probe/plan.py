@@ -14,7 +14,7 @@ _CASES_PER_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
-class OwnRun:
+class UserRun:
     """One of the user's checks, or the import of a local package. Its text form is part of a cell's fingerprint."""
 
     name: str
@@ -34,7 +34,7 @@ class OwnRun:
 @dataclass(frozen=True)
 class Plan:
     checks: tuple[str, ...] = ()
-    own: tuple[OwnRun, ...] = ()
+    own: tuple[UserRun, ...] = ()
     protect: str | None = None
     """The store's folder, where no container keeps the user's checks from writing to it."""
     has_secrets: bool = False
@@ -88,5 +88,5 @@ class Plan:
         fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
         for own in fields["own"]:
             own["files"] = {name: Path(member) for name, member in own["files"].items()}
-        fields["own"] = tuple(OwnRun(**own) for own in fields["own"])
+        fields["own"] = tuple(UserRun(**own) for own in fields["own"])
         return Plan(**fields)

@@ -16,9 +16,9 @@ from .deadlines import check_seconds, group_seconds
 from .events import NEEDS_A_GPU, Result, Start
 from .gpu_numbers import numbered
 from .output import Output, describe_exit
-from .own_checks import OwnChecks
 from .plan import Plan
 from .registry import EXTRAS
+from .user_checks import UserChecks
 
 _JIT_CACHES = (
     "CUDA_CACHE_PATH",
@@ -161,7 +161,7 @@ def supervise(plan: Plan, archive: str) -> None:
     for thread in threads:
         thread.join()
     if plan.own:
-        OwnChecks(plan, archive, numbered(env, archive)).run()
+        UserChecks(plan, archive, numbered(env, archive)).run()
     for extra in EXTRAS:
         Group(plan, archive, env, "torch", shares.planned(plan, "torch", extra)).run(torch.failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

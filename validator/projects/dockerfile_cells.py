@@ -14,7 +14,7 @@ from validator.catalog import images, wheels
 from validator.judging.axes import Promise
 from validator.matrix import dockerfile, variables
 from validator.matrix.dockerfile import PLACEHOLDER
-from validator.matrix.model import Cell, OwnDockerfile, is_torch_source
+from validator.matrix.model import Cell, UserDockerfile, is_torch_source
 from validator.model import LineChange
 from validator.projects import base_tags, discovery, dockerfile_needs, files, stack_wheels
 from validator.projects.axis_names import axis_of
@@ -101,7 +101,7 @@ _CREDENTIAL = re.compile(r":([^\s:@/]+)@|(?:password|token)\W+([^\s\"']+)", re.I
 """Inside a secret file, such as a netrc or a pip.conf."""
 
 
-def check(own: OwnDockerfile, cell: Cell) -> None:
+def check(own: UserDockerfile, cell: Cell) -> None:
     """Refuses what no build could make up for."""
     Dockerfile(Path(own.path), target=own.target)
     if own.context and not Path(own.context).is_dir():
@@ -117,7 +117,7 @@ def check(own: OwnDockerfile, cell: Cell) -> None:
                 raise UsageError(f"dockerfile: {name} uses {{{word}}}, but {cell.id} has no {axis}; add that axis")
 
 
-def check_secrets(own: OwnDockerfile) -> None:
+def check_secrets(own: UserDockerfile) -> None:
     """Refuses a build argument that is a secret, and has the real secrets hidden, should a step print one."""
     for name in variables.fill(own.args, "dockerfile").secret:
         hint = "If it is no secret, write the value itself in place of its variable"
@@ -199,14 +199,14 @@ class Recipe:
         return base_tags.read(self.bases[self.file.final.lineage[0].image])
 
 
-def context_for(own: OwnDockerfile, folder: str) -> Path:
+def context_for(own: UserDockerfile, folder: str) -> Path:
     """`folder` is the matrix file's."""
     if own.context:
         return Path(own.context)
     return dockerfile_needs.context_of(Dockerfile(Path(own.path), target=own.target), Path(folder))
 
 
-def for_cell(own: OwnDockerfile, context: Path, goal: Goal, arch: str, template: str, find: FindBase) -> Recipe:
+def for_cell(own: UserDockerfile, context: Path, goal: Goal, arch: str, template: str, find: FindBase) -> Recipe:
     """`template` is the site's `base_image`."""
     original = Dockerfile(Path(own.path), None, own.target, arch)
 
@@ -334,13 +334,13 @@ def reading(file: Dockerfile, context: Path, arch: str) -> Source:
     return Source(file.path)
 
 
-def as_it_stands(own: OwnDockerfile, context: Path, arch: str) -> Project:
+def as_it_stands(own: UserDockerfile, context: Path, arch: str) -> Project:
     """With the matrix's arguments that are the same for every cell."""
     constants = {name: value for name, value in own.args.items() if "{" not in value}
     return Project([reading(Dockerfile(Path(own.path), constants, own.target, arch), context, arch)], [], [])
 
 
-def promise(cell: Cell, goal: Goal, own: OwnDockerfile, recipe: Recipe, env: Mapping[str, str], arch: str) -> Promise:
+def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Mapping[str, str], arch: str) -> Promise:
     """`env` has the built image's variables."""
     base, steps = recipe.base, (step for stage in recipe.file.final.lineage for step in stage.steps)
     sets_it_itself = any(step.keyword == "ENV" and "CUDA_VERSION" in step.arguments[::2] for step in steps)

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from validator.catalog import images
-from validator.matrix.model import OwnDockerfile, Package
+from validator.matrix.model import Package, UserDockerfile
 from validator.model import CellResult, LineChange
 from validator.projects import base_tags, dockerfile_cells, files, needs
 from validator.projects.discovery import Project
@@ -72,7 +72,7 @@ def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) ->
         patch = tested.cuda if tested.family == "cuda" else known[0] if known else f"{versions.trim(wanted.cuda, 2)}.0"
         return base_images.reference(wanted.base_image, wanted, str(patch))
 
-    own = OwnDockerfile(file.name, str(file.path), target=file.final.name)
+    own = UserDockerfile(file.name, str(file.path), target=file.final.name)
     goal = goal if goal.os or not tested.os else replace(goal, os=tested.os)
     return dockerfile_cells.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
 

@@ -15,7 +15,7 @@ from validator.probe.compatibility import NO_EAGER_TRITON
 from validator.resolving import hashes, torch_builds, user_locks, user_packages
 from validator.resolving.locks import Locker, Platform
 from validator.resolving.torch_builds import TorchBuild, TorchFinder, newest_match
-from validator.resolving.user_packages import OwnPackages, Source
+from validator.resolving.user_packages import Source, UserPackages
 from validator.sources.indexes import Indexes
 from validator.sources.site_settings import Sources
 from validator.util import versions
@@ -197,7 +197,7 @@ class Resolver:
         nvrtc_wheel: bool,
         more: Sequence[str] = (),
         task: Task | None = None,
-        own: OwnPackages | None = None,
+        own: UserPackages | None = None,
     ) -> Locks:
         """`more` are further requirements, and `own` the user's packages. Neither can move torch or cuDNN.
 
@@ -226,7 +226,7 @@ class Resolver:
             pins = lock(wanted)
         notes, brought = own.notes if own else [], {pin.name for pin in pins}
         if more or (own and own.requirements):
-            own, files = own or OwnPackages(), self.locker.files
+            own, files = own or UserPackages(), self.locker.files
             needed_by = partial(user_locks.needed_by_roots, platform=platform, files=files)
             bare = user_locks.BareCell(torch, wanted, overrides, pins, lock, needed_by)
             pins, notes = user_locks.with_own(bare, more, own, self.indexes.main_is_pypi)

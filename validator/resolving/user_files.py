@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
-from validator.matrix.model import OwnCheck
+from validator.matrix.model import UserCheck
 from validator.reports.files import OUTPUT_LOCK
 from validator.util import caches
 from validator.util.caching import fingerprint
@@ -109,7 +109,7 @@ def of_project(folder: Path) -> dict[str, Path]:
     return {n: p for n, p in files.items() if not (n.startswith(("build/", "dist/")) or _LEFT_BY_BUILDS.fullmatch(n))}
 
 
-def of_check(check: OwnCheck) -> dict[str, Path]:
+def of_check(check: UserCheck) -> dict[str, Path]:
     """By their names in the check's folder: `files`, and the script or the tests that it names."""
     folder, size = Path(check.folder), 0
     files: dict[str, Path] = {}
@@ -129,7 +129,7 @@ def of_check(check: OwnCheck) -> dict[str, Path]:
     return files
 
 
-def _named(check: OwnCheck) -> list[str]:
+def _named(check: UserCheck) -> list[str]:
     if check.kind not in ("script", "pytest"):
         return []
     try:

@@ -14,7 +14,7 @@ from validator.model import Pin
 from validator.resolving import pin_overrides
 from validator.resolving.locks import Platform, Unavailable, local_path
 from validator.resolving.torch_builds import TorchBuild
-from validator.resolving.user_packages import OwnPackages
+from validator.resolving.user_packages import UserPackages
 from validator.resolving.wheel_files import WheelFiles
 from validator.sources.indexes import wheel_at
 from validator.util.errors import CellProblem, CombinationFault
@@ -118,7 +118,7 @@ def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
     return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
 
 
-def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+def with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
     """The pins, and notes on what gave way. `more` are requirements that no file of the user's states."""
     try:
         return _with_own(cell, more, own, is_pypi)
@@ -133,7 +133,7 @@ def with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: boo
         return _with_own(cell, more, replace(own, requirements=as_in_files), is_pypi)
 
 
-def _with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+def _with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
     adapted = pin_overrides.adapt(own.requirements, cell.pins, int(cell.torch.cuda.partition(".")[0]))
     kept, yielded = adapted.kept, adapted.yielded
 
@@ -163,7 +163,7 @@ def _with_own(cell: BareCell, more: Sequence[str], own: OwnPackages, is_pypi: bo
     return pins, [*own.notes, *pin_overrides.note(yielded, pins, cell.torch.label)]
 
 
-def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]:
+def _resolve(cell: BareCell, more: Sequence[str], own: UserPackages) -> list[Pin]:
     def texts(*kinds: str) -> tuple[str, ...]:
         return tuple(package.text for package in own.requirements if package.kind in kinds)
 
@@ -184,7 +184,7 @@ def _resolve(cell: BareCell, more: Sequence[str], own: OwnPackages) -> list[Pin]
     return pins
 
 
-def _confined(cell: BareCell, own: OwnPackages, pins: list[Pin]) -> dict[str, str]:
+def _confined(cell: BareCell, own: UserPackages, pins: list[Pin]) -> dict[str, str]:
     """Returns the default index of each package that a confined requirement needs, apart from what torch needs."""
     added = [pin for pin in pins if pin.name not in {brought.name for brought in cell.pins}]
     found: dict[str, str] = {}

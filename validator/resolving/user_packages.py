@@ -46,7 +46,7 @@ class Source:
 
 
 @dataclass
-class OwnPackages:
+class UserPackages:
     requirements: list[Package] = field(default_factory=list)
     """Constraints and overrides too."""
     wheel_patterns: list[str] = field(default_factory=list)
@@ -65,16 +65,16 @@ class OwnPackages:
         ]
 
 
-def places_of(packages: Sequence[Package], sources: Sources) -> OwnPackages:
+def places_of(packages: Sequence[Package], sources: Sources) -> UserPackages:
     """Returns only where the packages may come from. Their addresses have their variables filled in already."""
     extras, notes = extra_indexes.of(packages, sources)
     packages = extra_indexes.with_confining_indexes(packages, sources)
     confined = [(text, p.default_index) for p in packages if p.default_index is not None and (text := _asked_by(p))]
     names = {str(canonicalize_name(Requirement(text).name)): index for text, index in reversed(confined)}
-    return OwnPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
+    return UserPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
 
 
-def sort(packages: Sequence[Package], indexes: Indexes) -> OwnPackages:
+def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
     """`packages` have their dependency files read already."""
     packages = list(map(extra_indexes.without_logins, packages))
     own = places_of(packages, indexes.sources)

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from validator import __version__
-from validator.backends.launch.bundle import OwnRun
+from validator.backends.launch.bundle import UserRun
 from validator.matrix import spellings, variables
-from validator.matrix.model import Cell, Matrix, OwnCheck, Package, is_torch_source
+from validator.matrix.model import Cell, Matrix, Package, UserCheck, is_torch_source
 from validator.model import CellResult
 from validator.projects import dependencies
 from validator.resolving import extra_indexes, user_files
@@ -68,10 +68,10 @@ class CellInputs:
         )
         return Requested(record, cell, extras, checks, env, pinned)
 
-    def _check(self, check: OwnCheck) -> OwnRun:
+    def _check(self, check: UserCheck) -> UserRun:
         timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT
         files = user_files.of_check(check)
-        run = OwnRun(
+        run = UserRun(
             check.name, check.kind, check.command, timeout, files, check.feature, check.optional, check.network
         )
         return replace(run, env=dict(check.env))

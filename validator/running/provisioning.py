@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from validator.backends.interface import Backend, Base
-from validator.backends.launch.bundle import OwnRun, ProbePlan
+from validator.backends.launch.bundle import ProbePlan, UserRun
 from validator.catalog import images, requirements
 from validator.judging.evidence import Wanted
 from validator.matrix.model import Matrix
 from validator.probe import checks
 from validator.resolving import pin_overrides
 from validator.resolving.locks import Platform
-from validator.resolving.user_packages import OwnPackages, Source
+from validator.resolving.user_packages import Source, UserPackages
 from validator.running import cell_inputs, user_dockerfiles
 from validator.running.options import DEFAULT_TIMEOUT
 from validator.running.resolution import CellResolver
@@ -84,7 +84,7 @@ class Provisioner:
         }
         self._backend.install(base, list(environments.values()), task)
         paths = {group: environment.path(self._backend.store_path) for group, environment in environments.items()}
-        imports = [OwnRun(f"import {module}", "import", module, plan.check_timeout) for module in resolved.imports]
+        imports = [UserRun(f"import {module}", "import", module, plan.check_timeout) for module in resolved.imports]
         plan = replace(
             plan,
             own=(*imports, *plan.own),
@@ -105,7 +105,7 @@ class Provisioner:
         self, requested: Requested, cell: BuiltCell, base: Base, platform: Platform, source: Source, task: Task
     ) -> Path:
         """Against the cell's own torch, never one that the build would fetch for itself."""
-        indexes_only = OwnPackages(indexes=cell.own.indexes)
+        indexes_only = UserPackages(indexes=cell.own.indexes)
         tools = self._resolver.locks(cell.stack, platform, source.build_requirements, task, indexes_only)
         environment = Environment(str(base.python), tools.torch)
         self._backend.install(base, [environment], task)

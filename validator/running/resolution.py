@@ -12,7 +12,7 @@ from validator.projects import dependencies
 from validator.resolving import pin_overrides, user_packages
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Locks, Resolver, Stack, compiler_notes, with_system_needs
-from validator.resolving.user_packages import OwnPackages, Source
+from validator.resolving.user_packages import Source, UserPackages
 from validator.running import locked, locked_packages, user_dockerfiles
 from validator.running.stages import BuiltCell, Chosen, ExistingCell, Requested, Resolved, with_resolved
 from validator.util.caching import Once
@@ -48,7 +48,7 @@ class CellResolver:
             record = with_resolved(
                 record, gave_way, imports=pinned.resolved.imports, built_from=pinned.resolved.built_from
             )
-            built = BuiltCell(stack, OwnPackages(), locks)
+            built = BuiltCell(stack, UserPackages(), locks)
         elif cell.torch:
             built = self._built_cell(requested, task)
         else:
@@ -115,7 +115,7 @@ class CellResolver:
         return _with_locks(record, locks, platform), locks
 
     def locks(
-        self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task, own: OwnPackages | None = None
+        self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task, own: UserPackages | None = None
     ) -> Locks:
         """Ready to be installed: every wheel has its hash."""
         locks = self._resolver.locks(stack, platform, not self._backend.has_images, requirements, task, own)

@@ -6,7 +6,7 @@ from validator.backends.launch.machine import Machine
 from validator.model import CellResult, Host, Report
 from validator.probe import checks
 from validator.reports.gates import breaks_gate, meets_expectation
-from validator.resolving.user_packages import OwnPackages
+from validator.resolving.user_packages import UserPackages
 from validator.running.cell_run import CellRun
 from validator.running.stages import BuiltCell, Chosen
 from validator.util.errors import CellProblem, UsageError
@@ -70,7 +70,7 @@ def outdated(kept: list[CellResult], anew: CellRun, problem: CellProblem | None)
         return True
     pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
     # Local packages join a lock only once they are built or chosen, and may then move its versions.
-    own = chosen.subject.own if chosen and isinstance(chosen.subject, BuiltCell) else OwnPackages()
+    own = chosen.subject.own if chosen and isinstance(chosen.subject, BuiltCell) else UserPackages()
     settled, before = not (own.sources or own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
     if settled and before and {pin.name for pin in fresh.resolved.lock} - before.keys():
         return True

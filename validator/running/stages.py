@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from validator.backends.interface import Base
-from validator.backends.launch.bundle import OwnRun, ProbePlan
+from validator.backends.launch.bundle import ProbePlan, UserRun
 from validator.judging.axes import Promise
 from validator.judging.evidence import Transcript, Wanted
-from validator.matrix.model import Cell, Extras, OwnDockerfile
+from validator.matrix.model import Cell, Extras, UserDockerfile
 from validator.model import CellResult, Verdict
 from validator.projects.dockerfile_cells import Goal
 from validator.resolving.stacks import Locks, Stack
-from validator.resolving.user_packages import OwnPackages
+from validator.resolving.user_packages import UserPackages
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class BuiltCell:
     """A cell that validator puts together from a base image and wheels."""
 
     stack: Stack
-    own: OwnPackages
+    own: UserPackages
     locks: Locks | None = None
 
 
@@ -40,7 +40,7 @@ class ExistingCell:
 class DockerfileCell:
     """A cell that is built from the user's own Dockerfile, and then tested as an existing image."""
 
-    own: OwnDockerfile
+    own: UserDockerfile
     context: Path
     goal: Goal
     template: str
@@ -63,7 +63,7 @@ class Requested(Stage):
 
     cell: Cell
     extras: Extras
-    checks: tuple[OwnRun, ...]
+    checks: tuple[UserRun, ...]
     env: Mapping[str, str]
     """The matrix's variables, filled in."""
     pinned: CellResult | None

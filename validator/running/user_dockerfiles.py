@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from validator.backends.interface import Backend, Base
-from validator.matrix.model import Cell, Matrix, OwnDockerfile
+from validator.matrix.model import Cell, Matrix, UserDockerfile
 from validator.model import CellResult, OwnBuild
 from validator.projects import dockerfile_cells
 from validator.running.stages import DockerfileCell, with_resolved
@@ -11,7 +11,7 @@ from validator.sources.indexes import Indexes
 from validator.util.tasks import Task
 
 
-def choose(cell: Cell, own: OwnDockerfile, matrix: Matrix, arch: str, indexes: Indexes) -> DockerfileCell:
+def choose(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str, indexes: Indexes) -> DockerfileCell:
     dockerfile_cells.check(own, cell)
     context = dockerfile_cells.context_for(own, matrix.folder)
     torch = dockerfile_cells.as_it_stands(own, context, arch).says("torch")

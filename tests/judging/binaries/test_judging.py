@@ -20,12 +20,12 @@ TORCH_WORKS = [CheckResult(name="torch-import", status="pass")]
 
 @pytest.fixture
 def judge(tmp_path):
-    def judge(files, facts=H100, others=TORCH_WORKS, answers=(), **stakes):
+    def judge(files, facts=H100, others=TORCH_WORKS, answers=(), **policy):
         folder = Folder(str(write(tmp_path, {**system(), **files})))
         inventory = take_inventory(folder.list(), folder, machine=facts.arch)
         facts_of_check = {"inventory": replace(inventory, sites=("/venv/site-packages",)).packed()}
         check = CheckResult(name="binaries", status="pass", facts={**facts_of_check, "driver_answers": answers})
-        return binaries.judge(check, others, facts, Policy(**stakes))
+        return binaries.judge(check, others, facts, Policy(**policy))
 
     return judge
 
@@ -37,7 +37,7 @@ def outcome(judgement):
 
 
 @pytest.mark.parametrize(
-    ("name", "stakes", "expected"),
+    ("name", "policy", "expected"),
     [
         ("ops", {"existing": False}, "fail arch-not-in-wheel:ops"),
         ("ops", {}, "limited arch-not-in-wheel:ops"),
@@ -45,8 +45,8 @@ def outcome(judgement):
         ("xformers", {"ignore": ["xformers"]}, "pass"),
     ],
 )
-def test_whose_binary_it_is_decides_the_verdict(judge, name, stakes, expected):
-    assert outcome(judge({**torch(), **installed(name, "1.0", {f"{name}/_C.so": elf(SM80)})}, **stakes)) == expected
+def test_whose_binary_it_is_decides_the_verdict(judge, name, policy, expected):
+    assert outcome(judge({**torch(), **installed(name, "1.0", {f"{name}/_C.so": elf(SM80)})}, **policy)) == expected
 
 
 def test_a_finding_says_what_was_built_and_what_to_do(judge):

@@ -15,8 +15,8 @@ from validator import probe
 from validator.judging.evidence import Transcript
 from validator.probe.deadlines import group_seconds
 from validator.probe.packages.table import LIBRARIES
-from validator.probe.plan import OwnRun as OwnRun
 from validator.probe.plan import Plan
+from validator.probe.plan import UserRun as UserRun
 from validator.probe.registry import EXTRAS
 from validator.util.tasks import Task
 

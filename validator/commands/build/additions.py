@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from validator.matrix import variables
-from validator.matrix.model import Matrix, OwnCheck
+from validator.matrix.model import Matrix, UserCheck
 from validator.model import CellResult
 from validator.running import locked
 from validator.util import credentials, redact
@@ -16,7 +16,7 @@ class Additions:
     """The variables that go into the image."""
     left_out: list[str]
     """The names of the secret ones."""
-    checks: tuple[OwnCheck, ...]
+    checks: tuple[UserCheck, ...]
     """Only these get the secrets."""
 
 
@@ -34,7 +34,7 @@ def of(cell: CellResult, matrix: Matrix, to_test: bool) -> Additions:
     unneeded = [name for name, text in written.items() if "***" in text or (not checks and _names_a_secret(name, text))]
     filled = variables.fill({name: text for name, text in written.items() if name not in unneeded}, f"{cell.id}: env")
     secrets = tuple((name, filled.values[name]) for name in filled.secret)
-    imports = [OwnCheck(f"import {module}", "import", module, ".") for module in cell.resolved.imports]
+    imports = [UserCheck(f"import {module}", "import", module, ".") for module in cell.resolved.imports]
     return Additions(
         {name: value for name, value in filled.values.items() if name.isidentifier() and name not in filled.secret},
         sorted([*unneeded, *filled.secret]),

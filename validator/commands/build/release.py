@@ -13,7 +13,7 @@ from validator.commands import run
 from validator.commands.build import recipe
 from validator.commands.build.additions import Additions
 from validator.matrix.document import suggest
-from validator.matrix.model import Cell, Extras, Matrix, OwnCheck
+from validator.matrix.model import Cell, Extras, Matrix, UserCheck
 from validator.model import CellResult, Report, standing
 from validator.reports import files, output_folder
 from validator.reports.compare import changes
@@ -143,7 +143,7 @@ def release(
                     engine.api.remove_image(name)
 
 
-def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[OwnCheck, ...]) -> Matrix:
+def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[UserCheck, ...]) -> Matrix:
     """The same checks as the cell had."""
     return replace(
         matrix,

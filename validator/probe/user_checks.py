@@ -18,13 +18,13 @@ from . import child, protocol
 from .check_watch import CheckWatch
 from .events import Event, Note, PytestCases, Result, Start
 from .output import Output, describe_exit
-from .plan import OwnRun, Plan
+from .plan import Plan, UserRun
 
 _CASES_PER_EVENT = 40
 UNCONFINED = "this host allows no namespaces, so your checks ran on a copy of the environment, with the network"
 
 
-class OwnChecks:
+class UserChecks:
     def __init__(self, plan: Plan, archive: str, env: dict[str, str]) -> None:
         self._plan, self._archive, self._env = plan, archive, dict(env)
         self._python = plan.pythons.get("torch", sys.executable)
@@ -61,7 +61,7 @@ class OwnChecks:
                         file.truncate()
         self._python = os.path.join(copy, "bin", "python")
 
-    def _unpack(self, check: OwnRun) -> str:
+    def _unpack(self, check: UserRun) -> str:
         folder = tempfile.mkdtemp(dir=self._env["TMPDIR"])
         with zipfile.ZipFile(self._archive) as archive:
             for name, member in check.files.items():
@@ -72,7 +72,7 @@ class OwnChecks:
                 os.chmod(path, 0o755)
         return folder
 
-    def _command(self, check: OwnRun) -> list[str]:
+    def _command(self, check: UserRun) -> list[str]:
         kind, text = check.kind, check.command
         if kind == "import":
             return [self._python, "-c", f"import torch, {text}"]
@@ -88,7 +88,7 @@ class OwnChecks:
             else ["/bin/sh", "-c", '"$@"', "sh", f"./{words[0]}", *words[1:]]
         )
 
-    def _run(self, check: OwnRun) -> Iterator[Event]:
+    def _run(self, check: UserRun) -> Iterator[Event]:
         folder, output = self._unpack(check), Output(check.name)
         watch = CheckWatch(self._python, bool(self._plan.pythons), folder, self._env["TMPDIR"])
         command = self._command(check)
