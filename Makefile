@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST ?= $(BIN)/python -m pytest
+# The tests often wait for a process, so one more worker than cores keeps them all busy.
+JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 9))')
 
-.PHONY: run test test-gpu test-cluster test-engines test-hpc lint bench catalog schemas
+.PHONY: run test test-all test-gpu test-cluster test-engines test-hpc lint bench catalog schemas
 
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
@@ -10,7 +12,10 @@ run: .venv/.installed
 # WHEELS=1 adds the tests that download a real torch. The tests start validator a thousand times, so it is compiled first.
 test: .venv/.dev
 	$(BIN)/python -m compileall -q validator
-	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) $(ARGS)
+	VALIDATOR_TEST_WHEELS=$(WHEELS) $(PYTEST) -m 'not long' -n $(JOBS) --dist loadgroup $(ARGS)
+
+test-all:
+	$(MAKE) test WHEELS=1 ARGS="-m 'long or not long' $(ARGS)"
 
 # LONG=1 adds the sweeps, the test of --speed, the comparison with other tools, and cells through Podman and Slurm.
 test-gpu: .venv/.dev
