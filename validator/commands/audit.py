@@ -27,7 +27,10 @@ from validator.util.tasks import Progress, Task
 
 
 def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Progress) -> list[Subject]:
-    """An image gives one subject for each of `archs` that it is offered for. A path comes before an image's name."""
+    """Reads what the target names, and returns the subjects to audit.
+
+    An image gives one subject for each of `archs` that it is offered for. A path comes before an image's name.
+    """
     path, task = Path(target), Task(target, progress)
     if not target:
         raise UsageError("the name of what to audit is empty")
@@ -46,14 +49,20 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
         return [*_report(target, path), *(wheel(name, Path(name), task) for name in beside)]
     if path.is_dir():
         if wheels := _wheels_in(path):
-            found = _folder(target, path, task)
-            return [*_each(wheels, "", archs, matrix, progress), *([found] if found.inventory.binaries else [])]
+            folder = _folder(target, path, task)
+            found = _each(wheels, "", archs, matrix, progress)
+            if folder.inventory.binaries:
+                found.append(folder)
+            return found
         return [_folder(target, path, task)]
     return [_file(target, path)]
 
 
 def _require_image(target: str) -> None:
-    """A mistyped path, such as `dist/solver`, is a valid name on Docker Hub too, and must not be sent there."""
+    """Raises UsageError for a name that may as well be a missing path as an image.
+
+    A mistyped path, such as `dist/solver`, is a valid name on Docker Hub too, and must not be sent there.
+    """
     from validator.commands.image_reading import is_image_name, is_in_engine
 
     first, slash, _ = target.partition("/")
@@ -136,7 +145,10 @@ def _report(target: str, path: Path) -> list[Subject]:
 
 
 def _folder(target: str, path: Path, task: Task) -> Subject:
-    """An unpacked image is read as a whole system. Any other folder may take libraries from the system around it."""
+    """Reads a folder.
+
+    An unpacked image is read as a whole system. Any other folder may take libraries from the system around it.
+    """
     task.stage("reading", passing=True)
     path = path.resolve()
     if _is_system(path):
@@ -172,7 +184,10 @@ _BYSTANDER = "it has no Linux binaries, so it was skipped beside the others"
 def audit(
     targets: Sequence[str], choice: HostChoice, matrix: Matrix, progress: Progress, attach: str | None = None
 ) -> Report:
-    """The matrix gives the site settings, what to ignore, and the hosts if `choice` has none."""
+    """Audits the targets on each host, and returns the report.
+
+    The matrix gives the site settings, what to ignore, and the hosts if `choice` has none.
+    """
     hosts = [host.model_copy(update={"gpu_route": attach}) for host in _hosts(choice, matrix, progress)]
     archs: list[str | None] = [*dict.fromkeys(host.arch for host in hosts)] if hosts else [choice.arch]
     subjects = [
@@ -227,14 +242,17 @@ def _records(
 
 
 def _hosts(choice: HostChoice, matrix: Matrix, progress: Progress) -> list[Host]:
-    """This machine is never one of them, so that the answer is the same on a laptop and on a GPU host."""
+    """Returns the hosts to audit for.
+
+    This machine is never one of them, so that the answer is the same on a laptop and on a GPU host.
+    """
     if choice.gpus or (matrix.targets and not choice.drivers):
         return choice.hosts(progress, matrix)
     return [described(f"driver {driver}", driver, None, choice.arch) for driver in dict.fromkeys(choice.drivers)]
 
 
 def _twin_for(subject: Subject, host: Host, subjects: Sequence[Subject]) -> Subject | None:
-    """For a subject that is not for the host's CPU: the same image or package for that CPU, if it was read."""
+    """Returns the same image or package for the host's CPU, if the subject is for another CPU and that one was read."""
 
     def identity(one: Subject) -> object:
         return one.inventory.distributions[0].name if one.kind == "wheel" and one.inventory.distributions else one.name

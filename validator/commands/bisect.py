@@ -21,7 +21,7 @@ AXES = ("cuda", "cudnn", "torch", "python")
 ATTEMPTS = 2
 
 Measure = Callable[[str], list[CellResult]]
-"""Runs the cell with this value on the axis, and gives a record for each GPU model."""
+"""Runs the cell with this value on the axis, and returns a record for each GPU model."""
 
 
 @dataclass
@@ -47,7 +47,10 @@ def search(
     progress: Progress,
     finding: str | None = None,
 ) -> Bisection:
-    """Each step's report goes into a folder of its own under `options.out`."""
+    """Bisects the published versions from `good` to `bad`, by running the cell with them.
+
+    Each step's report goes into a folder of its own under `options.out`.
+    """
     if finding and not matrix.sweep_cases:
         raise UsageError("--finding needs the sweep that showed it; add the --sweep and --seed of that run")
 
@@ -76,7 +79,10 @@ def search(
 
 
 def published(axis: str, cell: Cell, resolver: Resolver, folder: str = ".") -> list[str]:
-    """`cell` has the good value on the axis. The path of a local torch wheel starts at `folder`."""
+    """Returns the published versions of the axis.
+
+    `cell` has the good value on the axis. The path of a local torch wheel starts at `folder`.
+    """
     if axis == "cuda":
         return list(dict.fromkeys(versions.trim(release, 2) for release in images.releases()))
     torch = resolver.stack(cell, folder).torch
@@ -88,7 +94,10 @@ def published(axis: str, cell: Cell, resolver: Resolver, folder: str = ".") -> l
 
 
 def span(released: Sequence[str], good: str, bad: str) -> list[str]:
-    """From the good end to the bad one, in either direction. A prefix means its newest release, as in a matrix."""
+    """Returns the versions from the good end to the bad one, in either direction.
+
+    A prefix means its newest release, as in a matrix.
+    """
     ordered = sorted(released, key=versions.parts)
     ends = []
     for flag, wanted in (("--good", good), ("--bad", bad)):
@@ -103,7 +112,7 @@ def span(released: Sequence[str], good: str, bad: str) -> list[str]:
 
 
 def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
-    """Both ends are measured too. A version is bad if its verdict is below the good end's."""
+    """Finds the first version whose verdict is below the good end's. Both ends are measured too."""
     found = Bisection(candidates[0], candidates[-1])
 
     def worst(version: str) -> CellResult:
@@ -125,7 +134,10 @@ def bisect(candidates: Sequence[str], measure: Measure) -> Bisection:
 
 
 def follow(candidates: Sequence[str], measure: Measure, wanted: str) -> Bisection:
-    """A version is bad if its sweep has this finding, whatever its verdict. The id is the one at the bad end."""
+    """Finds the first version whose sweep has the `wanted` finding, whatever its verdict.
+
+    The finding's id is the one at the bad end.
+    """
     found = Bisection(candidates[0], candidates[-1])
     checks = [check for record in _step(found, measure, candidates[-1]) for check in record.checks]
     if found.stuck_at:
@@ -141,7 +153,7 @@ def follow(candidates: Sequence[str], measure: Measure, wanted: str) -> Bisectio
         records = _step(found, measure, version)
         swept = [check for record in records for check in record.checks if check.name == name and changes.swept(check)]
         if swept:
-            found.shown[version] = any(changes.has(check, followed, same_seed=True) for check in swept)
+            found.shown[version] = any(changes.has_finding(check, followed, same_seed=True) for check in swept)
         return found.shown.get(version)
 
     at_good_end = is_bad(candidates[0])
@@ -166,7 +178,10 @@ def _step(found: Bisection, measure: Measure, version: str) -> list[CellResult]:
 
 
 def _narrow(found: Bisection, candidates: Sequence[str], is_bad: Callable[[str], bool | None]) -> Bisection:
-    """`is_bad` gives None for a version that cannot be tested."""
+    """Halves the candidates until the last good one and the first bad one are neighbours, or a step is stuck.
+
+    `is_bad` gives None for a version that cannot be tested.
+    """
     left = list(candidates)
     while len(left) > 2 and not found.stuck_at:
         middle = len(left) // 2

@@ -14,7 +14,9 @@ from validator.util.tasks import Progress
 def expanded(
     matrix: Matrix, offline: bool = False, arch: str | None = None, to_run: Progress | None = None
 ) -> list[Cell]:
-    """A range chooses among the versions that the indexes and the registry list, or offline among the built-in ones.
+    """Returns the matrix's cells.
+
+    A range chooses among the versions that the indexes and the registry list, or offline among the built-in ones.
 
     For cells that are about `to_run`, the built-in versions never stand in unnoticed, since they may lack the newest.
     """
@@ -58,7 +60,7 @@ def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = F
 
 
 def listing(matrix: Matrix, only: Sequence[str] = ()) -> Report:
-    """A report whose records have no verdicts. It needs no network."""
+    """Returns a report that lists the cells, without verdicts. It needs no network."""
     cells = expand.select(expanded(matrix, offline=True), only)
     check_inputs(matrix, cells)
     return Report(cells=[records.blank(cell, matrix) for cell in cells])

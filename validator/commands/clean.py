@@ -34,22 +34,30 @@ class Item:
 
 @dataclass(frozen=True)
 class Limits:
-    """Wheels go, the least recently used first, until both hold. So do the environments that have them."""
+    """The age and the size to which the store is pruned.
+
+    Wheels go, the least recently used first, until both limits hold. So do the environments that have them.
+    """
 
     seconds: float | None = None
     size: float | None = None
 
 
 def clean(backend: str, dry_run: bool, limits: Limits | None = None) -> list[Item]:
-    """An engine's base images and images from `validator build` stay: they are the user's."""
+    """Removes what validator made, and returns the items. With `dry_run`, it only lists them.
+
+    An engine's base images and images from `validator build` stay: they are the user's.
+    """
     if backend == "kubernetes":
         raise UsageError("a run leaves nothing on a cluster: its Jobs are removed, or expire by themselves")
     with store_lease(exclusive=True):
         try:
-            items = (
-                _clean_engine(dry_run, limits) if backend == "docker" or (backend == "auto" and configured()) else []
-            )
-            return items + (_clean_home(dry_run, limits) if backend != "docker" else [])
+            items = []
+            if backend == "docker" or (backend == "auto" and configured()):
+                items += _clean_engine(dry_run, limits)
+            if backend != "docker":
+                items += _clean_home(dry_run, limits)
+            return items
         except ENGINE_ERRORS as error:
             raise HostError(f"cleaning stopped half way: {message(error)}") from None
 

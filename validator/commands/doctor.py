@@ -99,9 +99,10 @@ def observe_nvcc(facts: Facts, machine: Machine) -> Observation:
         capability = machine.devices[0].compute_capability if machine.devices else None
         seen = trouble("nvcc", cause, replace(facts, cuda=found[1], capability=capability))
         return replace(seen, status="warning", detail=f"{path}: {seen.detail}")
-    return Observation(
-        "nvcc", "ok", f"{found[1]} at {path}" + ("" if driver.cuda else "; there is no driver to compare with")
-    )
+    detail = f"{found[1]} at {path}"
+    if not driver.cuda:
+        detail += "; there is no driver to compare with"
+    return Observation("nvcc", "ok", detail)
 
 
 def observe_disk(free: int, where: str) -> Observation:
@@ -125,7 +126,7 @@ class ImageSource:
     has: Callable[[str], bool]
     registries: Registries
     holder: str
-    """What keeps those that it has."""
+    """The name of what keeps the images that it has, such as "the engine", for a message."""
 
 
 def observe_network(
@@ -143,10 +144,9 @@ def observe_network(
         except CellProblem as problem:
             found.append(of_problem("index", problem))
     if images:
-        wanted = [base_images.possible(sources.base_image, stack) for stack in stacks] + [
-            [cell.image] for cell in cells if cell.image
-        ]
-        found += [_registry(options, images) for options in wanted]
+        wanted = [base_images.possible(sources.base_image, stack) for stack in stacks]
+        wanted += [[cell.image] for cell in cells if cell.image]
+        found += [_observe_registry(options, images) for options in wanted]
     for name, url in (("apt mirror", sources.apt_mirror if images else None), ("Python mirror", sources.python_mirror)):
         if url and cells:
             found.append(_attempt(name, f"{url} answers", partial(_reach, sources, url)))
@@ -161,7 +161,7 @@ def _attempt(name: str, detail: str, ask: Callable[[], object]) -> Observation:
     return Observation(name, "ok", detail)
 
 
-def _registry(options: list[str], images: ImageSource) -> Observation:
+def _observe_registry(options: list[str], images: ImageSource) -> Observation:
     if present := next(filter(images.has, options), None):
         return Observation("registry", "ok", f"{images.holder} already has {present}")
     if not image_names.in_registry(options[0]):
@@ -173,7 +173,10 @@ def _registry(options: list[str], images: ImageSource) -> Observation:
 
 
 def _reach(sources: Sources, url: str) -> None:
-    """A mirror need not list its top folder, so only silence, a refused login and a server's fault count."""
+    """Raises CellProblem if the mirror cannot be reached.
+
+    A mirror need not list its top folder, so only silence, a refused login and a server's fault count.
+    """
     if folder := path_of(url):
         if not folder.is_dir():
             raise CellProblem("mirror-incomplete", f"there is no folder {url}")
@@ -192,7 +195,7 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
     facts = Facts(driver=machine.host.driver, driver_cuda=machine.host.driver_cuda, wsl=machine.host.wsl)
     found = [*observe_driver(survey, machine, facts), observe_nvcc(facts, machine)]
     if backend == "apptainer":
-        return [*found, *_apptainer(sources, cells, machine)]
+        return [*found, *_observe_apptainer(sources, cells, machine)]
     if backend == "local" or (backend == "auto" and not engine.configured()):
         detail = "none is used: the local backend runs cells in virtual environments"
         if backend == "auto" and (program := find_program()):
@@ -210,22 +213,30 @@ def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observati
     with closing(docker):
         if not docker.engine.is_local:
             found = [Observation("driver", "ok", "the engine is remote, so this machine's driver plays no part")]
-        found += [_engine(docker.engine)]
+        found += [_observe_engine(docker.engine)]
         images = ImageSource(lambda name: bool(docker.engine.inspect(name)), Registries(sources), "the engine")
-        return [*found, _route(docker), _engine_disk(docker), *observe_network(sources, cells, docker.machine, images)]
+        return [
+            *found,
+            _observe_route(docker),
+            _observe_engine_disk(docker),
+            *observe_network(sources, cells, docker.machine, images),
+        ]
 
 
 def examine_slurm(sources: Sources, cells: list[Cell], backend: str, settings: Slurm) -> list[Observation]:
-    """A login node needs no driver. No job is submitted, so nothing is learned of the compute nodes' GPUs."""
-    machine, found = this_machine(), [*_classes(settings)]
+    """Checks Slurm, the store, the backend and the network from a login node.
+
+    A login node needs no driver. No job is submitted, so nothing is learned of the compute nodes' GPUs.
+    """
+    machine, found = this_machine(), [*_observe_node_classes(settings)]
     if doubt := fleet.doubt_about_store():
         found.append(replace(trouble("store", "not-visible-on-node", Facts(), doubt), status="warning"))
     if backend_under(backend) == "apptainer":
-        return [*found, *_apptainer(sources, cells, machine)]
+        return [*found, *_observe_apptainer(sources, cells, machine)]
     return [*found, observe_home_disk(), *observe_network(sources, cells, machine, None)]
 
 
-def _classes(settings: Slurm) -> Iterator[Observation]:
+def _observe_node_classes(settings: Slurm) -> Iterator[Observation]:
     try:
         classes = fleet.classes(settings, BackendOptions(), Silence())
     except HostError as error:
@@ -237,7 +248,7 @@ def _classes(settings: Slurm) -> Iterator[Observation]:
         yield of_problem(node_class.name, problem) if problem else Observation(node_class.name, "ok", detail)
 
 
-def _apptainer(sources: Sources, cells: list[Cell], machine: Machine) -> Iterator[Observation]:
+def _observe_apptainer(sources: Sources, cells: list[Cell], machine: Machine) -> Iterator[Observation]:
     images = None
     try:
         backend = ApptainerBackend(sources, BackendOptions(gpus="none"))
@@ -254,7 +265,7 @@ def _apptainer(sources: Sources, cells: list[Cell], machine: Machine) -> Iterato
     yield from observe_network(sources, cells, machine, images)
 
 
-def _engine(connected: engine.Engine) -> Observation:
+def _observe_engine(connected: engine.Engine) -> Observation:
     seen = Observation("engine", "ok", connected.description)
     with suppress(*engine.ENGINE_ERRORS):  # The look at the attach route reports those.
         if routes.drops_requests(connected):
@@ -263,7 +274,7 @@ def _engine(connected: engine.Engine) -> Observation:
     return seen
 
 
-def _route(docker: DockerBackend) -> Observation:
+def _observe_route(docker: DockerBackend) -> Observation:
     try:
         docker.open()
         thin = installs.thin_images(docker.engine)
@@ -279,7 +290,7 @@ def _route(docker: DockerBackend) -> Observation:
     )
 
 
-def _engine_disk(docker: DockerBackend) -> Observation:
+def _observe_engine_disk(docker: DockerBackend) -> Observation:
     root = docker.engine.info.get("DockerRootDir", "")
     try:
         free = shutil.disk_usage(root).free if docker.engine.is_local else None

@@ -25,7 +25,7 @@ class HostChoice:
 
     @classmethod
     def of(cls, drivers: Sequence[str] | None, gpus: Sequence[str] | None, arch: str | None) -> "HostChoice":
-        """From the values as the user typed them."""
+        """Makes the choice from the values as the user typed them."""
         with spellings.given_as("--driver"):
             numbers = [spellings.driver(text) for text in _values("--driver", drivers)]
         with spellings.given_as("--arch"):
@@ -36,7 +36,7 @@ class HostChoice:
         return bool(self.drivers or self.gpus)
 
     def targets(self) -> list[Target]:
-        """The hosts that are described in full, by a driver and a GPU."""
+        """Returns the hosts that are described in full, by a driver and a GPU."""
         drivers, gpus = self.drivers, self.gpus
         if len(drivers) != len(gpus) and min(len(drivers), len(gpus)) > 1:
             raise UsageError("give one --driver for each --gpu, or one for all of them")
@@ -44,7 +44,7 @@ class HostChoice:
         return [Target(f"{gpu} on {driver}", driver, gpu, self.arch) for driver, gpu in dict.fromkeys(pairs)]
 
     def hosts(self, progress: Progress, matrix: Matrix | None = None) -> list[Host]:
-        """The described hosts. Without any, the matrix's targets, and without those, this host."""
+        """Returns the described hosts. Without any, it returns the matrix's targets, and without those, this host."""
         if matrix and matrix.targets and not self.describes_a_host:
             return for_targets([replace(target, arch=target.arch or self.arch) for target in matrix.targets])
         if targets := self.targets():
@@ -58,7 +58,7 @@ class HostChoice:
 
 
 def _values(flag: str, given: Sequence[str] | None) -> list[str]:
-    """Commas part values, as they do on the axes."""
+    """Returns the flag's values, split at commas as they are on the axes."""
     for text in given or ():
         if number := re.fullmatch(r"(\d\d?),(\d)", text.strip()):
             raise UsageError(f"{flag}: {text!r} has a comma; write {number[1]}.{number[2]}")

@@ -28,7 +28,10 @@ _FILE_NAME = re.compile(r"^\.|\.(tar|tgz|gz|zst|xz|bz2|whl|so|json)$")
 
 
 def is_image_name(text: str) -> bool:
-    """A mistyped path must not be sent to Docker Hub as the name of an image."""
+    """Tells whether the text can be the name of an image, and does not look like a file's.
+
+    A mistyped path must not be sent to Docker Hub as the name of an image.
+    """
     return (
         len(text) <= 512
         and bool(_IMAGE_NAME.fullmatch(text))
@@ -45,7 +48,7 @@ def is_in_engine(name: str) -> bool:
 
 
 def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageContents]:
-    """Each image in an archive from `docker save`, or in an OCI layout."""
+    """Reads each image in an archive from `docker save`, or in an OCI layout."""
     with _explained(str(path), UsageError):
         return [contents.read(image, task) for image in saved.find(path, arch, task)]
 
@@ -53,7 +56,10 @@ def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageCon
 def read_image(
     name: str, sources: Sources, task: Task, arch: str | None = None, where: Where = "auto"
 ) -> ImageContents:
-    """Reads the engine's copy, unless it has none or the tag has moved since its pull. Nothing is pulled into it."""
+    """Reads an image from the engine or from its registry. Nothing is pulled into the engine.
+
+    By default it reads the engine's copy, unless there is none or the tag has moved since its pull.
+    """
     if not is_image_name(name):
         raise UsageError(f"there is no such file or folder as {name}, and it is not the name of an image")
     registries = Registries(sources)
@@ -78,7 +84,8 @@ def read_image(
             return replace(contents.read(_in_registry(name, registries, arch, ""), task), notes=compared.notes)
         image = saves.describe(name, pinned.rpartition("@")[2], details)
         wrong_cpu = arch and arch != image.configuration.arch and where == "auto"
-        if wrong_cpu and (sibling := _for_other_cpu(pinned, registries, arch)):
+        sibling = _for_other_cpu(pinned, registries, arch) if wrong_cpu else None
+        if sibling:
             return contents.read(replace(sibling, name=name), task)
         saves.read_into_cache(engine, image, details, task)
         return replace(contents.read(image, task), notes=compared.notes)
@@ -90,9 +97,9 @@ def _in_registry(name: str, registries: Registries, arch: str | None, about_engi
         image = remote.find(name, registries, arch)
     except CellProblem as problem:
         # Docker Hub also refuses a name that does not exist.
-        advice = (
-            f"; check the name, or run `docker login {registry}`" if problem.cause == "registry-auth-failed" else ""
-        )
+        advice = ""
+        if problem.cause == "registry-auth-failed":
+            advice = f"; check the name, or run `docker login {registry}`"
         raise CellProblem(problem.cause, f"{about_engine}{problem}{advice}") from None
     if not image:
         raise UsageError(f"cannot find {name}: {about_engine}{registry} has no such image")
@@ -100,7 +107,10 @@ def _in_registry(name: str, registries: Registries, arch: str | None, about_engi
 
 
 def _for_other_cpu(pinned: str, registries: Registries, arch: str | None) -> Image | None:
-    """A laptop's engine pulls the image for its own CPU. The index that it came from may have the GPU host's too."""
+    """Returns the registry's build of the same image for `arch`, if there is one.
+
+    A laptop's engine pulls the image for its own CPU. The index that it came from may have the GPU host's too.
+    """
     with suppress(CellProblem):
         image = remote.find(pinned, registries, arch) if "@" in pinned else None
         return image if image and image.configuration.arch == arch else None

@@ -42,7 +42,10 @@ class ProjectDraft:
     """Today's stack, and then the candidates."""
 
     def to_data(self) -> dict[str, Any]:
-        """What the files do not state is None, even where the first cell had to assume it."""
+        """Returns what was found in the project, and the matrix's text, as plain data.
+
+        What the files do not state is None, even where the first cell had to assume it.
+        """
         found = {axis: self.project.stated(axis) for axis in ("cuda", "torch", "python")}
         return {"found": {**found, "packages": self.project.package_names}, "matrix": self.text}
 
@@ -51,7 +54,8 @@ class ProjectDraft:
         lines = [f"Wrote {path}: {counted(len(self.steps), 'cell')}.", "", f"Today: {today.cell.id}"]
         lines += [line for reason in today.reasons for line in wrap(reason, "  ")]
         lines += [line for step in others for line in wrap(f"{step.cell.id}, {step.reasons[0]}", "Candidate: ")]
-        lines += [] if others else ["No other known stack suits the hosts."]
+        if not others:
+            lines.append("No other known stack suits the hosts.")
         return [*lines, "", f"Next: validator plan {path}"]
 
 
@@ -75,7 +79,7 @@ def draft_from(
     hosts_wanted: HostChoice,
     progress: Progress,
 ) -> ProjectDraft:
-    """`folder` is where the matrix will lie."""
+    """Drafts a matrix from a project's files. `folder` is where the matrix will lie."""
     from validator.plan import project_matrix
     from validator.projects import discovery
 
@@ -106,7 +110,10 @@ def _in_words(hosts: Sequence[Host]) -> str:
 
 
 def check_destination(path: Path, force: bool) -> None:
-    """`--force` replaces a matrix, even a faulty one, but never another of the project's files."""
+    """Raises UsageError if the matrix may not be written to this path.
+
+    `--force` replaces a matrix, even a faulty one, but never another of the project's files.
+    """
     if not path.exists():
         return
     if not _may_be_a_matrix(path):

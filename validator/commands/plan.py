@@ -33,7 +33,10 @@ def plan(
     gate: bool = False,
     slurm: bool = False,
 ) -> Report:
-    """With `gate`, it also refuses the settings and the variables that a run on this machine would refuse."""
+    """Returns a report with each cell's predicted verdict on each host.
+
+    With `gate`, it also refuses the settings and the variables that a run on this machine would refuse.
+    """
     if slurm:
         from validator.backends.slurm import backend_under
 
@@ -62,7 +65,10 @@ def plan(
 
 
 def _slurm_hosts(matrix: Matrix, choice: HostChoice, progress: Progress) -> list[Host]:
-    """Slurm names the GPUs' types, and knows nothing of drivers."""
+    """Returns a host for each class of the cluster's nodes.
+
+    Slurm names the GPUs' types, and knows nothing of drivers.
+    """
     from validator.backends.interface import BackendOptions
     from validator.backends.slurm import fleet
 

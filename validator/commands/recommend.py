@@ -42,12 +42,11 @@ class Recommendation:
         return advice.reason(self.ranking, self.prefer, self.require)
 
     def to_data(self) -> dict[str, Any]:
-        """What `--format json` prints."""
+        """Returns what `--format json` prints."""
         left_aside = {"missing": list(self.missing), "regressed": list(self.regressed), "errors": list(self.errors)}
         own = {"diff": "".join(f"{line}\n" for line in self._diff()), "further_steps": list(self.further_steps)}
-        return (
-            advice.as_data(self.ranking, self.prefer, self.require) | left_aside | ({} if self.changes is None else own)
-        )
+        data = advice.as_data(self.ranking, self.prefer, self.require) | left_aside
+        return data if self.changes is None else data | own
 
     def _diff(self) -> list[str]:
         from validator.projects import upgrades
@@ -65,7 +64,9 @@ class Recommendation:
             notes.append(f"passed over, because of a regression from the baseline: {brief([*self.regressed])}")
         if self.errors:
             notes.append(f"these cells ended in an error and may be better, so run them again: {brief([*self.errors])}")
-        return [*lines, "", *(line for note in notes for line in wrap(note, "note: "))] if notes else lines
+        if notes:
+            lines += ["", *(line for note in notes for line in wrap(note, "note: "))]
+        return lines
 
 
 def recommend(
@@ -75,17 +76,18 @@ def recommend(
     allow_incomplete: bool = False,
     project: Path | None = None,
 ) -> Recommendation:
-    """Raises NothingWorks or Unmeasured, with the reason, if there is nothing to ship.
+    """Picks the cell to ship. Raises NothingWorks or Unmeasured, with the reason, if there is none.
 
     `project` is the folder or the file whose lines are to change, where the cells do not come from a Dockerfile.
     """
     ranking = ranked(reports, prefer, require, allow_incomplete)
-    regressed = sorted(
-        {cell.id for report in reports if (ids := report.regressed_ids()) for cell in report.cells if cell.id in ids}
-    )
+    regressed: set[str] = set()
+    for report in reports:
+        regressed.update({cell.id for cell in report.cells}.intersection(report.regressed_ids()))
     missing = [gap.text for gap in gates.gaps(reports)]
     errors = sorted({cell.id for report in reports for cell in report.cells if cell.verdict == "error"})
-    return Recommendation(ranking, prefer, require, missing, regressed, *_changes(ranking[0], project), errors=errors)
+    changes, further_steps = _changes(ranking[0], project)
+    return Recommendation(ranking, prefer, require, missing, sorted(regressed), changes, further_steps, errors)
 
 
 def _changes(best: Candidate, project: Path | None) -> tuple[list[LineChange] | None, list[str]]:

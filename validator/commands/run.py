@@ -39,8 +39,12 @@ class Outcome:
 def run(
     matrix: Matrix, everything: Sequence[Cell], request: Request, options: RunOptions, progress: Progress
 ) -> Outcome:
-    """`everything` is all of the matrix's cells. Raises HostError if none can run."""
-    shard, chosen = Shard.parse(request.shard) if request.shard else None, expand.select(everything, request.only)
+    """Runs the cells that the request picks, and compares their results with its baseline.
+
+    `everything` is all of the matrix's cells. Raises HostError if none can run.
+    """
+    shard = Shard.parse(request.shard) if request.shard else None
+    chosen = expand.select(everything, request.only)
     share = {cell.id for cell in (shard.of(chosen) if shard else chosen)}
     with output_folder.owned(options.out):
         before = _earlier_report(options.out, request)
@@ -53,13 +57,19 @@ def run(
         found: list[diff.Diff] = []
 
         def conclude(report: Report) -> Report:
-            """What decides the exit code goes into the report, so that every format and every gate agrees with it."""
+            """Adds the outlook and the comparison with the baseline to the finished report.
+
+            What decides the exit code goes into the report, so that every format and every gate agrees with it.
+            """
             report = report.model_copy(update={"outlook": records.outlook(report)})
             if not baseline:
                 return report
             limits = Thresholds(request.max_drift or Thresholds.max_drift)
-            found.append(changes := diff.compare(baseline, report, limits, whole=False))
-            uncompared = changes.lines("unknown") + ([] if changes.compared else ["no cell could be compared"])
+            changes = diff.compare(baseline, report, limits, whole=False)
+            found.append(changes)
+            uncompared = changes.lines("unknown")
+            if not changes.compared:
+                uncompared.append("no cell could be compared")
             return report.model_copy(update={"regressions": changes.lines("regression"), "uncompared": uncompared})
 
         options = replace(
@@ -69,7 +79,10 @@ def run(
 
 
 def _covered(everything: Sequence[Cell], chosen: Sequence[Cell], held: Set[str], before: Report | None) -> list[Cell]:
-    """The cells that the report will stand for. Resuming a part of a run leaves it standing for all that it did."""
+    """Returns the cells that the report will stand for.
+
+    Resuming a part of a run leaves the report standing for all that it did.
+    """
     ids = {*(cell.id for cell in chosen), *held}
     if before and before.scopes:
         ids |= {cell.id for cell in everything}.difference(*(scope.left_out for scope in before.scopes))
@@ -79,12 +92,19 @@ def _covered(everything: Sequence[Cell], chosen: Sequence[Cell], held: Set[str],
 def _shards(shard: Shard | None, before: Report | None, lock: Report | None, whole: bool) -> tuple[str, ...]:
     if before and whole:
         return ()
-    own = [str(shard)] if shard else lock.shards if lock and not lock.scopes else []
-    return tuple(dict.fromkeys([*(before.shards if before else []), *own]))
+    names = list(before.shards) if before else []
+    if shard:
+        names.append(str(shard))
+    elif lock and not lock.scopes:
+        names += lock.shards
+    return tuple(dict.fromkeys(names))
 
 
 def _earlier_report(out: Path | None, request: Request) -> Report | None:
-    """A run that was killed before its first save has nothing to keep, so `--resume` starts it afresh."""
+    """Returns the report to resume, or None if the run starts afresh.
+
+    A run that was killed before its first save has nothing to keep, so `--resume` starts it afresh.
+    """
     if not (request.resume or request.rerun_failed):
         return None
     if not out:
@@ -94,13 +114,19 @@ def _earlier_report(out: Path | None, request: Request) -> Report | None:
 
 
 def _held_back(before: Report | None, everything: Sequence[Cell], share: Set[str]) -> frozenset[str]:
-    """The earlier report's cells that this run leaves out. Dropping them would drop their failures."""
+    """Returns the ids of the earlier report's cells that this run leaves out.
+
+    They stay in the report, because dropping them would drop their failures.
+    """
     recorded = {record.id for record in before.cells} if before else set()
     return frozenset(recorded & {cell.id for cell in everything} - share)
 
 
 def _baseline(path: Path | None, out: Path | None, share: Set[str], matrix: Sequence[Cell]) -> Report | None:
-    """Cells outside the run's share are not lost, unless they are gone from the `matrix` too."""
+    """Loads the baseline, with only the cells that this run must answer for.
+
+    Cells outside the run's share are not lost, unless they are gone from the `matrix` too.
+    """
     if not path:
         return None
     if out and files.is_in(path, out):

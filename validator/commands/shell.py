@@ -11,7 +11,7 @@ from validator.util.tasks import Progress
 
 
 def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequence[str], progress: Progress) -> int:
-    """Gives the command's exit status."""
+    """Provisions the cell, runs the command or a shell in it, and returns the exit status."""
     with runner.opened(matrix, [cell], options, progress) as run:
         host_run = run.host_runs[0]
         backend, (cell_run,) = host_run.backend, host_run.cells

@@ -6,7 +6,10 @@ from validator.util.tasks import Progress
 
 
 def working(report: Report, strict: bool, progress: Progress) -> list[CellResult]:
-    """In the report's order. With `strict`, a cell that is limited on any host is left out."""
+    """Returns the cells that work on every host, in the report's order.
+
+    With `strict`, a cell that is limited on any host is left out.
+    """
     try:
         ranking = ranked([report])
     except (NothingWorks, Unmeasured) as reason:

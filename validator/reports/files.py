@@ -23,17 +23,17 @@ def save(report: Report, path: Path) -> None:
 
 
 def folder_of(path: Path) -> Path:
-    """What the log names in the report at `path` are relative to."""
+    """Returns the folder that the log names in the report at `path` are relative to."""
     return path if path.is_dir() else path.parent
 
 
 def is_in(path: Path, folder: Path) -> bool:
-    """Whether the report at `path` is the one that a run into `folder` replaces."""
+    """Tells whether the report at `path` is the one that a run into `folder` replaces."""
     return path.resolve() in (folder.resolve(), (folder / NAME).resolve())
 
 
 def load(path: Path) -> Report:
-    """`path` is a report, or the folder that a run wrote."""
+    """Reads a report. `path` is its file, or the folder that a run wrote."""
     path = path / NAME if path.is_dir() else path
     try:
         if path.stat().st_size > MAX_BYTES:

@@ -25,7 +25,7 @@ class Statement:
 
 @dataclass
 class Occurrences:
-    """Everywhere that one cause applies, with its wording for the best cell that has it."""
+    """All the places where one cause applies, with its wording for the best cell that has it."""
 
     example: Finding
     example_place: str
@@ -34,7 +34,7 @@ class Occurrences:
 
 
 def statements(report: Report) -> list[Statement]:
-    """The answer in words. It is empty for a report that has none."""
+    """Returns the plan's answer in words, or nothing for a report that has none."""
     return list(_statements(report.fleet, all(host.driver for host in report.hosts))) if report.fleet else []
 
 
@@ -84,12 +84,16 @@ def _outcome(verdicts: Mapping[str, Verdict], everywhere: bool = True) -> str:
 def causes(
     answer: FleetAnswer, labels: Sequence[str], rows: Mapping[str, Sequence[CellResult | None]]
 ) -> list[Occurrences]:
-    """Each cause once, those of the better cells first."""
+    """Returns each cause once, with where it applies. Those of the better cells come first."""
     found: dict[str, Occurrences] = {}
     for name in (name for name in answer.ranking if name in rows):
         for label, record in zip(labels, rows[name], strict=True):
-            for cause in record.causes if record else ():
-                entry = found.get(cause.id) or found.setdefault(cause.id, Occurrences(cause, f"{name} on {label}"))
+            if not record:
+                continue
+            for cause in record.causes:
+                if cause.id not in found:
+                    found[cause.id] = Occurrences(cause, f"{name} on {label}")
+                entry = found[cause.id]
                 entry.hosts.add(label)
                 entry.cells.add(name)
     return list(found.values())

@@ -22,7 +22,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class _HostKind:
-    """Hosts of one kind can stand in for each other, as the machines that run shards do."""
+    """A kind of host. Hosts of one kind can stand in for each other, as the machines that run shards do."""
 
     gpu: str | None
     capability: str | None
@@ -35,7 +35,8 @@ class _HostKind:
         has_images = cell.backend != "local"
         if not host:
             return cls(cell.gpu, None, None, None, has_images)
-        capability = gpu.compute_capability if (gpu := host.gpu_named(cell.gpu)) else None
+        gpu = host.gpu_named(cell.gpu)
+        capability = gpu.compute_capability if gpu else None
         return cls(cell.gpu, capability, host.driver, host.arch, has_images)
 
     def __str__(self) -> str:
@@ -54,7 +55,7 @@ _Placed = list[tuple[_HostKind, CellResult]]
 
 
 def gaps(reports: Sequence[Report]) -> list[Gap]:
-    """What is missing from these reports, taken together. With no gaps they are complete."""
+    """Returns what is missing from these reports, taken together. With no gaps they are complete."""
     placed = [pair for report in reports for pair in _placed(report)]
     targets = targets_of(reports)
     found = [Gap("unconfirmed", reason) for report in reports for reason in report.unconfirmed]
@@ -79,7 +80,7 @@ def gaps(reports: Sequence[Report]) -> list[Gap]:
 
 
 def targets_of(reports: Sequence[Report]) -> list[TargetHost]:
-    """Each one once."""
+    """Returns the reports' targets, each one once."""
     return list({target.model_dump_json(): target for report in reports for target in report.targets}.values())
 
 
@@ -127,14 +128,19 @@ def _missing_cells(
     for target in targets:
         kinds = [kind for kind in by_kind if kind.stands_for(target)]
         ran = {name for kind in kinds for name in by_kind[kind] | skipped[kind.arch, kind.has_images]}
-        if ran and (missing := lacking(ran)):
+        missing = lacking(ran)
+        if ran and missing:
             yield Gap("target", f"on the target {target.name!r}, there is no result for {missing}")
 
 
 def missing_shards(shards: Sequence[str]) -> list[str]:
-    """Several kinds of host may each run every shard, so a shard is missing if another is there more often."""
+    """Returns the shards that are missing among these names.
+
+    Several kinds of host may each run every shard, so a shard is missing if another is there more often.
+    """
     seen, missing = Counter(shards), []
-    for total in sorted({int(found[1]) for name in seen if (found := re.fullmatch(r"\d+/(\d{1,6})", name))}):
+    matches = (re.fullmatch(r"\d+/(\d{1,6})", name) for name in seen)
+    for total in sorted({int(match[1]) for match in matches if match}):
         counts = {f"{index}/{total}": seen[f"{index}/{total}"] for index in range(1, total + 1)}
         most = max(counts.values(), default=0)
         missing += [name for name, count in counts.items() if count < most]
@@ -151,7 +157,10 @@ RAN = ("pass", "limited", "fail", "unverified")
 
 
 def meets_expectation(cell: CellResult) -> bool:
-    """The cause must be one that decided the verdict: a mere limitation does not excuse a failure."""
+    """Tells whether the cell's result is the one that the matrix expects.
+
+    The cause must be one that decided the verdict: a mere limitation does not excuse a failure.
+    """
     expectation = cell.expectation
     if not expectation or expectation.get("verdict") != cell.verdict:
         return False
@@ -171,7 +180,10 @@ def meets_expectation(cell: CellResult) -> bool:
 
 
 def _explain_the_rest(known: Sequence[CheckResult], failed: Sequence[CheckResult]) -> bool:
-    """A broken stack drags further checks down, but yields no wrong numbers. A check of the user's drags down none."""
+    """Tells whether the `known` failures can account for all the other failed checks.
+
+    A broken stack drags further checks down, but yields no wrong numbers. A check of the user's drags down none.
+    """
     names = {check.name for check in known}
     only_own = bool(known) and all(check.origin == "matrix" for check in known)
     wrong_anyway = any(check.ended == "mismatch" for check in known)
@@ -180,7 +192,10 @@ def _explain_the_rest(known: Sequence[CheckResult], failed: Sequence[CheckResult
 
 
 def surprising_pass(cell: CellResult) -> bool:
-    """Without a GPU, or on a broken host, a failure that did not show may still be there."""
+    """Tells whether the cell was seen to do better than the matrix expects.
+
+    Without a GPU, or on a broken host, a failure that did not show may still be there.
+    """
     expected = (cell.expectation or {}).get("verdict")
     return (expected, cell.verdict) in (("fail", "pass"), ("fail", "limited"), ("limited", "pass"))
 
@@ -222,12 +237,18 @@ def nothing_ran(report: Report) -> bool:
 
 
 def measured_exit_code(report: Report, strict: bool = False) -> Exit:
-    """A prediction or a listed cell neither opens the gate nor fails it."""
+    """Returns the exit code of the measured cells.
+
+    A prediction or a listed cell neither opens the gate nor fails it.
+    """
     measured = [cell for cell in report.cells if cell.was_tried]
     code = exit_code(report.model_copy(update={"cells": measured}), strict)
     return code or (Exit.UNKNOWN if len(measured) < len(report.cells) else Exit.OK)
 
 
 def gate_exit_code(report: Report, strict: bool = False) -> Exit:
-    """For a report that is meant to be the whole result. A single run answers only for its own share."""
+    """Returns the exit code of a report that is meant to be the whole result, so that a gap in it counts too.
+
+    A single run answers only for its own share.
+    """
     return measured_exit_code(report, strict) or (Exit.UNKNOWN if gaps([report]) else Exit.OK)

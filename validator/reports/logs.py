@@ -7,18 +7,24 @@ from validator.model import CellResult, Report
 from validator.reports.scrub import printable
 
 Logs = Mapping[str, Path]
-"""Files by the name in a record's `log`."""
+"""The log files, by the name in a record's `log`."""
 
 MAX_BYTES_EACH = 64 << 10
 MAX_BYTES_IN_ALL = 4 << 20  # Escaped, this still fits the 30 MB that GitLab allows a JUnit file.
 
 
 def locate(report: Report, folder: Path | None) -> dict[str, Path]:
-    """Only files inside the folder: a report from elsewhere must not pull others into a page that gets published."""
+    """Returns the report's log files that lie inside the folder.
+
+    A report from elsewhere must not pull other files into a page that gets published.
+    """
+    if not folder:
+        return {}
     found: dict[str, Path] = {}
     for name in (cell.log for cell in report.cells if cell.log):
         try:
-            if folder and (path := (folder / name).resolve()).is_relative_to(folder.resolve()) and path.is_file():
+            path = (folder / name).resolve()
+            if path.is_relative_to(folder.resolve()) and path.is_file():
                 found[name] = path
         except (OSError, ValueError, RuntimeError):
             continue
@@ -26,7 +32,7 @@ def locate(report: Report, folder: Path | None) -> dict[str, Path]:
 
 
 def tail(logs: Logs, cell: CellResult) -> str:
-    """The end of the cell's log, or nothing if the log is gone."""
+    """Returns the end of the cell's log, or nothing if the log is gone."""
     if cell.log not in logs:
         return ""
     limit = min(MAX_BYTES_EACH, MAX_BYTES_IN_ALL // len(logs))

@@ -16,7 +16,7 @@ from validator.util.wording import brief
 
 
 def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> list[str]:
-    """Of what both resolved. Between CPU architectures, only versions compare."""
+    """Returns how two records differ in what both resolved. Between CPU architectures, only versions compare."""
     before, after, found = old.resolved, new.resolved, []
     if before.image and after.image and before.image != after.image and before.digest != after.digest:
         found.append(f"image {before.image} -> {after.image}")
@@ -28,7 +28,8 @@ def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> lis
     if not (before.lock and after.lock):
         for name in ("torch", "cudnn"):
             was, now = getattr(old.loaded, name), getattr(new.loaded, name)
-            found += [f"{name} {was} -> {now}"] if was and now and was != now else []
+            if was and now and was != now:
+                found.append(f"{name} {was} -> {now}")
         earlier = {package.name: package.version for package in old.packages}
         changed = (package for package in new.packages if earlier.get(package.name, package.version) != package.version)
         found += [f"{package.name} {earlier[package.name]} -> {package.version}" for package in changed]
@@ -36,7 +37,7 @@ def differences(old: CellResult, new: CellResult, same_arch: bool = True) -> lis
 
 
 def identity(cell: CellResult) -> Hashable:
-    """All that `differences` looks at. Records with one identity compare alike with any other record."""
+    """Returns all that `differences` looks at. Records with one identity compare alike with any other record."""
     resolved = cell.resolved
     locks = (
         frozenset((pin.name, pin.version, pin.sha256) for pin in pins) for pins in (resolved.lock, resolved.kernel_lock)
@@ -73,7 +74,7 @@ class Merged:
 
 
 def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
-    """Each source is a report and the folder that its logs are relative to."""
+    """Joins the sources into one report. Each is a report and the folder that its logs are relative to."""
     reports = [report for report, _ in sources]
     if len(sources) == 1:
         if any(note.startswith(_MISMATCH) for cell in reports[0].cells for note in cell.notes):
@@ -90,7 +91,8 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
     files: dict[str, Path] = {}
     hosts, seen = _Hosts(), set()
     for number, (report, folder) in enumerate(sources, 1):
-        if (content := hashlib.sha256(report.to_json().encode(errors="replace")).digest()) in seen:
+        content = hashlib.sha256(report.to_json().encode(errors="replace")).digest()
+        if content in seen:
             continue
         seen.add(content)
         merged.unconfirmed += report.unconfirmed
@@ -113,19 +115,22 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
 
 
 def mismatched(report: Report) -> list[str]:
-    """The ids that stand for different images or wheels on different hosts."""
+    """Returns the ids that stand for different images or wheels on different hosts."""
     return list(dict.fromkeys(c.id for c in report.cells if c.differs_from))
 
 
 class _Hosts:
-    """Two hosts become one only if they are alike in all and ran different cells, as shards do."""
+    """The hosts of a merged report.
+
+    Two hosts become one only if they are alike in all and ran different cells, as shards do.
+    """
 
     def __init__(self) -> None:
         self.by_id: dict[str, Host] = {}
         self._ran: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
 
     def adopt(self, report: Report) -> dict[str, str]:
-        """The id that each of the report's hosts has in the merge."""
+        """Adds the report's hosts, and returns the id that each has in the merge."""
         ran: dict[str, set[tuple[str, str | None]]] = defaultdict(set)
         for cell in report.cells:
             if cell.host:

@@ -88,13 +88,16 @@ def remove_renderings(folder: Path) -> None:
 
 
 def set_aside(folder: Path) -> None:
-    """For when the earlier report cannot be replaced. Renaming needs no free space."""
+    """Renames the earlier report, for when it cannot be replaced. Renaming needs no free space."""
     with suppress(OSError):
         (folder / files.NAME).replace(folder / files.SET_ASIDE)
 
 
 def mark_as_outdated(folder: Path, reason: str) -> None:
-    """For a run that ends before it has results. The earlier ones are kept, but no longer open a gate."""
+    """Marks the folder's report as outdated, for a run that ends before it has results.
+
+    The earlier results are kept, but no longer open a gate.
+    """
     try:
         earlier = files.load(folder)
     except UsageError:

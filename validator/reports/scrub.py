@@ -32,17 +32,20 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Without what would move a terminal's cursor or colour it."""
+    """Returns the text without what would move a terminal's cursor or colour it."""
     return _INVISIBLE.sub("", text)
 
 
 def redacted(value: T) -> T:
-    """Without credentials, and such that UTF-8 can encode it. `value` stays as it is, and shares its clean parts."""
+    """Returns the value without credentials, and such that UTF-8 can encode it.
+
+    `value` stays as it is, and shares its clean parts with the result.
+    """
     return cast(T, _Scrubber(lambda text: text).each_text(value))
 
 
 def printable(value: T) -> T:
-    """Like `redacted`, and without control characters."""
+    """Returns what `redacted` does, and without control characters too."""
     return cast(T, _Scrubber(plain).each_text(value))
 
 
@@ -52,7 +55,10 @@ class _Scrubber:
         self._name = functools.cache(lambda text: redact_name(_SURROGATE.sub("\ufffd", prepare(text))))
 
     def each_text(self, value: Any, structure: bool = False) -> Any:
-        """What needs no change is given back as it is, so a large report is not held twice."""
+        """Returns the value with each text in it scrubbed.
+
+        What needs no change is given back as it is, so a large report is not held twice.
+        """
         if isinstance(value, str):
             text = self._name(value) if structure else self._free_text(value)
             return value if text == value else text
@@ -71,10 +77,11 @@ class _Scrubber:
         return value
 
     def _fields(self, fields: dict[Any, Any], structure: bool) -> dict[Any, Any]:
-        """The new values of those that change."""
-        return {
-            name: new
-            for name, field in fields.items()
-            if field and not isinstance(field, (int, float))
-            if (new := self.each_text(field, structure or name in _STRUCTURE)) is not field
-        }
+        """Returns the new values of the fields that scrubbing changes."""
+        changed = {}
+        for name, field in fields.items():
+            if field and not isinstance(field, (int, float)):
+                new = self.each_text(field, structure or name in _STRUCTURE)
+                if new is not field:
+                    changed[name] = new
+        return changed

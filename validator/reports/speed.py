@@ -30,7 +30,7 @@ class Timing:
 
 
 def timing(check: CheckResult) -> Timing | None:
-    """None for any other check, and for a workload that was not timed."""
+    """Returns the timing of a `--speed` check, or None for any other check and for a workload that was not timed."""
     facts = check.facts
     if not (check.name.startswith(_PREFIX) and check.status == "pass" and check.steady_seconds and "tflops" in facts):
         return None
@@ -47,11 +47,14 @@ def timing(check: CheckResult) -> Timing | None:
 
 
 def timings(cell: CellResult) -> dict[str, Timing]:
-    return {found.workload: found for check in cell.checks if (found := timing(check))}
+    return {found.workload: found for found in map(timing, cell.checks) if found}
 
 
 def overall_seconds(cell: CellResult) -> float | None:
-    """The geometric mean over the kinds of work, with attention on its fastest backend. None if one is missing."""
+    """Returns the geometric mean of the times over the kinds of work, or None if one kind is missing.
+
+    Attention counts on its fastest backend.
+    """
     best: dict[str, float] = {}
     for found in timings(cell).values():
         kind = "attention" if found.workload.startswith("attention-") else found.workload
@@ -63,10 +66,11 @@ def overall_seconds(cell: CellResult) -> float | None:
 
 
 class Comparison:
-    """Each workload in each cell of one host and GPU model."""
+    """The timings of each workload in each cell of one host and GPU model."""
 
     def __init__(self, cells: Sequence[CellResult]) -> None:
-        measured = [(cell, found) for cell in cells if (found := timings(cell))]
+        timed = [(cell, timings(cell)) for cell in cells]
+        measured = [(cell, found) for cell, found in timed if found]
         self.cells = [cell for cell, _ in measured]
         workloads = dict.fromkeys(name for _, found in measured for name in found)
         self.rows = {name: [found.get(name) for _, found in measured] for name in workloads}
@@ -76,7 +80,7 @@ class Comparison:
         }
 
     def ratio(self, found: Timing) -> float | None:
-        """Its time over the best cell's."""
+        """Returns this time over the best cell's, or None if it was taken on a shared GPU."""
         best = self._best[found.workload]
         return found.seconds / best if best and not found.shared else None
 
@@ -86,7 +90,10 @@ class Comparison:
         return [value and value / best for value in seconds]
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """The headers and the rows. A single cell has nothing to be compared with, and gets all its figures."""
+        """Returns the table's headers and rows.
+
+        A single cell has nothing to be compared with, and gets all its figures.
+        """
         if len(self.cells) == 1:
             headers = ["workload", "time", "spread", "TFLOP/s", "memory", "backend"]
             return headers, [[name, *_figures(found)] for name, (found,) in self.rows.items() if found]
@@ -101,7 +108,8 @@ class Comparison:
                 yield "-"
                 continue
             ratio = self.ratio(found)
-            entry = f"{f'{ratio:.2f}x' if ratio else 'shared'} {duration(found.seconds)}"
+            relative = f"{ratio:.2f}x" if ratio else "shared"
+            entry = f"{relative} {duration(found.seconds)}"
             yield f"{entry} ({found.backend})" if backends_differ else entry
 
     @property

@@ -45,7 +45,7 @@ def sections(report: Report) -> list[Section]:
 
 
 def across_hosts(parts: list[Section]) -> dict[str, list[CellResult | None]]:
-    """For each cell id, its record in each section."""
+    """Returns, for each cell id, its record in each section."""
     by_id = [{cell.id: cell for cell in part.cells} for part in parts]
     names = dict.fromkeys(name for cells in by_id for name in cells)
     return {name: [cells.get(name) for cells in by_id] for name in names}
@@ -69,7 +69,10 @@ def verdict_text(cell: CellResult) -> str:
 
 
 def stack(cell: CellResult) -> list[str]:
-    """torch, cuDNN and NVRTC as loaded; in brackets, what was resolved but never seen in a process."""
+    """Returns the versions of torch, cuDNN and NVRTC as loaded.
+
+    What was resolved but never seen in a process is in brackets.
+    """
 
     def show(loaded: str | None, resolved: str | None) -> str:
         return loaded or (f"({resolved})" if resolved else "-")
@@ -79,14 +82,14 @@ def stack(cell: CellResult) -> list[str]:
 
 
 def package_state(package: GpuPackage) -> str:
-    """How far it was verified."""
+    """Says how far the package was verified."""
     if package.broken or package.ignored:
         return "broken" if package.broken else "ignored"
     return {"read": "only read", "loaded": "loaded", "ran": "ran on the GPU"}[package.verified]
 
 
 def packages(cell: CellResult) -> str:
-    """The cell's GPU packages in one line, which is empty if it has none."""
+    """Returns the cell's GPU packages in one line, which is empty if it has none."""
     return ", ".join(f"{package.name} {package.version} ({package_state(package)})" for package in cell.packages)
 
 
@@ -113,7 +116,11 @@ def summary(report: Report) -> str:
     if report.regressions:
         tally += f"; {counted(len(report.regressions), 'regression')} from the baseline"
     verified = sum(c.ran_on_gpu and not c.predicted and c.verdict in ("pass", "limited", "fail") for c in report.cells)
-    warning = "Interrupted. " if report.interrupted else "Not confirmed as current. " if report.unconfirmed else ""
+    warning = ""
+    if report.interrupted:
+        warning = "Interrupted. "
+    elif report.unconfirmed:
+        warning = "Not confirmed as current. "
     return f"{warning}{tally}. {verified} of {len(report.cells)} cells verified on a GPU."
 
 
@@ -122,7 +129,7 @@ OUTLOOK_TITLE = "Predicted from the cells' binaries, for the targets that were n
 
 
 def outlook_rows(report: Report) -> list[list[str]]:
-    """A cell, a target, the predicted verdict, and the first cause."""
+    """Returns the outlook's rows, each with a cell, a target, the predicted verdict and the first cause."""
     return [
         [entry.cell, entry.target, f"{entry.verdict} (predicted)", entry.causes[0].summary if entry.causes else ""]
         for entry in report.outlook
@@ -140,17 +147,27 @@ def rerun_command(report: Report, cell: CellResult) -> str:
         words += ["--only", cell.id]
     else:
         words += [word for axis, value in cell.requested.items() for word in (f"--{axis}", value)]
-    words += ["--backend", cell.backend] if cell.backend and cell.requested else []
-    words += ["--sweep", str(cell.sweep), "--seed", str(cell.seed)] if cell.sweep else []
-    words += ["--speed"] if cell.speed else []
-    return shlex.join([*words, *(["--suite", cell.suite] if cell.suite else [])])
+    if cell.backend and cell.requested:
+        words += ["--backend", cell.backend]
+    if cell.sweep:
+        words += ["--sweep", str(cell.sweep), "--seed", str(cell.seed)]
+    if cell.speed:
+        words.append("--speed")
+    if cell.suite:
+        words += ["--suite", cell.suite]
+    return shlex.join(words)
 
 
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "us")
-    return f"{seconds:.0f} s" if seconds >= 100 else f"{seconds * scale:.3g} {unit}"
+    if seconds >= 100:
+        return f"{seconds:.0f} s"
+    if seconds >= 0.9995:
+        return f"{seconds:.3g} s"
+    if seconds >= 9.995e-4:
+        return f"{seconds * 1e3:.3g} ms"
+    return f"{seconds * 1e6:.3g} us"
 
 
 def accuracy(check: CheckResult) -> str:

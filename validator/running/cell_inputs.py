@@ -22,7 +22,7 @@ from validator.util.caching import Once, fingerprint
 
 
 def site_for(matrix: Matrix, cells: list[Cell]) -> site_settings.Sources:
-    """With the logins for the URLs on the torch axis and among the packages."""
+    """Returns the site's sources, with the logins for the URLs on the torch axis and among the packages."""
     packages = dependencies.flatten([package for extras in matrix.extras for package in extras.packages]).packages
     torches = [Package("index", cell.torch, matrix.source) for cell in cells if cell.torch and "://" in cell.torch]
     return extra_indexes.with_logins(site_settings.prepare(matrix.site), [*packages, *torches])
@@ -39,13 +39,18 @@ def has_secrets(public: Mapping[str, str]) -> bool:
 
 class CellInputs:
     def __init__(self, matrix: Matrix, pinned: Mapping[str, CellResult] | None) -> None:
-        """With `pinned`, every cell must repeat its record there."""
+        """Gathers the inputs of the matrix's cells.
+
+        With `pinned`, every cell must repeat its record there.
+        """
         self._matrix, self._pinned = matrix, pinned
         self._once = Once()
 
     def requested(self, cell: Cell, backend: str, log: str | None) -> Requested:
         matrix = self._matrix
-        pinned = None if self._pinned is None else self._pinned.get(cell.id) or CellResult(id=cell.id)
+        pinned = None
+        if self._pinned is not None:
+            pinned = self._pinned.get(cell.id) or CellResult(id=cell.id)
         extras, record = matrix.extras_for(cell), records.blank(cell, matrix)
         record.log, record.backend, record.suite = log, backend, matrix.suite or DEFAULT_SUITE
         written = {**(pinned.resolved.env if pinned else {}), **extras.env}
@@ -78,16 +83,14 @@ class CellInputs:
 
 
 def _state_of(packages: tuple[Package, ...]) -> list[object]:
-    """Changes whenever a file behind these packages does."""
+    """Returns a value that changes whenever a file behind these packages does."""
     state: list[object] = []
     for package in dependencies.flatten(packages).packages:
-        paths = (
-            user_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
-            if package.kind in ("wheel", "project")
-            else []
-        )
-        state += [
-            (package.kind, package.text, package.index, package.default_index, package.hashes, package.extras),
-            *(user_files.digest_of_all(user_files.of_project(p) if p.is_dir() else {p.name: p}) for p in paths),
-        ]
+        paths = []
+        if package.kind in ("wheel", "project"):
+            paths = user_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
+        state.append((package.kind, package.text, package.index, package.default_index, package.hashes, package.extras))
+        for path in paths:
+            files = user_files.of_project(path) if path.is_dir() else {path.name: path}
+            state.append(user_files.digest_of_all(files))
     return state

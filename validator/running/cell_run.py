@@ -28,23 +28,31 @@ class Pipeline:
     prober: Prober
 
     def stages(self, requested: Requested, task: Task) -> Iterator[Stage]:
-        """The one place that has their order. A stage that fails raises CellProblem."""
+        """Runs the cell's stages one by one, and yields what each gives.
+
+        This is the one place that has their order. A stage that fails raises CellProblem.
+        """
         try:
-            yield (chosen := self.resolver.choose(requested, task))
-            yield (resolved := forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend))
-            yield (on_base := self.provisioner.fetch_base(requested, resolved, task))
+            chosen = self.resolver.choose(requested, task)
+            yield chosen
+            resolved = forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend)
+            yield resolved
+            on_base = self.provisioner.fetch_base(requested, resolved, task)
+            yield on_base
         except DoesNotExist as skip:
             raise absent_versions.explained(skip, requested.cell, self.resolver.indexes) from None
         self.backend.prove_gpus(on_base.base, task)
         yield GpusProven(on_base.record)
-        yield (on_base := self.provisioner.build_packages(requested, on_base, task))
-        yield (provisioned := self.provisioner.install(requested, on_base, task))
+        on_base = self.provisioner.build_packages(requested, on_base, task)
+        yield on_base
+        provisioned = self.provisioner.install(requested, on_base, task)
+        yield provisioned
         results = self.prober.probe(provisioned, task)
         yield Finished(on_base.record, [forecasts.compared(result, on_base, self.backend) for result in results])
 
 
 class CellRun:
-    """Takes a cell as far through the stages as it is asked to, and remembers what they gave."""
+    """One cell's progress. It goes as far through the stages as it is asked to, and remembers what they gave."""
 
     def __init__(self, pipeline: Pipeline, requested: Requested, task: Task) -> None:
         self.requested, self.task = requested, task
@@ -60,7 +68,7 @@ class CellRun:
 
     @property
     def record(self) -> CellResult:
-        """All that is known of the cell so far, whichever GPU it runs on."""
+        """Returns all that is known of the cell so far, whichever GPU it runs on."""
         return self._reached[-1].record
 
     @property
@@ -71,12 +79,12 @@ class CellRun:
         return next((stage for stage in self._reached if isinstance(stage, kind)), None)
 
     def reach(self, kind: type[S]) -> S:
-        """Runs the stages up to this one."""
+        """Runs the stages up to the one of this kind, and returns it."""
         while not (found := self.reached(kind)):
             self._reached.append(next(self._remaining))
         return found
 
     def ended_by(self, problem: CellProblem) -> list[CellResult]:
-        """The results that this problem gives, which are the same on each GPU model that is known so far."""
+        """Returns the results that this problem gives, which are the same on each GPU model that is known so far."""
         machine = self._backend.machine
         return [records.ended_by(problem, self.record.fork(gpu=model), machine.host) for model, _ in machine.targets()]

@@ -35,7 +35,10 @@ class Checkpoint:
 
     @property
     def due(self) -> bool:
-        """A large report is saved less often, so that saving stays a small share of the run."""
+        """Tells whether it is time to save again.
+
+        A large report is saved less often, so that saving stays a small share of the run.
+        """
         return time.monotonic() >= self._next_save
 
     def report(self, interrupted: bool) -> Report:
@@ -46,7 +49,10 @@ class Checkpoint:
         return self._blank.model_copy(update={**state, "kept_pins": lock and locked.pins_to_keep(lock, hosts, cells)})
 
     def save(self, report: Report) -> Report:
-        """Gives the report back. If it could not be saved, it says so, and then opens no gate."""
+        """Saves the report, if the run has an output folder, and returns it.
+
+        If it could not be saved, the returned report says so, and then opens no gate.
+        """
         started = time.monotonic()
         if out := self._options.out:
             try:
@@ -64,11 +70,14 @@ class Checkpoint:
         return self.save(self.report(interrupted=True))
 
     def _host(self, host_run: HostRun) -> Host:
-        """Until this run has seen the GPUs from inside, the cells that it took over stand under the earlier host."""
+        """Returns the host as the report should describe it.
+
+        Until this run has seen the GPUs from inside, the cells that it took over stand under the earlier host.
+        """
         host, before = host_run.backend.machine.host, self._options.resume
-        same = (
-            [old for old in before.hosts if old.id == host.id and host.driver in (None, old.driver)] if before else []
-        )
+        same = []
+        if before:
+            same = [old for old in before.hosts if old.id == host.id and host.driver in (None, old.driver)]
         kept_gpu = any(record.gpu for cell in host_run.cells for record in cell.results)
         return same[0] if same and kept_gpu and not host.gpu_route else host
 

@@ -26,7 +26,7 @@ def with_outlook(resolved: Resolved, backend: Backend) -> Resolved:
 
 
 def sure_failures(resolved: Resolved, backend: Backend) -> list[CellResult]:
-    """The predicted results of a cell that is sure to fail on every GPU model. For any other cell, none."""
+    """Returns the predicted results of a cell that is sure to fail on every GPU model, and none for any other cell."""
     outlooks = _by_gpu(resolved, backend)
     if any(outlook.verdict != "fail" or outlook.conditional for outlook in outlooks.values()):
         return []
@@ -38,7 +38,10 @@ def sure_failures(resolved: Resolved, backend: Backend) -> list[CellResult]:
 
 
 def compared(result: CellResult, before: OnBase, backend: Backend) -> CellResult:
-    """The result with its prediction, which is made from the record `before` the probe and so owes it nothing."""
+    """Returns the result with its prediction, and with a note if the two contradict each other.
+
+    The prediction is made from the record `before` the probe, and so owes the probe nothing.
+    """
     host, cell = backend.machine.host, before.subject
     if not isinstance(cell, BuiltCell):
         return result

@@ -46,7 +46,10 @@ class HostRun:
         return [cell for cell in self.cells if not cell.outcome]
 
     def drop_outdated(self, earlier_hosts: list[Host]) -> list[str]:
-        """Checks each result that was kept against the cell as it is now. Gives the reasons why some could not be."""
+        """Checks each result that was kept against the cell as it is now, and drops those that are outdated.
+
+        Returns the reasons why some could not be checked.
+        """
         unchecked: dict[str, list[str]] = {}
         for cell in (cell for cell in self.cells if cell.outcome):
             anew, problem = CellRun(self._pipeline, cell.requested, Task()), None
@@ -65,7 +68,10 @@ class HostRun:
         return [unconfirmed(ids, why) for why, ids in unchecked.items()]
 
     def drop_for_other_gpu(self, earlier_hosts: list[Host]) -> list[CellRun]:
-        """For a queued host whose job has started. Gives the cells that have lost their results."""
+        """Drops the kept results that are from another driver or GPU, and returns the cells that have lost theirs.
+
+        This is for a queued host whose job has started.
+        """
         machine, kept, self.measured_earlier = self.backend.machine, self.measured_earlier, []
         dropped = [cell for cell in kept if resume.host_has_changed(cell.results, earlier_hosts, machine)]
         for cell in dropped:
@@ -88,8 +94,10 @@ class HostRun:
         fetched = [pin for pin in missing if not (pin.url.startswith("file:") or wheel_files.is_waiting(pin))]
         unsized = sum(pin.size is None for pin in fetched)
         words = f"{size_text(sum(pin.size or 0 for pin in fetched))} to download in {counted(len(fetched), 'wheel')}"
-        words += f", not counting {unsized} of unstated size" if unsized else ""
-        words += ", plus any base image that the engine lacks" if self.backend.has_images else ""
+        if unsized:
+            words += f", not counting {unsized} of unstated size"
+        if self.backend.has_images:
+            words += ", plus any base image that the engine lacks"
         progress.say(f"{counted(len(cells), 'cell')} to run: {words if fetched else 'no wheel to download'}.")
         needed = sum(pin.size or 0 for pin in missing) * UNPACKED_PER_PACKED
         if inventory.free_bytes is not None and needed > inventory.free_bytes:

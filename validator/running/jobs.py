@@ -26,12 +26,18 @@ def prepare(host_run: HostRun, cell: CellRun) -> None:
 
 
 def is_needed(host_run: HostRun) -> bool:
-    """Results from an earlier run need a job too, to see that the driver and the GPU are still the same."""
+    """Tells whether the host needs a job.
+
+    Results from an earlier run need a job too, to see that the driver and the GPU are still the same.
+    """
     return bool(host_run.remaining or host_run.measured_earlier)
 
 
 def run(host_run: HostRun, task: Task, started: Callable[[], None], finish: Callable[[CellRun], None]) -> None:
-    """Raises CellProblem if the job does not start, or finds no GPU that it can use."""
+    """Waits for the host's job, calls `started`, and then calls `finish` for each remaining cell.
+
+    Raises CellProblem if the job does not start, or finds no GPU that it can use.
+    """
     assert isinstance(host_run.backend, Queued)
     with host_run.backend.job(_workload(host_run.remaining), task) as at_once:
         started()

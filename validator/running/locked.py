@@ -28,19 +28,22 @@ def site_of(report: Report) -> Site:
 
 
 def has_pins(record: CellResult) -> bool:
-    """Whether the record says all that is needed to repeat it, or says that the cell does not exist."""
+    """Tells whether the record says all that is needed to repeat it, or says that the cell does not exist."""
     return bool(record.checks) or (record.verdict == "skip" and bool(record.causes))
 
 
 def _records(report: Report) -> list[tuple[str | None, CellResult]]:
-    """Each with its host's CPU architecture."""
+    """Returns the report's records and its kept pins, each with its host's CPU architecture."""
     parts: list[Report | KeptPins] = [report, report.kept_pins] if report.kept_pins else [report]
-    archs = [{host.id: host.arch for host in part.hosts} for part in parts]
-    return [(of.get(cell.host or ""), cell) for part, of in zip(parts, archs, strict=True) for cell in part.cells]
+    records: list[tuple[str | None, CellResult]] = []
+    for part in parts:
+        archs = {host.id: host.arch for host in part.hosts}
+        records += [(archs.get(cell.host or ""), cell) for cell in part.cells]
+    return records
 
 
 def pins_to_keep(lock: Report, hosts: Sequence[Host], results: Sequence[CellResult]) -> KeptPins | None:
-    """What a report with these results must carry on, so that replacing the `lock` loses no pins."""
+    """Returns the pins that a report with these results must carry on, so that replacing the `lock` loses none."""
     archs = {host.id: host.arch for host in hosts}
     repeated = {(archs.get(result.host or ""), result.id) for result in results if has_pins(result)}
     kept = [(arch, cell) for arch, cell in _records(lock) if has_pins(cell) and (arch, cell.id) not in repeated]
@@ -49,7 +52,7 @@ def pins_to_keep(lock: Report, hosts: Sequence[Host], results: Sequence[CellResu
 
 
 def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[Cell]]:
-    """The report's cells, suite and requirements.
+    """Returns a matrix with the report's suite and requirements, and the report's cells.
 
     A matrix file adds what a report does not hold, such as logins and checks. It can ask for more than the report did,
     but never for less.
@@ -88,23 +91,26 @@ def expectation_of(record: CellResult) -> Expectation:
 
 
 def _added_since(report: Report, matrix: Matrix, locked: Sequence[Cell]) -> list[Cell]:
-    """The matrix's cells that the report lacks. They have no pins, and must not be left out in silence."""
+    """Returns the matrix's cells that the report lacks. They have no pins, and must not be left out in silence."""
     if not (report.scopes and (matrix.axes or matrix.include)):
         return []
     # A lock is meant to hold a range still, so a range stands for the values that the report has.
-    axes = {
-        axis: tuple(dict.fromkeys(value for cell in locked if (value := cell.requested.get(axis))))
-        for axis, values in matrix.axes.items()
-        if any(map(spellings.is_range, values))
-    }
+    axes = {}
+    for axis, values in matrix.axes.items():
+        if any(map(spellings.is_range, values)):
+            locked_values = [cell.requested[axis] for cell in locked if cell.requested.get(axis)]
+            axes[axis] = tuple(dict.fromkeys(locked_values))
     known = {*(cell.id for cell in locked), *(name for scope in report.scopes for name in scope.left_out)}
     everything = expand.expand(replace(matrix, axes={**matrix.axes, **axes}))
     return [cell for cell in everything if cell.id not in known]
 
 
 def pins_by_cell(report: Report, arch: str, has_images: bool) -> dict[str, CellResult]:
-    """A record that has its pins wins over one that does not."""
-    here = [record for of, record in _records(report) if of == arch]
+    """Returns the report's records for this CPU architecture and this kind of backend, by cell id.
+
+    A record that has its pins wins over one that does not.
+    """
+    here = [record for record_arch, record in _records(report) if record_arch == arch]
     if not here:
         raise UsageError(f"--locked: the report has no run on {arch}, and its wheels fit no other CPU")
     alike = [record for record in here if (record.backend != "local") == has_images]
@@ -129,11 +135,16 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
     fill_tokens(record)
     public, _, build = resolved.torch.partition("+")
     python = versions.trim(resolved.python, 2)
-    native = any(pin.name.startswith("nvidia-cudnn") for pin in resolved.lock)
+    if cell.cudnn == "image":
+        cudnn = "image"
+    elif any(pin.name.startswith("nvidia-cudnn") for pin in resolved.lock):
+        cudnn = str(resolved.cudnn)
+    else:
+        cudnn = "bundled"
     stack = Stack(
         cuda=str(cell.cuda),
         torch=TorchBuild(Version(public), build, (python,)),
-        cudnn="image" if cell.cudnn == "image" else str(resolved.cudnn) if native else "bundled",
+        cudnn=cudnn,
         python=cell.python,
         os=cell.os or "",
         flavor=cell.flavor or "runtime",
@@ -145,7 +156,8 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
 
 def check_local_wheels(record: CellResult) -> None:
     for pin in (*record.resolved.lock, *record.resolved.kernel_lock):
-        if (path := local_path(pin)) and not (path.is_file() and user_files.digest(path) == pin.sha256):
+        path = local_path(pin)
+        if path and not (path.is_file() and user_files.digest(path) == pin.sha256):
             raise CellProblem(
                 "wheel-not-found", f"{path} is gone or has changed since the report", "put that wheel back"
             )

@@ -1,8 +1,7 @@
 """Tells whether an earlier report's pins give all that the matrix asks for now, and whether their wheels are unchanged.
 
-The store would go on serving the old wheel, so without this a run would vouch for bytes that nobody can get any more.
-
-With `--locked`, a package that the matrix has gained or changed since would otherwise go untested.
+With `--locked`, a package that the matrix has gained or changed since the report would otherwise go untested. And the
+store would go on serving a wheel that was replaced, so a run would vouch for bytes that nobody can get any more.
 """
 
 import re
@@ -30,7 +29,7 @@ from validator.util.wording import listed
 
 
 def check_unchanged(pins: Sequence[Pin], stack: Stack, resolver: Resolver, task: Task) -> list[str]:
-    """Raises CellProblem for a wheel that has been replaced. Gives a note if some could not be asked about."""
+    """Raises CellProblem for a wheel that has been replaced. Returns a note if some could not be asked about."""
     channel = "nightly" if ".dev" in stack.torch.label else ""
     indexes = [resolver.indexes.sources.index, resolver.indexes.torch_index(stack.torch.build, channel)]
 
@@ -78,7 +77,7 @@ class Asked:
 
 
 def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: Task) -> None:
-    """Raises CellProblem, which names the first thing that the pins do not give."""
+    """Raises CellProblem if the pins do not give all that is asked for, and names the first thing that they lack."""
     resolved, wheel_files = record.resolved, resolver.locker.files
     packages = [*map(extra_indexes.without_logins, dependencies.flatten(asked.extras.packages).packages)]
     with_extras = [f"{needs.name_of(p)}{in_brackets(p.extras)}" for p in packages if p.kind == "wheel" and p.extras]
@@ -91,7 +90,7 @@ def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: T
     own = {user_files.digest(wheel): str(wheel) for wheel in wheels}
     lacking += [own[digest] for digest in own if all(pin.sha256 != digest for pin in resolved.lock)]
     lacking += [p.text for p in packages if p.kind == "project" and not _was_built(p, resolved)]
-    lacking += _requirements(named, record, asked, wheel_files)
+    lacking += _unmet_requirements(named, record, asked, wheel_files)
     lacking += _from_the_wrong_index(packages, resolved.lock, asked.platform, resolver)
     if lacking:
         raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
@@ -99,7 +98,9 @@ def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: T
     hashes.check_lock(published, named, asked.platform, wheel_files, task)
 
 
-def _requirements(packages: Sequence[Package], record: CellResult, asked: Asked, wheels: WheelFiles) -> Iterator[str]:
+def _unmet_requirements(
+    packages: Sequence[Package], record: CellResult, asked: Asked, wheels: WheelFiles
+) -> Iterator[str]:
     resolved = record.resolved
     pins = {pin.name: pin for pin in resolved.lock}
     of_the_stack = [pin for pin in resolved.lock if pin_overrides.is_of_the_stack(pin.name)]
@@ -115,7 +116,8 @@ def _requirements(packages: Sequence[Package], record: CellResult, asked: Asked,
         if name in overridden and package.kind != "override":
             fits = bool(pin) or not is_installed
         elif wanted.url and is_installed:
-            fits = _is_at(pin, wheel) if (wheel := wheel_at(wanted.url)) else _was_built(package, resolved)
+            wheel = wheel_at(wanted.url)
+            fits = _is_at(pin, wheel) if wheel else _was_built(package, resolved)
         elif not pin:
             fits = not is_installed
         else:

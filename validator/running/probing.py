@@ -36,7 +36,10 @@ class GpuSlot:
 
 class GpuSlots:
     def __init__(self, jobs: int, may_spread: bool = True) -> None:
-        """Without `may_spread`, a probe keeps to one process for its torch checks, as in a job of a fixed size."""
+        """Lets at most `jobs` probes run at once.
+
+        Without `may_spread`, a probe keeps to one process for its torch checks, as in a job of a fixed size.
+        """
         self._jobs, self._may_spread = jobs, may_spread
         self.expected = jobs
         """How many cells the run has to probe, once that is known."""
@@ -46,7 +49,10 @@ class GpuSlots:
 
     @contextmanager
     def take(self, devices: Sequence[Device], task: Task, *, every_device: bool, alone: bool) -> Iterator[GpuSlot]:
-        """A slot on the least used of `devices`, or on all of them. With `alone`, no other probe runs meanwhile."""
+        """Waits for a slot on the least used of `devices`, or on all of them, and holds it.
+
+        With `alone`, no other probe runs meanwhile.
+        """
         with self._changed:
             self._waiting_alone += alone
             try:
@@ -66,7 +72,10 @@ class GpuSlots:
                 self._changed.notify_all()
 
     def processes_for(self, slot: GpuSlot) -> int:
-        """Where a run has fewer probes at once than the host has room for, each may use more processes."""
+        """Returns how many processes the probe in this slot may use.
+
+        Where a run has fewer probes at once than the host has room for, each may use more processes.
+        """
         room = min([default_jobs(), *map(_capacity, slot.devices)]) if slot.devices and self._may_spread else 1
         return max(1, min(room // min(self._jobs, self.expected), resources.idle_cores(), _MOST_PROCESSES))
 
@@ -109,12 +118,12 @@ def on_devices(plan: ProbePlan, devices: Sequence[Device], machine: Machine) -> 
 
 class Prober:
     def __init__(self, backend: Backend, slots: GpuSlots | None) -> None:
-        """Without `slots`, the backend schedules its probes itself."""
+        """Sets up the probing on one backend. Without `slots`, the backend schedules its probes itself."""
         self._backend, self._slots = backend, slots
         self._once = Once()
 
     def probe(self, cell: Provisioned, task: Task) -> list[CellResult]:
-        """One result for each GPU model."""
+        """Probes the cell, and returns one result for each GPU model."""
         host, results = self._backend.machine.host, []
         for model, devices in self._backend.machine.targets():
             record = _with_requirement(cell.record.fork(gpu=model), host)
@@ -128,7 +137,7 @@ class Prober:
     def _shared_result(
         self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task
     ) -> CellResult:
-        """Cells that resolve to the same stack share one probe."""
+        """Returns the cell's result on these devices. Cells that resolve to the same stack share one probe."""
         wanted = replace(cell.wanted, cuda=versions.trim(cell.wanted.cuda or "", 2), python=None)
         key = fingerprint(cell.base.handle, replace(cell.plan, token=""), wanted, record.gpu)
         probed = self._once(key, lambda: self._result(record, cell, devices, task))
@@ -139,7 +148,10 @@ class Prober:
         return record.fork(notes=notes, **{name: getattr(probed, name) for name in _FROM_THE_PROBE})
 
     def _result(self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task) -> CellResult:
-        """Contention must not turn into a verdict: what ran out of memory or time runs again alone, in one process."""
+        """Probes the cell and judges the evidence.
+
+        Contention must not turn into a verdict: what ran out of memory or time runs again alone, in one process.
+        """
         # A timing needs the GPU to itself, and a sweep takes every core.
         evidence = self._evidence(cell, devices, task, alone=bool(record.extras))
         result = self._judged(record, cell, evidence)
@@ -153,7 +165,10 @@ class Prober:
         task.stage("waiting for its turn", passing=True)
         turn = self._slots and self._slots.take(devices, task, every_device="nccl" in cell.plan.checks, alone=alone)
         with turn or nullcontext(GpuSlot(devices, alone)) as slot:
-            task.stage("probing again, alone" if again else "probing alone" if alone else "probing")
+            if again:
+                task.stage("probing again, alone")
+            else:
+                task.stage("probing alone" if alone else "probing")
             peers = _peer(devices, slot) if "peer-copy" in cell.plan.checks else []
             whole = on_devices(cell.plan, slot.devices, self._backend.machine)
             processes = self._slots.processes_for(slot) if self._slots and not alone else 1
@@ -175,7 +190,10 @@ class Prober:
 
 
 def _peer(devices: Sequence[Device], slot: GpuSlot) -> list[Device]:
-    """A second GPU for the copy between two, if the slot has only one. It is used for a moment, and takes no slot."""
+    """Returns a second GPU for the copy between two, if the slot has only one and another is free.
+
+    It is used for a moment, and takes no slot.
+    """
     if len(slot.devices) != 1:
         return []
     return [d for d in devices if d not in slot.devices and d.uuid and not (d.exclusive_mode or d.busy)][:1]

@@ -97,14 +97,18 @@ class Provisioner:
             nvrtc_sources=("system",) if has_image else ("wheel",),
             nvrtc_promised=not has_image or stack.flavor != "base",
         )
-        place = "image" if stack.cudnn == "image" else "wheel" if resolved.cudnn else None
+        place = None
+        if stack.cudnn == "image":
+            place = "image"
+        elif resolved.cudnn:
+            place = "wheel"
         wanted = Wanted(None, paths["torch"], stack.torch.label, resolved.cudnn, place, stack.cuda, stack.python)
         return Provisioned(record, base, plan, wanted)
 
     def _build(
         self, requested: Requested, cell: BuiltCell, base: Base, platform: Platform, source: Source, task: Task
     ) -> Path:
-        """Against the cell's own torch, never one that the build would fetch for itself."""
+        """Builds a wheel against the cell's own torch, never one that the build would fetch for itself."""
         indexes_only = UserPackages(indexes=cell.own.indexes)
         tools = self._resolver.locks(cell.stack, platform, source.build_requirements, task, indexes_only)
         environment = Environment(str(base.python), tools.torch)

@@ -12,7 +12,7 @@ from validator.util.redact import redact
 
 
 def blank(cell: Cell, matrix: Matrix) -> CellResult:
-    """All that the matrix alone says."""
+    """Returns a record with all that the matrix alone says of the cell."""
     expectation = None
     if expected := matrix.expectation(cell):
         wording = {

@@ -69,7 +69,10 @@ class CellResolver:
         )
 
     def lock(self, requested: Requested, chosen: Chosen, task: Task) -> Resolved:
-        """An estimate: the base's Python is not known yet, and the user's own wheels are not built or picked."""
+        """Works out a first list of the cell's wheels.
+
+        It is an estimate: the base's Python is not known yet, and the user's own wheels are not built or picked.
+        """
         cell = chosen.subject
         if not isinstance(cell, BuiltCell):
             return Resolved(chosen.record, cell)
@@ -98,7 +101,10 @@ class CellResolver:
         built: Sequence[tuple[Source, Path]],
         task: Task,
     ) -> tuple[CellResult, Locks]:
-        """For the base's real Python, with the user's wheels and with those that were `built` from source."""
+        """Returns the updated record, and the locks for the base's real Python.
+
+        They include the user's wheels, and those that were `built` from source.
+        """
         if requested.pinned and cell.locks:
             return _with_locks(record, cell.locks, platform), cell.locks
         local = cell.stack.local_wheels(cell.own.wheel_patterns, platform)
@@ -117,7 +123,7 @@ class CellResolver:
     def locks(
         self, stack: Stack, platform: Platform, requirements: Sequence[str], task: Task, own: UserPackages | None = None
     ) -> Locks:
-        """Ready to be installed: every wheel has its hash."""
+        """Returns locks that are ready to be installed: every wheel has its hash."""
         locks = self._resolver.locks(stack, platform, not self._backend.has_images, requirements, task, own)
         return self._resolver.with_hashes(locks, task)
 

@@ -21,7 +21,7 @@ def by_cell(report: Report) -> dict[str, list[CellResult]]:
 
 
 def refuse_to_lose(before: Report, hosts: Set[str], held: Set[str]) -> None:
-    """A run keeps only the results of its own `hosts`.
+    """Raises UsageError if resuming would lose results, since a run keeps only those of its own `hosts`.
 
     It may take one other machine's place, as a retried CI job does, if it runs all of that machine's cells again. A
     cluster's nodes come and go, so of those that are gone only the failures matter.
@@ -41,7 +41,7 @@ def refuse_to_lose(before: Report, hosts: Set[str], held: Set[str]) -> None:
 
 
 def finished(before: list[CellResult], fresh: CellResult, host: str, rerun_failed: bool) -> list[CellResult]:
-    """A cell's earlier records on this host, if they were finished and the matrix still asks for the same."""
+    """Returns a cell's earlier records on this host, if they were finished and the matrix still asks for the same."""
     changes = {"expectation": fresh.expectation, "included": fresh.included}
     kept = [record.model_copy(update=changes) for record in before if record.host == host]
     return kept if all(_stands(record, fresh, rerun_failed) for record in kept) else []
@@ -57,7 +57,7 @@ def host_has_changed(kept: list[CellResult], hosts: list[Host], machine: Machine
 
 
 def outdated(kept: list[CellResult], anew: CellRun, problem: CellProblem | None) -> bool:
-    """Whether the cell now means another image or other wheels.
+    """Tells whether the cell now means another image or other wheels.
 
     The cell was resolved `anew` to find out, and `problem` is what stopped that, if anything did.
     """
@@ -75,7 +75,8 @@ def outdated(kept: list[CellResult], anew: CellRun, problem: CellProblem | None)
     if settled and before and {pin.name for pin in fresh.resolved.lock} - before.keys():
         return True
     for pin in fresh.resolved.lock:
-        if (earlier := before.get(pin.name)) and (settled or earlier.version == pin.version):
+        earlier = before.get(pin.name)
+        if earlier and (settled or earlier.version == pin.version):
             pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256 or "not known")]
     return any(old and new and old != new for old, new in pairs)
 

@@ -47,7 +47,9 @@ def run(
     progress: Progress | None = None,
     conclude: Callable[[Report], Report] = lambda report: report,
 ) -> Report:
-    """Raises HostError if no cell can run. On Ctrl-C it gives the report so far, marked as interrupted.
+    """Runs the cells, and returns the report.
+
+    Raises HostError if no cell can run. On Ctrl-C it gives the report so far, marked as interrupted.
 
     `conclude` may add to the finished report before it is saved.
     """
@@ -108,7 +110,8 @@ class Run:
         options, backend = self._options, host_run.backend
         host = backend.machine.host
         pins = locked.pins_by_cell(options.locked, host.arch, backend.has_images) if options.locked else None
-        inputs, before = cell_inputs.CellInputs(matrix, pins), resume.by_cell(options.resume) if options.resume else {}
+        inputs = cell_inputs.CellInputs(matrix, pins)
+        before = resume.by_cell(options.resume) if options.resume else {}
         for cell in cells:
             name = f"{cell.id} on {host.id}" if self._many_hosts else cell.id
             log = records.log_name(name) if options.out else None
@@ -162,7 +165,10 @@ class Run:
         self._each(self._finish, self._options.jobs + 2)
 
     def _finish_in_jobs(self) -> None:
-        """Each host waits in a thread of its own, so that one long queue holds up no other."""
+        """Prepares every cell, and then finishes each host's cells in a job.
+
+        Each host waits in a thread of its own, so that one long queue holds up no other.
+        """
         self.host_runs[0].announce(self._progress, sharing=self.host_runs[1:])
         self._each(jobs.prepare, self._options.jobs + 2)
         work = [partial(self._in_job, host_run) for host_run in self.host_runs if jobs.is_needed(host_run)]
@@ -172,7 +178,8 @@ class Run:
         name, before = host_run.backend.machine.host.id, self._options.resume
 
         def started() -> None:
-            if before and (dropped := host_run.drop_for_other_gpu(before.hosts)):
+            dropped = host_run.drop_for_other_gpu(before.hosts) if before else []
+            if dropped:
                 self._hold_back(host_run)
                 lost = counted(len(dropped), "earlier result")
                 self._progress.say(f"{name}: the driver or the GPU is not the same as before, which outdates {lost}.")
@@ -201,13 +208,16 @@ class Run:
         cell.outcome = cell.reach(Finished).results
 
     def _each(self, step: Step, threads: int) -> None:
-        """Likely passes go first."""
+        """Takes every remaining cell through the step. Likely passes go first."""
         pairs = [(host_run, cell) for host_run in self.host_runs for cell in host_run.remaining]
         pairs.sort(key=lambda pair: -standing(pair[1].resolved.outlook if pair[1].resolved else None))
         self._follow([partial(self._guarded, step, *pair) for pair in pairs], threads)
 
     def _follow(self, work: Sequence[Callable[[], None]], threads: int) -> None:
-        """Saves the cells that end while the work is under way. A cell is called finished only once it is saved."""
+        """Does the work in threads, and saves the cells that end meanwhile.
+
+        A cell is called finished only once it is saved.
+        """
         unsaved: list[CellRun] = []
         with ThreadPoolExecutor(threads) as pool:
             try:
@@ -223,12 +233,12 @@ class Run:
                             news.result()
                             left -= 1
                     if unsaved and (not left or (self._checkpoint.due and self._news.empty())):
-                        self._record(unsaved)
+                        self._save_ended(unsaved)
             except BaseException:
                 self._cancelled.set()
                 raise
 
-    def _record(self, cells: list[CellRun]) -> None:
+    def _save_ended(self, cells: list[CellRun]) -> None:
         report = self._checkpoint.save_progress()
         while cells:
             cell = cells.pop(0)
@@ -237,7 +247,7 @@ class Run:
             raise _FailedFast
 
     def _guarded(self, step: Step, host_run: HostRun, cell: CellRun) -> None:
-        """Whatever goes wrong with one cell, the others go on."""
+        """Takes one cell through the step, so that whatever goes wrong with this cell, the others go on."""
         try:
             cell.task.check()
             step(host_run, cell)

@@ -33,7 +33,7 @@ class Shard:
         return f"{self.index}/{self.count}"
 
     def of(self, cells: Sequence[Cell]) -> list[Cell]:
-        """Cells of one torch stay together, since torch is most of the download."""
+        """Returns this shard's cells. Cells of one torch stay together, since torch is most of the download."""
         if self.count > len(cells):
             raise UsageError(f"--shard {self}: there are only {len(cells)} cells, so a shard would be empty; use fewer")
         ordered = sorted(cells, key=lambda cell: (cell.torch or "", cell.cuda or "", cell.id))
@@ -45,7 +45,10 @@ _INCIDENTAL = re.compile(r"(.*/)?(\.git(/.*)?|\.coverage(\..*)?|\.DS_Store|.*\.(
 
 
 def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock: Report | None, shared: bool) -> Scope:
-    """`covered` has the cells of all the shards. Runs among which a matrix is `shared` must agree on its files."""
+    """Returns the scope of a run: the cells that it stands for, under a hash of what the matrix asks.
+
+    `covered` has the cells of all the shards. Runs among which a matrix is `shared` must agree on its files.
+    """
     cells, all_ids = [cell.id for cell in covered], {cell.id for cell in everything}
     left_out = sorted(all_ids.difference(cells))
     if lock:  # The lock may itself be a shard, or a selection.
@@ -62,14 +65,18 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
     )
     if matrix.sweep_cases:
         asked += (("sweep", matrix.sweep_cases, matrix.seed),)
-    if (own := matrix.dockerfile) and not lock:
+    own = matrix.dockerfile
+    if own and not lock:
         asked += ((own.target, own.args, shared and user_files.digest(Path(own.path))),)
     name = fingerprint(sorted(cells), asked, [_portable(extras, shared and not lock, shared) for extras in added])
     return Scope(id=name, cells=cells, left_out=left_out)
 
 
 def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[object]:
-    """Without the paths, which differ between machines. The flags say whose files count by their contents."""
+    """Returns what the extras ask for, without the paths, which differ between machines.
+
+    The flags say whose files count by their contents.
+    """
     parts: list[object] = [dict(extras.selector), extras.system_packages, public_env(extras.env)]
     for check in extras.checks:
         content = _contents(user_files.of_check(check)) if with_checks else None
@@ -92,7 +99,10 @@ def _contents(files: Mapping[str, Path]) -> str:
 
 
 def _content(path: Path) -> object:
-    """A wheel that each machine builds for itself differs in its times, which do not count."""
+    """Returns a value that stands for the file's contents.
+
+    A wheel that each machine builds for itself differs in its times, which do not count.
+    """
     if path.suffix == ".whl":
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as wheel:
             return sorted((member.filename, member.file_size, member.CRC) for member in wheel.infolist())

@@ -72,14 +72,14 @@ class Requested(Stage):
 
 @dataclass(frozen=True)
 class Chosen(Stage):
-    """Its torch build and its cuDNN are known to exist."""
+    """A cell whose torch build and cuDNN are known to exist."""
 
     subject: Subject
 
 
 @dataclass(frozen=True)
 class Resolved(Stage):
-    """It has a list of wheels, for the Python that its base is expected to have. Nothing large was downloaded."""
+    """A cell with a list of wheels, for the Python that its base is expected to have. Nothing large was downloaded."""
 
     subject: Subject
     outlook: Verdict = "unverified"
@@ -88,7 +88,7 @@ class Resolved(Stage):
 
 @dataclass(frozen=True)
 class OnBase(Stage):
-    """Its image, or its Python, is at hand."""
+    """A cell whose image, or whose Python, is at hand."""
 
     subject: Subject
     base: Base
@@ -96,12 +96,12 @@ class OnBase(Stage):
 
 @dataclass(frozen=True)
 class GpusProven(Stage):
-    """The backend now knows the host's GPUs as a cell sees them."""
+    """The stage at which the backend knows the host's GPUs as a cell sees them."""
 
 
 @dataclass(frozen=True)
 class Provisioned(Stage):
-    """It is installed, and ready to be probed."""
+    """A cell that is installed, and ready to be probed."""
 
     base: Base
     plan: ProbePlan
@@ -128,5 +128,5 @@ class Finished(Stage):
 
 
 def with_resolved(record: CellResult, notes: Sequence[str] = (), **resolved: Any) -> CellResult:
-    """A copy of the record with more notes, and with more of its `resolved` fields set."""
+    """Returns a copy of the record with more notes, and with more of its `resolved` fields set."""
     return record.fork(resolved=record.resolved.model_copy(update=resolved), notes=[*record.notes, *notes])

@@ -44,7 +44,10 @@ def entries(name: str) -> list[Path]:
 
 
 def _holds_our_files(entry: Path) -> bool:
-    """Other programs name their files by a bare MD5 or SHA-256 too, so such a name alone proves nothing."""
+    """Tells whether an entry with a fitting name is really validator's.
+
+    Other programs name their files by a bare MD5 or SHA-256 too, so such a name alone proves nothing.
+    """
     if re.fullmatch("[0-9a-f]{32}", entry.name):
         return (entry / ".singularity.d").is_dir()
     if re.fullmatch("[0-9a-f]{64}", entry.name):

@@ -21,18 +21,24 @@ __all__ = ["encoding_of", "home", "lock", "read_limited", "remove_tree", "sha256
 
 
 def home() -> Path:
-    """Where the local store and the caches live."""
+    """Returns the folder where the local store and the caches live."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("VALIDATOR_HOME") or cache / "validator").expanduser().resolve()
 
 
 def encoding_of(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark. The first four bytes are enough to tell."""
+    """Returns the data's encoding: UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+
+    The first four bytes are enough to tell.
+    """
     return json.detect_encoding(data)
 
 
 def read_limited(path: Path, what: str, most: int) -> bytes:
-    """A file that the user named, which may be a pipe or a device. `what` says what kind of file it should be."""
+    """Reads a file that the user named, and refuses one of more than `most` bytes.
+
+    It may be a pipe or a device. `what` says what kind of file it should be.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
@@ -64,7 +70,10 @@ def lock(file: IO[str], exclusive: bool) -> bool:
 
 
 def remove_tree(folder: Path) -> None:
-    """Also removes the folders that their owner may not write to, of which an unpacked image has some."""
+    """Removes a folder with all that is in it.
+
+    That includes the folders that their owner may not write to, of which an unpacked image has some.
+    """
     for parent, names, _ in os.walk(folder):
         for inner in (Path(parent, name) for name in names):
             if not (inner.is_symlink() or os.access(inner, os.R_OK | os.W_OK | os.X_OK)):
@@ -73,11 +82,12 @@ def remove_tree(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes | Iterable[str]) -> None:
-    """A reader, or a crash, sees the old file or the new one."""
+    """Writes the file so that a reader, or a crash, sees either the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    parts = [content] if isinstance(content, str | bytes) else content
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
-            for part in [content] if isinstance(content, str | bytes) else content:
+            for part in parts:
                 file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
         draft.replace(path)

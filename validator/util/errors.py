@@ -15,7 +15,10 @@ class Exit(IntEnum):
 
 
 class ValidatorError(Exception):
-    """Ends the command. The message names the cause and the next step, and is shown without a traceback."""
+    """An error that ends the command.
+
+    The message names the cause and the next step, and is shown without a traceback.
+    """
 
     exit_code = Exit.UNKNOWN
 
@@ -27,7 +30,10 @@ class UsageError(ValidatorError):
 
 
 class HostError(ValidatorError):
-    """No usable GPU or backend, so no cell can run. `problem` is what the cells that were still to run get."""
+    """An error that lets no cell run, such as no usable GPU or backend.
+
+    `problem` is what the cells that were still to run get.
+    """
 
     def __init__(self, message: str, problem: "CellProblem | None" = None) -> None:
         super().__init__(message)
@@ -35,7 +41,7 @@ class HostError(ValidatorError):
 
 
 class CellProblem(Exception):
-    """Ends one cell before its probe has a say."""
+    """A problem that ends one cell before its probe has a say."""
 
     verdict: Literal["error", "skip", "fail"] = "error"
 

@@ -49,7 +49,7 @@ def looks_random(word: str) -> bool:
 
 
 def remember(secret: str, in_address: bool = False) -> None:
-    """Has `redact` hide this value from now on. Logs come line by line, so each line counts.
+    """Makes `redact` hide this value from now on. Logs come line by line, so each line counts.
 
     `in_address` says that it is part of a URL or of an image's name, so that `redact_name` must hide it too.
     """
@@ -57,13 +57,14 @@ def remember(secret: str, in_address: bool = False) -> None:
         if len(part) >= SHORTEST:
             spellings = {part, quote(part, safe=""), json.dumps(part)[1:-1]}
             _secrets.update(spellings)
-            _secrets_in_addresses.update(spellings if in_address else ())
+            if in_address:
+                _secrets_in_addresses.update(spellings)
         elif part == secret and len(part) > 3 and re.search(r"[A-Za-z]", part):
             _secrets.add(part)
 
 
 def remember_parts_of(text: str) -> None:
-    """Has the passwords and tokens in a connection string hidden, since a program may print one by itself."""
+    """Makes `redact` hide the passwords and tokens in a connection string, since a program may print one by itself."""
     for login in _LOGIN.findall(text):
         user, _, password = login.removesuffix("@").partition(":")
         remember(unquote(password or user))
@@ -72,7 +73,7 @@ def remember_parts_of(text: str) -> None:
 
 
 def redact(text: str) -> str:
-    """For free text: messages, logs and whatever a program printed."""
+    """Hides the credentials in free text: messages, logs and whatever a program printed."""
     return KNOWN_TOKEN.sub("***", _WEB_PATH.sub(_without_tokens, _hide(text, _secrets)))
 
 
@@ -81,7 +82,10 @@ def _without_tokens(url: re.Match[str]) -> str:
 
 
 def redact_name(text: str) -> str:
-    """For ids, versions, verdicts and addresses. A password that happens to be `nvidia` must not rewrite them."""
+    """Hides the credentials in an id, a version, a verdict or an address.
+
+    It hides less than `redact`: a password that happens to be `nvidia` must not rewrite them.
+    """
     return _hide(text, _secrets_in_addresses)
 
 

@@ -19,13 +19,13 @@ POLL_SECONDS = 0.1
 
 class Progress(Protocol):
     def expect(self, total: int) -> None:
-        """How many cells will finish."""
+        """Says how many cells will finish."""
 
     def say(self, message: str) -> None:
-        """A line about the run as a whole."""
+        """Shows a line about the run as a whole."""
 
     def stage(self, name: str, text: str, passing: bool) -> None:
-        """What a cell is doing. A passing stage, such as a byte count, is not worth a line of its own."""
+        """Shows what a cell is doing. A passing stage, such as a byte count, is not worth a line of its own."""
 
     def finished(self, name: str, outcome: str) -> None: ...
 

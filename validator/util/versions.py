@@ -17,18 +17,18 @@ _OPERATORS = {
 
 @lru_cache(4096)
 def parts(version: str) -> tuple[int, ...]:
-    """The leading numbers: `2.10.0+cu128` gives (2, 10, 0), and a word gives ()."""
+    """Returns the leading numbers: `2.10.0+cu128` gives (2, 10, 0), and a word gives ()."""
     found = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def trim(version: str, length: int) -> str:
-    """The first `length` numbers, as text."""
+    """Returns the first `length` numbers, as text."""
     return ".".join(map(str, parts(version)[:length]))
 
 
 def matches(prefix: str, version: str) -> bool:
-    """Whether `version` starts with `prefix` by whole components: 2.11 matches 2.11.0, and 2.1 does not."""
+    """Tells whether `version` starts with `prefix` by whole components: 2.11 matches 2.11.0, and 2.1 does not."""
     wanted, _, wanted_build = prefix.partition("+")
     actual, _, actual_build = version.partition("+")
     components = wanted.split(".")
@@ -36,13 +36,18 @@ def matches(prefix: str, version: str) -> bool:
 
 
 def within(wanted: str, version: str) -> bool:
-    """Whether `version` lies in a range such as `>=2.8,!=2.9`. A bound stands for all its patches, as a prefix does."""
+    """Tells whether `version` lies in a range such as `>=2.8,!=2.9`.
+
+    A bound stands for all its patches, as a prefix does.
+    """
 
     def holds(bound: str) -> bool:
         number = bound.lstrip("<>=!~")
         sign, limit = bound.removesuffix(number), parts(number)
         actual = (*parts(version), *[0] * len(limit))[: len(limit)]
-        return actual >= limit and actual[:-1] == limit[:-1] if sign == "~=" else bool(_OPERATORS[sign](actual, limit))
+        if sign == "~=":
+            return actual >= limit and actual[:-1] == limit[:-1]
+        return bool(_OPERATORS[sign](actual, limit))
 
     return all(holds(bound.strip()) for bound in wanted.split(","))
 
@@ -52,11 +57,11 @@ def newest(versions: Iterable[str]) -> str:
 
 
 def build_of(cuda: str) -> str:
-    """torch's name for a CUDA version: 12.8.1 gives cu128."""
+    """Returns torch's name for a CUDA version: 12.8.1 gives cu128."""
     return "cu" + trim(cuda, 2).replace(".", "")
 
 
 def cuda_of(build: str) -> str:
-    """The CUDA version behind torch's name for it: cu128 gives 12.8."""
+    """Returns the CUDA version behind torch's name for it: cu128 gives 12.8."""
     digits = build.removeprefix("cu")
     return f"{digits[:-1]}.{digits[-1]}"

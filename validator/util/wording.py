@@ -13,20 +13,24 @@ def listed(names: Iterable[str]) -> str:
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    if size >= 1e6:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e3:.0f} kB"
 
 
 def brief(items: Sequence[str], most: int = 6) -> str:
-    """`a, b, c`, or `a, b and 5 more`."""
+    """Lists at most `most` items: `a, b, c`, or `a, b and 5 more`."""
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def some(items: Sequence[str], most: int = 3) -> str:
-    """For use inside a sentence: `a, b and c`, or `a, b, c and 2 more`. It never says `1 more`."""
+    """Lists items for use inside a sentence: `a, b and c`, or `a, b, c and 2 more`. It never says `1 more`."""
     return listed(items) if len(items) <= most + 1 else brief(items, most)
 
 
 def shortened(text: str, length: int) -> str:
-    """On one line, and cut off after `length` characters."""
+    """Returns the text on one line, and cut off after `length` characters."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[:length]}..."

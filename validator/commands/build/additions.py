@@ -21,7 +21,10 @@ class Additions:
 
 
 def of(cell: CellResult, matrix: Matrix, to_test: bool) -> Additions:
-    """Raises UsageError if the image is `to_test`, and could not be tested as the cell was."""
+    """Returns the variables and the checks that the cell's image gets.
+
+    Raises UsageError if the image is `to_test`, and could not be tested as the cell was.
+    """
     extras = matrix.extras_for(locked.cell_of(cell))
     checks = extras.checks if to_test else ()
     if to_test and (lost := sorted(cell.own_checks - {check.name for check in checks})):
@@ -43,7 +46,10 @@ def of(cell: CellResult, matrix: Matrix, to_test: bool) -> Additions:
 
 
 def _written(name: str, recorded: str, in_matrix: str | None) -> str:
-    """A report has only a stand-in for a value that it took for a secret, so the matrix must give that one."""
+    """Returns a variable's value as it was written.
+
+    A report has only a stand-in for a value that it took for a secret, so the matrix must give that one.
+    """
     return in_matrix if in_matrix is not None and (recorded == f"${{{name}}}" or "***" in recorded) else recorded
 
 

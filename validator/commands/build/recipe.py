@@ -25,7 +25,7 @@ STAGE_LABEL = "validator.stage=packages"
 
 
 def replaced_cudnn(cell: CellResult) -> str | None:
-    """The cuDNN that torch asks for, if the cell has another."""
+    """Returns the cuDNN that torch asks for, if the cell has another."""
     pinned = cell.resolved.cudnn_pinned
     return pinned if pinned and (pinned != cell.resolved.cudnn or cell.requested.get("cudnn") == "image") else None
 
@@ -35,7 +35,10 @@ def has_digest(cell: CellResult) -> bool:
 
 
 def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str], task: Task) -> Files:
-    """`env` goes into the image, so it must hold no secret."""
+    """Returns the files of the image's build context.
+
+    `env` goes into the image, so it must hold no secret.
+    """
     resolved = cell.resolved
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
@@ -66,7 +69,7 @@ def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str
 
 
 def _constraints(cell: CellResult) -> Iterator[str]:
-    """Holds torch, its libraries and the other GPU packages at their versions."""
+    """Yields the constraints that hold torch, its libraries and the other GPU packages at their versions."""
     on_gpu = {canonicalize_name(package.name) for package in cell.packages}
     for pin in cell.resolved.lock:
         if pin_overrides.follows_torch(pin.name) or pin.name in on_gpu:
@@ -74,7 +77,7 @@ def _constraints(cell: CellResult) -> Iterator[str]:
 
 
 def _overrides(cell: CellResult) -> Iterator[str]:
-    """Keeps torch from asking for its own cuDNN, where the cell has another."""
+    """Yields the override that keeps torch from asking for its own cuDNN, where the cell has another."""
     if not replaced_cudnn(cell):
         return
     if pin := cudnn_pin(cell.resolved.lock):
@@ -89,7 +92,10 @@ def _lines(lines: Iterable[str]) -> bytes:
 
 
 def _is_brought_along(pin: Pin) -> bool:
-    """uv writes a wheel's URL into the image, so one whose URL has a token goes in as a file."""
+    """Tells whether the wheel is copied into the build context.
+
+    uv writes a wheel's URL into the image, so one whose URL has a token goes in as a file.
+    """
     return bool(local_path(pin)) or private_urls.is_private(pin.url)
 
 
@@ -111,7 +117,10 @@ def export(files: Files, folder: Path) -> None:
         for name, content in files.items():
             target = folder / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(content, target) if isinstance(content, Path) else target.write_bytes(content)
+            if isinstance(content, Path):
+                shutil.copyfile(content, target)
+            else:
+                target.write_bytes(content)
             target.chmod(0o755 if name == "tools/uv" else 0o644)
     except OSError as error:
         raise UsageError(f"--export {folder}: cannot write there: {error.strerror}") from None

@@ -33,9 +33,9 @@ _SAME = ("torch", "cudnn", "nvrtc")
 @dataclass(frozen=True)
 class Release:
     report: Report
-    """Of the image as built."""
+    """The report of the image as built."""
     differences: list[str]
-    """From the cell. With any, the image was neither named nor pushed."""
+    """How the image differs from the cell. With any difference, it was neither named nor pushed."""
     digest: str | None = None
 
 
@@ -144,7 +144,7 @@ def release(
 
 
 def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[UserCheck, ...]) -> Matrix:
-    """The same checks as the cell had."""
+    """Returns a matrix that asks for the same checks as the cell had."""
     return replace(
         matrix,
         suite=cell.suite,
@@ -161,11 +161,11 @@ def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[UserCheck, ...])
 def _differences(cell: CellResult, built: CellResult) -> list[str]:
     if built.verdict not in _BUILDABLE:
         return [f"its verdict is {built.verdict}" + "".join(f": {cause.summary}" for cause in built.causes[:1])]
-    found = [
-        f"it loaded {name} {now}, and the cell {before}"
-        for name in _SAME
-        if (before := getattr(cell.loaded, name)) and (now := getattr(built.loaded, name)) != before
-    ]
+    found = []
+    for name in _SAME:
+        before, now = getattr(cell.loaded, name), getattr(built.loaded, name)
+        if before and now != before:
+            found.append(f"it loaded {name} {now}, and the cell {before}")
     if cell.gpu == built.gpu and _libraries(cell) != _libraries(built):
         found.append(f"other libraries were mapped: {', '.join(sorted(_libraries(cell) ^ _libraries(built)))}")
     if cell.gpu == built.gpu:
@@ -176,6 +176,9 @@ def _differences(cell: CellResult, built: CellResult) -> list[str]:
 
 
 def _libraries(cell: CellResult) -> set[str]:
-    """torch's, wherever its environment lies. The driver belongs to the host."""
+    """Returns the libraries that torch loaded, named alike wherever its environment lies.
+
+    The driver is left out, because it belongs to the host.
+    """
     paths = cell.loaded.libraries.get("torch", [])
     return {path.rpartition("-packages/")[2] for path in paths if not Path(path).name.startswith("libcuda.")}

@@ -28,7 +28,10 @@ def is_audit(report: Report) -> bool:
 
 
 def _without_version(audit: Audit) -> Hashable:
-    """A wheel keeps its name and Python tags, an image its repository, and a file or a folder its last name."""
+    """Returns what identifies the audited thing from one version to the next.
+
+    A wheel keeps its name and Python tags, an image its repository, and a file or a folder its last name.
+    """
     name = re.split(r"[/\\]", audit.target.rstrip("/\\"))[-1]
     if audit.kind == "wheel":
         parts = name.split("-")
@@ -50,7 +53,10 @@ _LIKENESSES: tuple[Callable[[Audit], Hashable], ...] = (
 
 
 def pair(old: Report, new: Report) -> Pairing:
-    """Two audits of one thing each are compared whatever their names."""
+    """Pairs each old audit with the new one of the same thing.
+
+    Two audits of one thing each are compared whatever their names.
+    """
     if len(old.audits) == len(new.audits) == 1:
         return Pairing([(old.audits[0], new.audits[0])])
     found = Pairing([], list(old.audits), list(new.audits))
@@ -101,7 +107,7 @@ def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
 
 
 def of_added(report: Report, added: Audit) -> Found:
-    """Something that is audited for the first time is a regression if it is faulty."""
+    """Returns the change for something that is audited for the first time, which is a regression if it is faulty."""
     on_hosts = [cause for cell in _by_host(report, added).values() if cell.verdict == "fail" for cause in cell.causes]
     if causes := [*added.causes, *on_hosts]:
         return "regression", "added", None, f"added, with {causes[0].id}: {causes[0].summary}"
@@ -149,7 +155,10 @@ def _built_with_less(before: Sequence[GpuPart], after: Sequence[GpuPart], cpu_pa
 
 
 def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:
-    """The files that no package owns are kept together, so that renaming one loses nothing."""
+    """Groups the files by the library that owns them.
+
+    The files that no package owns are kept together, so that renaming one loses nothing.
+    """
     grouped: dict[str | None, list[GpuPart]] = {}
     for part in parts:
         grouped.setdefault(part.package and _library(part.package), []).append(part)
@@ -157,7 +166,10 @@ def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:
 
 
 def _library(package: str) -> str:
-    """The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name."""
+    """Returns the name of the library that a package is a build of.
+
+    The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name.
+    """
     known = library_for(package)
     return known.name if known else re.sub(r"-(cu|cuda)\d+x?\b", "", package)
 
@@ -187,11 +199,13 @@ def _faults(old: Audit, new: Audit) -> Iterator[Found]:
 
 
 def _generations(old: Audit, new: Audit) -> Iterator[Found]:
-    """A change that several generations share is said once."""
+    """Yields the changes for each GPU generation. A change that several generations share is said once."""
     before = {reach.compute_capability: reach for reach in old.generations}
     shared: dict[tuple[Effect, str, str], list[str]] = {}
     for reach in new.generations:
-        for change in _reach(before[reach.compute_capability], reach) if reach.compute_capability in before else ():
+        if reach.compute_capability not in before:
+            continue
+        for change in _reach(before[reach.compute_capability], reach):
             shared.setdefault(change, []).append(f"{label(reach)} ({reach.examples})")
     for (effect, kind, text), gpus in shared.items():
         yield effect, kind, None, f"{text}: {listed(gpus)}"
@@ -219,7 +233,7 @@ def _reach(old: Reach, new: Reach) -> Iterator[tuple[Effect, str, str]]:
 
 
 def _driver(what: str, old: str | None, new: str | None, set_by: list[str]) -> Iterator[tuple[Effect, str, str]]:
-    """None stands for no driver at all."""
+    """Yields the change in the oldest driver that will do, if there is one. None stands for no driver at all."""
     if old == new:
         return
     text = f"{what} {old or 'none'} -> {new or 'none'}"
@@ -234,17 +248,24 @@ def _because(culprits: list[str]) -> str:
 
 
 def on_hosts(old_report: Report, old: Audit, new_report: Report, new: Audit) -> Iterator[Found]:
-    """A named host can be lost to what no generation shows, such as the driver that an image declares it needs."""
+    """Yields the verdicts that changed on the hosts that both audits name.
+
+    A named host can be lost to what no generation shows, such as the driver that an image declares it needs.
+    """
     before, after = _by_host(old_report, old), _by_host(new_report, new)
     for host, cell in after.items():
-        if (was := before.get(host)) and was.verdict != cell.verdict:
+        was = before.get(host)
+        if was and was.verdict != cell.verdict:
             effect: Effect = "regression" if standing(cell.verdict) < standing(was.verdict) else "improvement"
             cause = "".join(f" [{cause.id}]" for cause in cell.causes[:1])
             yield effect, "verdict", None, f"on {host}: {was.verdict} -> {cell.verdict}{cause}"
 
 
 def _by_host(report: Report, audit: Audit) -> dict[str | None, CellResult]:
-    """An image for several CPUs has an audit for each, and each answers for the hosts with that CPU."""
+    """Returns the audit's record on each host.
+
+    An image for several CPUs has an audit for each, and each answers for the hosts with that CPU.
+    """
     archs = {host.id: host.arch for host in report.hosts}
     own = (cell for cell in report.cells if cell.id == audit.target and cell.verdict != "skip")
     return {cell.host: cell for cell in own if audit.arch in (None, archs.get(cell.host or ""))}

@@ -1,4 +1,7 @@
-"""What differs between two records of a cell, and how much each difference matters."""
+"""What differs between two records of a cell, and how much each difference matters.
+
+It compares verdicts, checks, errors, times, memory, a sweep's findings, GPU packages and hosts.
+"""
 
 import math
 from collections.abc import Iterator
@@ -29,7 +32,10 @@ LAUNCH_NOISE_SECONDS = 0.001
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Each `max_` is the new value over the old. Infinity switches a comparison off."""
+    """The limits beyond which a change counts as a regression.
+
+    Each `max_` is the new value over the old. Infinity switches a comparison off.
+    """
 
     max_drift: float = 2.0
     max_slowdown: float = 2.0
@@ -66,7 +72,10 @@ class Thresholds:
 
     @property
     def workload_factor(self) -> float:
-        """`max_slowdown` counts too where it is the stricter, and where it switches all times off."""
+        """Returns the factor by which a workload of --speed may slow down.
+
+        `max_slowdown` counts too where it is the stricter, and where it switches all times off.
+        """
         both = (self.max_workload_slowdown, self.max_slowdown)
         return math.inf if math.inf in both else min(both)
 
@@ -82,12 +91,15 @@ def _grown(old: float, new: float, factor: float, noise: float) -> bool:
 
 
 def swept(check: CheckResult | None) -> int:
-    """The number of cases that it drew. 0 if it is no check of a sweep, or never judged one."""
+    """Returns the number of cases that the check drew, or 0 if it is no check of a sweep or never judged one."""
     return int(check.facts.get("cases", 0)) if check and check.facts.get("judged") else 0
 
 
-def has(check: CheckResult, wanted: SweepFinding, same_seed: bool) -> bool:
-    """What a fault needs can shift between releases, and its id with it. With one seed, its cases tell it too."""
+def has_finding(check: CheckResult, wanted: SweepFinding, same_seed: bool) -> bool:
+    """Tells whether the check has the `wanted` finding.
+
+    What a fault needs can shift between releases, and its id with it. With one seed, its cases tell it too.
+    """
 
     def is_alike(found: SweepFinding) -> bool:
         same_results = not wanted.results or bool(set(found.results) & set(wanted.results))
@@ -99,12 +111,15 @@ def has(check: CheckResult, wanted: SweepFinding, same_seed: bool) -> bool:
 def finding_differences(
     old: CellResult, new: CellResult
 ) -> Iterator[tuple[Literal["regression", "improvement", "change"], str, str]]:
-    """The effect, the check's name and the wording. A finding counts only if the other run had its cases too."""
+    """Yields the effect, the check's name and the wording for each finding that only one of the sweeps has.
+
+    A finding is a regression or an improvement only if the other run had its cases too.
+    """
     same_seed, before = old.seed == new.seed, {check.name: check for check in old.checks}
 
     def only_in(check: CheckResult, other: CheckResult) -> Iterator[tuple[SweepFinding, bool]]:
         for found in check.findings:
-            if not has(other, found, same_seed):
+            if not has_finding(other, found, same_seed):
                 yield found, same_seed and any(number < swept(other) for number in found.cases)
 
     for now in new.checks:
@@ -113,7 +128,8 @@ def finding_differences(
             continue
         for found, tried in only_in(now, was):
             text = f"the finding {found.id} is new: {found.symptom}"
-            text += "" if tried else " (the old sweep did not have its cases)"
+            if not tried:
+                text += " (the old sweep did not have its cases)"
             yield "regression" if tried and found.lowers_verdict else "change", now.name, text
         for found, tried in only_in(was, now):
             text = "is gone" if tried else "was not seen again, but the new sweep did not have its cases"
@@ -126,7 +142,10 @@ _LEVELS = {"read": "only read", "loaded": "loaded", "ran": "run on the GPU"}
 
 
 def package_differences(old: CellResult, new: CellResult) -> Iterator[Difference]:
-    """Versions are left to the comparison of pins. A report from before these checks existed has nothing to compare."""
+    """Yields how the GPU packages of two records differ.
+
+    Versions are left to the comparison of pins. A report from before these checks existed has nothing to compare.
+    """
     if not all(any(check.name == "binaries" for check in cell.checks) for cell in (old, new)):
         return
     before, after = _by_library(old), _by_library(new)
@@ -154,8 +173,15 @@ def package_differences(old: CellResult, new: CellResult) -> Iterator[Difference
 
 
 def _by_library(cell: CellResult) -> dict[str, GpuPackage]:
-    """A library's builds for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, count as one package."""
-    return {(library.name if (library := library_for(p.name)) else p.name): p for p in cell.packages}
+    """Returns the cell's GPU packages by the name of their library.
+
+    A library's builds for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, count as one package.
+    """
+    packages = {}
+    for package in cell.packages:
+        library = library_for(package.name)
+        packages[library.name if library else package.name] = package
+    return packages
 
 
 def _reason(cell: CellResult, package: GpuPackage) -> str:
@@ -284,7 +310,8 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
             yield from _accuracy(was, now, limits, other_kernels)
             if old.gpu == new.gpu:
                 yield from _memory(was, now, limits, other_kernels)
-                if (earlier := timing(was)) and (later := timing(now)):
+                earlier, later = timing(was), timing(now)
+                if earlier and later:
                     for effect, text in speed_differences(earlier, later, limits):
                         yield effect, "speed", name, text
                 elif old.exclusive and new.exclusive:
@@ -355,7 +382,7 @@ def _time(was: CheckResult, now: CheckResult, limits: Thresholds) -> Iterator[Fo
 
 
 def _torch_backends(was: CheckResult, now: CheckResult) -> Iterator[Found]:
-    """Which of torch's implementations did the work."""
+    """Yields the cases in which another of torch's implementations now does the work."""
 
     def chosen(check: CheckResult) -> dict[str, object]:
         several = check.facts.get("backends")

@@ -46,7 +46,7 @@ class Diff:
     many_hosts: bool
     has_workloads: bool = False
     of_audits: bool = False
-    """Then `compared` counts the images, wheels or files that both have."""
+    """Whether two audits are compared. Then `compared` counts the images, wheels or files that both have."""
 
     @property
     def exit_code(self) -> Exit:
@@ -73,7 +73,9 @@ class Diff:
 def compare(
     old: Report, new: Report, thresholds: Thresholds | None = None, across: str | None = None, whole: bool = True
 ) -> Diff:
-    """With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same.
+    """Compares two reports, and returns what changed.
+
+    With `across`, cells pair up over that axis: inside the report, if `old` and `new` are the same.
 
     Unless `whole` is off, each report must have all the cells of its matrix.
     """
@@ -137,7 +139,12 @@ def _of_pairs(paired: pairing.Pairing, limits: Thresholds) -> Iterator[Change]:
 def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]:
     effect: Effect
     for old in paired.missing:
-        effect = "change" if old.cell.verdict == "skip" else "unknown" if interrupted else "regression"
+        if old.cell.verdict == "skip":
+            effect = "change"
+        elif interrupted:
+            effect = "unknown"
+        else:
+            effect = "regression"
         yield Change(effect, "missing", None, f"missing; it was {changes.outcome(old.cell)}", old.cell.id, old.label)
     for new in paired.added:
         if not changes.is_measured(new.cell):
@@ -151,7 +158,7 @@ def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]
 
 
 def _grouped(diff: Diff) -> dict[str, list[Change]]:
-    """By subject, the worst first."""
+    """Groups the changes by subject, the worst first."""
     groups: dict[str, list[Change]] = {}
     for change in sorted(diff.changes, key=lambda change: _EFFECTS.index(change.effect)):
         subject = " -> ".join(filter(None, [change.old_cell, change.cell]))
@@ -171,7 +178,8 @@ def _summary(diff: Diff) -> str:
         compared = f"{counted(diff.compared, 'target')} compared"
     else:
         compared = f"{counted(diff.compared, 'cell')} compared, {diff.on_gpu} on a GPU"
-    return f"{start}{f': {tally}' if tally else ''}. {compared}."
+    headline = f"{start}: {tally}" if tally else start
+    return f"{headline}. {compared}."
 
 
 def _limits(diff: Diff) -> str:
@@ -181,7 +189,7 @@ def _limits(diff: Diff) -> str:
     factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
     if diff.has_workloads:
         factors["a workload's time"] = limits.workload_factor
-    words = (f"{name} {'off' if math.isinf(factor) else f'{factor:g}x'}" for name, factor in factors.items())
+    words = (f"{name} off" if math.isinf(factor) else f"{name} {factor:g}x" for name, factor in factors.items())
     return f"Thresholds, beyond noise: {', '.join(words)}."
 
 
@@ -199,6 +207,7 @@ def render(diff: Diff) -> str:
 def render_markdown(diff: Diff, most: int = 500) -> str:
     rows = [[subject, change.effect, change.text] for subject, group in _grouped(diff).items() for change in group]
     lines = ["## Changes", "", f"**{_summary(diff)}** {_limits(diff)}", ""]
-    lines += markdown.table(("cell", "effect", "change"), rows[:most]) if rows else []
+    if rows:
+        lines += markdown.table(("cell", "effect", "change"), rows[:most])
     notes = [*diff.notes, f"{len(rows) - most} more rows are left out"] if len(rows) > most else diff.notes
     return "\n".join([*lines, *(f"- **Note:** {markdown.escape(note)}" for note in notes), ""])

@@ -46,15 +46,22 @@ _SAME_HOST: tuple[Key, ...] = (
 
 def between(old: Report, new: Report, axis: str | None) -> Pairing:
     before, after = _placed(old, axis), _placed(new, axis)
-    likenesses: list[Key] = [*_SAME_HOST, *([lambda _: None] if _one_host(old) and _one_host(new) else [])]
-    identities: list[Key] = [lambda p: p.cell.id, *([lambda p: _rest(p, axis)] if axis else [])]
+    likenesses: list[Key] = list(_SAME_HOST)
+    if _one_host(old) and _one_host(new):
+        likenesses.append(lambda _: None)
+    identities: list[Key] = [lambda p: p.cell.id]
+    if axis:
+        identities.append(lambda p: _rest(p, axis))
     partner: dict[Placed, Placed] = {}
     for identity in identities:
         for likeness in likenesses:
             taken = set(partner.values())
             free = _grouped((p for p in before if p not in taken), identity, likeness)
             for placed in after:
-                if placed not in partner and (waiting := free.get((identity(placed), likeness(placed)))):
+                if placed in partner:
+                    continue
+                waiting = free.get((identity(placed), likeness(placed)))
+                if waiting:
                     partner[placed] = waiting.pop(0)
     pairs = [(partner[placed], placed) for placed in after if placed in partner]
     if axis:  # Its partner may be a value that never worked, so a new value is also held against the nearest old one.
@@ -70,7 +77,7 @@ def between(old: Report, new: Report, axis: str | None) -> Pairing:
 
 
 def _nearest(newcomers: list[Placed], before: list[Placed], axis: str, likenesses: list[Key]) -> Iterator[Pair]:
-    """The newest old value that is no newer, else the oldest."""
+    """Pairs each newcomer with the newest old value that is no newer, or else with the oldest."""
     relatives = _Relatives(before, axis, likenesses)
     for new in newcomers:
         if group := next(relatives.of(new), None):
@@ -79,7 +86,10 @@ def _nearest(newcomers: list[Placed], before: list[Placed], axis: str, likenesse
 
 
 def within(report: Report, axis: str) -> Pairing:
-    """Each value of the axis against the one before it. Shards put that one on another host, so any alike will do."""
+    """Pairs each value of the axis with the one before it, inside one report.
+
+    Shards put that one on another host, so any host that is alike will do.
+    """
     cells, pairs = _placed(report, axis), []
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(placed.cell.id for placed in cells))}
     relatives = _Relatives(cells, axis, _SAME_HOST[1:])
@@ -120,7 +130,10 @@ def _placed(report: Report, axis: str | None) -> list[Placed]:
 
 
 def _version(cell: CellResult, axis: str) -> tuple[int, ...]:
-    """`bundled` and `latest` stand where their version does. Values without one keep the matrix's order."""
+    """Returns the version by which the cell sorts on the axis.
+
+    `bundled` and `latest` stand where their version does. Values without one keep the matrix's order.
+    """
     known = (getattr(cell.resolved, axis, None), getattr(cell.loaded, axis, None), cell.requested.get(axis))
     text = next(filter(None, known), "") if axis != "image" else ""
     return versions.parts(text.removeprefix("ubuntu"))

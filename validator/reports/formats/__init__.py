@@ -18,7 +18,7 @@ FILE_NAMES = {
 
 
 def render(report: Report, form: str, logs: Logs | None = None, strict: bool = False) -> str:
-    """`strict` makes JUnit count as failures what `--strict` does."""
+    """Returns the report in this format. `strict` makes JUnit count as failures what `--strict` does."""
     if form not in FILE_NAMES:
         raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
     if report.audits and not report.cells and form not in ("json", "html"):

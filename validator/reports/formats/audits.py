@@ -21,7 +21,10 @@ def title(audit: Audit) -> str:
 
 
 def digest_line(audit: Audit) -> list[str]:
-    """An image's name can stand for another image tomorrow, so its answer says which one was read."""
+    """Returns a line with the digest for an image, and none for anything else.
+
+    An image's name can stand for another image tomorrow, so its answer says which one was read.
+    """
     return [audit.digest] if audit.digest and audit.kind == "image" else []
 
 
@@ -36,7 +39,8 @@ def limits(reach: Reach) -> str:
     parts.append(f"driver: {_few(reach.driver_set_by)}")
     if reach.driver_for_all_set_by:
         needed = reach.oldest_driver_for_all
-        parts.append(f"{f'driver {needed}' if needed else 'no driver'} for all of {_few(reach.driver_for_all_set_by)}")
+        driver = f"driver {needed}" if needed else "no driver"
+        parts.append(f"{driver} for all of {_few(reach.driver_for_all_set_by)}")
     if reach.parts_without_code:
         parts.append(f"no code in {_few(reach.parts_without_code)}")
     return "; ".join(parts)
@@ -76,7 +80,8 @@ def as_table(audits: Sequence[Audit]) -> str:
             yield from (*layout.simple([row(reach) for reach in audit.generations], HEADERS, stretch=4), "")
         for note in notes(audit):
             yield from layout.wrap(note, "note: ")
-        yield from [""] if notes(audit) else []
+        if notes(audit):
+            yield ""
 
     return "\n".join([*(line for audit in audits for line in lines(audit)), CAVEAT]) + "\n"
 
@@ -86,17 +91,20 @@ def as_markdown(audits: Sequence[Audit]) -> str:
     for audit in audits:
         lines += [f"### {markdown.escape(title(audit))}", ""]
         lines += [line for digest in digest_line(audit) for line in (markdown.escape(digest), "")]
-        lines += [lead_in(audit), ""] if audit.causes else []
+        if audit.causes:
+            lines += [lead_in(audit), ""]
         for cause in audit.causes:
             lines += [f"- **Cause:** {markdown.escape(f'{cause.id}: {cause.summary}')}"]
             lines += [f"  - **Fix:** {markdown.escape(cause.fix)}"]
-        lines += ["", *markdown.table(HEADERS, map(row, audit.generations))] if audit.generations else [""]
+        lines.append("")
+        if audit.generations:
+            lines += markdown.table(HEADERS, map(row, audit.generations))
         lines += [*(f"- **Note:** {markdown.escape(note)}" for note in notes(audit)), ""]
     return "\n".join(lines)
 
 
 def as_csv(audits: Sequence[Audit]) -> str:
-    """A row for each target and generation. A target without any gets one row, for its causes."""
+    """Returns CSV with a row for each target and generation. A target without any gets one row, for its causes."""
     own = ("name", "compute_capability", "code", "oldest_driver", "oldest_driver_for_all")
     rows = [
         [
@@ -115,14 +123,18 @@ def as_csv(audits: Sequence[Audit]) -> str:
 
 
 def as_junit(audits: Sequence[Audit], strict: bool) -> str:
-    """Only a fault on every host fails, since no GPU was asked for. A prediction is never a passed test."""
+    """Returns the audits as JUnit XML.
+
+    Only a fault on every host fails, since no GPU was asked for. A prediction is never a passed test.
+    """
     root = Element("testsuites", name="validator")
     for audit in audits:
         suite = SubElement(root, "testsuite", name=title(audit))
         causes = "\n".join(f"{cause.id}: {cause.summary}\nfix: {cause.fix}" for cause in audit.causes)
         fails = audit.broken or (strict and bool(audit.causes))
         cases = [("its files are whole", "failure" if fails else "skipped", causes or "no fault (predicted)")]
-        cases += [("it could be judged", "error", "\n".join(audit.unjudged))] if audit.unjudged else []
+        if audit.unjudged:
+            cases.append(("it could be judged", "error", "\n".join(audit.unjudged)))
         cases += [(label(reach), "skipped", f"{', '.join(row(reach)[2:])} (predicted)") for reach in audit.generations]
         for name, tag, text in cases:
             case = SubElement(suite, "testcase", classname="validator.audit", name=f"{name} [{title(audit)}]", time="0")
@@ -140,7 +152,10 @@ def as_host_tables(report: Report) -> str:
 
 
 def _hosts(on_hosts: Sequence[tuple[str, CellResult]]) -> Iterator[str]:
-    """The causes and notes that several hosts all have are given once, below the table."""
+    """Yields the table of one target's verdicts on the hosts.
+
+    The causes and notes that several hosts all have are given once, below the table.
+    """
     records = [record for _, record in on_hosts]
     candidates = records[:1] if len(records) > 1 else []
     causes = [cause for first in candidates for cause in first.causes if all(cause in r.causes for r in records)]
@@ -172,7 +187,10 @@ class Square(NamedTuple):
 
 
 def drivers(audit: Audit, named: Iterable[str | None] = ()) -> list[str]:
-    """Every branch at which the answer changes, the widely used ones, the newest, and those of the named hosts."""
+    """Returns the driver branches that the grid shows.
+
+    They are those at which the answer changes, the widely used ones, the newest, and those of the named hosts.
+    """
     limits = [driver for reach in audit.generations for driver in (reach.oldest_driver, reach.oldest_driver_for_all)]
     wanted = filter(None, [*_WIDELY_USED, toolkits.newest().driver, *limits, *named])
     return sorted({versions.trim(driver, 1) for driver in wanted}, key=versions.parts)

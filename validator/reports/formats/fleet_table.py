@@ -66,12 +66,14 @@ def _cause(number: int, cause: fleet_views.Occurrences, labels: Sequence[str]) -
 
 
 def _notes(answer: FleetAnswer, labels: Sequence[str], shown: Rows) -> Iterator[str]:
-    """Those of the best cell, and those that say why another could not be predicted."""
+    """Yields the notes of the best cell, and those that say why another could not be predicted."""
     best = answer.best and answer.best.cell
     found: dict[str, tuple[list[str], set[str]]] = {}
     for name in sorted(shown, key=lambda name: name != best):
         for label, record in zip(labels, shown[name], strict=True):
-            for note in views.notes(record) if record and (name == best or record.verdict == "unverified") else ():
+            if not record or (name != best and record.verdict != "unverified"):
+                continue
+            for note in views.notes(record):
                 cells, hosts = found.setdefault(note, ([], set()))
                 if name not in cells:
                     cells.append(name)

@@ -8,7 +8,7 @@ from validator.util.redact import redact_name
 
 
 def render(cells: Iterable[CellResult]) -> str:
-    """On one line, as a step's output has to be."""
+    """Returns the matrix as JSON on one line, as a step's output has to be."""
     return redact_name(json.dumps({"include": list(map(_row, cells))})) + "\n"
 
 

@@ -14,7 +14,8 @@ def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
     for part in views.sections(report):
         suite = SubElement(root, "testsuite", name=f"{part.label}: {part.description}")
         for cell in part.cells:
-            suite.append(case := _case(report, part, cell, logs.tail(log_files, cell), strict))
+            case = _case(report, part, cell, logs.tail(log_files, cell), strict)
+            suite.append(case)
             suite.extend(list(_pytest_cases(case, cell, counts=breaks_gate(cell, strict))))
     if faults := list(_of_the_run(report)):
         suite = SubElement(root, "testsuite", name="validator")
@@ -32,7 +33,10 @@ def document(root: Element) -> str:
 
 
 def _pytest_cases(of_cell: Element, cell: CellResult, counts: bool) -> Iterator[Element]:
-    """A failed test is a failure only if its cell `counts` as one, so that JUnit agrees with the exit code."""
+    """Yields a test case for each pytest test in the cell.
+
+    A failed test is a failure only if its cell `counts` as one, so that JUnit agrees with the exit code.
+    """
     for check in cell.checks:
         for test in check.tests:
             name, time = f"{check.name}: {test.test} in {of_cell.attrib['name']}", f"{test.seconds or 0:.3f}"
@@ -47,14 +51,16 @@ def _pytest_cases(of_cell: Element, cell: CellResult, counts: bool) -> Iterator[
 
 
 def _of_the_run(report: Report) -> Iterator[tuple[str, str, list[str]]]:
-    """What stops a gate and is no cell's own result."""
+    """Yields what stops a gate and is no cell's own result, each as a name, a JUnit tag and lines of text."""
     if report.interrupted:
         yield "the run is complete", "error", ["the run was interrupted"]
     elif nothing_ran(report) and not any(cell.verdict == "error" for cell in report.cells):
         yield "the run is complete", "error", ["no cell ran" if report.cells else "the report has no cells"]
     is_a_merge = len(report.shards) > 1 or len(report.scopes) > 1  # One shard's own JUnit answers only for that shard.
-    if is_a_merge and (gaps := [gap.text for gap in gates.gaps([report]) if gap.kind == "cells"]):
-        yield "every cell has a result", "error", gaps
+    if is_a_merge:
+        gaps = [gap.text for gap in gates.gaps([report]) if gap.kind == "cells"]
+        if gaps:
+            yield "every cell has a result", "error", gaps
     if unjudged := [f"{audit.target}: {reason}" for audit in report.audits for reason in audit.unjudged]:
         yield "all that was named could be judged", "error", unjudged
     if report.unconfirmed:
@@ -72,7 +78,7 @@ def _count(element: Element) -> None:
 
 
 def _outcome(cell: CellResult, strict: bool) -> str | None:
-    """Only what worked on a GPU counts as a passed test."""
+    """Returns the cell's JUnit tag, or None for a passed test. Only what worked on a GPU counts as one."""
     if cell.predicted:  # An audit is a gate of its own, so what it predicts to fail does fail.
         return "failure" if cell.suite == AUDIT_SUITE and breaks_gate(cell, strict) else "skipped"
     if breaks_gate(cell, strict):
@@ -92,7 +98,8 @@ def _case(report: Report, part: views.Section, cell: CellResult, log: str, stric
     lines = [f"verdict: {views.verdict_text(cell)}"]
     for cause in cell.causes:
         lines += [f"cause: {cause.id} [{cause.blame}]: {cause.summary}", f"fix: {cause.fix}"]
-    lines += [f"packages: {views.packages(cell)}"] if cell.packages else []
+    if cell.packages:
+        lines.append(f"packages: {views.packages(cell)}")
     lines += [f"note: {note}" for note in views.notes(cell)]
     lines += [f"failed: {check.name}: {check.detail}" for check in cell.checks if check.status == "fail"]
     lines.append(f"rerun: {views.rerun_command(report, cell)}")

@@ -18,12 +18,15 @@ _SHORT_COMMAND = re.compile(r"`[^`\n]{1,50}`")
 
 
 def width() -> int:
-    """That of COLUMNS, else that of the terminal."""
+    """Returns the width that COLUMNS gives, or else the terminal's."""
     return max(_NARROWEST, shutil.get_terminal_size((WIDTH, 0)).columns)
 
 
 def wrap(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    """A path that is longer than a line stays whole, so that it can be copied. So does a short command."""
+    """Folds the text into lines. `first` starts the first line, and `rest` the others.
+
+    A path that is longer than a line stays whole, so that it can be copied. So does a short command.
+    """
     indent = " " * len(first) if rest is None else rest
     held = _SHORT_COMMAND.sub(lambda command: command[0].replace(" ", "\0"), plain(text))
     return [line.replace("\0", " ") for line in _fold(held, min(width(), _LONGEST_PROSE), first, indent)]
@@ -40,7 +43,7 @@ def column_width(header: str, values: Sequence[str]) -> int:
 
 
 def grid(rows: Sequence[Sequence[str]], headers: Sequence[str], stretch: int = 0) -> tuple[list[str], list[list[str]]]:
-    """A table's heading, and the lines of each row.
+    """Returns a table's heading, and the lines of each row.
 
     In a table that is too wide, values fold between words. If that is not enough, a long value of the column at
     `stretch` gets a line of its own, above the rest of its row.

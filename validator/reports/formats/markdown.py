@@ -11,7 +11,7 @@ _TITLE = "## CUDA, cuDNN and torch"
 
 
 def escape(text: str) -> str:
-    """For use inside a line."""
+    """Escapes the text for use inside a line of Markdown."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
@@ -21,7 +21,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def render(report: Report, max_bytes: int | None = None) -> str:
-    """To fit `max_bytes`, the cells' details are left out, and then the tables."""
+    """Returns the report as Markdown. To fit `max_bytes`, the cells' details are left out, and then the tables."""
     parts = views.sections(report)
     head = [_TITLE, "", f"**{views.summary(report)}**", "", *_answer(report)]
     tables = list(_tables(parts))
@@ -59,7 +59,8 @@ def _tables(parts: list[views.Section]) -> Iterator[str]:
                 for c in part.cells
             ),
         )
-        if (comparison := speed.Comparison(part.cells)).cells:
+        comparison = speed.Comparison(part.cells)
+        if comparison.cells:
             yield from (escape(comparison.title), "", *table(*comparison.table()))
 
 

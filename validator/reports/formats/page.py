@@ -19,7 +19,10 @@ _GRID_AXES = {"cuda": "CUDA", "cudnn": "cuDNN", "torch": "torch"}
 
 @dataclass
 class Grid:
-    """CUDA and cuDNN run down, and torch across. Cells that differ in another axis share a square."""
+    """The cells, laid out by their axes.
+
+    CUDA and cuDNN run down, and torch across. Cells that differ in another axis share a square.
+    """
 
     columns: list[str]
     rows: dict[tuple[str, str], dict[str, list[CellResult]]]

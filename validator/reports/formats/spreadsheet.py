@@ -26,8 +26,13 @@ def text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _field(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    text = "" if value is None else str(value).lower() if isinstance(value, bool) else " ".join(str(value).split())
+    """Returns the value as the text of one field.
+
+    A leading apostrophe keeps a spreadsheet from running the text as a formula.
+    """
+    if value is None:
+        return ""
+    text = str(value).lower() if isinstance(value, bool) else " ".join(str(value).split())
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 

@@ -57,7 +57,7 @@ def _overview(parts: list[Section]) -> Iterator[str]:
 
 
 def cells_by_hosts(rows: Mapping[str, Sequence[str]], hosts: Sequence[str], corner: str = "cell") -> Iterator[str]:
-    """In as many tables as the width needs. Hosts with long names are numbered."""
+    """Yields the lines of as many tables as the width needs. Hosts with long names are numbered."""
     labels = list(hosts)
     if max(map(len, hosts)) > _LABEL_WIDTH:
         labels = [f"[{number}]" for number in range(1, len(hosts) + 1)]
@@ -92,7 +92,8 @@ def _section(cells: list[CellResult]) -> Iterator[str]:
         if cell.verdict == "unverified" and not (cell.causes or cell.gpu) and any(other.gpu for other in cells):
             yield "    cause: no GPU took part"
         for note in notes(cell):
-            yield from wrap(note, "    note:  ") if note not in shared else ()
+            if note not in shared:
+                yield from wrap(note, "    note:  ")
     if any(cell.verdict == "unverified" and not cell.gpu for cell in cells):
         shared.append("unverified means that no GPU took part; run on a GPU host for a verdict")
     if shared:

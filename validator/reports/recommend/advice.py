@@ -34,7 +34,8 @@ def reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) ->
         words += f"it {_SUPERLATIVES[prefer]}"
     else:
         words += _passed_over(best, alike[len(peers) :])
-        words += f"; of the other {len(peers)}, it {_SUPERLATIVES[prefer]}" if len(peers) > 1 else ""
+        if len(peers) > 1:
+            words += f"; of the other {len(peers)}, it {_SUPERLATIVES[prefer]}"
     equals = [other for other in peers[1:] if preference(other) == preference(best)]
     if prefer == "fastest":
         equals = [other for other in equals if (other.seconds or 0) <= (best.seconds or 0) * SAME_SPEED]
@@ -124,7 +125,8 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
     ]
     yield from layout.wrap(f"Ship {best.cell.id} ({best.verdict})")
     for label, text in rows:
-        yield from layout.wrap(text, f"  {label + ':':<10}") if text else ()
+        if text:
+            yield from layout.wrap(text, f"  {label + ':':<10}")
     if others:
         yield ""
         shown = others[:_MOST_RUNNERS_UP]
@@ -139,7 +141,10 @@ def as_lines(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) 
 
 
 def _row(candidate: Candidate, best: Candidate) -> list[str]:
-    """Of the candidate's limits, it names one that the best cell does not have, if there is one."""
+    """Returns a runner-up's row in the table.
+
+    Of the candidate's limits, it names one that the best cell does not have, if there is one.
+    """
     shared = {limit.id for limit in _limits(best)}
     own_first = sorted(_limits(candidate), key=lambda limit: limit.id in shared)
     limits = ", ".join(limit.id for limit in own_first[:1])

@@ -46,7 +46,10 @@ class Row:
 
 
 def _ranked(rows: Sequence[Row]) -> list[Row]:
-    """Setbacks are compared only between rows with the same verdicts, since a cell that fails shows few of its own."""
+    """Sorts the rows, the best first.
+
+    Setbacks are compared only between rows with the same verdicts, since a cell that fails shows few of its own.
+    """
     alike: dict[Levels, list[Row]] = {}
     for row in rows:
         alike.setdefault(row.levels, []).append(row)
@@ -58,7 +61,10 @@ def _ranked(rows: Sequence[Row]) -> list[Row]:
 
 
 def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -> FleetAnswer | None:
-    """None if the report has only one host. Every cell must have a record on every host."""
+    """Returns the plan's answer for all its hosts, or None if it has only one.
+
+    Every cell must have a record on every host.
+    """
     parts = views.sections(report)
     if len(parts) < 2:
         return None
@@ -86,16 +92,19 @@ def _placement(row: Row, labels: Sequence[str], places: Sequence[int]) -> Placem
 
 
 def _placements(cover: Sequence[Row], labels: Sequence[str]) -> list[Placement]:
-    """Each host goes to the cell that does best on it."""
+    """Gives each host to the cell of the cover that does best on it."""
+    if not cover:
+        return []
     places: dict[str, list[int]] = {row.id: [] for row in cover}
-    for place in range(len(labels)) if cover else ():
+    for place in range(len(labels)):
         row = max(cover, key=lambda row: row.levels[place])
-        places[row.id] += [place] if row.levels[place] > _BROKEN else []
+        if row.levels[place] > _BROKEN:
+            places[row.id].append(place)
     return [_placement(row, labels, places[row.id]) for row in cover]
 
 
 def _fewest(ranked: Sequence[Row], goal: Levels) -> list[Row]:
-    """The smallest set of cells that reaches the goal on every host; of several, the one that does best.
+    """Returns the smallest set of cells that reaches the goal on every host; of several, the one that does best.
 
     Cells that do alike everywhere count as one, and few kinds remain, so an exact search is quick.
     """
@@ -122,7 +131,10 @@ def _reaches(levels: Levels, goal: Levels) -> bool:
 def _smallest_upgrade(
     ranked: Sequence[Row], labels: Sequence[str], goal: int, newer_drivers: NewerDrivers, verdict_on: VerdictOn
 ) -> Upgrade | None:
-    """The fewest hosts to move, and then the oldest driver to move to, for one cell to reach the goal everywhere."""
+    """Returns the smallest driver upgrade with which one cell reaches the goal everywhere, if there is one.
+
+    The smallest has the fewest hosts to move, and then the oldest driver to move to.
+    """
     existing = (row for row in ranked if all(record.verdict not in ("skip", "error") for record in row.records))
     lagging = [([place for place, level in enumerate(row.levels) if level < goal], row) for row in existing]
     found: tuple[Row, dict[int, tuple[str, Verdict]]] | None = None
@@ -134,7 +146,8 @@ def _smallest_upgrade(
         for place in places:
             record = row.records[place]
             drivers = [driver for driver in newer_drivers(record) if not ceiling or versions.parts(driver) < ceiling]
-            if not (move := _first_to_reach(goal, record, drivers, verdict_on)):
+            move = _first_to_reach(goal, record, drivers, verdict_on)
+            if not move:
                 break
             moves[place] = move
         else:

@@ -25,7 +25,7 @@ class Setbacks:
 
     @classmethod
     def of(cls, records: Iterable[tuple[Hashable, CellResult]]) -> "Setbacks":
-        """Each record comes with the host that it is for."""
+        """Collects the setbacks of the records, each of which comes with the host that it is for."""
         records = list(records)
         return cls(
             frozenset((host, limit) for host, cell in records for limit in _limits(cell)),
@@ -49,7 +49,10 @@ def setback_ranks(rivals: Sequence[Setbacks]) -> list[tuple[int, int]]:
 
 
 def _limits(cell: CellResult) -> Iterator[Hashable]:
-    """Several defects share one cause, so the failed checks and the sweep's findings count too."""
+    """Yields a key for each of the cell's limits.
+
+    Several defects share one cause, so the failed checks and the sweep's findings count too.
+    """
     for cause in cell.causes:
         if cause.blame != "nobody" and not cause.untested:
             yield cause.id, cause.package
@@ -60,7 +63,7 @@ def _limits(cell: CellResult) -> Iterator[Hashable]:
 
 
 def _crashes(cell: CellResult) -> bool:
-    """A hang counts as a crash."""
+    """Tells whether a check of the cell crashed. A hang counts as a crash."""
     failed = [check for check in cell.checks if check.status == "fail"]
     in_sweep = any(finding.kind in ("crash", "hang") for check in failed for finding in check.findings)
     return in_sweep or any(check.ended in ("crash", "timeout") for check in failed)
@@ -125,14 +128,17 @@ class Candidate:
 
     @property
     def size(self) -> int | None:
-        """The base image and the wheels."""
+        """Returns the bytes of the base image and the wheels together."""
         resolved = self.cell.resolved
         wheels = sum(pin.size or 0 for pin in resolved.lock) or resolved.download_bytes or 0
         return (resolved.image_bytes or 0) + wheels or None
 
     @cached_property
     def seconds(self) -> float | None:
-        """The overall time of its workloads, in which each host counts once. None unless every host has timed them."""
+        """Returns the overall time of its workloads, or None unless every host has timed them.
+
+        Each host counts once.
+        """
         by_place: dict[HostGpu, list[float]] = {place: [] for place, _ in self.trials}
         for place, cell in self.trials:
             if seconds := speed.overall_seconds(cell):
@@ -143,7 +149,7 @@ class Candidate:
 
     @property
     def oldest_driver(self) -> str | None:
-        """The oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
+        """Returns the oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
         build = re.search(r"\+(cu\d{3})", self.torch)
         torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
         with_ptx = not any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
@@ -195,13 +201,16 @@ def best(
 def ranked(
     reports: Sequence[Report], prefer: str = "newest", require: Sequence[str] = (), allow_incomplete: bool = False
 ) -> list[Candidate]:
-    """The stacks that work everywhere, the best first. If there is none, the error names the smallest change."""
+    """Returns the stacks that work everywhere, the best first.
+
+    If there is none, the error names the smallest change.
+    """
     if prefer not in PREFERENCES:
         raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
     sharded = any(report.shards for report in reports)
     trials = [trial for report in reports for trial in _trials(report, sharded)]
-    idle = [place for report in reports for place in _idle(report, sharded)]
-    places = list(dict.fromkeys([*(place for place, _ in trials), *idle]))
+    all_gpus = [place for report in reports for place in _all_gpus(report, sharded)]
+    places = list(dict.fromkeys([*(place for place, _ in trials), *all_gpus]))
     measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
     if not measured:
         raise Unmeasured(
@@ -268,7 +277,10 @@ def refuse_incomplete(reports: Sequence[Report]) -> None:
 
 
 def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
-    """The index of the cheapest candidate. Each host that lacks it costs at least 1, so most need no closer look."""
+    """Returns the index of the cheapest candidate.
+
+    Each host that lacks a candidate costs at least 1, so most need no closer look.
+    """
     first, *others = sorted(range(len(absences)), key=absences.__getitem__)
     cheapest = (cost(first), first)
     for index in others:
@@ -278,7 +290,8 @@ def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
 
 
 def _place(host: Host, gpu: str | None, sharded: bool) -> HostGpu:
-    capability = model.compute_capability if (model := host.gpu_named(gpu)) else None
+    model = host.gpu_named(gpu)
+    capability = model.compute_capability if model else None
     return HostGpu(host.id, host.arch, host.driver, gpu, capability, None if sharded else host.id)
 
 
@@ -292,8 +305,8 @@ def _trials(report: Report, sharded: bool) -> Iterator[Trial]:
             yield _place(host, cell.gpu, sharded), cell
 
 
-def _idle(report: Report, sharded: bool) -> Iterator[HostGpu]:
-    """A GPU counts even if no cell reached it."""
+def _all_gpus(report: Report, sharded: bool) -> Iterator[HostGpu]:
+    """Yields every GPU of the report's hosts, since a GPU counts even if no cell reached it."""
     for host in report.hosts:
         yield from (_place(host, gpu.name, sharded) for gpu in host.gpus)
 
@@ -331,7 +344,8 @@ def _stacks(same_id: list[Trial]) -> list[Candidate]:
         if key not in known:
             group = next((group for group in groups if all(map(stack.is_same_as, group[0]))), None)
             if not group:
-                groups.append(group := ([], []))
+                group = ([], [])
+                groups.append(group)
             group[0].append(stack)
             known[key] = group[1]
         known[key].append(trial)
@@ -364,7 +378,9 @@ def _obstacles(
         else:
             for name in sorted(own.difference(*(cell.own_checks for cell in cells))):
                 yield 1, f"your check {name!r} did not run on {place}; run the same matrix there"
-            yield from (found for feature in require if (found := _lacking(feature, cells, place)))
+            for feature in require:
+                if obstacle := _lacking(feature, cells, place):
+                    yield obstacle
 
 
 def _lacking(feature: str, cells: list[CellResult], place: HostGpu) -> Obstacle | None:
