@@ -30,7 +30,7 @@ def described(name: str, driver: str | None, gpu: str | None, arch: str | None) 
 
 
 def models(host: Host) -> Sequence[Gpu | None]:
-    """What each cell gets a record for: every GPU model, or the lack of one."""
+    """Returns what each cell gets a record for: every GPU model of the host, or one None if it has none."""
     return host.gpus or (None,)
 
 

@@ -1,4 +1,7 @@
-"""For each GPU generation: which code serves it, from which driver on, and what sets those limits."""
+"""Makes a subject's audit, which tells for each GPU generation which code serves it and from which driver on.
+
+The audit also names what sets those limits, and what the subject needs from its surroundings.
+"""
 
 import bisect
 import posixpath
@@ -23,7 +26,7 @@ THE_GPU = "the GPU itself"
 
 
 def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
-    """`on_any_host` is what is wrong with it on any host."""
+    """Returns the audit of a subject. `on_any_host` is what is wrong with it on any host."""
     facts = subject.facts(Facts(arch=subject.arch))
     judgement = judge([*subject.measured_faults, *rules.on_host(subject, facts, on_any_host)], facts)
     answerable = rules.has_gpu_code(subject) and not (subject.unknowns and not subject.inventory.binaries)
@@ -54,6 +57,7 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
 
 
 def _cpu_parts(subject: Subject) -> list[str]:
+    """Returns the names of the other binaries that lie beside the subject's own GPU binaries."""
     on_gpu = {binary.path for binary in subject.own_gpu_binaries}
     folders = {posixpath.dirname(path) for path in on_gpu}
     beside = (path for path in subject.all_binaries if posixpath.dirname(path) in folders and path not in on_gpu)
@@ -61,6 +65,7 @@ def _cpu_parts(subject: Subject) -> list[str]:
 
 
 def reach(subject: Subject, generation: gpus.Generation) -> Reach:
+    """Returns which code serves one GPU generation, and from which driver on."""
     inventory, capability = subject.inventory, generation.capability
     gpu = Facts(capability=capability, arch=subject.arch)
     lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight <= Weight.LIMITS]
@@ -76,8 +81,14 @@ def reach(subject: Subject, generation: gpus.Generation) -> Reach:
     by_ptx = [_name(fit.binary, subject) for fit in telling if fit.cover != Cover.NONE and not fit.native]
     oldest, set_by = _oldest_driver(subject, capability, Weight.BREAKS)
     whole, whole_set_by = _oldest_driver(subject, capability, Weight.LIMITS)
+    if by_ptx:
+        code = "ptx"
+    elif fits:
+        code = "native"
+    else:
+        code = "run-time"
     changes = {
-        "code": "ptx" if by_ptx else "native" if fits else "run-time",
+        "code": code,
         "code_set_by": list(dict.fromkeys(by_ptx)),
         "oldest_driver": oldest,
         "driver_set_by": set_by,
@@ -89,7 +100,7 @@ def reach(subject: Subject, generation: gpus.Generation) -> Reach:
 
 
 def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[str | None, list[str]]:
-    """The first branch with no driver problem of this weight or more, and what rules out the branch before it."""
+    """Returns the first branch with no driver problem of this weight or more, and what rules out the one before."""
 
     def obstacles(branch: str) -> list[Problem]:
         facts = Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch)
@@ -102,7 +113,10 @@ def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[s
 
 
 def _culprits(problems: Sequence[Problem], subject: Subject) -> list[str]:
-    """torch comes first. NVIDIA's libraries are named only where no package that brought them along is."""
+    """Returns the names of what is at fault in these problems.
+
+    torch comes first. NVIDIA's libraries are named only where no package that brought them along is.
+    """
     own = [problem for problem in problems if not (problem.binary and problem.binary.is_nvidias)]
     own.sort(key=lambda problem: problem.package != "torch")
     return list(dict.fromkeys(_culprit(problem, subject) for problem in own or problems))
@@ -118,15 +132,13 @@ def _name(binary: Binary, subject: Subject) -> str:
 
 def _part(problem: Problem, subject: Subject) -> str:
     binary = problem.binary
-    return (
-        f"{binary.name} of {problem.package}"
-        if binary and problem.package and binary.role != "main"
-        else _culprit(problem, subject)
-    )
+    if binary and problem.package and binary.role != "main":
+        return f"{binary.name} of {problem.package}"
+    return _culprit(problem, subject)
 
 
 def needs(subject: Subject) -> list[str]:
-    """The libraries that it expects of its surroundings, apart from those that every Linux has."""
+    """Returns the libraries that the subject expects of its surroundings, apart from those that every Linux has."""
     loaded = [b for b in subject.inventory.binaries if b.role == "main" or (b.role == "side" and not b.is_nvidias)]
     wanted = sorted({name for binary in loaded for name in binary.from_outside if not names.is_on_every_system(name)})
     # Variants of one binary each need another version of a library, and any one of them will do.
@@ -143,7 +155,7 @@ def notes(subject: Subject) -> list[str]:
 
 
 def _declared(subject: Subject) -> list[str]:
-    """What only a named host can settle."""
+    """Returns notes on what only a named host can settle."""
     found = []
     if subject.requirement:
         asked = subject.requirement[0].split()[0]

@@ -19,7 +19,7 @@ _CODE = {"native": "native code", "ptx": "only PTX"}
 
 
 def judge_on_host(subject: Subject, on_any_host: Sequence[Problem], place: Facts) -> Judgement:
-    """`on_any_host` is what is wrong with the subject on any host."""
+    """Returns the verdict on a subject for one host. `on_any_host` is what is wrong with it on any host."""
     return judge(problems(subject, on_any_host, place), subject.facts(place))
 
 
@@ -41,6 +41,7 @@ def problems(subject: Subject, on_any_host: Sequence[Problem], place: Facts) -> 
 
 
 def record(subject: Subject, on_any_host: Sequence[Problem], host: Host, gpu: Gpu | None) -> CellResult:
+    """Returns the predicted result of a subject on one host and GPU model."""
     place = Facts.of(host, gpu)
     outlook, torch = judge_on_host(subject, on_any_host, place), subject.inventory.distribution("torch")
     notes = list(outlook.notes)
@@ -69,6 +70,7 @@ def record(subject: Subject, on_any_host: Sequence[Problem], host: Host, gpu: Gp
 
 
 def _route(subject: Subject, place: Facts) -> list[str]:
+    """Returns a note on whether the GPU is served by native code or by PTX."""
     if not (place.capability and subject.inventory.binaries):
         return []
     found = reach.reach(subject, gpus.Generation("", place.capability, ""))
@@ -78,11 +80,16 @@ def _route(subject: Subject, place: Facts) -> list[str]:
 
 
 def outlook(report: Report) -> list[TargetOutlook]:
-    """A cell is left out for a target with another CPU, which would get other wheels and another image."""
+    """Predicts each cell of a report, from its recorded binaries, on each target that was not measured.
+
+    A cell is left out for a target with another CPU, which would get other wheels and another image.
+    """
     hosts, found = {host.id: host for host in report.hosts}, []
     targets = gates.unmeasured_targets([report])
     read = {(cell.id, hosts[cell.host].arch): cell for cell in report.cells if cell.binaries and cell.host in hosts}
-    for cell in read.values() if targets else ():
+    if not targets:
+        return []
+    for cell in read.values():
         subject = subjects.of_cell(cell, hosts[str(cell.host)])
         on_any_host = rules.anywhere(subject)
         for target in targets:

@@ -19,7 +19,8 @@ from validator.util.wording import some
 _CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 
 
-def problems(subject: Subject) -> Iterator[Problem]:
+def _incomplete_libraries(subject: Subject) -> Iterator[Problem]:
+    """Yields the problems of libraries that open files by name, in an image or a folder."""
     if subject.kind not in ("image", "folder"):
         return
     inventory = subject.inventory
@@ -37,7 +38,10 @@ def _beside(binary: Binary, inventory: Inventory) -> set[str]:
 
 
 def _cudnn(front: Binary, inventory: Inventory) -> Iterator[Problem]:
-    """cuDNN opens its parts on demand, and looks on LD_LIBRARY_PATH before it looks beside itself."""
+    """Yields a problem if a cuDNN 9 lacks some of its parts, or would load those of another.
+
+    cuDNN opens its parts on demand, and looks on LD_LIBRARY_PATH before it looks beside itself.
+    """
     folder, beside = posixpath.dirname(front.path), _beside(front, inventory)
     if lacking := [f"libcudnn_{part}" for part in _CUDNN_9_PARTS if f"libcudnn_{part}" not in beside]:
         summary = f"the cuDNN in {folder} lacks {some(lacking)}"
@@ -72,9 +76,9 @@ def _known_libraries(subject: Subject) -> Iterator[Problem]:
     stems = set(map(names.stem, present))
     for package in inventory.gpu_packages():
         library = library_for(package.name)
-        absent = (
-            [name for name in library.opens(versions.parts(package.version)) if name not in present] if library else []
-        )
+        if not library:
+            continue
+        absent = [name for name in library.opens(versions.parts(package.version)) if name not in present]
         # A folder may take from the system what it has in no version at all.
         missing = [
             name for name in absent if names.is_cuda_library(name) and (subject.complete or names.stem(name) in stems)
@@ -86,9 +90,9 @@ def _known_libraries(subject: Subject) -> Iterator[Problem]:
 
 
 def anywhere(subject: Subject) -> list[Problem]:
-    """What is wrong with it whatever the host."""
+    """Returns what is wrong with the subject whatever the host."""
     inventory = subject.inventory
-    found = [*clashes(inventory, subject.policy.existing), *problems(subject), *_nothing_to_run(subject)]
+    found = [*clashes(inventory, subject.policy.existing), *_incomplete_libraries(subject), *_nothing_to_run(subject)]
     for problem in faults(inventory, Facts(arch=subject.arch)):
         # Only its own loader knows whether a package can do without a library such as FFmpeg.
         uncertain = problem.cause == "library-not-found" and problem.package not in (None, "torch")
@@ -97,13 +101,16 @@ def anywhere(subject: Subject) -> list[Problem]:
 
 
 def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
-    """The weighed problems, the weightiest first. `on_any_host` is what `anywhere` gave."""
+    """Returns the weighed problems, the weightiest first.
+
+    `on_any_host` is what `anywhere` gave.
+    """
     found = [*on_any_host, *device_code.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
     return binaries.weigh(found, subject.inventory, subject.policy, facts)
 
 
 def has_gpu_code(subject: Subject) -> bool:
-    """Of any kind, even if it only calls CUDA's libraries or compiles its kernels at run time."""
+    """Tells whether the subject uses the GPU, even if it only calls CUDA's libraries or compiles at run time."""
     inventory = subject.inventory
     uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in inventory.binaries)
     return uses_cuda or has_known_library(inventory)
@@ -119,8 +126,8 @@ def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
         summary = f"torch {torch.version} is recorded as installed, but its libraries are gone"
         yield Problem("torch-not-installed", Weight.BREAKS, summary, "install torch again", package="torch")
     elif has_cpu_torch and not subject.inventory.unread:
-        summary = f"{f'torch {torch.version}' if torch else 'its torch'} was built without CUDA"
-        yield Problem("torch-cpu-only", Weight.BREAKS, summary, package="torch")
+        which = f"torch {torch.version}" if torch else "its torch"
+        yield Problem("torch-cpu-only", Weight.BREAKS, f"{which} was built without CUDA", package="torch")
     elif not (subject.unknowns or has_gpu_code(subject)):
         summary = f"{subject.name} has no device code, and nothing in it uses CUDA"
         fix = "check that it was built with CUDA; an extension that is built without a GPU often needs FORCE_CUDA=1"

@@ -24,6 +24,8 @@ _FROM_THE_FILES = ("arch-not-in-wheel", "ptx-unsupported-toolchain", "driver-too
 
 @dataclass(frozen=True)
 class Subject:
+    """An image, a wheel, a folder, a file or a recorded cell, with the inventory of its binaries."""
+
     name: str
     """As the user gave it."""
     kind: AuditKind
@@ -51,11 +53,11 @@ class Subject:
 
     @property
     def own_gpu_binaries(self) -> list[Binary]:
-        """Those that have device code or link to CUDA, apart from NVIDIA's libraries."""
+        """Returns the binaries that have device code or link to CUDA, apart from NVIDIA's libraries."""
         return [b for b in self.inventory.binaries if (b.device_code or b.links_cuda) and not b.is_nvidias]
 
     def facts(self, of_host: Facts) -> Facts:
-        """A host's facts, with those of the subject that a fix may depend on."""
+        """Returns a host's facts, with those of the subject that a fix may depend on."""
         torch = self.inventory.distribution("torch")
         cuda = next((cuda_needed(b) for b in self.inventory.binaries if b.name == "libtorch_cuda.so"), None)
         return replace(of_host, cuda=self.toolkit, torch=torch.version if torch else None, torch_cuda=cuda)
@@ -86,15 +88,20 @@ def of_image(name: str, contents: ImageContents) -> Subject:
 
 
 def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complete: bool = False) -> Subject:
-    """For a wheel, a folder or a file, which do not say which CPU they are for except through their binaries."""
+    """Returns the subject for a wheel, a folder or a file.
+
+    These do not say which CPU they are for, except through their binaries.
+    """
     machines = Counter(binary.machine for binary in listing.binaries if binary.machine and binary.concerns_gpu)
     arch = machines.most_common(1)[0][0] if machines else None
     inventory = take_inventory(listing, tree, machine=arch, complete=complete)
-    unknowns: tuple[str, ...] = (
-        (f"some files could not be read, such as {inventory.unread[0]}",) if inventory.unread else ()
-    )
-    unknowns += _without_application(inventory) if kind == "folder" else ()
-    toolkit = _toolkit(inventory, wheels_first=not complete) if kind == "folder" else None
+    unknowns: tuple[str, ...] = ()
+    if inventory.unread:
+        unknowns += (f"some files could not be read, such as {inventory.unread[0]}",)
+    toolkit = None
+    if kind == "folder":
+        unknowns += _without_application(inventory)
+        toolkit = _toolkit(inventory, wheels_first=not complete)
     policy = Policy(existing=kind == "folder")
     paths = tuple(binary.path for binary in listing.binaries)
     return Subject(
@@ -118,7 +125,10 @@ def has_known_library(inventory: Inventory) -> bool:
 
 
 def _without_application(inventory: Inventory) -> tuple[str, ...]:
-    """NVIDIA's libraries come with the base image, so they say nothing about what was meant to be built on it."""
+    """Returns the reason why nothing can be judged, if the only GPU code is NVIDIA's own.
+
+    NVIDIA's libraries come with the base image, so they say nothing about what was meant to be built on it.
+    """
     loaded = [binary for binary in inventory.binaries if binary.role != "optional" and not binary.is_nvidias]
     has_own = any(binary.concerns_gpu or binary.is_torchs for binary in loaded) or has_known_library(inventory)
     if has_own or inventory.distribution("torch") or not any(binary.is_nvidias for binary in inventory.binaries):
@@ -127,7 +137,7 @@ def _without_application(inventory: Inventory) -> tuple[str, ...]:
 
 
 def of_cell(cell: CellResult, host: Host) -> Subject:
-    """From what a run recorded."""
+    """Returns the subject for a cell, from what its run recorded."""
     unknowns = [] if cell.binaries else ["its run recorded no binaries; run it again to have them read"]
     decided = cell.causes if cell.verdict == "fail" else []
     faults = tuple(

@@ -20,7 +20,10 @@ _CUDA_BEFORE_THE_TABLE = "10.2"
 
 
 def code_for(targets: Iterable[str], capability: str, cuda: str | None = None) -> Code:
-    """The best that these targets (sm_86, sm_90a, compute_90) offer a GPU. `cuda` is the toolkit that compiled them."""
+    """Returns the best that these targets (sm_86, sm_90a, compute_90) offer a GPU.
+
+    `cuda` is the toolkit that compiled them.
+    """
     return _code_for(tuple(targets), sm(capability), _minor(cuda))
 
 
@@ -40,7 +43,7 @@ def _code_for(targets: tuple[str, ...], gpu: int, cuda: tuple[int, ...]) -> Code
 
 
 def toolkit_lacks_gpu(cuda: str | None, capability: str | None) -> bool:
-    """Whether this toolkit's compilers are known to refuse the GPU as a target."""
+    """Tells whether this toolkit's compilers are known to refuse the GPU as a target."""
     toolkit = toolkits.toolkit(cuda or "")
     return bool(toolkit and capability and sm(capability) not in toolkit.archs)
 
@@ -59,7 +62,10 @@ class Driver:
     def of(
         cls, version: str | None, cuda: str | None = None, wsl: bool = False, capability: str | None = None
     ) -> "Driver":
-        """Give `cuda` where the driver itself was asked. Otherwise it is looked up by the driver's branch."""
+        """Returns the driver with this version.
+
+        Give `cuda` where the driver itself was asked. Otherwise it is looked up by the driver's branch.
+        """
         if version and not cuda:
             cuda = toolkits.driver_cuda(version) or _CUDA_BEFORE_THE_TABLE
         return cls(version, cuda, not (wsl or (capability and is_jetson(capability))))
@@ -68,7 +74,10 @@ class Driver:
         return () < _minor(self.cuda) < _minor(cuda)
 
     def is_too_old_for(self, cuda: str | None) -> bool:
-        """Whether it cannot even run this CUDA's cubins. Most drivers of a CUDA major run those of all its minors."""
+        """Tells whether it cannot even run this CUDA's cubins.
+
+        Most drivers of a CUDA major run those of all its minors.
+        """
         if not self.is_older_than(cuda):
             return False
         if _minor(cuda)[0] > _minor(self.cuda)[0]:
@@ -80,23 +89,30 @@ class Driver:
         return numbers[0] == versions.parts(floor)[0] and numbers < versions.parts(floor)[: len(numbers)]
 
     def rejects_ptx_version(self, ptx: str) -> bool:
-        """`ptx` is the version of the PTX language, such as 9.1."""
+        """Tells whether the driver cannot compile this version of the PTX language, such as 9.1."""
         reader = _newest_toolkit_up_to(self.cuda)
         past_the_table = _minor(self.cuda) > _minor(toolkits.known()[-1])
         return bool(reader and not past_the_table and _minor(ptx) > _minor(reader.ptx))
 
     def rejects_ptx_of(self, cuda: str | None) -> bool:
-        """Whether it cannot compile the PTX that this toolkit writes. Some toolkits write that of the one before."""
+        """Tells whether it cannot compile the PTX that this toolkit writes.
+
+        Some toolkits write that of the one before.
+        """
         if not self.is_older_than(cuda):
             return False
-        if (writer := toolkits.toolkit(str(cuda))) and _newest_toolkit_up_to(self.cuda):
+        writer = toolkits.toolkit(str(cuda))
+        if writer and _newest_toolkit_up_to(self.cuda):
             return self.rejects_ptx_version(writer.ptx)
         # What a driver from beyond the table implements was only guessed from its branch.
         return versions.parts(self.version or "")[:1] <= versions.parts(toolkits.newest().driver)[:1]
 
 
 def oldest_driver(cuda: str, with_ptx: bool = False) -> str | None:
-    """The oldest Linux driver that runs this toolkit's cubins, or its PTX too. None for an unknown toolkit."""
+    """Returns the oldest Linux driver that runs this toolkit's cubins, or its PTX too.
+
+    None for an unknown toolkit.
+    """
     toolkit = toolkits.toolkit(cuda)
     if not toolkit:
         return None
@@ -104,7 +120,10 @@ def oldest_driver(cuda: str, with_ptx: bool = False) -> str | None:
 
 
 def is_forward_compat(libcuda: str | None, driver: str | None) -> bool:
-    """Whether this libcuda is an image's own. Older container toolkits mount it where the host's would be."""
+    """Tells whether this libcuda is an image's own.
+
+    Older container toolkits mount it where the host's would be.
+    """
     own_version = versions.parts((libcuda or "").rpartition("libcuda.so.")[2])
     return "/compat" in (libcuda or "") or bool(driver and own_version[:1] > versions.parts(driver)[:1])
 
@@ -112,19 +131,27 @@ def is_forward_compat(libcuda: str | None, driver: str | None) -> bool:
 @cache
 def cudnn_support(cudnn: str, capability: str) -> CudnnSupport:
     version, gpu = _minor(cudnn), sm(capability)
-    oldest = 75 if version >= (9, 11) else 50 if version >= (8, 8) else 35
+    if version >= (9, 11):
+        oldest = 75
+    elif version >= (8, 8):
+        oldest = 50
+    else:
+        oldest = 35
     if gpu < oldest:
         return "gpu-too-old"
     return "gpu-too-new" if gpu >= 100 and version < (9, 7) else "supported"
 
 
 def torch_accepts_cudnn(compiled: str, loaded: str) -> bool:
-    """`compiled` is the cuDNN that torch was compiled against."""
+    """Tells whether a torch that was compiled against one cuDNN accepts the one that is loaded."""
     return shared_with_probe.torch_accepts_cudnn(versions.parts(compiled), versions.parts(loaded))
 
 
 def prefers_cudnn_attention(torch: str, torch_cuda: str, cudnn: str, capability: str) -> bool:
-    """Whether torch sends attention to cuDNN without being told to. In a run, torch itself is asked."""
+    """Tells whether torch sends attention to cuDNN without being told to.
+
+    In a run, torch itself is asked.
+    """
     release, gpu = versions.parts(torch), sm(capability)
     if release[:3] == (2, 5, 0):  # On the GPUs before Hopper, only where there is a mask.
         return 80 <= gpu < 100
@@ -138,17 +165,22 @@ def eager_torch_uses_triton(torch: str, env: Mapping[str, str]) -> bool:
 
 
 def eager_torch_needs_c_compiler(torch: str, env: Mapping[str, str]) -> bool:
-    """Whether ordinary operators, and with them most language models, raise without a C compiler and Python.h."""
+    """Tells whether ordinary operators, and with them most language models, raise without a C compiler and Python.h."""
     return shared_with_probe.eager_torch_needs_c_compiler(versions.parts(torch), env)
 
 
 def torch_finds_own_nvrtc_for_cudnn(torch: str) -> bool:
-    """cuDNN opens NVRTC by name. Before 2.6 torch does not load its wheel's copy, so only a system's is found."""
+    """Tells whether cuDNN finds the NVRTC of this torch's own wheel.
+
+    cuDNN opens NVRTC by name. Before 2.6 torch does not load its wheel's copy, so only a system's is found.
+    """
     return _minor(torch) >= (2, 6)
 
 
 def torch_may_take_system_cublaslt(torch: str, wheel_build: int | None = None) -> bool:
-    """2.10.0 loads its wheel's libcublas alone, which then takes the libcublasLt that is on LD_LIBRARY_PATH.
+    """Tells whether this torch may load the system's libcublasLt in place of its wheel's.
+
+    2.10.0 loads its wheel's libcublas alone, which then takes the libcublasLt that is on LD_LIBRARY_PATH.
 
     `wheel_build` is the build tag in the wheel's name. PyPI's wheels with the tag 3 load both from the wheel.
     """
@@ -161,6 +193,9 @@ def _minor(version: str | None) -> tuple[int, ...]:
 
 @cache
 def _newest_toolkit_up_to(cuda: str | None) -> toolkits.Toolkit | None:
-    """A driver may name a CUDA that never had a toolkit, as 565 names 12.7."""
+    """Returns the newest known toolkit that is no newer than this CUDA.
+
+    A driver may name a CUDA that never had a toolkit, as 565 names 12.7.
+    """
     served = [known for known in toolkits.known() if _minor(known) <= _minor(cuda)]
     return toolkits.toolkit(served[-1]) if served else None

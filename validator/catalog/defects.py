@@ -27,6 +27,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Defect:
+    """A known defect, with the releases and the GPUs that have it."""
+
     cause: CauseId
     summary: str
     fix: str | None
@@ -165,7 +167,7 @@ DEFECTS = (
 
 @cache
 def matching(torch: str, cudnn: str, sm: int) -> tuple[Defect, ...]:
-    """`torch` and `cudnn` are plain numbers."""
+    """Returns the defects that these releases are known to have on a GPU. `torch` and `cudnn` are plain numbers."""
     return tuple(
         defect
         for defect in DEFECTS
@@ -175,7 +177,7 @@ def matching(torch: str, cudnn: str, sm: int) -> tuple[Defect, ...]:
 
 
 def behind(check: str) -> Defect | None:
-    """The defect that this check was written for. None for a check that shows several, or none."""
+    """Returns the defect that this check was written for, or None if it shows several or none."""
     found = [defect for defect in DEFECTS if defect.check == check]
     return found[0] if len(found) == 1 else None
 
@@ -185,7 +187,7 @@ def behind_finding(finding: SweepFinding) -> Defect | None:
 
 
 def advice(found: Sequence[Defect]) -> str:
-    """What to do about all of these defects."""
+    """Returns what to do about all of these defects."""
     if len(found) == 1:
         return ", or ".join(filter(None, [found[0].fix, _NO_CUDNN_ATTENTION if found[0].in_attention else None]))
     steps = [_NO_CUDNN_ATTENTION] if any(defect.in_attention for defect in found) else []
@@ -194,7 +196,7 @@ def advice(found: Sequence[Defect]) -> str:
 
 
 def dormant_note(what: Sequence[str]) -> str:
-    """For defects on a path that torch does not take here."""
+    """Returns the note for defects on a path that torch does not take here."""
     return (
         "torch does not use cuDNN attention by default here, so this affects only code that asks for it: "
         + "; ".join(what)

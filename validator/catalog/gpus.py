@@ -11,7 +11,7 @@ from validator.util import versions
 
 @cache
 def sm(capability: str) -> int:
-    """8.6 gives 86."""
+    """Returns the number that compilers know a compute capability by, such as 86 for 8.6."""
     major, minor = versions.parts(capability)[:2]
     return major * 10 + minor
 
@@ -27,6 +27,8 @@ DATA_CENTER_BRANDS = ("tesla", "nvidia", "grid", "vcs")
 
 @dataclass(frozen=True)
 class Model:
+    """A model of GPU, as far as its name or its compute capability tells."""
+
     capability: str
     brand: str | None = None
     """As NVIDIA_REQUIRE_CUDA spells it."""
@@ -117,7 +119,7 @@ _RUN_TOGETHER = re.compile(r"(nvidia|geforce|tesla|quadro|titan|jetson|[rg]tx|(?
 
 @cache
 def identify(text: str) -> Model | None:
-    """From a capability (`8.6`, `86`, `sm_86`) or a name as people or nvidia-smi write it."""
+    """Returns the model for a capability (`8.6`, `86`, `sm_86`), or for a name as people or nvidia-smi write it."""
     text = text.strip().lower()
     if found := re.fullmatch(r"(?:sm|cc|compute)?[ _-]?([3-9]|1\d)\.?(\d)[af]?", text, re.ASCII):
         capability = f"{found[1]}.{found[2]}"
@@ -165,5 +167,5 @@ _AARCH64 = (
 
 
 def found_beside(arch: str | None) -> tuple[Generation, ...]:
-    """The generations that come with this CPU architecture, oldest first."""
+    """Returns the generations that come with this CPU architecture, oldest first."""
     return _AARCH64 if arch == "aarch64" else _X86_64

@@ -46,51 +46,65 @@ def releases() -> list[str]:
 
 
 def patches(cuda: str, os: str | None = None) -> list[str]:
-    """The known X.Y.Z images that match `cuda`, newest first."""
+    """Returns the known X.Y.Z images that match `cuda`, newest first."""
     found = [v for v, row in table("images").items() if versions.matches(cuda, v) and os in (None, *row["os"])]
     return sorted(found, key=versions.parts, reverse=True)
 
 
 def systems(cuda: str) -> list[str]:
-    """The Ubuntu releases with an image of this CUDA, best default first. An unknown CUDA gets the current ones."""
+    """Returns the Ubuntu releases with an image of this CUDA, best default first.
+
+    An unknown CUDA gets the current ones.
+    """
     return [os for os in SYSTEMS if patches(versions.trim(cuda, 2), os)] or ["ubuntu24.04", "ubuntu26.04"]
 
 
 @cache
 def default_system(cuda: str, pythons: tuple[str, ...], with_cudnn: bool) -> str:
-    """The first whose own Python fits. `with_cudnn` passes over those that have no `-cudnn-` image."""
+    """Returns the first system with an image of this CUDA whose own Python fits, or else the first of all.
+
+    `with_cudnn` passes over those that have no `-cudnn-` image.
+    """
     known = systems(cuda)
     usable = [os for os in known if with_cudnn and any(image_cudnn(p, os) for p in patches(cuda, os))] or known
     return next((os for os in usable if SYSTEMS[os].python in pythons), usable[0])
 
 
 def has_toolkit_on_library_path(cuda: str) -> bool:
-    """From 12.8.1, LD_LIBRARY_PATH puts the toolkit's libraries ahead of a wheel's. X.Y means its newest patch."""
+    """Tells whether the image's LD_LIBRARY_PATH puts the toolkit's libraries ahead of a wheel's.
+
+    It does from 12.8.1. X.Y means its newest patch.
+    """
     return (*versions.parts(cuda), 99)[:3] >= (12, 8, 1)
 
 
 def cudnn_token(cuda: str) -> str:
-    """How the tags of this CUDA spell "with cuDNN"."""
+    """Returns how the tags of this CUDA spell "with cuDNN"."""
     minor = versions.parts(cuda)[:2]
-    return "cudnn8" if minor < (12, 3) else "cudnn9" if minor == (12, 3) else "cudnn"
+    if minor < (12, 3):
+        return "cudnn8"
+    return "cudnn9" if minor == (12, 3) else "cudnn"
 
 
 def image_cudnn(cuda: str, os: str) -> str | None:
-    """The cuDNN inside the `-cudnn-` image of this X.Y.Z. A few systems have another, or no such image."""
+    """Returns the cuDNN inside the `-cudnn-` image of this X.Y.Z.
+
+    A few systems have another, or no such image.
+    """
     row = table("images").get(cuda, {})
     cudnn: str | None = row.get("cudnn_on", {}).get(os, row.get("cudnn"))
     return cudnn
 
 
 def excused_branches(cuda: str) -> list[int] | None:
-    """The older driver branches that this CUDA's images accept, by forward compatibility. None if not known."""
+    """Returns the older driver branches that this CUDA's images accept by forward compatibility, if known."""
     branches: list[int] | None = table("image_gates").get(versions.trim(cuda, 2), {}).get("branches")
     return branches
 
 
 @cache
 def requirement(cuda: str) -> str | None:
-    """The NVIDIA_REQUIRE_CUDA of this CUDA's images."""
+    """Returns the NVIDIA_REQUIRE_CUDA of this CUDA's images."""
     minor = versions.trim(cuda, 2)
     if not (gate := table("image_gates").get(minor)):
         return None
@@ -99,5 +113,5 @@ def requirement(cuda: str) -> str | None:
 
 
 def declared_cudnn(env: Mapping[str, str]) -> str | None:
-    """The cuDNN in one of NVIDIA's images, as its variables state it."""
+    """Returns the cuDNN in one of NVIDIA's images, as its variables state it."""
     return versions.trim(env.get("NV_CUDNN_VERSION", ""), 4) or None

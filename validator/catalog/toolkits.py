@@ -14,6 +14,8 @@ _WINDOWS_ON_LINUX_BRANCHES = {
 
 @dataclass(frozen=True)
 class Toolkit:
+    """One X.Y release of CUDA, with the drivers and the GPUs that it works with."""
+
     driver: str
     """The oldest Linux driver that compiles this toolkit's PTX."""
     minor_compat_driver: str
@@ -30,13 +32,16 @@ def toolkit(cuda: str) -> Toolkit | None:
 
 
 def known() -> list[str]:
-    """Every X.Y in the table, oldest first."""
+    """Returns every X.Y in the table, oldest first."""
     return list(table("toolkits"))
 
 
 @cache
 def driver_cuda(driver: str) -> str | None:
-    """The newest known CUDA that this driver's branch implements, for when the driver itself cannot be asked."""
+    """Returns the newest known CUDA that this driver's branch implements.
+
+    It is for when the driver itself cannot be asked.
+    """
     branch = versions.parts(driver)[:1]
     served = [cuda for cuda, row in table("toolkits").items() if versions.parts(row["driver"])[:1] <= branch]
     return served[-1] if served else None
@@ -44,32 +49,37 @@ def driver_cuda(driver: str) -> str | None:
 
 @cache
 def first_driver(sm: int) -> str | None:
-    """The first driver for this GPU. None if it is older than the table, or unknown to it."""
+    """Returns the first driver for this GPU, or None if the GPU is older than the table or unknown to it."""
     rows = list(table("toolkits").values())
     return None if sm in rows[0]["archs"] else next((row["driver"] for row in rows if sm in row["archs"]), None)
 
 
 @cache
 def writing_ptx(ptx: str) -> str | None:
-    """The first toolkit that writes this version of the PTX language. None if it is outside the table."""
+    """Returns the first toolkit that writes this version of the PTX language, or None if it is outside the table."""
     return next((cuda for cuda, row in table("toolkits").items() if row["ptx"] == ptx), None)
 
 
 def last_branch(sm: int) -> int | None:
-    """The last driver branch for a GPU that NVIDIA has retired."""
-    return 470 if sm < 50 else 580 if sm < 75 else None
+    """Returns the last driver branch for a GPU that NVIDIA has retired."""
+    if sm < 50:
+        return 470
+    return 580 if sm < 75 else None
 
 
 @cache
 def branches_for(sm: int) -> tuple[str, ...]:
-    """The known driver branches that support this GPU, oldest first."""
+    """Returns the known driver branches that support this GPU, oldest first."""
     first, last = versions.parts(first_driver(sm) or "0")[0], last_branch(sm)
     branches = sorted({versions.parts(row["driver"])[0] for row in table("toolkits").values()})
     return tuple(str(branch) for branch in branches if first <= branch <= (last or branch))
 
 
 def is_windows_driver(driver: str) -> bool:
-    """Linux has two-part numbers too (570.169), but its branches go in fives, and Windows mostly counts on (572.83)."""
+    """Tells whether a driver's version is one for Windows.
+
+    Linux has two-part numbers too (570.169), but its branches go in fives, and Windows mostly counts on (572.83).
+    """
     numbers = versions.parts(driver)
     return driver in _WINDOWS_ON_LINUX_BRANCHES or (len(numbers) == 2 and numbers[0] > 450 and numbers[0] % 5 != 0)
 

@@ -52,13 +52,15 @@ def torch_releases() -> list[str]:
 
 @cache
 def pypi_torch(release: str, arch: str) -> PypiTorch | None:
-    """None for an unknown release, and for one whose PyPI wheel is CPU-only."""
+    """Returns PyPI's CUDA build of a release, or None if the release is unknown or its wheel there is CPU-only."""
     row = table("torch_pypi").get(release, {}).get(arch)
     return PypiTorch(**row) if row else None
 
 
 def torch_builds(release: str, arch: str) -> list[str]:
-    """The builds that an index must have. One that is missing here is unknown, not impossible.
+    """Returns the builds that an index must have.
+
+    One that is missing here is unknown, not impossible.
 
     An unannounced build is left out, although `known_build` describes it: a mirror may well lack it.
     """
@@ -86,7 +88,7 @@ def known_build(release: str, build: str, arch: str) -> KnownBuild | None:
 
 
 def preferred_builds(cuda: str) -> list[str]:
-    """The toolkit's own build, then older ones of its major, then newer ones, each nearest first."""
+    """Returns the toolkit's own build, then older ones of its major, then newer ones, each nearest first."""
     major, minor = versions.parts(cuda)[:2]
     return [f"cu{major}{m}" for m in (*range(min(minor, 9), -1, -1), *range(minor + 1, 10))]
 
@@ -96,7 +98,7 @@ def nearest_build(cuda: str, builds: Collection[str]) -> str | None:
 
 
 def build_lines() -> set[str]:
-    """Every cuXY that some release was built for."""
+    """Returns every cuXY that some release was built for."""
     on_pypi = {wheel["build"] for wheels in table("torch_pypi").values() for wheel in wheels.values()}
     return on_pypi | {key.split()[1] for key in table("torch_builds")}
 
@@ -126,5 +128,8 @@ def nvrtc_package(cuda: str) -> str:
 
 
 def nvidia_package(part: str, cuda_major: int) -> str:
-    """The wheel of one of NVIDIA's libraries. From CUDA 13 on, the toolkit's own have no suffix."""
+    """Returns the wheel of one of NVIDIA's libraries.
+
+    From CUDA 13 on, the toolkit's own have no suffix.
+    """
     return f"nvidia-{part}" if cuda_major >= 13 and part not in ("cudnn", "nccl") else f"nvidia-{part}-cu{cuda_major}"

@@ -1,4 +1,4 @@
-"""Did the cell's axes reach an image that was built from the user's own Dockerfile?"""
+"""Checks that a cell's axes reached an image that was built from the user's own Dockerfile."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -53,12 +53,17 @@ class Contents:
 
 @dataclass(frozen=True)
 class Miss:
+    """An axis that did not reach the image, and how to make it do so."""
+
     summary: str
     fix: str
 
 
 def judged(cell: CellResult, promise: Promise) -> CellResult:
-    """The result with one more check. Whatever else the image does well, it is not this cell if an axis is missing."""
+    """Returns the result with one more check, which fails the cell if an axis did not reach the image.
+
+    Whatever else the image does well, it is not this cell if an axis is missing.
+    """
     if not promise.asks_anything or (cell.verdict == "error" and not cell.loaded.torch):
         return cell
     held = _contents(cell.loaded)
@@ -87,6 +92,8 @@ def _contents(loaded: Loaded) -> Contents:
 
 
 def misses(promise: Promise, held: Contents) -> Iterator[Miss]:
+    """Yields each way in which the image differs from what the cell asks for."""
+
     def miss(topic: str, has: str, asks: str) -> Miss:
         return Miss(f"the image has {has}, but the cell asks for {asks}", promise.advice[topic])
 
@@ -122,15 +129,21 @@ def _notes(promise: Promise, held: Contents) -> list[str]:
 
 
 def _is_release(wanted: str, release: str | None) -> bool:
-    return bool(release) and (".dev" in str(release) if wanted == "nightly" else versions.matches(wanted, str(release)))
+    if not release:
+        return False
+    return ".dev" in release if wanted == "nightly" else versions.matches(wanted, release)
 
 
 def _agree(first: str, second: str) -> bool:
+    """Tells whether two versions are the same as far as both go."""
     return all(a == b for a, b in zip(versions.parts(first), versions.parts(second), strict=False))
 
 
 def _build_fits(promise: Promise, release: str, build: str, has_toolkit: bool) -> bool:
-    """A torch for another minor version may do, unless it is all the CUDA there is, or the file holds it back."""
+    """Tells whether the image's build of torch will do for the cell's CUDA.
+
+    A torch for another minor version may do, unless it is all the CUDA there is, or the file holds it back.
+    """
     cuda = str(promise.cuda)
     if promise.build or promise.is_todays or build == versions.build_of(cuda):
         return True

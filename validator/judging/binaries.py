@@ -30,6 +30,7 @@ class Policy:
 
 
 def problems(inventory: Inventory, facts: Facts, policy: Policy, answers: Answers = ()) -> list[Problem]:
+    """Returns all the problems of an inventory, not yet weighed."""
     return [*clashes(inventory, policy.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
 
 
@@ -42,7 +43,10 @@ def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts)
 
 
 def weigh(found: Iterable[Problem], inventory: Inventory, policy: Policy, facts: Facts) -> list[Problem]:
-    """One problem for each cause and culprit, the weightiest first. Those that still break something are fatal."""
+    """Returns one problem for each cause and culprit, the weightiest first.
+
+    Those that still break something are fatal.
+    """
     found = [_unless_ignored(problem, policy) for problem in found]
     broken = {package_key(p.binary) for p in found if p.binary and p.weight == Weight.BREAKS}
     something_works = any(_is_gpu_code(b) and package_key(b) not in broken for b in inventory.binaries)
@@ -75,7 +79,10 @@ def _is_gpu_code(binary: Binary) -> bool:
 
 
 def _is_essential(problem: Problem, inventory: Inventory) -> bool:
-    """In an existing environment, that is torch, the NVIDIA libraries that it loads, and the well-known libraries."""
+    """Tells whether a problem concerns something that an existing environment cannot do without.
+
+    That is torch, the NVIDIA libraries that it loads, and the well-known libraries.
+    """
     binary = problem.binary
     if not binary:
         return True
@@ -90,6 +97,8 @@ _MOST_FINDINGS = 12
 
 @dataclass(frozen=True)
 class BinariesResult:
+    """The judged `binaries` check, with its findings, its notes and the inventory that the report keeps."""
+
     check: CheckResult
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -97,7 +106,10 @@ class BinariesResult:
 
 
 def judge(check: CheckResult, others: Sequence[CheckResult], facts: Facts, policy: Policy) -> BinariesResult:
-    """`check` is as the probe gave it, which passes whenever the files could be read."""
+    """Judges the inventory that the `binaries` check took.
+
+    `check` is as the probe gave it, which passes whenever the files could be read.
+    """
     if "inventory" not in check.facts:
         return BinariesResult(check)
     inventory, answers = Inventory.unpacked(check.facts["inventory"]), check.facts.get("driver_answers", [])
@@ -127,7 +139,10 @@ def judge(check: CheckResult, others: Sequence[CheckResult], facts: Facts, polic
 
 
 def _is_left_to_other_checks(problem: Problem, inventory: Inventory, others: Sequence[CheckResult]) -> bool:
-    """What was really loaded or run outweighs what the files suggest."""
+    """Tells whether another check has already settled this problem.
+
+    What was really loaded or run outweighs what the files suggest.
+    """
     binary = problem.binary
     if not binary or binary.damage or not inventory.is_in_use(binary):
         return False
@@ -141,11 +156,13 @@ def _is_left_to_other_checks(problem: Problem, inventory: Inventory, others: Seq
 
 
 def _for_the_report(inventory: Inventory, found: Sequence[Problem], checks: Sequence[CheckResult]) -> Inventory:
-    """Enough to answer for other hosts later. A report can have thousands of cells, so the rest is left out."""
+    """Returns the part of the inventory that is needed to answer for other hosts later.
+
+    A report can have thousands of cells, so the rest is left out.
+    """
     loaded = {check.name for check in checks if check.status == "pass"}
-    kept = {binary.path for variants in device_code.subjects(inventory) for binary in variants} | {
-        p.file for p in found
-    }
+    kept: set[str | None] = {binary.path for variants in device_code.subjects(inventory) for binary in variants}
+    kept |= {problem.file for problem in found}
     binaries = [
         _slim(b, f"package {b.owner}" in loaded)
         for b in inventory.binaries
@@ -157,7 +174,10 @@ def _for_the_report(inventory: Inventory, found: Sequence[Problem], checks: Sequ
 
 
 def _slim(binary: Binary, was_loaded: bool) -> Binary:
-    """If its package `was_loaded`, it has shown that it does without a system library that the binary names."""
+    """Returns the binary without the details that a report does not need.
+
+    If its package `was_loaded`, it has shown that it does without a system library that the binary names.
+    """
 
     def is_for_gpus(name: str) -> bool:
         return names.is_cuda_library(name) or names.is_torch_library(name)

@@ -15,18 +15,22 @@ from validator.util.wording import counted, some
 
 
 def clashes(inventory: Inventory, existing: bool) -> Iterator[Problem]:
-    """In an existing environment only the outcome counts. Otherwise the next installer may pick the other winner."""
+    """Yields a problem for each set of packages that install the same files.
+
+    In an existing environment only the outcome counts. Otherwise the next installer may pick the other winner.
+    """
     cuda = next((cuda_linked(b) for b in inventory.binaries if b.name == "libtorch_cuda.so"), None)
     for clash in inventory.clashes:
         wanted = max(clash.owners, key=lambda owner: _standing(owner, clash, cuda))
         unwanted = min((o for o in clash.owners if o != wanted), key=lambda owner: _standing(owner, clash, cuda))
         harmless = not clash.harmful or (existing and cuda and wanted not in clash.losers and _cuda_of(wanted) == cuda)
-        pinned = f"{wanted}=={kept.version}" if (kept := inventory.distribution(wanted)) else wanted
+        kept = inventory.distribution(wanted)
+        pinned = f"{wanted}=={kept.version}" if kept else wanted
         fix = f"remove {unwanted}, and then reinstall {pinned} with --force-reinstall --no-deps"
         if not existing:
             fix = f"leave out {unwanted}, or the package that asks for it, so that only {wanted} is installed"
         weight = Weight.NOTE if harmless else Weight.BREAKS
-        yield Problem("package-overwritten", weight, _summary(clash), fix, package=unwanted)
+        yield Problem("package-overwritten", weight, _clash_summary(clash), fix, package=unwanted)
 
 
 def _cuda_of(distribution: str) -> str | None:
@@ -35,12 +39,15 @@ def _cuda_of(distribution: str) -> str | None:
 
 
 def _standing(owner: str, clash: Clash, cuda: str | None) -> tuple[bool, ...]:
-    """The one to keep is the build for torch's CUDA, or else the GPU build, or else the winner."""
+    """Returns a key that is greatest for the owner that should be kept.
+
+    The one to keep is the build for torch's CUDA, or else the GPU build, or else the winner.
+    """
     for_this_cuda = cuda is not None and _cuda_of(owner) == cuda
     return for_this_cuda, _cuda_of(owner) is None, names.has_gpu_in_name(owner), owner not in clash.losers
 
 
-def _summary(clash: Clash) -> str:
+def _clash_summary(clash: Clash) -> str:
     example = clash.paths[0].rpartition("-packages/")[2]
     files = example if clash.count == 1 else f"{counted(clash.count, 'file')}, such as {example},"
     winners = [owner for owner in clash.owners if owner not in clash.losers]
@@ -51,6 +58,7 @@ def _summary(clash: Clash) -> str:
 
 
 def faults(inventory: Inventory, facts: Facts) -> Iterator[Problem]:
+    """Yields a problem for each file that is damaged, is for another CPU, or lacks a library or a symbol."""
     if inventory.empty_driver_files:
         yield _empty_driver_files(inventory.empty_driver_files)
     for binary in inventory.binaries:
@@ -121,7 +129,8 @@ def _missing_libraries(binary: Binary, inventory: Inventory) -> Iterator[Problem
 
 def _missing_cuda(binary: Binary, missing: list[str], inventory: Inventory) -> Problem:
     stems = {names.stem(name) for name in missing}
-    present = sorted({name for b in inventory.binaries if names.stem(name := b.soname or b.name) in stems})
+    sonames = {other.soname or other.name for other in inventory.binaries}
+    present = sorted(name for name in sonames if names.stem(name) in stems)
     major = cuda_linked(binary) or (cuda_needed(binary) or "").partition(".")[0]
     built = f"was built for CUDA {major} and " if major else ""
     there = f"; there is only {some(present)}" if present else ", which nothing here supplies"

@@ -31,6 +31,7 @@ _SAYS_ERROR = re.compile(r"(?i)error\b|^E: |not found|no such|failed|fatal|\u00d
 
 
 def step_begun(line: str) -> str | None:
+    """Returns the instruction of the step that this line begins, if it begins one."""
     found = _STEP.match(line)
     return (found[1] or found[2]) if found else None
 
@@ -40,24 +41,30 @@ def is_a_steps_output(line: str) -> bool:
 
 
 def exit_status(last_word: str) -> str | None:
-    """That of the command that failed, if the builder's last word is about one."""
+    """Returns the exit status of the command that failed, if the builder's last word is about one."""
     found = re.search(r"(?:(?:exit|non-zero) code:|while running runtime: exit status) (\d+)", last_word)
     return found[1] if found else None
 
 
 def failure(lines: Sequence[str], name: str) -> CellProblem:
-    """`name` is the Dockerfile's. A fault of the network or the disk is an error, and any other fails the cell."""
+    """Returns the problem that a failed build's output shows.
+
+    `name` is the Dockerfile's. A fault of the network or the disk is an error, and any other fails the cell.
+    """
     step, said = _failed_step(lines)
     last_word = next((line for line in reversed(lines) if line.startswith(_LAST_WORDS)), "".join(lines[-1:]))
     status = exit_status(last_word)
-    number = next((found[1] for line in lines if (found := _MARKED_LINE.match(line))), None)
+    number = _first_match(_MARKED_LINE, lines)
     if not status:  # No command failed, so the builder itself has the reason.
         said = [_PREAMBLE.sub("", last_word)]
     telling = [line for line in said if _SAYS_ERROR.search(line)][-2:] or said[-2:]
     summary = f"{name}:{number} failed to build" if number else f"{name} failed to build"
-    summary += f" at `{shortened(step, 100)}`" if step else ""
-    summary += f", with exit status {status}" if status else ""
-    summary += f": {shortened(' '.join(telling), 400)}" if telling else ""
+    if step:
+        summary += f" at `{shortened(step, 100)}`"
+    if status:
+        summary += f", with exit status {status}"
+    if telling:
+        summary += f": {shortened(' '.join(telling), 400)}"
     for sign, fix in _NOT_GIVEN.items():
         if not status and (found := re.search(sign, last_word)):
             return CellProblem("image-build-failed", summary, fix.format(found[1]))
@@ -71,9 +78,18 @@ def failure(lines: Sequence[str], name: str) -> CellProblem:
     return CombinationFault(cause.id if cause and not cause.catch_all else "dockerfile-step-failed", summary)
 
 
+def _first_match(pattern: re.Pattern[str], lines: Sequence[str]) -> str | None:
+    """Returns the pattern's first group, from the first line that it matches."""
+    return next((found[1] for found in map(pattern.match, lines) if found), None)
+
+
 def _failed_step(lines: Sequence[str]) -> tuple[str | None, list[str]]:
-    """The step, and what it printed. BuildKit numbers its lines by step, since it runs several at once."""
-    if failed := next((found[1] for line in lines if (found := _FAILED.match(line))), None):
+    """Returns the step that failed, and what it printed.
+
+    BuildKit numbers its lines by step, since it runs several at once.
+    """
+    failed = _first_match(_FAILED, lines)
+    if failed:
         lines = [line for line in lines if line.startswith(f"{failed} ")]
     starts = [number for number, line in enumerate(lines) if step_begun(line)]
     if not starts or (not failed and lines[starts[-1]].startswith("#")):

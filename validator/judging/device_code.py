@@ -27,6 +27,8 @@ _NAMED_FOR_ITS_CUDA = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)
 
 
 class Cover(IntEnum):
+    """How much of a binary has code for a GPU."""
+
     NONE = 0
     PART = 1
     WHOLE = 2
@@ -34,6 +36,8 @@ class Cover(IntEnum):
 
 @dataclass(frozen=True)
 class Fit:
+    """How well one binary suits a GPU and its driver."""
+
     binary: Binary
     cover: Cover
     """How much of it has code for the GPU, as cubins or as PTX."""
@@ -48,7 +52,10 @@ class Fit:
 
 
 def fit_of(binary: Binary, facts: Facts, answers: Mapping[int, int] | None = None) -> Fit:
-    """`answers` has the driver's own word on some kinds of device code. What `facts` leaves open counts as fitting."""
+    """Returns how well a binary suits the GPU and the driver.
+
+    `answers` has the driver's own word on some kinds of device code. What `facts` leaves open counts as fitting.
+    """
     driver = facts.cuda_driver
     runtime_runs = not driver.is_too_old_for(cuda_needed(binary))
     if not (binary.device_code and facts.capability):
@@ -87,7 +94,9 @@ def _cover(binary: Binary, usable: list[DeviceCode], served: list[DeviceCode], g
         return is_specialised(code) or (alone and (has_own or oldest_target(code) > gpu))
 
     share = _count(usable) / _count([c for c in binary.device_code if c in served or not is_for_another_gpu(c)])
-    return Cover.WHOLE if share > 0.5 else Cover.PART if share >= _STRAY else Cover.NONE
+    if share > 0.5:
+        return Cover.WHOLE
+    return Cover.PART if share >= _STRAY else Cover.NONE
 
 
 def _count(kinds: list[DeviceCode]) -> int:
@@ -107,18 +116,21 @@ def oldest_target(code: DeviceCode) -> int:
 
 
 def is_specialised(code: DeviceCode) -> bool:
-    """It has only `a` and `f` targets, so it uses instructions that other GPUs lack."""
+    """Tells whether the code has only `a` and `f` targets, and so uses instructions that other GPUs lack."""
     return all(target[-1] in "af" for target in (*code.cubins, *code.ptx))
 
 
 def cuda_linked(binary: Binary) -> str | None:
-    """The major version of the CUDA libraries that it links, or is one of."""
+    """Returns the major version of the CUDA libraries that it links, or is one of."""
     found = (_NAMED_FOR_ITS_CUDA.match(name) for name in (binary.soname or "", *binary.needed))
     return max((match[1] for match in found if match), key=int, default=None)
 
 
 def cuda_needed(binary: Binary) -> str | None:
-    """The CUDA whose runtime it needs. With the runtime linked statically, its cubins or its PTX tell."""
+    """Returns the CUDA whose runtime a binary needs.
+
+    With the runtime linked statically, its cubins or its PTX tell.
+    """
     ptx = [code.ptx_version for code in binary.device_code if code.ptx_version]
     compiler = binary.toolkit or (toolkits.writing_ptx(max(ptx, key=versions.parts)) if ptx else None)
     return max(filter(None, [cuda_linked(binary), compiler]), key=versions.parts, default=None)
@@ -133,7 +145,10 @@ _SPEAKS_FOR_ITS_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn_ops(_infer)?)\.so
 
 
 def subjects(inventory: Inventory) -> list[list[Binary]]:
-    """The binaries that decide where this can run. Within each list, one that fits is enough."""
+    """Returns the binaries that decide where this can run.
+
+    Within each list, one that fits is enough.
+    """
     loadable = [binary for binary in inventory.binaries if binary.role != "optional" and not binary.damage]
     own = [b for b in loadable if not b.is_nvidias and (b.device_code or cuda_linked(b))]
     nvidias = [binary for binary in loadable if binary.is_nvidias]
@@ -148,6 +163,7 @@ def subjects(inventory: Inventory) -> list[list[Binary]]:
 
 
 def best_fits(inventory: Inventory, facts: Facts, answers: Answers = ()) -> list[Fit]:
+    """Returns the fit of the best variant of each binary that decides where this can run."""
     said = _by_file(answers)
     return [
         max((fit_of(binary, facts, said.get(binary.path)) for binary in variants), key=lambda fit: fit.rank)
@@ -167,6 +183,7 @@ def is_main(binary: Binary) -> bool:
 
 
 def gaps(inventory: Inventory, facts: Facts, answers: Answers = ()) -> Iterator[Problem]:
+    """Yields a problem for each deciding binary that the GPU or its driver cannot run in full."""
     answers = list(answers)
     said = _by_file(answers)
     for fit in best_fits(inventory, facts, answers):
@@ -176,9 +193,11 @@ def gaps(inventory: Inventory, facts: Facts, answers: Answers = ()) -> Iterator[
             yield from _no_code(fit, inventory, facts)
         elif fit.runtime_runs and fit.cover_on_driver < Cover.WHOLE:
             yield _ptx(fit, inventory, facts)
-        elif fit.runtime_runs and (status := said.get(fit.binary.path, {}).get(0)) in _INVALID:
-            summary = f"the driver rejects the device code of {culprit_and_file(fit.binary, inventory)}"
-            yield _problem("binary-damaged", fit.binary, Cover.NONE, f"{summary} with {_INVALID[status]}", None)
+        elif fit.runtime_runs:
+            status = said.get(fit.binary.path, {}).get(0)
+            if status in _INVALID:
+                summary = f"the driver rejects the device code of {culprit_and_file(fit.binary, inventory)}"
+                yield _problem("binary-damaged", fit.binary, Cover.NONE, f"{summary} with {_INVALID[status]}", None)
 
 
 def _problem(cause: CauseId, binary: Binary, cover: Cover, summary: str, fix: str | None) -> Problem:
@@ -210,17 +229,16 @@ def _no_code(fit: Fit, inventory: Inventory, facts: Facts) -> Iterator[Problem]:
         general = next((code for code in binary.device_code if not is_specialised(code)), usual)
         targets = " ".join((*general.cubins, *general.ptx))
         summary = f"{culprit_and_file(binary, inventory)} has no code for {words['the_gpu']}"
-        summary += f", only for {targets}" if targets else ""
+        if targets:
+            summary += f", only for {targets}"
     is_cudnn = binary.name.startswith("libcudnn") and gpu < 75
     problem = _problem("cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", binary, fit.cover, summary, None)
     if not (binary.is_torchs or binary.is_nvidias):
         how = f"TORCH_CUDA_ARCH_LIST={facts.capability}" if binary.links_torch else f"nvcc -arch=sm_{gpu}"
-        needs = (
-            f" and CUDA {words['gpu_toolkits']}"
-            if toolkit_lacks_gpu(binary.toolkit, facts.capability) and "gpu_toolkits" in words
-            else ""
-        )
-        problem = replace(problem, fix=f"use a build that has code for sm_{gpu}, or compile it with {how}{needs}")
+        fix = f"use a build that has code for sm_{gpu}, or compile it with {how}"
+        if toolkit_lacks_gpu(binary.toolkit, facts.capability) and "gpu_toolkits" in words:
+            fix += f" and CUDA {words['gpu_toolkits']}"
+        problem = replace(problem, fix=fix)
     yield problem
 
 

@@ -14,7 +14,10 @@ from validator.probe.checks import CHECKS
 
 @dataclass(frozen=True)
 class Wanted:
-    """What must be mapped. For an existing image or environment nothing is prescribed but the GPU."""
+    """What a cell asks for, to be compared with what the probe really loaded.
+
+    For an existing image or environment nothing is prescribed but the GPU.
+    """
 
     gpu: str | None = None
     environment: str | None = None
@@ -30,7 +33,7 @@ class Wanted:
 
 
 class Transcript:
-    """Reads a probe's output, in which events stand among banners and warnings."""
+    """The record of a probe's output, in which events stand among banners and warnings."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -100,16 +103,20 @@ class Transcript:
         self.ended &= other.ended
 
     def tail(self, count: int) -> str:
+        """Returns the last lines of output that were not events."""
         return "\n".join(list(self._text)[-count:])
 
     def fact(self, name: str) -> Any:
+        """Returns the first value that any check reported under this name, or None."""
         return next((r.facts[name] for r in self.results.values() if r.facts.get(name) is not None), None)
 
     def mapped(self, group: str, prefix: str) -> list[str]:
+        """Returns the paths of the libraries that a group of checks mapped, and whose names start with `prefix`."""
         return [path for path in self.libraries.get(group, []) if path.rpartition("/")[2].startswith(prefix)]
 
     def loaded(self) -> Loaded:
         libcuda = next(iter(self.mapped("torch", "libcuda.") + self.mapped("kernel", "libcuda.")), None)
-        facts = {name: value for name in Loaded.model_fields if (value := self.fact(name)) is not None}
+        reported = {name: self.fact(name) for name in Loaded.model_fields}
+        facts = {name: value for name, value in reported.items() if value is not None}
         compat = compatibility.is_forward_compat(libcuda, self.fact("kernel_driver")) if libcuda else None
         return Loaded(**facts, libcuda=libcuda, forward_compat=compat, libraries=self.libraries)

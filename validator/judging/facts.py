@@ -11,7 +11,7 @@ from validator.util import versions
 
 @dataclass(frozen=True)
 class Facts:
-    """What the rules read, and what goes into a cause's summary and fix. Any of them may be unknown."""
+    """The facts that the rules read, and that go into a cause's summary and fix. Any of them may be unknown."""
 
     driver: str | None = None
     driver_cuda: str | None = None
@@ -45,7 +45,7 @@ class Facts:
 
     @cached_property
     def sm(self) -> int:
-        """The GPU's number, such as 90, or 0 if it is not known."""
+        """Returns the GPU's number, such as 90, or 0 if it is not known."""
         return gpus.sm(self.capability) if self.capability else 0
 
     @cached_property
@@ -54,5 +54,5 @@ class Facts:
 
     @cached_property
     def cuda_driver(self) -> Driver:
-        """The driver, to hold builds against."""
+        """Returns the driver, which can tell whether it runs a given build."""
         return Driver.of(self.driver, self.driver_cuda, self.wsl, self.capability)

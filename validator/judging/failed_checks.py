@@ -32,6 +32,8 @@ _BY_ENDING: dict[str, CauseId] = {"crash": "check-crashed", "timeout": "check-ti
 
 @dataclass(frozen=True)
 class Case:
+    """A failed check, with all that the rules may read to find its cause."""
+
     check: CheckResult
     transcript: Transcript
     facts: Facts
@@ -46,7 +48,10 @@ class Case:
 
 
 def _killed(case: Case) -> CauseId | None:
-    """Our own kills are reported as timeouts, so this one came from outside."""
+    """Blames the host's memory for a check that got SIGKILL.
+
+    Our own kills are reported as timeouts, so this one came from outside.
+    """
     return "host-out-of-memory" if case.check.facts.get("exit") == _SIGKILL else None
 
 
@@ -127,6 +132,7 @@ def _numpy(case: Case) -> CauseId | None:
 
 
 def _crowded(case: Case) -> CauseId | None:
+    """Blames a lack of GPU memory, if little was free and the error is one that this brings about."""
     free = case.transcript.fact("free_memory_bytes")
     starved = re.search(r"NOT_INITIALIZED|ALLOC|INTERNAL_ERROR|unable to find (an|a valid)", case.words)
     return "gpu-out-of-memory" if free is not None and free < ENOUGH_MEMORY and starved else None
@@ -137,26 +143,33 @@ def _said_by_the_check(case: Case) -> CauseId | None:
 
 
 def _in_the_text(case: Case) -> CauseId | None:
-    """An ambiguous message must not be read as a cause that the evidence rules out."""
+    """Returns the first cause that the check's output points to.
+
+    An ambiguous message must not be read as a cause that the evidence rules out.
+    """
     ruled_out: set[CauseId] = {"benign-arch-warning", "tf32-tolerance"}
     if (case.transcript.fact("free_memory_bytes") or 0) >= ENOUGH_MEMORY and "out of memory" not in case.words:
         ruled_out.add("gpu-out-of-memory")
     if len(identity.folders(case.transcript.mapped("torch", "libcublas"))) == 1:
         ruled_out.add("cublas-library-mix")
-    if (gate := case.transcript.results.get("torch-gpu")) and gate.status == "pass":
+    gate = case.transcript.results.get("torch-gpu")
+    if gate and gate.status == "pass":
         ruled_out |= {"driver-wedged", "gpu-not-attached", "wsl-toolkit-too-old", "driver-too-old"}
     return next((cause for cause in logs.match(case.words, case.facts, guesses=False) if cause not in ruled_out), None)
 
 
 def _in_own_text(case: Case) -> CauseId | None:
-    """The user's code may print anything. Only a GPU that is full or busy turns its failure into the host's."""
+    """Returns the cause that the output of one of the user's checks points to.
+
+    The user's code may print anything. Only a GPU that is full or busy turns its failure into the host's.
+    """
     found = _in_the_text(case)
     excused = found and CAUSES[found].blames_surroundings
     return None if excused and found not in ("gpu-out-of-memory", "gpu-busy-exclusive", "disk-full") else found
 
 
 def follows_from_damage(check: CheckResult, damaged: Sequence[str]) -> bool:
-    """Whether a check failed on one of the files that these summaries call damaged.
+    """Tells whether a check failed on one of the files that these summaries call damaged.
 
     The loader maps a file that is cut short without a word, and the process gets SIGBUS where it reads past the end.
     """
@@ -171,7 +184,7 @@ def follows_from_damage(check: CheckResult, damaged: Sequence[str]) -> bool:
 
 
 def wanted_a_gpu(check: CheckResult) -> bool:
-    """Whether one of the user's checks, run without a GPU, failed for that very reason."""
+    """Tells whether one of the user's checks, run without a GPU, failed for that very reason."""
     if not check.is_own:
         return False
     failed_tests = [test.detail for test in check.tests if test.status == "fail"]
@@ -217,6 +230,7 @@ _RULES: tuple[Callable[[Case], CauseId | None], ...] = (
 
 
 def cause_of(check: CheckResult, transcript: Transcript, facts: Facts) -> CauseId:
+    """Returns the cause of a failed check: that of the first rule that applies, or else how the check ended."""
     case = Case(check, transcript, facts)
     otherwise = _BY_ENDING.get(check.ended or "", "unknown")
     if check.is_own:  # Only its text is known.
@@ -232,6 +246,7 @@ _ERROR_LINE = re.compile(r"^(?:E\s+)?((?:[\w.]*(?:Error|Exception)\b:|.*\berror(
 
 
 def finding(cause: CauseId, checks: Sequence[CheckResult], facts: Facts) -> Finding:
+    """Puts a cause into words, for the checks that failed with it."""
     forced = next((check.facts["tf32_forced_by"] for check in checks if "tf32_forced_by" in check.facts), None)
     if forced and cause == "tf32-tolerance":
         summary = f"{forced} keeps TF32 on whatever a program asks for, so {_names(checks)} had to be judged as TF32"
@@ -259,13 +274,20 @@ def _names(checks: Sequence[CheckResult]) -> str:
 
 
 def _error_line(check: CheckResult) -> str | None:
-    """The last line of its output that states an error. A test runner prints its summary after that."""
+    """Returns the last line of its output that states an error.
+
+    A test runner prints its summary after that.
+    """
     found = (_ERROR_LINE.match(line.strip()[: 2 * _LONGEST_QUOTE]) for line in reversed(check.output.splitlines()))
     return next((line[1] for line in found if line), None)
 
 
 def _error(check: CheckResult) -> str:
-    """The detail of the user's checks, and of any crash, says only how the process ended."""
+    """Returns a short quotation of the check's error.
+
+    For the user's checks, and for any crash, it comes from the output, since the detail says only how the process
+    ended.
+    """
     if not (check.is_own or check.ended == "crash"):
         return quote(check.detail)
     return quote(_error_line(check) or _last_lines(check) or check.detail)
@@ -276,20 +298,28 @@ def _last_lines(check: CheckResult) -> str:
 
 
 def _errors(checks: Sequence[CheckResult]) -> str:
-    """Each distinct error, after the checks that met it."""
+    """Returns each distinct error, after the checks that met it."""
     by_error: dict[str, list[CheckResult]] = {}
     for check in checks:
         by_error.setdefault(_error(check), []).append(check)
     told = [f"In {_names(same)}: {error}" for error, same in list(by_error.items())[:_MOST_CHECKS]]
     rest = [check for same in list(by_error.values())[_MOST_CHECKS:] for check in same]
-    return ". ".join([*told, f"Also {_names(rest)}"] if rest else told)
+    if rest:
+        told.append(f"Also {_names(rest)}")
+    return ". ".join(told)
 
 
 def _evidence(checks: Sequence[CheckResult]) -> str:
-    """The built-in checks of one cause mostly fail alike, but each of the user's has its own story."""
+    """Returns a summary that is made of what the checks themselves said.
+
+    The built-in checks of one cause mostly fail alike, but each of the user's has its own story.
+    """
     told = [checks[0], *(check for check in checks[1:_MOST_CHECKS] if check.is_own)]
     rest = [check for check in checks if check not in told]
-    return ". ".join([*map(_evidence_of, told), *([f"Also {_names(rest)}"] if rest else [])])
+    sentences = [_evidence_of(check) for check in told]
+    if rest:
+        sentences.append(f"Also {_names(rest)}")
+    return ". ".join(sentences)
 
 
 def _evidence_of(check: CheckResult) -> str:
@@ -304,7 +334,10 @@ def _evidence_of(check: CheckResult) -> str:
 
 
 def _advice_for_defects(cause: CauseId, checks: Sequence[CheckResult]) -> str | None:
-    """Where only known defects showed, what is known to help is better than the general advice."""
+    """Returns the advice for the known defects behind these checks, or None unless each check shows one.
+
+    What is known to help is better than the general advice.
+    """
     known = [None if check.facts.get("control_failed") else defects.behind(check.name) for check in checks]
     found = [defect for defect in known if defect and defect.cause == cause]
     return defects.advice(found) if len(found) == len(checks) else None

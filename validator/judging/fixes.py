@@ -38,6 +38,8 @@ _NUMBERED_AS_CUDA = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cu
 
 @dataclass(frozen=True)
 class Broken:
+    """A package that does not work, with what is known of the reason."""
+
     package: str
     version: str | None = None
     built_for: str | None = None
@@ -48,13 +50,13 @@ class Broken:
 
     @property
     def cuda(self) -> int | None:
-        """The major version of the CUDA that it needs."""
+        """Returns the major version of the CUDA that it needs."""
         found = _NUMBERED_AS_CUDA.match(self.missing or "") or re.search(r"cu(?:da)?(1\d)", self.package)
         return int(found[1]) if found else _major(self.built_for)
 
 
 def fix_for(cause: CauseId, broken: Broken, facts: Facts) -> str | None:
-    """None where nothing better is known than the cause's usual fix."""
+    """Returns the fix for a broken package, or None where nothing better is known than the cause's usual fix."""
     library = library_for(broken.package)
     match cause:
         case "cuda-library-not-found":
@@ -64,9 +66,8 @@ def fix_for(cause: CauseId, broken: Broken, facts: Facts) -> str | None:
         case "package-lacks-cuda-build":
             return _release_for_cuda(broken, library, _usable_cuda(facts)) or _same_build_as_torch(broken, facts)
         case "driver-too-old":
-            return _release_for_cuda(broken, library, _major(facts.cuda_driver.cuda)) or _release_for_torch(
-                broken, library, facts
-            )
+            for_the_driver = _release_for_cuda(broken, library, _major(facts.cuda_driver.cuda))
+            return for_the_driver or _release_for_torch(broken, library, facts)
     return None
 
 
@@ -80,7 +81,7 @@ def _major(cuda: str | None) -> int | None:
 
 
 def _usable_cuda(facts: Facts, otherwise: int | None = None) -> int | None:
-    """The major version that packages should be built for: torch's, unless the driver cannot run that."""
+    """Returns the major version that packages should be built for: torch's, unless the driver cannot run that."""
     wanted = _major(facts.torch_cuda) or otherwise
     return _major(facts.cuda_driver.cuda) if wanted and facts.cuda_driver.is_too_old_for(f"{wanted}.0") else wanted
 
@@ -101,13 +102,11 @@ def _for_a_missing_library(broken: Broken, library: Library | None, facts: Facts
 
 
 def wheel_with(broken: Broken) -> str | None:
-    """The wheel that has the missing library, unless installing it could overwrite one of torch's."""
+    """Returns the wheel that has the missing library, unless installing it could overwrite one of torch's."""
     part = _wheel_part(broken)
-    return (
-        wheels.nvidia_package(part, broken.cuda)
-        if part and broken.cuda and part not in _ONE_FOLDER_FOR_ALL_CUDAS
-        else None
-    )
+    if part and broken.cuda and part not in _ONE_FOLDER_FOR_ALL_CUDAS:
+        return wheels.nvidia_package(part, broken.cuda)
+    return None
 
 
 def _wheel_part(broken: Broken) -> str | None:
@@ -154,7 +153,7 @@ def _release_for_torch(broken: Broken, library: Library | None, facts: Facts) ->
 
 
 def _build_off_pypi(facts: Facts) -> str | None:
-    """torch's build, if it is of another CUDA major than the builds of its companions on PyPI."""
+    """Returns torch's build, if it is of another CUDA major than the builds of its companions on PyPI."""
     usual = wheels.pypi_torch(versions.trim(facts.torch or "", 3), facts.arch or "x86_64")
     if not facts.torch_cuda or (usual and _major(versions.cuda_of(usual.build)) == _major(facts.torch_cuda)):
         return None
@@ -176,7 +175,10 @@ def _rebuild(broken: Broken, facts: Facts) -> str:
 
 
 def _is_installed(text: str, broken: Broken) -> bool:
-    """A requirement with extras never counts as installed, since the extras may be what is missing."""
+    """Tells whether the broken package already meets this requirement.
+
+    A requirement with extras never counts as installed, since the extras may be what is missing.
+    """
     requirement = Requirement(text)
     if requirement.extras or canonicalize_name(requirement.name) != broken.package:
         return False

@@ -13,6 +13,7 @@ LENIENT_ROUTES: dict[str | None, str] = {"cdi": "CDI", APPTAINER_ROUTE: "Apptain
 
 
 def host(place: Facts) -> Problems:
+    """Yields what is unknown about the host, and any clash between its driver and its GPU."""
     if not place.driver_cuda:
         yield gap("the driver is not known")
     if not place.capability:
@@ -30,7 +31,10 @@ def host(place: Facts) -> Problems:
 
 
 def toolkit_against_driver(cuda: str, place: Facts) -> Problems:
-    """A run compiles a kernel with the toolkit's NVRTC, as a cubin and as PTX."""
+    """Yields a problem if the driver cannot run what this toolkit compiles.
+
+    A run compiles a kernel with the toolkit's NVRTC, as a cubin and as PTX.
+    """
     if place.cuda_driver.is_too_old_for(cuda):
         yield predicted("driver-too-old", "kernel-cubin")
     elif place.cuda_driver.rejects_ptx_of(cuda):
@@ -38,7 +42,9 @@ def toolkit_against_driver(cuda: str, place: Facts) -> Problems:
 
 
 def forward_compatibility(place: Facts, cuda: str, runtime: str | None = None) -> Problems:
-    """NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's.
+    """Yields the problems and notes that come of an image's libcuda being newer than the host's.
+
+    NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's.
 
     Apptainer never switches it on. `cuda` is that libcuda's version, and `runtime` the CUDA that torch was built for.
     """
@@ -88,8 +94,14 @@ def depends_on_route(reason: str) -> Problem:
 
 
 def gate(place: Facts, expressions: tuple[str, ...]) -> Problems:
-    """NVIDIA's hook enforces an image's NVIDIA_REQUIRE_*. CDI does not, nor does the nvidia runtime from 1.18."""
-    if not (expressions and place.driver_cuda) or (met := _meets(place, expressions)):
+    """Yields what follows if the host may not meet an image's NVIDIA_REQUIRE_* expressions.
+
+    NVIDIA's hook enforces them. CDI does not, nor does the nvidia runtime from 1.18.
+    """
+    if not (expressions and place.driver_cuda):
+        return
+    met = _meets(place, expressions)
+    if met:
         return
     asked = next(expression for expression in expressions if not _meets(place, (expression,))).split()[0]
     if lenient := LENIENT_ROUTES.get(place.route):
@@ -107,6 +119,7 @@ def gate(place: Facts, expressions: tuple[str, ...]) -> Problems:
 
 
 def toolkit_against_gpu(cuda: str, place: Facts, has_nvcc: bool = False) -> Problems:
+    """Yields a problem if this toolkit's compilers do not know the GPU."""
     toolkit = toolkits.toolkit(cuda)
     if not (toolkit and compatibility.toolkit_lacks_gpu(cuda, place.capability)):
         return

@@ -26,6 +26,9 @@ _WHEELS = {
 # Other libraries open these two by name, so a healthy torch in one of NVIDIA's images often maps the image's copy.
 _OPENED_BY_NAME = ("nvJitLink", "nvrtc")
 
+Fault = tuple[CauseId, str]
+"""A cause and its evidence."""
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -40,17 +43,26 @@ class Copy:
 
     @property
     def release(self) -> str | None:
-        """A toolkit's file has its release in its name, and a wheel's does not."""
+        """Returns the library's release, if it is known.
+
+        A toolkit's file has its release in its name, and a wheel's does not.
+        """
+        if self.from_wheel:
+            return self.wheel_release
         named = self.path.rpartition(".so.")[2]
-        return self.wheel_release if self.from_wheel else named if len(versions.parts(named)) > 2 else None
+        return named if len(versions.parts(named)) > 2 else None
 
     @property
     def series(self) -> str:
-        """Copies of one series work together. One of an unknown release goes only with those in its own folder."""
+        """Returns the X.Y of the library's release, or else its folder.
+
+        Copies of one series work together. One of an unknown release goes only with those in its own folder.
+        """
         return versions.trim(self.release, 2) if self.release else dirname(self.path)
 
     def __str__(self) -> str:
-        return f"lib{self.name}{f' {self.release}' if self.release else ''} from {dirname(self.path)}"
+        release = f" {self.release}" if self.release else ""
+        return f"lib{self.name}{release} from {dirname(self.path)}"
 
 
 def _copies(transcript: Transcript) -> Iterator[Copy]:
@@ -65,8 +77,12 @@ def _copies(transcript: Transcript) -> Iterator[Copy]:
             yield Copy(found[1], found[2], path, path.startswith(beside_torch), next(releases, None))
 
 
-def faults(transcript: Transcript, prescribed: bool) -> Iterator[tuple[CauseId, str]]:
-    """With `prescribed`, the cell was built from a list of wheels. An existing image may swap a whole library."""
+def _cuda_libraries(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
+    """Yields the faults among the mapped CUDA libraries, and adds a note for a foreign copy that is no fault.
+
+    A cell that was built from a list of wheels must load those. An existing image may swap a whole library.
+    """
+    prescribed = bool(wanted.environment)
     copies = list(_copies(transcript))
     mixed = next(_mixed_cublas(copies), ())
     if mixed:
@@ -82,7 +98,10 @@ def faults(transcript: Transcript, prescribed: bool) -> Iterator[tuple[CauseId, 
 
 
 def _mixed_cublas(copies: list[Copy]) -> Iterator[tuple[Copy, ...]]:
-    """libcublas calls private functions of libcublasLt, which change from one series to the next."""
+    """Yields each pair of a libcublas and a libcublasLt that do not go together.
+
+    libcublas calls private functions of libcublasLt, which change from one series to the next.
+    """
     for major in dict.fromkeys(copy.major for copy in copies):
         fronts, backs = ([c for c in copies if (c.name, c.major) == (name, major)] for name in ("cublas", "cublasLt"))
         in_both = {copy.series for copy in fronts} & {copy.series for copy in backs}
@@ -90,11 +109,8 @@ def _mixed_cublas(copies: list[Copy]) -> Iterator[tuple[Copy, ...]]:
             yield from ((front, back) for back in backs if front.series != back.series and back.series not in in_both)
 
 
-Fault = tuple[CauseId, str]
-"""A cause and its evidence."""
-
-
 def identify(transcript: Transcript, wanted: Wanted) -> CheckResult:
+    """Returns the result of the `identity` check, which fails if the wrong libraries or the wrong GPU were used."""
     faults = [
         fault
         for judge in (_hidden_gpu, _cudnn, _torch, _cuda_libraries, _nvrtc, _gpu)
@@ -116,7 +132,10 @@ def cudnn_folders(transcript: Transcript) -> list[str]:
 
 
 def one_release(transcript: Transcript) -> bool:
-    """Whether the parts from outside the wheel are the wheel's own release. torch in a `-cudnn-` image often is so."""
+    """Tells whether the parts of cuDNN from outside the wheel are of the wheel's own release.
+
+    That is often so for torch in a `-cudnn-` image.
+    """
     release = versions.trim(transcript.fact("cudnn_wheel") or "", 3)
     foreign = [path for path in transcript.mapped("torch", "libcudnn") if "/nvidia/cudnn/lib/" not in path]
     return release == transcript.fact("cudnn") and all(path.endswith(f".so.{release}") for path in foreign)
@@ -127,7 +146,10 @@ def _inside(path: str, folder: str | None) -> bool:
 
 
 def _hidden_gpu(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
-    """CUDA reads the list up to its first entry that names no GPU, so only the very first one matters here."""
+    """Yields a fault if the image's CUDA_VISIBLE_DEVICES hides every GPU.
+
+    CUDA reads the list up to its first entry that names no GPU, so only the very first one matters here.
+    """
     value, uuids = transcript.image_cuda_devices, wanted.gpu_uuids
     if value is None:
         return
@@ -145,7 +167,8 @@ def _hidden_gpu(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
 def _cudnn(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
     paths, loaded = transcript.mapped("torch", "libcudnn"), transcript.fact("cudnn")
     places = folders(paths)
-    named = {found[1] for path in paths if (found := re.search(r"\.so\.(\d+\.\d+\.\d+)$", basename(path)))}
+    numbered = (re.search(r"\.so\.(\d+\.\d+\.\d+)$", basename(path)) for path in paths)
+    named = {found[1] for found in numbered if found}
     if len(places) > 1 and not wanted.cudnn_place and one_release(transcript):
         transcript.notes.append(
             f"cuDNN {loaded} is mixed from {' and '.join(places)}; upgrading either one will break it"
@@ -179,10 +202,6 @@ def _torch(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
     paths = transcript.mapped("torch", "libtorch_cuda")
     if wanted.environment and not (paths and all(_inside(path, wanted.environment) for path in paths)):
         yield "wrong-library-loaded", f"torch came from {' and '.join(folders(paths)) or 'nowhere'}, not from the cell"
-
-
-def _cuda_libraries(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
-    return faults(transcript, prescribed=bool(wanted.environment))
 
 
 def _nvrtc(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:

@@ -21,6 +21,8 @@ _describe = lru_cache(maxsize=4096)(describe)
 
 @dataclass(frozen=True)
 class Judgement:
+    """A verdict with its causes and notes."""
+
     verdict: Verdict
     findings: list[Finding] = field(default_factory=list)
     """Every cause that applies, the root first."""
@@ -72,7 +74,8 @@ def judge(problems: Sequence[Problem], facts: Facts, brief: bool = False) -> Jud
             hidden = [other.defect for other in others if other.defect and other.weight == Weight.UNTESTED]
             notes += [f"a risk that this suite does not test: {defect.description}" for defect in hidden]
     order = [Weight.BREAKS, Weight.POSSIBLE, Weight.LIMITS] if verdict == "fail" else [Weight.LIMITS, Weight.POSSIBLE]
-    order += [] if brief else [Weight.UNTESTED]
+    if not brief:
+        order.append(Weight.UNTESTED)
     findings = [worded(problem, facts) for weight in order for problem in causes if problem.weight == weight]
     shown = [problem.cause for problem in causes if problem.weight in (Weight.BREAKS, Weight.LIMITS)]
     return Judgement(
@@ -124,7 +127,8 @@ def one_for_each_root(findings: Sequence[Finding], facts: Facts) -> list[Finding
     # NVIDIA's libraries follow the packages that brought them.
     named = [*(str(name) for name in packages if not is_nvidias("", name)), *files]
     summary = first.summary + (f". Also too new for it: {some(named, _MOST_NAMED)}" if named else "")
-    releases = [fix for name in (first.package, *packages) if name and (fix := fixes.release_for_driver(name, facts))]
+    advice = [fixes.release_for_driver(name, facts) for name in (first.package, *packages) if name]
+    releases = [release for release in advice if release]
     fix = f"{'; '.join(releases)}, or {placeholders(facts)['update_for_runtime']}" if releases else first.fix
     changes = {"summary": summary, "fix": fix, "more_packages": packages, "more_files": [*first.more_files, *files]}
     joined = first.model_copy(update=changes)

@@ -71,7 +71,10 @@ _RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failu
 
 
 def blocks(parts: Iterable[str]) -> Iterator[str]:
-    """The same text, cut where it does least harm to clean each side by itself. There is always at least one."""
+    """Yields the same text in blocks, cut where it does least harm to clean each side by itself.
+
+    There is always at least one block.
+    """
     pending = ""
     for part in parts:
         for start in range(0, len(part), BLOCK):
@@ -84,25 +87,26 @@ def blocks(parts: Iterable[str]) -> Iterator[str]:
 
 
 def _end_of_block(text: str) -> int:
-    """After a line, or failing that after a word, and not within a `raise` statement that a traceback shows."""
+    """Returns the position at which to cut off the first block.
+
+    That is after a line, or failing that after a word, and not within a `raise` statement that a traceback shows.
+    """
     statement = text.rfind("raise ", BLOCK - _LONGEST_RAISE, BLOCK)
     for mark in ("\n", "\r", "\\n", " "):
-        if (at := text.rfind(mark, BLOCK // 2, BLOCK if statement < 0 else statement)) >= 0:
+        at = text.rfind(mark, BLOCK // 2, BLOCK if statement < 0 else statement)
+        if at >= 0:
             return at + len(mark)
     return BLOCK
 
 
 def clean(text: str) -> str:
-    """The log without escapes, colour, per-line prefixes and lines that only mention an error."""
+    """Returns the log without escapes, colour, per-line prefixes and lines that only mention an error."""
     text = _without_colour(_unescape(text))
     for mark, plain in _PLAIN.items():
         text = text.replace(mark, plain)
     text = _LINK.sub(r"\1", _MARKUP.sub("", _LINE_BREAK.sub("\n", text)))
     text = _SOURCE_COLUMN.sub("", text)
-    lines = [
-        (line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line).strip(" \t|\u2502")
-        for line in map(str.strip, text.splitlines())
-    ]
+    lines = [_without_prefix(line.strip()) for line in text.splitlines()]
     lines = [line for line in lines if line and (len(line) > _LONGEST_MENTION or not _MENTION.match(line))]
     for words in _RECOVERED:
         if words in text:
@@ -110,8 +114,14 @@ def clean(text: str) -> str:
     return _RAISE.sub("raise (", "\n".join(lines))
 
 
+def _without_prefix(line: str) -> str:
+    if prefix := _PREFIX.match(line):
+        line = line[prefix.end() :]
+    return line.strip(" \t|\u2502")
+
+
 def squeeze(text: str) -> str:
-    """Lower case with no white space, so that neither spacing nor wrapping matters."""
+    """Returns the text in lower case with no white space, so that neither spacing nor wrapping matters."""
     return _UNUSED_COMPAT.sub("", "".join(text.lower().split()))
 
 
@@ -155,17 +165,18 @@ _TOKEN = re.compile(
 
 
 class Sieve:
-    """For patterns over text that has had its white space removed."""
+    """A quick filter for the patterns that cannot match a text, which has had its white space removed."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self._needs = {pattern: needs(pattern) for pattern in patterns}
         words = {word for found in self._needs.values() for need in found for word in need}
         self._stems = {word: max(_without_numbers(word), key=len, default=b"") for word in words}
-        self._pieces = {word: pieces for word, stem in self._stems.items() if (pieces := _pieces_of(stem))}
+        pieces_by_word = {word: _pieces_of(stem) for word, stem in self._stems.items()}
+        self._pieces = {word: pieces for word, pieces in pieces_by_word.items() if pieces}
         self._wanted = frozenset(piece for pieces in self._pieces.values() for piece in pieces)
 
     def possible(self, patterns: Iterable[str], text: str) -> list[str]:
-        """Those of `patterns` that may match somewhere in the text."""
+        """Returns those of `patterns` that may match somewhere in the text."""
         data = b" ".join(set(_without_numbers(text)))  # Most of a log is the same words around other numbers.
         present = self._wanted.intersection(_cut(data)) | self._wanted.intersection(_cut(data[_STEP:]))
 
@@ -191,13 +202,13 @@ def _cut(data: bytes) -> "memoryview[int]":
 
 
 def _pieces_of(word: bytes) -> tuple[int, ...]:
-    """Wherever the word stands in a text, one of these is a piece of that text. A short word has none."""
+    """Returns pieces of a word, one of which is a piece of any text that holds the word. A short word has none."""
     end = word[-_LONG:]
     return tuple(_cut(end[start:])[0] for start in range(_STEP)) if len(end) == _LONG else ()
 
 
 def needs(pattern: str) -> list[Need]:
-    """What every match must contain, beginning with what is quickest to rule out."""
+    """Returns what every match must contain, beginning with what is quickest to rule out."""
     found, _ = _group(_TOKEN.finditer(pattern))
     return sorted(found, key=lambda need: (sum(len(word) < _LONG for word in need), -_shortest(need)))
 
@@ -215,7 +226,8 @@ def _group(tokens: Iterator[re.Match[str]]) -> tuple[list[Need], str | None]:
         if not repeat and (plain := re.fullmatch(r"([^.^$|()])|\\(\W)", atom)):
             word += plain[1] or plain[2]
             continue
-        branches[-1] += [(word,)] if word else []
+        if word:
+            branches[-1].append((word,))
         word = ""
         if atom == ")":
             break
@@ -223,10 +235,14 @@ def _group(tokens: Iterator[re.Match[str]]) -> tuple[list[Need], str | None]:
             branches.append([])
         elif atom.startswith("("):
             inner, repeat = _group(tokens)
-            branches[-1] += inner if atom in ("(", "(?:") and repeat in (None, "+") else []
-    branches[-1] += [(word,)] if word else []
-    if len(branches) == 1 or not all(branches):
-        return branches[0] if all(branches) else [], repeat
+            if atom in ("(", "(?:") and repeat in (None, "+"):
+                branches[-1] += inner
+    if word:
+        branches[-1].append((word,))
+    if not all(branches):
+        return [], repeat
+    if len(branches) == 1:
+        return branches[0], repeat
     return [tuple(word for branch in branches for word in max(branch, key=_shortest))], repeat
 
 
@@ -299,13 +315,16 @@ TELLTALES = (*chain(*_PATTERNS.values()), *_CAPABILITY, *_MARKS, _GPU_NAMES[0], 
 
 
 def facts_told(telltales: Collection[str], log: str, squeezed: str) -> set[str]:
-    """Those of the telltales that match in a cleaned log."""
+    """Returns those of the telltales that match in a cleaned log."""
     flat = " ".join(log.lower().split()) if telltales else ""
     return {pattern for pattern in telltales if re.search(pattern, squeezed if pattern in _CAPABILITY else flat)}
 
 
 def complete(facts: Facts, log: str) -> Facts:
-    """`facts`, with its gaps filled from a cleaned log. The GPU or cuDNN that an error names wins over the caller's."""
+    """Returns `facts`, with its gaps filled from a cleaned log.
+
+    The GPU or cuDNN that an error names wins over the caller's.
+    """
     found = {name: value for name, value in _read(log).items() if value}
     if found.get("capability") not in (None, facts.capability) and _WARNS_ABOUT_GPU.search(log):
         facts = replace(facts, gpu=None, capability=None)
@@ -318,7 +337,7 @@ def complete(facts: Facts, log: str) -> Facts:
 
 
 def _same_thing(facts: Facts, found: dict[str, Any], group: tuple[str, ...]) -> bool:
-    """Whether nothing says that the log is about another driver, GPU or torch than the caller's."""
+    """Tells whether nothing says that the log is about another driver, GPU or torch than the caller's."""
     known = {name: getattr(facts, name) for name in group if getattr(facts, name)}
     if "driver" in known and "driver" not in found:
         known.setdefault("driver_cuda", toolkits.driver_cuda(known["driver"]))
@@ -349,7 +368,10 @@ def _read(log: str) -> dict[str, Any]:
 
 
 def _first(patterns: tuple[str, ...], flat: str) -> str | None:
-    return next((found[1] for pattern in patterns if (found := re.search(pattern, flat))), None)
+    for pattern in patterns:
+        if found := re.search(pattern, flat):
+            return found[1]
+    return None
 
 
 def _gpu_name(log: str) -> str | None:
@@ -359,7 +381,7 @@ def _gpu_name(log: str) -> str | None:
 
 
 def _listed_archs(flat: str) -> tuple[str, ...]:
-    """The architectures that one of torch's warnings lists."""
+    """Returns the architectures that one of torch's warnings lists."""
     if listed := re.search(_LISTED_ARCHS, flat):
         return tuple(listed[1].split())
     built = re.findall(r"(\d{1,2})\.(\d) which supports hardware cc", flat) if "supports hardware cc" in flat else []
@@ -367,14 +389,14 @@ def _listed_archs(flat: str) -> tuple[str, ...]:
 
 
 def _published_archs(torch: str) -> tuple[str, ...]:
-    """The architectures of a build that the catalog knows for both CPUs."""
+    """Returns the architectures of a build that the catalog knows for both CPUs."""
     release, _, build = torch.partition("+")
     x86, arm = (wheels.pypi_torch(release, arch) for arch in ("x86_64", "aarch64"))
     return tuple(dict.fromkeys(x86.archs + arm.archs)) if x86 and arm and x86.build == arm.build == build else ()
 
 
 def _cuda_version(text: str) -> str:
-    """The driver API writes 12.2 as 12020."""
+    """Returns a CUDA version in dotted form. The driver API writes 12.2 as 12020."""
     return text if "." in text else f"{int(text) // 1000}.{int(text) % 1000 // 10}"
 
 
@@ -383,7 +405,10 @@ def _capability(text: str) -> str:
 
 
 def _cudnn_version(text: str) -> str:
-    """cuDNN writes 8.9.2 as 8902 and 9.10.2 as 91002; torch writes (9, 10, 2)."""
+    """Returns a cuDNN version in dotted form.
+
+    cuDNN writes 8.9.2 as 8902 and 9.10.2 as 91002; torch writes (9, 10, 2).
+    """
     if not text.isdigit():
         return re.sub(r"[,.] ?", ".", text)
     major, rest = divmod(int(text), 10000 if len(text) == 5 else 1000)
@@ -408,16 +433,19 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Scan:
+    """What one reading of a log found."""
+
     places: dict[str, Place]
     excerpt: str
     """The cleaned blocks that are the first to state one of the facts, and the last block."""
 
     def first(self, patterns: tuple[str, ...]) -> Place | None:
+        """Returns the earliest place at which any of these patterns was found."""
         return min((self.places[pattern] for pattern in patterns if pattern in self.places), default=None)
 
 
 def scan(parts: Iterable[str]) -> Scan:
-    """`parts` are the log, cut anywhere."""
+    """Reads a log, and returns where each sign's patterns first match. `parts` are the log, cut anywhere."""
     places: dict[str, Place] = {}
     kept: list[str] = []
     untold, overlap, offset = set(TELLTALES), "", 0
@@ -435,7 +463,8 @@ def scan(parts: Iterable[str]) -> Scan:
                 places[pattern] = Place(offset + start, before, found[0], after)
         told = facts_told(possible & untold, cleaned, squeezed)
         untold -= told
-        kept += [cleaned] if told or is_last else []
+        if told or is_last:
+            kept.append(cleaned)
         overlap = cleaned[-_OVERLAP:]
         offset += len(squeezed) - len(squeeze(overlap))
     return Scan(places, "\n".join(kept))

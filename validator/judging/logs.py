@@ -29,7 +29,7 @@ _NEAR = 250
 
 
 def reworded(finding: Finding, cause: CauseId, place: Place, facts: Facts) -> Finding:
-    """The finding as it is, unless the text around the error tells more."""
+    """Returns the finding, reworded for the package at fault if the text around the error tells more."""
     if cause not in _OF_A_PACKAGE:
         return finding
     module = _module_at(place)
@@ -42,8 +42,12 @@ def reworded(finding: Finding, cause: CauseId, place: Place, facts: Facts) -> Fi
     else:
         unnamed = module and module not in finding.summary.lower()
         changes = {"summary": f"{broken.package}: {finding.summary}"} if unnamed else {}
-        changes |= {"fix": fix} if library and facts.torch and (fix := fixes.fix_for(cause, broken, facts)) else {}
-    return finding.model_copy(update=changes | ({"package": broken.package} if library else {}))
+        fix = fixes.fix_for(cause, broken, facts) if library and facts.torch else None
+        if fix:
+            changes["fix"] = fix
+    if library:
+        changes["package"] = broken.package
+    return finding.model_copy(update=changes)
 
 
 def _top(library: Library) -> str:
@@ -51,7 +55,7 @@ def _top(library: Library) -> str:
 
 
 def _module_at(place: Place) -> str | None:
-    """The library that the error's own words name, else the module of the traceback's last frame."""
+    """Returns the library that the error's own words name, else the module of the traceback's last frame."""
     files = [
         file
         for file in _INSTALLED_FILE.finditer(place.before)
@@ -75,6 +79,7 @@ def _broken(module: str | None, library: Library | None, place: Place) -> fixes.
 
 
 def _for_a_missing_library(broken: fixes.Broken, library: Library | None, facts: Facts) -> dict[str, str]:
+    """Returns the summary and the fix for a missing CUDA library, or nothing if its CUDA is not known."""
     if re.fullmatch(r"libcudnn\w*\.so\.[78]", broken.missing or ""):
         newer = library.for_cuda.get(12) if library else None
         return {
@@ -87,7 +92,12 @@ def _for_a_missing_library(broken: fixes.Broken, library: Library | None, facts:
         return {}
     lacks = f"needs {broken.missing}, which the loader" if broken.missing else "needs libraries that the loader"
     summary = f"{broken.package} was built for CUDA {needed} and {lacks} cannot find"
-    other = 12 if needed != 12 else 11 if driver(facts).is_too_old_for("12.0") else 13
+    if needed != 12:
+        other = 12
+    elif driver(facts).is_too_old_for("12.0"):
+        other = 11
+    else:
+        other = 13
     if present and present != needed:
         return {"summary": summary, "fix": _for_cuda(broken, library, present, facts)}
     if driver(facts).is_too_old_for(f"{needed}.0"):
@@ -106,7 +116,8 @@ def _for_cuda(broken: fixes.Broken, library: Library | None, cuda: int, facts: F
         return exact or f"install the release of {broken.package} that goes with your torch, from torch's own index"
     if library and cuda in library.for_cuda:
         return f"replace it with {fixes.quoted(library.for_cuda[cuda].split())}"
-    if library and library.for_cuda and (wheel := fixes.wheel_with(broken)) and cuda > max(library.for_cuda):
+    wheel = fixes.wheel_with(broken)
+    if library and library.for_cuda and wheel and cuda > max(library.for_cuda):
         return f"add '{wheel}', and then {_make_it_visible(broken)}"
     return f"install a build of {broken.package} for CUDA {cuda}"
 
@@ -122,6 +133,8 @@ def _add(broken: fixes.Broken) -> str:
 
 @dataclass(frozen=True)
 class _Hit:
+    """A sign of a cause, and the place in the log where it was found."""
+
     cause: Cause
     sign: Sign
     place: Place
@@ -136,7 +149,7 @@ class _Hit:
 
 
 def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
-    """Cause ids, the root first; none for a healthy log.
+    """Returns the ids of the causes that a log shows, the root first. A healthy log has none.
 
     With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.
     """
@@ -146,7 +159,9 @@ def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
 
 
 def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
-    """The causes of `match`, worded with `facts` and with what the log itself tells. Guesses say that they are.
+    """Returns the causes of `match`, worded with `facts` and with what the log itself tells.
+
+    Guesses say that they are guesses.
 
     A large log may come in parts, and is then never held whole.
     """
@@ -163,7 +178,9 @@ def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
 
 
 def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
-    hits = [hit for cause in CAUSES.values() if (hit := _best_hit(cause, search, facts))]
+    """Returns the hits that are worth telling, the root first."""
+    best_hits = (_best_hit(cause, search, facts) for cause in CAUSES.values())
+    hits = [hit for hit in best_hits if hit]
     roots = [hit for hit in hits if hit.weight > Weight.POSSIBLE]
     faults = [hit for hit in roots if hit.cause.blame != "nobody"]
 
@@ -183,7 +200,10 @@ def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
 
 
 def _best_hit(cause: Cause, search: Scan, facts: Facts) -> _Hit | None:
-    hits = [_Hit(cause, sign, place) for sign in cause.signs if (place := _place(sign, search, facts))]
+    hits = []
+    for sign in cause.signs:
+        if place := _place(sign, search, facts):
+            hits.append(_Hit(cause, sign, place))
     return max(
         hits, key=lambda hit: (hit.weight, not hit.sign.warning, bool(hit.sign.fix), -hit.position), default=None
     )
@@ -193,4 +213,6 @@ def _place(sign: Sign, search: Scan, facts: Facts) -> Place | None:
     place = search.first(sign.patterns)
     if not place or (sign.when and not sign.when(facts)):
         return None
-    return None if (sign.beside and not search.first(sign.beside)) or search.first(sign.without) else place
+    if sign.beside and not search.first(sign.beside):
+        return None
+    return None if search.first(sign.without) else place

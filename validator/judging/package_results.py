@@ -1,4 +1,7 @@
-"""Judges the `package NAME` checks, and joins them with the `binaries` check and the built-in checks."""
+"""Judges the `package NAME` checks, and joins them with the `binaries` check and the built-in checks.
+
+It also lists a cell's GPU packages, and decides what counts in an image that has no torch.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -33,6 +36,8 @@ _LONGEST_QUOTE = 300
 
 @dataclass
 class PackageResults:
+    """The judged `package NAME` checks, with their findings and notes."""
+
     checks: list[CheckResult] = field(default_factory=list)
     findings: dict[str, list[Finding]] = field(default_factory=dict)
     """By the name of the check."""
@@ -40,7 +45,10 @@ class PackageResults:
 
 
 def judge_packages(transcript: Transcript, planned: Collection[str], facts: Facts, policy: Policy) -> PackageResults:
-    """The probe finds the packages by itself, so their checks are the ones that were not planned."""
+    """Judges the check of each package that the probe found.
+
+    The probe finds the packages by itself, so their checks are the ones that were not planned.
+    """
     judgement = PackageResults()
     for name in sorted(name for name in transcript.results if name.startswith(PREFIX) and name not in planned):
         check = transcript.results[name].model_copy()
@@ -88,12 +96,16 @@ def _cause(check: CheckResult, outcome: Outcome, transcript: Transcript, facts: 
 
 
 def _cause_in_the_text(check: CheckResult, transcript: Transcript, facts: Facts) -> CauseId:
-    """A package may print anything about the driver. The built-in checks say whether the host is broken."""
+    """Returns the cause that a package's output points to, or `unknown` in place of a broken host.
+
+    A package may print anything about the driver. The built-in checks say whether the host is broken.
+    """
     found = named(failed_checks.cause_of(check.model_copy(update={"cause": None}), transcript, facts))
     return "unknown" if found.blames_surroundings and not found.from_contention else found.id
 
 
 def _only_limits(check: CheckResult, outcome: Outcome, policy: Policy) -> bool:
+    """Tells whether a package's failure only limits the cell, and does not fail it."""
     unrecognised = named(check.cause).vague or check.ended == "mismatch"
     may_be_ours = outcome.stage == "run" and not outcome.tried_on_gpu and unrecognised
     dispensable = check.cause in _ONLY_IF_LISTED and outcome.package not in policy.listed
@@ -137,6 +149,7 @@ def _general_fix(cause: CauseId, check: CheckResult, outcome: Outcome) -> str | 
 
 
 def _how_far(outcome: Outcome) -> str:
+    """Says how far a package that passed was verified."""
     if outcome.verified == "ran":
         return f"ran {outcome.operation or 'its operation'} on the GPU"
     if outcome.verified == "read":
@@ -145,7 +158,10 @@ def _how_far(outcome: Outcome) -> str:
 
 
 def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
-    """Reading a package and loading it often show the same fault, and a failed import adds nothing to its reason."""
+    """Returns the findings without those that repeat another one about the same package.
+
+    Reading a package and loading it often show the same fault, and a failed import adds nothing to its reason.
+    """
     kept: dict[object, Finding] = {}
     explained = {finding.package for finding in findings if finding.id in _STOP_AN_IMPORT}
     for number, finding in enumerate(findings):
@@ -155,10 +171,15 @@ def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def summary(checks: Sequence[CheckResult], findings: Sequence[Finding], read: Inventory | None) -> list[GpuPackage]:
-    """Each GPU package, and how far it was verified. Those of an image's other Pythons were only read."""
+    """Returns each GPU package, and how far it was verified.
+
+    Those of an image's other Pythons were only read.
+    """
     at_fault = {finding.package for finding in findings}
     packages: dict[str, GpuPackage] = {}
-    for check in (check for check in checks if check.is_of_a_package):
+    for check in checks:
+        if not check.is_of_a_package:
+            continue
         outcome = Outcome.from_json(check.facts)
         packages[outcome.package] = GpuPackage(
             name=outcome.package,
@@ -169,8 +190,9 @@ def summary(checks: Sequence[CheckResult], findings: Sequence[Finding], read: In
             for_torch_only=outcome.for_torch_only,
             built_for=outcome.built_for,
         )
-    checked = {library.name for name in packages if (library := library_for(name))}
-    for found in read.gpu_packages() if read else ():
+    checked = {library.name for library in map(library_for, packages) if library}
+    in_the_files = read.gpu_packages() if read else ()
+    for found in in_the_files:
         library = library_for(found.name)
         if found.name not in packages and not (library and library.name in checked):
             packages[found.name] = GpuPackage(name=found.name, version=found.version, broken=found.name in at_fault)
@@ -184,7 +206,10 @@ _ONLY_A_COMPILER = "triton"
 
 
 def lacks_torch(checks: Sequence[CheckResult], inventory: Inventory) -> bool:
-    """A torch whose metadata is there and whose module is not is a broken torch, and not an absent one."""
+    """Tells whether torch is not installed at all.
+
+    A torch whose metadata is there and whose module is not is a broken torch, and not an absent one.
+    """
     absent = any(check.name == "torch-import" and check.cause == "torch-not-installed" for check in checks)
     return absent and not any(d.name == "torch" and d.site in inventory.sites for d in inventory.distributions)
 
@@ -196,7 +221,10 @@ def has_gpu_code(checks: Sequence[CheckResult], inventory: Inventory) -> bool:
 
 
 def other_checks(checks: Sequence[CheckResult]) -> list[CheckResult]:
-    """Those that do not test torch. If the only GPU code is a package that is broken, its failure is fatal."""
+    """Returns the checks that do not test torch.
+
+    If the only GPU code is a package that is broken, its failure is made fatal.
+    """
     kept = [check for check in checks if check.name not in CHECKS or CHECKS[check.name].group != "torch"]
     packages = [check for check in kept if check.is_of_a_package]
     failed = [check for check in packages if check.status == "fail"]
@@ -208,7 +236,10 @@ def other_checks(checks: Sequence[CheckResult]) -> list[CheckResult]:
 
 
 def evidence_without_torch(checks: Sequence[CheckResult]) -> str | None:
-    """What showed that the image's own code works on the GPU, as a note. None if nothing did."""
+    """Returns what showed that the image's own code works on the GPU, as a note.
+
+    None if nothing did.
+    """
     ran = [outcome.package for outcome in _outcomes(checks) if outcome.verified == "ran"]
     accepted = _accepted(checks)
     if ran:
@@ -223,11 +254,14 @@ def _outcomes(checks: Sequence[CheckResult]) -> list[Outcome]:
 
 
 def _accepted(checks: Sequence[CheckResult]) -> list[str]:
+    """Returns the paths of the files whose device code the driver accepted."""
     return [path for check in checks if check.name == "binaries" for path in check.facts.get("accepted", [])]
 
 
 @dataclass(frozen=True)
 class CombinedResults:
+    """The results of the built-in checks, the `binaries` check and the packages' checks together."""
+
     checks: list[CheckResult]
     """All of the cell's checks."""
     findings: dict[str, list[Finding]] = field(default_factory=dict)
@@ -241,7 +275,10 @@ class CombinedResults:
 
 
 def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, policy: Policy) -> CombinedResults:
-    """`probed` has a result for each planned check."""
+    """Judges the `binaries` check and the packages' checks, and puts them among the other results.
+
+    `probed` has a result for each planned check.
+    """
     planned = [check.name for check in probed]
     if "binaries" not in planned:
         return CombinedResults([*probed])

@@ -27,6 +27,8 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with a cell, or not known about it, with its weight in the verdict."""
+
     cause: CauseId
     weight: Weight
     summary: str | None = None
@@ -63,7 +65,12 @@ def predicted(
     package: str | None = None,
 ) -> Problem:
     """Returns a problem that would fail a check. `judge.in_suite` weighs it by what that check counts for."""
-    weight = Weight.UNTESTED if not check else Weight.BREAKS if certain else Weight.POSSIBLE
+    if not check:
+        weight = Weight.UNTESTED
+    elif certain:
+        weight = Weight.BREAKS
+    else:
+        weight = Weight.POSSIBLE
     return Problem(cause, weight, summary, fix, package=package, check=check, defect=defect)
 
 
@@ -77,12 +84,15 @@ def note(text: str, conditional: bool = False) -> Problem:
 
 
 def package_of(binary: Binary) -> str | None:
-    """conda's torch, and libtorch, have no RECORD."""
+    """Returns the name of the package that a binary belongs to, if any.
+
+    torch's binaries count as torch's even without an owner, because conda's torch, and libtorch, have no RECORD.
+    """
     return binary.owner or ("torch" if binary.is_torchs else None)
 
 
 def culprit(binary: Binary, inventory: Inventory) -> str:
-    """The package with its version, or else the file."""
+    """Returns the binary's package with its version, or else the binary's path."""
     owners = (d for d in inventory.distributions if d.name == binary.owner and binary.path.startswith(d.site))
     found = next(owners, None) or inventory.distribution(binary.owner)
     return f"{found.name} {found.version}" if found else package_of(binary) or binary.path

@@ -1,10 +1,12 @@
-"""From a probe's transcript to a cell's verdict, causes and features."""
+"""Turns a probe's transcript into a cell's verdict, causes, features and notes.
+
+`judged` is the entry point. The rest weighs failures by how much they matter, and words the findings of the sweep.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from validator.catalog import compatibility, defects, gpus, requirements
 from validator.judging import failed_checks, identity, logs, package_results
-from validator.judging import package_results as packages
 from validator.judging.binaries import Policy
 from validator.judging.causes import CAUSES, describe, named
 from validator.judging.evidence import Transcript, Wanted
@@ -20,6 +22,7 @@ from validator.util.wording import counted
 
 
 def notes_on(cell: CellResult) -> list[str]:
+    """Returns the notes on what a cell loaded, on its timings and on its unsupported checks."""
     loaded, notes = cell.loaded, []
     if loaded.forward_compat:
         notes.append(f"ran on a forward-compatibility libcuda, {loaded.libcuda}, not on the host's")
@@ -45,6 +48,7 @@ def _on_timings(checks: Sequence[CheckResult]) -> list[str]:
 
 
 def on_shipped_cudnn(compiled: str | None, pinned: str | None) -> list[str]:
+    """Returns a note if torch ships another minor version of cuDNN than it was compiled against."""
     if compiled and pinned and versions.parts(compiled)[:2] != versions.parts(pinned)[:2]:
         return [f"torch was compiled against cuDNN {compiled} but ships {pinned}, which can switch features off"]
     return []
@@ -63,7 +67,9 @@ def weigh_by_relevance(
         notes += _forced_attention([check for check in failed if _forces_cudnn_attention(check)])
     if existing and _passed("torch-gpu", checks):
         notes += _unused_toolkit(failed, facts)
-    return notes + (_unseen_defects(checks, transcript, facts) if _passed("torch-gpu", checks) else [])
+    if _passed("torch-gpu", checks):
+        notes += _unseen_defects(checks, transcript, facts)
+    return notes
 
 
 def _passed(name: str, checks: Sequence[CheckResult]) -> bool:
@@ -71,7 +77,10 @@ def _passed(name: str, checks: Sequence[CheckResult]) -> bool:
 
 
 def _prefers_cudnn_attention(transcript: Transcript, facts: Facts) -> bool:
-    """As torch answered. Failing that, as the catalog says. Where nothing is known, no failure is lightened."""
+    """Tells whether torch uses cuDNN attention by default, as torch answered or else as the catalog says.
+
+    Where nothing is known the answer is yes, so that no failure is lightened.
+    """
     if (answer := transcript.fact("prefers_cudnn_attention")) is not None:
         return bool(answer)
     if not (facts.torch and facts.torch_cuda and facts.cudnn and facts.capability):
@@ -85,7 +94,10 @@ def _forces_cudnn_attention(check: CheckResult) -> bool:
 
 
 def _forced_attention(failed: Sequence[CheckResult]) -> list[str]:
-    """If it cannot be used at all, the cell is limited. A known defect in it is only a note."""
+    """Lightens the failed checks that force cuDNN attention on torch, and returns the notes that say so.
+
+    If it cannot be used at all, the cell is limited. A known defect in it is only a note.
+    """
     dormant = []
     for check in failed:
         check.optional = True
@@ -100,7 +112,10 @@ def _forced_attention(failed: Sequence[CheckResult]) -> list[str]:
 
 
 def _unused_toolkit(failed: Sequence[CheckResult], facts: Facts) -> list[str]:
-    """torch compiles with the NVRTC of its own build, which may know a GPU that the image's toolkit does not."""
+    """Makes the checks optional that failed only because the toolkit lacks the GPU, and returns a note on that.
+
+    torch compiles with the NVRTC of its own build, which may know a GPU that the image's toolkit does not.
+    """
     refused = [c for c in failed if part_used(c.name) == "nvrtc" and c.cause == "nvrtc-arch-unsupported"]
     if not refused or not facts.torch_cuda or compatibility.toolkit_lacks_gpu(facts.torch_cuda, facts.capability):
         return []
@@ -110,7 +125,7 @@ def _unused_toolkit(failed: Sequence[CheckResult], facts: Facts) -> list[str]:
 
 
 def _unseen_defects(checks: Sequence[CheckResult], transcript: Transcript, facts: Facts) -> list[str]:
-    """The known defects of these releases that no check can be trusted to show."""
+    """Returns the known defects of these releases that no check can be trusted to show."""
     if not (facts.torch and facts.cudnn and facts.capability):
         return []
     found = defects.matching(versions.trim(facts.torch, 3), facts.cudnn, gpus.sm(facts.capability))
@@ -123,27 +138,30 @@ def _unseen_defects(checks: Sequence[CheckResult], transcript: Transcript, facts
     ]
 
 
-_CAUSES: dict[str, CauseId] = {"error": "check-crashed", "crash": "check-crashed", "hang": "check-timeout"}
+_CAUSE_OF_SWEEP_KIND: dict[str, CauseId] = {"error": "check-crashed", "crash": "check-crashed", "hang": "check-timeout"}
 
 
 def weigh_sweep(checks: Sequence[CheckResult], facts: Facts) -> tuple[dict[str, list[Finding]], list[str]]:
-    """The causes of each sweep check, by its name, and the notes.
+    """Returns the causes of each sweep check, by its name, and the notes.
 
     A known defect on a path that torch does not take by itself is a note. Every other finding is a cause.
     """
-    causes, notes = {}, []
-    for check in (check for check in checks if check.findings):
+    causes: dict[str, list[Finding]] = {}
+    notes = []
+    for check in checks:
+        if not check.findings:
+            continue
         for found in check.findings:
             defect = defects.behind_finding(found)
             found.known_defect = defect.source if defect else None
-        notes += [
-            f"{_summary(found)}. To avoid it, {_fix(found)}" for found in check.findings if not found.lowers_verdict
-        ]
-        causes[check.name] = [
-            describe(_CAUSES.get(found.kind, "cudnn-wrong-results"), facts, _summary(found), _fix(found))
-            for found in check.findings
-            if found.lowers_verdict
-        ]
+        causes[check.name] = []
+        for found in check.findings:
+            summary, fix = _sweep_summary(found), _sweep_fix(found)
+            if found.lowers_verdict:
+                cause = _CAUSE_OF_SWEEP_KIND.get(found.kind, "cudnn-wrong-results")
+                causes[check.name].append(describe(cause, facts, summary, fix))
+            else:
+                notes.append(f"{summary}. To avoid it, {fix}")
         if causes[check.name]:
             check.cause = causes[check.name][0].id
         else:
@@ -151,7 +169,7 @@ def weigh_sweep(checks: Sequence[CheckResult], facts: Facts) -> tuple[dict[str, 
     return causes, notes
 
 
-def _summary(found: SweepFinding) -> str:
+def _sweep_summary(found: SweepFinding) -> str:
     sentences = [f"{found.id}, in {counted(found.count, 'case')} of the sweep: {found.symptom}"]
     if found.needs:
         sentences.append(f"It needs {'; '.join(found.needs)}")
@@ -164,7 +182,7 @@ def _summary(found: SweepFinding) -> str:
     return ". ".join(sentences)
 
 
-def _fix(found: SweepFinding) -> str:
+def _sweep_fix(found: SweepFinding) -> str:
     if found.workarounds:
         advice = f"{', or '.join(found.workarounds)} (tried by the sweep)"
     else:
@@ -196,7 +214,7 @@ def facts_for(cell: CellResult, host: Host) -> Facts:
 
 
 def requirement_met(cell: CellResult, host: Host) -> bool | None:
-    """Whether the host meets what the image declares, which is apart from whether the image ran."""
+    """Tells whether the host meets what the image declares, which is apart from whether the image ran."""
     gpu = host.gpu_named(cell.gpu)
     if not (gpu and cell.resolved.image_requirement):
         return None
@@ -212,7 +230,10 @@ def judged(
     wanted: Wanted,
     listed: Sequence[str] = (),
 ) -> CellResult:
-    """A copy of the record with what the probe showed. `listed` names the distributions that the matrix asks for."""
+    """Returns a copy of the record with what the probe showed.
+
+    `listed` names the distributions that the matrix asks for.
+    """
     cell = record.fork(loaded=transcript.loaded())
     facts, existing = facts_for(cell, host), not wanted.environment
     probed = [_diagnosed(name, transcript, facts) for name in planned]
@@ -229,7 +250,7 @@ def judged(
         ran_on_gpu=torch_ran or beside.verified_without_torch,
         binaries=beside.recorded.to_json() if beside.recorded else None,
     )
-    causes = packages.without_repeats(_findings(cell, facts, worded | swept))
+    causes = package_results.without_repeats(_findings(cell, facts, worded | swept))
     all_answered = all(name in transcript.results for name in planned)
     lacking = _lacking_features(cell, facts, all_answered)
     verdict = _verdict(cell, complete=transcript.ended and all_answered, lacking=bool(lacking))
@@ -240,13 +261,13 @@ def judged(
     return cell.fork(
         verdict=verdict,
         causes=[*first, *lacking, *one_for_each_root(causes, facts), *last],
-        packages=packages.summary(checks, causes, beside.inventory),
+        packages=package_results.summary(checks, causes, beside.inventory),
         notes=[*cell.notes, *lightened, *dormant, *beside.notes, *transcript.notes, *notes_on(cell)],
     )
 
 
 def _diagnosed(name: str, transcript: Transcript, facts: Facts) -> CheckResult:
-    """The transcript's result for a planned check, to which it adds the cause of a failure."""
+    """Returns the transcript's result for a planned check, to which it adds the cause of a failure."""
     check = transcript.results.get(name) or CheckResult(name=name, status="not-run", detail="the probe gave no result")
     if check.status != "fail":
         return check
@@ -262,7 +283,10 @@ def _diagnosed(name: str, transcript: Transcript, facts: Facts) -> CheckResult:
 
 
 def _lacking_features(cell: CellResult, facts: Facts, all_answered: bool) -> list[Finding]:
-    """One of the user's checks names its feature only in its result, so a missing result leaves the question open."""
+    """Returns a finding for each required feature that the cell does not support.
+
+    One of the user's checks names its feature only in its result, so a missing result leaves the question open.
+    """
     unheard_of = "unsupported" if all_answered else "not-run"
     lacking = []
     for feature in reversed(cell.required):
@@ -273,13 +297,17 @@ def _lacking_features(cell: CellResult, facts: Facts, all_answered: bool) -> lis
 
 
 def _unfinished(checks: Sequence[CheckResult], transcript: Transcript, facts: Facts) -> Finding:
+    """Returns the finding that the probe did not finish."""
     missed = next((f"{c.name}: {c.detail}" for c in checks if _was_due(c)), "it printed no end marker")
     output = failed_checks.quote(transcript.tail(3)) or "none"
     return describe("probe-incomplete", facts, f"the probe did not finish ({missed}). Its last output: {output}")
 
 
 def _with_consequences_of_damage(beside: package_results.CombinedResults) -> dict[str, list[Finding]]:
-    """A check that failed on a damaged file gets that file's cause, and no cause of its own."""
+    """Returns the findings by check, after blaming a damaged file for each check that failed on it.
+
+    Such a check gets that file's cause, and no cause of its own.
+    """
     damaged = [finding for finding in beside.findings.get("binaries", ()) if finding.id == "binary-damaged"]
     worded, summaries = dict(beside.findings), [finding.summary for finding in damaged]
     for check in beside.checks:
@@ -289,7 +317,7 @@ def _with_consequences_of_damage(beside: package_results.CombinedResults) -> dic
 
 
 def _was_due(check: CheckResult) -> bool:
-    """It should have run, and did not."""
+    """Tells whether a check should have run, and did not."""
     return check.status == "not-run" and check.detail != NEEDS_A_GPU
 
 
@@ -300,15 +328,12 @@ def _host_is_broken(check: CheckResult) -> bool:
 
 def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
     failed = [check for check in cell.checks if check.status == "fail"]
-    hosts = [check for check in failed if _host_is_broken(check)]
-    fatal = [check for check in failed if cell.is_fatal(check) and check not in hosts]
+    of_host = [check for check in failed if _host_is_broken(check)]
+    fatal = [check for check in failed if cell.is_fatal(check) and check not in of_host]
     # On a broken host any failure may be a consequence. Only those that never touch the GPU still stand.
-    if hosts:
-        return (
-            "fail"
-            if any(c.name in ("torch-import", "cudnn-load") and not named(c.cause).vague for c in fatal)
-            else "error"
-        )
+    if of_host:
+        still_stands = any(c.name in ("torch-import", "cudnn-load") and not named(c.cause).vague for c in fatal)
+        return "fail" if still_stands else "error"
     if fatal and all(named(check.cause).spares_other_checks for check in fatal):
         return "error"
     if not (fatal or lacking) and (not complete or any(_was_due(check) for check in cell.checks)):
@@ -318,14 +343,21 @@ def _verdict(cell: CellResult, complete: bool, lacking: bool) -> Verdict:
 
 
 def _features(checks: Sequence[CheckResult]) -> dict[str, Status]:
-    """A feature is unsupported only if none of its checks applies."""
+    """Returns the status of each feature: the first of fail, not-run, pass and unsupported that a check has.
+
+    So a feature is unsupported only if none of its checks applies.
+
+    A feature is unsupported only if none of its checks applies.
+    """
     order: tuple[Status, ...] = ("fail", "not-run", "pass", "unsupported")
     names = dict.fromkeys(check.feature for check in checks if check.feature)
     return {name: min((c.status for c in checks if c.feature == name), key=order.index) for name in names}
 
 
 def _findings(cell: CellResult, facts: Facts, worded: Mapping[str, list[Finding]]) -> list[Finding]:
-    """The root first: what decides the verdict, then a named cause before a vague one, then torch before the kernel.
+    """Returns the findings of a cell's checks, the root first.
+
+    What decides the verdict comes first, then a named cause before a vague one, then torch before the kernel.
 
     `worded` has the findings of the checks that word their own, by the check's name.
     """

@@ -18,6 +18,8 @@ from validator.util import versions
 
 @dataclass(frozen=True)
 class CellOnHost:
+    """All that is known of one cell on one GPU before it runs."""
+
     place: Facts
     stack: Stack
     has_images: bool
@@ -62,7 +64,10 @@ class CellOnHost:
 
     @property
     def likely_cudnn(self) -> str | None:
-        """Where a build's pin is not known, that of the same release on PyPI is the best guess."""
+        """Returns the cuDNN that torch will probably load.
+
+        Where a build's pin is not known, that of the same release on PyPI is the best guess.
+        """
         sibling = wheels.pypi_torch(self.stack.torch.version.base_version, "x86_64")
         return self.cudnn or (sibling.cudnn if sibling and self.stack.cudnn == "bundled" else None)
 
@@ -105,13 +110,16 @@ def _build_tag(url: str) -> int:
 
 
 def _image_cudnn(stack: Stack) -> str | None:
-    """That of the very patch that a run takes: an older one's may differ."""
+    """Returns the cuDNN of the base image, for a cell that asks for that one.
+
+    It is that of the very patch that a run takes, since an older one's may differ.
+    """
     patches = base_images.known_patches(stack) if stack.cudnn == "image" else []
     return images.image_cudnn(patches[0], stack.os) if patches else None
 
 
 def obstacles(case: CellOnHost) -> dict[str, str]:
-    """For each check that cannot apply, the reason."""
+    """Returns the reason for each check that cannot apply, by the check's name."""
     setup = Setup(versions.parts(case.place.capability or ""), case.release, versions.parts(case.python)[:2])
     return _obstacles(setup, case.has_nvrtc, case.has_nvcc)
 
@@ -130,14 +138,20 @@ def _obstacles(setup: Setup, has_nvrtc: bool, has_nvcc: bool) -> dict[str, str]:
 
 
 def lacks_c_compiler(case: CellOnHost) -> bool:
-    """Requiring `compile` adds one, and a host's own is not the combination's business."""
+    """Tells whether the cell's image will have no C compiler.
+
+    Requiring `compile` adds one, and a host's own is not the combination's business.
+    """
     system = case.stack.system
     added = "compile" in case.required or system.compiler or {"gcc", "g++", "build-essential"} & set(system.packages)
     return case.has_images and case.stack.flavor != "devel" and not added
 
 
 def lacks_python_headers(case: CellOnHost) -> bool:
-    """NVIDIA's devel images have a compiler, but the Python that is added to them comes without its headers."""
+    """Tells whether the cell's image will have no Python headers.
+
+    NVIDIA's devel images have a compiler, but the Python that is added to them comes without its headers.
+    """
     system = case.stack.system
     listed = any(name.startswith("python3") and name.endswith(("-dev", "-devel")) for name in system.packages)
     return case.has_images and not ("compile" in case.required or system.compiler or listed)

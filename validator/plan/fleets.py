@@ -28,13 +28,15 @@ _CUDNN_THAT_DROPS_GPUS = "9.11"
 
 
 class SideEffects:
+    """The harm that the fix for one host would do to the others."""
+
     def __init__(self, places: Mapping[str, Facts]) -> None:
-        """`places` has each host by the name that a report gives it."""
+        """Takes the facts of each host, by the name that a report gives it."""
         self._places = places
         self._warned: dict[tuple[str, str, str, str], Finding] = {}
 
     def warned(self, finding: Finding, host: str) -> Finding:
-        """The finding, with a fix that names the other hosts that it would harm."""
+        """Returns the finding, with a fix that names the other hosts that it would harm."""
         key = (host, finding.id, finding.summary, finding.fix)
         if key not in self._warned:
             others = {name: place for name, place in self._places.items() if name != host}
@@ -44,6 +46,7 @@ class SideEffects:
 
 
 def _harms(finding: Finding, place: Facts, others: Mapping[str, Facts]) -> Iterator[str]:
+    """Yields each way in which the finding's fix would harm the other hosts."""
     if finding.id in FOR_THE_DRIVER and place.driver_cuda:
         served = [cuda for cuda in toolkits.known() if not place.cuda_driver.is_older_than(cuda)]
         yield from _unsupported(served[-1] if served else toolkits.known()[0], others)
@@ -54,8 +57,10 @@ def _harms(finding: Finding, place: Facts, others: Mapping[str, Facts]) -> Itera
         elif knowing:
             yield from _unsupported(knowing[0], others)
             yield from _past_drivers(knowing[0], others)
-    elif finding.id == "arch-not-in-wheel" and (torch := fitting_torch(place)) and torch in finding.fix:
-        yield from _other_torch(torch, str(place.arch), others)
+    elif finding.id == "arch-not-in-wheel":
+        torch = fitting_torch(place)
+        if torch and torch in finding.fix:
+            yield from _other_torch(torch, str(place.arch), others)
     elif finding.id in FOR_CUDNN and "use cuDNN" in finding.fix:
         support = partial(compatibility.cudnn_support, _CUDNN_THAT_DROPS_GPUS)
         if dropped := [name for name, gpu in _gpus(others) if support(gpu) == "gpu-too-old"]:
@@ -99,6 +104,7 @@ Predict = Callable[[str, Host, Gpu | None], Verdict | None]
 
 
 def add_answer(report: Report, predict: Predict) -> None:
+    """Adds the answer for the whole fleet to a report with several hosts, and warns of fixes that harm others."""
     parts, hosts = views.sections(report), {host.id: host for host in report.hosts}
     if len(parts) < 2:
         return
@@ -125,12 +131,15 @@ def add_answer(report: Report, predict: Predict) -> None:
 
 @cache
 def _newer_drivers(driver: str | None, capability: str | None) -> list[str]:
-    """The branches that support this GPU. A whole number is given only for a move within the host's own branch."""
+    """Returns the newer driver branches that support this GPU.
+
+    A full version is given only for a move within the host's own branch.
+    """
     if not driver or (capability and gpus.is_jetson(capability)):  # A Jetson's driver comes with JetPack.
         return []
     current = versions.parts(driver)
     last = toolkits.last_branch(gpus.sm(capability)) if capability else None
-    firsts = [toolkit.driver for cuda in toolkits.known() if (toolkit := toolkits.toolkit(cuda))]
+    firsts = [toolkit.driver for toolkit in map(toolkits.toolkit, toolkits.known()) if toolkit]
     newer = [first for first in firsts if versions.parts(first)[: len(current)] > current]
     supported = [first for first in newer if not last or versions.parts(first)[0] <= last]
     return [first if versions.parts(first)[0] == current[0] else versions.trim(first, 1) for first in supported]

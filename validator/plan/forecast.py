@@ -17,7 +17,7 @@ _CASES_TO_MEET_A_DEFECT = 1000
 
 
 def foresee(record: CellResult, stack: Stack, host: Host, gpu: Gpu | None, has_images: bool) -> Prediction:
-    """Offline, for the record's suite and required features."""
+    """Predicts a cell's verdict and the ids of its causes, offline, for the record's suite and required features."""
     outlook = forecast(record, stack, host, gpu, has_images)
     return Prediction(verdict=outlook.verdict, causes=outlook.shown)
 
@@ -31,7 +31,10 @@ def forecast(
     more: Sequence[Problem] = (),
     of_files: Sequence[Problem] = (),
 ) -> Judgement:
-    """As `foresee`, with the causes worded. `more` is what the look-ups found, and `of_files` the files."""
+    """Predicts a cell's verdict as `foresee` does, but with the causes worded.
+
+    `more` is what the look-ups found, and `of_files` is what reading the files found.
+    """
     case, suite = CellOnHost.of(record, stack, Facts.of(host, gpu), has_images), record.suite or "standard"
     problems = [*more, *(result for rule in (*rules.LIBRARY_RULES, *rules.DRIVER_RULES) for result in rule(case))]
     obstacles = cell_on_host.obstacles(case)
@@ -61,5 +64,5 @@ def forecast(
 
 @cache
 def _selected(suite: str, required: tuple[str, ...]) -> dict[str, bool]:
-    """The checks that will run, and whether each one's failure fails the cell."""
+    """Returns the checks that will run, and whether each one's failure fails the cell."""
     return {check.name: not check.optional or check.feature in required for check in checks.select(suite, required)}

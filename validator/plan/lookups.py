@@ -1,4 +1,7 @@
-"""What a cell resolves to: by the indexes and the registry where they answer, else by the tables."""
+"""Finds what a cell resolves to: by the indexes and the registry where they answer, else by the tables.
+
+It also reads the cell's existing image and wheels, for the problems that their files show.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -38,7 +41,10 @@ from validator.util.wording import some
 
 @dataclass(frozen=True)
 class Readers:
-    """Each raises ValidatorError if it cannot read what it is given."""
+    """The functions that read an image and a wheel.
+
+    Each raises ValidatorError if it cannot read what it is given.
+    """
 
     image: Callable[[str, str, bool], Subject]
     """Takes the image's name, the CPU architecture, and whether the registry may be asked."""
@@ -47,6 +53,8 @@ class Readers:
 
 @dataclass(frozen=True)
 class Reading:
+    """An image or a wheel that was read, with what is wrong with it on any host."""
+
     subject: Subject
     on_any_host: Sequence[Problem]
 
@@ -55,20 +63,23 @@ class Reading:
         return cls(replace(subject, policy=replace(subject.policy, ignore=ignore)), rules.anywhere(subject))
 
     def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
-        """For a wheel in a cell whose torch and image are of these CUDAs, and whose lock may bring another."""
+        """Returns a wheel's reading, with one more problem if the cell lacks the CUDA that the wheel needs.
+
+        `cudas` are those of the cell's torch and image. Its lock may bring another.
+        """
         majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
         return replace(self, on_any_host=[*self.on_any_host, *_without_its_cuda(self.subject, majors)])
 
 
 class Files:
-    """Reads each image and wheel once, however many cells have it."""
+    """A reader of images and wheels that reads each once, however many cells have it."""
 
     def __init__(self, readers: Readers | None, arch: str, ignore: Sequence[str]) -> None:
         self._readers, self._arch, self._ignore = readers, arch, ignore
         self._once = Once()
 
     def image(self, name: str, in_registry: bool) -> Reading | str:
-        """Or the reason why it could not be read."""
+        """Returns the image's reading, or the reason why it could not be read."""
         return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
 
     def packages(
@@ -78,7 +89,9 @@ class Files:
         results = [self._wheel(path) for path in dict.fromkeys(wheels)]
         readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
         failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
-        return [reading.among(cudas, lock) for reading in readings] if lock else readings, failures
+        if lock:
+            readings = [reading.among(cudas, lock) for reading in readings]
+        return readings, failures
 
     def _wheel(self, path: Path) -> Reading | str:
         return self._read(path, lambda readers: readers.wheel(path))
@@ -94,13 +107,17 @@ class Files:
 
 
 def _cuda_of(pin: Pin) -> str | None:
-    """From CUDA 13 on, NVIDIA's wheels have it in their version and not in their name."""
+    """Returns the CUDA major that one of NVIDIA's wheels is for.
+
+    From CUDA 13 on, NVIDIA's wheels have it in their version and not in their name.
+    """
     if found := re.fullmatch(r"nvidia-.*-cu(\d\d)", pin.name):
         return found[1]
     return versions.trim(pin.version, 1) if pin.name in ("nvidia-cuda-runtime", "nvidia-cublas") else None
 
 
 def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
+    """Yields a problem if every main binary of a wheel needs a CUDA that is not among these majors."""
     main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
     lacking = [
         b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
@@ -131,6 +148,8 @@ _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\
 
 @dataclass
 class Lookup:
+    """What was found out about one cell on one CPU architecture."""
+
     stack: Stack | None = None
     resolved: Resolved = field(default_factory=Resolved().model_copy)  # Far quicker than a new one.
     env: dict[str, str] = field(default_factory=dict)
@@ -146,7 +165,7 @@ class Lookup:
 
 
 class Finder:
-    """For one CPU architecture. Without `sources` it stays offline."""
+    """A finder of what cells resolve to, for one CPU architecture. Without `sources` it stays offline."""
 
     def __init__(
         self,
@@ -200,6 +219,7 @@ class Finder:
         return found
 
     def _provisioned(self, cell: Cell, found: Lookup) -> None:
+        """Fills in `found` for a cell whose environment validator would install."""
         stack, to_build, added = self._from_indexes(cell, found) or (self._from_tables(cell, found), [], None)
         found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
         extras = self._matrix.extras_for(cell)
@@ -209,7 +229,7 @@ class Finder:
         if listed := self._listed(cell):
             platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
             wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
-            cudas = [stack.torch.cuda, *([stack.cuda] if self._has_images else [])]
+            cudas = [stack.torch.cuda, stack.cuda] if self._has_images else [stack.torch.cuda]
             fetched, gaps = self._fetched(listed, to_build, added)
             found.readings, failures = self._files.packages([*wheels_named, *fetched], found.resolved.lock, cudas)
             found.problems += map(gap, (*gaps, *failures))
@@ -238,7 +258,7 @@ class Finder:
         return in_parallel(lambda pin: files.on_disk(pin, Task()), pins), gaps
 
     def _listed(self, cell: Cell) -> list[Package]:
-        """The matrix's packages for this cell, with each dependency file read."""
+        """Returns the matrix's packages for this cell, with each dependency file read."""
         packages = self._matrix.extras_for(cell).packages
         return self._once(("listed", packages), lambda: dependencies.flatten(packages).packages)
 
@@ -275,6 +295,7 @@ class Finder:
         return stack
 
     def _base(self, stack: Stack, found: Lookup) -> None:
+        """Fills in the base image, from the registry if it answers and else from the tables."""
         if not image_names.in_registry(self._template):
             found.problems.append(note("the base is in no registry, so it is taken to be like NVIDIA's own"))
             return
@@ -295,7 +316,7 @@ class Finder:
         found.problems += problems
 
     def _inspect(self, reference: str, found: Lookup) -> bool | None:
-        """Whether the registry has the image, or None if it does not say."""
+        """Tells whether the registry has the image, or None if it does not say."""
         registry = Reference.parse(reference).registry
         try:
             if registry in self._silent:
@@ -315,10 +336,11 @@ class Finder:
         return bool(image)
 
     def _existing(self, reference: str, found: Lookup) -> None:
+        """Fills in `found` for a cell that tests an existing image."""
         found.resolved.image = reference
-        in_registry = (
-            self._inspect(reference, found) if self._registries and image_names.in_registry(reference) else None
-        )
+        in_registry = None
+        if self._registries and image_names.in_registry(reference):
+            in_registry = self._inspect(reference, found)
         if in_registry is False:
             found.problems.append(note("its registry has no such image, so it must be on the engine already"))
         reading = self._files.image(reference, bool(in_registry)) if self._registries else "--offline reads no image"
@@ -340,14 +362,17 @@ class Finder:
 
 
 def _needs_resolving(package: Package) -> bool:
-    """The built-in facts cover torch and its libraries, and nothing else."""
+    """Tells whether only an index or the package's own files can say what it installs.
+
+    The built-in facts cover torch and its libraries, and nothing else.
+    """
     if package.kind in ("requirement", "indirect"):
         return not pin_overrides.is_of_the_stack(pin_overrides.name_of(package))
     return package.kind in ("wheel", "project")
 
 
 def _without_builds(own: UserPackages) -> UserPackages:
-    """Those of the user's packages that can be resolved without building anything."""
+    """Returns those of the user's packages that can be resolved without building anything."""
     built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
     published = [entry for entry in own.requirements if pin_overrides.name_of(entry) not in built]
     return replace(own, requirements=[] if any(source.local for source in own.sources) else published)

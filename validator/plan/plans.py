@@ -31,7 +31,10 @@ def plan(
     sources: Sources | None,
     readers: lookups.Readers | None = None,
 ) -> Report:
-    """Each cell comes with its blank record. Without `sources`, nothing is asked of the network."""
+    """Returns a report that predicts each cell on each host and GPU model.
+
+    Each cell comes with its blank record. Without `sources`, nothing is asked of the network.
+    """
     lookups: dict[str, list[Lookup]] = {}
     by_apptainer = all(host.gpu_route == APPTAINER_ROUTE for host in hosts)
     for arch in dict.fromkeys(host.arch for host in hosts):
@@ -56,7 +59,12 @@ def plan(
 
 
 def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_images: bool) -> CellResult:
-    backend = "apptainer" if host.gpu_route == APPTAINER_ROUTE else "docker" if has_images else "local"
+    if host.gpu_route == APPTAINER_ROUTE:
+        backend = "apptainer"
+    elif has_images:
+        backend = "docker"
+    else:
+        backend = "local"
     placed = {"host": host.id, "gpu": gpu.name if gpu else None, "backend": backend}
     record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
     record.resolved.image_requirement_met = requirement_met(record, host)
@@ -90,6 +98,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
 
 
 def _download(found: Lookup) -> list[str]:
+    """Returns a note on how much a run would download, if that is known."""
     sizes = {"wheels": found.resolved.download_bytes, "image": found.image_download_bytes}
     known = [f"{size_text(size)} of {what}" for what, size in sizes.items() if size and not found.problem]
     about = "" if found.resolved.lock else "about "

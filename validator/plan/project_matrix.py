@@ -30,12 +30,15 @@ from validator.util.errors import CellProblem
 
 @dataclass(frozen=True)
 class Step:
+    """One stack in a project's matrix: today's, or one that it could move to."""
+
     cell: Cell
     reasons: list[str]
     """Where its values come from, or why it is offered."""
 
 
 def today(project: Project, arch: str) -> Step:
+    """Returns the stack that the project has today, with the source of each value."""
     torch, build, cuda = project.says("torch"), project.says("build"), project.cuda
     if (image := project.says("image")) and not (torch and cuda):
         return Step(Cell(image=image.value), [f"image: {image.where}. Its name does not tell the versions inside."])
@@ -52,15 +55,21 @@ def today(project: Project, arch: str) -> Step:
         reasons["cuda"] = "not stated, so this is what that torch on PyPI is built for"
     cell = Cell.of(values)
     on_pypi = wheels.pypi_torch(stack_wheels.newest_release(values["torch"]) or "", arch)
-    installed = build.value if build else on_pypi.build if on_pypi and cell.torch != "nightly" else None
+    installed = None
+    if build:
+        installed = build.value
+    elif on_pypi and cell.torch != "nightly":
+        installed = on_pypi.build
     if installed and installed != _build_of(cell, arch):
         cell = replace(cell, torch=f"{cell.torch}+{installed}")
         reasons["torch"] += f"; its build: {build.where if build else 'the one on PyPI'}"
     if cell.os and not (said["os"] and cuda and said["os"].where == cuda.where) and not _has_base(cell):
         cell = replace(cell, os=None)
         del reasons["os"]
-    if not cell.python and (cell := _with_python(cell, project, arch)).python:
-        reasons["python"] = "not stated, so this is one that both the project and its torch accept"
+    if not cell.python:
+        cell = _with_python(cell, project, arch)
+        if cell.python:
+            reasons["python"] = "not stated, so this is one that both the project and its torch accept"
     return Step(cell, [f"{axis}: {reasons[axis]}" for axis in said if axis in reasons])
 
 
@@ -83,7 +92,8 @@ def _unpinned_torch(project: Project, cuda: str | None, build: str | None, pytho
 
 def _allows(project: Project, about: str, version: str) -> bool:
     with suppress(InvalidSpecifier):
-        return not (limit := project.says(about)) or SpecifierSet(limit.value).contains(version)
+        limit = project.says(about)
+        return not limit or SpecifierSet(limit.value).contains(version)
     return True
 
 
@@ -98,7 +108,10 @@ def _has_base(cell: Cell) -> bool:
 
 
 def _with_python(cell: Cell, project: Project, arch: str) -> Cell:
-    """Leaves the cell's Python, or its system's, where both torch and the project accept it. Else takes the nearest."""
+    """Returns the cell with a Python that suits its torch and the project.
+
+    The cell's own Python stays if torch accepts it, and its system's if both do. Otherwise the nearest is taken.
+    """
     try:
         stack = tables.stack(replace(cell, python=None), arch)[0]
     except CellProblem:
@@ -113,7 +126,9 @@ def _with_python(cell: Cell, project: Project, arch: str) -> Cell:
 def candidates(
     start: Cell, project: Project, hosts: Sequence[Host], resolver: Resolver | None, published: Published
 ) -> list[Step]:
-    """The next torch, the newest that PyPI has for today's CUDA major, and the newest of all.
+    """Returns the stacks that the project could move to.
+
+    They are the next torch, the newest that PyPI has for today's CUDA major, and the newest of all.
 
     With `resolver` and a site's `published` versions, only among what that site has.
     """
@@ -156,7 +171,7 @@ _OPTIONS = {"index": "--extra-index-url ", "links": "--find-links ", "constraint
 
 
 def render(project: Project, steps: Sequence[Step], suits: str, folder: Path) -> list[str]:
-    """Paths start at `folder`."""
+    """Returns the lines of a project's matrix, in which paths start at `folder`."""
     first, *others = steps
     lines = [
         *_comment(f"The project's stack today, and what it could move to on {suits}."),
@@ -203,13 +218,14 @@ def _packages(project: Project, folder: Path) -> Iterator[str]:
     packages = [package for package in listed.values() if not _is_left_to_the_axes(package)]
     defaults = {_default_index(package) for package in packages if package.kind not in ("index", "links")}
     for package in packages:
-        package = (
-            pin_overrides.loosened(package) if pin_overrides.follows_torch(needs.name_of(package) or "") else package
-        )
+        if pin_overrides.follows_torch(needs.name_of(package) or ""):
+            package = pin_overrides.loosened(package)
         if package.text and (not package.is_index_url or defaults == {package.text}):
             text = _text(package, folder)
             # Where commands install from different indexes, each entry names its own.
-            text += f" --index-url {own}" if len(defaults) > 1 and (own := _default_index(package)) else ""
+            own_index = _default_index(package)
+            if len(defaults) > 1 and own_index:
+                text += f" --index-url {own_index}"
             yield from _without_secrets(text, package.where)
 
 
@@ -226,6 +242,7 @@ def _default_index(package: Package) -> str | None:
 
 
 def _without_secrets(text: str, where: str) -> Iterator[str]:
+    """Yields a package's entry without its secrets, after comments that say what was left out."""
     public = re.sub(r"\S+://\S+", lambda url: private_urls.with_references(url[0]), text)
     if redact.holds_a_login(text):
         yield "  # The login in this address was left out. Put it in ~/.netrc, or write ${VARIABLE} here."
@@ -247,6 +264,9 @@ def _text(package: Package, folder: Path) -> str:
     is_a_folder = package.kind == "links" and "://" not in text and UNKNOWN not in text
     if package.kind in ("requirements", "constraints", "wheel", "project") or is_a_folder:
         text = _relative(text, folder) + in_brackets(package.extras)
-        text = f"-r {text}" if package.kind == "requirements" else f"./{text}" if package.kind == "project" else text
+        if package.kind == "requirements":
+            text = f"-r {text}"
+        elif package.kind == "project":
+            text = f"./{text}"
     option = "--index-url " if package.is_index_url else _OPTIONS.get(package.kind, "")
     return option + text + "".join(f" --hash={digest}" for digest in package.hashes)

@@ -90,6 +90,7 @@ def _cudnn_version(case: CellOnHost) -> Problems:
 
 
 def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
+    """Yields a problem if torch would refuse this cuDNN, and a gap where that is not known for sure."""
     loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
     if not loaded:
         return
@@ -120,19 +121,18 @@ def _cudnn_gpu(case: CellOnHost) -> Problems:
     if not case.cudnn:
         if place.sm < 75:
             yield gap("this torch's cuDNN is not known, and from 9.11 cuDNN needs compute capability 7.5")
-    elif (support := compatibility.cudnn_support(case.cudnn, place.capability)) != "supported":
-        if support == "gpu-too-new":
-            summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
-            yield predicted(
-                "cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later"
-            )
-        elif place.sm < 50:
-            summary = f"cuDNN {case.cudnn} does not support {place.gpu}: from 8.8, cuDNN needs compute capability 5.0"
-            yield predicted(
-                "cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier"
-            )
-        else:
-            yield predicted("cudnn-arch-dropped", "conv")
+        return
+    support = compatibility.cudnn_support(case.cudnn, place.capability)
+    if support == "supported":
+        return
+    if support == "gpu-too-new":
+        summary = f"cuDNN {case.cudnn} is older than {place.gpu} (sm_{place.sm}), and has no engines for it"
+        yield predicted("cudnn-no-execution-plan", "conv", summary, "use cuDNN 9.7 or later, with CUDA 12.8 or later")
+    elif place.sm < 50:
+        summary = f"cuDNN {case.cudnn} does not support {place.gpu}: from 8.8, cuDNN needs compute capability 5.0"
+        yield predicted("cudnn-arch-dropped", "conv", summary, "use cuDNN 8.7 or earlier, with torch 2.3 or earlier")
+    else:
+        yield predicted("cudnn-arch-dropped", "conv")
 
 
 def _toolkit_gpu(case: CellOnHost) -> Problems:
@@ -141,7 +141,10 @@ def _toolkit_gpu(case: CellOnHost) -> Problems:
 
 
 def _torch_nvrtc(case: CellOnHost) -> Problems:
-    """torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower."""
+    """Yields a problem if the NVRTC that torch brings does not know the GPU.
+
+    torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower.
+    """
     torch, sm = case.stack.torch, case.place.sm
     if compatibility.toolkit_lacks_gpu(torch.cuda, case.place.capability):
         summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
@@ -181,7 +184,8 @@ def _triton(case: CellOnHost) -> Problems:
     elif not case.has_images and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
         yield note(f"with torch {torch.label}, language models fail unless the host has a C compiler and Python.h")
     version = wheels.triton(torch.version.public).ptxas_for(place.sm)
-    if not (case.build and version and (ptxas := toolkits.toolkit(version))):
+    ptxas = toolkits.toolkit(version) if version else None
+    if not (case.build and version and ptxas):
         return
     check = "outer-product" if compatibility.eager_torch_uses_triton(torch.label, case.env) else "compile"
     if place.sm > min(ptxas.archs) and place.sm not in ptxas.archs:

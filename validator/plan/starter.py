@@ -32,6 +32,8 @@ class Grade(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
+    """The CUDA and torch versions of a first matrix, and the pairs of them that it leaves out."""
+
     cudas: list[str]
     torches: list[str]
     excluded: dict[tuple[str, str], str]
@@ -43,7 +45,9 @@ class Choice:
 
 
 def choose(hosts: Sequence[Host], published: Published = built_in, resolver: Resolver | None = None) -> Choice:
-    """The newest CUDA that suits every host and one to fall back on, each with its newest torch releases.
+    """Chooses the newest CUDA that suits every host and one to fall back on, each with its newest torch releases.
+
+    With `resolver`, it chooses only among the builds that its indexes have.
 
     With `resolver`, only among the builds that its indexes have.
     """
@@ -69,14 +73,17 @@ def _minors(released: Sequence[str]) -> list[str]:
 
 
 def _commonest(grades: Mapping[tuple[str, str], Grade]) -> str:
-    """That a combination does not exist says nothing about the hosts, so other reasons come first."""
+    """Returns the reason that most of the grades give.
+
+    That a combination does not exist says nothing about the hosts, so other reasons come first.
+    """
     existing = [grade for grade in grades.values() if grade.exists]
     reasons = [grade.reason for grade in existing or grades.values()]
     return max(dict.fromkeys(reasons), key=reasons.count)
 
 
 def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade:
-    """The worst that it does on any of the hosts."""
+    """Returns the worst grade that a cell gets on any of the hosts."""
     found = []
     for host in hosts:
         try:
@@ -85,7 +92,7 @@ def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade
             return Grade(USELESS, problem.summary, exists=False)
         for gpu in models(host):
             outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=problems)
-            found.append(_showing(outlook, described=bool(gpu and host.driver)))
+            found.append(_grade_of_outlook(outlook, described=bool(gpu and host.driver)))
     worst = max(found, key=lambda grade: grade.level)
     if resolver and worst.level != USELESS:
         try:
@@ -95,8 +102,11 @@ def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade
     return worst
 
 
-def _showing(outlook: Judgement, described: bool) -> Grade:
-    """A known defect counts for nothing here: on some GPUs every current cuDNN has one."""
+def _grade_of_outlook(outlook: Judgement, described: bool) -> Grade:
+    """Grades the prediction for one GPU.
+
+    A known defect counts for nothing here: on some GPUs every current cuDNN has one.
+    """
     limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
     if outlook.verdict == "fail":
         return Grade(USELESS, outlook.findings[0].summary)
@@ -131,7 +141,7 @@ def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapp
 
 
 def closing_lines(targets: Sequence[Target], settings: Mapping[str, str]) -> list[str]:
-    """What follows the cells in every matrix that `init` writes."""
+    """Returns what follows the cells in every matrix that `init` writes."""
     lines = [
         "",
         "# quick, standard or full.",
@@ -143,8 +153,10 @@ def closing_lines(targets: Sequence[Target], settings: Mapping[str, str]) -> lis
     ]
     rows = [{"gpu": t.gpu, "driver": t.driver} | ({"arch": t.arch} if t.arch else {}) for t in targets]
     flows = [", ".join(f"{key}: {json.dumps(value)}" for key, value in row.items()) for row in rows]
-    example = ["# targets:", '#   - {gpu: "A100", driver: "535"}']
-    lines += ["targets:", *(f"  - {{{flow}}}" for flow in flows)] if flows else example
+    if flows:
+        lines += ["targets:", *(f"  - {{{flow}}}" for flow in flows)]
+    else:
+        lines += ["# targets:", '#   - {gpu: "A100", driver: "535"}']
     if settings:
         lines += ["", "# Where images and wheels come from."]
         lines += [f"{key}: {json.dumps(value)}" for key, value in settings.items()]

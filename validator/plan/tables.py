@@ -29,10 +29,11 @@ _once = Once()
 
 
 class Unknowable(CellProblem):
-    """Only an index, or the wheel itself, can tell what this cell is."""
+    """The problem that only an index, or the wheel itself, can tell what a cell is."""
 
 
 def stack(cell: Cell, arch: str) -> tuple[Stack, list[Problem]]:
+    """Returns a cell's stack by the built-in facts, and the doubts about it."""
     doubts: list[Problem] = []
 
     def find_torch(cuda: str, wanted: str) -> TorchBuild:
@@ -51,7 +52,7 @@ def stack(cell: Cell, arch: str) -> tuple[Stack, list[Problem]]:
 
 
 def cudnn_clash(cell: Cell, arch: str) -> list[Problem]:
-    """Why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
+    """Returns why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
     if cell.image or not versions.parts(cell.cudnn or ""):
         return []
     try:
@@ -74,7 +75,8 @@ def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, 
             raise DoesNotExist("no-matching-wheel", f"there is no torch {wanted}", "choose a torch release that exists")
         return TorchBuild(Version(wanted), spelled or versions.build_of(cuda), _ANY_PYTHON), ()
     release, builds = matching[-1], wheels.torch_builds(matching[-1], arch)
-    for build in [spelled] if spelled else preferred_builds(cuda):
+    candidates = [spelled] if spelled else preferred_builds(cuda)
+    for build in candidates:
         if known := wheels.known_build(release, build, arch):
             return TorchBuild(Version(release), build, known.pythons), ()
     what = f"{release}+{spelled}" if spelled else f"{release} for CUDA {versions.parts(cuda)[0]}"
@@ -88,7 +90,10 @@ def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, 
 
 
 def _may_exist(release: str, build: str, arch: str) -> bool:
-    """The PyTorch index holds more builds of recent releases than were ever announced."""
+    """Tells whether a build that the tables lack may still be on the PyTorch index.
+
+    The PyTorch index holds more builds of recent releases than were ever announced.
+    """
     lines, releases = wheels.build_lines(), wheels.torch_releases()
     if versions.parts(release) < _INDEX_FULLY_KNOWN_BEFORE or (build not in lines and build < max(lines)):
         return False
@@ -125,7 +130,10 @@ def _cudnn_release(wanted: str, cuda: str, arch: str) -> tuple[str, tuple[Proble
 
 
 def base_image(template: str, stack: Stack | base_images.WantedBase) -> tuple[str | None, list[Problem]]:
-    """The newest base that NVIDIA is known to have published. A site's own bases are its own business."""
+    """Returns the newest base that NVIDIA is known to have published.
+
+    A site's own bases are its own business.
+    """
     if known := base_images.known(template, stack):
         return known[0], []
     if template != images.DEFAULT_TEMPLATE:
@@ -138,7 +146,10 @@ def base_image(template: str, stack: Stack | base_images.WantedBase) -> tuple[st
 
 
 def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tuple[Stack | None, OwnBuild, list[str]]:
-    """Its stack if the file tells it, how it will be built, and notes. Raises the fault of an axis that is pinned."""
+    """Returns a Dockerfile cell's stack if the file tells it, how the cell will be built, and notes.
+
+    Raises the fault of an axis that the file pins.
+    """
     context = dockerfile_cells.context_for(own, matrix.folder)
     before = dockerfile_cells.as_it_stands(own, context, arch).says("torch")
     goal = dockerfile_cells.goal_of(cell, before.value if before else None, arch, None)
@@ -146,9 +157,9 @@ def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tupl
     def find(wanted: WantedBase) -> str:
         template = images.DEFAULT_TEMPLATE if not matrix.site.base_image else wanted.base_image
         base_image(template, wanted)  # It raises for a tag that NVIDIA never published.
-        return (base_images.known(wanted.base_image, wanted) or base_images.possible(wanted.base_image, wanted)[::-1])[
-            0
-        ]
+        if known := base_images.known(wanted.base_image, wanted):
+            return known[0]
+        return base_images.possible(wanted.base_image, wanted)[-1]
 
     recipe = dockerfile_cells.for_cell(own, context, goal, arch, images.DEFAULT_TEMPLATE, find)
     how = OwnBuild(target=recipe.target, args=dict(recipe.arguments), bases=dict(recipe.bases))
@@ -157,15 +168,14 @@ def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tupl
     if base.family == "pytorch" and torch and torch.where == recipe.file.where(recipe.file.final.lineage[0].start):
         release, torch_cuda = str(base.torch), str(base.cuda)
     elif torch and not torch.indirect and (build or not after.has_unknown_index):
-        release, torch_cuda = (
-            torch.value,
-            versions.cuda_of(build.value) if build else stack_wheels.usual_cuda(torch.value),
-        )
+        release = torch.value
+        torch_cuda = versions.cuda_of(build.value) if build else stack_wheels.usual_cuda(torch.value)
     else:
         return None, how, recipe.notes
     promise = dockerfile_cells.promise(Cell(cell.cuda, None, cell.torch), goal, own, recipe, {}, arch)
     held = axes.Contents(stack_wheels.newest_release(release) or release, torch_cuda)
-    if miss := next((miss for miss in axes.misses(promise, held) if promise.toolkit or not cell.cuda), None):
+    miss = next(axes.misses(promise, held), None)
+    if miss and (promise.toolkit or not cell.cuda):
         raise CombinationFault("axis-not-in-image", miss.summary.replace(" has ", " will have ", 1), miss.fix)
     with suppress(CellProblem):
         flavor = base.flavor if base.family == "cuda" or base.flavor == "devel" else "base"

@@ -51,12 +51,18 @@ CAUSES: dict[CauseId, Cause] = {
 
 
 def named(text: str | None) -> Cause:
-    """The cause behind an id that came as text, from a probe or a report. An id that is not known gives `unknown`."""
+    """Returns the cause behind an id that came as text, from a probe or a report.
+
+    An id that is not known gives `unknown`.
+    """
     return CAUSES.get(cast(CauseId, text), CAUSES["unknown"])
 
 
 def describe(cause_id: CauseId, facts: Facts, summary: str | None = None, fix: str | None = None) -> Finding:
-    """A cause, worded with whatever numbers are known. `summary` and `fix` replace the stock wording."""
+    """Returns a cause as a finding, worded with whatever numbers are known.
+
+    `summary` and `fix` replace the stock wording.
+    """
     cause, values = CAUSES[cause_id], placeholders(facts)
     return Finding(
         id=cause.id,

@@ -9,17 +9,17 @@ _VOLTA = "7.0"
 
 
 def major(version: str | None) -> int:
-    """The first number, or 0 for an unknown version."""
+    """Returns the first number, or 0 for an unknown version."""
     return (*versions.parts(version or ""), 0)[0]
 
 
 def capability(facts: Facts) -> str | None:
-    """None also for one that a log has garbled."""
+    """Returns the GPU's compute capability, or None if it is not known or a log has garbled it."""
     return facts.capability if len(versions.parts(facts.capability or "")) == 2 else None
 
 
 def sm(facts: Facts) -> int:
-    """86 for compute capability 8.6, or 0 for an unknown one."""
+    """Returns 86 for compute capability 8.6, or 0 for an unknown one."""
     known = capability(facts)
     return gpus.sm(known) if known else 0
 
@@ -61,7 +61,7 @@ def ptx_beyond_driver(facts: Facts) -> bool:
 
 
 def torch_code(facts: Facts) -> Code | None:
-    """What torch has for the GPU, or None if either is not known."""
+    """Returns what torch has for the GPU, or None if either is not known."""
     known = capability(facts)
     return compatibility.code_for(facts.torch_archs, known, facts.torch_cuda) if known and facts.torch_archs else None
 
@@ -71,7 +71,10 @@ def torch_has_kernels(facts: Facts) -> bool:
 
 
 def torch_lacks_kernels(facts: Facts) -> bool:
-    """PTX does not count, because the cuBLAS and cuDNN beside such a build still lack the GPU."""
+    """Tells whether torch is known to have no machine code for the GPU.
+
+    PTX does not count, because the cuBLAS and cuDNN beside such a build still lack the GPU.
+    """
     return torch_code(facts) in ("ptx", "none")
 
 
@@ -84,7 +87,10 @@ def cudnn_dropped_gpu(facts: Facts) -> bool:
 
 
 def cudnn_may_have_dropped_gpu(facts: Facts) -> bool:
-    """An unknown GPU may be an old one, and an unknown cuDNN a new one."""
+    """Tells whether the GPU may be too old for the cuDNN.
+
+    An unknown GPU may be an old one, and an unknown cuDNN a new one.
+    """
     cudnn = str(facts.cudnn) if major(facts.cudnn) else "99"
     return compatibility.cudnn_support(cudnn, capability(facts) or _VOLTA) == "gpu-too-old"
 

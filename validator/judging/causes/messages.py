@@ -4,7 +4,7 @@ INIT_FAILED = "(?:failed|unable) to init(?:iali[sz]e)? (?:the)? cuda"
 
 
 def cuda_error(number: int, *wordings: str) -> tuple[str, ...]:
-    """A CUDA status in its own `wordings`, and in the ways that tools print its bare number."""
+    """Returns a CUDA status in its own `wordings`, and in the ways that tools print its bare number."""
     code = rf"[:=(\[\x23]* {number} (?!\d|\.\d)"
     return (
         *wordings,
@@ -19,7 +19,10 @@ def cuda_error(number: int, *wordings: str) -> tuple[str, ...]:
 
 
 def missing(library: str) -> tuple[str, ...]:
-    """The ways in which loaders say that a shared library is absent. `library` ends at its `.so`."""
+    """Returns the ways in which loaders say that a shared library is absent.
+
+    `library` ends at its `.so`.
+    """
     return (
         rf"{library} [.\d]{{0,16}} ['\"]? :? cannot open shared object",
         rf"{library} [.\d]{{0,16}} => not found",
@@ -34,7 +37,7 @@ def missing(library: str) -> tuple[str, ...]:
 
 
 def unloadable(library: str) -> str:
-    """Any tool's report that it did not get `library`, which leaves the reason open."""
+    """Returns a pattern for any tool's report that it did not get `library`, which leaves the reason open."""
     return (
         r"(?:can't|cannot|could not|couldn't|unable to|failed to) (?:load|open|find|locate|dlopen) (?:the)? "
         rf"(?:dynamic|shared|cuda|nvml)? (?:library|module)? [:'\"`(]{{0,2}} (?:/[\w./+-]{{0,200}}/)? {library}"
@@ -42,7 +45,7 @@ def unloadable(library: str) -> str:
 
 
 def missing_dll(library: str) -> tuple[str, ...]:
-    """Like `missing`, for Windows. `library` ends at its `.dll`."""
+    """Returns what `missing` does, but for Windows. `library` ends at its `.dll`."""
     return (
         rf"{library} ['\"]? (?:(?:is)? not found|was not found|\.? error code 126|which is missing)",
         rf"could not (?:locate|find|load dynamic library) (?:module)? ['\"]? {library}",

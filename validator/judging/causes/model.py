@@ -15,6 +15,8 @@ Condition = Callable[[Facts], bool]
 
 
 class Weight(IntEnum):
+    """How surely a sign points to its cause."""
+
     POSSIBLE = 1
     """The text has other causes too, and nothing singles this one out."""
     LIKELY = 2
@@ -43,12 +45,17 @@ class Sign:
     fix: Wording = ""
 
     def worded(self, summary: Wording, fix: Wording) -> "Sign":
-        """For text that tells more than its cause's own wording does. `explain` then says this instead."""
+        """Returns the sign with a summary and a fix of its own, which `explain` uses in place of the cause's.
+
+        It is for text that tells more than its cause's own wording does.
+        """
         return replace(self, summary=summary, fix=fix)
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One reason for a failure, with its blame, its wording and its signs in a log."""
+
     id: CauseId
     blame: Blame
     summary: Wording
@@ -71,7 +78,7 @@ class Cause:
 
     @property
     def blames_surroundings(self) -> bool:
-        """The host or a service is at fault, which says nothing about the cell."""
+        """Tells whether the host or a service is at fault, which says nothing about the cell."""
         return self.blame in ("host", "infrastructure")
 
 

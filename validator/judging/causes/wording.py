@@ -11,6 +11,7 @@ from validator.util import versions
 
 
 def fill(wording: Wording, values: Mapping[str, str]) -> str:
+    """Fills in the first template whose placeholders are all known."""
     *detailed, plain = (wording,) if isinstance(wording, str) else wording
     for template in detailed:
         try:
@@ -21,14 +22,16 @@ def fill(wording: Wording, values: Mapping[str, str]) -> str:
 
 
 def placeholders(facts: Facts) -> dict[str, str]:
-    """Phrases named `the_*` and `update_*` are always there. Anything else is left out when it is not known."""
+    """Returns the values that templates may name.
+
+    Phrases named `the_*` and `update_*` are always there. Anything else is left out when it is not known.
+    """
     values = {**_driver(facts), **_gpu(facts), **_libraries(facts)}
     return {name: value for name, value in values.items() if value}
 
 
 def _driver(facts: Facts) -> dict[str, str | None]:
     limit = conditions.driver_cuda(facts)
-    served = [cuda for cuda in toolkits.known() if limit and versions.parts(cuda) <= versions.parts(limit)]
     name = "Windows driver" if facts.wsl else "driver"
     runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if _needs_newer_driver(facts, cuda)), None)
     newer = not limit or conditions.driver(facts).is_older_than(facts.cuda)
@@ -37,7 +40,7 @@ def _driver(facts: Facts) -> dict[str, str | None]:
         "the_driver": f"{name} {major(facts.driver)}" if major(facts.driver) else f"the {name}",
         "driver_cuda": limit,
         "driver_major": versions.trim(limit or "", 1),
-        "driver_toolkit": limit if limit and _past_table(limit) else served[-1] if served else None,
+        "driver_toolkit": _newest_toolkit_for(limit) if limit else None,
         "newer_toolkit": toolkit,
         "newer_runtime": versions.trim(runtime or "", 2),
         "update_driver": _update(facts, None),
@@ -48,17 +51,27 @@ def _driver(facts: Facts) -> dict[str, str | None]:
     }
 
 
-def _past_table(cuda: str) -> bool:
-    return versions.parts(cuda) > versions.parts(toolkits.known()[-1])
+def _newest_toolkit_for(driver_cuda: str) -> str | None:
+    """Returns the newest known toolkit up to a driver's CUDA, or that CUDA itself if it is beyond the table."""
+    if versions.parts(driver_cuda) > versions.parts(toolkits.known()[-1]):
+        return driver_cuda
+    served = [cuda for cuda in toolkits.known() if versions.parts(cuda) <= versions.parts(driver_cuda)]
+    return served[-1] if served else None
 
 
 def _needs_newer_driver(facts: Facts, cuda: str | None) -> bool:
-    """Where the driver is not known, the text that is being explained has already said so."""
+    """Tells whether this CUDA needs a newer driver.
+
+    Where the driver is not known, the text that is being explained has already said so.
+    """
     return conditions.beyond_driver(facts, cuda) if conditions.driver_cuda(facts) else bool(major(cuda))
 
 
 def _update_for_major(facts: Facts, cuda: str | None) -> str:
-    """The drivers of a CUDA major run the cubins of all its minors, so the major's first branch is enough."""
+    """Returns the advice to move to a driver that runs this CUDA's cubins.
+
+    The drivers of a CUDA major run the cubins of all its minors, so the major's first branch is enough.
+    """
     if not _needs_newer_driver(facts, cuda):
         return _update(facts, None)
     floor = compatibility.oldest_driver(str(cuda))
@@ -68,7 +81,10 @@ def _update_for_major(facts: Facts, cuda: str | None) -> str:
 
 
 def _update(facts: Facts, cuda: str | None) -> str:
-    """The table holds Linux's driver numbers, so under WSL the goal is given as a CUDA version."""
+    """Returns the advice to update the driver, to one for this CUDA if one is given.
+
+    The table holds Linux's driver numbers, so under WSL the goal is given as a CUDA version.
+    """
     toolkit = toolkits.toolkit(cuda) if cuda else None
     if toolkit and not facts.wsl:
         return f"move to driver {major(toolkit.driver)} or later"
@@ -78,18 +94,32 @@ def _update(facts: Facts, cuda: str | None) -> str:
 
 def _gpu(facts: Facts) -> dict[str, str | None]:
     sm = conditions.sm(facts)
-    knowing = [cuda for cuda in toolkits.known() if (row := toolkits.toolkit(cuda)) and sm in row.archs]
-    still_known = toolkits.known()[-1] in knowing
     return {
         "the_gpu": (facts.gpu or "this GPU") + (f" (sm_{sm})" if sm else ""),
         "sm": f"sm_{sm}" if sm else None,
-        "gpu_toolkits": f"{knowing[0]} {'or later' if still_known else f'to {knowing[-1]}'}" if knowing else None,
+        "gpu_toolkits": _toolkits_that_know(sm),
         "fitting_torch": fitting_torch(facts) if sm else None,
     }
 
 
+def _toolkits_that_know(sm: int) -> str | None:
+    """Returns the range of toolkits that compile for a GPU, in words such as "12.8 or later"."""
+    knowing = []
+    for cuda in toolkits.known():
+        toolkit = toolkits.toolkit(cuda)
+        if toolkit and sm in toolkit.archs:
+            knowing.append(cuda)
+    if not knowing:
+        return None
+    still_known = toolkits.known()[-1] in knowing
+    return f"{knowing[0]} or later" if still_known else f"{knowing[0]} to {knowing[-1]}"
+
+
 def fitting_torch(facts: Facts) -> str | None:
-    """The newest known build that has kernels for this GPU and starts on this driver."""
+    """Returns the newest known build that has kernels for this GPU and starts on this driver.
+
+    Returns None if there is none, or if the torch in `facts` has such kernels already.
+    """
     for release in sorted(wheels.torch_releases(), key=versions.parts, reverse=True):
         wheel = wheels.pypi_torch(release, facts.arch or "x86_64")
         if (
