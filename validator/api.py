@@ -56,17 +56,23 @@ PathLike = str | os.PathLike[str]
 
 
 def load_matrix(path: PathLike, job: str | None = None) -> Matrix:
-    """The file may also be a GitHub workflow. `job` then chooses among its matrices."""
+    """Reads a matrix file.
+
+    The file may also be a GitHub workflow. `job` then chooses among its matrices.
+    """
     return loading.matrix_at(Path(path), job)
 
 
 def parse_matrix(yaml: str, folder: PathLike = ".") -> Matrix:
-    """Relative paths in it start at `folder`."""
+    """Reads a matrix from YAML text. Relative paths in it start at `folder`."""
     return reader.from_tree(document.parse(yaml, "matrix"), "matrix", Path(folder))
 
 
 def cells(matrix: Matrix, only: Sequence[str] = (), *, offline: bool = False) -> list[Cell]:
-    """The cells that `run` would run. A range asks the indexes, unless `offline` keeps it to the built-in versions."""
+    """Returns the cells that `run` would run.
+
+    A range asks the indexes, unless `offline` keeps it to the built-in versions.
+    """
     return expand.select(expanded(matrix, offline), _several(only))
 
 
@@ -88,7 +94,10 @@ def run(
     speed: bool | None = None,
     slurm: bool = False,
 ) -> Report:
-    """Raises HostError if no cell can run. With `out`, it also writes report.json, the logs and any scripts there."""
+    """Tests the matrix's cells, and returns the report.
+
+    Raises HostError if no cell can run. With `out`, it also writes report.json, the logs and any scripts there.
+    """
     matrix, access = _with_suite(matrix, suite).with_depth(sweep, seed, speed), BackendOptions(gpus, allow_no_gpu)
     options = RunOptions(backend, access, jobs or default_jobs(), Path(out) if out else None, slurm=slurm)
     request = run_command.Request(_several(only), shard, resume, baseline=Path(baseline) if baseline else None)
@@ -110,7 +119,10 @@ def plan(
     offline: bool = False,
     slurm: bool = False,
 ) -> Report:
-    """Predictions for the hosts that `driver` and `gpu` describe, else for the matrix's targets, else for this host."""
+    """Returns a report that predicts each cell's verdict, without running anything.
+
+    It is for the hosts that `driver` and `gpu` describe, else for the matrix's targets, else for this host.
+    """
     hosts, matrix = HostChoice.of(_several(driver), _several(gpu), arch), _with_suite(matrix, suite)
     return plan_command.plan(
         matrix, hosts, Silence(), only=_several(only), backend=backend, offline=offline, slurm=slurm
@@ -124,7 +136,10 @@ def audit(
     arch: str | None = None,
     matrix: Matrix | None = None,
 ) -> Report:
-    """Where images, wheels, folders, files or recorded cells can run. Only named hosts give the report `cells`."""
+    """Returns a report of where images, wheels, folders, files or recorded cells can run.
+
+    The report has `cells` only if hosts are named.
+    """
     hosts = HostChoice.of(_several(driver), _several(gpu), arch)
     return audit_command.audit(
         [os.fspath(target) for target in targets], hosts, matrix or Matrix("the arguments"), Silence()
@@ -146,12 +161,18 @@ def load_report(path: PathLike) -> Report:
 
 
 def missing(reports: Sequence[Report]) -> list[str]:
-    """Why these reports, taken together, are not the whole result of their matrix. Empty if they are."""
+    """Returns the reasons why these reports, taken together, are not the whole result of their matrix.
+
+    The list is empty if they are.
+    """
     return [gap.text for gap in gates.gaps(reports)]
 
 
 def render(report: Report, form: str = "table", folder: PathLike | None = None) -> str:
-    """`folder` is where the report's logs are, for the formats that show them."""
+    """Returns the report as text in the given format.
+
+    `folder` is where the report's logs are, for the formats that show them.
+    """
     return formats.render(report, form, logs.locate(report, Path(folder) if folder else None), False)
 
 

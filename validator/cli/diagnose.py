@@ -52,12 +52,13 @@ def doctor(
     settings = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option).slurm
     asked = (site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
     found = examine_slurm(*asked, settings) if slurm else examine(*asked)
-    problems, lines = sum(seen.status == "problem" for seen in found), []
+    problems = sum(seen.status == "problem" for seen in found)
+    lines = []
     for seen in found:
-        lines += layout.wrap(
-            seen.detail + (f" [{seen.cause}]" if seen.cause else ""), f"{seen.status:9}{seen.name:14} "
-        )
-        lines += layout.wrap(seen.fix, f"{'fix: ':>24}") if seen.fix else []
+        cause = f" [{seen.cause}]" if seen.cause else ""
+        lines += layout.wrap(seen.detail + cause, f"{seen.status:9}{seen.name:14} ")
+        if seen.fix:
+            lines += layout.wrap(seen.fix, f"{'fix: ':>24}")
     lines += ["", f"{counted(problems, 'problem')} found." if problems else "This host can run cells."]
     output.show(form.value, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)
     raise typer.Exit(Exit.UNKNOWN if problems else Exit.OK)
@@ -76,8 +77,12 @@ def explain(
 
     causes = logs.explain(_read(log), _facts(driver, cuda))
     lines = [line for cause in causes for line in (*table.finding_lines(cause), "")]
-    ending = ["The likeliest root cause is first."] if len(causes) > 1 else []
-    lines = [*lines, *ending] if ending else lines[:-1] or ["No known cause is in this log."]
+    if not causes:
+        lines = ["No known cause is in this log."]
+    elif len(causes) == 1:
+        lines.pop()  # Nothing follows the blank line.
+    else:
+        lines.append("The likeliest root cause is first.")
     output.show(form.value, {"causes": [cause.model_dump() for cause in causes]}, lines)
 
 
@@ -90,7 +95,8 @@ def _read(name: str) -> Iterator[str]:
         with open(sys.stdin.fileno() if name == "-" else name, "rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_LOG_BYTES:
                 raise too_large
-            if not (first := file.read(_PART_BYTES)):
+            first = file.read(_PART_BYTES)
+            if not first:
                 output.say("warning: the log is empty. Errors usually go to stderr, so capture them with 2>&1.")
             parts = chain([first], iter(partial(file.read, _PART_BYTES), b""))
             yield from codecs.iterdecode(islice(parts, MAX_LOG_BYTES // _PART_BYTES), encoding_of(first), "replace")
@@ -101,7 +107,7 @@ def _read(name: str) -> Iterator[str]:
 
 
 def _facts(driver: str | None, cuda: str | None) -> "Facts":
-    """Those given, else this host's."""
+    """Returns the facts that a log is explained with: those of the given driver, or else those of this host."""
     from validator.backends.launch import processes
     from validator.backends.launch.machine import this_machine
     from validator.catalog import toolkits

@@ -30,7 +30,7 @@ MOST_UNDER_ONE_HEADING = 20
 
 class GroupedByJob(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """Each summary is whole, where Typer would cut it to one line."""
+        """Lists the commands by job. Each summary is whole, where Typer would cut it to one line."""
         width = max(map(len, self.commands))
         for job, names in JOBS.items():
             rows = [(name.ljust(width), self.commands[name].help or "") for name in names if name in self.commands]
@@ -39,7 +39,10 @@ class GroupedByJob(TyperGroup):
 
 
 class PlainHelp(TyperCommand):
-    """Sorts a long list of flags by topic, and leaves out Python's types, such as `<list[path]>`, which Typer shows."""
+    """A command whose help sorts a long list of flags by topic.
+
+    It leaves out Python's types, such as `<list[path]>`, which Typer shows.
+    """
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *(str(p.metavar) for p in self.params if p.param_type_name == "argument")]

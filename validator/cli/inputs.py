@@ -1,4 +1,4 @@
-"""A matrix from a file and from flags."""
+"""Makes a matrix from a file and from flags."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,11 @@ class ProjectFlags:
 def matrix_from(
     path: Path | None, axes: Mapping[str, Sequence[str] | None], flags: ProjectFlags | None = None
 ) -> Matrix:
-    """A flag replaces the file's axis of the same name. With flags and no file, no file is read."""
+    """Returns the matrix that the file and the flags describe together.
+
+    A flag replaces the file's axis of the same name. If no file is named and flags give an axis or a Dockerfile, no
+    file is read.
+    """
     given = {axis: _axis(axis, values) for axis, values in axes.items() if values}
     flags = flags or ProjectFlags()
     if not (path or given or flags.dockerfile):
@@ -55,12 +59,8 @@ def matrix_from(
 def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
     own, notes = matrix.dockerfile, matrix.notes
     if flags.dockerfile:
-        place = {"name": flags.dockerfile.as_posix(), "path": spellings.path(str(flags.dockerfile), Path.cwd())}
-        own = (
-            replace(own, name=place["name"], path=place["path"])
-            if own
-            else UserDockerfile(place["name"], place["path"])
-        )
+        as_written, path = flags.dockerfile.as_posix(), spellings.path(str(flags.dockerfile), Path.cwd())
+        own = replace(own, name=as_written, path=path) if own else UserDockerfile(as_written, path)
         if any(extras.packages or extras.system_packages for extras in matrix.extras):
             notes += ("the matrix's packages are left out, since the Dockerfile decides what is in its image",)
     if not own:
@@ -69,7 +69,8 @@ def _with_dockerfile(matrix: Matrix, flags: ProjectFlags) -> Matrix:
         return matrix
     args, secrets = dict(own.args), dict(own.secrets)
     with spellings.given_as():
-        for name, has_value, value in (text.partition("=") for text in flags.build_args or ()):
+        for text in flags.build_args or ():
+            name, has_value, value = text.partition("=")
             args[name] = dockerfile.argument(name, value if has_value else f"${{{name}}}")
         for text in flags.secrets or ():
             parts = dict(part.partition("=")[::2] for part in text.split(","))
@@ -87,7 +88,10 @@ def _axis(axis: str, values: Sequence[str]) -> tuple[str, ...]:
 
 
 def _words(value: str) -> list[str]:
-    """Commas part values, except between the bounds of a range, and in `12,8`, which is left whole to be refused."""
+    """Splits a flag's value at its commas.
+
+    It does not split between the bounds of a range, nor in `12,8`, which is left whole to be refused.
+    """
     words: list[str] = []
     for word in value.split(","):
         bounds = words and spellings.is_range(words[-1]) and spellings.is_range(word.strip())

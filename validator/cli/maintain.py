@@ -13,10 +13,12 @@ _BYTES = {"": 1, "b": 1, **{unit + end: 1000**power for power, unit in enumerate
 
 
 def _amount(name: str, text: str | None, units: dict[str, int]) -> float | None:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", (text or "").strip().lower())
-    if text is not None and not (found and found[2] in units):
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    if not found or found[2] not in units:
         raise UsageError(f"{name} {text}: write a number and a unit, one of {', '.join(filter(None, units))}")
-    return float(found[1]) * units[found[2]] if found else None
+    return float(found[1]) * units[found[2]]
 
 
 def clean(

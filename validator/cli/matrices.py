@@ -95,9 +95,8 @@ def run(
         "tolerations": tuple(toleration or ()),
         "pull_secrets": tuple(pull_secret or ()),
     }
-    matrix = inputs.with_cluster(
-        inputs.adjusted(matrix, None, require, suite and suite.value, timeout, ignore), cluster
-    ).with_depth(sweep, seed, speed)
+    matrix = inputs.adjusted(matrix, None, require, suite and suite.value, timeout, ignore)
+    matrix = inputs.with_cluster(matrix, cluster).with_depth(sweep, seed, speed)
     matrix = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option, every_node)
     options = RunOptions(
         backend=backend.value,
@@ -146,7 +145,11 @@ def check(
 
 
 def _current_python(chosen: str | None) -> str:
-    """Installed as a tool, validator has an environment of its own, and the user means the one on PATH."""
+    """Returns the interpreter that `check` tests.
+
+    Unless one is chosen, it is validator's own if that has torch, and else the one on PATH. Installed as a tool,
+    validator has an environment of its own, which is not the one that the user means.
+    """
     import importlib.util
     import shutil
     import sys

@@ -1,6 +1,7 @@
-"""Results go to stdout, and everything else to stderr.
+"""Prints, colours and saves what the commands have to show, and adds it to GitHub's step summary.
 
-It is done last, so that no layout has to count escape codes, and nothing that is saved can hold one.
+Results go to stdout, and everything else to stderr. Colour is added last, so that no layout has to count escape codes,
+and nothing that is saved can hold one.
 """
 
 import json
@@ -39,7 +40,7 @@ _PLACES = re.compile(
 
 
 def is_wanted(stream: TextIO | None) -> bool:
-    """As no-color.org and force-color.org lay down."""
+    """Tells whether the stream should get colour, by the rules of no-color.org and force-color.org."""
     if os.environ.get("NO_COLOR"):
         return False
     forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
@@ -56,12 +57,12 @@ STEP_SUMMARY_BYTES = 1 << 20  # GitHub drops a larger summary altogether.
 
 
 def write(text: str) -> None:
-    """For text that people read, as opposed to a document."""
+    """Redacts, colours and prints text that people read, as opposed to a document."""
     emit(painted(redact(text), sys.stdout))
 
 
 def emit(text: str) -> None:
-    """For text that was redacted before it was marked up."""
+    """Prints text as it is. It is for text that was redacted before it was marked up."""
     streams.to_stdout(text)
 
 
@@ -77,7 +78,7 @@ def show(form: str, data: Any, lines: Iterable[str]) -> None:
 
 
 def show_report(report: Report, form: str, folder: Path | None = None, strict: bool = False) -> None:
-    """`folder` is where the report's logs are."""
+    """Prints the report in the given format. `folder` is where the report's logs are."""
     show_with_logs(report, form, logs.locate(report, folder), strict)
 
 
@@ -105,20 +106,24 @@ def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: boo
 
 
 def step_summary(report: Report) -> None:
-    """In GitHub Actions, adds the report to the job's page."""
+    """Adds the report to the job's page, if this is a job of GitHub Actions."""
     _add_to_summary(lambda room: markdown.render(printable(report), room))
 
 
 def diff_summary(found: "Diff") -> None:
-    """In GitHub Actions, adds the comparison to the job's page."""
+    """Adds the comparison to the job's page, if this is a job of GitHub Actions."""
     from validator.reports.compare import diff
 
     _add_to_summary(lambda _: diff.render_markdown(found))
 
 
 def _add_to_summary(render: Callable[[int], str]) -> None:
-    """A summary that cannot be written never changes a command's result."""
-    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+    """Appends to GitHub's step summary what `render` makes, given the number of bytes that are left.
+
+    A summary that cannot be written never changes a command's result.
+    """
+    path = os.environ.get("GITHUB_STEP_SUMMARY")
+    if not path:
         return
     try:
         with open(path, "ab") as file:

@@ -1,4 +1,4 @@
-"""Progress on stderr: live on a terminal, plain lines anywhere else."""
+"""Shows progress on stderr: live on a terminal, and as plain lines anywhere else."""
 
 import os
 import sys

@@ -170,7 +170,8 @@ def schema(name: Annotated[SchemaName, Argument(metavar="matrix|report", help="W
     from validator.matrix import schema as of_matrix
     from validator.reports import schema as of_report
 
-    output.show("json", (of_matrix if name is SchemaName.matrix else of_report).schema(), ())
+    document = of_matrix.schema() if name is SchemaName.matrix else of_report.schema()
+    output.show("json", document, ())
 
 
 COMMANDS: flag.Commands = {"report": report, "diff": diff, "schema": schema}

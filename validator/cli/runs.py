@@ -43,7 +43,7 @@ def cells_for(
 
 
 def command_again() -> tuple[str, ...]:
-    """This command, without secrets and without the flags that belong to this one run."""
+    """Returns this command line, without secrets and without the flags that belong to this one run."""
     from validator.sources import private_urls
 
     words, kept = iter(sys.argv[1:]), ["validator"]
@@ -81,7 +81,8 @@ def execute(
     output.show_report(report, form, options.out, strict)
     output.step_summary(report)
     if found:
-        (output.emit if form == "table" else output.say)(f"\nAgainst the baseline:\n{diff.render(found)}")
+        show = output.emit if form == "table" else output.say
+        show(f"\nAgainst the baseline:\n{diff.render(found)}")
         output.diff_summary(found)
     for reason in report.unconfirmed:
         output.say(f"error: {reason}")

@@ -113,7 +113,8 @@ def shell(
         raise UsageError(f"there is no matrix.yaml here; name a matrix with --matrix. {from_a_run}")
     pinned = files.load(locked) if locked else None
     matrix, everything = runs.cells_for(matrix_file, {}, site, None, pinned)
-    if not (cells := expand.matching(everything, cell_id)):
+    cells = expand.matching(everything, cell_id)
+    if not cells:
         known = f"{locked or matrix.source} has no cell {cell_id}; it has {brief([cell.id for cell in everything])}"
         raise UsageError(known if locked else f"{known}. {from_a_run}")
     if len(cells) > 1:

@@ -38,12 +38,18 @@ def with_flags(
     srun_options: Sequence[str] | None = None,
     every_node: bool = False,
 ) -> "Matrix":
-    """A flag replaces the file's key. Options of srun are added to the file's, and the later of two wins."""
+    """Returns the matrix with Slurm's flags applied.
+
+    A flag replaces the file's key. Options of srun are added to the file's, and the later of two wins.
+    """
     flags = {"--partition": partitions, "--gpu-type": gpu_types, "--account": account, "--srun-option": srun_options}
     for flag, value in flags.items():
-        if value is not None and not is_on:  # Otherwise the cells would run on the login node.
+        if value is None:
+            continue
+        if not is_on:  # Otherwise the cells would run on the login node.
             raise UsageError(f"{flag} is for Slurm; add --slurm")
-        if value is not None and not all(text.strip(", ") for text in ([value] if isinstance(value, str) else value)):
+        texts = [value] if isinstance(value, str) else value
+        if not all(text.strip(", ") for text in texts):
             raise UsageError(f"{flag} has no value")
     changes: dict[str, Any] = {
         "partitions": tuple(partitions or ()),

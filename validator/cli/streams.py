@@ -1,4 +1,4 @@
-"""Writing to stdout and stderr, either of which may be a closed pipe or a file on a full disk."""
+"""Writes to stdout and stderr, either of which may be a closed pipe or a file on a full disk."""
 
 import os
 import sys
@@ -8,7 +8,10 @@ from validator.util.errors import ValidatorError
 
 
 def to_stdout(text: str) -> None:
-    """A reader that has had enough, such as `head`, changes neither the work nor the exit code."""
+    """Writes the text to stdout.
+
+    A reader that has had enough, such as `head`, changes neither the work nor the exit code.
+    """
     try:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -19,7 +22,10 @@ def to_stdout(text: str) -> None:
 
 
 def to_stderr(line: str) -> None:
-    """A terminal gets it folded between words. Anything else gets it in one piece, for programs to search."""
+    """Writes a line to stderr.
+
+    A terminal gets it folded between words. Anything else gets it in one piece, for programs to search.
+    """
     try:
         print(_folded(line) if sys.stderr.isatty() else line, file=sys.stderr, flush=True)
     except OSError:
@@ -33,6 +39,9 @@ def _folded(text: str) -> str:
 
 
 def _discard(stream: TextIO) -> None:
-    """Python flushes the stream again as it exits, and would fail again."""
+    """Points a broken stream at the null device.
+
+    Python flushes the stream again as it exits, and would otherwise fail again.
+    """
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

@@ -58,14 +58,14 @@ class Node:
 
     @contextmanager
     def located(self) -> Iterator[None]:
-        """Gives a bad value's message this node's line."""
+        """Turns a BadValue from the block into a UsageError that names this node's line."""
         try:
             yield
         except BadValue as error:
             raise self.error(str(error)) from None
 
     def items(self) -> "list[Node]":
-        """A list's entries. A single value stands for a list of one."""
+        """Returns a list's entries. A single value stands for a list of one."""
         if self.kind == "list":
             return [item for item in self.value if isinstance(item, Node)]
         return [self] if self.value != "" else []
@@ -76,7 +76,10 @@ class Node:
         return [pair for pair in self.value if isinstance(pair, tuple)]
 
     def fields(self, what: str, known: Collection[str], spell: Callable[[str], str]) -> "dict[str, Node]":
-        """A mapping's values under their proper keys."""
+        """Returns a mapping's values under the proper spellings of their keys.
+
+        A key that is unknown, or given twice, is an error.
+        """
         found: dict[str, Node] = {}
         for key, value in self.pairs(what):
             name = spell(key.text("a key"))
@@ -106,7 +109,10 @@ def _decode(data: bytes, name: str) -> str:
 
 
 def parse(text: str, name: str, foreign: bool = False) -> Node:
-    """A `foreign` file belongs to another tool, so `[1,2]` in it is two numbers and no cause for doubt."""
+    """Parses YAML text into a tree of nodes.
+
+    A `foreign` file belongs to another tool, so `[1,2]` in it is two numbers and no cause for doubt.
+    """
     text = text.translate(_ODD_SPACES)
     try:
         _check_depth(text, name)
@@ -121,7 +127,10 @@ def parse(text: str, name: str, foreign: bool = False) -> Node:
 
 
 def _check_depth(text: str, name: str) -> None:
-    """Before composing, which recurses."""
+    """Raises UsageError if the text is nested too deeply.
+
+    It must be called before the document is composed, because composing recurses.
+    """
     depth = 0
     for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -187,8 +196,13 @@ class _Builder:
         return Node(own, "mapping", where)
 
     def _refuse_decimal_commas(self, items: list[Any], where: str) -> None:
-        """YAML reads `[9,10]` as two numbers, and `{cuda: 12,8}` as a value and a key."""
-        for left, right in itertools.pairwise(() if self._foreign else items):
+        """Raises UsageError for what looks like a version with a comma in place of its dot.
+
+        YAML reads `[9,10]` as two numbers, and `{cuda: 12,8}` as a value and a key.
+        """
+        if self._foreign:
+            return
+        for left, right in itertools.pairwise(items):
             touching = left.end_mark.index + 1 == right.start_mark.index
             if touching and all(_is_bare_number(item) for item in (left, right)):
                 a, b = left.value, right.value

@@ -1,4 +1,4 @@
-"""From a Matrix to its cells, by GitHub Actions' rules for `exclude` and `include`."""
+"""Expands a Matrix into its cells, by GitHub Actions' rules for `exclude` and `include`, and selects among them."""
 
 import fnmatch
 import itertools
@@ -30,7 +30,9 @@ def built_in(axis: str) -> Sequence[str]:
     if axis == "os":
         return [name.removeprefix("ubuntu") for name in images.SYSTEMS]
     torches = [wheels.pypi_torch(release, "x86_64") for release in wheels.torch_releases()]
-    return wheels.torch_releases() if axis == "torch" else [p for torch in torches if torch for p in torch.pythons]
+    if axis == "torch":
+        return wheels.torch_releases()
+    return [python for torch in torches if torch for python in torch.pythons]
 
 
 def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
@@ -52,7 +54,8 @@ def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
         _require_stack(cell, matrix.source, "the matrix")
     unique: dict[str, Cell] = {}
     for cell in (*cells, *(cell for cell in existing if not _excluded(matrix, cell)), *added):
-        first = unique.setdefault(name := cell.id, cell)
+        name = cell.id
+        first = unique.setdefault(name, cell)
         if first.torch != cell.torch:
             raise UsageError(f"{matrix.source}: torch {first.torch} and {cell.torch} both make {name}; rename one")
         if cell.included:
@@ -67,7 +70,11 @@ def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
 
 
 def _refuse_idle_overrides(matrix: Matrix, cells: Collection[Cell]) -> None:
-    """Their checks would never run, and nothing would show it. What a range holds changes, so it is let be."""
+    """Raises UsageError for an override that matches no cell.
+
+    Its checks would never run, and nothing would show it. An override that selects on an axis with a range is allowed,
+    because what a range holds changes.
+    """
     ranged = {axis for axis, values in matrix.axes.items() if any(map(spellings.is_range, values))}
     for selector in (extras.selector for extras in matrix.extras if not ranged & extras.selector.keys()):
         if not any(cell.matches(selector) for cell in cells):
@@ -84,7 +91,7 @@ def _limit(matrix: Matrix, cells: int) -> None:
 
 
 def _fitting(axes: Mapping[str, Sequence[str]], row: Row) -> Iterator[Key]:
-    """The combinations that agree with the row on every axis that both have."""
+    """Returns the combinations that agree with the row on every axis that both have."""
     return itertools.product(
         *([v for v in values if axis not in row or value_matches(axis, row[axis], v)] for axis, values in axes.items())
     )
@@ -96,7 +103,10 @@ def _cell(matrix: Matrix, row: Row, included: bool = False) -> Cell:
 
 
 def _of_workflow(matrix: Matrix, from_flags: Sequence[Row]) -> list[Cell]:
-    """A flag replaces each row's value. Rows that differ only in their runner become one cell."""
+    """Returns the cells of a workflow's rows.
+
+    A flag replaces each row's value. Rows that differ only in their runner become one cell.
+    """
     _limit(matrix, len(matrix.rows) * len(from_flags))
     archs: dict[Cell, set[str | None]] = {}
     for given, flags in itertools.product(matrix.rows, from_flags):
@@ -120,7 +130,10 @@ def _require_stack(cell: Cell, where: str, what: str) -> None:
 def _apply_includes(
     matrix: Matrix, axes: Mapping[str, Sequence[str]], combinations: dict[Key, dict[str, str]]
 ) -> tuple[list[Cell], set[Key]]:
-    """A row extends each combination whose own values it leaves alone, and is a new cell if there is none."""
+    """Applies the `include` rows, and returns the new cells and the keys of the combinations that a row names.
+
+    A row extends, in place, each combination whose own values it leaves alone. It is a new cell if there is none.
+    """
     added, named = [], set()
     for include in matrix.include:
         row = include.row
@@ -147,7 +160,11 @@ def _spread(matrix: Matrix, axis: str, published: Published) -> list[str]:
 
 
 def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> list[str]:
-    """As a prefix, so that a new patch keeps the cell's id; spelled out only where the range stops inside a minor."""
+    """Returns the newest release of each minor version that lies in the range `wanted`.
+
+    Each is given as a prefix, so that a new patch keeps the cell's id. It is spelled out only where the range stops
+    inside a minor version.
+    """
     chosen = []
     for _, group in itertools.groupby(sorted(set(released), key=versions.parts), lambda v: versions.parts(v)[:2]):
         patches = list(group)
@@ -158,10 +175,14 @@ def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> li
 
 
 def select(cells: Sequence[Cell], patterns: Sequence[str]) -> list[Cell]:
-    """The cells that `--only` names: by id, by a glob over ids, or by `axis=value,axis=value`."""
+    """Returns the cells that `--only` names, or all of them if there is no pattern.
+
+    A pattern is an id, a glob over ids, or `axis=value,axis=value`.
+    """
     chosen: set[str] = set()
     for pattern in patterns:
-        if not (found := matching(cells, pattern)):
+        found = matching(cells, pattern)
+        if not found:
             raise UsageError(f"--only {pattern} matches no cell; `validator list` shows their ids")
         chosen.update(cell.id for cell in found)
     return [cell for cell in cells if cell.id in chosen or not patterns]

@@ -43,7 +43,7 @@ def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
 
 
 def _entry(node: Node, folder: Path) -> Package:
-    """An entry may end in hashes, and then in an `--index-url` of its own."""
+    """Reads one entry of `packages`, which may end in hashes, and then in an `--index-url` of its own."""
     text = node.text("a package")
     if found := re.fullmatch(rf"(.*?\S)((?:\s+--hash[\s=]\w+:\w+)*)(?:\s+{_INDEX_URL})?", text):
         hashes = tuple(re.findall(r"\w+:\w+", found[2].lower()))
@@ -63,9 +63,8 @@ def _package(text: str, node: Node, folder: Path) -> Package:
     if found := re.fullmatch(rf"(?:--extra-index(?:-url)?|--index){_ADDRESS}", text):
         return Package("index", found[1], node.where)
     if found := re.fullmatch(r"(?:-f|--find-links)[\s=]+(.+)", text):
-        return Package(
-            "links", found[1] if re.match(r"\$\{|.*://", found[1]) else spellings.path(found[1], folder), node.where
-        )
+        is_address = re.match(r"\$\{|.*://", found[1])
+        return Package("links", found[1] if is_address else spellings.path(found[1], folder), node.where)
     if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or re.search(r"\.(whl|tar\.gz)(\[.*\])?$", text)):
         return at_path(text, node.where, folder)
     try:
@@ -81,7 +80,9 @@ def _package(text: str, node: Node, folder: Path) -> Package:
 def at_path(text: str, where: str, folder: Path) -> Package:
     """Returns a wheel or a project. Its path may end in extras, as in `./app[gpu]`."""
     found = re.fullmatch(r"(.+)\[([\w\s,.-]*)\]", text)
-    name, listed = found.groups() if found and not os.path.exists(spellings.path(text, folder)) else (text, "")
+    name, listed = text, ""
+    if found and not os.path.exists(spellings.path(text, folder)):
+        name, listed = found.groups()
     path, extras = spellings.path(name, folder), tuple(re.findall(r"[\w.-]+", listed))
     return Package("wheel" if path.endswith(".whl") else "project", path, where, extras=extras)
 

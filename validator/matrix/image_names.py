@@ -11,7 +11,10 @@ _DIGEST = re.compile(r"(.*)@(sha256:[0-9a-f]{64})", re.DOTALL)
 
 
 def is_path(name: str) -> bool:
-    """Whether it names a SIF file or a sandbox folder. What is on the disk plays no part, so that a typo is no pull."""
+    """Tells whether the name is that of a SIF file or a sandbox folder.
+
+    What is on the disk plays no part, so that a mistyped path is not pulled from a registry.
+    """
     return name.startswith(("/", "./", "../", "~/")) or bool(re.fullmatch(r"[^:]+\.sif", name))
 
 
@@ -20,7 +23,7 @@ def in_registry(name: str) -> bool:
 
 
 def without_digest(name: str) -> tuple[str, str | None]:
-    """The name, and the digest that it ends with."""
+    """Splits a name into the part before its digest and the digest, which is None if it has none."""
     found = _DIGEST.fullmatch(name)
     return (found[1], found[2]) if found else (name, None)
 
@@ -31,6 +34,6 @@ def located(name: str, folder: str | Path) -> str:
 
 
 def require_registry(name: str) -> None:
-    """For the backends that take no other images."""
+    """Raises CellProblem unless the image is in a registry, for the backends that take no other images."""
     if not in_registry(name):
         raise CellProblem("needs-apptainer", f"{name} is not in a registry, and only Apptainer runs such an image")

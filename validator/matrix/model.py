@@ -23,15 +23,17 @@ def value_matches(axis: str, wanted: str, actual: str | None) -> bool:
 
 
 def is_torch_source(value: str) -> bool:
-    """Whether a value on the torch axis names a wheel or an index, not a version."""
+    """Tells whether a value on the torch axis names a wheel or an index, not a version."""
     return value.endswith(".whl") or "://" in value
 
 
 def _brief(value: str) -> str:
-    """A wheel by its file's version, and an index by the end of its address."""
+    """Shortens a value for a cell's id: a wheel to its file's version and tag, and an index to its address."""
     if value.endswith(".whl"):
         return "wheel-" + "-".join(re.split(r"[/\\]", value)[-1].removesuffix(".whl").split("-")[1:3])
-    return "index-" + re.sub(r"[^\w.]+", "-", value.partition("://")[2]).strip("-") if "://" in value else value
+    if "://" in value:
+        return "index-" + re.sub(r"[^\w.]+", "-", value.partition("://")[2]).strip("-")
+    return value
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,13 @@ class Cell:
 
     @classmethod
     def of(cls, row: Row, included: bool = False) -> "Cell":
-        """From values by axis, as `requested` gives them."""
+        """Makes a cell from values by axis, as `requested` gives them."""
         values: dict[str, Any] = {key: value for key, value in row.items() if key in (*AXES, "dockerfile")}
         return cls(**values, included=included)
 
     @property
     def is_built(self) -> bool:
-        """Whether validator puts it together from a base and wheels."""
+        """Tells whether validator puts the cell together from a base image and wheels."""
         return bool(self.torch and not self.dockerfile)
 
     @property
@@ -74,7 +76,10 @@ class Cell:
 
     @property
     def id(self) -> str:
-        """Made from the requested values alone. Defaults are left out, so spelling one out changes nothing."""
+        """Returns the cell's name, which is made from the requested values alone.
+
+        Defaults are left out, so spelling one out changes nothing.
+        """
         if self.image:
             return f"image:{self.image}"
         words = []
@@ -137,7 +142,7 @@ class Package:
         return self.kind == "index" and self.default_index is not None
 
     def from_index(self, default_index: str | None) -> "Package":
-        """Gives it this default index, unless it has one."""
+        """Returns the package with this default index, unless it has one already or is itself a source of packages."""
         has_one = self.default_index is not None or self.kind in ("index", "links")
         return self if has_one else replace(self, default_index=default_index)
 
@@ -152,8 +157,10 @@ def as_one_install(packages: Iterable[Package]) -> list[Package]:
     """Applies the last `--index-url` among them to all of them, as pip does with one command or one file."""
     packages = list(packages)
     urls = [package.text for package in packages if package.is_index_url]
-    default = None if not urls else urls[-1] if all(urls) else ""
-    kept = (package for package in packages if not package.is_index_url or package.text == default != "")
+    default = None
+    if urls:
+        default = urls[-1] if all(urls) else ""  # An empty one is `--no-index`, which wins wherever it stands.
+    kept = (package for package in packages if not package.is_index_url or (default and package.text == default))
     return [package.from_index(default) for package in kept]
 
 
@@ -191,7 +198,7 @@ class UserCheck:
 
 @dataclass(frozen=True)
 class Extras:
-    """What the user adds to the cells that match the selector."""
+    """The packages, variables and checks that the user adds to the cells that match the selector."""
 
     selector: Row = field(default_factory=dict)
     packages: tuple[Package, ...] = ()
@@ -202,7 +209,10 @@ class Extras:
 
 @dataclass(frozen=True)
 class Site:
-    """Where images and wheels come from. Values may hold `${VARIABLE}`, which is filled in when a run starts."""
+    """The settings that say where images and wheels come from.
+
+    Values may hold `${VARIABLE}`, which is filled in when a run starts.
+    """
 
     base_image: str | None = None
     index_url: str | None = None
@@ -314,7 +324,10 @@ class Matrix:
     slurm: Slurm = field(default_factory=Slurm)
 
     def with_depth(self, sweep: int | None, seed: int | None, speed: bool | None) -> "Matrix":
-        """With what flags or arguments say in the place of the file's keys. None leaves a key as it is."""
+        """Returns the matrix with the `sweep`, `seed` and `speed` of flags or arguments in place of the file's.
+
+        None leaves a key as it is.
+        """
         for name, value, most in (("sweep", sweep, MOST_CASES), ("seed", seed, LARGEST_SEED)):
             if value is not None and (type(value) is not int or not 0 <= value <= most):
                 raise UsageError(f"{name} must be a whole number from 0 to {most:,}, and not {value!r}")
@@ -330,7 +343,10 @@ class Matrix:
 
     @property
     def sweep_cases(self) -> int:
-        """Requiring the sweep adds one, as requiring any feature adds its checks."""
+        """Returns how many cases the sweep has, or 0 if there is no sweep.
+
+        Requiring the sweep adds one of the usual size, as requiring any feature adds its checks.
+        """
         return self.sweep or (USUAL_CASES if "sweep" in self.require else 0)
 
     @property
@@ -338,7 +354,10 @@ class Matrix:
         return [check.feature for extras in self.extras for check in extras.checks if check.feature]
 
     def extras_for(self, cell: Cell) -> Extras:
-        """Later entries add to earlier ones, and win where a name repeats. Only built cells take packages."""
+        """Returns all that the matrix and its overrides add to this cell.
+
+        Later entries add to earlier ones, and win where a name repeats. Only built cells take packages.
+        """
         matching = [extras for extras in self.extras if cell.matches(extras.selector)]
         checks = tuple({check.name: check for extras in matching for check in extras.checks}.values())
         env = {name: value for extras in matching for name, value in extras.env.items()}
@@ -352,7 +371,7 @@ class Matrix:
         )
 
     def replaced_checks(self, cell: Cell) -> list[str]:
-        """The names of the checks that an override replaces in this cell."""
+        """Returns the names of the checks that an override replaces in this cell."""
         counts = Counter(
             c.name for extras in self.extras if extras.checks and cell.matches(extras.selector) for c in extras.checks
         )

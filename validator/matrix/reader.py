@@ -1,4 +1,4 @@
-"""From a document's tree to a Matrix."""
+"""Reads a document's tree into a Matrix, with its targets and its settings for Kubernetes and Slurm."""
 
 import re
 from collections.abc import Collection
@@ -48,7 +48,10 @@ def slurm(node: Node) -> Slurm:
 
 
 def _settings(node: Node, section: str, kind: type[Cluster | Slurm]) -> dict[str, Any]:
-    """A setting is a switch, a list or a text, as its default is."""
+    """Reads a section into the arguments for `kind`.
+
+    A setting is a switch, a list or a text, as its default is.
+    """
     defaults = {field.name: field.default for field in fields(kind)}
 
     def read(key: str, value: Node) -> object:
@@ -123,7 +126,10 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
 
 
 def _lift(top: dict[str, Node], section: str, keys: Collection[str]) -> None:
-    """A section's keys may also stand at the top level, but not in both places."""
+    """Moves a section's keys up into `top`.
+
+    They may also be written at the top level, but not in both places.
+    """
     given = top.pop(section, None)
     if not given or not given.items():
         return
@@ -166,15 +172,11 @@ def _expectation(node: Node, own: Collection[str]) -> Expectation:
     selector = _values(fields, selector=True)
     if not selector:
         raise node.error("an expect row must say which cells it is about; name at least one axis")
-    return Expectation(
-        selector,
-        verdict=_choice(fields["verdict"], "verdict to expect", _EXPECTABLE) if "verdict" in fields else "fail",
-        cause=_choice(fields["cause"], "cause", CAUSES) if "cause" in fields else None,
-        reason=fields["reason"].text("reason") if "reason" in fields else None,
-        check=", ".join(_check_name(item, own) for item in fields["check"].items()) or None
-        if "check" in fields
-        else None,
-    )
+    verdict = _choice(fields["verdict"], "verdict to expect", _EXPECTABLE) if "verdict" in fields else "fail"
+    cause = _choice(fields["cause"], "cause", CAUSES) if "cause" in fields else None
+    reason = fields["reason"].text("reason") if "reason" in fields else None
+    checks = [_check_name(item, own) for item in fields["check"].items()] if "check" in fields else []
+    return Expectation(selector, verdict=verdict, cause=cause, reason=reason, check=", ".join(checks) or None)
 
 
 def _check_name(node: Node, own: Collection[str]) -> str:

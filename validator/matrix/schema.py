@@ -49,7 +49,10 @@ _ABOUT = {
 
 
 def _several(item: Schema, least: int = 0) -> Schema:
-    """A single value stands for a list of one, and nothing for an empty list."""
+    """Returns the schema of a list of such items.
+
+    A single value stands for a list of one. Null stands for an empty list, unless `least` asks for items.
+    """
     forms = [item, {"type": "array", "items": item, "minItems": least}]
     return {"anyOf": forms if least else [*forms, {"type": "null"}]}
 

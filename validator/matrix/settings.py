@@ -14,7 +14,7 @@ PLACEHOLDERS = ("cuda", "cuda_short", "flavor", "os")
 
 
 def value(key: str, text: str, folder: Path) -> str:
-    """Relative paths start at `folder`."""
+    """Checks a setting's value, and returns it as it is to be stored. Relative paths start at `folder`."""
     if "${" in text and key not in PATH_KEYS:
         return text
     if key in PATH_KEYS:

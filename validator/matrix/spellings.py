@@ -1,4 +1,4 @@
-"""The many ways in which people write keys and versions, each brought to one form."""
+"""Brings the many ways in which people write keys and versions to one form."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _BUILD = r"cu([1-9]\d\d|[7-9]\d)"  # cu13 names a major version, and is no spell
 
 
 class BadValue(ValueError):
-    """Its message says what would be right."""
+    """An error for a value that cannot be used. Its message says what would be right."""
 
 
 @contextmanager
@@ -47,7 +47,7 @@ def given_as(flag: str = "") -> Iterator[None]:
 
 
 def key(text: str) -> str:
-    """`cuda-version`, `cudaVer` and `CUDA` all give `cuda`."""
+    """Returns the proper spelling of a key: `cuda-version`, `cudaVer` and `CUDA` all give `cuda`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-\s]+", "_", text).lower()
     words = re.sub(r"_?versions?$|_ver$|(?<=cuda)ver$", "", words) or words
     return _KEY_ALIASES.get(words, words)
@@ -58,7 +58,10 @@ def is_range(value: str) -> bool:
 
 
 def value(axis: str, text: str, *, selector: bool = False) -> str:
-    """A selector may stop at the major version, where a cell must name the minor too."""
+    """Returns the proper spelling of a value on an axis, or raises BadValue.
+
+    A selector may stop at the major version, where a cell must name the minor too.
+    """
     if axis == "image":
         return image(text)
     if axis == "torch" and is_torch_source(text):
@@ -76,8 +79,10 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
     normalise, hint = _AXES[axis]
     if normal := normalise(text):
         return normal
-    if selector and axis in _MAJORS and (major := re.fullmatch(_MAJORS[axis], text, re.ASCII)):
-        return major[1]
+    if selector and axis in _MAJORS:
+        major = re.fullmatch(_MAJORS[axis], text, re.ASCII)
+        if major:
+            return major[1]
     if re.fullmatch(r"[\w.+]+(, ?[\w.+]+| \d[\w.+]*)+", text):
         hint = "several values as a list in brackets, with commas between them"
     raise BadValue(f"{text[:80]!r} is not a valid {axis} value; write {hint}")
@@ -104,7 +109,7 @@ def image(text: str) -> str:
 
 
 def path(text: str, folder: Path) -> str:
-    """Relative paths start at `folder`."""
+    """Returns the path in its absolute form. Relative paths start at `folder`."""
     return os.path.normpath(folder.absolute() / os.path.expanduser(text))
 
 
@@ -126,44 +131,46 @@ def _range(text: str) -> str:
     bounds = [bound.replace(" ", "") for bound in re.split(r",|(?<=\d) +(?=[<>!~])", text)]
     number = r"\d{1,9}"
     pattern = rf"([<>]=?|[!=]=){number}(\.{number}){{0,3}}(\.\*)?|~={number}(\.{number}){{1,3}}"
-    if not all(_keep(pattern, bound) for bound in bounds):
+    if not all(_if_matches(pattern, bound) for bound in bounds):
         raise BadValue(f'{text[:80]!r} is not a valid range; write it like ">=12.4,<13"')
     return ",".join(bound.removesuffix(".*") for bound in bounds)
 
 
-def _keep(pattern: str, text: str) -> str | None:
+def _if_matches(pattern: str, text: str) -> str | None:
     return text if len(text) <= _LONGEST and re.fullmatch(pattern, text, re.ASCII) else None
 
 
 def _cuda(text: str) -> str | None:
     text = re.sub(r"^\+?cu(da)?[-\s]?", "", text)
-    if _keep(_BUILD, f"cu{text}"):
+    if _if_matches(_BUILD, f"cu{text}"):
         return versions.cuda_of(text)
-    return versions.trim(text, 3) if _keep(r"\d\d?(\.\d+){1,3}", text) else _keep("cpu", text)
+    if _if_matches(r"\d\d?(\.\d+){1,3}", text):
+        return versions.trim(text, 3)
+    return _if_matches("cpu", text)
 
 
 def _cudnn(text: str) -> str | None:
     text = re.sub(r"^cudnn[-\s]?", "", text)
-    if _keep(r"9\d{4}", text):  # as torch.backends.cudnn.version() prints it
+    if _if_matches(r"9\d{4}", text):  # as torch.backends.cudnn.version() prints it
         return f"9.{int(text[1:3])}.{int(text[3:])}"
-    if _keep(r"[78]\d{3}", text):
+    if _if_matches(r"[78]\d{3}", text):
         return f"{text[0]}.{text[1]}.{int(text[2:])}"
-    return _keep(r"bundled|latest|image|\d\d?(\.\d+){0,3}(\.(dev|post)\d+)?", text)
+    return _if_matches(r"bundled|latest|image|\d\d?(\.\d+){0,3}(\.(dev|post)\d+)?", text)
 
 
 def _torch(text: str) -> str | None:
-    return _keep(rf"(latest|nightly|\d+(\.\d+){{1,2}}((a|b|rc|\.dev|\.post)\d+)?)(\+{_BUILD})?", text)
+    return _if_matches(rf"(latest|nightly|\d+(\.\d+){{1,2}}((a|b|rc|\.dev|\.post)\d+)?)(\+{_BUILD})?", text)
 
 
 def _python(text: str) -> str | None:
     text = re.sub(r"^(python|py|cp)[-\s]?", "", text)
-    return f"3.{text[1:]}" if _keep(r"3\d\d?", text) else _keep(r"3\.\d\d?(\.\d+)?", text)
+    return f"3.{text[1:]}" if _if_matches(r"3\d\d?", text) else _if_matches(r"3\.\d\d?(\.\d+)?", text)
 
 
 def _os(text: str) -> str | None:
     text = re.sub(r"[-_\s]+(?=\d)", "", text)
     text = re.sub(r"^(ubuntu)?(\d\d)\.?(04|10)$", r"ubuntu\2.\3", text)
-    return None if re.match(r"windows|macos|.*latest", text) else _keep(r"[a-z][a-z0-9._-]*", text)
+    return None if re.match(r"windows|macos|.*latest", text) else _if_matches(r"[a-z][a-z0-9._-]*", text)
 
 
 _AXES: dict[str, tuple[Callable[[str], str | None], str]] = {

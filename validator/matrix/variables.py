@@ -1,4 +1,4 @@
-"""`${NAME}` in a matrix: filling it in from the environment, and keeping what it stands for out of reports."""
+"""Fills in a matrix's `${NAME}` from the environment, and keeps what it stands for out of reports."""
 
 import os
 import re
@@ -41,7 +41,10 @@ class Filled:
 
 
 def fill(written: Mapping[str, str], user: str) -> Filled:
-    """Fills in each value and judges it. From now on, the secrets among them are hidden from all output."""
+    """Fills in the variables of each value, and finds which values are secret.
+
+    From now on, the secrets among them are hidden from all output.
+    """
     values, secrets = {}, set()
     for name, text in written.items():
         taken = {source: _value(source, f"{user}: {name}") for source in redact.VARIABLE.findall(text)}

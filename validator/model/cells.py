@@ -20,7 +20,7 @@ WORST_TO_BEST: tuple[Verdict, ...] = ("error", "fail", "skip", "unverified", "li
 
 
 def standing(verdict: Verdict | None) -> int:
-    """Higher is better. A cell with no verdict is below all."""
+    """Returns a verdict's rank, where higher is better. A cell with no verdict is below all."""
     return WORST_TO_BEST.index(verdict) if verdict else -1
 
 
@@ -39,7 +39,7 @@ class Finding(Record):
 
     @property
     def label(self) -> str:
-        """For where only ids are listed."""
+        """Returns the id, marked if the risk is untested, for places that list only ids."""
         return f"{self.id} (untested)" if self.untested else self.id
 
 
@@ -97,7 +97,10 @@ class SweepFinding(Record):
 
     @property
     def script_file(self) -> str:
-        """Relative to the report. Cells share the file only if their scripts are the same."""
+        """Returns the path of the finding's script, relative to the report.
+
+        Cells share the file only if their scripts are the same.
+        """
         digest = hashlib.sha256(self.script.encode(errors="replace")).hexdigest()
         return f"findings/{re.sub('[^a-z0-9-]', '_', self.id[:60])}.{digest[:6]}.py"
 
@@ -129,16 +132,18 @@ class CheckResult(Record):
     @property
     def origin(self) -> Origin:
         kind = self.facts.get("kind")
-        return "built-in" if kind is None else "import" if kind == "import" else "matrix"
+        if kind is None:
+            return "built-in"
+        return "import" if kind == "import" else "matrix"
 
     @property
     def is_of_a_package(self) -> bool:
-        """It is one of the `package NAME` checks."""
+        """Tells whether this is one of the `package NAME` checks."""
         return "package" in self.facts
 
     @property
     def is_own(self) -> bool:
-        """It runs the user's code, and not validator's."""
+        """Tells whether the check runs the user's code, and not validator's."""
         return self.origin != "built-in"
 
 
@@ -269,12 +274,15 @@ class CellResult(Record):
     log: str | None = Field(default=None, description="The cell's log, relative to the report.")
 
     def fork(self, **changes: Any) -> "CellResult":
-        """A copy that can be filled in apart from this one. The lock, which is most of a record, is shared."""
+        """Returns a copy that can be filled in apart from this one.
+
+        The lock, which is most of a record, is shared.
+        """
         return self.model_copy(update={"resolved": self.resolved.model_copy(), "notes": [*self.notes], **changes})
 
     @property
     def was_tried(self) -> bool:
-        """It is neither a prediction nor merely listed."""
+        """Tells whether the cell was tried, and so is neither a prediction nor merely listed."""
         return bool(self.verdict) and not self.predicted
 
     @property
@@ -285,18 +293,18 @@ class CellResult(Record):
 
     @property
     def was_left_unverified(self) -> bool:
-        """It had a GPU, and yet nothing in it was run there, not even a check of the user's."""
+        """Tells whether the cell had a GPU, and yet nothing was run there, not even a check of the user's."""
         has_own_pass = any(check.origin == "matrix" and check.status == "pass" for check in self.checks)
         return self.verdict == "unverified" and bool(self.gpu) and not (self.predicted or has_own_pass)
 
     @property
     def extras(self) -> list[str]:
-        """What runs beside the suite."""
+        """Returns the names of what runs beside the suite: `speed`, `sweep`, both or neither."""
         return [name for name, asked in (("speed", self.speed), ("sweep", self.sweep)) if asked]
 
     @property
     def own_checks(self) -> set[str]:
-        """The names of those from the matrix's `checks`."""
+        """Returns the names of the checks that come from the matrix's `checks`."""
         return {check.name for check in self.checks if check.origin == "matrix"}
 
     def is_fatal(self, check: CheckResult) -> bool:

@@ -180,14 +180,17 @@ class Report(Record):
     )
 
     def regressed_ids(self) -> set[str]:
-        """A line of `regressions` starts with its cell's id, which holds no space."""
+        """Returns the ids of the cells that regressed.
+
+        A line of `regressions` starts with its cell's id, which holds no space.
+        """
         return {line.partition(": ")[0] for line in self.regressions}
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=1) + "\n"
 
     def json_parts(self) -> Iterator[str]:
-        """The text of `to_json`, a cell at a time, since a large report's text outweighs the report."""
+        """Yields the text of `to_json` a cell at a time, since a large report's text outweighs the report."""
         head, mark, tail = self.model_copy(update={"cells": []}).to_json().partition('\n "cells": [')
         yield head + mark
         for number, cell in enumerate(self.cells):

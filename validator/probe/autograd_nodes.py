@@ -6,13 +6,16 @@ from typing import Any
 
 
 def attention_backend(output: Any) -> str:
-    """Which attention kernel gave this output, which must need a gradient."""
+    """Returns the name of the attention kernel that gave this output, which must need a gradient."""
     node = type(output.grad_fn).__name__
     return next((name.lower() for name in ("Cudnn", "Flash", "Efficient") if name in node), "math")
 
 
 def avoided_cudnn(output: Any) -> bool:
-    """False for an output that needs no gradient, since it has no graph to tell by."""
+    """Tells whether the output was computed without cuDNN.
+
+    It is False for an output that needs no gradient, since that has no graph to tell by.
+    """
     nodes, seen = [output.grad_fn], set()
     for node in nodes:
         if node is not None and node not in seen:

@@ -31,7 +31,10 @@ class Guard:
                 self._report("python", sys.executable)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        """As the first of the import system's finders, it sees every import. It finds nothing itself."""
+        """Reports an import that shows another Python or another torch than the cell's.
+
+        As the first of the import system's finders, it sees every import. It finds nothing itself.
+        """
         if not self._is_the_cells and name in ("torch", "_pytest", "unittest"):
             self._report("python", sys.executable)
         elif name == "torch":
@@ -40,7 +43,10 @@ class Guard:
                 self._report("torch", os.path.dirname(found.origin))
 
     def _is_another_torch(self, path: str) -> bool:
-        """An existing environment may have its torch anywhere, except among the check's own files."""
+        """Tells whether the torch at this path is not the cell's.
+
+        An existing environment may have its torch anywhere, except among the check's own files.
+        """
         environment = self._settings["environment"]
         return not _inside(path, environment) if environment else _inside(path, self._settings["folder"])
 

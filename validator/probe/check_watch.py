@@ -24,7 +24,7 @@ _STRAYS = {
 
 class CheckWatch:
     def __init__(self, python: str, provisioned: bool, folder: str, scratch: str) -> None:
-        """`folder` is where the check runs."""
+        """Prepares the files that watch one check. `folder` is where the check runs."""
         self._folder, self._own = folder, tempfile.mkdtemp(dir=scratch)
         self._given = set(self._xml_files())
         environment = os.path.dirname(os.path.dirname(python)) if provisioned else ""
@@ -67,11 +67,11 @@ class CheckWatch:
             return [json.loads(line) for line in file if line.endswith("\n")]
 
     def stray(self) -> str | None:
-        """Why the check says nothing about the cell, if that is so."""
+        """Returns the reason why the check says nothing about the cell, or None if there is none."""
         return next((_STRAYS[kind].format(what) for kind, what in self._findings() if kind in _STRAYS), None)
 
     def outside_tools(self) -> list[str]:
-        """The programs that it used and that have a Python of their own."""
+        """Returns the programs that the check used and that have a Python of their own."""
         return sorted({what for kind, what in self._findings() if kind == "tool"})
 
     def _xml_files(self) -> Iterator[str]:
@@ -79,7 +79,10 @@ class CheckWatch:
             yield from (os.path.join(parent, name) for name in names if name.endswith(".xml"))
 
     def pytest_cases(self) -> list[PytestCase]:
-        """A command's own --junitxml wins over ours, so the files that it wrote count too. A test's last run counts."""
+        """Returns the result of each pytest test that the check ran. A test's last run counts.
+
+        A command's own --junitxml wins over ours, so the files that it wrote count too.
+        """
         paths = [
             *glob.glob(os.path.join(glob.escape(self._own), "results", "*")),
             *set(self._xml_files()) - self._given,

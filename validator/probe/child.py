@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.2
 
 
 class Child:
-    """Leaving the `with` block kills the child and all that it started."""
+    """A running child process. Leaving the `with` block kills it and all that it started."""
 
     def __init__(self, command: list[str], env: dict[str, str], cwd: str | None = None) -> None:
         self._process = subprocess.Popen(
@@ -52,7 +52,10 @@ class Child:
         return self._process.returncode
 
     def read_line(self, deadline: float) -> str | None:
-        """None once the child has ended. Raises TimeoutError past `deadline`, which is on the monotonic clock."""
+        """Returns the child's next line of output, or None once the child has ended.
+
+        Raises TimeoutError past `deadline`, which is on the monotonic clock.
+        """
         while b"\n" not in self._buffer and len(self._buffer) < LONGEST_LINE:
             if time.monotonic() > deadline:
                 raise TimeoutError

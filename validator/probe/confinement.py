@@ -14,7 +14,10 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 
 def confine(store: str, network: bool) -> None:
-    """Applies to this process and its children. Raises OSError where namespaces are not allowed."""
+    """Makes the store read-only for this process and its children, and cuts them off the network unless `network`.
+
+    Raises OSError where namespaces are not allowed.
+    """
     import fcntl
 
     libc = ctypes.CDLL(None, use_errno=True)

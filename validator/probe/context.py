@@ -22,7 +22,7 @@ STEADY_CALLS = 9
 
 
 class Failure(Exception):
-    """A check saw for itself what is wrong. Without a cause, the controller looks for one in the text."""
+    """An error for a fault that a check saw for itself. Without a cause, the controller looks for one in the text."""
 
     def __init__(self, message: str, cause: str | None = None) -> None:
         super().__init__(message)
@@ -30,11 +30,14 @@ class Failure(Exception):
 
 
 class Mismatch(Failure):
-    """The numbers are wrong."""
+    """A failure in which the numbers are wrong."""
 
 
 class Unsupported(Exception):
-    """torch, asked beforehand with the check's own arguments, says that it does not take this path."""
+    """An error that says that a check does not apply here.
+
+    Typically torch, asked beforehand with the check's own arguments, says that it does not take this path.
+    """
 
 
 def numbers(version: object) -> tuple[int, ...]:
@@ -61,11 +64,17 @@ class Context:
         return Setup(capability, numbers(self.torch.__version__), sys.version_info[:2])
 
     def turn_on_the_gpu(self) -> ContextManager[None]:
-        """For work that is timed, or that keeps the GPU busy for long."""
+        """Returns a context in which this process has its turn at the GPU, if several processes share it.
+
+        It is for work that is timed, or that keeps the GPU busy for long.
+        """
         return turns.turn_on_the_gpu() if self.plan.processes > 1 else contextlib.nullcontext()
 
     def timed(self, call: Callable[[], T], wait: Callable[[], object]) -> T:
-        """The first call's result. The first work that a check times gives its first-call and steady time."""
+        """Calls `call`, waits for its work with `wait`, and returns that first call's result.
+
+        The first work that a check times is repeated, and gives the check's first-call and steady time.
+        """
 
         def once() -> tuple[T, float]:
             started = time.perf_counter()
@@ -82,7 +91,7 @@ class Context:
         return value
 
     def judge(self, what: str, error: float, tolerance: float) -> None:
-        """Keep the error that comes closest to its tolerance, and fail past it. NaN fails too."""
+        """Records the error that comes closest to its tolerance, and raises Mismatch past it. NaN fails too."""
         if error != error or error == float("inf"):
             self.result.error, self.result.tolerance = None, tolerance
             raise Mismatch(f"{what} is not finite")

@@ -20,18 +20,21 @@ class CudaError(Failure):
 
 
 class Api(ABC):
-    """Calls take Python values, as in cuda-python, and return the one value that they put out."""
+    """An interface to the driver and to NVRTC.
+
+    Calls take Python values, as in cuda-python, and return the one value that they put out.
+    """
 
     @abstractmethod
     def driver(self, name: str, *args: Any, out: Any = None) -> Any:
-        """`out` is the ctypes type of the call's leading output parameter."""
+        """Calls the driver's function `name`. `out` is the ctypes type of the call's leading output parameter."""
 
     @abstractmethod
     def attribute(self, number: int, device: Any) -> int: ...
 
     @abstractmethod
     def compile(self, source: bytes, option: str, kind: str) -> bytes:
-        """`kind` is CUBIN or PTX."""
+        """Compiles the source with NVRTC, and returns the output of this `kind`, which is CUBIN or PTX."""
 
 
 class Bindings(Api):
@@ -127,5 +130,5 @@ def _text(log: bytes) -> str:
 
 
 def cuda_version(number: int) -> str:
-    """The driver API's 13000 as 13.0."""
+    """Returns the driver API's version number as text: 13000 gives 13.0."""
     return f"{number // 1000}.{number % 1000 // 10}"

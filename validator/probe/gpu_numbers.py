@@ -27,7 +27,10 @@ def numbered(env: dict[str, str], archive: str) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=None)
 def _uuids(archive: str, env: tuple[tuple[str, str], ...]) -> list[str]:
-    """Asks in a process of its own, since the supervisor never loads CUDA."""
+    """Returns the UUIDs of the GPUs that CUDA sees with these variables.
+
+    It asks in a process of its own, since the supervisor never loads CUDA.
+    """
     command = [sys.executable, "-I", "-B", archive, "uuids"]
     try:
         return subprocess.run(command, env=dict(env), capture_output=True, text=True, timeout=_SECONDS).stdout.split()

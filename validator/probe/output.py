@@ -13,7 +13,7 @@ TAIL_LINES = 60
 
 
 class Output:
-    """What one check prints: its start goes to the log, and its end is kept for diagnosis."""
+    """The output of one check. Its start goes to the log, and its end is kept for diagnosis."""
 
     def __init__(self, label: str) -> None:
         self._label, self._room = label, LOG_BYTES_PER_CHECK
@@ -31,7 +31,10 @@ class Output:
 
 
 def shortened(text: str, most: int) -> str:
-    """Cuts between words if there are several, since a part of a secret would no longer be recognised and hidden."""
+    """Returns the text, cut to at most `most` characters.
+
+    It cuts between words if there are several, since a part of a secret would no longer be recognised and hidden.
+    """
     if len(text) <= most:
         return text
     words = re.match(r"(?s)(.+)[\s'\",]", text[: most + 1])

@@ -72,11 +72,11 @@ class Plan:
 
     @property
     def group_deadline(self) -> float:
-        """The seconds that a group of built-in checks gets: enough for a slow check and two others to hang."""
+        """Returns the seconds that a group of built-in checks gets: enough for a slow check and two others to hang."""
         return self.check_timeout * (SLOW_FACTOR + 2) + 60
 
     def sweep_seconds(self, cases: int) -> float:
-        """How long one family may take over so many cases and their shrinking. One slow core must be enough."""
+        """Returns how long one family may take over so many cases and their shrinking. One slow core must be enough."""
         return self.check_timeout * (SLOW_FACTOR + cases / _CASES_PER_TIMEOUT)
 
     def to_json(self) -> str:

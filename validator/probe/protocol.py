@@ -15,7 +15,10 @@ _lock = threading.Lock()
 
 
 def prefix(token: str) -> str:
-    """The token is new for each probe, so that no stray output can pass for an event."""
+    """Returns the text that marks an event in a line.
+
+    The token is new for each probe, so that no stray output can pass for an event.
+    """
     return f"@@validator:{token} "
 
 
@@ -34,7 +37,10 @@ def write(line: str) -> None:
 
 
 def split(token: str, line: str) -> tuple[str, Event | None]:
-    """A line's plain text and its event. An event may follow text that was printed without a newline."""
+    """Splits a line into its plain text and its event, if it has one.
+
+    An event may follow text that was printed without a newline.
+    """
     text, found, payload = line.partition(prefix(token))
     if found:
         try:

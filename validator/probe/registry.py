@@ -76,7 +76,10 @@ def check(
 
 
 def part_used(name: str) -> Part | None:
-    """What the check of this name goes through. None for the user's own checks too."""
+    """Returns the part of the stack that the check of this name goes through.
+
+    It is None if the check names no part, and for the user's own checks.
+    """
     return CHECKS[name].uses if name in CHECKS else None
 
 
@@ -85,11 +88,11 @@ def features() -> list[str]:
 
 
 def extra_of(name: str) -> str | None:
-    """`speed` or `sweep`, if the check of this name belongs to one of them."""
+    """Returns `speed` or `sweep` if the check of this name belongs to one of them, and otherwise None."""
     return CHECKS[name].suite if name in CHECKS and CHECKS[name].suite in EXTRAS else None
 
 
 def select(suite: str, required: Iterable[str] = (), extras: Iterable[str] = ()) -> list[Check]:
-    """The checks of a suite, of the required features and of the extras, in the order in which they run."""
+    """Returns the checks of a suite, of the required features and of the extras, in the order in which they run."""
     suites, wanted = {*SUITES[: SUITES.index(suite) + 1], *extras}, set(required)
     return [check for check in CHECKS.values() if check.suite in suites or check.feature in wanted]

@@ -18,7 +18,7 @@ def cores() -> int:
 
 
 def memory_limits() -> Iterator[int]:
-    """The machine's, and that of the container which we may be in."""
+    """Yields the machine's memory and the limit of the container that we may be in, in bytes."""
     with contextlib.suppress(AttributeError, OSError, ValueError):
         yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with contextlib.suppress(OSError, ValueError):
@@ -26,12 +26,18 @@ def memory_limits() -> Iterator[int]:
 
 
 def room_for_processes() -> int:
-    """A process that runs checks keeps about one core busy, and holds up to 3 GB of the host's memory."""
+    """Returns how many processes that run checks there is room for.
+
+    Each keeps about one core busy, and holds up to 3 GB of the host's memory.
+    """
     return min([cores(), *(size // (3 << 30) for size in memory_limits())])
 
 
 def idle_cores() -> int:
-    """At this moment, counting the one that asks. Where the system does not say, all of them."""
+    """Returns how many cores are idle at this moment, counting the one that asks.
+
+    Where the system does not say, all of them count as idle.
+    """
     with contextlib.suppress(OSError, ValueError, IndexError):
         running = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
         return max(1, (os.cpu_count() or 2) - running + 1)

@@ -31,7 +31,10 @@ _JIT_CACHES = (
 
 class Group:
     def __init__(self, plan: Plan, archive: str, env: dict[str, str], name: str, checks: list[str]) -> None:
-        """`checks` are some of the group `name`. Those of the sweep and those of speed are never mixed with others."""
+        """Prepares to run `checks`, which are some of the group `name`.
+
+        Those of the sweep and those of speed are never mixed with others.
+        """
         extra = extra_of(checks[0]) if checks else None
         self._plan, self._archive, self._env = plan, archive, env
         if name == "torch" and plan.peer and not extra:
@@ -47,14 +50,20 @@ class Group:
         self.failed_gate: str | None = None
 
     def run_beside(self, leader: Group) -> None:
-        """Its worker starts at once, but what it finds counts only if the leader's gates have passed."""
+        """Runs the checks at the same time as the leader's.
+
+        The worker starts at once, but what it finds counts only if the leader's gates have passed.
+        """
         with self._worker() as worker:
             if leader._past_its_gates.wait(self._deadline - time.monotonic()) and not leader.failed_gate:
                 self._follow(worker)
         self.run(leader.failed_gate)
 
     def run(self, failed_gate: str | None = None) -> None:
-        """`failed_gate` is a check of an earlier group that has made this one pointless."""
+        """Runs the remaining checks, with a new worker whenever one ends early.
+
+        `failed_gate` is a check of an earlier group that has made this one pointless.
+        """
         finds_packages = "binaries" in self._todo
         if not self._plan.gpu:
             self._leave_out([name for name in self._todo if CHECKS[name].gpu], NEEDS_A_GPU)
@@ -85,7 +94,7 @@ class Group:
         self._note_progress()
 
     def _follow(self, worker: child.Child) -> None:
-        """Returns when this worker is of no more use, with at least one more check accounted for."""
+        """Passes on the worker's results until it is of no more use, with at least one more check accounted for."""
         may_stop = False
         while self._todo:
             name, output, started = self._todo[0], Output(self._todo[0]), False

@@ -54,7 +54,7 @@ def ask_cuda() -> Survey:
 
 
 def _with_prefix(uuid: str) -> str:
-    """On a Jetson, NVML leaves out the prefix that CUDA's name for the same GPU has."""
+    """Returns the UUID with the prefix that CUDA's name for the GPU has. On a Jetson, NVML leaves it out."""
     return uuid if not uuid or uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
 
 
@@ -99,7 +99,7 @@ def _ask_nvml() -> Survey:
 
 
 def kernel_driver() -> str | None:
-    """The version of the loaded kernel module."""
+    """Returns the version of the loaded kernel module, or None if it cannot be read."""
     try:
         with open("/proc/driver/nvidia/version", encoding="utf-8") as file:
             found = re.search(r"\s(\d{3}\.\d+(\.\d+)?)\s", file.readline())
@@ -109,12 +109,18 @@ def kernel_driver() -> str | None:
 
 
 def host_driver() -> str | None:
-    """Whichever libcuda is mapped. Many containers lack the kernel module's file, and NVML is slower to ask."""
+    """Returns the version of the host's own driver, whichever libcuda is mapped.
+
+    It tries the kernel module's file and then NVML. Many containers lack that file, and NVML is slower to ask.
+    """
     return kernel_driver() or _ask_nvml().driver
 
 
 def _with_nvml(gpu: Device, managed: Device | None) -> Device:
-    """Users know a GPU by nvidia-smi's index, which CUDA_VISIBLE_DEVICES does not shift."""
+    """Returns the GPU with NVML's index, brand, use and free memory.
+
+    Users know a GPU by nvidia-smi's index, which CUDA_VISIBLE_DEVICES does not shift.
+    """
     if not managed:
         return gpu
     return replace(gpu, index=managed.index, brand=managed.brand, busy=managed.busy, free_bytes=managed.free_bytes)

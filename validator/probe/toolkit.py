@@ -28,7 +28,7 @@ def _homes() -> list[str]:
 
 
 def _system_folders() -> list[str]:
-    """In the loader's order, then the toolkit's usual home."""
+    """Returns the system's folders that may hold NVRTC: in the loader's order, then the toolkit's usual home."""
     folders = [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     ldconfig = shutil.which("ldconfig") or shutil.which("/sbin/ldconfig")
     if ldconfig:
@@ -38,7 +38,7 @@ def _system_folders() -> list[str]:
 
 
 def find_nvrtc(sources: Sequence[str]) -> str | None:
-    """The first NVRTC in `sources`, each of which is `system` or `wheel`."""
+    """Returns the path of the first NVRTC in `sources`, each of which is `system` or `wheel`."""
     for source in sources:
         for folder in _system_folders() if source == "system" else _wheel_folders():
             names = os.listdir(folder) if os.access(folder, os.R_OK) and os.path.isdir(folder) else []
@@ -49,7 +49,7 @@ def find_nvrtc(sources: Sequence[str]) -> str | None:
 
 
 def load_nvrtc(path: str) -> ctypes.CDLL:
-    """Map this copy first, so that cuda-python takes it and no other."""
+    """Loads this copy of NVRTC, so that cuda-python later takes it and no other."""
     # NVRTC opens its builtins by bare name, which fails for a copy that is not on the loader's path.
     for builtins in glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "libnvrtc-builtins.so.*")):
         ctypes.CDLL(builtins, ctypes.RTLD_GLOBAL)
@@ -61,13 +61,13 @@ def find_nvcc() -> str | None:
 
 
 def find_c_compiler() -> str | None:
-    """The one that Triton builds its launcher with."""
+    """Returns the C compiler that Triton builds its launcher with, if there is one."""
     named = os.environ.get("CC")
     return shutil.which(named) if named else shutil.which("gcc") or shutil.which("clang")
 
 
 def has_python_headers() -> bool:
-    """Where Triton looks for them, or on the compiler's own search path."""
+    """Tells whether Python.h is where Triton looks for it, or on the compiler's own search path."""
     if os.path.exists(os.path.join(sysconfig.get_paths("posix_prefix")["include"], "Python.h")):
         return True
     compiler, source = find_c_compiler(), b"#include <Python.h>\n"
@@ -77,7 +77,10 @@ def has_python_headers() -> bool:
 
 
 def driver_off_path(mounts: tuple[str, ...] = _DRIVER_MOUNTS) -> str | None:
-    """The folder in which a cluster, WSL or Apptainer has mounted the driver, if the loader does not find it there."""
+    """Returns the folder that holds the driver, if the loader does not find it there.
+
+    A cluster, WSL or Apptainer may have mounted it in such a folder.
+    """
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -47,7 +47,10 @@ class UserChecks:
         return [sys.executable, "-I", "-B", self._archive, "confine", "online" if network else "offline", *command]
 
     def _copy_environment(self) -> None:
-        """The store's files are hard links: one changed in place would be changed for every cell."""
+        """Copies the environment, and makes the checks run on that copy.
+
+        The store's files are hard links: one changed in place would be changed for every cell.
+        """
         source = os.path.dirname(os.path.dirname(self._python))
         copy = os.path.join(tempfile.mkdtemp(dir=self._env["TMPDIR"]), "environment")
         shutil.copytree(source, copy, symlinks=True)

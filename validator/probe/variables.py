@@ -10,7 +10,10 @@ _OF_ANOTHER_PYTHON = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "__PYVENV_")
 
 
 def drop_inherited(plan: Plan) -> None:
-    """An existing environment is taken as it is. One that validator put together is kept from the host's Python."""
+    """Removes the variables of the host's Python from this process, if validator put the environment together.
+
+    An existing environment is taken as it is.
+    """
     if plan.pythons:
         for name in [name for name in os.environ if name.startswith(_OF_ANOTHER_PYTHON)]:
             del os.environ[name]

@@ -80,7 +80,10 @@ def _torch_cuda() -> Any:
 
 
 def _context_is_healthy() -> bool:
-    """After an illegal access every CUDA call fails, so the remaining checks need a new process."""
+    """Tells whether torch has a CUDA context that still works.
+
+    After an illegal access every CUDA call fails, so the remaining checks need a new process.
+    """
     cuda = _torch_cuda()
     try:
         return bool(cuda) and cuda.synchronize() is None

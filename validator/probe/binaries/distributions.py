@@ -51,7 +51,10 @@ class Ownership:
         return max((claim.owner for claim in winners or claims), key=names.has_gpu_in_name, default=None)
 
     def _winners(self, binary: Binary, claims: list[Claim]) -> list[Claim]:
-        """The claims that the file matches. The size nearly always tells, which spares hashing a gigabyte."""
+        """Returns the claims that the file matches.
+
+        The size nearly always tells, which spares hashing a gigabyte.
+        """
         fitting = [claim for claim in claims if claim.size == str(binary.size)]
         if len({claim.sha256 for claim in fitting}) < 2:
             return fitting
@@ -59,7 +62,10 @@ class Ownership:
         return [claim for claim in fitting if claim.sha256 == sha256]
 
     def clashes(self, binaries: list[Binary]) -> tuple[Clash, ...]:
-        """Those that involve a GPU package. `binaries` are the ones that concern the GPU, with their owners."""
+        """Returns the clashes between distributions that involve a GPU package.
+
+        `binaries` are the ones that concern the GPU, with their owners.
+        """
         contested: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for path, claims in self._claims.items():
             differ = len(claims) > 1 and len({claim.sha256 for claim in claims.values() if claim.sha256}) > 1
@@ -86,7 +92,7 @@ class Ownership:
 
 
 def _rows(record: str) -> Iterator[list[str]]:
-    """The rows of modules, shared libraries and what may be programs."""
+    """Yields a RECORD's rows for modules, shared libraries and what may be programs."""
     for line in record.splitlines():
         file = line.partition(",")[0]
         if file.endswith((".h", ".pyc", ".cuh", ".hpp", ".pyi")):

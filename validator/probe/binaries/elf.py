@@ -48,7 +48,7 @@ class Section(NamedTuple):
 
 
 class Elf:
-    """Every method raises Damaged where the file contradicts itself."""
+    """A reader of one ELF file. Every method raises Damaged where the file contradicts itself."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -99,13 +99,13 @@ class Elf:
         return [self._string(value) for found, value in self._tags if found == tag]
 
     def search_path(self) -> list[str]:
-        """The loader ignores an RPATH where there is a RUNPATH."""
+        """Returns the folders of the RUNPATH, or else of the RPATH, which the loader ignores beside a RUNPATH."""
         tags = dict(self._tags)
         offset = tags.get(_RUNPATH, tags.get(_RPATH))
         return [] if offset is None else [*filter(None, self._string(offset, _LONGEST_SEARCH_PATH).split(":"))]
 
     def needed_versions(self) -> Iterator[tuple[str, str]]:
-        """Pairs of a library and one of its symbol versions."""
+        """Yields each symbol version that the file needs, as a pair of the library and the version."""
         position, budget = self._place(_VERSIONS_NEEDED), _MOST_ENTRIES
         while position is not None and budget > 0:
             count, library, first, step = self._source.unpack(_NEED, position, "version table")
@@ -124,7 +124,10 @@ class Elf:
             position, budget = position + step if step else None, budget - 1
 
     def symbols(self, wanted: Pattern[bytes]) -> tuple[list[str], list[str]]:
-        """The imported and the exported symbols whose names start as `wanted` says. A weak import needs no match."""
+        """Returns the imported and the exported symbols whose names start as `wanted` says.
+
+        Weak imports are left out, since nothing has to export them.
+        """
         table = next((section for section in self._sections if section.kind == _DYNAMIC_SYMBOLS), None)
         if not table or table.link >= len(self._sections):
             return [], []
@@ -146,7 +149,7 @@ class Elf:
         return self._source.read(section.offset, section.size, what)
 
     def _place(self, tag: int) -> int | None:
-        """Where in the file the table lies that this tag gives the address of."""
+        """Returns the offset in the file of the table that this tag points to, or None if the tag is absent."""
         address = next((value for found, value in self._tags if found == tag), None)
         if address is None:
             return None

@@ -53,7 +53,7 @@ class Fatbin(NamedTuple):
 
 
 def fatbins(source: Source, start: int, length: int) -> Iterator[Fatbin]:
-    """Those that lie one after another in this part of the file."""
+    """Yields the fatbins that lie one after another in this part of the file."""
     source.require(start, length, _WHAT)
     position, end = start, start + length
     while position < end:
@@ -81,7 +81,7 @@ def _entries(source: Source, position: int, end: int) -> Iterator[Entry]:
 
 
 def summarise(source: Source, start: int, length: int) -> tuple[tuple[DeviceCode, ...], str | None]:
-    """The kinds of device code in this part of the file, the commonest first, and the CUDA that compiled it."""
+    """Returns the kinds of device code in this part of the file, commonest first, and the CUDA that compiled it."""
     kinds: dict[object, Fatbin] = {}
     counts: dict[object, int] = {}
     witnesses: list[Entry] = []
@@ -117,7 +117,10 @@ def _describe(fatbin: Fatbin) -> DeviceCode:
 
 
 def _lacks_kernels(source: Source, cubins: list[Entry]) -> bool:
-    """nvcc links an empty fatbin into every program, for targets that need not be those of the program's kernels."""
+    """Tells whether these cubins hold no kernel.
+
+    nvcc links an empty fatbin into every program, for targets that need not be those of the program's kernels.
+    """
     smallest = min(cubins, key=lambda entry: entry.unpacked_size)
     # A kernel may be compiled out for the older targets only, so the largest cubin has to be small too.
     if any(cubin.unpacked_size >= _SURELY_HAS_A_KERNEL for cubin in cubins):
@@ -134,7 +137,10 @@ def _toolkit(source: Source, cubin: Entry) -> str | None:
 
 
 def toolkit_of_cubin(head: bytes) -> str | None:
-    """The old format has it as the ELF version, 124 for 12.4, and the new one in a note."""
+    """Returns the version of the CUDA that compiled a cubin, if the cubin's first bytes tell.
+
+    The old format has it as the ELF version, 124 for 12.4, and the new one in a note.
+    """
     if head[:4] == b"\x7fELF" and len(head) > 20 and head[20] >= 70:
         return f"{head[20] // 10}.{head[20] % 10}"
     found = re.search(rb"Cuda compilation tools, release (\d{2}\.\d{1,2})", head)
@@ -142,7 +148,7 @@ def toolkit_of_cubin(head: bytes) -> str | None:
 
 
 def _start_of_lz4(block: bytes, wanted: int = 24) -> bytes:
-    """The first bytes of an LZ4 block, which alternates between literal bytes and copies of earlier output."""
+    """Unpacks the first bytes of an LZ4 block, which alternates between literal bytes and copies of earlier output."""
     output, data = bytearray(), iter(block[:1024])
 
     def length(short: int) -> int:

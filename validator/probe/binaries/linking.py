@@ -1,4 +1,4 @@
-"""What each binary needs and cannot get."""
+"""Works out what each binary needs and cannot get."""
 
 from __future__ import annotations
 
@@ -18,13 +18,16 @@ _TORCH_SYMBOL = re.compile(TORCH_SYMBOL)
 
 
 def configured_folders(texts: Iterable[tuple[str, str]]) -> list[str]:
-    """The folders in /etc/ld.so.conf and the files that it customarily includes."""
+    """Returns the folders in /etc/ld.so.conf and in the files that it customarily includes."""
     lines = (line for path, text in texts if path.startswith("/etc/") for line in text.splitlines())
     return [line.partition("#")[0].strip() for line in lines if line.lstrip().startswith("/")]
 
 
 class Linker:
-    """`library_path` is searched after a binary's own RUNPATH. `complete` is false if the system was not read."""
+    """A model of the dynamic loader, which finds the libraries, versions and symbols that a binary lacks.
+
+    `library_path` is searched after a binary's own RUNPATH. `complete` is false if the system was not read.
+    """
 
     def __init__(self, listing: Listing, tree: Tree, library_path: Sequence[str], complete: bool) -> None:
         self._tree, self._library_path, self._complete = tree, library_path, complete
@@ -73,12 +76,18 @@ class Linker:
         return None
 
     def _elsewhere(self, binary: Binary, name: str) -> list[Binary]:
-        """Libraries of that name anywhere in the tree, the nearest first. Python packages often preload them."""
+        """Returns the libraries of that name anywhere in the tree, the nearest first.
+
+        Python packages often preload them.
+        """
         fitting = [found for found in self._by_name.get(name, ()) if found.machine in (binary.machine, "")]
         return sorted(fitting, key=lambda found: -len(posixpath.commonprefix([found.path, binary.path])))
 
     def _missing_versions(self, binary: Binary) -> tuple[str, ...]:
-        """Any copy will do, since conda's Python brings its own libstdc++ into the process."""
+        """Returns the symbol versions that the binary needs and that no copy of their library defines.
+
+        Any copy will do, since conda's Python brings its own libstdc++ into the process.
+        """
         missing = []
         for library, version in binary.needed_versions:
             copies = [*filter(None, [self._on_path(binary, library)]), *self._elsewhere(binary, library)]
@@ -88,7 +97,10 @@ class Linker:
         return tuple(dict.fromkeys(missing))
 
     def _missing_symbols(self, binary: Binary) -> tuple[str, ...]:
-        """Symbols are judged only where the library that should export them is there and whole."""
+        """Returns the symbols that the binary imports and that nothing exports.
+
+        Symbols are judged only where the library that should export them is there and whole.
+        """
         if not binary.imports:
             return ()
         exported = self._exported_near(binary)
@@ -105,7 +117,11 @@ class Linker:
         return tuple(symbol for symbol in binary.imports if symbol not in exported and is_judged(symbol))
 
     def _exported_near(self, binary: Binary) -> set[str]:
-        """An image can hold several environments, and an extension is held against the torch of its own."""
+        """Returns the symbols that are exported in the binary's own environment.
+
+        An image can hold several environments, and an extension is held against the torch of its own. If its own has no
+        torch, the whole tree counts.
+        """
         site = "".join(binary.path.rpartition("-packages/")[:2])
         if not any(other.is_torchs and other.path.startswith(site) for other in self._exporters):
             site = ""

@@ -22,13 +22,16 @@ V = TypeVar("V", bound="Value")
 @dataclass(frozen=True)
 class Value:
     def to_json(self) -> dict[str, Any]:
-        """Fields that have their default are left out, because every cell of a report holds an inventory."""
+        """Returns the fields as data for JSON.
+
+        Fields that have their default are left out, because every cell of a report holds an inventory.
+        """
         fields = dataclasses.fields(self)
         return {f.name: _plain(value) for f in fields if (value := getattr(self, f.name)) != f.default}
 
     @classmethod
     def from_json(cls: type[V], data: Mapping[str, Any]) -> V:
-        """Fields from a later release are ignored."""
+        """Makes a value from what `to_json` gave. Fields from a later release are ignored."""
         known = {field.name for field in dataclasses.fields(cls)}
         return cls(**{name: _frozen(value, _NESTED.get(name)) for name, value in data.items() if name in known})
 
@@ -119,7 +122,7 @@ class Binary(Value):
 
     @property
     def is_nvidias(self) -> bool:
-        """It is a part of CUDA, cuDNN or another of NVIDIA's libraries, and not code that uses them."""
+        """Tells whether it is a part of CUDA, cuDNN or another of NVIDIA's libraries, and not code that uses them."""
         return names.is_nvidias(self.path, self.owner)
 
     @property
@@ -178,7 +181,7 @@ class Inventory(Value):
     """The first few of the mount points that NVIDIA's runtime leaves behind in an image that was built with it."""
 
     def packed(self) -> str:
-        """As text that fits one line of the probe's output."""
+        """Returns the inventory as compressed text that fits one line of the probe's output."""
         return base64.b64encode(zlib.compress(json.dumps(self.to_json()).encode())).decode()
 
     @classmethod
@@ -191,12 +194,12 @@ class Inventory(Value):
             return cls.unpacked(saved.read())
 
     def is_in_use(self, binary: Binary) -> bool:
-        """False for what belongs to another Python environment in the same image."""
+        """Tells whether the binary is in use, and does not belong to another Python environment in the same image."""
         elsewhere = self.sites and "-packages/" in binary.path
         return not elsewhere or binary.path.startswith(tuple(f"{site}/" for site in self.sites))
 
     def own_device_code(self) -> list[Binary]:
-        """The binaries with device code, apart from torch's, NVIDIA's and those that are not expected to load."""
+        """Returns the binaries with device code, apart from torch's, NVIDIA's and those not expected to load."""
         return [
             b for b in self.binaries if b.device_code and b.role != "optional" and not (b.is_nvidias or b.is_torchs)
         ]
@@ -208,7 +211,10 @@ class Inventory(Value):
         return next((found for found in self.distributions if found.name == name), None)
 
     def gpu_packages(self) -> list[Distribution]:
-        """Those that have device code or link CUDA or torch, apart from torch itself and NVIDIA's libraries."""
+        """Returns the distributions that have device code or link CUDA or torch.
+
+        torch itself and NVIDIA's libraries are left out.
+        """
         owners = {b.owner for b in self.binaries if b.concerns_gpu and not b.is_nvidias and b.owner != "torch"}
         return [found for found in self.distributions if found.name in owners]
 

@@ -26,7 +26,10 @@ _NOT_LOADED = re.compile(r"\.(debug|py|pyc|json|txt|gz|hmac|sig|conf)$")
 
 
 def is_driver_library(name: str) -> bool:
-    """The host supplies these, so an image or an environment is right not to have them."""
+    """Tells whether the library is a part of NVIDIA's driver.
+
+    The host supplies these, so an image or an environment is right not to have them.
+    """
     return bool(_DRIVER.match(name))
 
 
@@ -43,7 +46,10 @@ def is_on_every_system(name: str) -> bool:
 
 
 def is_add_on_library(name: str) -> bool:
-    """Packages ship a separate binary for these, and load it only if the user has installed the library."""
+    """Tells whether the library is an optional add-on, such as TensorRT, NCCL or MPI.
+
+    Packages ship a separate binary for these, and load it only if the user has installed the library.
+    """
     return bool(_ADD_ON.match(name))
 
 
@@ -57,7 +63,10 @@ def is_shared_library(name: str) -> bool:
 
 
 def may_be_program(name: str) -> bool:
-    """Spares looking at the mode of most files. `llama-server` and `solver-2.1` pass, and `module.py` does not."""
+    """Tells whether a file of this name could be a program, which spares looking at the mode of most files.
+
+    `llama-server` and `solver-2.1` pass, and `module.py` does not.
+    """
     suffix = name.rpartition(".")[2] if "." in name else ""
     return not suffix.isalpha() or suffix in ("bin", "exe", "out", "x", "elf", "run", "real", "cuda", "gpu")
 
@@ -71,15 +80,21 @@ def normalise(distribution: str) -> str:
 
 
 def is_plugin(name: str) -> bool:
-    """UCX, Open MPI, hwloc and NCCL try each of their plugins, and go on without one that does not load."""
+    """Tells whether the library is a plugin.
+
+    UCX, Open MPI, hwloc and NCCL try each of their plugins, and go on without one that does not load.
+    """
     return bool(re.match(r"libuc[tmcx]_|mca_|hwloc_|libnccl-(net|tuner|profiler)|libplugin_", name))
 
 
 def stem(library: str) -> str:
-    """libcublas.so.12 gives libcublas."""
+    """Returns a library's name up to `.so`: libcublas.so.12 gives libcublas."""
     return library.partition(".so")[0]
 
 
 def without_gpu_tags(path: str) -> str:
-    """The same for builds of one library for different GPUs or CUDAs, such as sm90/ops.so and sm100/ops.so."""
+    """Returns the path without the numbers that name a GPU or a CUDA.
+
+    The result is the same for the builds of one library, such as sm90/ops.so and sm100/ops.so.
+    """
     return re.sub(r"(?<![a-z])(sm|cc|cu|cuda|cuda_v)[_-]?\d+([._]\d)?[af]?", r"\1", path)

@@ -1,4 +1,4 @@
-"""From the bytes of one file, on disk or in an archive, to a Binary."""
+"""Reads the bytes of one file, on disk or in an archive, into a Binary."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ _CHUNK = 1 << 20
 
 
 def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Binary | None:
-    """None for what is no program or shared library of a platform that has CUDA. Damage is recorded, never raised.
+    """Reads a file into a Binary, or returns None if it is no program or shared library of a platform with CUDA.
 
-    `file` must be seekable. Without `symbols`, the imports and exports are left out, which saves most of the time
-    that torch's own libraries take.
+    Damage is recorded, never raised. `file` must be seekable. Without `symbols`, the imports and exports are left out,
+    which saves most of the time that torch's own libraries take.
     """
     source, found = Source(file, size), Binary(path, size)
     start = source.read_some(0, 1024)
@@ -53,7 +53,10 @@ def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Bi
 
 
 def read_stream(stream: IO[bytes], path: str, scratch: str | None = None) -> Binary | None:
-    """For a member of an archive. An ELF file's tables are at its end, so a large one is copied to `scratch`."""
+    """Reads a member of an archive as `read_file` reads a file.
+
+    An ELF file's tables are at its end, so a large one is copied to `scratch`.
+    """
     start = stream.read(1024)
     with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=scratch) as copy:
         copy.write(start)
@@ -79,7 +82,7 @@ def has_watched_symbols(binary: Binary) -> bool:
 
 
 def _should_be_elf(start: bytes, path: str) -> bool:
-    """Whether a file that is not a 64-bit ELF file is damaged, and not simply something else."""
+    """Tells whether a file that is not a 64-bit ELF file is damaged, and not simply something else."""
     foreign = start.startswith((b"\x7fELF\x01", b"\x7fELF\x02\x02", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"))
     return names.is_shared_library(posixpath.basename(path)) and not foreign and not _LINKER_SCRIPT.search(start)
 
@@ -123,7 +126,10 @@ def _newest_versions(needed: Iterable[tuple[str, str]]) -> tuple[tuple[str, str]
 
 
 def _read_cubin(source: Source, file: elf.Elf, found: Binary) -> Binary:
-    """A cubin outside any fatbin. The byte of its flags that holds the architecture depends on the format."""
+    """Reads a cubin that is outside any fatbin.
+
+    The byte of its flags that holds the architecture depends on the format.
+    """
     head = source.read_some(0, _CHUNK)
     old_format = head[8] < 8
     arch = file.flags & 0xFF if old_format else file.flags >> 8 & 0xFF

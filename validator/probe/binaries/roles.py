@@ -18,7 +18,10 @@ _BUILD_TAG = re.compile(r"(?i)(cu|cuda|cudnn|sm|torch|py|python|abi|trt|tensorrt
 
 
 def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
-    """`machine` is the CPU architecture that they are meant to run on, if that is known."""
+    """Returns the binaries, each with its role set.
+
+    `machine` is the CPU architecture that they are meant to run on, if that is known.
+    """
     roles: dict[str, Role] = {}
     for package in grouped((binary for binary in binaries if not binary.is_nvidias), package_key):
         roles.update(_within_package(package, machine))
@@ -31,7 +34,10 @@ def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
 
 
 def package_key(binary: Binary) -> Hashable:
-    """Binaries with one key are judged together. One that no distribution owns stands alone, but for its variants."""
+    """Returns a key that is the same for the binaries that are judged together as one package.
+
+    A binary that no distribution owns stands alone, but for its variants.
+    """
     site = binary.path.rpartition("-packages/")[0]
     if binary.owner or binary.is_torchs:
         return site, binary.owner or "torch"
@@ -39,7 +45,10 @@ def package_key(binary: Binary) -> Hashable:
 
 
 def variant_key(binary: Binary) -> str:
-    """Within a package, the same for builds of which one is enough, such as ops_cuda12.so and ops_cuda13.so."""
+    """Returns a key that is the same for a package's builds of which one is enough.
+
+    ops_cuda12.so and ops_cuda13.so are such builds.
+    """
     key = re.sub(r"x86_64|aarch64|arm64|amd64|\d+", "", binary.path)
     is_for_ffmpeg = any(name.startswith("libav") for name in binary.needed)
     if not binary.device_code or is_for_ffmpeg:
@@ -75,7 +84,10 @@ def _within_package(binaries: list[Binary], machine: str | None) -> dict[str, Ro
 
 
 def _importance(binary: Binary) -> tuple[int, ...]:
-    """The main binary is the one that was compiled for the most GPU generations, since side libraries specialise."""
+    """Returns a sort key that is highest for a package's main binary.
+
+    That is the one that was compiled for the most GPU generations, since side libraries specialise.
+    """
     targets = [target for code in binary.device_code for target in (*code.cubins, *code.ptx)]
     generations = {re.sub(r"\D", "", target)[:-1] for target in targets}
     return binary.name == "libtorch_cuda.so", not binary.program, len(generations), binary.size
@@ -99,14 +111,14 @@ def _is_optional(binary: Binary, is_main: bool, machine: str | None) -> bool:
 
 
 def _is_extra(library: str, binary: Binary) -> bool:
-    """Whether a side library that lacks `library` was built for a feature that the user has not installed."""
+    """Tells whether a side library that lacks `library` was built for a feature that the user has not installed."""
     if library.startswith("libcudnn"):
         return not binary.device_code
     return names.is_add_on_library(library) or not (names.is_cuda_library(library) or names.is_torch_library(library))
 
 
 def _needed_by(users: list[Binary], binaries: list[Binary]) -> set[str]:
-    """The names of the libraries that `users` load, directly or through others."""
+    """Returns the names of the libraries that `users` load, directly or through others."""
     needs = {binary.soname or binary.name: binary.needed for binary in binaries}
     needed: set[str] = set()
     ahead = [name for user in users for name in user.needed]

@@ -28,9 +28,10 @@ class Answer(NamedTuple):
 
 
 def ask_driver(inventory: Inventory, seconds_to_start: float) -> list[Answer]:
-    """The answers that came in time. torch and NVIDIA's libraries are left out, as checks run them.
+    """Has the driver load a sample of the device code, and returns the answers that came in time.
 
-    The time limit counts from the first answer, because on a busy host CUDA alone can take longer than that to start.
+    torch and NVIDIA's libraries are left out, as checks run them. The time limit counts from the first answer, because
+    on a busy host CUDA alone can take longer than that to start.
     """
     binaries = inventory.own_device_code()
     # Every file's commonest kind comes before any file's second.

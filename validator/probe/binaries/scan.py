@@ -28,7 +28,10 @@ def take_inventory(
     complete: bool = True,
     system_folders: Sequence[str] = (),
 ) -> Inventory:
-    """`library_path` is LD_LIBRARY_PATH. `complete` is false for a wheel or a folder, whose system is unknown."""
+    """Returns the inventory of a listing: its GPU binaries, with their owners, their roles and what they lack.
+
+    `library_path` is LD_LIBRARY_PATH. `complete` is false for a wheel or a folder, whose system is unknown.
+    """
     ownership = Ownership(listing, tree)
     searched = [*library_path, *linking.configured_folders(listing.texts), *system_folders]
     linker = linking.Linker(listing, tree, list(dict.fromkeys(searched)), complete)
@@ -64,7 +67,10 @@ def _is_of_interest(binary: Binary) -> bool:
 
 
 def scan_environment(whole_image: bool = False) -> Inventory:
-    """Of the folders that this Python imports from and, with `whole_image`, of all the rest of the file system."""
+    """Returns the inventory of the folders that this Python imports from.
+
+    With `whole_image`, it covers all the rest of the file system too.
+    """
     tree = Folder()
     # The working directory is on the path of some Pythons, and can be anything, such as a home or a data set.
     sites = [path for path in sys.path if os.path.isabs(path) and glob.glob(f"{glob.escape(path)}/*.*-info")]
@@ -78,7 +84,10 @@ def scan_environment(whole_image: bool = False) -> Inventory:
 
 
 def shared_inventory(whole_image: bool = False) -> Inventory:
-    """The probe's processes share one scan, through a file in the scratch folder that is their TMPDIR."""
+    """Returns the environment's inventory, and scans for it only if no process has saved one yet.
+
+    The probe's processes share one scan, through a file in the scratch folder that is their TMPDIR.
+    """
     path = os.path.join(tempfile.gettempdir(), SAVED_INVENTORY)
     with contextlib.suppress(FileNotFoundError):
         return Inventory.saved_in(tempfile.gettempdir())

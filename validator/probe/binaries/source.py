@@ -10,7 +10,7 @@ LARGEST_TABLE = 128 << 20
 
 
 class Damaged(Exception):
-    """The message is a phrase that follows the file's name."""
+    """An error for a damaged file. Its message is a phrase that follows the file's name."""
 
 
 class Source:
@@ -33,7 +33,7 @@ class Source:
         return data
 
     def read_some(self, offset: int, length: int) -> bytes:
-        """As many of these bytes as the file has."""
+        """Returns as many of these bytes as the file has."""
         self._file.seek(min(offset, self.size))
         return self._file.read(length)
 

@@ -25,7 +25,10 @@ _LEFT_OUT = re.compile(
 
 
 def is_left_out(path: str) -> bool:
-    """Folders from which nothing is loaded. Installers' caches are full of binaries that lack their libraries."""
+    """Tells whether the path is in a folder from which nothing is loaded.
+
+    Installers' caches are among them, and are full of binaries that lack their libraries.
+    """
     return bool(_LEFT_OUT.search(path))
 
 
@@ -38,14 +41,14 @@ def may_be_binary(name: str, mode: int) -> bool:
 
 
 class Tree(ABC):
-    """Paths are absolute within the tree, and links never lead out of it."""
+    """A file system in which binaries are looked up. Paths are absolute within it, and links never lead out of it."""
 
     def __init__(self) -> None:
         self._resolved: dict[str, str | None] = {}
 
     @abstractmethod
     def _link(self, path: str) -> str | None:
-        """The target, if this path is a symbolic link."""
+        """Returns the target if this path is a symbolic link, and otherwise None."""
 
     @abstractmethod
     def _binary(self, path: str) -> Binary | None: ...
@@ -58,7 +61,7 @@ class Tree(ABC):
         return self._binary(resolved) if resolved else None
 
     def resolve(self, path: str) -> str | None:
-        """The path without links. None if they loop."""
+        """Returns the path with its links followed, or None if they loop."""
         if path not in self._resolved:
             self._resolved[path] = self._follow(path)
         return self._resolved[path]
@@ -99,9 +102,10 @@ class ListedTree(Tree):
 
 
 class Folder(Tree):
-    """`root` is the folder on this machine that stands for /. Files are read when they are first asked for.
+    """A tree that is a folder on this machine. Files are read when they are first asked for.
 
-    Only the files below `within` are seen, so that this machine's own libraries can be kept out of an answer.
+    `root` is the folder that stands for /. Only the files below `within` are seen, so that this machine's own libraries
+    can be kept out of an answer.
     """
 
     def __init__(self, root: str = "/", within: str = "/") -> None:
@@ -140,7 +144,10 @@ class Folder(Tree):
             return reading.record_hash(file)
 
     def list(self, folders: Iterable[str] = ("/",), all_symbols: bool = True) -> Listing:
-        """Without `all_symbols`, symbols are read only if there is an extension to hold against torch."""
+        """Returns the listing of the binaries, links and wanted texts below these folders.
+
+        Without `all_symbols`, symbols are read only if there is an extension to hold against torch.
+        """
         binaries: dict[str, Binary] = {}
         links: dict[str, str] = {}
         texts: dict[str, str] = {}
@@ -179,7 +186,10 @@ class Folder(Tree):
         return os.name == "nt" or may_be_binary(entry.name, stat.S_IMODE(entry.stat().st_mode))
 
     def _walk(self, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """Everything but the folders themselves. Links to folders are not followed."""
+        """Yields the files and links below these folders, except Python files and C headers.
+
+        Links to folders are not followed.
+        """
         ahead, seen = [*folders], set()
         while ahead:
             folder = ahead.pop()

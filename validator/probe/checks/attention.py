@@ -32,13 +32,16 @@ def reference(q: Any, k: Any, v: Any, causal: bool) -> Any:
 
 
 def grouped_reference(q: Any, k: Any, v: Any) -> Any:
-    """For k and v with fewer heads than q."""
+    """Computes the reference attention for k and v with fewer heads than q."""
     k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], 1) for tensor in (k, v))
     return reference(q, k, v, causal=False)
 
 
 def _nvrtc_trouble(ctx: Context) -> str | None:
-    """What keeps cuDNN from compiling in this process, found the way cuDNN looks: by name."""
+    """Returns what keeps cuDNN from compiling in this process, or None if nothing does.
+
+    It looks for NVRTC the way cuDNN does: by name.
+    """
     major = numbers(ctx.torch.version.cuda)[0]
     try:
         library = ctypes.CDLL(f"libnvrtc.so.{'11.2' if major == 11 else major}")
@@ -101,7 +104,7 @@ def attention_fp16(ctx: Context) -> None:
 
 @check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
 def attention_default(ctx: Context) -> None:
-    """Whichever backend torch picks by itself must be right too. Which one that is differs by GPU and release."""
+    """Checks attention on whichever backend torch picks by itself, which differs by GPU and release."""
 
     def attend(q: Any, k: Any, v: Any) -> Any:
         output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)

@@ -11,7 +11,10 @@ from .compare import DEVICE
 
 
 def prefers_cudnn(ctx: Context) -> bool | None:
-    """Whether attention goes through cuDNN without being told to, with a mask or without. None if torch cannot say."""
+    """Tells whether attention, with a mask or without, goes through cuDNN without being told to.
+
+    It returns None if torch cannot say.
+    """
     if needs.cudnn_attention(ctx.setup):
         return False
     torch = ctx.torch
@@ -26,7 +29,7 @@ def prefers_cudnn(ctx: Context) -> bool | None:
 def force_cudnn(
     ctx: Context, q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False, grouped: bool = False
 ) -> Any:
-    """Attention with every other backend switched off. With `grouped`, k and v have fewer heads than q."""
+    """Runs attention with every backend but cuDNN switched off. With `grouped`, k and v have fewer heads than q."""
     backends, cuda = importlib.import_module("torch.nn.attention"), ctx.torch.backends.cuda
     with backends.sdpa_kernel(backends.SDPBackend.CUDNN_ATTENTION):
         if not cuda.can_use_cudnn_attention(cuda.SDPAParams(q, k, v, mask, 0.0, causal, grouped)):

@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 
 
 def random(ctx: Context, *shape: int) -> Any:
-    """The same values in every cell and every run, whichever checks came before."""
+    """Returns a random float64 tensor that is the same in every cell and every run, whichever checks came before."""
     seed = zlib.crc32(repr((next(ctx.draws), shape)).encode())
     return ctx.torch.randn(shape, dtype=ctx.torch.float64, generator=ctx.torch.Generator().manual_seed(seed))
 
@@ -43,7 +43,10 @@ def relative_error(got: Any, expected: Any) -> float:
 
 
 def require_cudnn(output: Any, node: str) -> None:
-    """The autograd node names the backend that ran forward, and that will run backward."""
+    """Raises Failure unless the output's autograd node has `node` in its name.
+
+    The autograd node names the backend that ran forward, and that will run backward.
+    """
     if node not in type(output.grad_fn).__name__:
         raise Failure(f"ran as {type(output.grad_fn).__name__}, not through cuDNN", "cudnn-not-used")
 
@@ -60,9 +63,10 @@ def compare(
     finite_only: Sequence[str] = (),
     may_use_tf32: bool = True,
 ) -> None:
-    """`terms` is the longest sum behind any value. Gradients named in `finite_only` have no usable reference.
+    """Runs `function` on the GPU, and raises Mismatch if its output or gradients are too far from float64's.
 
-    `precision` is a dtype's name, or `tf32`. Switch `may_use_tf32` off for work that has no matrix products in it.
+    `terms` is the longest sum behind any value. Gradients named in `finite_only` have no usable reference. `precision`
+    is a dtype's name, or `tf32`. Switch `may_use_tf32` off for work that has no matrix products in it.
     """
     if precision == "tf32":
         _compare_tf32(ctx, lambda: _errors(ctx, function, reference, inputs, "float32", backward), terms)
@@ -82,7 +86,7 @@ def compare(
 
 
 def _tf32_forced_by(ctx: Context) -> str | None:
-    """The variable that keeps TF32 on although it has just been switched off."""
+    """Returns the variable that keeps TF32 on although it has just been switched off, if there is one."""
     if needs.ampere(ctx.setup):
         return None
     if os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):

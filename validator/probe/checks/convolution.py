@@ -12,14 +12,17 @@ from .compare import DEVICE, compare, random, require_cudnn
 
 
 def default_backend(ctx: Context, x: Any, weight: Any, groups: int = 1) -> str:
-    """The backend that torch picks for this convolution, and for its backward pass."""
+    """Returns the backend that torch picks for this convolution, and for its backward pass."""
     ones, zeros = [1] * (x.dim() - 2), [0] * (x.dim() - 2)
     padding = [size // 2 for size in weight.shape[2:]]
     return str(ctx.torch._C._select_conv_backend(x, weight, None, ones, padding, ones, False, zeros, groups).name)
 
 
 def _plain_case_uses_cudnn(ctx: Context) -> bool:
-    """If it does, torch has a rule of its own for the case at hand. If not, cuDNN is switched off altogether."""
+    """Tells whether torch sends an ordinary convolution to cuDNN.
+
+    If it does, torch has a rule of its own for the case at hand. If not, cuDNN is switched off altogether.
+    """
     plain_x, plain_weight = (ctx.torch.zeros(shape, device=DEVICE) for shape in ((2, 8, 8, 8), (8, 8, 3, 3)))
     return default_backend(ctx, plain_x, plain_weight) == "Cudnn"
 
@@ -33,7 +36,10 @@ def convolve(
     channels_last: bool = False,
     prove_backward: bool = True,
 ) -> None:
-    """Forward calls cuDNN by name, where the usual entry point could fall back without a word."""
+    """Compares one convolution through cuDNN with float64.
+
+    The forward pass calls cuDNN by name, where the usual entry point could fall back without a word.
+    """
     torch, groups = ctx.torch, shape[1] // filters[1]
     ones, padding = [1] * len(shape[2:]), [size // 2 for size in filters[2:]]
 
@@ -96,7 +102,7 @@ def batch_norm(ctx: Context) -> None:
 
 @check("conv-default", suite="standard", feature="cudnn-default", optional=True, uses="cudnn")
 def conv_default(ctx: Context) -> None:
-    """Ordinary convolutions should pick cuDNN by themselves. Off it they are several times slower and larger."""
+    """Checks that ordinary convolutions pick cuDNN by themselves. Off it they are several times slower and larger."""
     torch, backends = ctx.torch, {}
     inputs = {"the input": random(ctx, 4, 16, 12, 12), "the weight": random(ctx, 16, 16, 3, 3)}
     ctx.facts["control_failed"] = True  # Only the choice of backend is optional: wrong numbers fail the cell.

@@ -24,7 +24,10 @@ def _built_in(ctx: Context) -> str | None:
 
 
 def _missing_files(front: str) -> list[str]:
-    """Those that are neither beside the front nor on the loader's path. A cuDNN with no parts at all is in one file."""
+    """Returns the files of cuDNN that are neither beside the front nor on the loader's path.
+
+    A cuDNN with no parts at all is in one file, and lacks nothing.
+    """
     folder, major = os.path.dirname(front), front.rpartition(".so.")[2].partition(".")[0]
     names = [f"libcudnn_{part}.so.{major}" for part in _FILES.get(major, ())]
     absent = [name for name in names if not os.path.exists(os.path.join(folder, name))]
@@ -40,7 +43,10 @@ def _loads(name: str) -> bool:
 
 @check("cudnn-parts", gpu=False, uses="cudnn", obstacle=_built_in)
 def cudnn_parts(ctx: Context) -> None:
-    """Runs last, so that what it maps cannot help another check. Without a GPU it is what opens the parts."""
+    """Checks that cuDNN has all its parts, and that it accepts their versions.
+
+    It runs last, so that what it maps cannot help another check. Without a GPU it is what opens the parts.
+    """
     path = maps.find(r"libcudnn[.-]")[0]
     missing = ctx.facts["missing_files"] = _missing_files(path)
     if missing:

@@ -47,7 +47,10 @@ def _no_nvrtc(ctx: Context) -> str | None:
 
 
 def _bindings_find_the_driver() -> bool:
-    """Older releases of cuda-python open the driver as libcuda.so, a name that many containers do not have."""
+    """Tells whether cuda-python can open the driver.
+
+    Its older releases open the driver as libcuda.so, a name that many containers do not have.
+    """
     try:
         with contextlib.suppress(Failure):  # The driver has answered, and `driver` reports what it said.
             Bindings().driver("cuDriverGetVersion")
@@ -79,7 +82,7 @@ def _compiler(ctx: Context) -> Api:
 
 
 def _known_archs(ctx: Context) -> list[int]:
-    """Empty for an NVRTC before 11.2, which cannot be asked."""
+    """Returns the sm numbers that NVRTC can compile for, or none for an NVRTC before 11.2, which cannot be asked."""
     library, count = ctx.shared["library"], c_int()
     if not hasattr(library, "nvrtcGetSupportedArchs"):
         return []

@@ -32,7 +32,7 @@ _register_matmul("matmul-bf16", "bfloat16", feature="bf16", need=needs.ampere)
 
 @check("cublaslt", suite="standard")
 def cublaslt(ctx: Context) -> None:
-    """torch hands a linear layer with a bias to cuBLASLt, which fuses the two."""
+    """Checks cuBLASLt with a linear layer and its bias, which torch hands to it to be fused."""
     inputs = {"the input": random(ctx, 64, SIZE), "the weight": random(ctx, SIZE, SIZE), "the bias": random(ctx, SIZE)}
     compare(ctx, ctx.torch.nn.functional.linear, inputs, terms=SIZE, precision="float16")
 
@@ -72,7 +72,7 @@ def cusparse(ctx: Context) -> None:
 
 @check("torch-nvrtc", suite="standard", apart=True)
 def torch_nvrtc(ctx: Context) -> None:
-    """torch ships no kernel for these: it compiles them on first use."""
+    """Checks operators for which torch ships no kernel, and which it compiles on first use."""
 
     def compiled_on_use(x: Any) -> Any:
         return ctx.torch.special.i0e(x) + (x > -2).long().prod(-1, keepdim=True)

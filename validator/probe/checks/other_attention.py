@@ -41,7 +41,10 @@ def attention_efficient(ctx: Context) -> None:
 
 @check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
 def attention_odd_length(ctx: Context) -> None:
-    """Cross-attention to the 77 tokens of a text encoder. A length that fills no whole tile needs other code."""
+    """Checks cross-attention to the 77 tokens of a text encoder.
+
+    A length that fills no whole tile needs other code.
+    """
 
     def attend(q: Any, k: Any, v: Any) -> Any:
         output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v)
@@ -54,7 +57,10 @@ def attention_odd_length(ctx: Context) -> None:
 
 @check("attention-decode", suite="standard", needs=needs.grouped_attention)
 def attention_decode(ctx: Context) -> None:
-    """One step of text generation with four key-value heads. `defect-attention-decode` does this through cuDNN."""
+    """Checks one step of text generation with four key-value heads.
+
+    `defect-attention-decode` does this through cuDNN.
+    """
     attend = partial(_attend, ctx, ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH"], enable_gqa=True)
     inputs = {"q": random(ctx, 1, 28, 1, 128), **{name: random(ctx, 1, 4, 333, 128) for name in "kv"}}
     compare(ctx, attend, inputs, terms=333, precision="float16", reference=grouped_reference, backward=False)

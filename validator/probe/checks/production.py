@@ -18,7 +18,10 @@ _COPIED_VALUES = 1 << 22
 
 @check("conv-large", suite="standard", feature="fp16", uses="cudnn", cause="cudnn-wrong-results")
 def conv_large(ctx: Context) -> None:
-    """cuDNN picks other kernels at this size. The CPU would take seconds, so float64 runs on the GPU, off cuDNN."""
+    """Checks a convolution of production size, for which cuDNN picks other kernels.
+
+    The CPU would take seconds, so float64 runs on the GPU, off cuDNN.
+    """
     torch, channels = ctx.torch, _LARGE_INPUT[1]
     source = torch.Generator(DEVICE).manual_seed(0)
     x, upstream, weight = (
@@ -70,7 +73,7 @@ def _network_inputs(ctx: Context) -> dict[str, Any]:
 
 @check("autocast", suite="standard", feature="fp16", uses="cudnn", needs=needs.torch_2)
 def autocast(ctx: Context) -> None:
-    """Float32 weights, with the products in float16 and the normalisation in float32."""
+    """Checks a network with float32 weights, whose products run in float16 and whose normalisation in float32."""
     torch = ctx.torch
 
     def mixed(*inputs: Any) -> Any:
@@ -88,7 +91,10 @@ def autocast(ctx: Context) -> None:
 
 @check("cuda-graph", suite="standard", feature="cuda-graphs", optional=True, uses="cudnn", needs=needs.torch_2)
 def cuda_graph(ctx: Context) -> None:
-    """It is captured on zeros, so only a replay that reads the new inputs gives the right result."""
+    """Checks the replay of a CUDA graph.
+
+    It is captured on zeros, so only a replay that reads the new inputs gives the right result.
+    """
     torch, inputs = ctx.torch, _network_inputs(ctx)
     held = [torch.zeros(value.shape, dtype=torch.float16, device=DEVICE) for value in inputs.values()]
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -116,7 +122,10 @@ def cuda_graph(ctx: Context) -> None:
 
 @check("matmul-fp8", suite="standard", feature="fp8", optional=True, needs=needs.fp8)
 def matmul_fp8(ctx: Context) -> None:
-    """The inputs are values that FP8 holds exactly, so only the sum and the bf16 result are rounded."""
+    """Checks a matrix product in FP8.
+
+    The inputs are values that FP8 holds exactly, so only the sum and the bf16 result are rounded.
+    """
     torch, fp8 = ctx.torch, ctx.torch.float8_e4m3fn
     scales = [torch.tensor(scale, device=DEVICE) for scale in (0.5, 3.0)]
 
@@ -135,7 +144,10 @@ def _one_gpu(ctx: Context) -> str | None:
 
 @check("peer-copy", suite="standard", feature="peer-copy", optional=True, obstacle=_one_gpu, cause="peer-copy-broken")
 def peer_copy(ctx: Context) -> None:
-    """Where an IOMMU or a PCIe switch drops direct transfers, the copy reports no error and the data is lost."""
+    """Checks that data survives a copy between two GPUs, in both directions.
+
+    Where an IOMMU or a PCIe switch drops direct transfers, the copy reports no error and the data is lost.
+    """
     torch = ctx.torch
     direct = ctx.facts["direct"] = torch.cuda.can_device_access_peer(0, 1)
     for source, target in ((0, 1), (1, 0)):

@@ -1,4 +1,4 @@
-"""torch imports, accepts its cuDNN and runs a kernel of its own."""
+"""Checks that torch imports, accepts its cuDNN and runs a kernel of its own."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _installed_cudnn() -> str | None:
 
 
 def _cuda_wheels() -> dict[str, list[str]]:
-    """The installed releases of NVIDIA's wheels, by their names without `nvidia-` and `-cu12`."""
+    """Returns the installed releases of NVIDIA's wheels, by their names without `nvidia-` and `-cu12`."""
     found: dict[str, list[str]] = {}
     for folder in filter(os.path.isdir, sys.path):
         for path in glob.glob(os.path.join(glob.escape(folder), "nvidia_*.dist-info")):

@@ -14,7 +14,10 @@ _MOST_UNJUDGED = 0.1
 
 
 def _sweep(ctx: Context, family: Family, need: needs.Need) -> None:
-    """This process forks the others, so it must never use the GPU itself."""
+    """Runs one family's share of the sweep, and records its findings.
+
+    This process forks the others, so it must never use the GPU itself.
+    """
     from ..sweep import pool, search  # Every worker imports this module, and few of them sweep.
 
     plan, target = ctx.plan, Target(**ctx.plan.stand_ins)

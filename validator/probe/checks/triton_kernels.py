@@ -33,7 +33,10 @@ def triton_tools(ctx: Context) -> None:
 
 @check("outer-product", uses="triton", slow=True)
 def outer_product(ctx: Context) -> None:
-    """The product that rotary embeddings compute in every forward pass. From 2.13, torch runs it through Triton."""
+    """Checks the product that rotary embeddings compute in every forward pass.
+
+    From 2.13, torch runs it through Triton.
+    """
     inputs = {"the frequencies": random(ctx, 2, 64, 1), "the positions": random(ctx, 2, 1, 128)}
     try:
         compare(ctx, ctx.torch.bmm, inputs, terms=1, backward=False)

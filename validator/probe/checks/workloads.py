@@ -37,7 +37,7 @@ def nccl(ctx: Context) -> None:
 
 @check("shared-memory", suite="full", feature="shm", optional=True)
 def shared_memory(ctx: Context) -> None:
-    """A data loader's workers hand over their batches through /dev/shm."""
+    """Checks that a data loader's workers can hand over their batches, which they do through /dev/shm."""
     free = ctx.facts["shm_free_bytes"] = shutil.disk_usage("/dev/shm").free
     if free < SHM_NEEDED:
         message = f"/dev/shm has {free >> 20} MB free; data loaders and NCCL need at least {SHM_NEEDED >> 20} MB"

@@ -61,7 +61,7 @@ class Attempt:
         return result
 
     def _enter(self, stage: Stage) -> None:
-        """The supervisor is told, so that it knows the stage if this process crashes or hangs."""
+        """Notes that a stage begins, and tells the supervisor, which then knows it if this process crashes or hangs."""
         self._stage = stage
         emit(self._plan.token, Start(stage))
 
@@ -147,14 +147,17 @@ class Attempt:
 
 
 def _is_a_changed_interface(error: Exception) -> bool:
-    """Whether a line of ours asked for a name, or passed an argument, that this release of the library lacks."""
+    """Tells whether a line of ours asked for a name, or passed an argument, that this release of the library lacks."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     ours = frames[-1].f_globals.get("__package__") == f"{__package__}.libraries"
     return ours and isinstance(error, (AttributeError, TypeError))
 
 
 def _describe(error: BaseException) -> str:
-    """With the errors that led to it, since torch keeps the loader's message only there."""
+    """Returns the error's text with those of the errors that led to it.
+
+    torch keeps the loader's message only there.
+    """
     if isinstance(error, Failure):
         return str(error)
     parts: list[str] = []

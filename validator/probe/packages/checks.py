@@ -35,7 +35,10 @@ _CACHES = ("CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE", "XD
 
 
 def check_packages(plan: Plan, command: list[str], env: dict[str, str], deadline: float) -> None:
-    """Runs after the `binaries` check, whose inventory it needs. A cell must not pass if this gives up half way."""
+    """Runs the `package NAME` checks, after the `binaries` check, whose inventory they need.
+
+    A cell must not pass if this gives up half way, so an error is reported as a check that did not run.
+    """
     try:
         PackageChecks(plan, command, env, Inventory.saved_in(env["TMPDIR"]), deadline).run()
     except Exception as error:
@@ -47,7 +50,7 @@ class PackageChecks:
     def __init__(
         self, plan: Plan, command: list[str], env: dict[str, str], inventory: Inventory, deadline: float
     ) -> None:
-        """`command` starts the probe with the Python of the environment."""
+        """Prepares the checks' variables. `command` starts the probe with the Python of the environment."""
         self._plan, self._command, self._inventory = plan, command, inventory
         self._env = {**env, **_VARIABLES, **{name: tempfile.mkdtemp(dir=env["TMPDIR"]) for name in _CACHES}}
         if not os.access(env.get("HOME", ""), os.W_OK):  # Images often run as a user that has no home.

@@ -9,9 +9,10 @@ from ..binaries.names import normalise
 
 
 def is_ignored(patterns: Iterable[str], distribution: str | None = None, path: str | None = None) -> bool:
-    """A pattern is a glob. It names a distribution, a file's name, or a whole or trailing part of a path.
+    """Tells whether one of the patterns names this distribution or this path.
 
-    A pattern that names a folder covers everything below it.
+    A pattern is a glob. It names a distribution, a file's name, or a whole or trailing part of a path. A pattern that
+    names a folder covers everything below it.
     """
     for pattern in patterns:
         if distribution and fnmatchcase(distribution, normalise(pattern)):

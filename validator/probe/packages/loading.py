@@ -39,7 +39,10 @@ def missing_symbol(text: str) -> str | None:
 
 
 def folder_of(library: str) -> str | None:
-    """Where one of NVIDIA's wheels or a toolkit has this library, whether or not the loader looks there."""
+    """Returns the folder in which one of NVIDIA's wheels or a toolkit has this library, if there is one.
+
+    The loader may or may not look there.
+    """
     patterns = [os.path.join(glob.escape(root), "nvidia", "*", "lib") for root in sys.path]
     for pattern in [*patterns, "/usr/local/cuda*/lib64"]:
         for path in sorted(glob.glob(os.path.join(pattern, glob.escape(library)))):
@@ -60,7 +63,7 @@ def open_by_name(library: str, callers: Sequence[Binary] = ()) -> None:
 
 
 def _search_path(path: str) -> list[str]:
-    """An inventory leaves this out, since it can be very long."""
+    """Reads a binary's RUNPATH or RPATH from its file. An inventory leaves it out, since it can be very long."""
     with open(path, "rb") as file:
         binary = reading.read_file(file, os.path.getsize(path), path, symbols=False)
     folders = dict.fromkeys(binary.search_path if binary else ())
@@ -77,7 +80,7 @@ def open_needed(binary: Binary) -> None:
 
 
 def watch_attempts() -> set[str]:
-    """The set that it returns gains the name of every file that this process tries to load from now on."""
+    """Returns a set that gains the name of every file that this process tries to load from now on."""
     tried: set[str] = set()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -90,10 +93,11 @@ def watch_attempts() -> set[str]:
 
 
 def load_binaries(binaries: Sequence[Binary], tried: Collection[str], gpu: bool) -> bool:
-    """Loads those that the import left unloaded, and says whether any is loaded. Raises LoadFailure for a broken one.
+    """Loads the binaries that the import left unloaded, and tells whether any is loaded.
 
-    A binary that the package tried to load is held to what the process has now, because the package may have hidden
-    the error. Any other gets the benefit of the doubt, since the package may prepare for it when it is first used.
+    Raises LoadFailure for a broken one. A binary that the package tried to load is held to what the process has now,
+    because the package may have hidden the error. Any other gets the benefit of the doubt, since the package may
+    prepare for it when it is first used.
     """
     mapped, loaded, absent_extras = _mapped_files(), False, []
     for binary in binaries:
@@ -114,7 +118,10 @@ def load_binaries(binaries: Sequence[Binary], tried: Collection[str], gpu: bool)
 
 
 def _is_essential(library: str) -> bool:
-    """Packages have separate binaries for FFmpeg, MPI or TensorRT, and work without them."""
+    """Tells whether the library is a part of CUDA, torch or the driver that a package cannot do without.
+
+    Packages have separate binaries for FFmpeg, MPI or TensorRT, and work without them.
+    """
     gpu_stack = names.is_cuda_library(library) or names.is_torch_library(library) or names.is_driver_library(library)
     return gpu_stack and not names.is_add_on_library(library) and not re.match(r"libnv(idia-encode|cuvid)", library)
 
@@ -124,13 +131,19 @@ def is_torch_symbol(symbol: str) -> bool:
 
 
 def _is_a_build_mismatch(error: str) -> bool:
-    """Other undefined symbols may come from a sibling that the package loads first."""
+    """Tells whether the loader's error is about a symbol of torch or CUDA, or about a symbol version.
+
+    Other undefined symbols may come from a sibling that the package loads first.
+    """
     symbol = missing_symbol(error) or ""
     return is_torch_symbol(symbol) or bool(re.match(r"cu[A-Z]|cuda[A-Z]", symbol)) or "' not found" in error
 
 
 def _is_for_this_python(binary: Binary) -> bool:
-    """Some wheels hold an extension for each version of Python."""
+    """Tells whether the binary is a library that this Python can load.
+
+    Some wheels hold an extension for each version of Python.
+    """
     tagged = re.search(r"\.cpython-\w+-[\w-]+\.so$", binary.name)
     library = bool(binary.machine) and not binary.program
     return library and (not tagged or tagged[0] in importlib.machinery.EXTENSION_SUFFIXES)
@@ -142,9 +155,10 @@ def _mapped_files() -> set[str]:
 
 
 def _load_apart(binary: Binary, attempted: bool, gpu: bool) -> str | None:
-    """The loader's error, if any. It loads in a fork, since two variants of one extension may abort a process.
+    """Loads the binary in a fork, and returns the loader's error, if any.
 
-    A fork that dies has passed the linker and run the library's own code, which may expect its package to call it.
+    It forks because two variants of one extension may abort a process. A fork that dies has passed the linker and run
+    the library's own code, which may expect its package to call it.
     """
     reading, writing = os.pipe()
     with warnings.catch_warnings():

@@ -207,5 +207,5 @@ def matches(distribution: str, globs: Iterable[str]) -> bool:
 
 
 def library_for(distribution: str) -> Library | None:
-    """The entry that a distribution belongs to. `distribution` is normalised, as in onnxruntime-gpu."""
+    """Returns the entry that a distribution belongs to. `distribution` is normalised, as in onnxruntime-gpu."""
     return next((entry for entry in LIBRARIES if matches(distribution, (*entry.distributions, *entry.parts))), None)

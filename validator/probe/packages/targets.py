@@ -29,7 +29,7 @@ class Target(Value):
 
 
 def choose(inventory: Inventory, listed: Collection[str]) -> list[Target]:
-    """`listed` names the distributions that the user asked for."""
+    """Returns a target for each distribution that gets a check. `listed` names those that the user asked for."""
     folders = list(inventory.sites)
     importable: dict[str, Distribution] = {}
     for folder in reversed(folders):  # Of two with one name, Python takes the first on its path.
@@ -57,13 +57,19 @@ def choose(inventory: Inventory, listed: Collection[str]) -> list[Target]:
 
 
 def _is_part_of(name: str, lead: str) -> bool:
-    """Two builds of one library may be installed, such as jax-cuda12-plugin and jax-cuda13-plugin."""
+    """Tells whether the distribution `name` is a part of the same build of a library as `lead`.
+
+    Two builds of one library may be installed, such as jax-cuda12-plugin and jax-cuda13-plugin.
+    """
     library, builds = library_for(lead), {*re.findall(r"cu(?:da)?(\d\d)", f"{name} {lead}")}
     return bool(library and matches(name, library.parts)) and len(builds) < 2
 
 
 def _belongs_to_another(name: str, installed: Collection[str]) -> bool:
-    """A part whose library is not installed is judged by its binaries alone, and gets no check either."""
+    """Tells whether the distribution is only a part of a library, and so gets no check of its own.
+
+    A part whose library is not installed is judged by its binaries alone, and gets no check either.
+    """
     library = library_for(name)
     if not (library and matches(name, library.distributions)):
         return True
@@ -73,7 +79,7 @@ def _belongs_to_another(name: str, installed: Collection[str]) -> bool:
 
 
 def _read_metadata(folders: list[str]) -> tuple[dict[str, str], dict[str, set[str]]]:
-    """The entries that distributions add to the table, and for each distribution those that require it."""
+    """Returns the entries that distributions add to the table, and for each distribution those that require it."""
     entry_points: dict[str, str] = {}
     requirers: dict[str, set[str]] = {}
     for distribution in metadata.distributions(path=folders):
@@ -91,7 +97,7 @@ def _read_metadata(folders: list[str]) -> tuple[dict[str, str], dict[str, set[st
 
 
 def modules_of(target: Target) -> list[str]:
-    """The packages that hold a distribution's GPU binaries, or failing that the module that bears its name."""
+    """Returns the packages that hold a distribution's GPU binaries, or failing that the module that bears its name."""
     holders = (_module_holding(binary.path) for binary in target.binaries if binary.role != "optional")
     found = sorted({module for module in holders if module})
     namesakes = [module for module in target.modules if names.normalise(module) == target.name]
@@ -101,7 +107,10 @@ def modules_of(target: Target) -> list[str]:
 
 
 def _module_holding(path: str) -> str | None:
-    """The outermost regular package above a file, or the file itself if it is an extension outside any package."""
+    """Returns the name of the outermost regular package above a file.
+
+    For an extension outside any package, it returns the name of the extension itself.
+    """
     roots = [root for root in map(os.path.realpath, sys.path) if path.startswith(f"{root}/")]
     if not roots:
         return None

@@ -11,7 +11,7 @@ from ..tolerances import tolerance
 
 
 class CannotRun(Exception):
-    """The operation does not apply here, for a reason that is no fault of the package."""
+    """An error that says that the operation does not apply here, for a reason that is no fault of the package."""
 
 
 class Trial:
@@ -59,6 +59,6 @@ def _flatten(values: Any) -> list[float]:
 
 
 def whole_numbers(*shape: int) -> Any:
-    """A float32 NumPy array of small whole numbers, whose sums and products are exact even in TF32."""
+    """Returns a float32 NumPy array of small whole numbers, whose sums and products are exact even in TF32."""
     numpy = importlib.import_module("numpy")
     return numpy.random.RandomState(sum(shape)).randint(-4, 5, shape).astype("float32")

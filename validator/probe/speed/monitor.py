@@ -19,7 +19,10 @@ _THROTTLING = {
 
 
 class Monitor:
-    """Where NVML is missing or cannot answer, as on a MIG slice, it reports nothing amiss."""
+    """NVML's view of the GPU that is being timed.
+
+    Where NVML is missing or cannot answer, as on a MIG slice, it reports nothing amiss.
+    """
 
     def __init__(self) -> None:
         self._handle = c_void_p()
@@ -45,7 +48,10 @@ class Monitor:
         return count.value
 
     def wait_until_idle(self, seconds: float) -> bool:
-        """False if the GPU is still at work after that long. The caller must have nothing running on it."""
+        """Waits for the GPU to be idle, and returns False if it is still at work after that long.
+
+        The caller must have nothing running on it.
+        """
         deadline, rates = time.monotonic() + seconds, (c_uint * 2)()
         while True:
             self._ask("nvmlDeviceGetUtilizationRates", rates)

@@ -19,7 +19,7 @@ _BACKWARD_TOO = 3
 
 @dataclass(frozen=True)
 class Bench:
-    """Where the workloads run."""
+    """The torch, the device and the dtype that the workloads run with."""
 
     torch: Any
     device: str
@@ -27,7 +27,10 @@ class Bench:
     memory_bytes: int
 
     def batch(self, full: int) -> int:
-        """It follows the GPU's total memory, not its free memory, so every cell on one GPU model does the same work."""
+        """Returns the batch size for this GPU, given the size for a large one.
+
+        It follows the GPU's total memory, not its free memory, so every cell on one GPU model does the same work.
+        """
         halvings = max(0, math.ceil(math.log2(FULL_SIZE_BYTES / self.memory_bytes) - 0.2))
         return max(1, full >> halvings)
 
@@ -70,7 +73,7 @@ def convolution(bench: Bench, dims: int) -> Workload:
 
 
 def attention(bench: Bench, backend: str | None) -> Workload:
-    """With no `backend`, torch picks one."""
+    """Returns a workload of causal attention. With no `backend`, torch picks one."""
     # The math backend holds every score in memory.
     shape = (1, bench.batch(16), 4096, 128) if backend == "MATH" else (bench.batch(4), 32, 4096, 128)
     q, k, v = (bench.random(*shape).requires_grad_() for _ in range(3))
@@ -105,7 +108,10 @@ def matmul(bench: Bench) -> Workload:
 
 
 def lstm(bench: Bench) -> Workload:
-    """In float16, which every release sends to cuDNN. Each step is large, or launches would take most of the time."""
+    """Returns a workload of an LSTM in float16, which every release sends to cuDNN.
+
+    Each step is large, or launches would take most of the time.
+    """
     steps, batch, width, layers = 32, bench.batch(1024), 2048, 2
     with bench.torch.device(bench.device):
         module = bench.torch.nn.LSTM(width, width, layers).half()
@@ -128,7 +134,10 @@ def _training_step(bench: Bench, loss: Callable[[], Any], optimiser: Any) -> Cal
 
 
 class _Descent:
-    """Gradient descent. torch's optimisers import its compiler, which takes longer than the timing does."""
+    """A plain optimiser by gradient descent.
+
+    torch's optimisers import its compiler, which takes longer than the timing does.
+    """
 
     def __init__(self, torch: Any, model: Any) -> None:
         self._torch, self._weights = torch, list(model.parameters())
@@ -143,7 +152,7 @@ class _Descent:
 
 
 def resnet(bench: Bench) -> Workload:
-    """The layers of ResNet-18."""
+    """Returns a workload of one training step with the layers of ResNet-18."""
     torch, nn, batch = bench.torch, bench.torch.nn, bench.batch(256)
     products = [512 * 1000]
 
@@ -178,7 +187,7 @@ def resnet(bench: Bench) -> Workload:
 
 
 def transformer(bench: Bench) -> Workload:
-    """A causal language model."""
+    """Returns a workload of one training step of a causal language model."""
     torch, nn = bench.torch, bench.torch.nn
     batch, length, width, heads, layers, words = bench.batch(16), 2048, 1024, 8, 4, 8192
     sizes = ((width, 3 * width), (width, width), (width, 4 * width), (4 * width, width))

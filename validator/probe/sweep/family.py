@@ -58,7 +58,10 @@ class Workaround:
 
 @dataclass(frozen=True)
 class Target:
-    """What the cases run on. Tests put the CPU, or another attention kernel, in the place of the real thing."""
+    """The device and the attention kernel that the cases run on.
+
+    Tests put the CPU, or another attention kernel, in the place of the real thing.
+    """
 
     device: str = "cuda"
     attention: str = "CUDNN_ATTENTION"
@@ -92,7 +95,10 @@ class Family:
         return [trait for trait in self.traits if trait.applies(case)]
 
     def case(self, seed: int, number: int) -> Case:
-        """The same in every cell, whatever its Python and however many cases there are."""
+        """Draws the valid case that has this number under this seed.
+
+        It is the same in every cell, whatever its Python and however many cases there are.
+        """
         source = random.Random(f"{seed}/{self.name}/{number}")  # Only random() is promised never to change.
         choices = {trait.name: trait.draw(source.random()) for trait in self.traits if isinstance(trait, Choice)}
         usual = self.usual if source.random() < USUAL_SHARE else None
@@ -119,7 +125,7 @@ WITHOUT_CUDNN = Workaround("run it under torch.backends.cudnn.flags(enabled=Fals
 
 
 def precision(case: Case) -> str:
-    """As `tolerances.py` names it."""
+    """Returns the case's precision, as `tolerances.py` names it."""
     return str({FLOAT32: "float32", TF32: "tf32"}.get(case["dtype"], case["dtype"]))
 
 

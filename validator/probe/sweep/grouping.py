@@ -48,7 +48,7 @@ class Problem:
         return outcome.resembles(self.outcome) and all(need.is_met_by(case) for need in self.needs or ())
 
     def covers(self, other: Problem) -> bool:
-        """Whether the other is the same fault, reached by a side road."""
+        """Tells whether the other problem is the same fault, reached in another way."""
         return any(self.explains(case, other.outcome) for case in (other.case, *other.neighbours))
 
     def conditions(self) -> list[str]:
@@ -65,7 +65,7 @@ class Problem:
         return texts
 
     def name(self, family: Family) -> str:
-        """The same for the same fault in another cell, as far as that can be told."""
+        """Returns an id that is the same for the same fault in another cell, as far as that can be told."""
         marks = [self.case["dtype"]] if self.outcome.kind == "imprecise" else self.conditions()
         digest = hashlib.sha256(repr((self.outcome.symptom, marks)).encode()).hexdigest()
         return f"{family.name}-{self.outcome.kind}-{digest[:4]}"
@@ -74,7 +74,10 @@ class Problem:
 def problems(
     family: Family, failures: Sequence[Failure], run: Callable[[list[Case], bool], list[Outcome]]
 ) -> list[Problem]:
-    """`run(cases, again)` gives their outcomes. Unless `again` is set, it may answer from memory."""
+    """Groups the failures into problems, and returns those with the most failures first.
+
+    `run(cases, again)` gives the outcomes of cases. Unless `again` is set, it may answer from memory.
+    """
     found: list[Problem] = []
     left = sorted(failures, key=lambda failure: (math.prod(family.sizes(failure.case)), failure.number))
     for _ in range(ROUNDS):
@@ -103,7 +106,10 @@ def _is_gross(outcome: Outcome) -> bool:
 
 
 def _most_typical(family: Family, group: list[Failure]) -> list[Failure]:
-    """A case that shares its choices with many others leads to what they all need, where an odd one would mislead."""
+    """Returns the few failures of the group that are the most typical of it.
+
+    A case that shares its choices with many others leads to what they all need, where an odd one would mislead.
+    """
     choices = [trait.name for trait in family.traits if isinstance(trait, Choice)]
     counts = collections.Counter((name, failure.case[name]) for failure in group for name in choices)
 
@@ -132,7 +138,7 @@ def _by_symptom(failures: Sequence[Failure]) -> list[list[Failure]]:
 
 
 def _unexplained(failures: Sequence[Failure], found: Sequence[Problem]) -> list[Failure]:
-    """The others are added to their problems."""
+    """Returns the failures that no problem explains, and adds the others to their problems."""
     left: list[Failure] = []
     for failure in failures:
         home = next((problem for problem in found if problem.explains(failure.case, failure.outcome)), None)
@@ -147,7 +153,10 @@ def _study(family: Family, example: Failure) -> Steps[Problem]:
 
 
 def _try_workarounds(family: Family, problem: Problem) -> Steps[Problem]:
-    """One counts only if it mends the shrunk case and a sample of the others."""
+    """Tries the family's workarounds, and records on the problem those that help.
+
+    One counts only if it mends the shrunk case and a sample of the others.
+    """
     step = max(1, len(problem.failures) // (WORKAROUND_CASES - 1))
     cases = [problem.case, *(failure.case for failure in problem.failures[::step])][:WORKAROUND_CASES]
     useful = [way for way in family.workarounds if {**problem.case, **way.changes} != problem.case]
@@ -159,7 +168,7 @@ def _try_workarounds(family: Family, problem: Problem) -> Steps[Problem]:
 
 
 def together(steps: Sequence[Steps[Problem]], run: Callable[[list[Case], bool], list[Outcome]]) -> list[Problem]:
-    """Takes all of them forward at once, so that each batch of cases fills the processes."""
+    """Runs all the steps to their end at once, so that each batch of cases fills the processes."""
     wanted, done = {index: next(each) for index, each in enumerate(steps)}, {}
     while wanted:
         outcomes = iter(run([case for cases in wanted.values() for case in cases], False))

@@ -53,7 +53,7 @@ def judge(family: Family, case: Case, target: Target) -> Outcome:
 
 
 def is_default(family: Family, case: Case, target: Target) -> bool:
-    """Whether torch sends these arguments to cuDNN without being told to."""
+    """Tells whether torch sends these arguments to cuDNN without being told to."""
     torch = importlib.import_module("torch")
     torch.backends.cudnn.enabled = True
     if family.backend:
@@ -92,7 +92,11 @@ def _ran_out_of_memory(error: Exception) -> bool:
 
 
 def _own_kernel_runs(run: Run, dtype: Any, error: Exception) -> bool:
-    """Arguments that torch refuses anyway are no fault of cuDNN. After a kernel's fault, nothing can be tried."""
+    """Tells whether torch's own kernel runs a case that raised `error`, which puts the blame on cuDNN.
+
+    Arguments that torch refuses anyway are no fault of cuDNN, nor is a lack of memory. After a kernel's fault nothing
+    can be tried, so a CUDA error counts as a yes.
+    """
     if _ran_out_of_memory(error):
         return False
     try:
@@ -111,7 +115,10 @@ def _tolerance(family: Family, case: Case) -> float:
 
 
 def _largest(tensors: Results) -> dict[str, float]:
-    """NaN wins. All values come back in one copy, since each wait for a shared GPU is slow."""
+    """Returns the largest absolute value of each tensor, or NaN if it has one.
+
+    All values come back in one copy, since each wait for a shared GPU is slow.
+    """
     torch = importlib.import_module("torch")
     return dict(zip(tensors, torch.stack([value.detach().abs().max() for value in tensors.values()]).tolist()))
 

@@ -27,7 +27,7 @@ class Outcome:
 
     @property
     def excess(self) -> float:
-        """How many times its limit the error is."""
+        """Returns how many times its limit the error is, or infinity if either is unknown."""
         return self.error / self.limit if self.error is not None and self.limit else float("inf")
 
     @property
@@ -35,5 +35,8 @@ class Outcome:
         return (self.kind, *self.results)
 
     def resembles(self, other: Outcome) -> bool:
-        """One fault can spoil more results in one case than in another."""
+        """Tells whether the outcomes are of one kind, and share a faulty result if the other has any.
+
+        One fault can spoil more results in one case than in another.
+        """
         return self.kind == other.kind and (not other.results or bool(set(other.results) & set(self.results)))

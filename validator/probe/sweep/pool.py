@@ -46,7 +46,7 @@ class _Worker:
 
 class Pool:
     def __init__(self, size: int, patience: float) -> None:
-        """`patience` is the number of seconds after which a job counts as hung."""
+        """Makes a pool of up to `size` processes. `patience` is the seconds after which a job counts as hung."""
         self.size, self.patience = size, patience
         self._idle: list[_Worker] = []
         importlib.import_module("torch")
@@ -54,7 +54,10 @@ class Pool:
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
 
     def run(self, jobs: Sequence[Job], deadline: float) -> list[Any]:
-        """Each job's value, or an Outcome that says why there is none. No job starts after the `deadline`."""
+        """Runs the jobs, and returns each one's value, or an Outcome that says why there is none.
+
+        No job starts after the `deadline`.
+        """
         values: list[Any] = [Outcome("unjudged", message="there was no time left")] * len(jobs)
         waiting = list(enumerate(jobs))[::-1]
         busy: dict[Connection, tuple[_Worker, int, float]] = {}
@@ -132,7 +135,7 @@ def _serve(pipe: Connection) -> None:
 
 
 def _can_go_on(torch: Any) -> bool:
-    """After an illegal access every CUDA call fails."""
+    """Tells whether this process can take another job. After an illegal access every CUDA call fails."""
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()

@@ -17,13 +17,13 @@ def dtype_of(case: Case) -> str:
 
 
 def call(function: str, *arguments: object, **options: object) -> str:
-    """An option that is None is left out."""
+    """Returns the source text of a call. An option that is None is left out."""
     named = [f"{name}={value}" for name, value in options.items() if value is not None]
     return f"{function}({', '.join([*map(str, arguments), *named])})"
 
 
 def returning(case: Case, leaves: Sequence[str], upstream: str = "random(*out.shape)") -> list[str]:
-    """The last lines of a body whose output is `out`."""
+    """Returns the last lines of a body whose output is `out`."""
     if not has_backward(case):
         return ['return {"output": out}']
     gradients = ", ".join(f'"{leaf}.grad": grads[{index}]' for index, leaf in enumerate(leaves))
@@ -50,7 +50,7 @@ def definition(family: Family, case: Case, target: Target) -> str:
 
 
 def script(family: Family, case: Case, target: Target, outcome: Outcome) -> str:
-    """A program that fails as long as the fault is there, and exits with 0 once it is gone."""
+    """Returns a program that fails as long as the fault is there, and exits with 0 once it is gone."""
     dtype = f"torch.{dtype_of(case)}"
     lines = ['print("torch", torch.__version__, "cuDNN", torch.backends.cudnn.version())']
     if target.device == "cuda":

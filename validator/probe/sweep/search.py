@@ -30,7 +30,7 @@ class Machine:
 
 
 def look_at_the_machine(target: Target) -> Machine:
-    """Runs in one of the pool's processes."""
+    """Returns the GPU's capability and free memory, and torch's release. It runs in one of the pool's processes."""
     torch = importlib.import_module("torch")
     if target.device != "cuda":
         return Machine(Setup((), numbers(torch.__version__), ()), MOST_PROCESSES * MEMORY_PER_PROCESS)
@@ -53,7 +53,7 @@ def _is_default(family: str, case: Case, target: Target) -> bool:
 
 class Search:
     def __init__(self, family: Family, target: Target, setup: Setup, pool: Pool, seconds: float) -> None:
-        """The cases get half of the `seconds` at most, and the rest is for shrinking."""
+        """Starts the clock. The cases get half of the `seconds` at most, and the rest is for shrinking."""
         self._family, self._target, self._setup, self._pool = family, target, setup, pool
         self._deadline = time.monotonic() + seconds / 2
         self._end = self._deadline + seconds / 2
@@ -61,7 +61,7 @@ class Search:
         self.outcomes: list[Outcome] = []
 
     def findings(self, seed: int, count: int) -> list[dict[str, Any]]:
-        """Each as the report's `SweepFinding` has it."""
+        """Runs `count` cases, and returns the problems among them, each as the report's `SweepFinding` has it."""
         cases = [self._family.case(seed, number) for number in range(count)]
         self.outcomes = self._run(cases, again=True)
         self._deadline, patience = self._end, self._pool.patience

@@ -34,7 +34,7 @@ class Need:
 
 
 def attempt(family: Family, case: Case, changes: Sequence[Case]) -> Steps[list[tuple[Case, Case, Outcome]]]:
-    """Each change that leaves a valid case, with that case and its outcome."""
+    """Tries each change that leaves a valid case, and returns it with that case and its outcome."""
     changed = [(change, family.tidy({**case, **change})) for change in changes]
     valid = [(change, new) for change, new in changed if family.is_valid(new)]
     outcomes = yield [new for _, new in valid]
@@ -79,9 +79,10 @@ def _merged(changes: Iterable[Case]) -> Case:
 
 
 def needs(family: Family, case: Case, outcome: Outcome, original: Case) -> Steps[tuple[list[Need], list[Case]]]:
-    """Changes one trait of the shrunk case at a time. `original` is the case as it was before shrinking.
+    """Finds what the fault needs, by changing one trait of the shrunk case at a time.
 
-    Besides the needs, it gives those of these neighbours that fail in just the same way.
+    `original` is the case as it was before shrinking. Besides the needs, it returns those of the changed cases that
+    fail in just the same way.
     """
     traits = family.traits_of(case)
     changes = [{t.name: value} for t in traits for value in _other_values(t, case[t.name], original[t.name])]
@@ -114,7 +115,7 @@ def choice_need(trait: Choice, clean: AbstractSet[Any], failing: AbstractSet[Any
 
 
 def _size_need(trait: Size, clean: set[int], failing: set[int]) -> Need:
-    """The simplest rule that fits all the values that were tried."""
+    """Returns the simplest rule for a size that fits all the values that were tried."""
     least, most = min(failing), max(failing)
     rules: list[tuple[str, Callable[[int], bool]]] = [
         (f"of {least}", lambda value: value == least),

@@ -22,7 +22,10 @@ _JAX_LIBRARIES = {
 
 
 def load_jax(trial: Trial) -> None:
-    """JAX logs what is wrong with its plugin and goes on with the CPU, so the plugin's own tests are called here."""
+    """Checks that JAX's CUDA plugin matches jaxlib and can load its libraries.
+
+    JAX logs what is wrong with its plugin and goes on with the CPU, so the plugin's own tests are called here.
+    """
     major = int(trial.package.split("-")[1][len("cuda") :])
     jaxlib = trial.module("jaxlib.version").__version__
     plugin_version = ".".join(map(str, trial.version))
@@ -58,7 +61,10 @@ def run_jax(trial: Trial) -> None:
 
 
 def tensorflow_opens(version: Version) -> tuple[str, ...]:
-    """If one of these is absent, TensorFlow logs a line and uses the CPU."""
+    """Returns the libraries that this release of TensorFlow opens by name.
+
+    If one of these is absent, TensorFlow logs a line and uses the CPU.
+    """
     if version < (2, 15):
         return "libcudart.so.11.0", "libcublas.so.11", "libcufft.so.10", "libcusparse.so.11", "libcudnn.so.8"
     if version >= (2, 23):
@@ -80,7 +86,10 @@ def run_tensorflow(trial: Trial) -> None:
 
 
 def load_cupy(trial: Trial) -> None:
-    """CuPy imports with the wrong CUDA, and fails when a library is first used."""
+    """Makes CuPy load its CUDA libraries.
+
+    CuPy imports with the wrong CUDA, and fails when a library is first used.
+    """
     for library in ("cublas", "cusolver", "cusparse", "curand", "nvrtc"):
         # Unlike an import of the dotted name, this form lets CuPy find the library first.
         __import__("cupy_backends.cuda.libs", fromlist=[library])
@@ -111,7 +120,7 @@ def _numba_kernel(trial: Trial) -> Any:
 
 
 def load_numba(trial: Trial) -> None:
-    """Its compiler is loaded when the first kernel is compiled, which needs no GPU."""
+    """Compiles a kernel, which makes Numba load its compiler and needs no GPU."""
     numba = trial.module("numba")
     if numba.config.ENABLE_CUDASIM:
         raise Failure("NUMBA_ENABLE_CUDASIM is set, so kernels run on the CPU", "package-fell-back-to-cpu")

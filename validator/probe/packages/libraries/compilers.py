@@ -53,7 +53,10 @@ def run_triton(trial: Trial) -> None:
 
 
 def _check_toolkit(trial: Trial, home: str | None) -> None:
-    """`home` is the toolkit that the library will compile with."""
+    """Raises Failure unless the library has an nvcc that fits torch, a C++ compiler and ninja.
+
+    `home` is the toolkit that the library will compile with.
+    """
     nvcc = os.path.join(home or "", "bin", "nvcc")
     if not (home and os.access(nvcc, os.X_OK)):
         where = f"{nvcc} does not exist" if home else "there is no CUDA toolkit"
@@ -89,6 +92,9 @@ def load_deepspeed(trial: Trial) -> None:
 
 
 def _cuda_home_of_torch(trial: Trial) -> str | None:
-    """Some releases of torch leave CUDA_HOME unset where they see no GPU, so its finder is asked directly."""
+    """Returns the toolkit that torch builds extensions with.
+
+    Some releases of torch leave CUDA_HOME unset where they see no GPU, so its finder is asked directly.
+    """
     home: str | None = trial.module("torch.utils.cpp_extension")._find_cuda_home()
     return home

@@ -56,7 +56,10 @@ def _protobuf(*fields: tuple[int, int | str | bytes]) -> bytes:
 
 
 def onnx_model() -> bytes:
-    """result = MatMul(Conv(image, filter), matrix), in float32. The numbers are the field numbers of onnx.proto."""
+    """Returns an ONNX model of result = MatMul(Conv(image, filter), matrix), in float32.
+
+    The numbers are the field numbers of onnx.proto.
+    """
     float_tensor = _protobuf((1, _protobuf((1, 1))))
     graph = _protobuf(
         (1, _protobuf((1, "image"), (1, "filter"), (2, "features"), (4, "Conv"))),
@@ -81,7 +84,10 @@ def run_onnxruntime(trial: Trial) -> None:
 
 
 def ctranslate2_opens(version: Version) -> tuple[str, ...]:
-    """Up to 4.6.2 it bundles the front of cuDNN, which aborts the process if it cannot open the other parts."""
+    """Returns the libraries that this release of CTranslate2 opens by name.
+
+    Up to 4.6.2 it bundles the front of cuDNN, which aborts the process if it cannot open the other parts.
+    """
     cublas = "libcublas.so.12" if version >= (4,) else "libcublas.so.11"
     if version >= (4, 6, 3):
         return (cublas,) if version < (5,) else ()
@@ -91,7 +97,7 @@ def ctranslate2_opens(version: Version) -> tuple[str, ...]:
 
 
 def save_language_model(trial: Trial, folder: str) -> None:
-    """A decoder with one layer and a vocabulary of eight tokens."""
+    """Saves a decoder with one layer and a vocabulary of eight tokens into the folder."""
     spec = trial.module("ctranslate2.specs").TransformerDecoderModelSpec.from_config(1, 2)
     decoder, width = spec.decoder, 16
     layer = decoder.layer[0]

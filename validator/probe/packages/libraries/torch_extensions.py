@@ -80,7 +80,10 @@ def torchcodec_for(torch: Version) -> str | None:
 
 
 def load_bitsandbytes(trial: Trial) -> None:
-    """It has a library for each CUDA, and hides a failure to load one. Without a GPU it does not even try."""
+    """Loads the library that bitsandbytes has for torch's CUDA.
+
+    It has a library for each CUDA, and hides a failure to load one. Without a GPU it does not even try.
+    """
     cuda = numbers(trial.torch.version.cuda)[:2]
     extension = trial.module("bitsandbytes.cextension")
     if not cuda or not hasattr(extension, "get_cuda_bnb_library_path"):
@@ -108,7 +111,10 @@ def run_bitsandbytes(trial: Trial) -> None:
 
 
 def _check_attention(trial: Trial, attention: Callable[[Any, Any, Any], Any]) -> None:
-    """Both libraries take tensors of (batch, length, heads, width)."""
+    """Compares the attention of xformers or FlashAttention with float64.
+
+    Both libraries take tensors of (batch, length, heads, width).
+    """
     query, key, value = _random(trial, 3, 1, 32, 2, 64, dtype="float16")
     output = attention(query, key, value)
     query, key, value = (_exact(tensor).transpose(1, 2) for tensor in (query, key, value))
@@ -143,7 +149,10 @@ def run_vllm(trial: Trial) -> None:
 
 
 def _has_torch_part(trial: Trial) -> bool:
-    """Transformer Engine's core also serves JAX, and its binding for torch is built separately."""
+    """Tells whether Transformer Engine's binding for torch is installed.
+
+    Its core also serves JAX, and the binding is built separately.
+    """
     built = any(binary.name.startswith("transformer_engine_torch") for binary in trial.binaries)
     return built or bool(importlib.util.find_spec("transformer_engine_torch"))
 

@@ -10,7 +10,7 @@ FAMILIES = {
 
 
 def shares(cases: int) -> dict[str, int]:
-    """How many of a sweep's cases each family gets. The first takes what rounding leaves over."""
+    """Returns how many of a sweep's cases each family gets. The first takes what rounding leaves over."""
     first, *others = FAMILIES.values()
     counts = {family.name: int(cases * family.share) for family in others}
     return {first.name: cases - sum(counts.values()), **counts}

@@ -79,7 +79,7 @@ def _is_valid(case: Case) -> bool:
 
 
 def _usual(case: Case) -> Case:
-    """A dense, square kernel on a square image."""
+    """Returns the case with a dense, square kernel on a square image."""
     side = min(max(case["height"], case["width"]), _EXTENTS[-1])
     plain = {"direction": "plain", "kernel_shape": "square", "dilation": 1, "groups": "no"}
     return {**case, **plain, "height": side, "width": side}

@@ -34,7 +34,10 @@ def _terms(case: Case) -> int:
 
 
 def _is_valid(case: Case) -> bool:
-    """Very few values can lie so close together that their variance is mostly rounding."""
+    """Tells whether the case averages over enough values, and is small enough to be quick.
+
+    Very few values can lie so close together that their variance is mostly rounding.
+    """
     averaged = _terms(case) // (case["batch"] if case["kind"] == "instance norm" else 1)
     return averaged >= 8 and math.prod(_shape(case)) <= 1 << 20
 
