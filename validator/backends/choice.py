@@ -1,4 +1,4 @@
-"""From `--backend` to backends: one, or for a cluster one for each class of nodes."""
+"""Turns `--backend` into backends: one, or for a cluster one for each class of nodes."""
 
 from validator.backends.apptainer.program import find_program
 from validator.backends.docker.backend import DockerBackend
@@ -14,7 +14,10 @@ from validator.util.tasks import Progress
 def choose(
     name: str, sources: Sources, options: BackendOptions, cluster: Cluster, jobs: int, progress: Progress
 ) -> list[Backend]:
-    """`auto` never falls back from an engine that is configured but fails."""
+    """Returns the backends that the value of `--backend` stands for.
+
+    `auto` never falls back from an engine that is configured but fails.
+    """
     if name == "auto":
         name = "docker" if configured() else "local"
         if name == "local":

@@ -14,7 +14,7 @@ _NCCL_GPUS = 2
 
 
 def longest_wait() -> float | None:
-    """The seconds that the user is willing to wait for a node, if they have said so."""
+    """Returns the seconds that the user is willing to wait for a node, or None if they have not said."""
     text = os.environ.get(WAIT_VARIABLE)
     if not text:
         return None
@@ -28,16 +28,19 @@ def longest_wait() -> float | None:
 
 
 def gpus_to_ask_for(checks: Collection[str], offered: int) -> int:
-    """One GPU, or two for the NCCL check where a node has them."""
+    """Returns how many GPUs a job needs: one, or two for the NCCL check, and never more than a node offers."""
     return min(offered, _NCCL_GPUS if "nccl" in checks else 1)
 
 
 def shows_a_driver(survey: Survey) -> bool:
-    """`--allow-no-gpu` excuses a node with no trace of a GPU, and never one whose driver is broken."""
+    """Returns whether the survey found any trace of a driver, even of a broken one.
+
+    `--allow-no-gpu` excuses a node with no trace of a GPU, and never one whose driver is broken.
+    """
     return bool(survey.driver or survey.libcuda or "NVML" in survey.error)
 
 
 def as_host_error(problem: CellProblem) -> HostError:
-    """For a problem that keeps every class from running."""
+    """Turns a problem that keeps every class from running into an error that ends the run."""
     fix = describe(problem.cause, Facts(), fix=problem.fix).fix
     return HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem)

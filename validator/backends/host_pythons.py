@@ -21,6 +21,8 @@ _DESCRIBE = "import os, platform, sys; print(platform.python_version(), os.path.
 
 @dataclass(frozen=True)
 class HostPython:
+    """A Python interpreter on this machine."""
+
     version: str
     path: str
     """The interpreter's real path."""
@@ -35,6 +37,8 @@ class HostPython:
 
 
 class HostPythons:
+    """A finder of this machine's Pythons, which can also have uv fetch one."""
+
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._env = sources.uv_env() | {"UV_PYTHON_INSTALL_DIR": str((home() / "store").resolve() / "pythons")}
@@ -50,7 +54,9 @@ class HostPythons:
     def fetch(self, version: str, task: Task) -> HostPython:
         task.stage(f"fetching Python {version}")
         mirror = self._sources.python_mirror
-        env = self._env | ({"UV_PYTHON_INSTALL_MIRROR": private_urls.revealed(mirror)} if mirror else {})
+        env = dict(self._env)
+        if mirror:
+            env["UV_PYTHON_INSTALL_MIRROR"] = private_urls.revealed(mirror)
         command = [find_uv(), "python", "install", "--no-bin", "--no-cache", version]
         with self._sources.netrc_env() as logins:
             said = "\n".join(processes.lines(command, env | logins, INSTALL_SECONDS, task))

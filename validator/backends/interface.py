@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BackendOptions:
+    """The user's choices that affect a backend."""
+
     gpus: str | None = None
     allow_no_gpu: bool = False
     route: str | None = None
@@ -54,36 +56,42 @@ class Base:
 
 
 class Backend(Protocol):
+    """A place where cells are provisioned and probed."""
+
     name: str
     has_images: bool
     schedules_probes: bool
-    """It decides when and on which GPU a probe runs, as a cluster does. Otherwise the runner decides."""
+    """Whether it decides when and on which GPU a probe runs, as a cluster does. Otherwise the runner decides."""
     store_path: str
     """Where the probe sees the store."""
 
     @property
     def machine(self) -> Machine:
-        """All that is known of the host so far."""
+        """Returns all that is known of the host so far."""
 
     def open(self) -> Machine:
-        """Quickly, downloading nothing. Raises HostError if no cell could run."""
+        """Gets the backend ready, quickly and with no download, and returns the machine.
+
+        Raises HostError if no cell could run.
+        """
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
-        """The machine as cells will see it. The work is done once."""
+        """Proves that cells can reach the GPUs, and returns the machine as they will see it. The work is done once."""
 
     def expected_platform(self, stack: Stack) -> Platform:
-        """A guess that costs nothing, for announcing the downloads."""
+        """Returns a guess at the stack's platform that costs nothing, for announcing the downloads."""
 
     def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
-        """What the store holds. The wanted wheels are marked as used, for `clean`."""
+        """Returns what the store holds, and marks the wanted wheels as used, for `clean`."""
 
-    def base(self, stack: Stack, task: Task) -> Base: ...
+    def base(self, stack: Stack, task: Task) -> Base:
+        """Returns the base, with a Python, that the stack's wheels are installed for."""
 
     def existing(self, image: str | None, task: Task) -> Base:
-        """An image as it is, or with None the current Python environment."""
+        """Returns an image to test as it is, or the current Python environment if `image` is None."""
 
     def find_base(self, wanted: WantedBase, task: Task) -> str:
-        """The name of an image that a Dockerfile can stand on."""
+        """Returns the name of an image that a Dockerfile can stand on."""
 
     def from_dockerfile(self, recipe: "Recipe", task: Task) -> Base:
         """Builds the user's Dockerfile. The result is then tested as an existing image."""
@@ -93,10 +101,10 @@ class Backend(Protocol):
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript: ...
 
     def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
-        """The wheel, on this machine."""
+        """Builds a wheel from source on the base, and returns its path on this machine."""
 
     def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
-        """Runs a command, or with none a shell, inside the cell and on this terminal. Gives its exit status."""
+        """Runs a command, or with none a shell, inside the cell and on this terminal. Returns its exit status."""
 
     def close(self) -> None: ...
 
@@ -124,4 +132,7 @@ class Queued(Backend, Protocol):
     """A backend that has a GPU only while its one job runs, and that learns only then which GPU it is."""
 
     def job(self, workload: Workload, task: Task) -> AbstractContextManager[int]:
-        """Waits for the job, and gives the number of probes that fit into it. Raises CellProblem if there is none."""
+        """Waits for the job, and yields the number of probes that fit into it.
+
+        Raises CellProblem if the job does not start.
+        """

@@ -1,4 +1,4 @@
-"""Cells in virtual environments on this machine, for GPU pods and laptops without Docker."""
+"""The local backend: cells in virtual environments on this machine, for GPU pods and laptops without Docker."""
 
 import json
 import os
@@ -54,7 +54,10 @@ _BUILD_VARIABLES = re.compile(
 
 
 def with_gpus(machine: Machine, options: BackendOptions) -> Machine:
-    """Adds this machine's GPUs. Raises HostError if no cell could have one, unless that is allowed."""
+    """Returns the machine with the GPUs that are found here.
+
+    Raises HostError if no cell could have one, unless that is allowed.
+    """
     if options.gpus == "none":
         return machine
     found = survey()
@@ -69,6 +72,8 @@ def with_gpus(machine: Machine, options: BackendOptions) -> Machine:
 
 
 class LocalBackend:
+    """The backend that runs cells in virtual environments on this machine."""
+
     name = "local"
     has_images = False
     schedules_probes = False
@@ -111,10 +116,14 @@ class LocalBackend:
         return Base(python.path, self._platform(python.version), python=described, notes=(NO_IMAGE,))
 
     def _other_python(self, stack: Stack, task: Task) -> HostPython:
-        """One that this machine has, else one that uv fetches."""
-        wanted = [stack.best_python, *([] if stack.python else reversed(stack.torch.pythons))]
-        present = next(filter(None, map(self._pythons.find, wanted)), None)
-        return present or self._pythons.fetch(stack.best_python, task)
+        """Returns a Python for the stack: one that this machine has, or else one that uv fetches."""
+        wanted = [stack.best_python]
+        if not stack.python:
+            wanted += reversed(stack.torch.pythons)
+        for version in wanted:
+            if present := self._pythons.find(version):
+                return present
+        return self._pythons.fetch(stack.best_python, task)
 
     def existing(self, image: str | None, task: Task) -> Base:
         if image:

@@ -14,6 +14,8 @@ from validator.util.disk import write_atomically
 
 
 class ExpectedPlatforms:
+    """A memory of the platform that each base had in earlier runs."""
+
     def __init__(self, sources: Sources, arch: str, backend: str) -> None:
         self._sources, self._arch, self._backend = sources, arch, backend
 
@@ -23,7 +25,7 @@ class ExpectedPlatforms:
         return caches.folder("platforms") / key
 
     def of(self, stack: Stack) -> Platform:
-        """What this base had last time, else what its system's name suggests."""
+        """Returns the platform that the stack's base had last time, or else what its system's name suggests."""
         if self._file(stack).exists():
             return Platform(*self._file(stack).read_text("utf-8").split())
         system = SYSTEMS.get(stack.os, System(stack.best_python, "2.28"))

@@ -10,18 +10,17 @@ from validator.util.errors import CellProblem, CombinationFault
 
 
 def is_cells_own(finding: Finding) -> bool:
-    """It says nothing of the host, so the other cells go on."""
+    """Returns whether the fault is the cell's own. It then says nothing of the host, so the other cells go on."""
     return finding.blame in ("image", "combination")
 
 
 def as_problem(finding: Finding) -> CellProblem:
-    return (CombinationFault if is_cells_own(finding) else CellProblem)(
-        named(finding.id).id, finding.summary, finding.fix
-    )
+    kind = CombinationFault if is_cells_own(finding) else CellProblem
+    return kind(named(finding.id).id, finding.summary, finding.fix)
 
 
 def of_start(words: str, host: Host, base: Base) -> CellProblem | None:
-    """The cause, if a runtime's refusal names one."""
+    """Returns the problem that a runtime's refusal to start a container names, or None if it names no known cause."""
     cuda = versions.trim(base.env.get("CUDA_VERSION", ""), 2) or None
     found = logs.explain(words, Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl, cuda=cuda))
     return as_problem(found[0]) if found else None

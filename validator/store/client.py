@@ -1,4 +1,4 @@
-"""The controller's side of the store: what is in it, what is missing, and the job that adds it."""
+"""The controller's side of the store: its lease, what is in it, what is missing, and the job that adds that."""
 
 import json
 import os
@@ -27,7 +27,10 @@ BUSY = "a run is using the store, so nothing was removed; try again when it has 
 
 @contextmanager
 def store_lease(exclusive: bool = False) -> Iterator[None]:
-    """Runs share it, and wait for a `clean`. A `clean` needs it to itself, and does not wait."""
+    """Holds the store's lease while the block runs.
+
+    Runs share it, and wait for a `clean`. A `clean` needs it to itself, and does not wait.
+    """
     try:
         home().mkdir(parents=True, exist_ok=True)
         file = (home() / "lease").open("a")
@@ -46,14 +49,20 @@ INSTALL_SECONDS = 4 * 3600
 
 
 def package_key(pin: Pin) -> str:
-    """By content where the index gives a hash, so that one wheel from two places is stored once."""
+    """Returns the name under which the store keeps a wheel.
+
+    It goes by content where the index gives a hash, so that one wheel from two places is stored once.
+    """
     return re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}-{(pin.sha256 or fingerprint(pin.url))[:16]}")
 
 
 def installer_inputs(
     job: Mapping[str, Any], folder: str, sources: Sources | None
 ) -> tuple[dict[str, bytes | Path], dict[str, str]]:
-    """The files for a container's `folder`, and its variables apart from the proxies. Only downloads need `sources`."""
+    """Returns the files that the installer needs in a container's `folder`, and its variables apart from the proxies.
+
+    Only a job that downloads needs `sources`.
+    """
     files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode()}
     env = {"UV_NO_WRAP": "1"}
     if sources:
@@ -66,6 +75,8 @@ def installer_inputs(
 
 @dataclass(frozen=True)
 class Environment:
+    """A virtual environment in the store: an interpreter and the wheels that are installed for it."""
+
     python: str
     """The interpreter's real path and minor version."""
     pins: Sequence[Pin]
@@ -82,6 +93,8 @@ class Environment:
 
 @dataclass
 class Inventory:
+    """The keys of the packages and the environments that a store holds, and its free space."""
+
     packages: set[str] = field(default_factory=set)
     environments: set[str] = field(default_factory=set)
     free_bytes: int | None = None
@@ -91,7 +104,9 @@ class Inventory:
         return cls(set(found["packages"]), set(found["environments"]), found["free_bytes"])
 
     def missing(self, pins: Iterable[Pin]) -> list[Pin]:
-        return list({key: pin for pin in pins if (key := package_key(pin)) not in self.packages}.values())
+        """Returns the wheels that the store lacks, each of them once."""
+        by_key = {package_key(pin): pin for pin in pins}
+        return [pin for key, pin in by_key.items() if key not in self.packages]
 
 
 RunInstaller = Callable[[dict[str, Any], list[Pin]], Iterable[str]]
@@ -99,7 +114,10 @@ RunInstaller = Callable[[dict[str, Any], list[Pin]], Iterable[str]]
 
 
 class Store:
-    """Installs one job at a time, so that what two cells share is fetched, or uploaded, once."""
+    """The controller's handle on the store.
+
+    It installs one job at a time, so that what two cells share is fetched, or uploaded, once.
+    """
 
     def __init__(self, sources: Sources) -> None:
         self.inventory, self._files = Inventory(), WheelFiles(sources)
@@ -118,7 +136,10 @@ class Store:
                         self._install(todo, places, run, task)
 
     def _install(self, todo: list[Environment], places: Mapping[str, str], run: RunInstaller, task: Task) -> None:
-        """`places` has a local file's URL for each wheel that has been downloaded already."""
+        """Runs the installer for the environments in `todo`, and adds them to the inventory.
+
+        `places` has a local file's URL for each wheel that has been downloaded already.
+        """
 
         def at_hand(pin: Pin) -> Pin:
             return pin.model_copy(update={"url": places[pin.url]}) if pin.url in places else pin
@@ -134,25 +155,25 @@ class Store:
         self.inventory.environments.update(job)
 
     def _follow(self, lines: Iterable[str], total: int, task: Task) -> None:
+        """Reads the installer's output, shows its progress, and raises CellProblem unless it completes."""
         said: list[str] = []
         complete, done = False, 0
         for line in lines:
             task.log(line)
-            word, _, key = line.partition(" ")
+            word, _, rest = line.partition(" ")
             if word == "stored":
-                if key not in self.inventory.packages and done < total:
+                if rest not in self.inventory.packages and done < total:
                     done += 1
                     task.stage(f"installing: {done} of {counted(total, 'wheel')}", passing=True)
-                self.inventory.packages.add(key)
+                self.inventory.packages.add(rest)
             elif word == "clash":
-                task.stage(f"warning: {line.partition(' ')[2]}")
+                task.stage(f"warning: {rest}")
             elif word == "complete":
                 complete = True
             else:
                 said = [*said[-20:], line]
-        if not complete:
-            raise download_problem("\n".join(said), "install-failed") if said else _killed()
-
-
-def _killed() -> CellProblem:
-    return CellProblem("install-failed", "the installer ended before it had finished")
+        if complete:
+            return
+        if said:
+            raise download_problem("\n".join(said), "install-failed")
+        raise CellProblem("install-failed", "the installer ended before it had finished")

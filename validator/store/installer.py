@@ -22,7 +22,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 MARKER = ".complete"
 FOLDERS = ("envs", "packages", "staging", "locks")
@@ -44,7 +44,7 @@ class InstallError(Exception):
 
 
 def inventory(store: Path, wanted: list[str]) -> dict[str, Any]:
-    """Also notes that the wanted packages are in use, for `prune`."""
+    """Returns what the store holds and its free space, and marks the wanted packages as used, for `prune`."""
     for key in wanted:
         with contextlib.suppress(OSError):
             os.utime(store / "packages" / key)
@@ -58,7 +58,7 @@ def inventory(store: Path, wanted: list[str]) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def locked(store: Path, key: str) -> Iterator[None]:
-    """Against other runs. The kernel frees the lock of a killed process."""
+    """Locks a package or an environment against other runs. The kernel frees the lock of a killed process."""
     import fcntl  # Unix only, and the controller imports this module anywhere.
 
     with (store / "locks" / key).open("w") as file:
@@ -98,7 +98,10 @@ def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
 
 
 def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
-    """Into `site`, for what goes to site-packages, and `prefix`, for scripts and data."""
+    """Unpacks a wheel under `staging`, and returns the package's folder.
+
+    That folder has `site`, for what goes to site-packages, and `prefix`, for scripts and data.
+    """
     prefix, wanted = staging / "package" / "prefix", staging / "wanted.txt"
     prefix.mkdir(parents=True)
     url = job.get("uploads", {}).get(pin["key"], pin["url"])
@@ -128,19 +131,28 @@ def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
 
 
 def _add_scripts(package: Path, environment: Path) -> None:
-    """They name the Python that unpacked them, and must name the environment's."""
+    """Copies a package's scripts into the environment.
+
+    They name the Python that unpacked them, so the copies are changed to name the environment's.
+    """
     unpacker = (package / "python").read_bytes()
     for script in package.glob("prefix/bin/*"):
-        if script.is_file() and script.stat().st_size < 1 << 20 and (text := script.read_bytes()).startswith(b"#!"):
-            copy = environment / "bin" / script.name
-            if not os.path.lexists(copy):
-                copy.write_bytes(text.replace(unpacker, bytes(environment / "bin" / "python"), 1))
-                copy.chmod(0o755)
+        if not script.is_file() or script.stat().st_size >= 1 << 20:
+            continue
+        text = script.read_bytes()
+        copy = environment / "bin" / script.name
+        if text.startswith(b"#!") and not os.path.lexists(copy):
+            copy.write_bytes(text.replace(unpacker, bytes(environment / "bin" / "python"), 1))
+            copy.chmod(0o755)
 
 
 def _tell_of_clash(store: Path, pins: list[dict[str, Any]], package: Path, taken: list[str]) -> None:
-    """Only libraries count, since wheels of one namespace each bring their own __init__.py."""
-    for path in (path for path in taken if ".so" in os.path.basename(path)):
+    """Prints a `clash` line for the first of the `taken` paths at which another wheel has a different library.
+
+    Only libraries count, since wheels of one namespace each bring their own __init__.py.
+    """
+    libraries = [path for path in taken if ".so" in os.path.basename(path)]
+    for path in libraries:
         copies = {pin["name"]: store / "packages" / pin["key"] / "site" / path for pin in pins}
         winner = next((name for name, copy in copies.items() if copy.exists()), None)
         if winner and not filecmp.cmp(copies[winner], package / "site" / path, shallow=False):
@@ -150,7 +162,10 @@ def _tell_of_clash(store: Path, pins: list[dict[str, Any]], package: Path, taken
 
 
 def _link(source: Path, target: Path) -> list[str]:
-    """Gives the paths that another wheel had taken already, which stay that wheel's."""
+    """Links the files of `source` into `target`, and returns the paths that another wheel had taken already.
+
+    Those stay that wheel's.
+    """
     taken = []
     for folder, _, names in os.walk(source):
         there = os.path.join(target, os.path.relpath(folder, source))
@@ -196,11 +211,14 @@ def entries(store: Path, folder: str) -> list[Path]:
 
 def disk_use(path: Path, seen: set[int]) -> int:
     """Returns the size of a file or a folder. A file with several hard links counts once."""
-    inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
+    paths: Iterable[str] = [str(path)]
+    if path.is_dir() and not path.is_symlink():
+        paths = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)
     total = 0
-    for status in map(os.lstat, inside if path.is_dir() and not path.is_symlink() else [str(path)]):
-        total += status.st_size * (status.st_ino not in seen)
-        seen.add(status.st_ino)
+    for status in map(os.lstat, paths):
+        if status.st_ino not in seen:
+            total += status.st_size
+            seen.add(status.st_ino)
     return total
 
 
@@ -214,9 +232,11 @@ def prune(store: Path, before: float | None, size: float | None, dry_run: bool) 
             doomed.append(package)
             total -= sizes[package]
     names = {package.name for package in doomed}
-    broken = [
-        e for e in entries(store, "envs") if not (e / MARKER).exists() or names & {*(e / MARKER).read_text().split()}
-    ]
+    broken = []
+    for environment in entries(store, "envs"):
+        marker = environment / MARKER
+        if not marker.exists() or names.intersection(marker.read_text().split()):
+            broken.append(environment)
     if not dry_run:
         for folder in (*broken, *doomed):  # By way of a rename, so that an interruption leaves nothing half there.
             (store / "staging").mkdir(exist_ok=True)
@@ -232,8 +252,10 @@ def main(folder: str, job_file: str) -> None:
         if "environments" in job:
             install(store, job)
             print("complete")
+        elif "prune" in job:
+            print(json.dumps(prune(store, **job["prune"])))
         else:
-            print(json.dumps(prune(store, **job["prune"]) if "prune" in job else inventory(store, job["inventory"])))
+            print(json.dumps(inventory(store, job["inventory"])))
     except (InstallError, OSError) as error:
         sys.exit(str(error))
 

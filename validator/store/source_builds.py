@@ -1,4 +1,4 @@
-"""A wheel built from source inside a cell, and kept for as long as nothing that went into it changes."""
+"""Builds a wheel from source inside a cell, and keeps it for as long as nothing that went into it changes."""
 
 import collections
 import shutil
@@ -22,19 +22,21 @@ BUILD_SECONDS = 6 * 3600
 
 @dataclass(frozen=True)
 class WheelJob:
+    """A request to build one of the user's packages from source."""
+
     source: Source
     environment: str
     """The folder of the environment to build in, which has the cell's own torch."""
     env: Mapping[str, str]
 
     def copy_source(self, folder: Path) -> None:
-        """A build writes into its source, so it never gets the user's own files."""
+        """Copies the source into `folder`. A build writes into its source, so it never gets the user's own files."""
         for name, path in self.source.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, folder / name)
 
     def command(self, uv: str, source: str, out: str) -> list[str]:
-        """`source` is the folder that holds the job's files."""
+        """Returns the command that builds the wheel into `out`. `source` is the folder that holds the job's files."""
         target = f"{source}/{self.source.archive}" if self.source.archive else source
         options = ["--wheel", "--no-build-isolation", "--no-config", "--no-cache", "--no-create-gitignore"]
         return [uv, "build", *options, "--python", f"{self.environment}/bin/python", "--out-dir", out, target]
@@ -45,7 +47,10 @@ Builder = Callable[[Path], Iterable[str]]
 
 
 def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
-    """The environment's path stands for its lock, and `base` for the compilers."""
+    """Returns the job's wheel from the cache, and builds it first if it is not there.
+
+    In the cache's key, the environment's path stands for its lock, and `base` for the compilers.
+    """
     key = fingerprint(user_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
     folder = caches.folder("built") / key
     if not folder.exists():
@@ -66,7 +71,8 @@ def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
 
 def _failure(job: WheelJob, said: list[str]) -> CellProblem:
     first_error = next((line for line in said if "error" in line.lower() and "error: Failed" not in line), None)
-    summary = f"building {job.source.name} failed: {' '.join((first_error or ' '.join(said[-3:])).split())[:400]}"
+    reason = first_error or " ".join(said[-3:])
+    summary = f"building {job.source.name} failed: {' '.join(reason.split())[:400]}"
     named = next(iter(logs.match("\n".join(said), Facts(), guesses=False)), None)
     if named and CAUSES[named].blames_surroundings:
         return CellProblem(named, summary)

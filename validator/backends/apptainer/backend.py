@@ -41,6 +41,8 @@ _SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc || ex
 
 
 class ApptainerBackend:
+    """The backend that runs cells in Apptainer's containers on this machine."""
+
     name = "apptainer"
     has_images = True
     schedules_probes = False
@@ -65,7 +67,10 @@ class ApptainerBackend:
         return self.machine
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
-        """Where it finds no driver, `--nv` starts the container all the same, and says nothing."""
+        """Proves that a container sees the GPUs, and returns the machine.
+
+        Where it finds no driver, `--nv` starts the container all the same, and says nothing.
+        """
         with self._proof:
             if not self.machine.devices or self.machine.host.gpu_route:
                 return self.machine
@@ -73,8 +78,12 @@ class ApptainerBackend:
             seen = self.probe(base, ProbePlan.for_survey(), self.machine.devices, task)
             if seen.survey and seen.survey.usable:
                 self.machine.host.gpu_route = APPTAINER_ROUTE
-            elif seen.survey and not refusals.is_cells_own(fault := survey_fault(seen.survey, "gpu-not-attached")):
-                fault.fix = NOT_ATTACHED if fault.id == "gpu-not-attached" else fault.fix
+            elif seen.survey:
+                fault = survey_fault(seen.survey, "gpu-not-attached")
+                if refusals.is_cells_own(fault):
+                    return self.machine
+                if fault.id == "gpu-not-attached":
+                    fault.fix = NOT_ATTACHED
                 # An existing image can hide the GPU from itself, which says nothing of the other cells.
                 raise UnusableGpu(fault, seen.survey.error) if base.platform else refusals.as_problem(fault)
         return self.machine
@@ -100,6 +109,7 @@ class ApptainerBackend:
         return self._once(image, lambda: self._with_way_in(self.images.current(str(image), task), task))
 
     def _with_way_in(self, image: Image, task: Task) -> Image:
+        """Returns the image with the command that starts the probe, and with a Python added if it has none."""
         gpu = bool(self.machine.devices)
         if found := probes.with_way_in(self.apptainer, image, gpu, task):
             return found
@@ -116,7 +126,7 @@ class ApptainerBackend:
         raise _no_dockerfiles()
 
     def _container(self, base: Base, *mounts: Mount, installing: bool = False) -> Container:
-        """An existing image does not get the store."""
+        """Returns the base's container with the store and these mounts. An existing image does not get the store."""
         assert isinstance(base, Image)
         store = [Mount(self._folder, self.store_path, writable=installing)] if base.platform else []
         return replace(base.container, mounts=[*base.container.mounts, *store, *mounts])
@@ -125,8 +135,10 @@ class ApptainerBackend:
         sources = self._sources
 
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
-            at_hand = {package_key(pin): (path, filename(pin.url)) for pin in missing if (path := local_path(pin))}
-            wheels = {key: Mount(path, f"{_TOOLS}/wheels/{name}") for key, (path, name) in at_hand.items()}
+            wheels = {}
+            for pin in missing:
+                if path := local_path(pin):
+                    wheels[package_key(pin)] = Mount(path, f"{_TOOLS}/wheels/{filename(pin.url)}")
             uploads = {key: Path(wheel.destination).as_uri() for key, wheel in wheels.items()}
             files, env = installer_inputs({**job, "uv": _UV, "uploads": uploads}, FOLDER, sources)
             env |= sources.proxy_env()

@@ -1,4 +1,7 @@
-"""From the name of an image to a folder or a file that Apptainer can start."""
+"""Turns the name of an image into a folder or a file that Apptainer can start.
+
+An image may come from a registry, from the Docker engine or from disk. Those that are unpacked are kept in a cache.
+"""
 
 import hashlib
 import json
@@ -44,7 +47,10 @@ def place_of(key: str) -> Path:
 
 
 def cached(key: str, make: Callable[[Path], None], task: Task) -> Path:
-    """`make` fills a folder that does not exist yet, and may use that folder's parent for its own files."""
+    """Returns the cache's folder for `key`, and has `make` create it first if it is not there.
+
+    `make` fills a folder that does not exist yet, and may use that folder's parent for its own files.
+    """
     entry = place_of(key)
     if entry.exists():
         return entry
@@ -76,10 +82,11 @@ def unpack_sandbox(
     options: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
 ) -> list[str] | None:
-    """Makes a sandbox from anything that Apptainer can read. If that fails, it gives what Apptainer said."""
+    """Makes a sandbox from anything that Apptainer can read. Returns None, or what Apptainer said if it failed."""
     if _confuses_apptainer(draft, source) and not _confuses_apptainer(Path(tempfile.gettempdir()), source):
         with tempfile.TemporaryDirectory(prefix="validator-") as folder:
-            if (failure := unpack_sandbox(apptainer, source, Path(folder, "root"), task, options, env)) is None:
+            failure = unpack_sandbox(apptainer, source, Path(folder, "root"), task, options, env)
+            if failure is None:
                 shutil.move(Path(folder, "root"), draft)
             return failure
     # The layers pass through the draft's folder, since a login node's /tmp is often too small for them.
@@ -94,12 +101,19 @@ def unpack_sandbox(
 
 
 def _confuses_apptainer(folder: Path, source: str) -> bool:
-    """It pastes the folder's path into a shell script, and for a SIF file also into a list of binds."""
-    return any(sign in str(folder) for sign in ("'\",:" if os.path.isabs(source) else "'\""))
+    """Returns whether the folder's path has a character that Apptainer would misread.
+
+    It pastes the path into a shell script, and for a SIF file also into a list of binds.
+    """
+    signs = "'\",:" if os.path.isabs(source) else "'\""
+    return any(sign in str(folder) for sign in signs)
 
 
 def copy(sandbox: Path, draft: Path) -> None:
-    """The large files of the system and of CUDA are shared. A package manager replaces those, and never edits them."""
+    """Copies a sandbox, with hard links for the large files of the system and of CUDA.
+
+    A package manager replaces those, and never edits them.
+    """
     folders = ("usr/local", f"usr/lib/{platform.machine()}-linux-gnu", "usr/lib64", "opt")
     shared = tuple(f"{sandbox}/{folder}/" for folder in folders)
 
@@ -116,13 +130,18 @@ def copy(sandbox: Path, draft: Path) -> None:
 
 @dataclass(frozen=True)
 class Pulled:
+    """The record of an image that has been pulled."""
+
     digest: str
     working_dir: str
-    """A sandbox does not record it."""
+    """The image's working folder, which a sandbox does not record."""
 
 
 def login_for(registry: str) -> Login | None:
-    """As for Apptainer itself, a login in its variables is for every registry, and wins over a saved one."""
+    """Returns the login for a registry, if there is one.
+
+    As for Apptainer itself, a login in its variables is for every registry, and wins over a saved one.
+    """
     for prefix in ("APPTAINER", "SINGULARITY"):
         user, password = (os.environ.get(f"{prefix}_DOCKER_{part}") for part in ("USERNAME", "PASSWORD"))
         if user and password:
@@ -132,6 +151,8 @@ def login_for(registry: str) -> Login | None:
 
 
 class Pulls:
+    """The images that are pulled from registries into the cache."""
+
     def __init__(self, apptainer: Apptainer, sources: Sources, arch: str) -> None:
         self._apptainer, self._sources, self._arch = apptainer, sources, arch
         self.registries = Registries(sources, login_for)
@@ -146,7 +167,7 @@ class Pulls:
         return place_of(f"{fingerprint(name, self._arch)}.json")
 
     def earlier(self, name: str) -> Pulled | None:
-        """What an earlier run pulled under this name, if it is still in the cache."""
+        """Returns what an earlier run pulled under this name, if it is still in the cache."""
         try:
             pulled = Pulled(**json.loads(self._note(name).read_bytes()))
         except (OSError, ValueError, TypeError):
@@ -181,7 +202,9 @@ class Pulls:
 
     def _download(self, pinned: str, draft: Path, task: Task) -> None:
         registry, sources = Reference.parse(pinned).registry, self._sources
-        env = sources.proxy_env() | ({"SSL_CERT_FILE": str(sources.ca_bundle)} if sources.ca_bundle else {})
+        env = dict(sources.proxy_env())
+        if sources.ca_bundle:
+            env["SSL_CERT_FILE"] = str(sources.ca_bundle)
         if login := login_for(registry):
             env |= program.own_variables({"_DOCKER_USERNAME": login[0], "_DOCKER_PASSWORD": login[1]})
         options = ["--no-https"] if is_loopback(registry) else []
@@ -202,13 +225,15 @@ _OTHER_CPU = re.compile(r"exec format error|image targets '\w+', cannot run|arch
 
 @dataclass(frozen=True, kw_only=True)
 class Image(Base):
-    """Its `handle` changes with its content, which its path does not."""
+    """A base that Apptainer can start. Its `handle` changes with its content, which its path does not."""
 
     container: Container
     """How it is started, without a command. For an existing image it has the command that starts the probe."""
 
 
 class Images:
+    """The images of one run. Each is fetched and tried out once."""
+
     def __init__(self, apptainer: Apptainer, sources: Sources, arch: str, always_pull: bool) -> None:
         self._apptainer, self._sources, self._always_pull = apptainer, sources, always_pull
         self._pulls = Pulls(apptainer, sources, arch)
@@ -216,7 +241,7 @@ class Images:
         self._once = Once()
 
     def has(self, name: str) -> bool:
-        """Whether it can be used without a registry."""
+        """Returns whether the image can be used without a registry."""
         if image_names.is_path(name):
             return os.path.exists(image_names.without_digest(name)[0])
         return bool(_id_in_engine(name) if name.startswith(IN_ENGINE) else self._pulls.earlier(name))
@@ -249,7 +274,8 @@ class Images:
         if name.startswith("sha256:"):  # The Docker backend pins an image that is in no registry by its id.
             name = f"{IN_ENGINE}{name}"
         if image_names.in_registry(name):
-            pulled = (not self._always_pull and self._pulls.earlier(name)) or self._pulls.pull(name, task)
+            earlier = None if self._always_pull else self._pulls.earlier(name)
+            pulled = earlier or self._pulls.pull(name, task)
             pinned = name if "@" in name else f"{Reference.parse(name).repository}@{pulled.digest}"
             container = Container(self._pulls.root(pulled.digest), working_dir=pulled.working_dir)
             return Image(pulled.digest, image=name, digest=pulled.digest, pinned=pinned, container=container)
@@ -268,23 +294,28 @@ class Images:
         def unpack(draft: Path) -> None:
             task.stage(f"unpacking {source}")
             name = _tagged(source) if source.startswith(IN_ENGINE) else source
-            if (said := unpack_sandbox(self._apptainer, name, draft, task)) is not None:
+            said = unpack_sandbox(self._apptainer, name, draft, task)
+            if said is not None:
                 raise program.problem(f"unpacking {source} failed", said)
 
         return cached(digest.partition(":")[2][:32], unpack, task)
 
     def _started(self, image: Image, task: Task) -> Image:
-        """Proves that it starts, and adds the variables that it sets. Apptainer keeps those only as shell scripts."""
+        """Proves that the image starts, and returns it with the variables that it sets.
+
+        Apptainer keeps those only as shell scripts.
+        """
         root = image.container.root
         said = self._apptainer.ask(Container(root, ["env"]), task)
-        if root.is_file() and _CANNOT_MOUNT.search(program.complaint(said) or ""):
-            task.log(f"{root} cannot be mounted here: {program.complaint(said)}")
+        reason = program.complaint(said) or ""
+        if root.is_file() and _CANNOT_MOUNT.search(reason):
+            task.log(f"{root} cannot be mounted here: {reason}")
             container = Container(self.unpacked(str(root), image.handle, task))
             return self._started(replace(image, container=container), task)
-        reason = program.complaint(said) or ""
         if _OTHER_CPU.search(reason):
             raise CombinationFault("python-missing", f"{image.image} is built for another CPU", "use this CPU's image")
-        env = {found[1]: found[2] for line in said if (found := re.fullmatch(r"(\w+)=(.*)", line))}
+        assignments = (re.fullmatch(r"(\w+)=(.*)", line) for line in said)
+        env = {found[1]: found[2] for found in assignments if found}
         if "PATH" not in env and "executable file not found" not in reason:  # A distroless image has no `env`.
             task.log("\n".join(said))
             raise program.problem(f"{image.image} does not start", said)
@@ -292,7 +323,7 @@ class Images:
 
 
 def _tagged(name: str) -> str:
-    """Apptainer does not take `latest` for granted."""
+    """Returns the name with `:latest` added if it has no tag, since Apptainer does not take that for granted."""
     bare = name.removeprefix(IN_ENGINE)
     return name if ":" in bare.rpartition("/")[2] else f"{name}:latest"
 
@@ -306,7 +337,10 @@ def _id_in_engine(name: str) -> str | None:
 
 
 def _digest_on_disk(path: Path, task: Task) -> str | None:
-    """Of a file's bytes. For a sandbox it is of its files' names, sizes, modes and times, which is far quicker."""
+    """Returns the digest of a SIF file or a sandbox, or None if it does not exist.
+
+    A file's is of its bytes. A sandbox's is of its files' names, sizes, modes and times, which is far quicker.
+    """
     if not os.path.exists(path):
         return None
     task.stage(f"reading {path}", passing=True)

@@ -27,7 +27,7 @@ _SCRATCH = "/dev/shm"
 
 
 def cell_variables(plan: ProbePlan, devices: Sequence[Device], place: Place = HERE) -> dict[str, str]:
-    """The plan's variables, and what keeps them right under Apptainer."""
+    """Returns the plan's variables, with what keeps them right under Apptainer."""
     env = dict(plan.env)
     # `--nv` shows every GPU of the host, including those that a scheduler has given to other jobs.
     if devices and "CUDA_VISIBLE_DEVICES" in place.environ:
@@ -54,7 +54,7 @@ def run(apptainer: Apptainer, container: Container, plan: ProbePlan, task: Task,
 
 
 def with_way_in(apptainer: Apptainer, image: Image, gpu: bool, task: Task) -> Image | None:
-    """Finds the command that starts the probe with an existing image's own Python. None if it has no Python.
+    """Returns an existing image with the command that starts the probe by its own Python, or None if it has none.
 
     An entrypoint may set the environment up (conda, NVIDIA's compat library), or be an application that ignores us.
     """
@@ -65,13 +65,12 @@ def with_way_in(apptainer: Apptainer, image: Image, gpu: bool, task: Task) -> Im
         for line in apptainer.lines(_with_probe(replace(container, gpu=gpu), plan), seconds, task):
             transcript.feed(line)
             if transcript.begun:
-                notes = (
-                    ()
-                    if container.entrypoint or not _has_entrypoint(apptainer, image, task)
-                    else (ENTRYPOINT_BYPASSED,)
-                )
-                return replace(image, container=container, notes=(*image.notes, *notes))
-        task.log(said := transcript.tail(5))
+                notes = image.notes
+                if not container.entrypoint and _has_entrypoint(apptainer, image, task):
+                    notes = (*notes, ENTRYPOINT_BYPASSED)
+                return replace(image, container=container, notes=notes)
+        said = transcript.tail(5)
+        task.log(said)
         if not (container.entrypoint or _NO_PYTHON.search(said)):  # This says nothing about what the image holds.
             raise program.problem(f"the probe did not start in {image.image}", said.splitlines())
     return None
@@ -84,5 +83,8 @@ def _ways_in(container: Container) -> Iterator[Container]:
 
 
 def _has_entrypoint(apptainer: Apptainer, image: Image, task: Task) -> bool:
-    """Apptainer gives every image a run script, which cannot start where there is no shell."""
+    """Returns whether the image has a run script that can start.
+
+    Apptainer gives every image a run script, which cannot start where there is no shell.
+    """
     return "shell" in apptainer.ask(replace(image.container, command=["/bin/sh", "-c", "echo shell"]), task)

@@ -1,4 +1,4 @@
-"""Apptainer itself: finding it, and the command line and the variables that start one container."""
+"""Apptainer itself: finding it, starting one container with it, and reading its complaints."""
 
 import csv
 import io
@@ -38,13 +38,18 @@ _NO_NAMESPACES = re.compile(r"user namespace|setgroups|[ug]id_map", re.IGNORECAS
 
 @dataclass(frozen=True)
 class Mount:
+    """A file or a folder of the host that is bound into a container."""
+
     source: str | Path
     destination: str
     writable: bool = False
 
     @property
     def option(self) -> str:
-        """`--mount` reads a row of CSV, and so takes the commas and colons at which `--bind` would split a path."""
+        """Returns the value for `--mount`.
+
+        That option reads a row of CSV, and so takes the commas and colons at which `--bind` would split a path.
+        """
         fields = ["type=bind", f"source={self.source}", f"destination={self.destination}"]
         row = io.StringIO()
         csv.writer(row).writerow(fields if self.writable else [*fields, "ro"])
@@ -53,6 +58,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class Container:
+    """A description of a container to start."""
+
     root: Path
     """A sandbox folder or a SIF file."""
     command: Sequence[str] = ()
@@ -76,14 +83,20 @@ def find_program() -> str | None:
 
 
 def can_cut_network() -> bool:
-    """Apptainer's own guide advises administrators to switch network namespaces off."""
+    """Returns whether this host allows the network namespaces that keep a container off the network.
+
+    Apptainer's own guide advises administrators to switch them off.
+    """
     with suppress(OSError):
         return Path("/proc/sys/user/max_net_namespaces").read_text("ascii").strip() != "0"
     return True
 
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
-    """Without what would reach into a container in spite of `--containall`, such as APPTAINER_BIND or a proxy."""
+    """Returns the variables that Apptainer may inherit.
+
+    It leaves out what would reach into a container in spite of `--containall`, such as APPTAINER_BIND or a proxy.
+    """
     return {
         name: value
         for name, value in environ.items()
@@ -97,13 +110,13 @@ def own_variables(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def complaint(said: Sequence[str]) -> str | None:
-    """Apptainer's own reason for not going on."""
+    """Returns Apptainer's own reason for not going on, if its output has one."""
     found = (re.search(r"\b(?:FATAL|ERROR) *: +(.*)", line) for line in said)
     return next((match[1] for match in found if match), None)
 
 
 def problem(what: str, said: Sequence[str]) -> CellProblem:
-    """For a container that did not start, or a command of Apptainer's that failed."""
+    """Returns the problem for a container that did not start, or for a command of Apptainer's that failed."""
     reason = complaint(said) or " ".join(" ".join(said[-3:]).split()) or "it printed nothing"
     summary = f"{what}: {reason[-400:]}"
     if _NO_NAMESPACES.search(reason):
@@ -118,8 +131,10 @@ def problem(what: str, said: Sequence[str]) -> CellProblem:
 
 
 class Apptainer:
+    """The installed Apptainer or Singularity program."""
+
     def __init__(self) -> None:
-        """Raises HostError if it is not installed."""
+        """Finds the program, and raises HostError if it is not installed."""
         path = find_program()
         if not path:
             summary = "neither apptainer nor singularity is on PATH"
@@ -128,7 +143,7 @@ class Apptainer:
         self.path = path
 
     def version(self) -> str:
-        """With the name that the program gives itself, as in `apptainer 1.4.5`."""
+        """Returns the version with the name that the program gives itself, as in `apptainer 1.4.5`."""
         try:
             done = subprocess.run([self.path, "--version"], capture_output=True, text=True, timeout=START_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -140,7 +155,10 @@ class Apptainer:
     def prepare(
         self, container: Container, folder: Path, environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """The command line and its whole environment. What the container needs is written into the empty `folder`."""
+        """Returns the command line that starts the container, and its whole environment.
+
+        What the container needs is written into the empty `folder`.
+        """
         command = [self.path, "--quiet", "run" if container.entrypoint else "exec", *_ISOLATION]
         command += ["--pwd", container.working_dir]
         if container.privileges is not None:
@@ -163,7 +181,7 @@ class Apptainer:
             yield from place.lines(*self.prepare(container, folder, place.environ), seconds, task)
 
     def ask(self, container: Container, task: Task) -> list[str]:
-        """The output of a command that takes no time."""
+        """Runs a container whose command takes no time, and returns its output."""
         return list(self.lines(container, START_SECONDS, task))
 
     def try_out(self, gpu: bool) -> None:
@@ -180,14 +198,17 @@ class Apptainer:
             raise CellProblem("gpu-not-attached", "--nv does not bring the driver into a container", NOT_ATTACHED)
 
     def interact(self, container: Container) -> int:
-        """Runs it on this terminal, and gives its exit status."""
+        """Runs the container on this terminal, and returns its exit status."""
         with HERE.folder() as folder:
             command, env = self.prepare(container, folder, os.environ)
             return subprocess.run(command, env=env).returncode
 
 
 def _lay_out(container: Container, folder: Path) -> list[Mount]:
-    """Apptainer's own /tmp holds only 64 MiB, and without a hosts file `localhost` has no address."""
+    """Writes the container's files, temporary folders and hosts file into `folder`, and returns their mounts.
+
+    Apptainer's own /tmp holds only 64 MiB, and without a hosts file `localhost` has no address.
+    """
     for name in ("given", "tmp/home", "var"):
         (folder / name).mkdir(parents=True)
     for name, content in container.files.items():

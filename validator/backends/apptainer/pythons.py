@@ -1,7 +1,7 @@
 """Gives an image a Python: its own, else one from this machine, else one that its package manager adds.
 
-A conda environment has far more than a Python, and its interpreter prefers the libraries beside it. Its cuDNN or its
-libstdc++ would then be tested in place of the image's.
+A Python from this machine is lent as a trimmed copy. A conda environment has far more than a Python, and its
+interpreter prefers the libraries beside it. Its cuDNN or its libstdc++ would then be tested in place of the image's.
 """
 
 import json
@@ -31,7 +31,7 @@ from validator.util.errors import CellProblem
 from validator.util.tasks import Task
 
 LENT = "/opt/validator-python"
-"""Where a container sees it. The probe's launcher looks in /opt/*/bin."""
+"""Where a container sees a lent Python. The probe's launcher looks in /opt/*/bin."""
 
 
 def _name(python: HostPython) -> str:
@@ -39,11 +39,13 @@ def _name(python: HostPython) -> str:
 
 
 def can_be_lent(python: HostPython) -> bool:
-    """The system's own is spread over /usr and /etc."""
+    """Returns whether the Python can be bound into an image. The system's own is spread over /usr and /etc."""
     return python.prefix != Path("/usr") and (python.prefix / "lib" / _name(python) / "os.py").exists()
 
 
 def lend(python: HostPython, task: Task) -> Path:
+    """Returns the folder of a trimmed copy of the Python, which can be bound into an image."""
+
     def copy(draft: Path) -> None:
         task.stage(f"copying Python {python.version}")
         name, ignored = _name(python), shutil.ignore_patterns("site-packages", "test", "*.a")
@@ -62,11 +64,13 @@ def lend(python: HostPython, task: Task) -> Path:
 
 
 def _copy_libraries(binaries: list[Path], source: Path, target: Path) -> None:
-    """Those that the binaries need, and those that they need in turn."""
+    """Copies from `source` the libraries that the binaries need, and those that the libraries need in turn."""
     tree = Folder()
     while binaries:
         binary = tree.binary(str(binaries.pop()))
-        for needed in map(os.path.basename, binary.needed if binary else ()):
+        if not binary:
+            continue
+        for needed in map(os.path.basename, binary.needed):
             if (source / needed).exists() and not (target / needed).exists() and not names.is_on_every_system(needed):
                 binaries.append(Path(shutil.copy2(source / needed, target / needed)))
 
@@ -92,10 +96,14 @@ def additions_key(image: Image, python: str, system: SystemNeeds) -> str:
 
 
 def described(python: str, system: SystemNeeds) -> str:
-    return ", ".join([f"Python {python}".strip(), *(["a compiler"] if system.compiler else []), *system.packages])
+    additions = [f"Python {python}".strip()]
+    if system.compiler:
+        additions.append("a compiler")
+    return ", ".join([*additions, *system.packages])
 
 
 def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, system: SystemNeeds, task: Task) -> None:
+    """Adds a Python and the system's packages to a sandbox, by running `images/add-python.sh` in it."""
     _make_mount_points(sandbox)
     container = Container(
         sandbox,
@@ -122,7 +130,7 @@ def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, syst
 
 
 def _make_mount_points(sandbox: Path) -> None:
-    """Apptainer does not make them in an image that it may write to."""
+    """Makes the sandbox's mount points, which Apptainer does not do in an image that it may write to."""
     (sandbox / FOLDER.lstrip("/")).mkdir(exist_ok=True)
     for name in ("etc/hosts", "etc/resolv.conf"):
         (sandbox / name).unlink(missing_ok=True)
@@ -130,9 +138,10 @@ def _make_mount_points(sandbox: Path) -> None:
 
 
 def _privileges(apptainer: Apptainer, sandbox: Path, python: str, system: SystemNeeds, task: Task) -> Sequence[str]:
-    """The first options with which a container is root, as its package manager demands."""
+    """Returns the first options with which a container is root, as its package manager demands."""
     refusals: list[str] = []
-    for options in _AS_A_USER if os.geteuid() else _AS_ROOT:
+    candidates = _AS_A_USER if os.geteuid() else _AS_ROOT
+    for options in candidates:
         privileges = [*options, "--writable"]
         said = apptainer.ask(Container(sandbox, ["id", "-u"], network=True, privileges=privileges), task)
         if said[-1:] == ["0"]:
@@ -171,6 +180,8 @@ echo looked
 
 @dataclass(frozen=True)
 class Python:
+    """A Python that works inside an image."""
+
     version: str
     glibc: str
     path: str
@@ -179,12 +190,16 @@ class Python:
 
 @dataclass(frozen=True)
 class Contents:
+    """The Pythons that an image has, and whether it has a compiler."""
+
     pythons: Sequence[Python]
     has_compiler: bool
 
 
 @dataclass(frozen=True)
 class Needs:
+    """What a cell needs from an image's Python and from its system."""
+
     fits: Callable[[str], bool]
     """Takes a Python's version."""
     preferred: Sequence[str]
@@ -195,22 +210,30 @@ class Needs:
 
     @classmethod
     def of(cls, stack: Stack) -> "Needs":
-        """The version of the base's own system comes first, since that is what the Docker backend would test."""
+        """Returns the needs of a stack.
+
+        The Python of the base's own system is preferred, since that is what the Docker backend would test.
+        """
         usual = [SYSTEMS[stack.os].python] if stack.os in SYSTEMS else []
         others = [*filter(stack.fits, usual), stack.best_python, *reversed(stack.torch.pythons)]
-        return cls(
-            stack.fits, [stack.python] if stack.python else [*dict.fromkeys(others)], stack.python or "", stack.system
-        )
+        preferred = [stack.python] if stack.python else list(dict.fromkeys(others))
+        return cls(stack.fits, preferred, stack.python or "", stack.system)
 
     def met_by(self, contents: Contents) -> Python | None:
-        fitting = (python for python in contents.pythons if self.fits(python.version))
-        return next((p for p in fitting if not self.system.compiler or (contents.has_compiler and p.has_headers)), None)
+        """Returns the first of the image's Pythons that meets these needs, if any does."""
+        for python in contents.pythons:
+            can_compile = contents.has_compiler and python.has_headers
+            if self.fits(python.version) and (can_compile or not self.system.compiler):
+                return python
+        return None
 
 
 FOR_THE_PROBE = Needs(lambda version: versions.parts(version) >= (3, 8), ["3.12"], "", SystemNeeds())
 
 
 class Pythons:
+    """The provider of a Python for each image of a run."""
+
     def __init__(self, apptainer: Apptainer, sources: Sources, images: Images, on_host: HostPythons) -> None:
         self._apptainer, self._sources, self._images, self._on_host = apptainer, sources, images, on_host
         self._once = Once()
@@ -237,7 +260,7 @@ class Pythons:
         raise CellProblem("python-unavailable", f"no Python {needs.preferred[0]} could be added to {image.image}")
 
     def _candidates(self, needs: Needs, task: Task) -> Iterator[HostPython]:
-        """A download comes last."""
+        """Yields the Pythons of this machine that might be lent. A download comes last."""
         if needs.fits(HostPython.running().version):
             yield HostPython.running()
         yield from filter(None, map(self._on_host.find, needs.preferred))
@@ -245,7 +268,10 @@ class Pythons:
             yield self._on_host.fetch(needs.preferred[0], task)
 
     def _lent(self, image: Image, candidate: HostPython, needs: Needs, task: Task) -> tuple[Image, Python] | None:
-        """It is tried where it lies before it is copied, because one that was built for the host rarely runs here."""
+        """Returns the image with the candidate bound into it, and that Python, or None if it cannot serve there.
+
+        It is tried where it lies before it is copied, because one that was built for the host rarely runs here.
+        """
 
         def tried(folder: Path) -> tuple[Image, Python] | None:
             container = replace(image.container, mounts=[Mount(folder, LENT)])
@@ -253,7 +279,8 @@ class Pythons:
             python = needs.met_by(self._look(with_it, f"{LENT}/bin/{Path(candidate.path).name}", task))
             return (with_it, python) if python else None
 
-        if lent := tried(candidate.prefix) and tried(lend(candidate, task)):
+        lent = tried(lend(candidate, task)) if tried(candidate.prefix) else None
+        if lent:
             task.log(f"Python {candidate.version} from {candidate.prefix} is bound into the image")
             return lent
         task.log(f"the Python in {candidate.prefix} cannot serve in this image")
@@ -271,7 +298,10 @@ class Pythons:
         return replace(image, handle=key, container=replace(image.container, root=images.cached(key, make, task)))
 
     def _look(self, image: Image, places: str, task: Task) -> Contents:
-        """The answer is kept under the image's handle, to save each later run a container."""
+        """Returns the working Pythons at these places in the image, and whether it has a compiler.
+
+        The answer is kept under the image's handle, to save each later run a container.
+        """
         command = ["/bin/sh", "-c", _LOOK, "sh", _DESCRIBE, places]
         saved = caches.folder("platforms") / fingerprint(image.handle, command)
         if not saved.exists():

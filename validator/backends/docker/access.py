@@ -25,19 +25,24 @@ from validator.util.tasks import POLL_SECONDS, Task
 
 
 class GpuAccess:
+    """The engine's GPUs, and the route by which a container gets them."""
+
     def __init__(self, engine: Engine, options: BackendOptions, add_python: probes.AddPython) -> None:
         self._engine, self._options, info = engine, options, engine.info
         self._add_python = add_python
         host = Host(id=info["Name"], arch=normal_arch(info["Architecture"]), engine=engine.release)
         self.machine = Machine(host)
         self.routes: list[str] = []
-        """Those worth trying, and after the proof the one that works."""
+        """The routes that are worth trying, and after the proof the one that works."""
         self._proof, self._closed = threading.Lock(), threading.Event()
         self._background = ThreadPoolExecutor(2)
         self._head_start: Future[Transcript | None] | None = None
 
     def find(self) -> None:
-        """Raises HostError if no cell could have a GPU, unless that is allowed."""
+        """Finds the routes that are worth trying and, if the engine is local, its GPUs.
+
+        Raises HostError if no cell could have a GPU, unless that is allowed.
+        """
         looking = self._background.submit(processes.survey) if self._engine.is_local else None
         with engine_faults():
             self.routes, refusal = routes.available(self._engine, self._options.route)
@@ -61,11 +66,15 @@ class GpuAccess:
             raise NoGpu() if here else NoGpu(f"the engine at {self._engine.endpoint} has no GPU to attach{why}")
 
     def prove(self, base: Base, task: Task) -> None:
-        """Several wrong requests start a container with no GPU and no error, so only a probe inside can tell."""
+        """Finds a route by which a container really sees the GPUs, unless one is known already.
+
+        Several wrong requests start a container with no GPU and no error, so only a probe inside can tell.
+        """
         with self._proof, engine_faults():
             if not self.routes or self.machine.host.gpu_route:
                 return
-            if self._head_start and (early := _outcome(self._head_start, task)):
+            early = _outcome(self._head_start, task) if self._head_start else None
+            if early:
                 return self._accept(early, self.routes[0])
             task.stage("proving GPU access")
             failures = []
@@ -90,8 +99,13 @@ class GpuAccess:
         return host_config, env | {"NVIDIA_DISABLE_REQUIRE": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def _look_early(self, route: str) -> Transcript | None:
-        """From an earlier run's image, while this run resolves its cells. Only a success counts: it may be stale."""
-        plan, (host_config, env), task = ProbePlan.for_survey(), self._attachment(route), Task(cancelled=self._closed)
+        """Surveys the GPUs from an earlier run's image, while this run resolves its cells.
+
+        Only a success counts, because that image may be stale. Anything else returns None.
+        """
+        plan = ProbePlan.for_survey()
+        host_config, env = self._attachment(route)
+        task = Task(cancelled=self._closed)
         try:
             with engine_faults():
                 if not (thin := installs.thin_images(self._engine)):
@@ -113,6 +127,7 @@ class GpuAccess:
             raise self._unusable(str(refused), "engine-error") from None
 
     def _accept(self, transcript: Transcript, route: str) -> None:
+        """Takes on a survey's GPUs and its route, or raises UnusableGpu if the route does not work."""
         found = transcript.survey
         if not found:
             raise self._unusable(transcript.tail(5), "driver-wedged")
@@ -132,7 +147,7 @@ class GpuAccess:
 
 
 def _outcome(work: Future[Transcript | None], task: Task) -> Transcript | None:
-    """Waits, but heeds Ctrl-C."""
+    """Waits for the work and returns its result, but heeds Ctrl-C."""
     while not wait([work], POLL_SECONDS).done:
         task.check()
     return work.result()

@@ -31,6 +31,8 @@ from validator.util.tasks import Task
 
 
 class DockerBackend:
+    """The backend that runs cells in the containers of a Docker or Podman engine."""
+
     name = "docker"
     has_images = True
     schedules_probes = False
@@ -85,11 +87,15 @@ class DockerBackend:
         return self._store.inventory
 
     def base(self, stack: Stack, task: Task) -> Base:
-        """Its image may exist only after `install`, which adds the system's packages while the wheels arrive."""
+        """Returns the thin image for the stack.
+
+        The image may exist only after `install`, which adds the system's packages while the wheels arrive.
+        """
         with engine_faults():
             return self.images.thin(stack, task)
 
     def whole_base(self, stack: Stack, task: Task) -> Base:
+        """Returns the thin image for the stack, with the system's packages added already."""
         base = self.base(stack, task)
         with engine_faults():
             self.images.complete(base, task)
@@ -109,7 +115,10 @@ class DockerBackend:
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
-            uploads = {package_key(p): (f"wheels/{filename(p.url)}", path) for p in missing if (path := local_path(p))}
+            uploads = {}
+            for pin in missing:
+                if path := local_path(pin):
+                    uploads[package_key(pin)] = (f"wheels/{filename(pin.url)}", path)
             places = {key: Path(FOLDER, name).as_uri() for key, (name, _) in uploads.items()}
             job = {**job, "uv": f"{images.TOOLS}/uv", "uploads": places}
             image = self.images.so_far(base).handle

@@ -1,4 +1,6 @@
-"""Builds images from the Dockerfiles in `images/`, in which a user's text stays text.
+"""Builds images from the Dockerfiles in `images/`, and corrects the manifests of images that are to be pushed.
+
+The Dockerfiles are templates, in which a user's text stays text.
 
 With the containerd image store, the classic builder and a commit write an OCI manifest, but keep Docker's media types
 for the base's layers and for each COPY. Podman and Buildah refuse to build from such an image, or to copy it.
@@ -33,7 +35,7 @@ from validator.util.tasks import Task
 
 
 def read(name: str) -> bytes:
-    """From the wheel, or from a checkout."""
+    """Returns a file of `images/`, from validator's wheel or from a checkout."""
     package = Path(validator.__file__).parent
     folder = package / "images" if (package / "images").is_dir() else package.parent / "images"
     return (folder / name).read_bytes().replace(b"\r\n", b"\n")
@@ -65,7 +67,7 @@ STALL_SECONDS = 1800
 
 
 def uv_binary(sources: Sources, arch: str) -> Path:
-    """A uv that runs on the engine: this machine's own where it can, else the one in uv's wheel."""
+    """Returns a uv that runs on the engine: this machine's own where it can, or else the one in uv's wheel."""
     if sys.platform == "linux" and normal_arch(platform.machine()) == arch and platform.libc_ver()[0] == "glibc":
         return Path(find_uv()).resolve()
     locker = Locker(sources)
@@ -73,25 +75,27 @@ def uv_binary(sources: Sources, arch: str) -> Path:
     binary = caches.folder("tools") / f"uv-{pin.version}-{arch}"
     if not binary.exists():
         with zipfile.ZipFile(locker.files.on_disk(pin, Task())) as files:
-            write_atomically(
-                binary, files.read(next(name for name in files.namelist() if name.endswith("/scripts/uv")))
-            )
+            member = next(name for name in files.namelist() if name.endswith("/scripts/uv"))
+            write_atomically(binary, files.read(member))
     return binary
 
 
 def tools(sources: Sources, uv: Path) -> dict[str, bytes | Path]:
-    """The part of a build's context that adds a Python."""
+    """Returns the files in a build's context that add a Python."""
     certificates = {"tools/ca.pem": sources.ca_bundle} if sources.ca_bundle else {}
     return {"tools/add-python.sh": read("add-python.sh"), "tools/uv": uv, **certificates}
 
 
 def mirror_arguments(sources: Sources) -> dict[str, str]:
-    """As `images/add-python.sh` takes them."""
+    """Returns the site's mirrors as the variables that `images/add-python.sh` takes."""
     return {"APT_MIRROR": sources.apt_mirror or "", "PYTHON_MIRROR": sources.python_mirror or ""}
 
 
 def private_arguments(sources: Sources) -> dict[str, str]:
-    """Logins and tokens go in proxy variables, the one kind of argument that an engine keeps out of a history."""
+    """Returns the build arguments that hold logins, tokens and proxies.
+
+    Logins and tokens go in proxy variables, the one kind of argument that an engine keeps out of a history.
+    """
     mirrors = " ".join(mirror_arguments(sources).values())
     revealed = " ".join(map(private_urls.revealed, mirror_arguments(sources).values()))
     private = {"FTP_PROXY": sources.netrc(), "ftp_proxy": revealed if revealed != mirrors else ""}
@@ -99,7 +103,7 @@ def private_arguments(sources: Sources) -> dict[str, str]:
 
 
 def failure_cause(said: Iterable[str]) -> CauseId:
-    """`images/add-python.sh` says so when it has failed for lack of a Python."""
+    """Returns the cause of a failed build. `images/add-python.sh` says so when it failed for lack of a Python."""
     return "python-unavailable" if any("validator: no Python" in line for line in said) else "image-build-failed"
 
 
@@ -124,7 +128,8 @@ def build(
             task.log(line)
             if is_failure:
                 # A command that failed has said why. In any other case only the builder knows.
-                raise problem(" ".join(said) if said and build_logs.exit_status(line) else line, failure_cause(said))
+                words = " ".join(said) if said and build_logs.exit_status(line) else line
+                raise problem(words, failure_cause(said))
             if build_logs.step_begun(line):
                 said.clear()
             elif build_logs.is_a_steps_output(line):
@@ -134,7 +139,7 @@ def build(
 
 
 def output(events: Iterable[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
-    """Each line of a build, and whether it is the builder's word that the build has failed.
+    """Yields each line of a build, and whether it is the builder's word that the build has failed.
 
     An event may hold a part of a line, and what a step prints to stderr is coloured.
     """
@@ -159,7 +164,10 @@ _OCI_LAYERS = {
 
 
 def unmixed(engine: Engine, image: str, task: Task) -> str:
-    """The id of an image with the same layers and configuration, and one kind of media type. It may have no name."""
+    """Returns the id of an image with the same layers and configuration, and only one kind of media type.
+
+    That image may have no name.
+    """
     details = engine.api.inspect_image(image)
     if not engine.has_containerd_store or (details.get("Descriptor") or {}).get("mediaType") != _OCI_MANIFEST:
         return str(details["Id"])
@@ -173,7 +181,10 @@ def unmixed(engine: Engine, image: str, task: Task) -> str:
 
 
 def _load(engine: Engine, manifest: dict[str, Any]) -> str:
-    """The archive needs only the manifest, since the engine has all that it refers to."""
+    """Loads a manifest into the engine as an image, and returns its digest.
+
+    The archive needs only the manifest, since the engine has all that it refers to.
+    """
     content = json.dumps(manifest).encode()
     digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
     index = {"schemaVersion": 2, "manifests": [{"mediaType": _OCI_MANIFEST, "digest": digest, "size": len(content)}]}

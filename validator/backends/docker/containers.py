@@ -1,4 +1,4 @@
-"""One container's whole life: the files that it is given, its output, and its terminal."""
+"""One container's whole life: the files that it is given, its output, its terminal, and its removal."""
 
 import os
 import shlex
@@ -29,7 +29,10 @@ _CHUNK = 1 << 22
 
 
 def stream(files: Files) -> Iterator[bytes]:
-    """All are readable and executable by anyone, since an image may run as any user. Nothing is held in memory."""
+    """Yields a tar archive of the files, piece by piece, so that no file on disk is held in memory.
+
+    All are readable and executable by anyone, since an image may run as any user.
+    """
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents} - {"."}
     for folder in sorted(folders):
         yield _header(folder, 0, tarfile.DIRTYPE)
@@ -54,7 +57,10 @@ def _header(name: str, size: int, kind: bytes) -> bytes:
 
 
 def unpack(chunks: Iterable[bytes], folder: Path) -> None:
-    """Only plain files, by their last name: what a container wrote must not choose where it lands."""
+    """Unpacks a tar archive into `folder`.
+
+    It takes only plain files, by their last name: what a container wrote must not choose where it lands.
+    """
     with tempfile.TemporaryFile() as spool:
         spool.writelines(chunks)
         spool.seek(0)
@@ -71,7 +77,7 @@ UPLOAD_SECONDS = 4 * 3600
 
 
 class StartRefused(CellProblem):
-    """The engine, the runtime or NVIDIA's hook would not start the container."""
+    """The problem that the engine, the runtime or NVIDIA's hook would not start the container."""
 
     def __init__(self, words: str) -> None:
         super().__init__("engine-error", words)
@@ -79,6 +85,8 @@ class StartRefused(CellProblem):
 
 @dataclass(frozen=True)
 class Spec:
+    """A description of a container to create."""
+
     image: str
     command: Sequence[str]
     files: Files = field(default_factory=dict)
@@ -92,7 +100,7 @@ class Spec:
     results: tuple[str, Path] | None = None
     """A folder in the container, and the one on this machine that gets its files at the end."""
     user: str | None = None
-    """In place of the image's own."""
+    """The user to run as, in place of the image's own."""
 
 
 def _with_private_env(spec: Spec) -> Spec:
@@ -105,7 +113,7 @@ def _with_private_env(spec: Spec) -> Spec:
 
 @contextmanager
 def created(engine: Engine, spec: Spec, task: Task) -> Iterator[str]:
-    """The container's id. It is removed on the way out, however far it got."""
+    """Creates a container with its files, and yields its id. It is removed on the way out, however far it got."""
     api, spec = engine.api, _with_private_env(spec)
     security = ["no-new-privileges"]
     if "device_requests" in spec.host_config and engine.has_selinux and engine.is_podman:
@@ -179,7 +187,7 @@ def owner(pid: int) -> str:
 
 
 def is_orphan(container: Mapping[str, Any]) -> bool:
-    """Whether the process that made it is known to be gone."""
+    """Returns whether the process that made the container is known to be gone."""
     made_by = container["Labels"].get(OWNER_LABEL, "")
     pid = made_by.rpartition(" ")[2]
     return (
@@ -191,7 +199,10 @@ def is_orphan(container: Mapping[str, Any]) -> bool:
 
 
 def may_be_in_use(container: Mapping[str, Any]) -> bool:
-    """A run on another machine cannot be asked whether it is alive, so its containers count for a day."""
+    """Returns whether a run may still need the container.
+
+    A run on another machine cannot be asked whether it is alive, so its containers count for a day.
+    """
     return not is_orphan(container) and (container["State"] == "running" or time.time() - container["Created"] < 86400)
 
 
@@ -205,7 +216,7 @@ def sweep(engine: Engine) -> None:
 
 
 def interact(engine: Engine, spec: Spec, task: Task) -> int:
-    """Gives the container's exit status."""
+    """Runs a container on this terminal, and returns its exit status."""
     with created(engine, spec, task) as container:
         attached = engine.api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
         connection = getattr(attached, "_sock", attached)

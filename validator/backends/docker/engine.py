@@ -39,7 +39,7 @@ def context_name() -> str | None:
 
 
 def configured() -> bool:
-    """A client alone is not an engine."""
+    """Returns whether this machine is set up to reach an engine. A client alone is not an engine."""
     return bool(os.environ.get("DOCKER_HOST") or context_name() or Path(DEFAULT_SOCKET).exists() or os.name == "nt")
 
 
@@ -57,24 +57,28 @@ def endpoint() -> str:
 
 
 def message(error: BaseException) -> str:
-    """The engine's own words, without the SDK's wrapping."""
+    """Returns the engine's own words for an error, without the SDK's wrapping."""
     return " ".join(str(getattr(error, "explanation", None) or error).split())
 
 
 def stream_error(event: dict[str, Any]) -> str | None:
-    """Once an answer has begun, a failure arrives as an event inside an HTTP 200."""
+    """Returns the failure that an event reports, if any.
+
+    Once an answer has begun, a failure arrives as an event inside an HTTP 200.
+    """
     found = (event.get("errorDetail") or {}).get("message") or event.get("error")
     return str(found) if found else None
 
 
 def problem(words: str, otherwise: CauseId) -> CellProblem:
+    """Returns the problem for a failure in the engine. Its cause is a full disk if the words say so."""
     disk_full = "disk-full" in logs.match(words, Facts(), guesses=False)
     return CellProblem("disk-full" if disk_full else otherwise, words[-600:])
 
 
 @contextmanager
 def engine_faults() -> Iterator[None]:
-    """Whatever goes wrong with the engine is never the cell's fault."""
+    """Turns the engine's errors into a CellProblem that does not blame the cell."""
     try:
         yield
     except docker.errors.APIError as error:
@@ -84,6 +88,8 @@ def engine_faults() -> Iterator[None]:
 
 
 class Engine:
+    """A connection to the engine, with what is known about it and the name of our store there."""
+
     def __init__(self) -> None:
         self.endpoint = endpoint()
         self.store = os.environ.get("VALIDATOR_STORE") or "validator-store"
@@ -114,7 +120,8 @@ class Engine:
             why, fix = "permission denied", "join the `docker` group and log in again, or use sudo"
         else:
             known = re.search(r"No such file or directory|Connection refused|timed out", words)
-            why, fix = known[0].lower() if known else words, describe("docker-daemon-unreachable", Facts()).fix
+            why = known[0].lower() if known else words
+            fix = describe("docker-daemon-unreachable", Facts()).fix
         found = CellProblem(
             "docker-daemon-unreachable", f"cannot reach the Docker engine at {self.endpoint}: {why}", fix
         )
@@ -122,7 +129,7 @@ class Engine:
 
     @property
     def api(self) -> Any:
-        """This thread's client: the SDK makes no promise about sharing one."""
+        """Returns this thread's client. The SDK makes no promise about sharing one."""
         if not hasattr(self._local, "api"):
             self._local.api = self._connect(_SILENCE_SECONDS)
         return self._local.api
@@ -145,13 +152,16 @@ class Engine:
 
     @property
     def can_limit_processes(self) -> bool:
-        """Without root that takes a cgroup from systemd. Podman refuses to start a container that it cannot limit."""
+        """Returns whether the engine can limit the number of a container's processes.
+
+        Without root that takes a cgroup from systemd. Podman refuses to start a container that it cannot limit.
+        """
         is_rootless = "name=rootless" in (self.info.get("SecurityOptions") or [])
         return not is_rootless or (self.info.get("CgroupDriver"), self.info.get("CgroupVersion")) == ("systemd", "2")
 
     @property
     def release(self) -> str:
-        """As a report records it. A bare number is Docker's."""
+        """Returns the engine's version as a report records it. A bare number is Docker's."""
         return f"{'Podman ' if self.is_podman else ''}{self.info['ServerVersion']}"
 
     @property
@@ -160,7 +170,7 @@ class Engine:
         return f"{'' if self.is_podman else 'Docker '}{self.release}{store} at {self.endpoint}"
 
     def owns(self, image: str) -> bool:
-        """Whether this names one of the store's own images. Podman puts a registry before each name."""
+        """Returns whether this names one of the store's own images. Podman puts a registry before each name."""
         named = Reference.parse(image)
         return named.registry in ("docker.io", "localhost") and named.path == f"validator/{self.store}"
 
@@ -168,10 +178,16 @@ class Engine:
         return {STORE_LABEL: self.store, KIND_LABEL: kind}
 
     def filters(self, kind: str | None = None) -> dict[str, list[str]]:
-        return {"label": [f"{STORE_LABEL}={self.store}", *([f"{KIND_LABEL}={kind}"] if kind else [])]}
+        labels = [f"{STORE_LABEL}={self.store}"]
+        if kind:
+            labels.append(f"{KIND_LABEL}={kind}")
+        return {"label": labels}
 
     def is_labelled(self, listed: dict[str, Any], kind: str) -> bool:
-        """Podman 4 lists the images and volumes that have any one of a filter's labels, so each is checked again."""
+        """Returns whether a listed image or volume has all of our labels for this kind.
+
+        Podman 4 lists those that have any one of a filter's labels, so each is checked again.
+        """
         return self.labels(kind).items() <= (listed.get("Labels") or {}).items()
 
     def inspect(self, image: str) -> dict[str, Any] | None:
@@ -181,7 +197,10 @@ class Engine:
             return None
 
     def install_network(self, chosen: str | None) -> str | None:
-        """An engine that was started without its bridge can only reach an index through the host's network."""
+        """Returns the network for containers that download, or None for the engine's default.
+
+        An engine that was started without its bridge can only reach an index through the host's network.
+        """
         names = {network["Name"] for network in self.api.networks()}
         if self.is_podman:  # It lists neither of the first two, and calls the third `bridge`.
             names |= {"host", "none", "podman"}

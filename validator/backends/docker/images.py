@@ -1,4 +1,4 @@
-"""From a stack to the thin image that its cell runs in."""
+"""Provides the images that cells run in: existing ones, bases, and the thin images that add a Python to a base."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -39,6 +39,8 @@ class _Promised(NamedTuple):
 
 
 class Images:
+    """The images of one run. Each is pulled or built once."""
+
     def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
         self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
         self._registries = Registries(sources)
@@ -67,7 +69,7 @@ class Images:
         return self._once(("current", image), compared)
 
     def built(self, tag: str) -> Base:
-        """One that was just built, and so is never pulled."""
+        """Describes an image that was just built, and so is never pulled."""
         details = self._engine.api.inspect_image(tag)
         return self._described(tag, details, details["Id"])
 
@@ -84,7 +86,8 @@ class Images:
 
     def _fetch(self, image: str, task: Task) -> Base:
         details = None if self._always_pull else self._engine.inspect(image)
-        if pulled := not details:
+        pulled = not details
+        if pulled:
             pulls.pull(self._engine, image, task)
             details = self._engine.inspect(image)
         if not details:
@@ -100,7 +103,10 @@ class Images:
         return base_images.first_found(template, stack, registries, local, lambda name: self.existing(name, task))
 
     def thin(self, stack: Stack, task: Task) -> Base:
-        """With a Python only. If the stack needs more from the system, the image exists only after `complete`."""
+        """Returns the stack's base image with a Python added.
+
+        If the stack needs more from the system, the image exists only after `complete`.
+        """
         base = self.base(stack, task)
 
         def with_python(wanted: str) -> Base:
@@ -110,7 +116,8 @@ class Images:
         wanted = stack.python or ""
         thin = with_python(wanted)
         if thin.platform and not stack.fits(thin.platform.python):
-            thin = with_python(wanted := stack.best_python)
+            wanted = stack.best_python
+            thin = with_python(wanted)
         if thin.platform:
             self._platforms.remember(stack, thin.platform)
         handle = thin.handle
@@ -120,7 +127,7 @@ class Images:
         return replace(base, handle=handle, platform=thin.platform, python=thin.python)
 
     def so_far(self, base: Base) -> Base:
-        """What exists of it already, which is enough to look for the GPUs and to fill the store."""
+        """Returns the part of a thin image that exists already, which is enough to find GPUs and fill the store."""
         return replace(base, handle=self._promised[base.handle].parent) if base.handle in self._promised else base
 
     def complete(self, base: Base, task: Task) -> None:
@@ -128,7 +135,9 @@ class Images:
 
         def add(promised: _Promised) -> None:
             if not self._engine.inspect(base.handle):
-                names = ["a C compiler"] * promised.system.compiler + [*promised.system.packages]
+                names = list(promised.system.packages)
+                if promised.system.compiler:
+                    names.insert(0, "a C compiler")
                 task.stage(f"adding {', '.join(names)} to {base.image}")
                 self._build(Base(promised.parent), promised.python, promised.system, base.handle, "thin", {}, task)
 
@@ -136,7 +145,10 @@ class Images:
             self._once((base.handle, "complete"), lambda: add(self._promised[base.handle]))
 
     def with_python(self, base: Base, task: Task) -> str:
-        """For an existing image that has no Python that the probe can use. The system's own is tried first."""
+        """Adds a Python to an existing image that has none that the probe can use, and returns the new image's name.
+
+        The system's own Python is tried first.
+        """
 
         def derive() -> str:
             with suppress(CellProblem):
@@ -153,12 +165,16 @@ class Images:
         return self._once((base.handle, "derived"), derive)
 
     def _add_python(self, base: Base, python: str, task: Task, kind: str = "thin") -> Base:
-        """Only images of the kind `thin` are used for work on the store."""
+        """Returns the base with a Python added, and builds that image if the engine lacks it.
+
+        Only images of the kind `thin` are used for work on the store.
+        """
         uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
         tools = builds.tools(self._sources, uv)
         recipes = [builds.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
         tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, python, uv.stat().st_size)}"
-        tag += "" if kind == "thin" else f"-{kind}"
+        if kind != "thin":
+            tag += f"-{kind}"
         if not self._engine.inspect(tag):
             task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
             self._build(base, python, SystemNeeds(), tag, kind, tools, task)
@@ -168,7 +184,7 @@ class Images:
     def _build(
         self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: containers.Files, task: Task
     ) -> None:
-        """Without `tools`, the base must have them already."""
+        """Builds the thin Dockerfile on the base. Without `tools`, the base must have them already."""
         arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(self._sources)}
         dockerfile = builds.render(
             _THIN,
@@ -178,11 +194,15 @@ class Images:
             variables=[f"{name}={value}" for name, value in arguments.items()],
             labels=self._engine.labels(kind),
         )
-        network, private = self._engine.install_network(self._sources.network), builds.private_arguments(self._sources)
+        network = self._engine.install_network(self._sources.network)
+        private = builds.private_arguments(self._sources)
         builds.build(self._engine, {"Dockerfile": dockerfile, **tools}, tag, private, network, task)
 
     def _describe(self, tag: str, task: Task) -> list[str]:
-        """Kept by the image's id, which never changes its meaning, to save each run a container."""
+        """Returns the version of the image's Python, the version of its glibc, and the Python's path.
+
+        The answer is kept by the image's id, which never changes its meaning, to save each run a container.
+        """
         saved = caches.folder("platforms") / fingerprint((self._engine.inspect(tag) or {}).get("Id"))
         if not saved.exists():
             spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)

@@ -14,7 +14,7 @@ from validator.util.tasks import Task
 
 
 def thin_images(engine: Engine) -> list[str]:
-    """Any of them has the Python that the installer needs."""
+    """Returns the ids of the store's thin images. Any of them has the Python that the installer needs."""
     listed = engine.api.images(filters=engine.filters("thin"))
     thin = (image for image in listed if engine.is_labelled(image, "thin"))
     # A user's image may inherit the labels, but not the name.
@@ -30,7 +30,7 @@ def run(
     network: str | None = "none",
     wheels: Mapping[str, Path] | None = None,
 ) -> Generator[str, None, None]:
-    """Logins, certificates and uploaded wheels go with the container."""
+    """Runs the installer on a job, and yields its output. Logins, certificates and wheels go with the container."""
     files, env = installer_inputs(job, FOLDER, sources)
     files, env = {**files, **(wheels or {})}, {**routes.NO_GPU_ENV, **env}
     command = [images.PYTHON, "-I", f"{FOLDER}/installer.py", STORE, f"{FOLDER}/job.json"]

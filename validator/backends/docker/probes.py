@@ -41,7 +41,7 @@ def specification(engine: Engine, base: Base, plan: ProbePlan, gpu: Mapping[str,
 
 
 def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, add_python: AddPython, task: Task) -> Transcript:
-    """Raises StartRefused."""
+    """Runs the probe in a container, and adds a Python if an existing image lacks one. Raises StartRefused."""
     if base.platform:
         return plan.transcribe(containers.lines(engine, spec, plan.deadline + GRACE_SECONDS, task), task)
     if transcript := _with_the_images_python(engine, base, plan, spec, task):
@@ -54,7 +54,7 @@ def run(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, add_python: Add
 
 
 def _with_the_images_python(engine: Engine, base: Base, plan: ProbePlan, spec: Spec, task: Task) -> Transcript | None:
-    """None if it has none."""
+    """Runs the probe with an existing image's own Python, or returns None if it has none."""
     seconds = plan.deadline + GRACE_SECONDS
     # An entrypoint may set the environment up (conda, NVIDIA's compat library), or be an application that ignores us.
     entrypoint = ((engine.inspect(base.handle) or {}).get("Config") or {}).get("Entrypoint")
@@ -66,9 +66,8 @@ def _with_the_images_python(engine: Engine, base: Base, plan: ProbePlan, spec: S
     for command in commands:
         seconds_to_begin = ENTRYPOINT_SECONDS if command is through_entrypoint else seconds
         try:
-            transcript = plan.transcribe(
-                _lines(engine, replace(spec, command=command), plan, seconds_to_begin, task), task
-            )
+            lines = _lines(engine, replace(spec, command=command), plan, seconds_to_begin, task)
+            transcript = plan.transcribe(lines, task)
         except StartRefused as refused:
             if "exec" not in str(refused) or "nvidia-container" in str(refused) or not _cannot_execute(str(refused)):
                 raise
@@ -91,7 +90,7 @@ def _cannot_execute(words: str) -> bool:
 
 
 def _lines(engine: Engine, spec: Spec, plan: ProbePlan, seconds_to_begin: float, task: Task) -> Iterator[str]:
-    """The container's output, which ends early unless the probe begins within `seconds_to_begin` seconds."""
+    """Yields the container's output, which ends early unless the probe begins within `seconds_to_begin` seconds."""
     deadline = Deadline(seconds_to_begin)
     for line in containers.lines(engine, spec, deadline, task):
         if plan.token in line and '"begin"' in line:

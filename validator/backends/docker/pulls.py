@@ -29,7 +29,7 @@ from validator.util.wording import size_text
 def pinned(
     engine: Engine, image: str, details: dict[str, Any], registries: Registries | None, just_pulled: bool = False
 ) -> str:
-    """The name with a digest that its registry is known to hold, or else the image's id.
+    """Returns the image's name with a digest that its registry is known to hold, or else the image's id.
 
     `details` is the engine's answer to an inspection. Without `registries`, no registry is asked.
     """
@@ -53,7 +53,10 @@ class Comparison:
 
 
 def compare(image: str, held: str, details: dict[str, Any], registries: Registries) -> Comparison:
-    """`held` is what `pinned` gave. An image that was built here, or is named by its digest, is compared with none."""
+    """Compares the engine's copy of a tag with the registry's.
+
+    `held` is what `pinned` gave. An image that was built here, or is named by its digest, is compared with none.
+    """
     if "@" in image or "@" not in held:
         return Comparison()
     reference, digest = Reference.parse(image), held.rpartition("@")[2]
@@ -71,7 +74,7 @@ def compare(image: str, held: str, details: dict[str, Any], registries: Registri
 
 
 def remember(reference: Reference, digest: str) -> None:
-    """Notes that the registry holds it, so that later runs need not ask."""
+    """Notes that the registry holds this digest, so that later runs need not ask."""
     write_atomically(_note(reference, digest), "")
 
 
@@ -80,6 +83,7 @@ def _note(reference: Reference, digest: str) -> Path:
 
 
 def _published(reference: Reference, listed: list[str], registries: Registries | None, just_pulled: bool) -> list[str]:
+    """Returns those of the listed digests that the registry is known to hold."""
     if known := [digest for digest in listed if _note(reference, digest).exists()]:
         return known
     held = None
@@ -95,7 +99,10 @@ def _published(reference: Reference, listed: list[str], registries: Registries |
 
 
 def _held(reference: Reference, listed: list[str], registries: Registries) -> str | None:
-    """Podman lists an index beside this CPU's manifest. The tag leads to the index, which Docker would record."""
+    """Asks the registry for one of the listed digests, and returns the first that it holds.
+
+    Podman lists an index beside this CPU's manifest. The tag leads to the index, which Docker would record.
+    """
     for name in (reference.tag, *listed):
         if (answer := registries.fetch(reference, f"manifests/{name}")) is not None:
             digest = answer.headers.get("Docker-Content-Digest", name)
@@ -123,7 +130,10 @@ def pull(engine: Engine, image: str, task: Task) -> None:
 
 
 def push(engine: Engine, image: str, task: Task) -> str:
-    """Gives the name with the digest that the registry now holds. Podman's own record of the image has another."""
+    """Pushes an image, and returns its name with the digest that the registry now holds.
+
+    Podman's own record of the image has another digest.
+    """
     reference, said = Reference.parse(image), []
 
     def request() -> Iterator[dict[str, Any]]:
@@ -146,14 +156,20 @@ def _transfer(request: Callable[[], Iterable[dict[str, Any]]], image: str, task:
             return
         task.log(failure)
         if attempt == ATTEMPTS or not _TRANSIENT.search(failure):
-            cause: CauseId = next(
-                (c for c, sign in _CAUSES.items() if re.search(sign, failure, re.I)), "registry-unreachable"
-            )
-            raise problem(f"{image}: {failure}", cause)
+            raise problem(f"{image}: {failure}", _cause_of(failure))
         task.sleep(2 * attempt)
 
 
+def _cause_of(failure: str) -> CauseId:
+    for cause, sign in _CAUSES.items():
+        if re.search(sign, failure, re.I):
+            return cause
+    return "registry-unreachable"
+
+
 def _attempt(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: Task) -> str | None:
+    """Tries a pull or a push once, and returns the engine's words if it fails."""
+
     def events() -> Iterator[dict[str, Any]]:  # The request itself can hang too.
         yield from request()
 
@@ -172,7 +188,8 @@ def _attempt(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: 
     except docker.errors.DockerException as error:
         return message(error)
     except KeyError as error:  # The SDK stumbles over a refusal that Podman words like an event of the stream.
-        if not isinstance(refusal := error.__context__, requests.HTTPError):
+        refusal = error.__context__
+        if not isinstance(refusal, requests.HTTPError):
             raise
         return stream_error(refusal.response.json()) or message(refusal)
     return None

@@ -36,22 +36,26 @@ def _cdi_names(engine: Engine) -> set[str]:
 
 
 def attach(engine: Engine, route: str, devices: Sequence[Device] = ()) -> tuple[dict[str, Any], dict[str, str]]:
-    """The host configuration and the variables that attach these GPUs, or all of them."""
+    """Returns the host configuration and the variables that attach these GPUs, or all of them if none is given."""
     uuids = [device.uuid for device in devices]
     if route == "runtime":
         return {"runtime": "nvidia"}, {"NVIDIA_VISIBLE_DEVICES": ",".join(uuids) or "all"}
     if route == "hook":
-        return {
-            "device_requests": [DeviceRequest(device_ids=uuids, count=0 if uuids else -1, capabilities=[["gpu"]])]
-        }, {}
+        request = DeviceRequest(device_ids=uuids, count=0 if uuids else -1, capabilities=[["gpu"]])
+        return {"device_requests": [request]}, {}
     # A spec may lack a GPU's UUID (WSL has only `all`). The probe picks its GPU by UUID in any case.
     known = _cdi_names(engine)
-    names = uuids if uuids and set(uuids) <= known else ["all"] if "all" in known or not known else sorted(known)
+    if uuids and set(uuids) <= known:
+        names = uuids
+    elif "all" in known or not known:
+        names = ["all"]
+    else:
+        names = sorted(known)
     return {"device_requests": [DeviceRequest(driver="cdi", device_ids=[f"{_CDI_KIND}={n}" for n in names])]}, {}
 
 
 def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
-    """The routes worth trying, best first, and the engine's words about the last one that it lacks.
+    """Returns the routes worth trying, best first, and the engine's words about the last one that it lacks.
 
     An engine does not list the hook, nor CDI devices before API 1.50. But it looks for the route before it looks
     for the command, so starting an empty image tells, with nothing pulled.
@@ -60,8 +64,14 @@ def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
         raise UsageError(f"--attach {wanted}: Podman attaches GPUs through CDI only")
     if drops_requests(engine):
         return [], DROPS_REQUESTS
+    if wanted:
+        candidates = [wanted]
+    elif engine.is_podman:
+        candidates = ["cdi"]
+    else:
+        candidates = list(ROUTES)
     found, refusal = [], ""
-    for route in [wanted] if wanted else ["cdi"] if engine.is_podman else ROUTES:
+    for route in candidates:
         if route == "cdi" and _cdi_names(engine) and not wanted:
             found.append(route)
         elif route == "runtime" and "nvidia" not in (engine.info.get("Runtimes") or {}):
@@ -76,7 +86,7 @@ def available(engine: Engine, wanted: str | None) -> tuple[list[str], str]:
 
 
 def drops_requests(engine: Engine) -> bool:
-    """Whether it starts a container without the CDI device that was asked for, as Podman does before 5.4.
+    """Returns whether the engine starts a container without a requested CDI device, as Podman does before 5.4.
 
     Distributions patch their releases, so the engine is asked for a device that cannot exist, and not for its version.
     """
@@ -95,6 +105,7 @@ def empty_image(engine: Engine) -> str:
 
 
 def _start_empty(engine: Engine, host_config: dict[str, Any], env: dict[str, str]) -> str:
+    """Tries to start the empty image, and returns the engine's words of refusal, or "" if it started."""
     spec = Spec(empty_image(engine), [_COMMAND], env=env, host_config=host_config)
     try:
         with containers.created(engine, spec, Task()) as container:

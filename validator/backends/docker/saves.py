@@ -1,4 +1,4 @@
-"""An image in the engine, read as `docker save` would write it. No container is made."""
+"""Reads an image in the engine as `docker save` would write it. No container is made."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -19,7 +19,7 @@ SILENCE_SECONDS = 3600
 
 
 def describe(name: str, digest: str, details: dict[str, Any]) -> Image:
-    """`details` is the engine's answer to an inspection."""
+    """Returns the image that `details`, the engine's answer to an inspection, describes."""
     stated = {
         "architecture": details.get("Architecture") or "",
         "config": details.get("Config"),
@@ -30,7 +30,10 @@ def describe(name: str, digest: str, details: dict[str, Any]) -> Image:
 
 
 def read_into_cache(engine: Engine, image: Image, details: dict[str, Any], task: Task) -> None:
-    """An engine sends all of an image's layers or none. Those that are in the cache already are not looked at."""
+    """Reads the image's layers from the engine into the cache, unless they are all there.
+
+    An engine sends all of an image's layers or none. Those that are in the cache already are not looked at.
+    """
     if all(cache.load_layer(layer.diff_id) is not None for layer in image.layers):
         return
     size = details.get("Size") or 0
@@ -40,7 +43,10 @@ def read_into_cache(engine: Engine, image: Image, details: dict[str, Any], task:
 
 
 def manifest(engine: Engine, image_id: str, task: Task) -> bytes:
-    """Of an image in the containerd store, where its digest is the image's id. The engine has no call for it alone."""
+    """Returns the manifest of an image in the containerd store, where its digest is the image's id.
+
+    The engine has no call for the manifest alone.
+    """
 
     def heeding_ctrl_c(chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

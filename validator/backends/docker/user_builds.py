@@ -55,19 +55,24 @@ class _Request:
 
 
 def find_buildx() -> str | None:
-    """Where the docker command looks for it, or on PATH. It runs without that command."""
+    """Returns the path of buildx, from where the docker command looks for it or from PATH.
+
+    It runs without that command.
+    """
     own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "cli-plugins"
     folders = [*load_general_config().get("cliPluginsExtraDirs", ()), str(own), *_PLUGIN_FOLDERS]
     return shutil.which("docker-buildx", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
 class OwnBuilds:
+    """The builds of the user's own Dockerfiles in one run."""
+
     def __init__(self, engine: Engine, images: Images, sources: Sources) -> None:
         self._engine, self._images, self._sources = engine, images, sources
         self._once = Once()
 
     def image(self, recipe: Recipe, task: Task) -> Base:
-        """Cells that come to the same build share it."""
+        """Builds the recipe, and returns its image. Cells that come to the same build share it."""
         return self._once(fingerprint(recipe.text, recipe.arguments), lambda: self._image(recipe, task))
 
     def _image(self, recipe: Recipe, task: Task) -> Base:
@@ -81,7 +86,8 @@ class OwnBuilds:
                     raise
                 raise DoesNotExist(problem.cause, f"there is no image {image}", "choose other versions") from None
         notes: tuple[str, ...] = ()
-        if not self._engine.is_podman and (frontend := _STABLE_FRONTEND.match(recipe.text)):
+        frontend = None if self._engine.is_podman else _STABLE_FRONTEND.match(recipe.text)
+        if frontend:
             try:
                 self._images.existing(frontend[1], task)
             except CellProblem:
@@ -91,7 +97,7 @@ class OwnBuilds:
 
 
 def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
-    """Gives the image's tag. The builder's cache decides what has to be done again."""
+    """Builds the recipe, and returns the image's tag. The builder's cache decides what has to be done again."""
     buildx = None if engine.is_podman else find_buildx()
     feature = next(recipe.file.buildkit_features(), None)
     if engine.is_podman and recipe.secrets:
@@ -103,11 +109,8 @@ def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
     arguments = {name: redact.VARIABLE.sub(lambda v: os.environ[v[1]], text) for name, text in recipe.arguments.items()}
     network = engine.install_network(sources.network)
     task.stage(f"building {recipe.file.name}")
-    task.log(
-        " ".join(
-            ["with", *(f"{name}={value}" for name, value in recipe.arguments.items()), "on", *recipe.bases.values()]
-        )
-    )
+    assignments = [f"{name}={value}" for name, value in recipe.arguments.items()]
+    task.log(" ".join(["with", *assignments, "on", *recipe.bases.values()]))
     request = _Request(recipe, tag, arguments, sources.proxy_env(), engine.labels("dockerfile"), network)
     said: deque[str] = deque(maxlen=_MOST_LINES)
     with closing(_with_buildx(buildx, request, task) if buildx else _classic(engine, request, task)) as output:
@@ -118,13 +121,17 @@ def _build(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
             said.append(line)
             if step := build_logs.step_begun(line):
                 task.stage(f"building: {step[:70]}", passing=True)
-    if feature and engine.is_podman and _UNKNOWN_TO_PODMAN.search(last_word := "".join(list(said)[-1:])):
+    last_word = said[-1] if said else ""
+    if feature and engine.is_podman and _UNKNOWN_TO_PODMAN.search(last_word):
         raise CellProblem("buildkit-missing", f"{feature}, and Podman says: {last_word[:300]}", _NOT_PODMAN)
     raise build_logs.failure(list(said), recipe.file.name)
 
 
 def _with_buildx(buildx: str, request: _Request, task: Task) -> Generator[str, None, None]:
-    """A secret reaches it by the name of its variable or file, and so is on no command line."""
+    """Builds with buildx and yields its output, which ends with `_BUILT` if the build succeeded.
+
+    A secret reaches buildx by the name of its variable or file, and so is on no command line.
+    """
     recipe = request.recipe
     with tempfile.TemporaryDirectory(prefix="validator-") as name:
         folder = Path(name)
@@ -134,8 +141,10 @@ def _with_buildx(buildx: str, request: _Request, task: Task) -> Generator[str, N
         builder = "default" if os.environ.get("DOCKER_HOST") else context_name() or "default"
         command = [buildx, "build", "--builder", builder, "--progress", "plain", "--provenance=false", "--load"]
         command += ["--file", f"{folder}/Dockerfile", "--iidfile", f"{folder}/id", "--tag", request.tag]
-        command += ["--target", recipe.target] if recipe.target else []
-        command += ["--network", request.network] if request.network in ("host", "none") else []
+        if recipe.target:
+            command += ["--target", recipe.target]
+        if request.network in ("host", "none"):
+            command += ["--network", request.network]
         command += [f"--label={key}={value}" for key, value in request.labels.items()]
         command += [f"--build-arg={key}" for key in request.proxies]  # Without a value, it takes the variable's.
         command += [f"--build-arg={key}={value}" for key, value in request.arguments.items()]
@@ -149,6 +158,7 @@ def _with_buildx(buildx: str, request: _Request, task: Task) -> Generator[str, N
 
 
 def _classic(engine: Engine, request: _Request, task: Task) -> Generator[str, None, None]:
+    """Builds through the engine's API and yields the output, which ends with `_BUILT` if the build succeeded."""
     recipe, name = request.recipe, ".validator.Dockerfile"
 
     def events() -> Iterator[dict[str, Any]]:

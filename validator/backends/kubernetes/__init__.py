@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 def connect(
     cluster: Cluster, sources: Sources, options: BackendOptions, jobs: int, progress: Progress
 ) -> list[Backend]:
-    """The backends share one connection, one image builder and one limit of `jobs` Jobs in flight."""
+    """Returns a backend for each class of the cluster's nodes.
+
+    The backends share one connection, one image builder and one limit of `jobs` Jobs in flight.
+    """
     api = _api(cluster)
     from validator.backends.kubernetes import fleet
 
@@ -29,7 +32,7 @@ def connect(
 
 
 def node_targets(cluster: Cluster, progress: Progress | None = None) -> list[Target]:
-    """The cluster's classes, as hosts to predict for. It only lists the nodes."""
+    """Returns the cluster's classes, as hosts to predict for. It only lists the nodes."""
     with closing(_api(cluster)) as api:
         from validator.backends.kubernetes import fleet
 

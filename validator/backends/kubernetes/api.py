@@ -31,28 +31,40 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class Unreachable(CellProblem):
+    """The problem that the API server gave no usable answer."""
+
     def __init__(self, server: str, why: object) -> None:
         known = re.search(r"Connection refused|Connection reset|timed out|certificate verify failed[^(]*", str(why))
-        words = known[0] if known else "the connection was closed" if "EOF" in str(why) else str(why)[-200:]
+        if known:
+            words = known[0]
+        elif "EOF" in str(why):
+            words = "the connection was closed"
+        else:
+            words = str(why)[-200:]
         super().__init__("cluster-unreachable", f"no answer from {server}: {words}")
 
 
 class Refused(CellProblem):
-    """The API server answered, and said no."""
+    """The problem that the API server answered, and said no."""
 
     def __init__(self, status: int, body: bytes) -> None:
         words = body.decode("utf-8", "replace")
         with suppress(ValueError, KeyError, TypeError):
             words = json.loads(words)["message"]
-        denied = status == 401 or (status == 403 and " cannot " in words)
-        cause: CauseId = (
-            "cluster-access-denied" if denied else "quota-exceeded" if " quota: " in words else "job-refused"
-        )
+        cause: CauseId
+        if status == 401 or (status == 403 and " cannot " in words):
+            cause = "cluster-access-denied"
+        elif " quota: " in words:
+            cause = "quota-exceeded"
+        else:
+            cause = "job-refused"
         super().__init__(cause, f"Kubernetes refused: {words[:600]}")
         self.status = status
 
 
 class Api:
+    """A connection to the API server, for one namespace."""
+
     def __init__(self, cluster: Cluster, time_limits: TimeLimits) -> None:
         settings: Any = client.Configuration()
         own_namespace = _log_in(settings, cluster.context)
@@ -64,18 +76,26 @@ class Api:
         self._silent_since: float | None = None
 
     def path(self, kind: str, name: str = "", api_version: str | None = None) -> str:
-        group = f"/apis/{api_version}" if api_version else "/apis/batch/v1" if kind == "jobs" else "/api/v1"
+        if api_version:
+            group = f"/apis/{api_version}"
+        elif kind == "jobs":
+            group = "/apis/batch/v1"
+        else:
+            group = "/api/v1"
         return f"{group}/namespaces/{self.namespace}/{kind}/{name}".rstrip("/")
 
     def once(self, method: str, path: str, body: Object | None = None, **query: Any) -> bytes:
-        """Raises Refused or Unreachable."""
+        """Sends a request with no retry, and returns the answer's body. Raises Refused or Unreachable."""
         try:
             return bytes(self._open(method, path, body, query, _READ_SECONDS).data)
         except _CONNECTION_ERRORS as error:
             raise Unreachable(self.server, error) from None
 
     def call(self, method: str, path: str, task: Task, body: Object | None = None, **query: Any) -> bytes:
-        """Rides out a short outage. All callers share its clock, so a lost cluster is waited for only once."""
+        """Sends a request, tries again through a short outage, and returns the answer's body.
+
+        All callers share the outage's clock, so a lost cluster is waited for only once.
+        """
         pause, attempts = 0.25, 0
         while True:
             task.check()
@@ -89,10 +109,11 @@ class Api:
                 since = self._silent_since = self._silent_since or time.monotonic()
                 if time.monotonic() - since > self.time_limits.retry or attempts > self.time_limits.retry + 5:
                     raise
-            task.sleep(pause := min(2 * pause, 2))
+            pause = min(2 * pause, 2)
+            task.sleep(pause)
 
     def items(self, path: str, task: Task | None, **query: Any) -> tuple[list[Object], str]:
-        """A whole list, and the version to watch it from. With no task, nothing is retried."""
+        """Returns a whole list, and the version to watch it from. With no task, nothing is retried."""
         found: list[Object] = []
         query["limit"] = _PAGE
         while True:
@@ -107,7 +128,10 @@ class Api:
                 return found, page["metadata"]["resourceVersion"]
 
     def watch(self, path: str, version: str, **query: Any) -> Iterator[Object]:
-        """The server ends it after a while, which is how a dead connection is told from a quiet one."""
+        """Yields the events of a watch, from `version` on.
+
+        The server ends a watch after a while, which is how a dead connection is told from a quiet one.
+        """
         query.update(watch="true", resourceVersion=version, allowWatchBookmarks="true", timeoutSeconds=WATCH_SECONDS)
         try:
             rest = b""
@@ -139,7 +163,10 @@ class Api:
 
 
 def _log_in(settings: Any, context: str | None) -> str | None:
-    """As kubectl does: by the kubeconfig, or else as the pod that we run in. Gives the login's own namespace."""
+    """Puts a login into `settings`, and returns that login's own namespace.
+
+    It logs in as kubectl does: by the kubeconfig, or else as the pod that we run in.
+    """
     loaders: Any = config
     files = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     try:

@@ -13,7 +13,10 @@ BYTECODE = f".{sys.implementation.cache_tag}.pyc"
 
 
 def copy(source: Path, target: Path) -> None:
-    """Leaves alone what an earlier layer brought. Times are kept, since bytecode counts only while they match."""
+    """Copies a folder, but leaves alone what an earlier layer brought.
+
+    Times are kept, since bytecode counts only while they match.
+    """
     target.mkdir(parents=True, exist_ok=True)
     for entry in source.iterdir():
         there = target / entry.name
@@ -27,7 +30,7 @@ def copy(source: Path, target: Path) -> None:
 
 
 def _same(first: Path, second: Path) -> bool:
-    """A layer keeps whole seconds."""
+    """Returns whether two files have the same size and time. A layer keeps only whole seconds."""
     if not second.exists():
         return False
     one, other = first.stat(), second.stat()

@@ -49,6 +49,8 @@ class Shared:
 
 
 class KubernetesBackend:
+    """The backend that runs cells as Jobs on one class of nodes."""
+
     name = "kubernetes"
     has_images = True
     schedules_probes = True
@@ -81,7 +83,10 @@ class KubernetesBackend:
         return self._builder.inventory(wanted)
 
     def base(self, stack: Stack, task: Task) -> Base:
-        """Whole before anything is installed, since it is pushed at once and the cells' layers go on top of it."""
+        """Returns the stack's thin image, with the system's packages added already.
+
+        It must be whole before anything is installed, since it is pushed at once and the cells' layers go on top of it.
+        """
         return self._docker().whole_base(stack, task)
 
     def find_base(self, wanted: WantedBase, task: Task) -> str:
@@ -92,7 +97,7 @@ class KubernetesBackend:
         return self._builder.from_dockerfile(recipe, task)
 
     def _docker(self) -> DockerBackend:
-        """The engine, if it can build for these nodes."""
+        """Returns the Docker backend that builds the images, or raises if it cannot build for these nodes."""
         self._require_registry()
         docker = self._builder.docker()
         if docker.machine.host.arch != self._class.arch:
@@ -102,7 +107,10 @@ class KubernetesBackend:
         return docker
 
     def existing(self, image: str | None, task: Task) -> Base:
-        """The nodes may have a login or a mirror that this machine lacks, so only they can say that it is missing."""
+        """Returns the image, pinned to its digest if this machine can find that out.
+
+        The nodes may have a login or a mirror that this machine lacks, so only they can say that it is missing.
+        """
         name = str(image)
         try:
             found = self._shared.registries.image(name, self._class.arch)
@@ -125,7 +133,10 @@ class KubernetesBackend:
         raise UsageError("the kubernetes backend opens no shell; use --backend docker on a host like these nodes")
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
-        """Labels are only a claim, and spell a GPU's name in their own way, so one Job looks first."""
+        """Has one Job survey a GPU of this class, and returns the machine that it saw.
+
+        Labels are only a claim, and spell a GPU's name in their own way.
+        """
         with self._proof:
             if self._unproven and not self._fault:
                 image = self._builder.bare(base, task) if base.platform else base.handle
@@ -138,6 +149,7 @@ class KubernetesBackend:
         return self.machine
 
     def _take_survey(self, transcript: Transcript, node: str) -> None:
+        """Takes on the GPU that a survey saw, or records the class's fault, or raises a fault that is the cell's."""
         found = transcript.survey
         if not found:
             cause: CauseId = "driver-wedged" if transcript.begun else "probe-incomplete"
@@ -171,11 +183,12 @@ class KubernetesBackend:
         count = fleets.gpus_to_ask_for(plan.checks, len(devices))
         transcript, node = self._run(base, image, plan, count, {}, task)
         # The survey saw one node of the class, and this may be another.
-        seen = (transcript.fact("gpu"), transcript.fact("compute_capability"), transcript.fact("kernel_driver"))
-        if devices and (wrong := self._mislabelled(node, *seen)):
+        gpu = transcript.fact("gpu")
+        capability, driver = transcript.fact("compute_capability"), transcript.fact("kernel_driver")
+        if devices and (wrong := self._mislabelled(node, gpu, capability, driver)):
             raise wrong
-        if devices and seen[0] not in (None, devices[0].name):
-            summary = f"the checks ran on {seen[0]} in place of {devices[0].name}"
+        if devices and gpu not in (None, devices[0].name):
+            summary = f"the checks ran on {gpu} in place of {devices[0].name}"
             raise CellProblem("wrong-gpu", summary, f"{node} has GPUs of several models; test it with --backend docker")
         if len(self._class.nodes) > 1:
             transcript.notes.append(f"ran on {node}")

@@ -1,4 +1,4 @@
-"""From a cluster to its classes of nodes, and to a backend for each."""
+"""Finds a cluster's classes of nodes, and makes a backend, or a host to predict for, of each."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -73,6 +73,7 @@ def _check(cluster: Cluster, options: BackendOptions) -> None:
 
 @contextmanager
 def _fatal() -> Iterator[None]:
+    """Turns a CellProblem into an error that ends the whole run."""
     try:
         yield
     except CellProblem as problem:
@@ -91,7 +92,10 @@ def _nodes(api: Api, cluster: Cluster) -> list[Object]:
 
 
 def _offers(api: Api, resource: str, progress: Progress) -> nodes.Offers:
-    """Empty on a cluster without DRA. A login that may not look can still test the other nodes."""
+    """Returns the GPUs that the nodes offer through DRA.
+
+    It is empty on a cluster without DRA, and for a login that may not look, which can still test the other nodes.
+    """
     for version in nodes.API_VERSIONS:
         try:
             slices, _ = api.items(f"/apis/{version}/resourceslices", None, fieldSelector=f"spec.driver={nodes.DRIVER}")

@@ -35,14 +35,19 @@ _ASSEMBLE = Path(__file__).with_name("assemble.py")
 
 @dataclass(frozen=True)
 class Pushed:
+    """An image of ours that is in the registry."""
+
     image: str
-    """By digest."""
+    """Its name, with its digest."""
     links: Mapping[str, str] = field(default_factory=dict)
     """For each environment's usual path, the folder that it leads to."""
 
 
 def layered(pins: Sequence[Pin]) -> list[Pin]:
-    """The wheels that get a layer each. Those that a matrix varies come last, since cells share only their start."""
+    """Returns the wheels that get a layer each, in the order of the layers.
+
+    Those that a matrix varies come last, since cells share only the layers at their start.
+    """
 
     def order(pin: Pin) -> tuple[bool, ...]:
         return "cudnn" in pin.name, not pin.name.startswith("nvidia-"), pin.name == "torch"
@@ -54,7 +59,7 @@ def layered(pins: Sequence[Pin]) -> list[Pin]:
 
 
 class Builder:
-    """Touches Docker only when a cell needs building."""
+    """The maker of the images that the nodes pull. It touches Docker only when a cell needs building."""
 
     def __init__(self, registry: str | None, sources: Sources, options: BackendOptions) -> None:
         self.registry, self._sources = registry, sources
@@ -77,15 +82,18 @@ class Builder:
         return self._docker
 
     def inventory(self, wanted: Sequence[Pin]) -> Inventory:
-        """Classes mostly want the same wheels, and each look at the store costs a container."""
+        """Returns what the store holds, and looks only once for each set of wanted wheels.
+
+        Classes mostly want the same wheels, and each look at the store costs a container.
+        """
         return self._once(frozenset(map(package_key, wanted)), lambda: self.docker().inventory(wanted))
 
     def bare(self, base: Base, task: Task) -> Pushed:
-        """The base with its Python. Every cell on that base starts with these layers."""
+        """Pushes the base with its Python, and returns it. Every cell on that base starts with these layers."""
         return self._once(base.handle, lambda: Pushed(self._push(self._image_id(base.handle), "base", task)))
 
     def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
-        """The user's image, as the nodes can pull it. It is built and pushed once, for all classes."""
+        """Returns the user's image, as the nodes can pull it. It is built and pushed once, for all classes."""
 
         def build_and_push() -> Base:
             built = self.docker().from_dockerfile(recipe, task)
@@ -95,12 +103,12 @@ class Builder:
         return self._once(fingerprint(recipe.text, recipe.arguments), build_and_push)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
-        """Into the store only, since an environment may serve just to build a wheel in."""
+        """Installs into the store and makes no image, since an environment may serve just to build a wheel in."""
         self.docker().install(base, environments, task)
         self._installed.update({f"{found.path(STORE)}/bin/python": found for found in environments})
 
     def cell(self, base: Base, pythons: Mapping[str, str], task: Task) -> Pushed:
-        """The image that has these interpreters. It is built and pushed once, for all classes."""
+        """Returns the image that has these interpreters. It is built and pushed once, for all classes."""
         wanted = tuple(dict.fromkeys(pythons.values()))
         return self._once((base.handle, wanted), lambda: self._build(base, [self._installed[p] for p in wanted], task))
 
@@ -122,7 +130,7 @@ class Builder:
             return str(self.docker().engine.api.inspect_image(image)["Id"])
 
     def _layer(self, parent: str, content: Sequence[str], arguments: Sequence[str], task: Task) -> str:
-        """The id of `parent` with one more layer. The engine keeps it under a tag, for later cells and runs."""
+        """Returns the id of `parent` with one more layer. The engine keeps it under a tag, for later cells and runs."""
         engine, script = self.docker().engine, _ASSEMBLE.read_text("utf-8")
         tag = f"validator/{engine.store}:layer-{fingerprint(parent, content, script)}"
 
@@ -152,12 +160,16 @@ class Builder:
 
             containers.start(engine, container)
             output = b"".join(task.follow(engine.api.logs(container, stream=True, follow=True), INSTALL_SECONDS))
-            if not (said := output.decode("utf-8", "replace").strip()).endswith("assembled"):
+            said = output.decode("utf-8", "replace").strip()
+            if not said.endswith("assembled"):
                 raise problem(f"copying the cell's files into its image failed: {said}", "image-build-failed")
             list(task.follow(commit(), INSTALL_SECONDS))
 
     def _push(self, image_id: str, kind: str, task: Task) -> str:
-        """One at a time, so that a layer that two cells share is uploaded once."""
+        """Pushes an image to the registry, and returns its name there, with its digest.
+
+        Images go one at a time, so that a layer that two cells share is uploaded once.
+        """
         engine, repository = self.docker().engine, str(self.registry)
         tag = f"{kind}-{fingerprint(image_id)}"
         task.stage("waiting to push", passing=True)

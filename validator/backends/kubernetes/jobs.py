@@ -1,4 +1,4 @@
-"""A Job's whole life: its turn, its creation, the wait for its pod, its log and its removal."""
+"""A Job's whole life: its turn, its creation, the watch on its pod, its log and its removal."""
 
 import json
 import secrets
@@ -20,6 +20,8 @@ _PAUSE_SECONDS = 1
 
 
 class Watch:
+    """A view of this run's pods, which a thread keeps up to date."""
+
     def __init__(self, api: Api, run: str) -> None:
         self._api, self._selector = api, f"{RUN_LABEL}={run}"
         self._pods: dict[str, tuple[Object, bool]] = {}
@@ -29,7 +31,7 @@ class Watch:
         """Set while the pods cannot be seen."""
 
     def start(self) -> None:
-        """Raises CellProblem if the pods cannot be listed."""
+        """Starts to watch the pods. Raises CellProblem if they cannot be listed."""
         _, version = self._api.items(self._api.path("pods"), None, labelSelector=self._selector)
         threading.Thread(target=self._keep_up, args=(version,), daemon=True).start()
 
@@ -69,7 +71,10 @@ class Watch:
         return version
 
     def _follow(self, version: str) -> str | None:
-        """Gives the version to go on from, or None if the server no longer has it."""
+        """Notes events until the watch ends, and returns the version to go on from.
+
+        It returns None if the server no longer has the version, or if the watch was stopped.
+        """
         for event in self._api.watch(self._api.path("pods"), version, labelSelector=self._selector):
             if event["type"] == "ERROR" or self._stopped.is_set():
                 return None
@@ -79,7 +84,7 @@ class Watch:
         return version
 
     def _note(self, pod: Object, deleted: bool) -> None:
-        """Keeps only what is read later, since a run may have thousands of pods."""
+        """Records a pod. It keeps only what is read later, since a run may have thousands of pods."""
         about = pod["metadata"]
         metadata = {key: about.get(key) for key in ("name", "uid", "labels", "deletionTimestamp")}
         kept = {"metadata": metadata, "spec": {"nodeName": pod["spec"].get("nodeName")}, "status": pod.get("status")}
@@ -97,11 +102,15 @@ _CONFLICTS = 5
 
 @dataclass(frozen=True)
 class Outcome:
+    """The last state of a Job's pod, and its log."""
+
     state: State
     lines: list[str]
 
 
 class Jobs:
+    """The Jobs of one run, of which only a limited number are in flight at once."""
+
     def __init__(self, api: Api, cluster: Cluster, limit: int) -> None:
         self._api, self._cluster, self._limit, self._time_limits = api, cluster, limit, api.time_limits
         self._run = secrets.token_hex(6)
@@ -127,7 +136,7 @@ class Jobs:
         self._watch.start()
 
     def close(self) -> list[str]:
-        """Gives the Jobs that could not be removed."""
+        """Stops the watch, removes the remaining Jobs, and returns the names of those that could not be removed."""
         self._watch.stop()
         for name in list(self._existing):
             if not self._remove(name):
@@ -135,7 +144,10 @@ class Jobs:
         return list(self._existing)
 
     def run(self, launch: Launch, sign_of_life: str, task: Task) -> Outcome:
-        """An image's own entrypoint is given up on if `sign_of_life` is not soon in the log."""
+        """Runs one Job, removes it, and returns its outcome.
+
+        An image's own entrypoint is given up on if `sign_of_life` is not soon in the log.
+        """
         manifests.check_size(launch)
         with self._turn(launch, task):
             name = self._create(launch, task)
@@ -143,13 +155,12 @@ class Jobs:
                 task.log(f"Job {self._api.namespace}/{name} runs {launch.image}")
                 node = self._await_start(name, launch, task).node
                 task.stage(f"running on {node}")
-                if (
-                    launch.own_entrypoint
-                    and (state := self._await_end(name, ENTRYPOINT_SECONDS, task)).step < Step.ENDED
-                ):
-                    lines = self._log(name, task)
-                    if not any(sign_of_life in line for line in lines):
-                        return Outcome(state, lines)
+                if launch.own_entrypoint:
+                    state = self._await_end(name, ENTRYPOINT_SECONDS, task)
+                    if state.step < Step.ENDED:
+                        lines = self._log(name, task)
+                        if not any(sign_of_life in line for line in lines):
+                            return Outcome(state, lines)
                 state = self._await_end(name, launch.seconds, task)
                 return Outcome(state, self._log(name, task))
             finally:
@@ -157,7 +168,10 @@ class Jobs:
 
     @contextmanager
     def _turn(self, launch: Launch, task: Task) -> Iterator[None]:
-        """A class gets no more turns than it has GPUs, which leaves the rest to classes that can use them."""
+        """Waits until another Job may be in flight, and holds that turn while the block runs.
+
+        A class gets no more turns than it has GPUs, which leaves the rest to classes that can use them.
+        """
 
         def free() -> bool:
             held = sum(other.gpus for other in self._turns if other.node_class is launch.node_class)
@@ -198,7 +212,8 @@ class Jobs:
                 if not isinstance(error, Refused):
                     raise
                 # A conflict is most often our own request, sent again because its answer was lost.
-                conflicts += error.status == 409
+                if error.status == 409:
+                    conflicts += 1
                 if not ("exceeded quota" in error.summary or error.status == 409) or conflicts > _CONFLICTS:
                     raise
                 if self._watch.any_placed(list(self._existing)):
@@ -206,10 +221,11 @@ class Jobs:
                 elif limit.passed:
                     self._stuck.add(launch.node_class.name)
                     raise
-            task.sleep(pause := min(2 * pause, self._time_limits.queue_again))
+            pause = min(2 * pause, self._time_limits.queue_again)
+            task.sleep(pause)
 
     def _claim(self, name: str, launch: Launch, job_uid: str) -> Iterator[tuple[str, Object]]:
-        """The template that the pod's claim is made from, if it needs one, and where to send it."""
+        """Yields a path and the template to send there, from which the pod's claim is made, if it needs a claim."""
         if kind := launch.claim:
             path = self._api.path("resourceclaimtemplates", api_version=kind.api_version)
             yield path, manifests.claim_template(name, self._run, kind, launch.gpus, job_uid)
@@ -230,7 +246,8 @@ class Jobs:
         while (state := self._state(name)).step < Step.STARTING:
             if state.step is Step.NO_POD and (next_look.passed or queue.passed):
                 state = pods.explained(state, self._warnings(name, task))
-                next_look.reset(look := min(2 * look, _LONGEST_LOOK_SECONDS))
+                look = min(2 * look, _LONGEST_LOOK_SECONDS)
+                next_look.reset(look)
             trouble = state.trouble or trouble
             if trouble and state.final:
                 raise trouble
@@ -252,7 +269,8 @@ class Jobs:
             task.stage(f"starting on {state.node}", passing=True)
             if not state.trouble and next_look.passed:
                 state = pods.explained(state, self._warnings(self._watch.pod_name(name), task))
-                next_look.reset(look := min(2 * look, _LONGEST_LOOK_SECONDS))
+                look = min(2 * look, _LONGEST_LOOK_SECONDS)
+                next_look.reset(look)
             if state.trouble:
                 troubled_since = troubled_since or time.monotonic()
                 if time.monotonic() - troubled_since > self._time_limits.retry:
@@ -285,7 +303,10 @@ class Jobs:
         return text.decode("utf-8", "replace").split("\n")
 
     def _remove(self, name: str) -> bool:
-        """One attempt, so that Ctrl-C stays quick. What is left is tried again at the end."""
+        """Deletes a Job, and returns whether it is gone.
+
+        It makes one attempt, so that Ctrl-C stays quick. What is left is tried again at the end.
+        """
         try:
             self._api.once("DELETE", self._api.path("jobs", name), propagationPolicy="Background")
         except Unreachable:

@@ -59,8 +59,13 @@ def toleration(text: str) -> dict[str, str]:
     found = re.fullmatch(r"([\w./-]+)(?:=([\w.-]*))?(?::(\w+))?", text)
     if not found or found[3] not in (None, *_EFFECTS):
         raise UsageError(f"toleration {text!r}: write KEY[=VALUE][:EFFECT], with an effect of {', '.join(_EFFECTS)}")
-    match = {"operator": "Exists"} if found[2] is None else {"operator": "Equal", "value": found[2]}
-    return {"key": found[1], **match, **({"effect": found[3]} if found[3] else {})}
+    key, value, effect = found.groups()
+    parsed = {"key": key, "operator": "Exists"}
+    if value is not None:
+        parsed |= {"operator": "Equal", "value": value}
+    if effect:
+        parsed["effect"] = effect
+    return parsed
 
 
 def job(name: str, run: str, launch: Launch, cluster: Cluster, time_limits: TimeLimits) -> dict[str, Any]:
@@ -95,7 +100,15 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
         for node in launch.node_class.nodes
     ]
     gpu_taints = dict.fromkeys(f"{key}:NoSchedule" for key in ("nvidia.com/gpu", cluster.resource))
-    source = {"secret": {"secretName": name}} if launch.secret else {"configMap": {"name": name}}
+    if launch.secret:
+        source = {"secret": {"secretName": name, "defaultMode": 0o555}}
+    else:
+        source = {"configMap": {"name": name, "defaultMode": 0o555}}
+    optional: dict[str, Any] = {}
+    if cluster.runtime_class:
+        optional["runtimeClassName"] = cluster.runtime_class
+    if launch.claim:
+        optional["resourceClaims"] = [{"name": nodes.NAME, "resourceClaimTemplateName": name}]
     return {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
@@ -105,8 +118,7 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
         "tolerations": [toleration(text) for text in (*gpu_taints, *cluster.tolerations)],
         "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
-        **({"runtimeClassName": cluster.runtime_class} if cluster.runtime_class else {}),
-        **({"resourceClaims": [{"name": nodes.NAME, "resourceClaimTemplateName": name}]} if launch.claim else {}),
+        **optional,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": USER,
@@ -115,7 +127,7 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
         },
         "containers": [_container(launch, cluster)],
         "volumes": [
-            {"name": "probe", **{kind: {**where, "defaultMode": 0o555} for kind, where in source.items()}},
+            {"name": "probe", **source},
             {"name": "scratch", "emptyDir": {}},
             {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "1Gi"}},
         ],
@@ -127,6 +139,11 @@ def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
     env = {"USER": "validator", "HOME": SCRATCH, **launch.env}
     if not launch.gpus:  # CUDA images ask for every GPU, and would get those of other pods.
         env["NVIDIA_VISIBLE_DEVICES"] = "void"
+    resources: dict[str, Any] = {"requests": {"cpu": "250m", "memory": "2Gi"}, "limits": {}}
+    if launch.claim:
+        resources["claims"] = [{"name": nodes.NAME}]
+    elif launch.gpus:
+        resources["limits"] = {cluster.resource: str(launch.gpus)}
     return {
         "name": CONTAINER,
         "image": launch.image,
@@ -134,11 +151,7 @@ def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
         "imagePullPolicy": "IfNotPresent" if "@" in launch.image else "Always",
         "args" if launch.own_entrypoint else "command": list(launch.command),
         "env": [{"name": name, "value": value} for name, value in env.items()],
-        "resources": {
-            "requests": {"cpu": "250m", "memory": "2Gi"},
-            "limits": {cluster.resource: str(launch.gpus)} if launch.gpus and not launch.claim else {},
-            **({"claims": [{"name": nodes.NAME}]} if launch.claim else {}),
-        },
+        "resources": resources,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [
             {"name": "probe", "mountPath": FOLDER, "readOnly": True},
@@ -176,6 +189,6 @@ def claim_template(name: str, run: str, kind: nodes.Kind, count: int, job_uid: s
 
 
 def _owned_by_job(name: str, run: str, job_uid: str) -> dict[str, Any]:
-    """Such an object goes when the Job goes."""
+    """Returns the metadata of an object that goes when the Job goes."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
     return {"name": name, "labels": _labels(name, run), "ownerReferences": [owner]}

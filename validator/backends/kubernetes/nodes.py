@@ -24,7 +24,7 @@ NAME = "gpu"
 
 @dataclass(frozen=True)
 class Kind:
-    """GPUs that are alike, as their driver describes them."""
+    """A kind of GPU, as the DRA driver describes it."""
 
     api_version: str
     product: str | None = None
@@ -35,12 +35,12 @@ class Kind:
 
     @property
     def label(self) -> str | None:
-        """The product as GPU Feature Discovery would spell it, so that a class has one name either way."""
+        """Returns the product as GPU Feature Discovery would spell it, so that a class has one name either way."""
         slice_of = f"-MIG-{self.profile}" if self.profile else ""
         return self.product and re.sub(r"[^\w.-]+", "-", self.product + slice_of)
 
     def request(self, count: int) -> dict[str, Any]:
-        """It names the model, since a node may have several."""
+        """Returns a claim's request for `count` such GPUs. It names the model, since a node may have several."""
         wanted = {"productName": self.product, "profile": self.profile}
         tests = [f'device.attributes["{DRIVER}"].{key} == {json.dumps(text)}' for key, text in wanted.items() if text]
         exactly = {
@@ -49,7 +49,9 @@ class Kind:
             "count": count,
             "selectors": [{"cel": {"expression": test}} for test in tests],
         }
-        return {"name": NAME, **(exactly if self.api_version.endswith("v1beta1") else {"exactly": exactly})}
+        if self.api_version.endswith("v1beta1"):
+            return {"name": NAME, **exactly}
+        return {"name": NAME, "exactly": exactly}
 
 
 Offers = Mapping[str, Mapping[Kind, int]]
@@ -57,7 +59,10 @@ Offers = Mapping[str, Mapping[Kind, int]]
 
 
 def offers(slices: Sequence[Mapping[str, Any]], api_version: str, resource: str) -> Offers:
-    """`resource` says what is wanted, in the device plugin's words: whole GPUs, or MIG slices of one profile."""
+    """Counts the wanted GPUs of each node, from the newest ResourceSlices of each pool.
+
+    `resource` says what is wanted, in the device plugin's words: whole GPUs, or MIG slices of one profile.
+    """
     specs = [found["spec"] for found in slices]
     newest: dict[str, int] = defaultdict(int)
     for spec in specs:
@@ -87,7 +92,10 @@ def _kind(attributes: Mapping[str, str], api_version: str) -> Kind:
 
 
 def _as_nvidia_writes_it(driver: str) -> str | None:
-    """A slice holds a semantic version, in which 580.65.06 has become 580.65.6, and 570.26 has become 570.26.0."""
+    """Returns a slice's driver version as NVIDIA writes it.
+
+    A slice holds a semantic version, in which 580.65.06 has become 580.65.6, and 570.26 has become 570.26.0.
+    """
     numbers = versions.parts(driver)
     return ".".join(f"{number:02}" for number in (*numbers[:2], *filter(None, numbers[2:]))) or None
 
@@ -102,6 +110,8 @@ _LONGEST_LABEL = 63
 
 @dataclass(frozen=True)
 class NodeClass:
+    """A group of nodes that are alike, so that a cell need run on only one of them."""
+
     name: str
     arch: str
     nodes: tuple[str, ...]
@@ -120,7 +130,7 @@ class NodeClass:
     """What its pods claim, if its nodes offer their GPUs through DRA."""
 
     def machine(self, with_gpus: bool) -> Machine:
-        """What the labels alone say."""
+        """Returns the machine as the labels alone describe it."""
         host = Host(id=self.name, arch=self.arch, nodes=list(self.nodes))
         if not (with_gpus and self.product and self.driver and self.capability):
             return Machine(host)
@@ -128,13 +138,19 @@ class NodeClass:
         return self.with_device(Machine(host), Device(0, "", self.product, self.capability))
 
     def with_device(self, machine: Machine, device: Device) -> Machine:
-        """Kubernetes picks the GPU, so a device stands for any of the class's and has no UUID."""
+        """Returns the machine with as many copies of the device as a node has GPUs.
+
+        Kubernetes picks the GPU, so a device stands for any of the class's and has no UUID.
+        """
         devices = [replace(device, index=i, uuid="", busy=self.shared) for i in range(self.gpus_per_node)]
         facts = {name: getattr(device, name) for name in ("name", "compute_capability", "memory_bytes", "brand")}
         return Machine(machine.host.model_copy(update={"gpus": [Gpu(count=len(devices), **facts)]}), tuple(devices))
 
     def contradiction(self, gpu: str | None, capability: str | None, driver: str | None) -> str | None:
-        """How what a probe saw differs from the labels. What either side does not know is not compared."""
+        """Returns how what a probe saw differs from the labels, or None if it does not.
+
+        What either side does not know is not compared.
+        """
         if gpu and self.product and not same_product(self.product, gpu):
             return f"its GPU is {gpu}, not {self.product}"
         if capability and self.capability and capability != self.capability:
@@ -146,13 +162,18 @@ class NodeClass:
 
 @dataclass(frozen=True)
 class Census:
+    """The classes that a cluster's GPU nodes fall into, and the GPU nodes that are left out."""
+
     classes: list[NodeClass]
     not_offering: list[str]
     """Nodes that are known to have a GPU, but do not offer the resource."""
 
 
 def same_product(label: str, name: str) -> bool:
-    """A label has dashes for spaces, may gain a MIG profile or `-SHARED`, and may be cut short to make room."""
+    """Returns whether a node's label and a GPU's name stand for the same model.
+
+    A label has dashes for spaces, may gain a MIG profile or `-SHARED`, and may be cut short to make room.
+    """
 
     def model(text: str) -> str:
         return re.sub(r"[^a-z0-9]", "", re.split(r"[- ]MIG[- ]|-SHARED$", text)[0].lower())
@@ -161,12 +182,18 @@ def same_product(label: str, name: str) -> bool:
 
 
 def census(nodes: Sequence[Node], resource: str, every_node: bool, offers: Offers | None = None) -> Census:
-    """A node's GPUs are taken from the device plugin where it has one, and otherwise from DRA's `offers`."""
+    """Groups the nodes that offer GPUs into classes.
+
+    A node's GPUs are taken from the device plugin where it has one, and otherwise from DRA's `offers`.
+    """
     groups: dict[Any, list[NodeClass]] = {}
     not_offering, offers = [], offers or {}
     for node in sorted(nodes, key=_name):
         name, labelled = _name(node), _class_of(node, resource)
-        singles = [labelled] if labelled.gpus else [_claimed(labelled, *it) for it in offers.get(name, {}).items()]
+        if labelled.gpus:
+            singles = [labelled]
+        else:
+            singles = [_claimed(labelled, kind, count) for kind, count in offers.get(name, {}).items()]
         if not singles and (labelled.product or name in offers):
             not_offering.append(name)
         for single in singles:
@@ -189,7 +216,7 @@ def all_offer(nodes: Sequence[Node], resource: str) -> bool:
 
 
 def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
-    """One class for each CPU architecture."""
+    """Returns a class with no GPUs for each CPU architecture. Windows nodes are left out."""
     groups: dict[str, list[str]] = {}
     for node in sorted(nodes, key=_name):
         if node["status"].get("nodeInfo", {}).get("operatingSystem") != "windows":
@@ -208,11 +235,13 @@ def _arch(node: Node) -> str:
 
 def _count(quantity: str | None) -> int:
     found = re.fullmatch(r"(\d+)(k?)", quantity or "")
-    return int(found[1]) * (1000 if found[2] else 1) if found else 0
+    if not found:
+        return 0
+    return int(found[1]) * (1000 if found[2] else 1)
 
 
 def _class_of(node: Node, resource: str) -> NodeClass:
-    """The class that would hold this node alone."""
+    """Returns the class that would hold this node alone."""
     given = node["metadata"].get("labels") or {}
     labels = {key.removeprefix(_PREFIX): value for key, value in given.items() if key.startswith(_PREFIX) and value}
     offered, arch = _count(node["status"].get("capacity", {}).get(resource)), _arch(node)
@@ -239,7 +268,10 @@ def _class_of(node: Node, resource: str) -> NodeClass:
 
 
 def _claimed(labelled: NodeClass, kind: Kind, count: int) -> NodeClass:
-    """What the DRA driver says of its own devices comes before the node's labels."""
+    """Returns a node's class for one kind of its DRA devices.
+
+    What the DRA driver says of its own devices comes before the node's labels.
+    """
     found = replace(labelled, gpus=count, gpus_per_node=1 if kind.profile else count, shared=False, claim=kind)
     if not (kind.label and kind.driver and kind.capability):
         return found

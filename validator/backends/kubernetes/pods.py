@@ -27,6 +27,8 @@ _DEFINITE = ("registry-auth-failed", "image-tag-not-found")
 
 
 class Step(IntEnum):
+    """How far a Job's pod has come."""
+
     NO_POD = 0
     QUEUED = 1
     STARTING = 2
@@ -35,7 +37,7 @@ class Step(IntEnum):
 
 
 class StartRefused(CellProblem):
-    """The kubelet, the runtime or NVIDIA's hook would not start the container."""
+    """The problem that the kubelet, the runtime or NVIDIA's hook would not start the container."""
 
     def __init__(self, words: str) -> None:
         super().__init__("pod-start-refused", f"the container did not start: {words[-600:]}")
@@ -44,6 +46,8 @@ class StartRefused(CellProblem):
 
 @dataclass(frozen=True)
 class State:
+    """A pod's step, what is holding it up, and how it ended."""
+
     step: Step
     trouble: CellProblem | None = None
     final: bool = False
@@ -63,7 +67,9 @@ def state(pod: Pod | None, deleted: bool = False) -> State:
     ended, image_id = now.get("terminated"), container.get("imageID")
     conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
     # A probe that was stopped from outside may have reported its dying checks as crashes, so its log does not count.
-    if (deleted or not ended or ended["exitCode"]) and (why := _disruption(pod, conditions, deleted)):
+    may_be_disrupted = deleted or not ended or ended["exitCode"]
+    why = _disruption(pod, conditions, deleted) if may_be_disrupted else None
+    if why:
         where = f"on {node}" if node else "before it got a node"
         return State(Step.ENDED, CellProblem("pod-evicted", f"the pod was stopped {where}: {why}"), True, node)
     if ended and ended.get("reason") in _NOT_STARTED:
@@ -110,7 +116,10 @@ def _starting(waiting: Pod, node: str) -> State:
 
 
 def explained(found: State, warnings: Sequence[Pod]) -> State:
-    """Only events tell why a Job has no pod, or why a pod lacks its sandbox or the GPU that it claimed."""
+    """Returns the state with the trouble that the latest warning tells of, if there is one.
+
+    Only events tell why a Job has no pod, or why a pod lacks its sandbox or the GPU that it claimed.
+    """
     wanted = ("FailedCreate",) if found.step is Step.NO_POD else _NOT_SET_UP
     ours = sorted((e for e in warnings if e.get("reason") in wanted), key=lambda e: e.get("lastTimestamp") or "")
     if not ours:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from validator.backends.docker.images import PYTHON
+from validator.backends.docker.probes import ENTRYPOINT_BYPASSED
 from validator.backends.kubernetes.images import Pushed
 from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.manifests import FOLDER, SCRATCH, USER, Launch
@@ -20,13 +21,18 @@ _NOT_EXECUTABLE = ("no such file or directory", "executable file not found", "ex
 
 
 class Prober:
+    """A runner of probes on one class of nodes."""
+
     def __init__(self, jobs: Jobs, node_class: NodeClass) -> None:
         self._jobs, self._class = jobs, node_class
 
     def run(
         self, image: Pushed | str, plan: ProbePlan, gpus: int, env: Mapping[str, str], task: Task
     ) -> tuple[Transcript, str]:
-        """In an image of ours, or in an existing one. Gives the transcript and the node. Raises StartRefused."""
+        """Runs the probe in an image of ours or in an existing one, and returns the transcript and the node.
+
+        Raises StartRefused.
+        """
         launch = Launch(
             task.name,
             self._class,
@@ -44,7 +50,10 @@ class Prober:
         return self._attempt(launch, plan, image.links, task)
 
     def _existing(self, launch: Launch, plan: ProbePlan, task: Task) -> tuple[Transcript, str]:
-        """An entrypoint may set the environment up, or be an application that ignores us. A shell may be missing."""
+        """Runs the probe in an existing image, and tries each way to start it in turn.
+
+        An entrypoint may set the environment up, or be an application that ignores us. A shell may be missing.
+        """
         by_shell = replace(launch, command=[f"{FOLDER}/launch.sh"])
         attempts = [
             replace(by_shell, own_entrypoint=True),
@@ -63,11 +72,10 @@ class Prober:
             if transcript.begun:
                 transcript.notes.append(f"ran as user {USER}, since a restricted pod may not be root")
                 if attempt is by_shell:
-                    transcript.notes.append(
-                        "the image's entrypoint does not run the command it is given, so it was bypassed"
-                    )
+                    transcript.notes.append(ENTRYPOINT_BYPASSED)
                 return transcript, node
-            said += (last := transcript.tail(5))
+            last = transcript.tail(5)
+            said += last
             if not attempt.own_entrypoint and not ("no Python" in last or _cannot_run(last)):
                 return transcript, node
         if "exec format error" in said:

@@ -7,7 +7,7 @@ from validator.backends.fleets import longest_wait
 
 @dataclass(frozen=True)
 class TimeLimits:
-    """In seconds."""
+    """The limits on each kind of wait, in seconds."""
 
     queue: float = 600
     """For a node, or for room in a quota."""
@@ -21,4 +21,6 @@ class TimeLimits:
     @classmethod
     def from_environment(cls) -> "TimeLimits":
         wait = longest_wait()
-        return cls(wait, min(wait, cls.queue_again), min(wait, cls.retry), max(wait, cls.start)) if wait else cls()
+        if not wait:
+            return cls()
+        return cls(wait, min(wait, cls.queue_again), min(wait, cls.retry), max(wait, cls.start))

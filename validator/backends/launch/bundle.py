@@ -30,7 +30,7 @@ class ProbePlan(Plan):
 
     @classmethod
     def for_survey(cls, check_timeout: float = 6) -> "ProbePlan":
-        """It only asks the driver for its GPUs."""
+        """Returns a plan that only asks the driver for its GPUs."""
         return cls(survey=True, check_timeout=check_timeout)
 
     @property
@@ -47,12 +47,13 @@ class ProbePlan(Plan):
         return self.group_deadline + sum(own.timeout for own in self.own) + extras
 
     def by_network(self) -> list["ProbePlan"]:
-        """Checks that ask for the network get a probe of their own, so that no other has it."""
+        """Splits the plan, so that checks that ask for the network get a probe of their own and no other has it."""
         offline = replace(self, own=tuple(own for own in self.own if not own.network))
         online = replace(self, checks=(), own=tuple(own for own in self.own if own.network))
         return [offline, online] if online.own else [offline]
 
     def archive(self) -> bytes:
+        """Returns a zip archive that Python can run, with the probe, this plan and the files of the user's checks."""
         paths = dict.fromkeys(path for own in self.own for path in own.files.values())
         members = {path: Path("own", str(number)) for number, path in enumerate(paths)}
         packed = [replace(own, files={name: members[path] for name, path in own.files.items()}) for own in self.own]
@@ -64,6 +65,7 @@ class ProbePlan(Plan):
         return buffer.getvalue()
 
     def transcribe(self, lines: Iterator[str], task: Task) -> Transcript:
+        """Reads the probe's output into a transcript, and meanwhile logs it and shows which check is running."""
         transcript = Transcript(self.token)
         for line in lines:
             task.log(transcript.feed(line))
@@ -83,7 +85,7 @@ def _code() -> bytes:
 
 
 def launcher() -> bytes:
-    """The shell script that finds an existing image's Python."""
+    """Returns the shell script that finds an existing image's Python."""
     modules = " ".join(library.module.partition(".")[0] for library in LIBRARIES)
     return (_FOLDER / "launch.sh").read_text("utf-8").replace("@KNOWN_LIBRARIES@", modules).encode()
 
@@ -93,7 +95,10 @@ _HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
 def with_bytecode(archive: bytes) -> bytes:
-    """Another version of Python ignores the bytecode, and uses the source beside it."""
+    """Returns the archive with this Python's bytecode added for the probe's modules.
+
+    Another version of Python ignores the bytecode, and uses the source beside it.
+    """
     buffer = io.BytesIO(archive)
     with zipfile.ZipFile(buffer, "a") as files:
         for member in files.namelist():
@@ -107,10 +112,10 @@ def _compiled(member: str) -> bytes:
     path = Path(probe.__file__).parent / member.partition("/")[2]
     code = SourceFileLoader("probe", str(path)).get_code("probe")  # It comes from this Python's own cache.
     assert code
-    return _HEADER + marshal.dumps(_named(code, member))
+    return _HEADER + marshal.dumps(_with_filename(code, member))
 
 
-def _named(code: CodeType, member: str) -> CodeType:
-    """A traceback in a cell should not show the controller's paths."""
-    constants = tuple(_named(value, member) if isinstance(value, CodeType) else value for value in code.co_consts)
-    return code.replace(co_filename=member, co_consts=constants)
+def _with_filename(code: CodeType, member: str) -> CodeType:
+    """Returns the code with `member` as its file name, so that a traceback in a cell shows no controller's path."""
+    constants = [_with_filename(value, member) if isinstance(value, CodeType) else value for value in code.co_consts]
+    return code.replace(co_filename=member, co_consts=tuple(constants))

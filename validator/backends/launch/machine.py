@@ -1,4 +1,4 @@
-"""The GPUs that cells can use, and the refusal when there are none."""
+"""A machine with the GPUs that cells can use, and the errors for when it has none that can be used."""
 
 import os
 import platform
@@ -23,10 +23,12 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 @dataclass(frozen=True)
 class Machine:
+    """A host, and the GPUs on it that cells may use."""
+
     host: Host
     devices: tuple[Device, ...] = ()
     all_devices: tuple[Device, ...] = ()
-    """With those that `--gpus` left out."""
+    """All of the host's GPUs, including those that `--gpus` left out."""
 
     def models(self) -> dict[str, list[Device]]:
         grouped: dict[str, list[Device]] = {}
@@ -35,7 +37,10 @@ class Machine:
         return grouped
 
     def to_name(self, devices: Sequence[Device]) -> Sequence[Device]:
-        """The devices that must be asked for by UUID. A host's only GPU need not be, and a Jetson's cannot be."""
+        """Returns the devices that must be asked for by UUID.
+
+        A host's only GPU need not be, and a Jetson's cannot be.
+        """
         return () if len(self.all_devices) == 1 else devices
 
     def by_number(self, devices: Sequence[Device]) -> dict[str, str]:
@@ -46,11 +51,11 @@ class Machine:
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(names)} if names else {}
 
     def targets(self) -> list[tuple[str | None, list[Device]]]:
-        """What each cell gets a record for: every GPU model, or the lack of one."""
+        """Returns what each cell gets a record for: every GPU model with its devices, or one entry for no GPU."""
         return [*self.models().items()] or [(None, [])]
 
     def with_survey(self, survey: Survey, wanted: str | None = None) -> "Machine":
-        """`wanted` is the text of `--gpus`."""
+        """Returns the machine with the driver and the GPUs that a survey found. `wanted` is the text of `--gpus`."""
         machine = replace(self, devices=tuple(_pick(survey.gpus, wanted)), all_devices=survey.gpus)
         gpus = [
             Gpu(
@@ -91,7 +96,7 @@ def _pick(devices: Sequence[Device], wanted: str | None) -> Sequence[Device]:
 
 
 def hardware_present() -> bool:
-    """Whether this machine has an NVIDIA GPU at all, with a working driver or without."""
+    """Returns whether this machine has an NVIDIA GPU at all, with a working driver or without."""
     if os.path.exists("/dev/nvidiactl") or os.path.exists("/usr/lib/wsl/lib/libcuda.so.1"):
         return True
     try:
@@ -104,29 +109,33 @@ def hardware_present() -> bool:
 
 
 def survey_fault(survey: Survey, otherwise: CauseId) -> Finding:
-    """Why a survey found no GPU that CUDA can use."""
+    """Returns the reason why a survey found no GPU that CUDA can use. `otherwise` is the cause if none shows."""
     facts = Facts(driver=survey.driver, wsl=survey.wsl, libcuda=survey.libcuda)
     if folder := survey.driver_off_path:
         setting = f"env: {{LD_LIBRARY_PATH: {folder}:/usr/local/cuda/lib64}}"
         fix = f"add {folder} to LD_LIBRARY_PATH; for a cell that validator builds on an image, set `{setting}`"
         return describe("driver-not-on-library-path", facts, fix=fix)
-    spoke = survey.libcuda or "NVML" in survey.error
-    found = [cause for cause in logs.match(survey.error, facts) if spoke and CAUSES[cause].blame != "nobody"]
+    driver_answered = survey.libcuda or "NVML" in survey.error
+    matched = logs.match(survey.error, facts)
+    found = [cause for cause in matched if driver_answered and CAUSES[cause].blame != "nobody"]
     return describe(found[0] if found else otherwise, facts)
 
 
 class NoGpu(HostError):
+    """The error for a host that has no GPU, which `--allow-no-gpu` excuses."""
+
     def __init__(self, what: str = "this host has no NVIDIA GPU") -> None:
         hint = "Pass --allow-no-gpu to check all that needs none; the best verdict is then unverified."
         super().__init__(f"{what}.\n  {hint}", CellProblem("no-gpu", what))
 
 
 class UnusableGpu(HostError):
-    """A GPU is there but cannot be used, which `--allow-no-gpu` does not excuse."""
+    """The error for a GPU that is there but cannot be used, which `--allow-no-gpu` does not excuse."""
 
     def __init__(self, finding: Finding, evidence: str = "") -> None:
         lines = [f"the GPU cannot be used: {finding.summary} [{finding.id}]", f"fix: {finding.fix}"]
-        lines += [f"seen: {' '.join(evidence.split())[-400:]}"] if evidence else []
+        if evidence:
+            lines.append(f"seen: {' '.join(evidence.split())[-400:]}")
         lines.append("To leave the GPU out on purpose, pass --gpus none.")
         super().__init__("\n  ".join(lines), CellProblem(named(finding.id).id, finding.summary, finding.fix))
         self.finding = finding

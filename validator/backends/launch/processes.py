@@ -20,7 +20,7 @@ from validator.util.tasks import Task
 
 
 def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: Task) -> Iterator[str]:
-    """Past `seconds`, and on Ctrl-C, the program and its children are stopped."""
+    """Runs a program, and yields its output. Past `seconds`, and on Ctrl-C, it and its children are stopped."""
     with subprocess.Popen(
         command,
         env=env,
@@ -47,6 +47,8 @@ def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: 
 
 @dataclass(frozen=True)
 class Place:
+    """A machine on which commands run: this one, or the node of a Slurm job."""
+
     lines: Callable[[Sequence[str], Mapping[str, str], float, Task], Iterator[str]]
     """Runs a command there with exactly these variables, as `processes.lines` does on this machine."""
     environ: Mapping[str, str]
@@ -56,7 +58,7 @@ class Place:
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """A private, temporary folder for files that a command there must read."""
+        """Yields a private, temporary folder for files that a command there must read."""
         with tempfile.TemporaryDirectory(prefix="validator-", dir=self.shared, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
@@ -70,12 +72,16 @@ def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> 
         archive = folder / "probe.pyz"
         scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.
         archive.write_bytes(with_bytecode(replace(plan, scratch=scratch).archive()))
-        command = [python, *(["-I"] if plan.pythons or plan.survey else []), "-B", str(archive)]
+        isolation = ["-I"] if plan.pythons or plan.survey else []
+        command = [python, *isolation, "-B", str(archive)]
         return plan.transcribe(place.lines(command, place.environ, plan.deadline + GRACE_SECONDS, task), task)
 
 
 def survey() -> Survey:
-    """In a process of its own: a broken driver can hang or crash whoever calls it."""
+    """Asks this machine's driver for its GPUs.
+
+    It does so in a process of its own, because a broken driver can hang or crash whoever calls it.
+    """
     transcript = run_probe(sys.executable, ProbePlan.for_survey(), Task())
     if transcript.survey is None:
         raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")

@@ -12,7 +12,7 @@ from validator.util.tasks import Progress
 
 
 def backend_under(name: str) -> str:
-    """The backend that `--backend` means together with `--slurm`."""
+    """Returns the name of the backend that `--backend` means together with `--slurm`."""
     if name not in ("auto", "local", "apptainer"):
         raise UsageError(f"--slurm works with --backend local or --backend apptainer, and not with {name}")
     return "local" if name == "auto" else name
@@ -21,11 +21,15 @@ def backend_under(name: str) -> str:
 def connect(
     name: str, settings: Slurm, sources: Sources, options: BackendOptions, jobs: int, progress: Progress
 ) -> list[Backend]:
-    """The backends share one that installs on this machine, whose own GPUs and driver play no part."""
+    """Returns a backend for each class of the cluster's nodes.
+
+    They share one backend that installs on this machine, whose own GPUs and driver play no part.
+    """
     from validator.backends.slurm import fleet
 
     without_gpus = replace(options, gpus="none")
-    login: Relocatable = (LocalBackend if backend_under(name) == "local" else ApptainerBackend)(sources, without_gpus)
+    kind = LocalBackend if backend_under(name) == "local" else ApptainerBackend
+    login: Relocatable = kind(sources, without_gpus)
     found = fleet.backends(login, settings, options, jobs, progress)
     if name == "auto":
         progress.say("This run uses the local backend, which tests no image. --backend apptainer does.")

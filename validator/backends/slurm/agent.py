@@ -23,6 +23,8 @@ _LONGEST_LINE = 1 << 18
 
 
 class Agent:
+    """The server that starts and stops a job's commands, and passes their output on."""
+
     def __init__(self, token: str) -> None:
         self._token = token
         self._running: dict[int, subprocess.Popen[bytes]] = {}
@@ -42,7 +44,10 @@ class Agent:
         self._end()
 
     def _say(self, **message: Any) -> None:
-        """When Slurm ends the job it kills the checks too, and that must not be reported as their crash."""
+        """Sends a message to the controller, unless the job is ending.
+
+        When Slurm ends the job it kills the checks too, and that must not be reported as their crash.
+        """
         with self._speaking:
             if not self._is_ending:
                 print(f"\n{self._token}{json.dumps(message)}", flush=True)
@@ -83,7 +88,10 @@ class Agent:
 
 
 def _in_thread(work: Callable[[Any], None], argument: Any) -> None:
-    """Python handles signals only in the main thread, and one that went to another would not end its wait for input."""
+    """Starts the work in a thread that blocks the signals that the agent handles.
+
+    Python handles signals only in the main thread, and one that went to another would not end its wait for input.
+    """
 
     def without_signals() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGCONT])

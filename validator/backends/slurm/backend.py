@@ -58,6 +58,8 @@ class Shared:
 
 
 class SlurmBackend:
+    """The backend that probes cells in one Slurm job, on one class of nodes."""
+
     schedules_probes = False
 
     def __init__(self, node_class: NodeClass, shared: Shared) -> None:
@@ -69,7 +71,10 @@ class SlurmBackend:
         self._proof = threading.Lock()
 
     def _without_gpus(self) -> Machine:
-        """Slurm knows nothing of drivers, so the GPUs are unknown until the job has started."""
+        """Returns this class's machine with no GPUs.
+
+        Slurm knows nothing of drivers, so the GPUs are unknown until the job has started.
+        """
         return Machine(self._login.machine.host.model_copy(update={"id": self._class.name, "nodes": self._class.nodes}))
 
     def open(self) -> Machine:
@@ -145,7 +150,10 @@ class SlurmBackend:
             raise self._unusable(found, "the job", _ATTACH_FIX)
 
     def _check_type(self, device: Device) -> None:
-        """Only the names of data-centre GPUs are clear enough: `rtx6000`, say, stands for three generations."""
+        """Raises CellProblem if the job's GPU is clearly not of the type that it asked for.
+
+        Only the names of data-centre GPUs are clear enough: `rtx6000`, say, stands for three generations.
+        """
         claimed = gpus.identify(self._class.gpu_type or "")
         is_clear = claimed and claimed.name and claimed.brand in gpus.DATA_CENTER_BRANDS
         if claimed and is_clear and claimed.capability != device.compute_capability:
@@ -171,18 +179,25 @@ class SlurmBackend:
         return transcript
 
     def _require_image(self, path: Path, place: Place, task: Task) -> None:
-        """The user's own SIF file or sandbox may lie on a disk of the login node's."""
+        """Raises CellProblem unless the node sees the image.
+
+        The user's own SIF file or sandbox may lie on a disk of the login node's.
+        """
         look = ["/bin/sh", "-c", '[ -e "$0" ] || echo missing', str(path)]
         if "missing" in list(place.lines(look, place.environ, START_SECONDS, task)):
             fix = "move it to a file system that the compute nodes share with this machine"
             raise CellProblem("not-visible-on-node", f"{self._node} does not see the image {path}", fix)
 
     def _prove_container(self, base: Base, devices: Sequence[Device], place: Place, task: Task) -> None:
-        """If no container on this node gets the GPU, that is the node's fault, and no cell may fail for it."""
+        """Proves that a container on the node gets the GPU, unless that is known already.
+
+        If no container on this node gets it, that is the node's fault, and no cell may fail for it.
+        """
         with self._proof:
-            if self.machine.host.gpu_route or not (
-                found := self._login.probe(base, _survey_plan(), devices, task, place).survey
-            ):
+            if self.machine.host.gpu_route:
+                return
+            found = self._login.probe(base, _survey_plan(), devices, task, place).survey
+            if not found:
                 return
             if found.usable:
                 self.machine.host.gpu_route = APPTAINER_ROUTE
@@ -194,5 +209,5 @@ class SlurmBackend:
 
 
 def _survey_plan() -> ProbePlan:
-    """The first use of a GPU that has been idle, on a shared file system, can be slow."""
+    """Returns a survey with a long time limit. The first use of an idle GPU, on a shared file system, can be slow."""
     return ProbePlan.for_survey(check_timeout=30)

@@ -21,7 +21,10 @@ _UNREACHABLE = re.compile(r"Unable to contact slurm controller|Socket timed out|
 
 
 def environment() -> dict[str, str]:
-    """Slurm stores a job's variables, and shows them to administrators, so none may hold a credential."""
+    """Returns the variables for Slurm's commands, and so for a job.
+
+    Slurm stores a job's variables, and shows them to administrators, so none may hold a credential.
+    """
 
     def is_safe(name: str, value: str) -> bool:
         # A password can be an ordinary word, such as `nvidia`, and a path that has that word in it is still needed.
@@ -60,7 +63,10 @@ def call(name: str, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def rows(name: str, fields: str, *arguments: str) -> list[list[str]]:
-    """The table that sinfo or squeue prints. `fields` has their format's letters, and the last may hold any text."""
+    """Returns the table that sinfo or squeue prints.
+
+    `fields` has their format's letters, and the last field may hold any text.
+    """
     done = call(name, "--noheader", f"--format={'|'.join(f'%{letter}' for letter in fields)}", *arguments)
     if done.returncode:
         raise unreachable(f"{name} failed: {complaint(done.stderr)}")
@@ -69,7 +75,7 @@ def rows(name: str, fields: str, *arguments: str) -> list[list[str]]:
 
 
 def complaint(said: str) -> str:
-    """The end of what a command of Slurm's printed, on one line."""
+    """Returns the end of what a command of Slurm's printed, on one line."""
     lines = [
         re.sub(r"^(\S*s(run|info|queue): )?(error: |fatal: |allocation failure: )?", "", line).strip()
         for line in said.splitlines()
@@ -82,7 +88,7 @@ def unreachable(summary: str) -> CellProblem:
 
 
 def refusal(said: str) -> CellProblem:
-    """Why srun got no job."""
+    """Returns the reason why srun got no job, from what it said."""
     if _UNREACHABLE.search(said):
         return unreachable(f"srun could not reach Slurm: {complaint(said)}")
     fix = "check --account and each --srun-option; name the partitions that you may use with --partition"
@@ -91,6 +97,8 @@ def refusal(said: str) -> CellProblem:
 
 @dataclass(frozen=True)
 class Status:
+    """One row of squeue: a job's state, and why it is in it."""
+
     id: str
     state: str
     expected_start: str
@@ -98,12 +106,18 @@ class Status:
 
 
 def owned(job_name: str) -> list[str]:
-    """The arguments that pick one of this user's jobs, for squeue and scancel. Its name is known before its id is."""
+    """Returns the arguments that pick one of this user's jobs, for squeue and scancel.
+
+    They go by the job's name, which is known before its id is.
+    """
     return [f"--name={job_name}", f"--user={os.getuid()}"]
 
 
 def status(job_name: str) -> Status | None:
-    """None if Slurm does not know the job, or does not answer now. It asks squeue, since sacct needs accounting."""
+    """Returns the job's status, or None if Slurm does not know the job or does not answer now.
+
+    It asks squeue, since sacct needs accounting.
+    """
     try:
         found = rows("squeue", "iTSr", "--all", "--states=all", *owned(job_name))
     except CellProblem:

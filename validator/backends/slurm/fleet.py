@@ -1,4 +1,4 @@
-"""From a cluster's partitions to its classes of nodes, and to a backend for each."""
+"""Finds the classes of nodes in a cluster's partitions, and makes a backend for each."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,8 @@ def backends(
         outage = node_class.outage
         progress.say(f"  {node_class.name}: {outage.summary if outage else brief(node_class.nodes)}")
     # One node stands for its partition and type, since these trials load the controller.
-    for node_class in {(each.partition, each.model): each for each in found if not each.outage}.values():
+    samples = {(each.partition, each.model): each for each in found if not each.outage}
+    for node_class in samples.values():
         if refusal := trial(node_class, settings):
             progress.say(f"warning: {node_class.name} will probably get no job. {refusal.summary}")
     if doubt := doubt_about_store():
@@ -38,7 +39,10 @@ def backends(
 
 
 def trial(node_class: NodeClass, settings: Slurm) -> CellProblem | None:
-    """Why Slurm would refuse a small job. It submits none, and a request that passes may still never start."""
+    """Returns the reason why Slurm would refuse a small job, or None if it would not.
+
+    It submits no job, and a request that passes may still never start.
+    """
     options = request.options(node_class, settings, Workload(1, 0, frozenset()), 1)
     try:
         done = client.call("srun", "--test-only", *options, "true")
@@ -48,14 +52,17 @@ def trial(node_class: NodeClass, settings: Slurm) -> CellProblem | None:
 
 
 def doubt_about_store() -> str | None:
-    """Only a job can tell for sure, but by then the wheels are downloaded and the wait is over."""
+    """Returns a warning if the store lies where compute nodes seldom see it.
+
+    Only a job can tell for sure, but by then the wheels are downloaded and the wait is over.
+    """
     if any(home().is_relative_to(folder) for folder in _SELDOM_SHARED):
         return f"the store is in {home()}, which the compute nodes probably do not see"
     return None
 
 
 def classes(settings: Slurm, options: BackendOptions, progress: Progress) -> list[NodeClass]:
-    """Those that the user has asked for. There is at least one."""
+    """Returns the classes that the user has asked for. There is at least one."""
     if options.gpus not in (None, "all", "none"):
         raise UsageError("Slurm picks the GPU, so --gpus can only be all or none; choose among types with --gpu-type")
     request.own_options(settings)
@@ -79,7 +86,7 @@ def classes(settings: Slurm, options: BackendOptions, progress: Progress) -> lis
 
 
 def _names(given: Sequence[str]) -> list[str]:
-    """Commas part names, as they do in Slurm. The star is sinfo's mark for the default partition."""
+    """Splits the given names at commas, as Slurm does, and drops the star that marks sinfo's default partition."""
     return [name.strip().removesuffix("*") for text in given for name in text.split(",") if name.strip()]
 
 
@@ -99,7 +106,8 @@ def _nodes(partitions: Sequence[str]) -> list[Node]:
 
 
 def _of_types(found: Sequence[NodeClass], wanted: Sequence[str]) -> list[NodeClass]:
-    known, names = sorted({str(node_class.model).lower() for node_class in found}), [name.lower() for name in wanted]
+    known = sorted({str(node_class.model).lower() for node_class in found})
+    names = [name.lower() for name in wanted]
     for name in names:
         if name not in known:
             hint = suggest(name, known) if known else "they have no GPU at all"

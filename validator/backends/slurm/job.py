@@ -1,4 +1,4 @@
-"""One Slurm job, from the queue to its end, and the commands that run inside it."""
+"""One Slurm job, from the queue to its end: the commands that run inside it, and why it waits or has ended."""
 
 import itertools
 import json
@@ -41,7 +41,7 @@ _RESUME = "the cells that had finished are kept; run the rest with --resume"
 
 
 def is_hopeless(status: Status) -> bool:
-    """Waiting will not help: the request, or the cluster's settings, must change."""
+    """Returns whether waiting will not help, because the request or the cluster's settings must change."""
     return status.state == "PENDING" and bool(_HOPELESS.fullmatch(status.reason))
 
 
@@ -67,7 +67,10 @@ def never_started(status: Status | None, seconds: float) -> CellProblem:
 
 
 def ended(status: Status | None, said: str, had_started: bool) -> CellProblem:
-    """Why srun ended by itself. `said` is what it printed, which still tells when squeue has forgotten the job."""
+    """Returns the reason why srun ended by itself.
+
+    `said` is what it printed, which still tells when squeue has forgotten the job.
+    """
     state, job = (status.state, f"job {status.id}") if status else ("", "the job")
     if state == "TIMEOUT" or "DUE TO TIME LIMIT" in said:
         fix = f"{_RESUME}, or ask for more time, as in --srun-option=--time=120"
@@ -106,6 +109,8 @@ Message = dict[str, Any]
 
 
 class Job:
+    """A Slurm job that runs the agent, through which commands are started on its node."""
+
     def __init__(self, options: Sequence[str], folder: Path) -> None:
         """Submits the job. Its node must see `folder`, which is the job's own."""
         self._name = f"validator-{secrets.token_hex(4)}"
@@ -123,7 +128,9 @@ class Job:
         agent = folder / _AGENT.name
         agent.write_bytes(_AGENT.read_bytes())
         script = ["/bin/sh", "-c", _START, "sh", self._token, str(agent), os.path.realpath(sys.executable)]
-        script += [str(store.resolve())] if (store := home() / "store").exists() else []
+        store = home() / "store"
+        if store.exists():
+            script.append(str(store.resolve()))
         # The guard cancels the job as soon as its input is closed, which also happens if this process is killed.
         cancel = [client.program("scancel"), *client.owned(self._name)]
         self._guard = _spawn(["/bin/sh", "-c", 'read line; exec "$@"', "sh", *cancel], subprocess.DEVNULL)
@@ -137,7 +144,10 @@ class Job:
         return self.environ.get("SLURMD_NODENAME", "the compute node")
 
     def wait_for_start(self, seconds: float, say: Callable[[str], None], task: Task) -> None:
-        """Slurm accepts jobs that can never start, and keeps them pending, so the clock is ours."""
+        """Waits for the job to start, and says why it is pending. Raises CellProblem if it does not start.
+
+        Slurm accepts jobs that can never start, and keeps them pending, so the clock is ours.
+        """
         began, told, reminder = time.monotonic(), "", Deadline(_REMINDER_SECONDS)
         patience, hope, is_placed = Deadline(seconds), Deadline(_HOPELESS_SECONDS), False
         # squeue loads the controller that everybody shares, so it is asked less and less often.
@@ -151,7 +161,9 @@ class Job:
                 hope.reset(_HOPELESS_SECONDS)
             if status and status.state != "RUNNING" and (why_pending(status) != told or reminder.passed):
                 told, reminder = why_pending(status), Deadline(_REMINDER_SECONDS)
-                when = f" Slurm expects it to start at {status.expected_start}." * status.expected_start[:1].isdigit()
+                when = ""
+                if status.expected_start[:1].isdigit():
+                    when = f" Slurm expects it to start at {status.expected_start}."
                 say(f"job {status.id} is pending: {told}.{when}")
             if (patience.passed or hope.passed) and not self._started.is_set():
                 raise never_started(status, time.monotonic() - began)
@@ -159,7 +171,7 @@ class Job:
             raise self.ending()
 
     def _wait(self, seconds: float, task: Task) -> bool:
-        """Whether the job has started or ended within that time."""
+        """Waits for up to `seconds`, and returns whether the job has started or ended."""
         limit = Deadline(seconds)
         while not (self._started.wait(POLL_SECONDS) or self._over.is_set()):
             task.check()
@@ -197,7 +209,7 @@ class Job:
             raise CellProblem("not-visible-on-node", f"{self.node} cannot run {program}: {message['why']}", fix)
 
     def ending(self) -> CellProblem:
-        """Why the job is over."""
+        """Returns the reason why the job is over."""
         with self._asking:
             if not self._ending:
                 self._listener.join(_STOP_SECONDS)
@@ -209,7 +221,8 @@ class Job:
 
     def _other_cpu(self) -> CellProblem | None:
         ours = this_machine().host.arch
-        if (theirs := normal_arch(self._node_facts.get("cpu", ours))) == ours:
+        theirs = normal_arch(self._node_facts.get("cpu", ours))
+        if theirs == ours:
             return None
         summary = f"the compute node's CPU is {theirs}, but the cells were installed for this machine's, {ours}"
         return CellProblem("node-cpu-differs", summary)
@@ -224,7 +237,7 @@ class Job:
         return CellProblem("not-visible-on-node", f"the compute node does not see {folder}, which the cells need")
 
     def stop(self) -> None:
-        """A job that is running gets a moment to end by itself, so that Slurm records it as completed."""
+        """Ends the job. One that is running gets a moment to end by itself, so that Slurm records it as completed."""
         assert self._srun.stdin
         with self._sending, suppress(OSError):
             self._srun.stdin.close()
@@ -248,6 +261,7 @@ class Job:
             self._said.append(line)
 
     def _deal_out(self) -> None:
+        """Reads the job's output until it ends, and hands each message to the command that it is for."""
         try:
             for line in _text(self._srun.stdout):
                 if line.startswith(self._token):  # A site's prolog may print too.
@@ -263,7 +277,9 @@ class Job:
         if not text.startswith("{"):
             name, _, value = text.partition(" ")
             self._node_facts[name] = value
-        elif "environ" in (message := json.loads(text)):
+            return
+        message = json.loads(text)
+        if "environ" in message:
             self.environ = message["environ"]
             self._started.set()
         elif inbox := self._inboxes.get(message["id"]):
@@ -271,7 +287,10 @@ class Job:
 
 
 def _spawn(command: Sequence[str], output: int) -> "subprocess.Popen[bytes]":
-    """In a session of its own, since srun would answer the terminal's Ctrl-C with a report and carry on."""
+    """Starts a command in a session of its own.
+
+    Otherwise srun would answer the terminal's Ctrl-C with a report and carry on.
+    """
     env = client.environment()
     return subprocess.Popen(
         command, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True

@@ -1,4 +1,4 @@
-"""Groups a cluster's nodes into classes: one for each partition and GPU type."""
+"""Reads a cluster's nodes from sinfo, and groups them into classes: one for each partition and GPU type."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -39,6 +39,8 @@ class Node:
 
 @dataclass(frozen=True)
 class NodeClass:
+    """The nodes of one partition that have the same type of GPU, or that are used without one."""
+
     name: str
     partition: Partition
     members: tuple[Node, ...]
@@ -55,13 +57,13 @@ class NodeClass:
 
     @property
     def gpus_per_node(self) -> int:
-        """A process can use only one MIG instance."""
+        """Returns the most GPUs of this class that a process can use on one node. It can use only one MIG instance."""
         most = max(node.gpus.get(self.gpu_type, 0) for node in self.members) if self.model else 0
         return min(most, 1) if re.search(r"\dg\.\d+gb", self.gpu_type or "") else most
 
     @property
     def outage(self) -> CellProblem | None:
-        """Why no job could start here, however long it waited."""
+        """Returns the reason why no job could start here, however long it waited, or None if one could."""
         if self.partition.state != "up":
             summary = f"the partition {self.partition.name} is not up; its state is {self.partition.state}"
         elif all(node.state.startswith(_OUT_OF_SERVICE) for node in self.members):
@@ -73,7 +75,10 @@ class NodeClass:
 
 
 def listing(with_hidden: bool) -> list[Node]:
-    """Slurm hides the partitions that this user's group may not use, and those that are marked as hidden."""
+    """Returns the nodes that sinfo lists, once for each partition that they are in.
+
+    Slurm hides the partitions that this user's group may not use, and those that are marked as hidden.
+    """
     return [_node(*row) for row in client.rows("sinfo", _FIELDS, "--Node", *(["--all"] if with_hidden else []))]
 
 
@@ -89,13 +94,19 @@ def _number(text: str) -> int:
 
 
 def _minutes(time_limit: str) -> int | None:
-    """From sinfo's [DAYS-][HOURS:]MINUTES:SECONDS."""
+    """Returns the minutes in sinfo's [DAYS-][HOURS:]MINUTES:SECONDS, or None for any other text."""
     found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", time_limit)
-    return (int(found[1] or 0) * 24 + int(found[2] or 0)) * 60 + int(found[3]) if found else None
+    if not found:
+        return None
+    days, hours, minutes = (int(part or 0) for part in found.groups())
+    return (days * 24 + hours) * 60 + minutes
 
 
 def offered_gpus(gres: str) -> dict[str | None, int]:
-    """From a list such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:16`. The count is 1 where none is written."""
+    """Counts the GPUs of each type in a list such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:16`.
+
+    The count is 1 where none is written.
+    """
     offered: dict[str | None, int] = {}
     for entry in re.sub(r"\(.*?\)|:no_consume", "", gres).split(","):
         kind, *parts = entry.split(":")
@@ -115,8 +126,10 @@ def classes(nodes: Sequence[Node], every_node: bool) -> list[NodeClass]:
     found = []
     for (partition, gpu_type, model, single), members in groups.items():
         # A request without a type fits any GPU, so the partition's other GPU nodes have to be ruled out by name.
-        rivals = () if gpu_type or single else (n.name for n in nodes if n.gpus and n.partition.name == partition)
-        others = tuple(sorted(set(rivals).difference(node.name for node in members)))
+        rivals: set[str] = set()
+        if not gpu_type and not single:
+            rivals = {node.name for node in nodes if node.gpus and node.partition.name == partition}
+        others = tuple(sorted(rivals.difference(node.name for node in members)))
         untyped_twin = not gpu_type and (partition, model, model, single) in groups
         name = "-".join(filter(None, [partition, model, "untyped" if untyped_twin else "", single]))
         found.append(NodeClass(name, members[0].partition, tuple(members), model, gpu_type, others, bool(single)))
@@ -124,12 +137,16 @@ def classes(nodes: Sequence[Node], every_node: bool) -> list[NodeClass]:
 
 
 def _model_in(features: Iterable[str]) -> str | None:
-    """Sites that give their GPUs no type often name the model in a feature."""
-    return next((word for word in features if (model := gpus.identify(word)) and model.name), None)
+    """Returns the first feature that names a GPU's model. Sites that give their GPUs no type often have one."""
+    for word in features:
+        model = gpus.identify(word)
+        if model and model.name:
+            return word
+    return None
 
 
 def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
-    """One class for each partition."""
+    """Returns a class with no GPUs for each partition of these nodes."""
     groups: dict[Partition, list[Node]] = {}
     for node in nodes:
         groups.setdefault(node.partition, []).append(node)
@@ -137,13 +154,16 @@ def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
 
 
 def preference(node_class: NodeClass) -> tuple[bool, bool, float, str]:
-    """Sorts first the partition in which a job is likeliest to run to its end."""
+    """Returns a key that sorts first the partition in which a job is likeliest to run to its end."""
     partition = node_class.partition
     return bool(node_class.outage), not partition.is_default, -(partition.minutes or float("inf")), partition.name
 
 
 def without_repeats(found: Sequence[NodeClass]) -> tuple[list[NodeClass], dict[str, str]]:
-    """Keeps one of the classes that have the same GPUs in the very same nodes. Also names the others' stand-ins."""
+    """Keeps one of the classes that have the same GPUs in the very same nodes.
+
+    Returns the kept classes and, by the name of each dropped one, the name of the class that stands in for it.
+    """
     kept: dict[tuple[str | None, frozenset[str]], NodeClass] = {}
     stand_ins = {}
     for node_class in sorted(found, key=preference):

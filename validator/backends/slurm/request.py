@@ -31,7 +31,10 @@ _NOT_THE_USERS = {
 
 
 def own_options(settings: Slurm) -> list[str]:
-    """The user's options as words. An entry is split as a shell would split it, and nothing in it is expanded."""
+    """Returns the user's srun options as words, and refuses those that validator must control.
+
+    An entry is split as a shell would split it, and nothing in it is expanded.
+    """
     words = []
     for text in settings.srun_options:
         try:
@@ -43,8 +46,9 @@ def own_options(settings: Slurm) -> list[str]:
         if word in ("-", "--") or not (word.startswith("-") or is_value):
             raise UsageError(f"{word!r} is not an option of srun; write one as in --srun-option=--qos=high")
         name = _name_of(word)
-        if why := next((why for names, why in _NOT_THE_USERS.items() if name in names.split()), None):
-            raise UsageError(f"the srun option {name} cannot be used: {why}")
+        for names, why in _NOT_THE_USERS.items():
+            if name in names.split():
+                raise UsageError(f"the srun option {name} cannot be used: {why}")
     return words
 
 
@@ -53,7 +57,10 @@ def _name_of(word: str) -> str:
 
 
 def options(node_class: NodeClass, settings: Slurm, workload: Workload, jobs: int) -> list[str]:
-    """Of two options with one name srun takes the later, so the user's follow the defaults and precede the rest."""
+    """Returns the options of srun for a class's job.
+
+    Of two options with one name srun takes the later, so the user's follow the defaults and precede the rest.
+    """
     own = own_options(settings)
     gpus = gpus_to_ask_for(workload.checks, node_class.gpus_per_node)
     fixed = [f"--partition={node_class.partition.name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
@@ -70,7 +77,10 @@ def options(node_class: NodeClass, settings: Slurm, workload: Workload, jobs: in
 
 
 def _resources(node_class: NodeClass, gpus: int, workload: Workload, jobs: int, own: Sequence[str]) -> list[str]:
-    """No more than the GPUs' fair share of the class's smallest node, and time for every check to hang."""
+    """Returns the options that ask for time, CPUs and memory.
+
+    They ask for no more than the GPUs' fair share of the class's smallest node, and for time for every check to hang.
+    """
     shares = [(node, min(1, gpus / sum(node.gpus.values())) if gpus else 1) for node in node_class.members]
     most_cpus = max(1, min(int(node.cpus * share) for node, share in shares))
     # The system keeps some of a node's memory for itself.
@@ -78,7 +88,8 @@ def _resources(node_class: NodeClass, gpus: int, workload: Workload, jobs: int, 
     probes = max(1, min(jobs, workload.cells, most_cpus // _CPUS_PER_PROBE))
     megabytes = min(most_megabytes, max(_LEAST_MEGABYTES, probes * _MEGABYTES_PER_PROBE))
     minutes = math.ceil(workload.seconds / probes / 60) + _SPARE_MINUTES
-    asked, named = [f"--time={min(minutes, node_class.partition.minutes or minutes)}"], set(map(_name_of, own))
+    asked = [f"--time={min(minutes, node_class.partition.minutes or minutes)}"]
+    named = set(map(_name_of, own))
     # srun refuses two ways of asking for the same thing, and a site that does not count memory lists 1 MB.
     if "--cpus-per-gpu" not in named:
         asked.append(f"--cpus-per-task={min(most_cpus, probes * _CPUS_PER_PROBE)}")
@@ -95,7 +106,10 @@ def _excluded(own: Sequence[str]) -> list[str]:
 
 
 def probes_that_fit(environ: Mapping[str, str]) -> int:
-    """How many may run at once in what the job was really given, which the user's options and the site can change."""
+    """Returns how many probes may run at once in what the job was really given.
+
+    The user's options and the site can make that differ from what validator asked for.
+    """
 
     def number(name: str) -> int:
         return int(environ[name]) if environ.get(name, "").isdigit() else 0
