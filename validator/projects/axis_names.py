@@ -20,7 +20,10 @@ _AXES = {
 
 
 def axis_of(name: str) -> str | None:
-    """`NVIDIA_CUDA_VERSION` and `cudaVer` give `cuda`, and `TORCH_CUDA_ARCH_LIST` gives None."""
+    """Returns the axis that a name stands for, or None.
+
+    `NVIDIA_CUDA_VERSION` and `cudaVer` give `cuda`, and `TORCH_CUDA_ARCH_LIST` gives None.
+    """
     parts = re.split(r"[-_\s.]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     core = " ".join(re.sub(r"ver(sion)?$", "", part) for part in parts if part not in _FILLERS)
     return next((axis for axis, names in _AXES.items() if core in names), None)

@@ -50,7 +50,7 @@ def read(image: str) -> BaseTag:
 
 
 def versions_in(text: str) -> dict[str, str]:
-    """The versions that a tag, a wheel's name or an address spells out, as in `cu128.torch2.9.0-cp312`."""
+    """Returns the versions that a tag, a wheel's name or an address spells out, as in `cu128.torch2.9.0-cp312`."""
     patterns = {
         "cuda": r"(?<![a-z])cu(?:da)?[-_]?(1\d)\.?(\d)(?!\d)",
         "torch": r"(?:torch[-_]?|(?<![a-z])pt)([12])\.(\d+(?:\.\d+)?)",

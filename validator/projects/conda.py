@@ -55,7 +55,10 @@ def read(path: Path) -> Needs:
 
 
 def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
-    """Each spec, such as `pytorch::pytorch=2.5`, comes with where it stands."""
+    """Returns what a list of conda's specs asks for.
+
+    Each spec, such as `pytorch::pytorch=2.5`, comes with where it stands.
+    """
     found, cudas, left_out = Needs(), [], []
     for text, where in specs:
         if not (spec := _SPEC.match(text)):
@@ -66,12 +69,14 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
             cudas.append((1, Statement("build", f"cu{cuda[1]}{cuda[2]}", where)))
         if name == "python":
             about, value = ("python", versions.trim(exact[1], 2)) if exact else ("pythons", _specifier(version))
-            found.statements += [Statement(about, value, where)] if value else []
+            if value:
+                found.statements.append(Statement(about, value, where))
         elif name in _CUDA:
             if exact:
                 cudas.append((2 * _CUDA.index(name), Statement("build", versions.build_of(exact[1]), where)))
         elif _NOT_PYTHON.fullmatch(name) or (re.fullmatch(r"h[0-9a-f]{7}_\d+|\d+", build) and name not in _ON_PYPI):
-            left_out += [name] if name not in ("pip", "setuptools", "wheel") else []
+            if name not in ("pip", "setuptools", "wheel"):
+                left_out.append(name)
         else:
             found.packages.append(Package("requirement", _ON_PYPI.get(name, name) + _specifier(version), where))
     found.statements += [statement for _, statement in sorted(cudas, key=lambda ranked: ranked[0])[:1]]
@@ -82,7 +87,7 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
 
 
 def _specifier(version: str) -> str:
-    """To conda, `=2.5` is any 2.5.x."""
+    """Returns conda's version as a specifier for pip, or "" if it is none. To conda, `=2.5` is any 2.5.x."""
     if loose := re.fullmatch(r"=?(\d+(\.\d+)*)(\.?\*)?", version):
         return f"=={loose[1]}" + (".*" if loose[3] or len(versions.parts(loose[1])) < 3 else "")
     try:

@@ -37,7 +37,10 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
 
 @contextmanager
 def well_formed(path: Path) -> Iterator[None]:
-    """Valid TOML may still have a table where a list belongs."""
+    """Turns the errors from reading a badly laid out file inside the block into a UsageError.
+
+    Valid TOML may still have a table where a list belongs.
+    """
     try:
         yield
     except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -46,7 +49,10 @@ def well_formed(path: Path) -> Iterator[None]:
 
 
 def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
-    """With each dependency file read. If `checked`, a local project that is not there is refused."""
+    """Returns the packages with each dependency file replaced by what it lists.
+
+    If `checked`, a local project that is not there is refused.
+    """
     found = Needs()
     for package in packages:
         if package.kind == "constraints":
@@ -89,11 +95,14 @@ def _sources_of(project: Package, listed: Sequence[Package]) -> list[Package]:
     found = []
     for entry in entries.packages:
         if entry.kind in ("wheel", "project"):
-            found += [entry] if os.path.realpath(entry.text) not in paths else []
+            if os.path.realpath(entry.text) not in paths:
+                found.append(entry)
         elif entry.kind in ("index", "links"):
             found.append(entry)
         elif entry.kind == "requirement" and needs.name_of(entry) not in placed:
-            found += [entry] if entry.index or "://" in entry.text else []
+            has_own_source = entry.index or "://" in entry.text
+            if has_own_source:
+                found.append(entry)
     return found
 
 

@@ -43,11 +43,17 @@ class Source:
     is_for_cpu: bool = False
 
     def says(self, about: str) -> Statement | None:
-        """The last that it states outright, since a later install replaces an earlier one, or else the first hint."""
+        """Returns the file's statement about one part of the stack, or None.
+
+        That is the last that it states outright, since a later install replaces an earlier one, or else the first hint.
+        Hints that disagree count only for torch's build.
+        """
         found = [statement for statement in self.needs.statements if statement.about == about]
         outright = [statement for statement in found if not statement.indirect]
-        hints = found[:1] if len({s.value for s in found}) == 1 or about == "build" else []
-        return next(iter(outright[-1:] or hints), None)
+        if outright:
+            return outright[-1]
+        hints_agree = len({statement.value for statement in found}) == 1
+        return found[0] if found and (hints_agree or about == "build") else None
 
     @property
     def concerns_gpus(self) -> bool:
@@ -57,6 +63,8 @@ class Source:
 
 @dataclass
 class Project:
+    """A project's files, sorted by how much they are trusted."""
+
     installed: list[Source]
     """The files that say what is installed, the most trusted first."""
     consulted: list[Source]
@@ -64,13 +72,15 @@ class Project:
     notes: list[str]
 
     def says(self, about: str) -> Statement | None:
-        found = [said for source in self.installed if (said := source.says(about))]
+        """Returns the most trusted statement about one part of the stack, or None."""
+        said = (source.says(about) for source in self.installed)
+        found = [statement for statement in said if statement]
         found.sort(key=lambda statement: statement.indirect)
         others = (source.says(about) for source in self.consulted if not source.undecided)
         return next(iter(found), None) or next(filter(None, others), None)
 
     def stated(self, axis: str) -> str | None:
-        """None where the files leave the choice open."""
+        """Returns the project's version for an axis, or None where the files leave the choice open."""
         said = self.cuda if axis == "cuda" else self.says(axis)
         is_picked = any(axis in source.undecided for source in self.installed)
         if not said or is_picked or not versions.parts(said.value):
@@ -79,7 +89,7 @@ class Project:
 
     @property
     def cuda(self) -> Statement | None:
-        """The toolkit's version, or without a toolkit that of torch's build."""
+        """Returns the toolkit's version, or without a toolkit that of torch's build."""
         for source in (*self.installed, *(other for other in self.consulted if not other.undecided)):
             said = sorted(filter(None, map(source.says, ("cuda", "build"))), key=lambda s: s.indirect)
             if said:
@@ -89,7 +99,7 @@ class Project:
 
     @property
     def package_names(self) -> list[str]:
-        """Of its direct dependencies, without torch."""
+        """Returns the names of the project's direct dependencies, without torch."""
         direct = (p for source in self.installed for p in source.needs.packages if p.kind in ("requirement", "wheel"))
         return sorted({name for name in map(needs.name_of, direct) if name and name != "torch"})
 
@@ -99,7 +109,7 @@ class Project:
 
     @property
     def has_unknown_index(self) -> bool:
-        """Whether it installs from an address that only a build can work out."""
+        """Tells whether the project installs from an address that only a build can work out."""
         return any(UNKNOWN in package.text for source in self.installed for package in source.listed)
 
     @property
@@ -145,7 +155,10 @@ FOR_GPUS = re.compile(r"gpu|cuda|cu\d\d|nvidia")
 
 
 def of_file(path: Path, top: Path, arch: str, target: str | None = None, job: str | None = None) -> Source:
-    """A Dockerfile's context is looked for no higher than `top`."""
+    """Reads one of the project's files, of whichever kind.
+
+    A Dockerfile's context is looked for no higher than `top`.
+    """
     kind = files.kind_of(path)
     if kind == "Dockerfile" or (not kind and re.search(r"(?m)^\s*FROM\s+\S+", files.text_of(path))):
         file = Dockerfile(path, target=target, arch=arch)
@@ -174,17 +187,22 @@ def of_dockerfile(file: Dockerfile, context: Path, arch: str) -> Source:
 
 
 def _of_workflow(path: Path, name: str | None, arch: str) -> Source:
-    """From the job that says the most about CUDA."""
+    """Reads a workflow's named job, or else the job that says the most about CUDA."""
     jobs = workflows.jobs(workflows.load(path))
-    jobs = [workflows.choose(jobs, files.shown(path), name)[0]] if name else jobs
-    sources = [source for job in jobs if (source := _of_job(job, path, arch))]
+    if name:
+        jobs = [workflows.choose(jobs, files.shown(path), name)[0]]
+    of_jobs = (_of_job(job, path, arch) for job in jobs)
+    sources = [source for source in of_jobs if source]
     if not sources:
         raise UsageError(f"{files.shown(path)} has no job for Linux on {arch} that can be read")
     return max(sources, key=lambda s: (s.concerns_gpus, bool(s.says("cuda") or s.says("build")), bool(s.says("torch"))))
 
 
 def _of_job(job: Job, path: Path, arch: str) -> Source | None:
-    """Of the rows of a matrix, the newest stands for the project."""
+    """Reads what a job installs, or returns None if its matrix has no row for this CPU.
+
+    Of the rows of a matrix, the newest stands for the project.
+    """
     axes, projected = ("torch", "cuda", "python"), workflows.project(job).rows
     rows = [(given.row, whole) for given, whole in projected if given.arch in (None, arch)]
     if job.matrix and not rows:
@@ -204,7 +222,7 @@ def _of_job(job: Job, path: Path, arch: str) -> Source | None:
 
 
 def _completed(path: Path, stated: Needs, arch: str) -> Source:
-    """With the dependency files read that `stated` lists."""
+    """Returns the source for a file, after reading the dependency files that `stated` lists."""
     source = Source(path, needs=Needs([], [*stated.statements], [*stated.notes]))
     source.listed = [_with_torch(package, source, arch) for package in stated.packages]
     read = dependencies.flatten(source.listed, checked=False)
@@ -217,14 +235,15 @@ def _completed(path: Path, stated: Needs, arch: str) -> Source:
     read.statements += stack_wheels.statements(read.packages, arch)
     source.needs.add(read)
     indexes = (p for p in read.packages if p.kind == "index" and pin_overrides.is_torch_index(p.text))
-    if (for_cpu := next((p for p in indexes if "/cpu" in p.text), None)) and not source.says("build"):
+    for_cpu = next((index for index in indexes if "/cpu" in index.text), None)
+    if for_cpu and not source.says("build"):
         source.is_for_cpu = True
         source.needs.notes.append(f"{for_cpu.where} installs torch for the CPU; the cells have it for CUDA")
     return source
 
 
 def _with_torch(package: Package, source: Source, arch: str) -> Package:
-    """Where a CUDA torch comes only with an extra and none is chosen, takes the extra that has it."""
+    """Returns the package, with the extra that has a CUDA torch if only an extra has one and none is chosen."""
     path = Path(package.text)
     kind = files.kind_of(path) if package.kind == "requirements" else None
     manifest = path.with_name("pyproject.toml") if kind == "lock file" else path
@@ -232,7 +251,7 @@ def _with_torch(package: Package, source: Source, arch: str) -> Package:
         return package
 
     def torch_of(extras: Sequence[str]) -> tuple[bool, str, str]:
-        """Whether these extras bring a torch for CUDA, its build, and its release."""
+        """Returns whether these extras bring a torch for CUDA, its build, and its release."""
         torches = [p for p in dependencies.read(manifest, extras).packages if needs.name_of(p) == "torch"]
         torches = [p for p in torches if not re.search("cpu|rocm|xpu", f"{p.text} {p.index}")]
         said = {statement.about: statement.value for statement in stack_wheels.statements(torches, arch)}
@@ -246,8 +265,12 @@ def _with_torch(package: Package, source: Source, arch: str) -> Package:
     if not fitting:
         return package
     best = max(fitting, key=lambda name: (fitting[name][1], bool(FOR_GPUS.search(name)), not ASIDE.search(name)))
-    for axis, part in (("torch", 2), *([] if toolkit else [("cuda", 1)])):
-        source.undecided |= {axis} if len({offer[part] for offer in fitting.values()} - {""}) > 1 else set()
+    releases = {release for _, _, release in fitting.values() if release}
+    builds = {build for _, build, _ in fitting.values() if build}
+    if len(releases) > 1:
+        source.undecided.add("torch")
+    if len(builds) > 1 and not toolkit:
+        source.undecided.add("cuda")
     rest = f"; the other choices are {', '.join(name for name in better if name != best)}" if len(better) > 1 else ""
     source.needs.notes.append(
         f"took the extra or group `{best}` of {files.shown(manifest)}, since it brings torch{rest}"
@@ -281,7 +304,10 @@ def read(path: Path, target: str | None = None, job: str | None = None, arch: st
 
 
 def _of_folder(top: Path, target: str | None, job: str | None, arch: str) -> Project:
-    """A Dockerfile says the most, then a dependency file, and a workflow counts only where there is neither."""
+    """Finds the project's files in a folder, and chooses those that say what is installed.
+
+    A Dockerfile says the most, then a dependency file, and a workflow counts only where there is neither.
+    """
     notes: list[str] = []
     found: dict[str, list[Source]] = {"Dockerfile": [], "dependencies": [], "workflow": []}
     for path, kind in _candidates(top):
@@ -291,7 +317,8 @@ def _of_folder(top: Path, target: str | None, job: str | None, arch: str) -> Pro
             is_main = path.parent == top and not ASIDE.search(path.name.lower())
             if is_main and not (target and kind == "Dockerfile"):
                 raise
-            notes += [f"passed over a file: {error}"] if kind != "workflow" or job else []
+            if kind != "workflow" or job:
+                notes.append(f"passed over a file: {error}")
     images, lists, workflows = (sorted(own, key=lambda source: _preference(source, top)) for own in found.values())
     workflows = [source for source in workflows if source.concerns_gpus]
     installed = [image for image in images[:1] if image.concerns_gpus or image.listed or not lists]
@@ -311,7 +338,7 @@ def _of_folder(top: Path, target: str | None, job: str | None, arch: str) -> Pro
 
 
 def _is_in(source: Source, installed: Sequence[Source]) -> bool:
-    """Whether it is one of these files, or one that they refer to."""
+    """Tells whether a source is one of these files, or one that they refer to."""
     read = {re.sub(r":\d+$", "", p.where) for other in installed for p in other.needs.packages}
     locks = [Path(name) for name in read if files.kind_of(Path(name)) == "lock file"]
     read |= {files.shown(lock.with_name("pyproject.toml")) for lock in locks}
@@ -325,7 +352,7 @@ def _python_version(top: Path) -> Iterator[Source]:
 
 
 def _preference(source: Source, top: Path) -> tuple[object, ...]:
-    """The smallest is the likeliest to describe what the project ships for NVIDIA's GPUs."""
+    """Returns a sort key: the smallest is the likeliest to describe what the project ships for NVIDIA's GPUs."""
     name = source.path.relative_to(top).as_posix().lower()
     kinds = ("lock file", "pyproject.toml", "requirements file", "conda environment", "Dockerfile", "workflow")
     return (

@@ -1,4 +1,4 @@
-"""How the user's Dockerfile is built for one cell, and what the image must then hold.
+"""Works out how the user's Dockerfile is built for one cell, and what the image must then hold.
 
 A base is swapped in a copy of the file. BuildKit's own way, a named context, does nothing and says nothing if the name
 differs at all from the file's.
@@ -49,32 +49,37 @@ class Goal:
     @property
     def placeholders(self) -> dict[str, str]:
         values = {**vars(self), "cuda_short": self.cuda and versions.trim(self.cuda, 2)}
-        if (release := versions.parts(self.torch or ""))[:1] == (2,):
+        release = versions.parts(self.torch or "")
+        if release[:1] == (2,):
             values["torchvision"] = ".".join(map(str, (0, release[1] + 15, *release[2:])))
         return {name: value for name, value in values.items() if value}
 
 
-def chosen(file: Dockerfile, written: Mapping[str, str], goal: Goal) -> dict[str, str]:
-    """The matrix's own arguments, and those of the file that an axis is recognised in."""
+def _arguments_for(file: Dockerfile, written: Mapping[str, str], goal: Goal) -> dict[str, str]:
+    """Returns a cell's build arguments: the matrix's own, and those of the file that an axis is recognised in."""
     found: dict[str, str] = {}
     has_default = {argument.name for argument in file.arguments if argument.default is not None}
     for argument in file.arguments:
         is_derived = "$" in (argument.default or "") or (argument.default is None and argument.name in has_default)
-        if not is_derived and (value := _in_its_spelling(argument.name, argument.value, goal)):
+        if is_derived:
+            continue
+        if value := _in_its_spelling(argument.name, argument.value, goal):
             found.setdefault(argument.name, value)
     values = goal.placeholders
     return found | {name: PLACEHOLDER.sub(lambda word: values.get(word[1], ""), text) for name, text in written.items()}
 
 
 def _in_its_spelling(name: str, default: str, goal: Goal) -> str | None:
-    """The cell's value, spelled as the argument's default is."""
+    """Returns the cell's value for an argument, spelled as its default is, or None if the cell has none for it."""
     axis, values = axis_of(name), goal.placeholders
     if goal.torch == "nightly" and (axis or "").startswith("torch"):
         return None  # No version stands for it.
     if axis in ("torch", "torchvision", "torchaudio") and re.fullmatch(r"(\d\.\d+(\.\d+)?(\+cu\d+)?)?", default):
         release, plus, build = default.partition("+")
         release = values.get("torch" if axis == "torchaudio" else str(axis), release)
-        return release + plus + (goal.build or build if plus else "") if goal.torch or (plus and goal.build) else None
+        if not (goal.torch or (plus and goal.build)):
+            return None
+        return f"{release}+{goal.build or build}" if plus else release
     if _BUILD.search(default):
         return goal.build and _BUILD.sub(goal.build, default)
     if axis == "cuda" and goal.cuda:
@@ -87,8 +92,11 @@ def _in_its_spelling(name: str, default: str, goal: Goal) -> str | None:
             r"\d\d": versions.trim(minor, 1),
         }
         return next((value for shape, value in spellings.items() if re.fullmatch(shape, default)), None)
-    if axis == "python" and goal.python and (found := re.fullmatch(r"(python)?3(\.?)\d+(\.\d+)?|", default)):
-        return (found[1] or "") + (goal.python if found[2] != "" else versions.trim(goal.python, 2).replace(".", ""))
+    python = re.fullmatch(r"(python)?3(\.?)\d+(\.\d+)?|", default)
+    if axis == "python" and goal.python and python:
+        prefix, is_dotless = python[1] or "", python[2] == ""
+        version = versions.trim(goal.python, 2).replace(".", "") if is_dotless else goal.python
+        return prefix + version
     if axis == "os" and goal.os:
         return goal.os.removeprefix("ubuntu") if re.fullmatch(r"\d\d\.\d\d", default) else goal.os
     if axis == "cudnn" and versions.parts(goal.cudnn or "") and re.fullmatch(r"(\d+(\.\d+){2,3})?", default):
@@ -102,7 +110,7 @@ _CREDENTIAL = re.compile(r":([^\s:@/]+)@|(?:password|token)\W+([^\s\"']+)", re.I
 
 
 def check(own: UserDockerfile, cell: Cell) -> None:
-    """Refuses what no build could make up for."""
+    """Raises UsageError for a mistake in the Dockerfile or its settings that no build could make up for."""
     Dockerfile(Path(own.path), target=own.target)
     if own.context and not Path(own.context).is_dir():
         raise UsageError(f"dockerfile: the context {own.context} is not a folder")
@@ -130,13 +138,17 @@ def check_secrets(own: UserDockerfile) -> None:
         elif not Path(source).is_file():  # What was written is not shown: it may be the secret itself.
             raise UsageError(f"dockerfile: the secret {name} must be ${{VARIABLE}}, or the path of a file that exists")
         else:
-            redact.remember(text := files.text_of(Path(source)))
+            text = files.text_of(Path(source))
+            redact.remember(text)
             for found in _CREDENTIAL.finditer(text):
                 redact.remember(found[1] or found[2])
 
 
 def goal_of(cell: Cell, own_torch: str | None, arch: str, indexes: Indexes | None) -> Goal:
-    """`own_torch` is the one that the file installs anyway. Without `indexes`, the built-in facts name the release."""
+    """Returns what a cell asks of a Dockerfile, with its torch, build and cuDNN made exact.
+
+    `own_torch` is the one that the file installs anyway. Without `indexes`, the built-in facts name the release.
+    """
     if cell.cuda == "cpu":
         raise DoesNotExist("not-a-cuda-cell", "a CPU build has nothing to test on a GPU")
     wanted, _, build = (cell.torch or "").partition("+")
@@ -171,6 +183,8 @@ FindBase = Callable[[WantedBase], str]
 
 @dataclass(frozen=True)
 class Recipe:
+    """Everything that is needed to build the user's Dockerfile for one cell."""
+
     file: Dockerfile
     """As it reads with the cell's arguments, before any base is swapped."""
     text: str
@@ -186,7 +200,7 @@ class Recipe:
 
     @property
     def notes(self) -> list[str]:
-        """BuildKit does not warn of an argument that it never uses."""
+        """Returns a note for each argument that the file does not declare, since BuildKit does not warn of those."""
         declared = {argument.name for argument in self.file.arguments}
         unused = [
             name for name in self.arguments if name not in declared and not re.search("(?i)_proxy$|^BUILDKIT_", name)
@@ -195,23 +209,23 @@ class Recipe:
 
     @property
     def base(self) -> BaseTag:
-        """The image under the final stage."""
+        """Returns the image under the final stage."""
         return base_tags.read(self.bases[self.file.final.lineage[0].image])
 
 
 def context_for(own: UserDockerfile, folder: str) -> Path:
-    """`folder` is the matrix file's."""
+    """Returns the build's context: the one that is given, or else a guess. `folder` is the matrix file's."""
     if own.context:
         return Path(own.context)
     return dockerfile_needs.context_of(Dockerfile(Path(own.path), target=own.target), Path(folder))
 
 
 def for_cell(own: UserDockerfile, context: Path, goal: Goal, arch: str, template: str, find: FindBase) -> Recipe:
-    """`template` is the site's `base_image`."""
+    """Returns the recipe that builds the Dockerfile for a goal. `template` is the site's `base_image`."""
     original = Dockerfile(Path(own.path), None, own.target, arch)
 
     def read_with(asked: Goal) -> tuple[Dockerfile, dict[str, str]]:
-        arguments = chosen(original, own.args, asked)
+        arguments = _arguments_for(original, own.args, asked)
         return Dockerfile(original.path, arguments, own.target, arch), arguments
 
     # An argument may need the CUDA's patch, which is known only once the base that it leads to has been found.
@@ -230,27 +244,28 @@ def for_cell(own: UserDockerfile, context: Path, goal: Goal, arch: str, template
 
 
 def _images_in(file: Dockerfile) -> Iterator[tuple[Instruction, str]]:
+    """Yields each image that the build stands on or takes files from, with the instruction that names it."""
     names = {stage.name for stage in file.stages}
     for stage in file.used:
-        yield from [(stage.start, stage.image)] if not stage.parent else []
+        if not stage.parent:
+            yield stage.start, stage.image
         for step in stage.steps:
             yield from ((step, name) for name in step.sources if name.lower() not in names and not name.isdigit())
 
 
 def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: FindBase, unchanged: set[str]) -> str:
-    """The image to use in this one's place. One of the file's own, `unchanged`, stays if it is what the cell asks."""
+    """Returns the image to use in this one's place.
+
+    One of the file's own, `unchanged`, stays if it is what the cell asks.
+    """
     base = base_tags.read(image)
     flavor = (goal.flavor if image == file.final.lineage[0].image else None) or base.flavor or "runtime"
     if base.family == "cuda" and (goal.cuda or goal.os or goal.flavor or goal.cudnn == "image"):
         has_cudnn = base.has_cudnn or goal.cudnn == "image"
         cuda, system = goal.cuda or str(base.cuda), goal.os or base.os
+        wanted = (base.repository, system, flavor, has_cudnn)
         for own in map(base_tags.read, sorted(unchanged)):
-            is_alike = (own.repository, own.os, own.flavor, own.has_cudnn) == (
-                base.repository,
-                system,
-                flavor,
-                has_cudnn,
-            )
+            is_alike = (own.repository, own.os, own.flavor, own.has_cudnn) == wanted
             if is_alike and versions.matches(cuda, own.cuda or ""):
                 return own.image
         template = _template_like(base) if template == images.DEFAULT_TEMPLATE else template
@@ -267,16 +282,17 @@ def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: Find
 
 
 def _template_like(base: BaseTag) -> str:
-    """A team's own CUDA images may leave the patch or the system out of their tags."""
-    cuda = (
-        "{cuda}"
-        if len(versions.parts(base.cuda or "")) > 2 or base.repository.endswith("nvidia/cuda")
-        else "{cuda_short}"
-    )
+    """Returns a template for images that are named like this one.
+
+    A team's own CUDA images may leave the patch or the system out of their tags.
+    """
+    has_patch = len(versions.parts(base.cuda or "")) > 2 or base.repository.endswith("nvidia/cuda")
+    cuda = "{cuda}" if has_patch else "{cuda_short}"
     return f"{base.repository}:{cuda}-{{flavor}}" + ("-{os}" if base.os else "")
 
 
 def _with_bases(file: Dockerfile, bases: Mapping[str, str]) -> str:
+    """Returns the file's text with its images swapped, and with every line at its old number."""
     edits = Edits(file.name, file.lines)
     for step, image in _images_in(file):
         if bases[image] == image:
@@ -292,7 +308,10 @@ def _with_bases(file: Dockerfile, bases: Mapping[str, str]) -> str:
 def _changes(
     original: Dockerfile, file: Dockerfile, arguments: Mapping[str, str], bases: Mapping[str, str]
 ) -> list[LineChange]:
-    """A base keeps the repository that the file names, since a mirror is the business of the site."""
+    """Returns the changes that would make the file use these arguments and bases by default.
+
+    A base keeps the repository that the file names, since a mirror is the business of the site.
+    """
     edits, done = Edits(file.name, file.lines), set[str]()
     has_default = {argument.name for argument in original.arguments if argument.default is not None}
     for argument in original.arguments:
@@ -312,36 +331,41 @@ def _changes(
             for number in places:
                 edits.lines[number - 1] = edits.lines[number - 1].replace(image[image.index("@") :], "")
         if not edits.replace(places, old.tag, new_tag):
-            for old_part, new_part in zip(_parts(old.tag), _parts(new_tag), strict=False):
-                is_found = old_part == new_part or edits.replace(places, old_part, new_part)
-                if not is_found and not edits.replace(
-                    places, old_part.removeprefix("ubuntu"), new_part.removeprefix("ubuntu")
-                ):
+            for old_part, new_part in zip(_tag_parts(old.tag), _tag_parts(new_tag), strict=False):
+                if old_part == new_part or edits.replace(places, old_part, new_part):
+                    continue
+                if not edits.replace(places, old_part.removeprefix("ubuntu"), new_part.removeprefix("ubuntu")):
                     edits.replace(step.lines, step.arguments[0], f"{old.repository}:{new_tag}")
                     break
     return edits.changes
 
 
-def _parts(tag: str) -> list[str]:
-    """A CUDA tag's cuDNN stays with its flavor, so that tags with and without it have the same number of parts."""
+def _tag_parts(tag: str) -> list[str]:
+    """Splits a tag at its dashes.
+
+    A CUDA tag's cuDNN stays with its flavor, so that tags with and without it have the same number of parts.
+    """
     return re.findall(r"cudnn\d*-\w+|[^-]+", tag)
 
 
 def reading(file: Dockerfile, context: Path, arch: str) -> Source:
-    """What the file installs. The build may know how to read a file that is not understood here."""
+    """Returns what the file installs, or an empty source if it is not understood here.
+
+    The build may still know how to read such a file.
+    """
     with suppress(UsageError):
         return discovery.of_dockerfile(file, context, arch)
     return Source(file.path)
 
 
 def as_it_stands(own: UserDockerfile, context: Path, arch: str) -> Project:
-    """With the matrix's arguments that are the same for every cell."""
+    """Returns the Dockerfile as a project, read with only the matrix's arguments that are the same for every cell."""
     constants = {name: value for name, value in own.args.items() if "{" not in value}
     return Project([reading(Dockerfile(Path(own.path), constants, own.target, arch), context, arch)], [], [])
 
 
 def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Mapping[str, str], arch: str) -> Promise:
-    """`env` has the built image's variables."""
+    """Returns what the built image must hold to stand for the cell. `env` has the built image's variables."""
     base, steps = recipe.base, (step for stage in recipe.file.final.lineage for step in stage.steps)
     sets_it_itself = any(step.keyword == "ENV" and "CUDA_VERSION" in step.arguments[::2] for step in steps)
     of_tag = base.cuda if base.family in ("cuda", "pytorch") else None
@@ -374,6 +398,7 @@ def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Ma
 
 
 def _advice(installed: Source, recipe: Recipe) -> dict[str, str]:
+    """Returns, for each part of the stack, how to change the Dockerfile so that a cell can choose it."""
     name = recipe.file.name
     torch, build = installed.says("torch"), installed.says("build")
     by_argument = "add `ARG PYTORCH_VERSION={}` to the stage, and install `torch==${{PYTORCH_VERSION}}`"
@@ -402,7 +427,7 @@ def _advice(installed: Source, recipe: Recipe) -> dict[str, str]:
 
 
 def ignored(dockerfile: Path, context: Path, secrets: Sequence[str] = ()) -> list[str]:
-    """The patterns of the project's .dockerignore, and more for the secrets' files and for validator's own output.
+    """Returns the patterns of the project's .dockerignore, and more for the secrets' files and validator's output.
 
     That output changes while cells are built, so `COPY . .` would never come from the cache.
     """

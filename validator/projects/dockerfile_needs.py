@@ -18,7 +18,10 @@ _MOST_FOLDERS_UP = 3
 
 
 def installs_of(file: Dockerfile, context: Path) -> Installs:
-    """From the stages that the final one needs. System packages count only where they are shipped."""
+    """Returns what the final stage, and the stages that it needs, install.
+
+    System packages count only where they are shipped.
+    """
     found, folders = Installs(context), dict[Stage | None, str]()
     shipped = file.final.lineage
     for stage in file.used:
@@ -31,12 +34,14 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
                 folders[stage] = posixpath.join(folders[stage], texts[0])
             elif step.keyword in ("COPY", "ADD") and len(texts) > 1 and not step.flag("from"):
                 target = posixpath.join(folders[stage], texts[-1])
-                for source in () if step.heredocs else texts[:-1]:
-                    found.files.copy(source, target, into_folder=texts[-1].endswith(("/", ".")) or len(texts) > 2)
+                if not step.heredocs:
+                    into_folder = texts[-1].endswith(("/", ".")) or len(texts) > 2
+                    for source in texts[:-1]:
+                        found.files.copy(source, target, into_folder)
                 for content in step.heredocs:
                     found.files.written[posixpath.basename(target)] = content, file.where(step)
             elif step.keyword == "RUN":
-                for source, target in _bound(step):
+                for source, target in _bind_mounts(step):
                     found.files.copy(source, posixpath.join(folders[stage], target), into_folder=False)
                 found.script(_script(step), step.variables, folders[stage], partial(file.where, step))
     found.needs.statements += _of_variables(file)
@@ -47,13 +52,14 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
     return found
 
 
-def _bound(step: Instruction) -> list[tuple[str, str]]:
-    """What a RUN mounts from the context, and where."""
+def _bind_mounts(step: Instruction) -> list[tuple[str, str]]:
+    """Returns what a RUN mounts from the context, and where."""
     binds = [mount for mount in step.mounts if mount.get("type", "bind") == "bind" and "from" not in mount]
     return [(m.get("source") or m.get("src") or ".", m.get("target") or m.get("dst") or ".") for m in binds]
 
 
 def _script(step: Instruction) -> str:
+    """Returns the shell script that a RUN runs."""
     line = shlex.join(step.arguments) if step.is_json else " ".join(step.arguments)
     if not step.heredocs:
         return line
@@ -63,23 +69,30 @@ def _script(step: Instruction) -> str:
 
 
 def _of_variables(file: Dockerfile) -> list[Statement]:
-    """A variable such as PYTHON_VERSION, for where a script that is not read here does the installing."""
+    """Returns the versions that variables such as PYTHON_VERSION hint at.
+
+    They serve where a script that is not read here does the installing.
+    """
     found = []
     named = [(a.name, a.value, a.instruction) for a in file.arguments]
     steps = (step for stage in file.used for step in stage.steps if step.keyword == "ENV")
     named += [(name, step.variables[name], step) for step in steps for name in step.arguments[::2]]
     for name, value, step in named:
-        if (axis := axis_of(name)) in ("python", "torch") and re.fullmatch(r"\d\.\d+(\.\d+)?", value):
+        axis = axis_of(name)
+        if axis in ("python", "torch") and re.fullmatch(r"\d\.\d+(\.\d+)?", value):
             found.append(Statement(str(axis), spellings.value(str(axis), value), file.where(step, name), indirect=True))
     return found
 
 
 def context_of(file: Dockerfile, top: Path) -> Path:
-    """The file's own folder or one above it, up to `top`: the nearest that has the most of what the file copies."""
+    """Guesses the folder that the file is built from.
+
+    That is the file's own folder or one above it, up to `top`: the nearest that has the most of what the file copies.
+    """
     steps = [step for stage in file.used for step in stage.steps]
     copies = (s for s in steps if s.keyword in ("COPY", "ADD") and not (s.flag("from") or s.heredocs))
     sources = [shell.expand(text, step.variables) for step in copies for text in step.arguments[:-1]]
-    sources += [source for step in steps for source, _ in _bound(step)]
+    sources += [source for step in steps for source, _ in _bind_mounts(step)]
     names = [posixpath.normpath(s.lstrip("/") or ".") for s in sources if "://" not in s and UNKNOWN not in s]
     own = file.path.absolute().parent
     folders = [own, *(above for above in own.parents[:_MOST_FOLDERS_UP] if above.is_relative_to(top.absolute()))]

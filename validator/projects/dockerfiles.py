@@ -42,7 +42,7 @@ class Instruction:
 
     @property
     def sources(self) -> list[str]:
-        """The stages and images that it takes files from."""
+        """Returns the stages and images that the instruction takes files from."""
         return [*self.flag("from"), *(mount["from"] for mount in self.mounts if "from" in mount)]
 
 
@@ -67,7 +67,7 @@ class Stage:
 
     @property
     def lineage(self) -> "list[Stage]":
-        """The stages whose layers it has, starting with the one that stands on an image."""
+        """Returns the stages whose layers this one has, starting with the one that stands on an image."""
         stages = [self]
         while parent := stages[-1].parent:
             stages.append(parent)
@@ -75,6 +75,8 @@ class Stage:
 
 
 class Dockerfile:
+    """A Dockerfile as a build would read it, with the `given` arguments and for one target."""
+
     def __init__(
         self, path: Path, given: Mapping[str, str] | None = None, target: str | None = None, arch: str = "x86_64"
     ) -> None:
@@ -133,7 +135,7 @@ class Dockerfile:
 
     @property
     def used(self) -> list[Stage]:
-        """The final stage and all that it needs, in the file's order."""
+        """Returns the final stage and all that it needs, in the file's order."""
         by_name = {key: s for number, s in enumerate(self.stages) for key in (str(number), s.name) if key}
         found = [self.final]
         for stage in found:  # It grows as stages are found.
@@ -142,30 +144,37 @@ class Dockerfile:
         return [stage for stage in self.stages if stage in found]
 
     def where(self, step: Instruction, text: str = "") -> str:
-        """The instruction's first line that has the text, or else its first line."""
+        """Returns `FILE:LINE` for the instruction's first line that has the text, or else for its first line."""
         whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
         code = (n for n in step.lines if not self.lines[n - 1].lstrip().startswith("#"))
         return f"{self.name}:{next((n for n in code if whole.search(self.lines[n - 1])), step.lines[0])}"
 
     def buildkit_features(self) -> Iterator[str]:
-        """What the classic builder would refuse or, worse, pass over in silence."""
+        """Yields each use of a feature that the classic builder would refuse or, worse, pass over in silence."""
         for step in self._instructions:
             flags = [flag.partition("=")[0] for flag in step.flags if not flag.startswith(_CLASSIC_FLAGS)]
             platform = _PLATFORM_ARGUMENT.search(" ".join((*step.flags, *step.arguments, *step.heredocs)))
-            if step.heredocs or flags or platform:
-                what = "a heredoc" if step.heredocs else flags[0] if flags else platform and platform[0].strip("${")
-                yield f"{self.where(step)} uses {what}"
+            if step.heredocs:
+                what = "a heredoc"
+            elif flags:
+                what = flags[0]
+            elif platform:
+                what = platform[0].strip("${")
+            else:
+                continue
+            yield f"{self.where(step)} uses {what}"
 
 
 def parse(text: str, name: str) -> list[Instruction]:
-    found = (_parse_with_port if sys.version_info >= (3, 11) else _parse_with_go)(text, name)
+    parser = _parse_with_port if sys.version_info >= (3, 11) else _parse_with_go
+    found = parser(text, name)
     if len(found) > MAX_INSTRUCTIONS:
         raise UsageError(f"{name}: a Dockerfile may have at most {MAX_INSTRUCTIONS:,} instructions")
     return found
 
 
 def _parse_with_port(text: str, name: str) -> list[Instruction]:
-    """With a port of BuildKit's parser, which runs everywhere but needs Python 3.11."""
+    """Parses with a port of BuildKit's parser, which runs everywhere but needs Python 3.11."""
     from e2b_dockerfile_utils import parse_dockerfile_ast
 
     try:
@@ -186,7 +195,7 @@ def _parse_with_port(text: str, name: str) -> list[Instruction]:
 
 
 def _parse_with_go(text: str, name: str) -> list[Instruction]:
-    """With BuildKit's own parser, which has no wheel for Linux on Arm."""
+    """Parses with BuildKit's own parser, which has no wheel for Linux on Arm."""
     try:
         import dockerfile
     except ImportError:

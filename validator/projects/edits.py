@@ -7,11 +7,16 @@ from validator.model import LineChange
 
 
 class Edits:
+    """A copy of a file's lines that can be changed, and that tells which of them were."""
+
     def __init__(self, name: str, lines: Sequence[str]) -> None:
         self._name, self._before, self.lines = name, lines, list(lines)
 
     def replace(self, numbers: Iterable[int], old: str, new: str) -> bool:
-        """In the first of these lines that has the text, where it is not part of a longer version. Says if one had."""
+        """Replaces a text in the first of these lines that has it, and tells whether one had.
+
+        A comment does not count, nor does a text that is part of a longer version.
+        """
         pattern = re.compile(rf"(?<![\d.]){re.escape(old)}(?!\.?\d)")
         for index in (number - 1 for number in numbers):
             if not self.lines[index].lstrip().startswith("#") and pattern.search(self.lines[index]):

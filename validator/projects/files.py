@@ -20,10 +20,15 @@ _NAMES: dict[Kind, str] = {
 
 
 def kind_of(path: Path) -> Kind | None:
-    """A YAML file is judged by its keys, since a matrix, an environment and a workflow may have any name."""
+    """Returns the kind of a project's file, or None if it is of no known kind.
+
+    A YAML file is judged by its keys, since a matrix, an environment and a workflow may have any name.
+    """
     if path.suffix.lower() in (".yml", ".yaml"):
         keys = set(re.findall(r"^[\"']?([\w-]+)[\"']?\s*:", text_of(path), re.MULTILINE))
-        return "workflow" if "jobs" in keys else "conda environment" if "dependencies" in keys else None
+        if "jobs" in keys:
+            return "workflow"
+        return "conda environment" if "dependencies" in keys else None
     return next((kind for kind, name in _NAMES.items() if re.fullmatch(name, path.name, re.IGNORECASE)), None)
 
 
@@ -40,6 +45,6 @@ def toml_of(path: Path) -> dict[str, Any]:
 
 
 def shown(path: Path) -> str:
-    """The path as messages spell it: from the current folder, if it lies inside."""
+    """Returns the path as messages spell it: from the current folder, if it lies inside."""
     whole = path.absolute()
     return whole.relative_to(Path.cwd()).as_posix() if whole.is_relative_to(Path.cwd()) else str(path)

@@ -1,4 +1,7 @@
-"""What the commands in a Dockerfile or a workflow install: with pip, uv, Poetry, conda and the system's own tool."""
+"""Works out what the commands in a Dockerfile or a workflow install: with pip, uv, Poetry, conda, apt and dnf.
+
+For that it follows which of the project's files were copied where, and which indexes each command is given.
+"""
 
 import configparser
 import os
@@ -14,11 +17,14 @@ from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
 from validator.projects.shell import UNKNOWN
 from validator.resolving import pin_overrides
+from validator.sources.site_settings import pip_install_settings
 from validator.util import versions
 from validator.util.errors import UsageError
 
 
 class CopiedFiles:
+    """Maps the paths inside a build to the project's files that were copied there."""
+
     def __init__(self, context: Path) -> None:
         self.context = context
         self.folder = "/"
@@ -32,21 +38,26 @@ class CopiedFiles:
     def copy(self, source: str, target: str, into_folder: bool) -> None:
         pattern = posixpath.normpath(source.lstrip("/") or ".")
         is_pattern = re.search(r"[*?\[]", pattern) and "**" not in pattern
-        for path in self.context.glob(pattern) if is_pattern else [self.context / pattern]:
+        paths = self.context.glob(pattern) if is_pattern else [self.context / pattern]
+        for path in paths:
             inside = posixpath.join(target, path.name) if os.path.isfile(path) and into_folder else target
             self._copies.append((posixpath.normpath(inside), path))
 
     def locate(self, name: str, guess: bool = True) -> Path | None:
-        """Returns the project's file. Where no COPY explains the name, a `guess` goes by the end of its path."""
+        """Returns the project's file behind a path in the build, or None.
+
+        Where no COPY explains the name, a `guess` goes by the end of its path.
+        """
         inside = posixpath.normpath(posixpath.join(self.folder, name))
         parts = inside.strip("/").split("/")
-        copied = (
+        candidates = [
             path / posixpath.relpath(inside, target)
             for target, path in reversed(self._copies)
             if f"{inside}/".startswith(target.rstrip("/") + "/")
-        )
-        guessed = (self.context.joinpath(*parts[start:]) for start in range(len(parts)) if not self.cloned & set(parts))
-        return next((path for path in (*copied, *(guessed if guess else ())) if os.path.exists(path)), None)
+        ]
+        if guess and not self.cloned & set(parts):
+            candidates += [self.context.joinpath(*parts[start:]) for start in range(len(parts))]
+        return next((path for path in candidates if os.path.exists(path)), None)
 
 
 # For each of pip's settings, the variables and the options that give it too. A later one wins.
@@ -59,6 +70,8 @@ _CONFIGURATIONS = ("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/root/.pip/pip.con
 
 
 class IndexSettings:
+    """The indexes that pip and uv are given during a build, by files, variables and options."""
+
     def __init__(self, copied: CopiedFiles) -> None:
         self._copied = copied
         self.configured: dict[str, str] = {}
@@ -67,7 +80,10 @@ class IndexSettings:
     def entries(
         self, options: Mapping[str, list[str]], variables: Mapping[str, str], where: Callable[[str], str]
     ) -> Iterator[Package]:
-        """An address that only the build can tell has UNKNOWN in it."""
+        """Yields the indexes and the links that one command uses.
+
+        An address that only the build can tell has UNKNOWN in it.
+        """
         saved = self._in_files(variables.get("PIP_CONFIG_FILE", "")) | self.configured
         for setting, (names, flags) in _SPELLINGS.items():
             texts = [saved.get(setting, ""), *(variables.get(name, "") for name in names)]
@@ -91,8 +107,7 @@ class IndexSettings:
         for text in (*texts, self._copied.written.get("pip.conf", ("",))[0]):
             with suppress(configparser.Error):  # pip would refuse it, and the build with it.
                 parser.read_string(text)
-        sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
-        return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
+        return pip_install_settings(parser)
 
 
 _INSTALLERS = ("pip", "setuptools", "wheel", "uv", "poetry", "pipx", "virtualenv", "pip-tools", "poetry-plugin-export")
@@ -107,7 +122,10 @@ Where = Callable[[str], str]
 
 
 class Installs:
-    """`needs.packages` has them as a matrix would list them, with dependency files by their path."""
+    """Collects what a build's base images and commands install.
+
+    `needs.packages` has them as a matrix would list them, with dependency files by their path.
+    """
 
     def __init__(self, context: Path) -> None:
         self.needs = Needs()
@@ -118,9 +136,15 @@ class Installs:
         self._indexes, self._depth = IndexSettings(self.files), 0
 
     def base(self, image: str, where: str, is_final: bool) -> None:
-        """The base of a stage that only builds says nothing sure about what is shipped."""
+        """Records what a base image's name says about the stack.
+
+        The base of a stage that only builds says nothing sure about what is shipped.
+        """
         base = base_tags.read(image)
-        for axis in ("cuda", "torch", "python", "os", "flavor") if is_final else ("cuda", "torch", "python"):
+        axes = ["cuda", "torch", "python"]
+        if is_final:
+            axes += ["os", "flavor"]
+        for axis in axes:
             if value := getattr(base, axis):
                 self.needs.statements.append(Statement(axis, value, where, indirect=not is_final))
         if base.family == "pytorch":
@@ -129,8 +153,11 @@ class Installs:
             self.needs.statements.append(Statement("image", image, where))
 
     def script(self, text: str, variables: dict[str, str], folder: str, where: Where | str) -> None:
+        """Records what a shell script installs when it runs in `folder`."""
         self.files.folder = folder
-        for command in shell.commands(text, variables) if self._depth <= _MOST_NESTING else ():
+        if self._depth > _MOST_NESTING:
+            return
+        for command in shell.commands(text, variables):
             self._command(command.words, command.variables, where if callable(where) else lambda _: str(where))
 
     def _nested(self, text: str, variables: dict[str, str], where: Where | str) -> None:
@@ -150,12 +177,13 @@ class Installs:
         if re.fullmatch(r"pip[\d.]*", program) or (program, plain[:1]) == ("uv", ["pip"]):
             self._python(program, where)
             with self._with_indexes(options, variables, where):
-                self._pip(plain[program == "uv" :], options, variables, where)
+                self._pip(plain[1:] if program == "uv" else plain, options, variables, where)
         elif program in ("uv", "poetry", "pdm") and plain[:1] in (["sync"], ["install"], ["export"]):
             with self._with_indexes(options, {k: v for k, v in variables.items() if k.startswith("UV_")}, where):
                 self._project(".", options, where, locked=True)
         elif program in shell.CONDAS and {"install", "create", "update"} & set(plain[:2]):
-            self._conda(plain[2 if plain[0] == "env" else 1 :], options, where)
+            specs = plain[2:] if plain[0] == "env" else plain[1:]
+            self._conda(specs, options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and plain[:1] == ["install"]:
             self._system(plain[1:], where)
         elif program in ("cd", "pushd") and plain:
@@ -166,11 +194,14 @@ class Installs:
             self._nested(rest[-1], variables, where)
         elif program in ("sh", "bash", "source", ".") or program.endswith(".sh"):
             name = next((word for word in words if word.endswith(".sh")), None)
-            if name and (path := self.files.locate(name)) and path.is_file():
+            path = self.files.locate(name) if name else None
+            if path and path.is_file():
                 self._nested(files.text_of(path), variables, files.shown(path))
         if program in ("uv", "pyenv", "virtualenv"):
             chosen = [*options["--python"], *options["-p"], variables.get("UV_PYTHON", "")]
-            for text in (*chosen, *(plain[1:] if plain[:1] == ["python"] or program == "pyenv" else ())):
+            if plain[:1] == ["python"] or program == "pyenv":
+                chosen += plain[1:]
+            for text in chosen:
                 self._python(text, where)
 
     @contextmanager
@@ -189,6 +220,7 @@ class Installs:
         self.needs.packages = kept + as_one_install([*places, *added])
 
     def _python(self, text: str, where: Where, indirect: bool = False) -> None:
+        """Records the Python version that a word such as `python3.12` names, if it names one."""
         if found := re.fullmatch(r"(?:.*/)?(?:python|pip)?(3\.\d+)(?:\.\d+)?(?:-\w+)?", text):
             self.needs.statements.append(Statement("python", found[1], where(text), indirect))
 
@@ -205,12 +237,14 @@ class Installs:
         for backend in (variables.get("UV_TORCH_BACKEND", ""), *given("--torch-backend")):
             if re.fullmatch(r"cu\d{3}", backend):
                 self.needs.statements.append(Statement("build", backend, where(backend)))
-        for name in (*given("-r", "--requirement", "--requirements"), *(plain[1:] if plain[0] == "sync" else ())):
+        # The other words name files for `sync`, and packages otherwise.
+        file_names, packages = (plain[1:], []) if plain[0] == "sync" else ([], plain[1:])
+        for name in (*given("-r", "--requirement", "--requirements"), *file_names):
             self._file(name, where, extras=options["--extra"])
         for name in given("-c", "--constraint", "--constraints"):
             if path := self.files.locate(name):
                 self.needs.packages.append(Package("constraints", str(path), where(name)))
-        for text in (*(() if plain[0] == "sync" else plain[1:]), *given("-e", "--editable")):
+        for text in (*packages, *given("-e", "--editable")):
             self._requirement(text, where)
 
     def _requirement(self, text: str, where: Where) -> None:
@@ -229,7 +263,10 @@ class Installs:
             entry = None
         if known != text or not entry:
             self._unread(text, where, "which is known in full only during the build")
-        if entry and (name := needs.name_of(entry) or "") not in _INSTALLERS:
+        if not entry:
+            return
+        name = needs.name_of(entry) or ""
+        if name not in _INSTALLERS:
             if entry.text.lower() != name:  # A later pin replaces an earlier one, as it does in the image.
                 self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) != name]
             self.needs.packages.append(entry)
@@ -250,12 +287,16 @@ class Installs:
             self._unread(name, where, "which is not among the project's files")
 
     def _project(self, name: str, options: dict[str, list[str]], where: Where, locked: bool) -> bool:
-        """Takes a project's dependencies, and not the project itself. Says whether it was found."""
+        """Records a project's dependencies, and not the project itself. Tells whether it was found.
+
+        A project that lists them only in a setup.py is recorded whole.
+        """
         folder = next(iter((*options.get("--project", ()), *options.get("--directory", ()))), name)
         manifest = self.files.locate(f"{folder}/pyproject.toml")
         if not manifest or not has_dependencies(manifest):
             setup, asked = self.files.locate(f"{folder}/setup.py"), tuple(options.get("--extra", ()))
-            self.needs.packages += [Package("project", str(setup.parent), where(name), extras=asked)] if setup else []
+            if setup:
+                self.needs.packages.append(Package("project", str(setup.parent), where(name), extras=asked))
             return bool(setup or manifest)
         flags = ("--extra", "--extras", "-E", "--group", "--with")
         wanted = {
@@ -263,7 +304,8 @@ class Installs:
         }
         with dependencies.well_formed(manifest):
             project = Pyproject(manifest)
-        wanted |= set(project.extras) if "--all-extras" in options else set()
+        if "--all-extras" in options:
+            wanted |= set(project.extras)
         extras = [choice for choice in project.choices if choice in {word.replace("_", "-") for word in wanted}]
         self.needs.packages.append(listed((locked and lock_beside(manifest)) or manifest, extras, where(name)))
         return True
@@ -285,6 +327,7 @@ class Installs:
 
 
 def listed(path: Path, extras: Sequence[str], where: str) -> Package:
+    """Returns a dependency file as a matrix would list it."""
     return Package("requirements", str(path.absolute()) + (f"[{','.join(extras)}]" if extras else ""), where)
 
 
@@ -294,7 +337,7 @@ def lock_beside(manifest: Path) -> Path | None:
 
 
 def has_dependencies(manifest: Path) -> bool:
-    """Many a pyproject.toml holds only the settings of tools."""
+    """Tells whether a pyproject.toml has dependencies or extras. Many hold only the settings of tools."""
     with dependencies.well_formed(manifest):
         project = Pyproject(manifest)
         return bool(project.extras or project.read().packages)

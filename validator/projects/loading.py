@@ -14,23 +14,21 @@ from validator.util.errors import UsageError
 
 
 def matrix_at(path: Path, job: str | None = None, given: Collection[str] = ()) -> Matrix:
-    """`given` are the axes that flags replace."""
+    """Returns the matrix in a matrix file or a workflow. `given` are the axes that flags replace."""
     try:
         matrix = reader.read(path)
     except UsageError:
-        _redirect(path)
+        _refuse_with_advice(path)
         if not (root := _as_workflow(path)):
             raise
-        from validator.projects import workflows
-
         return workflows.matrix(root, path, job, given)
     if job:
         raise UsageError(f"--job chooses among the jobs of a workflow, and {path} is a matrix file")
     return matrix
 
 
-def _redirect(path: Path) -> None:
-    """Says what to type, for a file that holds no matrix."""
+def _refuse_with_advice(path: Path) -> None:
+    """Raises a UsageError that says what to type, if the path is a folder or a project's file with no matrix."""
     word = shlex.quote(str(path))
     if path.is_dir():
         raise UsageError(f"{path} is a folder; to write a matrix for the project in it: validator init --from {word}")
@@ -46,7 +44,7 @@ def _redirect(path: Path) -> None:
 
 
 def _as_workflow(path: Path) -> Node | None:
-    """Its tree, if it is a workflow or a block of one."""
+    """Returns the file's tree if it is a workflow or a block of one, or else None."""
     if not path.is_file() or path.stat().st_size > document.MAX_BYTES:
         return None
     try:
@@ -65,9 +63,10 @@ def _as_workflow(path: Path) -> Node | None:
 
 
 def _is_in_githubs_style(matrix: object) -> bool:
-    """A bare `matrix:` could be one of ours. It is a workflow's only if no key of it looks like a slip of ours."""
-    from validator.projects.workflows import RUNNER
+    """Tells whether a bare `matrix:` is a workflow's.
 
+    It could be one of ours, so it is a workflow's only if no key of it looks like a slip of ours.
+    """
     leaves = [(re.sub(r"^(include|exclude)\.", "", path), text) for path, text in workflows.leaf_values(matrix)]
     keys = {path.partition(".")[0] for path, _ in leaves}
     unknown = [spellings.key(key) for key in keys if spellings.key(key) not in reader.KEYS]
@@ -75,6 +74,6 @@ def _is_in_githubs_style(matrix: object) -> bool:
         return False
     has_long_keys = any(re.fullmatch(r"(cuda|(py)?torch|python)[-_]version", key) for key in keys)
     has_runners = any(
-        "${{" in text or RUNNER.match(text) or (unknown and text.startswith("ubuntu-")) for _, text in leaves
+        "${{" in text or workflows.RUNNER.match(text) or (unknown and text.startswith("ubuntu-")) for _, text in leaves
     )
     return has_runners or (has_long_keys and bool(unknown))

@@ -28,6 +28,8 @@ Table = dict[str, Any]
 
 @dataclass(frozen=True)
 class _Entry:
+    """One locked package, in the same terms for every kind of lock."""
+
     name: str
     version: str | None
     platforms: Platforms
@@ -60,16 +62,11 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
         if entry.index and "://" not in entry.index:  # uv locks a folder of wheels by its path.
             index = LINKS + (path.parent / entry.index).resolve().as_uri()
         at = f"{where}:{line}" if line else where
-        if (
-            entry.name in direct
-            and entry.has_wheel
-            and not entry.place
-            and (platforms := by_name.pop(entry.name, None))
-        ):
-            text = (
-                entry.name + direct[entry.name] + needs.marker_suffix(platforms)
-            )  # Once, for all its locked versions.
-            found.packages.append(Package("requirement", text, at, index))
+        if entry.name in direct and entry.has_wheel and not entry.place:
+            platforms = by_name.pop(entry.name, None)  # It is asked for once, for all its locked versions.
+            if platforms:
+                text = entry.name + direct[entry.name] + needs.marker_suffix(platforms)
+                found.packages.append(Package("requirement", text, at, index))
         found.packages += _packages(replace(entry, index=index), direct, at, path)
     if project:
         found.packages += [package for package in project.read().packages if package.kind == "override"]
@@ -79,11 +76,16 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
 
 
 def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> Iterator[Package]:
-    """Holds its version still, and asks for it if it must be built. `direct` has the extras of the project's own."""
+    """Yields a pin that holds the entry at its version, and a requirement too if it must be built.
+
+    An entry with a URL or a path yields only that. `direct` has the extras of the project's own dependencies.
+    """
     marker, wanted = needs.marker_suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
-        text = f"{wanted} @ {entry.place}" if "://" in entry.place else str(lock.parent.absolute() / entry.place)
-        text += "" if "://" in entry.place else direct.get(entry.name, "")
+        if "://" in entry.place:
+            text = f"{wanted} @ {entry.place}"
+        else:
+            text = str(lock.parent.absolute() / entry.place) + direct.get(entry.name, "")
         if found := needs.package(text + marker, where, lock.parent):
             yield replace(found, hashes=entry.hashes)
         return
@@ -100,6 +102,7 @@ def _line_numbers(text: str) -> dict[tuple[str, str], int]:
 
 
 def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
+    """Returns the project's own dependencies with their extras, and the entries that they lead to in a uv.lock."""
     packages: list[Table] = data.get("package", [])
     local = [p for p in packages if p.get("source", {}).keys() & {"virtual", "editable"}]
     roots = [p for p in local if "." in p["source"].values()] or local
@@ -128,7 +131,8 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
         reached[number, part] |= platforms
         package = packages[number]
         optional = {**package.get("dev-dependencies", {}), **package.get("optional-dependencies", {})}
-        for edge in optional.get(part, ()) if part else package.get("dependencies", ()):
+        edges = optional.get(part, ()) if part else package.get("dependencies", ())
+        for edge in edges:
             holds = platforms & needs.platforms_where(edge.get("marker"), where, chosen)
             if holds and any(package is root for root in roots):
                 direct[edge["name"]].update(edge.get("extra", ()))
@@ -144,7 +148,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
 
 
 def _uv_source(package: Table) -> tuple[str | None, str | None]:
-    """The index, or else the place."""
+    """Returns the index that a package in a uv.lock comes from, and the URL or path of one that has no index."""
     source = package.get("source", {})
     if "git" in source:
         url, _, commit = source["git"].partition("#")
@@ -160,7 +164,7 @@ def _has_wheel(package: Table) -> bool:
 
 
 def _hashes(package: Table) -> tuple[str, ...]:
-    """Returns those of all the package's files, in whichever kind of lock."""
+    """Returns the hashes of all the package's files, in whichever kind of lock."""
     single = (package[key] for key in ("sdist", "archive") if key in package)
     listed = [*package.get("wheels", ()), *package.get("files", ()), *single]
     found = [file["hash"] for file in listed if file.get("hash")]
@@ -169,7 +173,10 @@ def _hashes(package: Table) -> tuple[str, ...]:
 
 
 def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, str], list[_Entry]]:
-    """Unless the file says what depends on what, every package counts as the project's own dependency."""
+    """Returns the project's own dependencies, and the entries of a pylock.toml.
+
+    Unless the file says what depends on what, every package counts as the project's own dependency.
+    """
     entries, needed, chosen = [], set(), (*extras, *data.get("default-groups", ()))
     for package in data.get("packages", ()):
         platforms = needs.platforms_where(package.get("marker"), where, chosen)
@@ -188,7 +195,10 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
 
 
 def _own_files(name: str, package: Table) -> str | None:
-    """uv names no index in a pylock, so the files' addresses stand in for it, unless they are laid out as PyPI's."""
+    """Returns the addresses of a package's files as a place to take it from, or None.
+
+    uv names no index in a pylock, so the files' addresses stand in for it, unless they are laid out as PyPI's.
+    """
     urls = [file["url"] for file in (*package.get("wheels", ()), package.get("sdist", {})) if "url" in file]
     is_public = all(re.search(r"/packages/\w\w/\w\w/\w{60}/", url) for url in urls)
     return None if is_public or pin_overrides.follows_torch(name) else LINKS + " ".join(urls)
@@ -197,18 +207,17 @@ def _own_files(name: str, package: Table) -> str | None:
 def _of_poetry(
     data: Table, where: str, extras: Sequence[str], project: Pyproject
 ) -> tuple[dict[str, str], list[_Entry]]:
+    """Returns the project's own dependencies with their extras, and the entries that they lead to in a poetry.lock."""
     stated = [package for package in project.read(extras).packages if package.kind == "requirement"]
     direct = {str(needs.name_of(p)): "".join(re.findall(r"^[\w.\s-]+(\[.*?\])", p.text)) for p in stated}
     by_name = defaultdict(list)
     for package in data.get("package", ()):
         listed_apart = data.get("metadata", {}).get("files", {}).get(package["name"], ())  # Before Poetry 1.3.
         by_name[str(canonicalize_name(package["name"]))].append({"files": listed_apart, **package})
-    names = [
-        *direct,
-        *(name for name, found in by_name.items() if _poetry_source(found[0])[1] and not _is_dev(found[0])),
-    ]
+    from_no_index = [name for name, found in by_name.items() if _poetry_source(found[0])[1] and not _is_dev(found[0])]
+    names = list(dict.fromkeys([*direct, *from_no_index]))
     entries = []
-    for name in (names := list(dict.fromkeys(names))):  # It grows as dependencies are found.
+    for name in names:  # It grows as dependencies are found.
         taken: Platforms = frozenset()
         # An old lock has no markers to tell its torches apart, so a CUDA build gets the first pick.
         for package in sorted(by_name[name], key=lambda package: "+cu" not in package["version"]):

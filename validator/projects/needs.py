@@ -1,4 +1,7 @@
-"""What a project's files ask for, in the same terms for every kind of file."""
+"""What a project's files ask for, in the same terms for every kind of file.
+
+It also reads single requirements, and works out on which platforms their markers hold.
+"""
 
 import os
 import re
@@ -30,9 +33,13 @@ ALL: Platforms = frozenset((python, arch) for python in PYTHONS for arch in _ARC
 
 
 def platforms_where(marker: str | None, where: str, extras: Collection[str] = ()) -> Platforms:
+    """Returns the platforms on which an environment marker holds, with these extras chosen."""
+
     def decide(found: re.Match[str]) -> str:
+        """Returns a condition that is always true or always false, in place of one about extras."""
         chosen = canonicalize_name(found["name"] or found["member"] or "") in map(canonicalize_name, extras)
-        return f'os_name {"==" if chosen == (found["sign"] != "!=" and not found["negated"]) else "!="} "posix"'
+        must_be_chosen = found["sign"] != "!=" and not found["negated"]
+        return 'os_name == "posix"' if chosen == must_be_chosen else 'os_name != "posix"'
 
     try:
         return _evaluate(_ABOUT_EXTRAS.sub(decide, marker)) if marker else ALL
@@ -57,7 +64,7 @@ def pythons(found: Platforms, arch: str = "x86_64") -> list[str]:
 
 
 def marker_suffix(found: Platforms) -> str:
-    """What to put after a requirement so that it holds on just these platforms."""
+    """Returns what to put after a requirement so that it holds on just these platforms."""
     if found == ALL:
         return ""
     by_arch = {arch: pythons(found, arch) for arch in _ARCHS}
@@ -66,7 +73,8 @@ def marker_suffix(found: Platforms) -> str:
         parts = [] if by_arch["x86_64"] == by_arch["aarch64"] else [f'platform_machine == "{arch}"']
         if len(some) < len(PYTHONS):
             parts.append("(" + " or ".join(f'python_version == "{python}"' for python in some) + ")")
-        terms += [" and ".join(parts)] if some else []
+        if some:
+            terms.append(" and ".join(parts))
     return " ; " + " or ".join(dict.fromkeys(terms))
 
 
@@ -75,7 +83,7 @@ _BARE_URL = re.compile(r"[a-z][a-z+]*://", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Statement:
-    """One file's word on one part of the stack."""
+    """What one file says about one part of the stack."""
 
     about: str
     """An axis, `build` for torch's CUDA build, or `pythons` or `torches` for a range."""
@@ -87,6 +95,8 @@ class Statement:
 
 @dataclass
 class Needs:
+    """The packages that some files ask for, their statements about the stack, and notes on reading them."""
+
     packages: list[Package] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -132,7 +142,10 @@ def _name_in_url(url: str) -> str:
 
 
 def name_of(entry: Package) -> str | None:
-    """The normalised name of a requirement or a wheel. A local project's is not known without reading it."""
+    """Returns the normalised name of a requirement or a wheel.
+
+    A local project's is not known without reading it.
+    """
     if entry.kind in ("requirement", "indirect", "constraint", "locked", "override"):
         return canonicalize_name(Requirement(entry.text).name)
     return canonicalize_name(Path(entry.text).name.partition("-")[0]) if entry.kind == "wheel" else None

@@ -42,18 +42,21 @@ class Pyproject:
 
     @property
     def choices(self) -> list[str]:
-        """The extras and the groups."""
+        """Returns the names of the extras and the groups."""
         return list(dict.fromkeys((*self.extras, *self._groups, *_by_name(self._poetry.get("group", {})))))
 
     def read(self, chosen: Sequence[str] = ()) -> Needs:
-        """The main dependencies, and those of the chosen extras and groups."""
+        """Returns the main dependencies, and those of the chosen extras and groups."""
         extras = tuple(map(str, map(canonicalize_name, chosen)))
         if name := next((extra for extra in extras if extra not in self.choices), None):
             hint = suggest(name, self.choices) if self.choices else "it has none"
             raise UsageError(f"{files.shown(self.path)} has no extra or group {name!r}; {hint}")
         found = Needs()
         for entry in (*self._standard(extras), *self._of_poetry(extras)):
-            found.packages += self._placed(entry, extras) if entry.kind == "requirement" else [entry]
+            if entry.kind == "requirement":
+                found.packages += self._placed(entry, extras)
+            else:
+                found.packages.append(entry)
         dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         for name in _several(dynamic):
             found.add(requirements.read(self.path.parent / name))
@@ -68,7 +71,7 @@ class Pyproject:
         return found
 
     def _where(self, text: str, section: str = "") -> str:
-        """The first line that has the text, from the line on which `section` is a key."""
+        """Returns `FILE:LINE` for the first line that has the text, from the line on which `section` is a key."""
         key = re.compile(rf"""\s*["']?{re.escape(section)}["']?\s*=""")
         start = next((n for n, line in enumerate(self._lines) if section and key.match(line)), 0)
         whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
@@ -80,7 +83,8 @@ class Pyproject:
         sections = ["dependencies", *extras]
         for section in sections:  # It grows as extras and groups include others.
             listed = [*self._extras.get(section, ()), *self._groups.get(section, ())]
-            for item in self._project.get("dependencies", ()) if section == "dependencies" else listed:
+            items = self._project.get("dependencies", ()) if section == "dependencies" else listed
+            for item in items:
                 included = [item["include-group"]] if isinstance(item, dict) else []
                 entry = not included and needs.package(item, self._where(item, section), self.path.parent, extras)
                 if entry and needs.name_of(entry) == self.name:
@@ -90,21 +94,27 @@ class Pyproject:
                 sections += [name for name in map(canonicalize_name, included) if name not in sections]
 
     def _of_poetry(self, extras: tuple[str, ...]) -> Iterator[Package]:
-        """Beside `project.dependencies`, Poetry's main table only says where those come from."""
+        """Yields the dependencies in Poetry's tables.
+
+        Beside `project.dependencies`, Poetry's main table only says where those come from.
+        """
         listed, groups = _by_name(self._poetry.get("extras", {})), _by_name(self._poetry.get("group", {}))
         switched_on = {canonicalize_name(name) for extra in extras for name in listed.get(extra, ())}
         tables = [] if "dependencies" in self._project else [self._poetry.get("dependencies", {})]
         for table in (*tables, *(groups[name].get("dependencies", {}) for name in extras if name in groups)):
             for name, value in table.items():
-                for option in _several(value) if name != "python" else ():
+                if name == "python":
+                    continue
+                for option in _several(value):
                     details = option if isinstance(option, dict) else {"version": option}
                     if not details.get("optional") or canonicalize_name(name) in switched_on:
                         text = _poetry_requirement(name, details)
                         entry = needs.package(text, self._where(name, name), self.path.parent, extras)
-                        yield from [entry] if entry else []
+                        if entry:
+                            yield entry
 
     def _placed(self, entry: Package, extras: tuple[str, ...]) -> Iterator[Package]:
-        """The requirement, as it is when taken from the source that the project names for it."""
+        """Yields the requirement as it is when taken from each source that the project names for it."""
         name, wanted = str(needs.name_of(entry)), Requirement(entry.text)
         sources = _by_name({**self._poetry.get("dependencies", {}), **self._uv.get("sources", {})}).get(name, [])
         left = needs.platforms_where(str(wanted.marker or ""), entry.where)
@@ -119,9 +129,14 @@ class Pyproject:
                 yield replace(entry, text=plain + needs.marker_suffix(holds), index=self.index_url(index))
                 continue
             place = self._member(name) if source.get("workspace") else _place(source)
-            text = plain if not place else f"{_with_extras(wanted)} @ {place}" if "://" in place else place
-            text += in_brackets(wanted.extras) if place and "://" not in place else ""
-            yield from filter(None, [needs.package(text + needs.marker_suffix(holds), entry.where, self.path.parent)])
+            if not place:
+                text = plain
+            elif "://" in place:
+                text = f"{_with_extras(wanted)} @ {place}"
+            else:
+                text = place + in_brackets(wanted.extras)
+            if placed := needs.package(text + needs.marker_suffix(holds), entry.where, self.path.parent):
+                yield placed
         if left:
             yield replace(entry, text=plain + needs.marker_suffix(left))
 
@@ -135,7 +150,10 @@ class Pyproject:
         return [index for index in named if "url" in index]
 
     def index_url(self, name_or_url: str) -> str | None:
-        """With the variables in which uv and Poetry look for the index's login, where they are set."""
+        """Returns an index's URL, or None for a name that the project does not define.
+
+        The URL has the variables in which uv and Poetry look for the index's login, where they are set.
+        """
         for index in self._indexes():
             if name_or_url.rstrip("/") in (index.get("name"), index["url"].rstrip("/")):
                 key = re.sub(r"\W", "_", index.get("name", "")).upper()
@@ -158,7 +176,7 @@ class Pyproject:
         return next(iter((*of_uv, *_several(self._uv.get("index-url", [])), *of_poetry, *of_pdm)), None)
 
     def _open_indexes(self) -> Iterator[Package]:
-        """Those that any package may come from."""
+        """Yields the indexes and the links that any package may come from."""
         urls = [i["url"] for i in self._indexes() if not i.get("explicit") and i.get("priority") != "explicit"]
         default = self._default_index()
         for url in (*urls, *self._uv.get("extra-index-url", ())):
@@ -194,16 +212,20 @@ def _place(source: Table) -> str | None:
 def _poetry_requirement(name: str, details: Table) -> str:
     bounds = re.findall(r"([<>=!~]+)([^,]+)", _pep_440(details.get("python", "")))
     conditions = [f'python_full_version {sign} "{version}"' for sign, version in bounds]
-    conditions += [f'sys_platform == "{details["platform"]}"'] if "platform" in details else []
-    conditions += [f"({details['markers']})"] if "markers" in details else []
+    if "platform" in details:
+        conditions.append(f'sys_platform == "{details["platform"]}"')
+    if "markers" in details:
+        conditions.append(f"({details['markers']})")
     extras = f"[{','.join(details['extras'])}]" if details.get("extras") else ""
-    return (
-        name + extras + _pep_440(details.get("version", "")) + (" ; " + " and ".join(conditions) if conditions else "")
-    )
+    marker = " ; " + " and ".join(conditions) if conditions else ""
+    return name + extras + _pep_440(details.get("version", "")) + marker
 
 
 def _pep_440(constraint: str) -> str:
-    """Poetry's `^1.2`, `~1.2` and bare `1.2` in the standard's words. A choice with `|` has none, and stays open."""
+    """Returns Poetry's `^1.2`, `~1.2` or bare `1.2` as a standard specifier.
+
+    A choice with `|` has none, and stays open.
+    """
     bounds = []
     for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[^\s,]*)", "" if "|" in constraint else constraint):
         numbers = versions.parts(version)

@@ -24,7 +24,7 @@ def read(path: Path, constraints: bool = False) -> Needs:
 
 
 def of_lines(lines: Iterable[tuple[str, str]], file: Path) -> Needs:
-    """For requirements that stand inside another kind of file. Each line comes with where it stands."""
+    """Reads requirements that stand inside another kind of file. Each line comes with where it stands."""
     return Needs(as_one_install(_entries(lines, file, False, (), set())))
 
 
@@ -45,7 +45,7 @@ def _of_file(path: Path, constraints: bool, above: tuple[Path, ...], seen: set[t
 
 
 def _needed_by_others(lines: Iterable[Any], file: str, names: set[str | None]) -> set[str]:
-    """Where the pins stand that, by the `# via` comments of pip-compile and uv, only other packages ask for."""
+    """Returns where the pins stand that only other packages ask for, by the `# via` comments of pip-compile and uv."""
     from pip_requirements_parser import CommentLine
 
     askers: dict[str, list[str]] = {}
@@ -53,7 +53,9 @@ def _needed_by_others(lines: Iterable[Any], file: str, names: set[str | None]) -
     for line in lines:
         if not isinstance(line, CommentLine):
             where = f"{file}:{line.line_number}"
-        elif (found := re.fullmatch(r"\s*#( via\b|   )\s*(.*)", line.line)) and (where in askers or "via" in found[1]):
+            continue
+        found = re.fullmatch(r"\s*#( via\b|   )\s*(.*)", line.line)
+        if found and (where in askers or "via" in found[1]):
             askers.setdefault(where, []).extend(re.findall(r"[^,\s][^,]*", found[2]))
     own = {where: [name for name in found if not name.startswith("-c ")] for where, found in askers.items()}
     return {where for where, found in own.items() if found and all(canonicalize_name(name) in names for name in found)}
@@ -86,7 +88,8 @@ def _entries(
             yield Package("index", url.lstrip("="), where)
         for place in options.find_links or ():
             yield Package("links", place if "://" in place else spellings.path(place, path.parent), where)
-        for wanted in [text] if text else options.editables or ():
+        on_this_line = [text] if text else options.editables
+        for wanted in on_this_line or ():
             entry = needs.package(wanted, where, _start_of(wanted, path))
             hashes = tuple(digest.lower() for digest in options.hashes or ())
             if entry and not constraints:
@@ -96,7 +99,10 @@ def _entries(
 
 
 def _start_of(text: str, file: Path) -> Path:
-    """pip takes a path from where it runs. For requirements/dev.txt, that is usually the folder above."""
+    """Returns the folder from which a relative path in a requirements file starts.
+
+    pip takes a path from where it runs. For requirements/dev.txt, that is usually the folder above.
+    """
     here, above = (os.path.join(folder, text.partition("[")[0]) for folder in (file.parent, file.parent.parent))
     is_there = os.path.isfile(here) or any(os.path.isfile(f"{here}/{name}") for name in ("pyproject.toml", "setup.py"))
     return file.parent.parent if not is_there and text.startswith(".") and os.path.exists(above) else file.parent

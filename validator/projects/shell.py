@@ -28,11 +28,12 @@ _SEPARATOR = "\0"
 
 
 def expand(text: str, variables: Mapping[str, str], escape: str = "\\") -> str:
+    """Returns the text with its variables filled in and its quotes removed."""
     return _expand(text, variables, escape, 0).replace(_SEPARATOR, " ")
 
 
 def split(text: str, variables: Mapping[str, str]) -> list[str]:
-    """As the shell does, which splits what an unquoted variable holds."""
+    """Returns the words that a text expands to. As in the shell, what an unquoted variable holds is split."""
     return [word for word in _expand(text, variables, "\\", 0).split(_SEPARATOR) if word]
 
 
@@ -54,13 +55,14 @@ def _expand(text: str, variables: Mapping[str, str], escape: str, depth: int) ->
         else:
             part = char
         parts.append(part)
-        if (length := length + len(part)) > _LONGEST or depth > _MOST_NESTING:
+        length += len(part)
+        if length > _LONGEST or depth > _MOST_NESTING:
             return UNKNOWN
     return "".join(parts)
 
 
 def _variable(text: str, start: int, variables: Mapping[str, str], escape: str, depth: int) -> tuple[str, int]:
-    """What follows a dollar sign, and where it ends."""
+    """Returns the value of what follows a dollar sign, and where it ends."""
     if name := _NAME.match(text, start):
         return variables.get(name[0], UNKNOWN), name.end()
     if not (closer := {"{": "}", "(": ")"}.get(text[start : start + 1])):
@@ -79,6 +81,7 @@ def _variable(text: str, start: int, variables: Mapping[str, str], escape: str, 
 
 
 def _modify(value: str | None, sign: str, word: str) -> str:
+    """Returns the value of `${NAME<sign><word>}`, as in `${NAME:-default}`. `value` is None if NAME is not set."""
     is_set = bool(value) if sign.startswith(":") else value is not None
     if sign.endswith(("-", "=")):
         return str(value) if is_set else word
@@ -97,7 +100,9 @@ def _modify(value: str | None, sign: str, word: str) -> str:
     if sign == ":":
         span = re.fullmatch(r"(\d+)(?::(\d+))?", word)
         return value[int(span[1]) :][: int(span[2]) if span[2] else None] if span else UNKNOWN
-    return value.lower() if sign == ",," else value.upper() if sign == "^^" else value
+    if sign == ",,":
+        return value.lower()
+    return value.upper() if sign == "^^" else value
 
 
 _ORDERS = {"-gt": operator.gt, "-ge": operator.ge, "-lt": operator.lt, "-le": operator.le}
@@ -110,6 +115,7 @@ class Command:
 
 
 def commands(script: str, inherited: dict[str, str]) -> Iterator[Command]:
+    """Yields the commands that a script may run, each with the variables that it sees."""
     import tree_sitter_bash  # On first use, as most runs read no script.
     from tree_sitter import Language, Parser
 
@@ -155,8 +161,13 @@ def _taken_branches(node: Node, variables: dict[str, str]) -> list[Node]:
     taken = []
     for clause in (node, *clauses):
         parts = [child for child in clause.named_children if child not in clauses]
-        holds = True if clause.type == "else_clause" else _holds(parts[0], variables) if parts else None
-        taken += parts if holds is not False else []
+        holds: bool | None = None
+        if clause.type == "else_clause":
+            holds = True
+        elif parts:
+            holds = _holds(parts[0], variables)
+        if holds is not False:
+            taken += parts
         if holds:
             break
     return taken
@@ -174,10 +185,13 @@ def _taken_cases(node: Node, variables: dict[str, str]) -> list[Node]:
 
 
 def _holds(test: Node, variables: dict[str, str]) -> bool | None:
-    """None unless it compares texts that are known."""
+    """Tells whether a condition holds. Returns None unless it compares texts that are known."""
     if test.type == "list" and len(test.named_children) == 2 and test.descendant_count < 500:
-        both, decisive = [_holds(side, variables) for side in test.named_children], test.children[1].type == "||"
-        return decisive if decisive in both else None if None in both else not decisive
+        both = [_holds(side, variables) for side in test.named_children]
+        decisive = test.children[1].type == "||"  # One true side decides `||`, and one false side `&&`.
+        if decisive in both:
+            return decisive
+        return None if None in both else not decisive
     if test.type == "variable_assignment":
         return True
     if test.type != "test_command" or not test.named_children:
@@ -209,7 +223,7 @@ _WRAPPER_OPTIONS_WITH_A_VALUE = ("-n", "--name", "-p", "--prefix", "-u")
 
 
 def unwrapped(words: Sequence[str]) -> list[str]:
-    """Without what merely starts the real command, such as `sudo` or `conda run -n NAME`."""
+    """Returns a command's words without what merely starts the real command, such as `sudo` or `conda run -n NAME`."""
     rest = list(words)
     while rest:
         program = posixpath.basename(rest[0])
@@ -224,7 +238,7 @@ def unwrapped(words: Sequence[str]) -> list[str]:
 
 
 def arguments(words: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-    """The options with their values, and the other words."""
+    """Returns a command's options with their values, and its other words."""
     options, plain = defaultdict(list), []
     remaining: Iterator[str] = iter(words)
     while (word := next(remaining, None)) is not None:

@@ -51,7 +51,8 @@ def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterato
     where = package.where
     if wanted.url:
         filename = unquote(wanted.url.partition("#")[0].rpartition("/")[2])
-        yield from _of_wheel(filename, name, where) if filename.endswith(".whl") and "-" in filename else ()
+        if filename.endswith(".whl") and "-" in filename:
+            yield from _of_wheel(filename, name, where)
         if name != "torch":
             return
         yield from _of_address(wanted.url.rpartition("/")[0], where)
@@ -63,7 +64,8 @@ def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterato
             yield Statement("torch", whole, where)
         elif wanted.specifier:
             yield Statement("torches", str(wanted.specifier), where)
-        yield from _of_address(package.index, where) if package.index else ()
+        if package.index:
+            yield from _of_address(package.index, where)
     elif name == "torchvision" and versions.parts(release)[:2] >= (0, 16):
         minor, *patch = versions.parts(release)[1:3]
         yield Statement("torch", ".".join(map(str, (2, minor - 15, *patch))), where, indirect=True)
@@ -79,7 +81,7 @@ def newest_release(torch: str) -> str | None:
 
 
 def usual_cuda(torch: str) -> str:
-    """The CUDA that a plain `pip install torch==VERSION` brings."""
+    """Returns the CUDA that a plain `pip install torch==VERSION` brings."""
     release, _, build = torch.partition("+")
     releases = wheels.torch_releases()
     nearest = releases[0] if () < versions.parts(release) < versions.parts(releases[0]) else releases[-1]

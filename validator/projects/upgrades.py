@@ -24,7 +24,10 @@ from validator.util import versions
 
 
 def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[LineChange], list[str]]:
-    """For a cell that validator built. The notes say what a change of lines cannot do."""
+    """Returns the lines to change so that the project gets the stack of a cell that validator built, and notes.
+
+    The notes say what a change of lines cannot do.
+    """
     release, _, build = str(cell.resolved.torch).partition("+")
     asked = cell.requested
     goal = Goal(asked.get("cuda"), release, build, None, asked.get("python"), asked.get("os"), asked.get("flavor"))
@@ -56,9 +59,11 @@ def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[Lin
         is_stale = package.hashes and f"sha256:{sha256}" not in package.hashes
         if sha256 and is_stale and line.isdigit() and of(name).replace_hashes(int(line), sha256):
             notes.append(f"the new hashes in {name} are those of the tested wheels; lock again for other platforms")
-        if pin_overrides.is_of_the_stack(name := needs.name_of(package) or "") and name not in installed:
-            notes += [f"also drop {pin_overrides.described(package)}"] if package.kind == "requirement" else []
-    notes += _unreached(project.says("python"), asked.get("python"), edits)
+        package_name = needs.name_of(package) or ""
+        is_left_over = pin_overrides.is_of_the_stack(package_name) and package_name not in installed
+        if is_left_over and package.kind == "requirement":
+            notes.append(f"also drop {pin_overrides.described(package)}")
+    notes += _python_notes(project.says("python"), asked.get("python"), edits)
     if not project.says("build") and any(pin.name == "torch" and "+" in pin.version for pin in cell.resolved.lock):
         notes.append(f"also install torch from the PyTorch index for {build}, since PyPI has another build")
     return [found for each in edits.values() for found in each.changes], list(dict.fromkeys(notes))
@@ -69,15 +74,22 @@ def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) ->
 
     def find(wanted: WantedBase) -> str:
         known = base_images.known_patches(wanted)
-        patch = tested.cuda if tested.family == "cuda" else known[0] if known else f"{versions.trim(wanted.cuda, 2)}.0"
+        if tested.family == "cuda":
+            patch = tested.cuda
+        elif known:
+            patch = known[0]
+        else:
+            patch = f"{versions.trim(wanted.cuda, 2)}.0"
         return base_images.reference(wanted.base_image, wanted, str(patch))
 
     own = UserDockerfile(file.name, str(file.path), target=file.final.name)
-    goal = goal if goal.os or not tested.os else replace(goal, os=tested.os)
+    if tested.os and not goal.os:
+        goal = replace(goal, os=tested.os)
     return dockerfile_cells.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
 
 
 def _replacements(package: Package, installed: dict[str, str], build: str) -> Iterator[tuple[str, str]]:
+    """Yields each text in a package's line that must change, with the text that takes its place."""
     name = needs.name_of(package) or ""
     if package.kind in ("index", "links") and pin_overrides.is_torch_index(package.text):
         yield from ((old, build) for old in re.findall(r"(?<=/)cu\d+", package.text))
@@ -91,7 +103,8 @@ def _replacements(package: Package, installed: dict[str, str], build: str) -> It
                 yield f"{spec.operator}{old}", f"<={version}" if spec.operator[0] == "<" else f"=={version}"
 
 
-def _unreached(python: Statement | None, wanted: str | None, edits: dict[str, Edits]) -> list[str]:
+def _python_notes(python: Statement | None, wanted: str | None, edits: dict[str, Edits]) -> list[str]:
+    """Returns a note if the project's Python must change and no edit has changed it."""
     if not (python and wanted) or versions.matches(python.value, wanted) or versions.matches(wanted, python.value):
         return []
     is_done = any(wanted in change.new for each in edits.values() for change in each.changes)
@@ -99,7 +112,7 @@ def _unreached(python: Statement | None, wanted: str | None, edits: dict[str, Ed
 
 
 def diff(changes: Sequence[LineChange]) -> Iterator[str]:
-    """A unified diff. It has lines of context if the file is here, and still is as it was."""
+    """Yields the lines of a unified diff. It has lines of context if the file is here, and still is as it was."""
     for name, group in groupby(changes, lambda change: change.file):
         own = list(group)
         text = files.text_of(Path(name)) if Path(name).is_file() else ""
@@ -108,8 +121,9 @@ def diff(changes: Sequence[LineChange]) -> Iterator[str]:
         if all(before[change.line - 1 : change.line] == [change.old] for change in own):
             new = {change.line: change.new for change in own}
             after = [new.get(number, line) for number, line in enumerate(before, 1)]
-            for lines in () if text.endswith("\n") else (before, after):
-                lines[-1] += "\n\\ No newline at end of file"
+            if not text.endswith("\n"):
+                for lines in (before, after):
+                    lines[-1] += "\n\\ No newline at end of file"
             yield from list(difflib.unified_diff(before, after, lineterm="", n=1))[2:]
         else:
             for change in own:

@@ -1,4 +1,4 @@
-"""Reads the matrices of a GitHub workflow, and turns their combinations into cells."""
+"""Reads the jobs of a GitHub workflow and what their steps install, and turns their matrices into cells."""
 
 import itertools
 import math
@@ -43,14 +43,14 @@ class Job:
 
     @property
     def computed(self) -> dict[str, Node]:
-        """The parts of its matrix that only GitHub can fill in, such as `fromJSON(...)`."""
+        """Returns the parts of the job's matrix that only GitHub can fill in, such as `fromJSON(...)`."""
         parts = entries(self.matrix) if self.matrix and self.matrix.kind == "mapping" else {"matrix": self.matrix}
         return {
             key: node for key, node in parts.items() if node and isinstance(node.value, str) and "${{" in node.value
         }
 
     def combinations(self) -> list[Combination]:
-        """Without the computed parts."""
+        """Returns the combinations of the job's matrix as GitHub expands them, without the computed parts."""
         given = {key: node for key, node in entries(self.matrix).items() if key not in self.computed}
         axes = {key: [plain(item) for item in node.items()] for key, node in given.items()}
         include, exclude = ([r for r in axes.pop(key, ()) if isinstance(r, dict)] for key in ("include", "exclude"))
@@ -64,12 +64,13 @@ class Job:
             fitting = [found for found in kept if _covers({key: row[key] for key in row.keys() & axes}, found)]
             for found in fitting:
                 found.update({key: value for key, value in row.items() if key not in axes})
-            added += [] if fitting else [row]
+            if not fitting:
+                added.append(row)
         return kept + added
 
 
 def _covers(wanted: Any, actual: Any) -> bool:
-    """A mapping matches another that has more keys."""
+    """Tells whether a value matches the wanted one. A mapping matches another that has more keys."""
     if isinstance(wanted, dict) and isinstance(actual, dict):
         return all(key in actual and _covers(value, actual[key]) for key, value in wanted.items())
     return bool(wanted == actual)
@@ -80,7 +81,7 @@ def load(path: Path) -> Node:
 
 
 def jobs(root: Node) -> list[Job]:
-    """From a whole workflow, or from a block of one: jobs by name, one job, its `strategy`, or its `matrix`."""
+    """Returns the jobs of a whole workflow, or of a block of one: jobs by name, one job, its `strategy` or `matrix`."""
     top = entries(root)
     if "jobs" not in top and top.keys() & {"strategy", "matrix"}:
         return [Job("", top, {})]
@@ -90,17 +91,19 @@ def jobs(root: Node) -> list[Job]:
 
 
 def entries(node: Node | None) -> dict[str, Node]:
+    """Returns a mapping's nodes by key, and nothing for any other node."""
     return {str(key.value): value for key, value in node.pairs("")} if node and node.kind == "mapping" else {}
 
 
 def plain(node: Node) -> Any:
+    """Returns a node as plain dictionaries, lists and texts."""
     if node.kind == "mapping":
         return {key: plain(value) for key, value in entries(node).items()}
     return [plain(item) for item in node.items()] if node.kind == "list" else node.value
 
 
 def leaf_values(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in a value, with the way to it, as in `card.runner`."""
+    """Yields each text in a value, with the way to it, as in `card.runner`."""
     if isinstance(value, dict):
         for key, inner in value.items():
             yield from leaf_values(inner, f"{path}.{key}" if path else key)
@@ -111,7 +114,7 @@ def leaf_values(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def filled(text: str, job: Job, combination: Combination) -> str:
-    """With `${{ matrix.KEY }}` and `${{ env.NAME }}` replaced."""
+    """Returns the text with `${{ matrix.KEY }}` and `${{ env.NAME }}` replaced, and other expressions as UNKNOWN."""
     values = {f"env.{name}": node.value for name, node in job.env.items() if isinstance(node.value, str)}
     for path, value in leaf_values(combination, "matrix"):
         values[path] = f"{values[path]} {value}" if path in values else value
@@ -148,10 +151,13 @@ class Projection:
 
 
 def matrix(root: Node, path: Path, job_name: str | None, given: Collection[str] = ()) -> Matrix:
-    """`given` are the axes that flags replace."""
+    """Returns a matrix with the rows of one of the workflow's jobs. `given` are the axes that flags replace."""
     job, notes = choose(jobs(root), str(path), job_name, given)
     found, rows = project(job), []
-    for row, combination in found.rows or ([] if found.dropped else [(WorkflowRow({}, None), {})]):
+    projected = found.rows
+    if not projected and not found.dropped:
+        projected = [(WorkflowRow({}, None), {})]
+    for row, combination in projected:
         more, assumed = _completed(dict(row.row), job, combination, path, given)
         rows.append(WorkflowRow(more, row.arch))
         notes += assumed
@@ -162,7 +168,7 @@ def matrix(root: Node, path: Path, job_name: str | None, given: Collection[str] 
 
 
 def choose(jobs: Sequence[Job], source: str, name: str | None, given: Collection[str] = ()) -> tuple[Job, list[str]]:
-    """The named job, or else the only one whose matrix can be read and has CUDA or torch."""
+    """Returns the named job, or else the only one whose matrix can be read and has CUDA or torch, and notes."""
     with_matrix = [job for job in jobs if job.matrix]
     names = [job.name for job in with_matrix]
     if name and any(names) and name not in names:
@@ -188,13 +194,14 @@ def choose(jobs: Sequence[Job], source: str, name: str | None, given: Collection
 
 
 def _blocking(job: Job, given: Collection[str]) -> dict[str, Node]:
-    """The computed parts without which the cells would be other than the workflow's."""
+    """Returns the computed parts without which the cells would be other than the workflow's."""
     needed = {"cuda", "cudnn", "torch", "python"} - set(given)
     whole = ("matrix", "include", "exclude")
     return {key: node for key, node in job.computed.items() if key in whole or axis_of(key) in needed}
 
 
 def project(job: Job) -> Projection:
+    """Reduces a job's matrix to the rows and the keys that concern cells."""
     found = Projection(used={key for key in job.computed if axis_of(key) in ("cuda", "torch")})
     runs_on = [text for _, text in leaf_values(plain(job.fields["runs-on"]))] if "runs-on" in job.fields else []
     read = []
@@ -205,7 +212,8 @@ def project(job: Job) -> Projection:
         values, keys, problem = _values(leaves)
         found.foreign.update(dict.fromkeys(combination))
         found.used |= keys
-        problem = "for Windows or macOS" if any(map(_OTHER_SYSTEM.search, runner)) else problem
+        if any(map(_OTHER_SYSTEM.search, runner)):
+            problem = "for Windows or macOS"
         arch = next((arch for arch, sign in _ARCHS.items() if any(re.search(sign, t, re.I) for t in runner)), None)
         is_both = any(re.search(r"amd64.*arm64|arm64.*amd64", text) for _, text in leaves)  # As buildx takes them.
         read.append((WorkflowRow(values, None if is_both else arch), combination, problem))
@@ -221,18 +229,18 @@ def project(job: Job) -> Projection:
 
 
 def _values(leaves: Sequence[tuple[str, str]]) -> tuple[dict[str, str], set[str], str | None]:
-    """The row's values by axis, the keys that gave them, and why the row is no cell if it is none."""
+    """Returns the row's values by axis, the keys that gave them, and why the row is no cell if it is none."""
     values: dict[str, str] = {}
     of_image: dict[str, str] = {}
     keys, problem = set(), None
     for path, text in leaves:
         key = path.partition(".")[0]
         axis = axis_of(path.rpartition(".")[2]) or axis_of(path)
-        axis = axis or ("cuda" if re.fullmatch(r"cu(da)?-?1\d\.?\d(\.\d)?", text) else None)
+        if not axis and re.fullmatch(r"cu(da)?-?1\d\.?\d(\.\d)?", text):
+            axis = "cuda"
         names_a_runner = re.search(r"(?i)runner|runs.on|machine|host|label", path)  # It may build for CUDA.
-        if (_NO_CUDA.fullmatch(text) and not names_a_runner) or (
-            axis == "cuda" and text.lower() in ("none", "false", "no", "off")
-        ):
+        is_switched_off = axis == "cuda" and text.lower() in ("none", "false", "no", "off")
+        if (_NO_CUDA.fullmatch(text) and not names_a_runner) or is_switched_off:
             problem = "without CUDA"
         elif _IMAGE_KEYS.fullmatch(path) and re.search("[:/]", text) and UNKNOWN not in text:
             of_image = _of_image(text)
@@ -254,29 +262,38 @@ def _value(axis: str, text: str) -> str | None:
     elif axis == "torch":
         text = {"stable": "latest", "pre": "nightly"}.get(text.lower(), text.removesuffix(".*"))
     with suppress(spellings.BadValue):
-        return None if spellings.is_range(value := spellings.value(axis, text)) else value
+        value = spellings.value(axis, text)
+        return None if spellings.is_range(value) else value
     return None
 
 
 def _of_image(image: str) -> dict[str, str]:
     base = base_tags.read(image)
     if base.family == "cuda":
-        return {axis: value for axis in ("cuda", "os", "flavor") if (value := getattr(base, axis))}
+        values = {"cuda": base.cuda, "os": base.os, "flavor": base.flavor}
+        return {axis: value for axis, value in values.items() if value}
     return {"image": image} if base.brings_torch or base.cuda else {}
 
 
 def installs_of(job: Job, combination: Combination, folder: Path) -> Installs:
-    """What the job's steps install."""
+    """Returns what the job's steps install."""
     found = Installs(folder)
     variables = {name: filled(str(node.value), job, combination) for name, node in job.env.items()}
     container = job.fields.get("container")
     if image := container and entries(container).get("image", container):
         found.base(filled(str(image.value), job, combination), image.where, is_final=True)
-    for step in map(entries, job.fields["steps"].items() if "steps" in job.fields else ()):
+    if "steps" not in job.fields:
+        return found
+    for step in map(entries, job.fields["steps"].items()):
         action = str(step["uses"].value) if "uses" in step else ""
         for key, node in entries(step.get("with")).items():
-            axis = "python" if key == "python-version" else "cuda" if key == "cuda" and "cuda" in action else None
-            if axis and (value := _value(axis, filled(str(node.value), job, combination))):
+            if key == "python-version":
+                axis = "python"
+            elif key == "cuda" and "cuda" in action:
+                axis = "cuda"
+            else:
+                continue
+            if value := _value(axis, filled(str(node.value), job, combination)):
                 found.needs.statements.append(Statement(axis, value, node.where))
         if script := step.get("run"):
             own = {name: str(node.value) for name, node in entries(step.get("env")).items()}
@@ -288,14 +305,18 @@ def installs_of(job: Job, combination: Combination, folder: Path) -> Installs:
 def _completed(
     row: dict[str, str], job: Job, combination: Combination, path: Path, given: Collection[str]
 ) -> tuple[dict[str, str], list[str]]:
-    """A cell needs both CUDA and torch, where a matrix may vary just one."""
+    """Returns the row with its missing CUDA or torch filled in, and notes on where they came from.
+
+    A cell needs both, where a matrix may vary just one.
+    """
     missing = {"cuda", "torch"} - row.keys() - set(given)
     if "image" in row or not missing:
         return row, []
     installed, notes = installs_of(job, combination, repository_of(path)).needs, []
     for statement in (*installed.statements, *stack_wheels.statements(installed.packages)):
         axis, value = statement.about, statement.value
-        axis, value = ("cuda", versions.cuda_of(value)) if axis == "build" else (axis, value)
+        if axis == "build":
+            axis, value = "cuda", versions.cuda_of(value)
         if axis in missing and axis not in row:
             row[axis] = value
             notes.append(f"the matrix has no {axis} axis, so {axis} is taken from {statement.where}")

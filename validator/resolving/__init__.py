@@ -1,1 +1,1 @@
-"""From a cell to its image and its lock."""
+"""Works out a cell's torch build, its base image and its lock."""

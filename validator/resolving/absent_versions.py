@@ -24,6 +24,7 @@ def explained(skip: CellProblem, cell: Cell, indexes: Indexes | None) -> CellPro
 
 
 def _absent(cell: Cell, skip: CellProblem, indexes: Indexes | None) -> str | None:
+    """Returns the first of the cell's values that exists nowhere, such as `torch 2.99`, or None."""
     known = _Published(indexes)
     lacks_image = skip.cause == "image-tag-not-found"
     with suppress(CellProblem):
@@ -39,7 +40,10 @@ def _absent(cell: Cell, skip: CellProblem, indexes: Indexes | None) -> str | Non
 
 
 class _Published:
-    """What exists for any CUDA and any CPU. A word such as `latest` always exists."""
+    """Tells whether a version exists for any CUDA and any CPU.
+
+    A word such as `latest` always exists.
+    """
 
     def __init__(self, indexes: Indexes | None) -> None:
         self._indexes = indexes
@@ -64,7 +68,9 @@ class _Published:
         if not self._indexes:
             return False
         index = self._indexes.torch_index(build)
-        offered = [*self._wheels("torch"), *(self._indexes.page(index, "torch") if index else ())]
+        offered = list(self._wheels("torch"))
+        if index:
+            offered += self._indexes.page(index, "torch")
         return _any_matches(wanted, (wheel.version.public for wheel in offered if wheel.version.local == build))
 
     def has_cuda(self, wanted: str, as_image: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Which image references could be a stack's base."""
+"""Works out which image references could be a stack's base, and finds the first that exists."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -29,19 +29,20 @@ class WantedBase:
 
 
 def reference(template: str, stack: Stack | WantedBase, patch: str) -> str:
+    """Returns the template filled in for the stack, with `patch` as its full CUDA version."""
     flavor = f"{images.cudnn_token(patch)}-{stack.flavor}" if stack.cudnn == "image" else stack.flavor
     return template.format(cuda=patch, cuda_short=versions.trim(patch, 2), flavor=flavor, os=stack.os)
 
 
 def possible(template: str, stack: Stack | WantedBase) -> list[str]:
-    """Every reference that would do, newest patch first."""
+    """Returns every reference that would do, newest patch first."""
     exact = len(versions.parts(stack.cuda)) == 3
     patches = [stack.cuda] if exact else [f"{stack.cuda}.{patch}" for patch in reversed(range(_MOST_PATCHES))]
     return list(dict.fromkeys(reference(template, stack, patch) for patch in patches))
 
 
 def known(template: str, stack: Stack | WantedBase) -> list[str]:
-    """Those that NVIDIA is known to have published, newest first."""
+    """Returns the references that NVIDIA is known to have published, newest first."""
     return list(dict.fromkeys(reference(template, stack, patch) for patch in known_patches(stack)))
 
 
@@ -57,7 +58,10 @@ def known_patches(stack: Stack | WantedBase) -> list[str]:
 def candidates(
     template: str, stack: Stack | WantedBase, registries: Registries | None, local: Collection[str] = ()
 ) -> list[str]:
-    """References to try, in order. The engine may reach a registry that this machine cannot, so silence is no end."""
+    """Returns the references to try, in order.
+
+    The engine may reach a registry that this machine cannot, so a registry that does not answer is no error.
+    """
     options = possible(template, stack)
     if len(options) == 1:
         return options
@@ -82,7 +86,7 @@ def first_found(
     local: Collection[str],
     fetch: Callable[[str], T],
 ) -> T:
-    """What `fetch` gives for the first of the candidates that exists."""
+    """Returns what `fetch` gives for the first of the candidates that exists."""
     for image in candidates(template, stack, registries, local):
         try:
             return fetch(image)
@@ -93,6 +97,7 @@ def first_found(
 
 
 def _listed(options: list[str], registries: Registries | None) -> list[str] | None:
+    """Returns the options that the registry has, or None if it cannot be asked."""
     parsed = [Reference.parse(option) for option in options]
     if not registries or len({image.repository for image in parsed}) > 1:
         return None
@@ -104,7 +109,7 @@ def _listed(options: list[str], registries: Registries | None) -> list[str] | No
 
 
 def missing(template: str, stack: Stack | WantedBase) -> CellProblem:
-    """For when the registry has said that it has none of them."""
+    """Returns the problem to raise when the registry has said that it has none of the candidates."""
     if template != images.DEFAULT_TEMPLATE and (published := known(template, stack)):
         summary = f"NVIDIA publishes this base, but the registry has no {published[0]}"
         return CellProblem("mirror-incomplete", summary, "push the image to the mirror, or correct base_image")

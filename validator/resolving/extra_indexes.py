@@ -13,14 +13,17 @@ from validator.sources.indexes import LINKS, WHEELHOUSE
 from validator.sources.site_settings import Sources
 
 _URL = re.compile(r"https?://\S+")
-_THE_SITES = "the site's own"
+_SITES_OWN = "the site's own"
 _OLD_PUBLIC_BUILDS = "storage.googleapis.com/jax-releases/"
 """Many projects still name this page, although it has only old builds of packages that have moved to PyPI."""
 
 
 @dataclass(frozen=True)
 class ExtraIndexes:
-    """Anyone can publish a private package's name, so the main index is asked only for what no other place has."""
+    """The places that a project adds to the site's own, with the rules for which of them serves a package.
+
+    Anyone can publish a private package's name, so the main index is asked only for what no other place has.
+    """
 
     links: tuple[str, ...] = ()
     ordered: tuple[str, ...] = ()
@@ -38,14 +41,14 @@ class ExtraIndexes:
 
     @property
     def places(self) -> tuple[str, ...]:
-        own = (index for _, index in self.bound if index != _THE_SITES)
+        own = (index for _, index in self.bound if index != _SITES_OWN)
         return tuple(dict.fromkeys((*self.links, *self.ordered, *self.defaults, *own)))
 
     def places_for(self, project: str, site: Sequence[str], has_it: Callable[[str], bool]) -> list[str]:
         """Returns the places that may serve a package. `site` are the site's own, and `has_it` asks one place."""
         own = [index for name, index in self.bound if name == project]
         wheelhouse = [place for place in site if place == WHEELHOUSE]
-        if pin_overrides.is_of_the_stack(project) or _THE_SITES in own:
+        if pin_overrides.is_of_the_stack(project) or _SITES_OWN in own:
             return [*site]
         if own:
             return [*filter(has_it, own)] or wheelhouse or own
@@ -53,17 +56,23 @@ class ExtraIndexes:
             return [*site, *self.links, *self.ordered, *self.defaults]
         is_public = project in self.public
         default = None if is_public else dict(self.confined).get(project)
-        indexes = [*self.ordered, *(self.defaults if default is None else filter(None, [default]))]
-        first, links = [*islice(filter(has_it, indexes), 1)], [*filter(has_it, self.links)]
+        defaults = list(self.defaults)
+        if default is not None:  # It is empty for --no-index.
+            defaults = [default] if default else []
+        first = [*islice(filter(has_it, [*self.ordered, *defaults]), 1)]
+        links = [*filter(has_it, self.links)]
         if first or (not is_public and any(_OLD_PUBLIC_BUILDS not in link for link in links)):
             return [*links, *first]
         if default is not None:
-            return [*links, *wheelhouse, *filter(None, [default])]
+            return [*links, *wheelhouse, *defaults]
         return wheelhouse if not is_public and any(map(has_it, wheelhouse)) else [*links, *site]
 
 
-def of(packages: Sequence[Package], sources: Sources) -> tuple[ExtraIndexes, list[str]]:
-    """With a note for each line that names PyTorch's own index, since a cell's axes choose that one."""
+def from_packages(packages: Sequence[Package], sources: Sources) -> tuple[ExtraIndexes, list[str]]:
+    """Returns the indexes that the packages and the site add, and notes on those that were passed over.
+
+    There is a note for each line that names PyTorch's own index, since a cell's axes choose that one.
+    """
     places = [package for package in packages if package.kind in ("index", "links")]
     passed_over = [package for package in places if pin_overrides.is_torch_index(package.text, sources.torch_index)]
     places = [package for package in places if package not in passed_over]
@@ -71,7 +80,7 @@ def of(packages: Sequence[Package], sources: Sources) -> tuple[ExtraIndexes, lis
     ordered = [*(p.text for p in places if p.kind == "index" and not p.is_index_url), *sources.extra_indexes]
     defaults = [package.default_index for package in packages if package.default_index]
     bound = [
-        (pin_overrides.name_of(package), _THE_SITES if _is_main(package.index, sources) else package.index)
+        (pin_overrides.name_of(package), _SITES_OWN if _is_main(package.index, sources) else package.index)
         for package in packages
         if package.index and not pin_overrides.is_torch_index(package.index, sources.torch_index)
     ]
@@ -109,13 +118,19 @@ def _is_extra(url: str, sources: Sources) -> bool:
 
 def _addresses(package: Package) -> Iterator[str]:
     is_an_address = package.kind == "index" or (package.kind == "links" and package.text.startswith("${"))
-    yield from [package.text] if is_an_address else _URL.findall(package.text)
+    if is_an_address:
+        yield package.text
+    else:
+        yield from _URL.findall(package.text)
     for url in filter(None, (package.index, package.default_index)):
-        yield from _URL.findall(url) if url.startswith(LINKS) else [url]
+        if url.startswith(LINKS):
+            yield from _URL.findall(url)
+        else:
+            yield url
 
 
 def without_logins(package: Package) -> Package:
-    """With the variables in its addresses filled in."""
+    """Returns the package with the variables in its addresses filled in, and their logins left out."""
     for url in dict.fromkeys(_addresses(package)):
         bare = site_settings.address(package.where, url)[0]
         slash = "/" if package.kind == "links" and url.endswith("/") else ""
@@ -130,7 +145,7 @@ def without_logins(package: Package) -> Package:
 
 
 def with_logins(sources: Sources, packages: Sequence[Package]) -> Sources:
-    """The site's sources, with the logins from the packages' addresses or from ~/.netrc."""
+    """Returns the site's sources, with the logins from the packages' addresses or from ~/.netrc."""
     places = {url: package.where for package in packages for url in _addresses(package)}
     urls = {
         f"{where}, address {n}": site_settings.address(where, url) for n, (url, where) in enumerate(places.items(), 1)

@@ -1,4 +1,4 @@
-"""Holds a cell's files against the hashes that the project pins."""
+"""Checks a cell's files against the hashes that the project pins."""
 
 import hashlib
 import re
@@ -26,7 +26,7 @@ def in_url(url: str) -> tuple[str, ...]:
 
 def check_file(path: Path, hashes: Collection[str], where: str) -> None:
     """Raises CellProblem unless the file has one of the hashes, or there are none."""
-    if hashes and f"sha256:{user_files.digest(path)}" not in hashes and not _has_another(path, hashes):
+    if hashes and f"sha256:{user_files.digest(path)}" not in hashes and not _matches_other_hash(path, hashes):
         raise _mismatch(path.name, user_files.digest(path), where)
 
 
@@ -43,7 +43,9 @@ def check_lock(
         sha256 = pin.sha256 or (files.sha256(wheel, task) if wheel and task else None)
         if not sha256 or f"sha256:{sha256}" in package.hashes:
             continue
-        if _other_algorithms(package.hashes) and (not task or _has_another(files.on_disk(pin, task), package.hashes)):
+        if _other_algorithms(package.hashes) and (
+            not task or _matches_other_hash(files.on_disk(pin, task), package.hashes)
+        ):
             continue
         raise _mismatch(filename(pin.url), sha256, package.where)
 
@@ -67,7 +69,8 @@ def _other_algorithms(hashes: Collection[str]) -> set[str]:
     return {digest.partition(":")[0] for digest in hashes} & (hashlib.algorithms_guaranteed - {"sha256"})
 
 
-def _has_another(path: Path, hashes: Collection[str]) -> bool:
+def _matches_other_hash(path: Path, hashes: Collection[str]) -> bool:
+    """Tells whether the file matches one of the hashes that are not SHA-256."""
     for algorithm in _other_algorithms(hashes):
         hashed = hashlib.new(algorithm)
         with path.open("rb") as file:

@@ -51,12 +51,15 @@ Lists = dict[str, tuple[str, ...]]
 
 
 class Unavailable(CellProblem):
-    """The requirements cannot all be met. Whose fault that is depends on who asked for it."""
+    """The problem that the requirements cannot all be met.
+
+    Whose fault that is depends on who asked for them.
+    """
 
 
 @dataclass(frozen=True)
 class Platform:
-    """What decides which wheels can be installed."""
+    """The Python, CPU architecture and glibc that decide which wheels can be installed."""
 
     python: str
     arch: str
@@ -75,7 +78,7 @@ class Platform:
         return not marker or any(marker.evaluate({**values, "extra": extra}) for extra in ("", *extras))
 
     def tags(self) -> list[tags.Tag]:
-        """Best first."""
+        """Returns the tags of the wheels that can be installed here, the best first."""
         names = [f"manylinux_2_{minor}" for minor in range(self.manylinux, 4, -1)]
         platforms = [
             f"{name}_{self.arch}" for name in (*names, "manylinux2014", "manylinux2010", "manylinux1", "linux")
@@ -121,12 +124,15 @@ def download_problem(text: str, fallback: CauseId) -> CellProblem:
 
 
 def one_line(text: str) -> str:
+    """Returns uv's output as one line of limited length, without its warnings and decoration."""
     lines = [re.sub(r"^[^\w`(]+", "", line) for line in text.splitlines() if not line.startswith(("warning", "Using"))]
     return " ".join(" ".join(lines).split())[:700]
 
 
 @dataclass(frozen=True)
 class _Question:
+    """Everything that one lock is asked for. A saved lock is found by it."""
+
     requirements: tuple[str, ...]
     lists: Lists
     platform: Platform
@@ -137,6 +143,8 @@ class _Question:
 
 
 class Locker:
+    """Makes locks with uv, and saves them for later runs."""
+
     def __init__(self, sources: Sources, indexes: Indexes | None = None) -> None:
         self._sources, self._indexes = sources, indexes or Indexes(sources)
         self.files = WheelFiles(sources)
@@ -155,7 +163,9 @@ class Locker:
         unneeded: str | None = None,
         extras: ExtraIndexes | None = None,
     ) -> list[Pin]:
-        """A pin has no hash if its index gives none and the wheel has never been downloaded; see `with_hashes`.
+        """Returns a pin for each wheel that the requirements need on the platform.
+
+        A pin has no hash if its index gives none and the wheel has never been downloaded; see `with_hashes`.
 
         A large wheel whose requirements cannot be read otherwise is downloaded only for a `task` that will install it,
         and never if its name starts with `unneeded`. Without a task, such a wheel raises NeedsDownload.
@@ -183,7 +193,7 @@ class Locker:
         return (WHEELHOUSE, *indexes) if self._sources.wheelhouse else tuple(indexes)
 
     def _saved(self, key: str) -> list[Pin] | None:
-        """An earlier lock, if every page and wheel that it was worked out from is still the same."""
+        """Returns an earlier lock, if every page and wheel that it was worked out from is still the same."""
         try:
             saved = json.loads(_saved_lock(key).read_text("utf-8"))
             pages, wheels = saved["pages"], saved["wheels"]
@@ -204,6 +214,7 @@ class Locker:
         return pin.model_copy(update={"sha256": self.files.known_sha256(wheel)}) if wheel else pin
 
     def _resolve(self, key: str, question: _Question, task: Task | None) -> list[Pin]:
+        """Makes a new lock, and saves it with the state of the pages and wheels that it depends on."""
         make = partial(Relay, self._indexes, self.files, question.places, question.extras, question.platform.tags())
         while True:
             with relay.serving(make) as served:
@@ -228,7 +239,7 @@ class Locker:
         return pins
 
     def _compile(self, question: _Question, served: Relay) -> list[str]:
-        """The relay's address for each wheel that uv chooses."""
+        """Runs uv, and returns the relay's address for each wheel that it chooses."""
         platform, (*first, last) = question.platform, served.urls
         command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", "--no-cache"]
         command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
@@ -243,7 +254,8 @@ class Locker:
             Path(folder, "wanted.in").write_text("\n".join(map(served.redirect, question.requirements)), "utf-8")
             for kind, lines in question.lists.items():
                 Path(folder, f"{kind}.txt").write_text("\n".join(map(served.redirect, lines)), "utf-8")
-                command += [f"--{kind}", f"{kind}.txt"] if lines else []
+                if lines:
+                    command += [f"--{kind}", f"{kind}.txt"]
             try:
                 done = subprocess.run(
                     command, cwd=folder, env=env, capture_output=True, encoding="utf-8", timeout=_SECONDS

@@ -27,7 +27,7 @@ NOTE = "these pins gave way to the cell's own versions"
 
 
 def is_torch_index(url: str, mirror: str | None = None) -> bool:
-    """Whether it is PyTorch's own index, or a mirror of it."""
+    """Tells whether the URL is PyTorch's own index, or a mirror of it."""
     parts = urlsplit(redact.without_login(url))
     is_mirror = mirror and f"{parts.geturl()}/".startswith(f"{mirror}/")
     by_name = "torch" in parts.netloc + parts.path.replace("torch_stable", "") and _BUILD_FOLDER.search(parts.path)
@@ -39,6 +39,7 @@ def name_of(package: Package) -> str:
 
 
 def is_of_the_stack(name: str) -> bool:
+    """Tells whether the package is torch, Triton, or one of the CUDA packages that torch may bring."""
     return name in ("torch", *_TRITONS, *_WITH_TORCH) or bool(_CUDA_LIBRARY.fullmatch(name))
 
 
@@ -47,7 +48,7 @@ def follows_torch(name: str) -> bool:
 
 
 def loosened(package: Package) -> Package:
-    """The same package in any version."""
+    """Returns the same requirement without its version or URL, so that any version meets it."""
     wanted = Requirement(package.text)
     extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
     return replace(package, text=wanted.name + extras + (f" ; {wanted.marker}" if wanted.marker else ""))
@@ -59,19 +60,23 @@ def _without_build(package: Package) -> Package:
 
 @dataclass(frozen=True)
 class Adapted:
+    """The user's packages, split into those that stay and those that give way to the cell."""
+
     kept: list[Package]
     yielded: list[Package]
     """As the project wrote them."""
 
 
 def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) -> Adapted:
-    """`stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
+    """Decides which of the user's packages stay, and which give way to the cell's own versions.
 
-    What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`.
-    With the project's own torch, its companions keep their versions: a mismatch among those is the project's fault.
+    `stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
+
+    What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`. With the
+    project's own torch, its companions keep their versions: a mismatch among those is the project's fault.
     """
     brought = {pin.name for pin in stack}
-    libraries = {found[1] for name in brought if (found := _CUDA_LIBRARY.fullmatch(name))}
+    libraries = {found[1] for found in map(_CUDA_LIBRARY.fullmatch, brought) if found}
     torch = next((pin.version.partition("+")[0] for pin in stack if pin.name == "torch"), "0")
     own_pins = (_without_build(package) for package in packages if name_of(package) == "torch")
     is_own_torch = any(
@@ -93,16 +98,15 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
             kept.append(_without_build(package))
         elif name in (*COMPANIONS, *_TRITONS) and is_pinned:
             yielded.append(package)
-            kept += (
-                [loosened(package)] if package.kind in ("requirement", "indirect") and name != "pytorch-triton" else []
-            )
+            if package.kind in ("requirement", "indirect") and name != "pytorch-triton":
+                kept.append(loosened(package))
         elif name not in _WITH_TORCH or package.kind != "locked":
             kept.append(package)
     return Adapted(kept, yielded)
 
 
 def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> list[str]:
-    """Names the pins that the cell does not meet."""
+    """Returns a note that names the pins that the cell does not meet, if there are any."""
     installed = {pin.name: pin.version for pin in pins} | {"torch": torch_label}
     unmet = []
     for package in yielded:

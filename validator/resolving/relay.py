@@ -39,12 +39,14 @@ class _Names(NamedTuple):
 
 @lru_cache(maxsize=1 << 15)
 def _names(url: str) -> _Names:
-    """Every cell's lock lists the same thousands of wheels."""
+    """Returns a wheel's key and file name. They are cached, as every cell's lock lists the same thousands of wheels."""
     file = filename(url)
     return _Names(fingerprint(url), file, quote(file))
 
 
 class Relay:
+    """Answers uv's requests from the real indexes, and records what it was asked."""
+
     def __init__(
         self,
         indexes: Indexes,
@@ -54,7 +56,9 @@ class Relay:
         tags: Sequence[Tag],
         root: str,
     ) -> None:
-        """`places` are the site's indexes, and `tags` those of the wheels that can be installed, the best first.
+        """Sets up a relay whose address is `root`.
+
+        `places` are the site's indexes, and `tags` those of the wheels that can be installed, the best first.
 
         Without `extras`, none of the user's packages is asked for, and each of the places may serve any package.
         """
@@ -75,7 +79,7 @@ class Relay:
         self.failure: Exception | None = None
 
     def redirect(self, requirement: str) -> str:
-        """Makes `NAME @ URL` lead here too."""
+        """Returns the requirement with the wheel's address in `NAME @ URL` replaced by one of the relay's."""
 
         def relayed(found: re.Match[str]) -> str:
             wheel = wheel_at(found[1])
@@ -84,7 +88,7 @@ class Relay:
         return _WHEEL_URL.sub(relayed, requirement)
 
     def wheel(self, url: str) -> Wheel:
-        """The real wheel behind one of the relay's addresses."""
+        """Returns the real wheel behind one of the relay's addresses."""
         return self._wheels[url.split("/")[-2]]
 
     def restore(self, message: str) -> str:
@@ -95,6 +99,7 @@ class Relay:
         return message
 
     def answer(self, path: str) -> bytes | None:
+        """Returns the page, metadata file or hollow wheel at a path, or None if there is none."""
         kind, key, name, *_ = path.split("/")
         if kind == "index":
             place = self._places[int(key)]
@@ -138,13 +143,19 @@ class Relay:
         return json.dumps({"meta": {"api-version": "1.0"}, "name": project, "files": files}).encode() if files else None
 
     def _best_of_each_release(self, wheels: Sequence[Wheel]) -> Iterator[Wheel]:
-        """As pip chooses: the closest tag, and then the highest build number. If none fits, uv can tell why."""
+        """Yields each release's best wheel as pip chooses it: the closest tag, and then the highest build number.
+
+        If none fits, it yields them all, so that uv can tell why.
+        """
         releases: dict[Version, list[Wheel]] = {}
         for wheel in wheels:
             releases.setdefault(wheel.version, []).append(wheel)
         for release in releases.values():
             fitting = [wheel for wheel in release if not self._ranks.keys().isdisjoint(wheel.tags)]
-            yield from [max(fitting, key=self._merit)] if fitting else release
+            if fitting:
+                yield max(fitting, key=self._merit)
+            else:
+                yield from release
 
     def _merit(self, wheel: Wheel) -> tuple[object, ...]:
         closeness = -min(self._ranks[tag] for tag in wheel.tags if tag in self._ranks)
@@ -161,7 +172,7 @@ class Relay:
 
 
 def _hollow_wheel(wheel: Wheel, metadata: str) -> bytes:
-    """For `NAME @ URL`, uv asks for the wheel itself."""
+    """Returns a wheel that holds only metadata, because for `NAME @ URL` uv asks for the wheel itself."""
     packed, folder = io.BytesIO(), "-".join(filename(wheel.url).split("-")[:2]) + ".dist-info"
     members = {"METADATA": metadata, "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}
     with zipfile.ZipFile(packed, "w") as archive:
@@ -172,7 +183,10 @@ def _hollow_wheel(wheel: Wheel, metadata: str) -> bytes:
 
 @contextmanager
 def serving(make: Callable[[str], Relay]) -> Iterator[Relay]:
-    """`make` is given the relay's address, which has a secret in it: the indexes behind it may be private."""
+    """Serves a relay on loopback for as long as the block lasts.
+
+    `make` is given the relay's address, which has a secret in it: the indexes behind it may be private.
+    """
     prefix = f"/{secrets.token_hex(16)}/"
     turns = threading.Semaphore(PARALLEL_REQUESTS)  # uv asks for fifty things at once, and each would be a handshake.
 

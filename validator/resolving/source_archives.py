@@ -31,7 +31,10 @@ _SECONDS = 900
 
 
 def check_out(url: str, where: str, sources: Sources) -> Path:
-    """From `git+URL[@REVISION][#subdirectory=FOLDER]`. A whole commit id is fetched once, and a branch on every run."""
+    """Checks out `git+URL[@REVISION][#subdirectory=FOLDER]` into the cache, and returns the project's folder.
+
+    A whole commit id is fetched once, and a branch on every run.
+    """
     parts = urlsplit(url.removeprefix("git+"))
     path, _, revision = parts.path.partition("@")
     repository = f"{parts.scheme}://{parts.netloc}{path}"
@@ -69,9 +72,13 @@ def check_out(url: str, where: str, sources: Sources) -> Path:
 
 
 def _environment(sources: Sources, scheme: str, netloc: str) -> dict[str, str]:
-    """A login goes into a variable, where neither the list of processes nor the checkout shows it."""
+    """Returns the environment in which git runs.
+
+    A login goes into a variable, where neither the list of processes nor the checkout shows it.
+    """
     env = {**os.environ, **sources.proxy_env(), "GIT_TERMINAL_PROMPT": "0"}
-    env |= {"GIT_SSL_CAINFO": str(sources.ca_bundle)} if sources.ca_bundle else {}
+    if sources.ca_bundle:
+        env["GIT_SSL_CAINFO"] = str(sources.ca_bundle)
     if login := sources.logins.get(netloc.partition(":")[0]):
         number = int(env.get("GIT_CONFIG_COUNT", 0))
         env[f"GIT_CONFIG_KEY_{number}"] = f"http.{scheme}://{netloc}/.extraHeader"
@@ -96,7 +103,10 @@ def _git(words: tuple[str, ...], what: str, env: dict[str, str]) -> str:
 
 
 def fetch(package: Package, indexes: Indexes, extras: ExtraIndexes) -> Path | None:
-    """Returns an archive or a folder. Returns None if there is a wheel for Linux, or no archive either."""
+    """Fetches the source of a requirement that must be built, and returns its archive or folder.
+
+    Returns None if there is a wheel for Linux, or no archive either.
+    """
     wanted, name = Requirement(package.text), pin_overrides.name_of(package)
     if wanted.url:
         return _at_address(wanted.url, package, indexes.sources)
@@ -111,7 +121,8 @@ def fetch(package: Package, indexes: Indexes, extras: ExtraIndexes) -> Path | No
     if fitting and (not package.hashes or digests & {None, *package.hashes}):
         return None
     archives: dict[Version, tuple[str, str | None]] = {}
-    for file in (file for place in places if indexes.offered(place, name)[1] for file in indexes.files(place, name)):
+    with_archives = (place for place in places if indexes.offered(place, name)[1])
+    for file in (file for place in with_archives for file in indexes.files(place, name)):
         if file.filename.endswith(".tar.gz") and not file.is_yanked and canonicalize_name(file.project or "") == name:
             with suppress(InvalidVersion):
                 url = private_urls.concealed(redact.without_login(file.url))
@@ -125,6 +136,7 @@ def fetch(package: Package, indexes: Indexes, extras: ExtraIndexes) -> Path | No
 
 
 def _at_address(url: str, package: Package, sources: Sources) -> Path | None:
+    """Fetches the source that a requirement's URL names. Returns None if it names a wheel."""
     if url.startswith("git+"):
         return check_out(url, package.where, sources)
     if not (found := re.match(r"https?://[^#?]*\.(whl|tar\.gz|zip)([#?]|$)", url)):
@@ -136,8 +148,9 @@ def _at_address(url: str, package: Package, sources: Sources) -> Path | None:
         hashes.check_file(archive, pinned, package.where)
     if found[1] != "zip":
         return archive
+    folder = archive.with_name("unpacked")
     try:
-        shutil.unpack_archive(archive, folder := archive.with_name("unpacked"), "zip")
+        shutil.unpack_archive(archive, folder, "zip")
     except shutil.ReadError:
         raise CellProblem("download-corrupt", f"{url} is not a zip archive") from None
     first, *others = sorted(folder.iterdir()) or [folder]

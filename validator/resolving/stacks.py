@@ -1,4 +1,4 @@
-"""From a cell to the wheels that it needs."""
+"""Works out a cell's stack, and locks the wheels that it needs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class SystemNeeds:
     packages: tuple[str, ...] = ()
 
     def arguments(self) -> dict[str, str]:
-        """As `images/add-python.sh` takes them."""
+        """Returns these needs as the variables that `images/add-python.sh` takes."""
         return {"COMPILER": "1" if self.compiler else "", "SYSTEM_PACKAGES": " ".join(self.packages)}
 
 
@@ -53,12 +53,15 @@ class Stack:
     """Exactly this base, in place of the site's template."""
 
     def matching_wheels(self, patterns: Sequence[str]) -> list[list[Path]]:
-        """The files behind each of the user's wheel patterns. Raises CellProblem for one that matches nothing."""
+        """Returns the files behind each of the user's wheel patterns.
+
+        Raises CellProblem for one that matches nothing.
+        """
         forms = user_packages.placeholders(self.torch.version.public, self.cuda)
         return [user_packages.matching_wheels(pattern, forms) for pattern in patterns]
 
     def local_wheels(self, patterns: Sequence[str], platform: Platform) -> list[Path]:
-        """Of those files, the ones that fit the platform."""
+        """Returns the files behind the user's wheel patterns that fit the platform."""
         matches = self.matching_wheels(patterns)
         return [wheel for paths in matches for wheel in user_packages.choose_wheels(paths, platform)]
 
@@ -68,7 +71,10 @@ class Stack:
 
     @property
     def best_python(self) -> str:
-        """For where the system's own does not fit: the fitting one nearest to 3.12, which has the most wheels."""
+        """Returns the Python to use where the system's own does not fit.
+
+        That is the cell's, or else the fitting one nearest to 3.12, which has the most wheels.
+        """
         return self.python or min(self.torch.pythons, key=lambda python: abs(versions.parts(python)[1] - 12))
 
 
@@ -78,7 +84,7 @@ def assemble(
     find_cudnn: Callable[[str, TorchBuild], str],
     on_missing_python: Callable[[str, str, TorchBuild], None] | None = None,
 ) -> Stack:
-    """The stack of a cell, whether the indexes or the built-in facts say what exists.
+    """Returns the stack of a cell, whether the indexes or the built-in facts say what exists.
 
     `find_torch` gets the cell's CUDA and torch, and `find_cudnn` its cuDNN and the torch that was found.
     `on_missing_python` may raise a better error than that there is no wheel for the cell's Python.
@@ -100,7 +106,7 @@ def assemble(
 
 
 def with_system_needs(stack: Stack, cell: Cell, matrix: Matrix, has_images: bool, to_build: Sequence[Source]) -> Stack:
-    """With the compiler, the system packages and the flavor of base that the matrix's own additions call for."""
+    """Returns the stack with the compiler, system packages and flavor of base that the matrix's additions call for."""
     extras = matrix.extras_for(cell)
     for_matrix = "compile" in matrix.require or any(source.native for source in to_build)
     for_torch = has_images and compatibility.eager_torch_needs_c_compiler(stack.torch.label, dict(extras.env))
@@ -109,10 +115,12 @@ def with_system_needs(stack: Stack, cell: Cell, matrix: Matrix, has_images: bool
 
 
 def compiler_notes(stack: Stack, env: Mapping[str, str], has_images: bool) -> list[str]:
-    """The verdict holds only with that compiler, so whoever starts from the same base must be told."""
-    if not (
-        compatibility.eager_torch_needs_c_compiler(stack.torch.label, env) and has_images and stack.system.compiler
-    ):
+    """Returns a note if a C compiler is added to the image because torch needs one.
+
+    The verdict holds only with that compiler, so whoever starts from the same base must be told.
+    """
+    needs_compiler = compatibility.eager_torch_needs_c_compiler(stack.torch.label, env)
+    if not (needs_compiler and has_images and stack.system.compiler):
         return []
     return [
         f"a C compiler and Python's headers are added to this image, because torch {stack.torch.version.public} needs "
@@ -122,6 +130,8 @@ def compiler_notes(stack: Stack, env: Mapping[str, str], has_images: bool) -> li
 
 @dataclass(frozen=True)
 class Locks:
+    """The locks of a cell's two environments: torch's, and that of the kernel checks."""
+
     torch: list[Pin]
     kernel: list[Pin]
     """Kept apart: beside torch, cuda-python would take torch's NVRTC and lend it to cuDNN."""
@@ -132,7 +142,7 @@ class Locks:
     """Those of torch's environment that only the user's packages need."""
 
     def as_recorded(self) -> dict[str, Any]:
-        """The fields of a record's `resolved` that these locks settle."""
+        """Returns the fields of a record's `resolved` that these locks settle."""
         cudnn, sizes = cudnn_pin(self.torch), {pin.url: pin.size or 0 for pin in (*self.torch, *self.kernel)}
         return {
             "lock": self.torch,
@@ -148,6 +158,8 @@ def cudnn_pin(pins: list[Pin]) -> Pin | None:
 
 
 class Resolver:
+    """Finds the stacks and the locks of cells in the site's indexes, for one CPU architecture."""
+
     def __init__(self, sources: Sources, arch: str) -> None:
         self.sources, self.indexes, self.arch = sources, Indexes(sources), arch
         self.locker = Locker(sources, self.indexes)
@@ -155,7 +167,10 @@ class Resolver:
         self._once = Once()
 
     def stack(self, cell: Cell, folder: str = ".", task: Task | None = None) -> Stack:
-        """A local torch wheel's path starts at `folder`. Nothing large is downloaded unless there is a `task`."""
+        """Returns the cell's stack, as the indexes offer it.
+
+        A local torch wheel's path starts at `folder`. Nothing large is downloaded unless there is a `task`.
+        """
 
         def find_torch(cuda: str, wanted: str) -> TorchBuild:
             return self._once((versions.trim(cuda, 2), wanted), lambda: self._find_torch(cuda, wanted, folder, task))
@@ -175,11 +190,13 @@ class Resolver:
         return torch_builds.from_wheel(spellings.path(wanted, Path(folder)), cuda, self.arch)
 
     def _blame_mirror(self, summary: str, python: str, torch: TorchBuild) -> None:
+        """Raises CellProblem if PyPI is known to have the wheel for this Python that the site's index lacks."""
         known = catalog.pypi_torch(torch.version.public, self.arch)
         if known and versions.trim(python, 2) in known.pythons and not (torch.index or self.indexes.main_is_pypi):
             raise CellProblem("mirror-incomplete", f"{summary} in {self.indexes.main_name}, although one exists")
 
     def _release(self, package: str, wanted: str, known: list[str]) -> str:
+        """Returns the package's newest release that matches `wanted`. `known` are those that are known to exist."""
         offered = [wheel for wheel in self.indexes.main(package) if wheel.runs_on(self.arch)]
         if found := newest_match(wanted, offered):
             return str(found)
@@ -199,7 +216,9 @@ class Resolver:
         task: Task | None = None,
         own: UserPackages | None = None,
     ) -> Locks:
-        """`more` are further requirements, and `own` the user's packages. Neither can move torch or cuDNN.
+        """Returns the locks of a stack on a platform.
+
+        `more` are further requirements, and `own` the user's packages. Neither can move torch or cuDNN.
 
         Give a `task` only if the wheels will be installed: see `Locker.lock`.
         """
@@ -210,7 +229,8 @@ class Resolver:
             wanted = [user_packages.requirement_for(user_packages.choose_wheels(torch.wheels, platform)[0])]
         # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
         wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
-        wanted += ["setuptools"] if torch.version.release < (2, 7) else []  # Its Triton needs it, and does not say so.
+        if torch.version.release < (2, 7):  # Its Triton needs setuptools, and does not say so.
+            wanted.append("setuptools")
         pins = lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
         pinned = cudnn_pin(pins)
         overrides: tuple[str, ...] = ()
@@ -224,7 +244,8 @@ class Resolver:
             pins = lock(wanted, overrides=overrides, constraints=user_locks.held(pins, pinned))
         elif stack.cudnn not in ("bundled", "image"):
             pins = lock(wanted)
-        notes, brought = own.notes if own else [], {pin.name for pin in pins}
+        notes = own.notes if own else []
+        brought = {pin.name for pin in pins}
         if more or (own and own.requirements):
             own, files = own or UserPackages(), self.locker.files
             needed_by = partial(user_locks.needed_by_roots, platform=platform, files=files)
@@ -240,7 +261,10 @@ class Resolver:
         return Locks(pins, kernel, pinned.version if pinned else None, tuple(notes), added)
 
     def with_hashes(self, locks: Locks, task: Task) -> Locks:
-        """The store knows a wheel by its hash, so this comes before every install."""
+        """Returns the locks with a hash for every wheel, and downloads a wheel where that is the only way.
+
+        The store knows a wheel by its hash, so this comes before every install.
+        """
         torch, kernel = (self.locker.with_hashes(pins, task) for pins in (locks.torch, locks.kernel))
         return replace(locks, torch=torch, kernel=kernel)
 

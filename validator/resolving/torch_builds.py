@@ -22,6 +22,8 @@ _CUDA_RUNTIME = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 
 @dataclass(frozen=True)
 class TorchBuild:
+    """A release of torch in one build, such as `cu128`, with the Pythons that it has wheels for."""
+
     version: Version
     """As its wheel spells it: PyPI's leave the build out."""
     build: str
@@ -44,7 +46,10 @@ def pythons_of(offered: list[Wheel]) -> tuple[str, ...]:
 
 
 def newest_match(wanted: str, offered: list[Wheel]) -> Version | None:
-    """A yanked or pre-release wheel counts only if it is asked for by its full version."""
+    """Returns the newest offered version that matches `wanted`, or None.
+
+    A yanked or pre-release wheel counts only if it is asked for by its full version.
+    """
     found = [
         wheel.version
         for wheel in offered
@@ -64,13 +69,18 @@ def _newest(wanted: str, offered: list[Wheel]) -> Version | None:
 
 
 def _is_build(wheel: Wheel, build: str) -> bool:
-    """A build's page also lists PyPI's wheels, CPU ones among them. Of its own, only some for Arm lack the label."""
+    """Tells whether a wheel on a build's page belongs to that build.
+
+    A build's page also lists PyPI's wheels, CPU ones among them. Of its own, only some for Arm lack the label.
+    """
     return wheel.version.local == build or (
         not wheel.version.local and any(tag.platform == "linux_aarch64" for tag in wheel.tags)
     )
 
 
 class TorchFinder:
+    """Finds a torch for a CUDA version, in the main index or in the PyTorch index."""
+
     def __init__(self, indexes: Indexes, locker: Locker, arch: str) -> None:
         self._indexes, self._locker, self._arch = indexes, locker, arch
 
@@ -85,7 +95,9 @@ class TorchFinder:
         unanswered: list[tuple[str, CellProblem]] = []
         for build in builds:
             offered, index = on_main.get(build), None
-            if not offered and (index := self._indexes.torch_index(build, channel)):
+            if not offered:
+                index = self._indexes.torch_index(build, channel)
+            if index:
                 try:
                     offered = self._on_torch_index(index, str(release or wanted), build)
                 except CellProblem as problem:
@@ -94,13 +106,15 @@ class TorchFinder:
                         raise CellProblem(problem.cause, summary) from None
                     unanswered.append((build, problem))
             if offered:
-                return TorchBuild(offered[0].version, build, pythons_of(offered), index, _doubts(build, unanswered))
+                return TorchBuild(
+                    offered[0].version, build, pythons_of(offered), index, _unanswered_notes(build, unanswered)
+                )
             if build in known and (not index or self._indexes.sources.torch_index != TORCH_INDEX or not release):
                 place = index if index and release else self._indexes.main_name
                 raise CellProblem(
                     "mirror-incomplete", f"torch {release or wanted}+{build} exists, but {place} lacks it"
                 )
-        raise self._nothing(cuda, torch, release, on_main, unanswered)
+        raise self._not_found(cuda, torch, release, on_main, unanswered)
 
     def _usable(self, offered: list[Wheel]) -> list[Wheel]:
         return [wheel for wheel in offered if wheel.runs_on(self._arch) and wheel.pythons]
@@ -125,7 +139,10 @@ class TorchFinder:
         return found
 
     def _plain_build(self, offered: list[Wheel], task: Task | None) -> str:
-        """A wheel whose name does not tell its build tells it by the CUDA runtime that it requires."""
+        """Returns the build of wheels whose names do not tell it.
+
+        For a release that the tables lack, the CUDA runtime that it requires tells the build.
+        """
         version = offered[0].version
         if version.public in catalog.torch_releases():
             known = catalog.pypi_torch(version.public, self._arch)
@@ -135,7 +152,7 @@ class TorchFinder:
         pins = self._locker.lock([f"torch==={version}"], platform, task=task, unneeded="nvidia-")
         return next((versions.build_of(pin.version) for pin in pins if _CUDA_RUNTIME.fullmatch(pin.name)), "cpu")
 
-    def _nothing(
+    def _not_found(
         self,
         cuda: str,
         torch: str,
@@ -143,6 +160,7 @@ class TorchFinder:
         on_main: dict[str, list[Wheel]],
         unanswered: list[tuple[str, CellProblem]],
     ) -> CellProblem:
+        """Returns the problem that says why no build was found."""
         # Every release is on the main index, so its word is enough that there is no such release.
         if not release and "+" not in torch and torch != "nightly":
             summary = f"{self._indexes.main_name} has no torch {torch} for Linux on {self._arch}"
@@ -169,14 +187,18 @@ class TorchFinder:
 
 
 def _has_nightlies(cuda: str) -> bool:
-    """They are built for the CUDA major of the newest release, at the least."""
+    """Tells whether nightlies are sure to exist for this CUDA.
+
+    They are built for the CUDA major of the newest release, at the least.
+    """
     return any(
         versions.trim(versions.cuda_of(build), 1) == versions.trim(cuda, 1)
         for build in catalog.torch_builds(versions.newest(catalog.torch_releases()), "x86_64")
     )
 
 
-def _doubts(chosen: str, unanswered: list[tuple[str, CellProblem]]) -> tuple[str, ...]:
+def _unanswered_notes(chosen: str, unanswered: list[tuple[str, CellProblem]]) -> tuple[str, ...]:
+    """Returns a note if a build that is closer to the cell's CUDA could not be asked for."""
     closer = [build for build, _ in unanswered if build in catalog.build_lines()]
     note = f"torch is {chosen}: the PyTorch index could not be asked whether there is a {' or '.join(closer)} build"
     return (note,) if closer else ()
@@ -188,6 +210,7 @@ class LocalTorch(TorchBuild):
 
 
 def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
+    """Returns the torch in the local wheels that match the pattern."""
     paths = user_packages.matching_wheels(pattern, user_packages.placeholders(None, cuda))
     uris = {path.as_uri(): path for path in paths}
     offered = [w for w in in_folder(paths[0].parent, "torch") if w.url in uris and w.runs_on(arch) and w.pythons]
@@ -207,7 +230,10 @@ def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
 
 
 def from_index(url: str, cuda: str, arch: str, indexes: Indexes) -> TorchBuild:
-    """The newest torch there, pre-releases included. The index may have a folder for each build, as PyTorch's has."""
+    """Returns the newest torch in an index, pre-releases included.
+
+    The index may have a folder for each build, as PyTorch's has.
+    """
     for build in preferred_builds(cuda):
         for index in (url, f"{url}/{build}"):
             offered = [w for w in indexes.page(index, "torch") if w.version.local == build and not w.yanked]

@@ -32,7 +32,10 @@ _LEFT_BY_BUILDS = re.compile(r".*\.(o|pyc|(cpython-[\w-]+|abi3)\.so)")
 
 
 def matching(pattern: Path) -> list[Path]:
-    """What a glob matches. A name that exists as it is written, such as `p [v2]`, stands for itself."""
+    """Returns what a glob matches.
+
+    A name that exists as it is written, such as `p [v2]`, stands for itself.
+    """
     if os.path.exists(pattern):
         return [pattern]
     root = next(parent for parent in pattern.absolute().parents if os.path.isdir(parent))
@@ -42,12 +45,16 @@ def matching(pattern: Path) -> list[Path]:
 
 
 def identity(path: Path) -> tuple[int, ...]:
+    """Returns values that change whenever the file is changed or replaced."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def digest(path: Path) -> str:
-    """Hashing gigabytes takes seconds, so a large file's answer is kept for as long as the file is untouched."""
+    """Returns the file's SHA-256.
+
+    Hashing gigabytes takes seconds, so a large file's answer is kept for as long as the file is untouched.
+    """
     large = path.stat().st_size > 16 << 20
     saved = caches.folder("digests") / fingerprint(path, identity(path))
     if large and saved.exists():
@@ -63,9 +70,14 @@ def digest_of_all(files: Mapping[str, Path]) -> str:
 
 
 def _walk(folder: Path, follow: Callable[[Path], bool], keep: str = "", above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """`follow` decides on each link to a folder. One that leads back up is never followed."""
+    """Yields the files under a folder, and leaves out the folders that are clutter unless they are named `keep`.
+
+    `follow` decides on each link to a folder. One that leads back up is never followed.
+    """
     above = (*above, folder.resolve())
-    for path in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else ():
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return
+    for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
         elif path.is_dir() and (path.name == keep or not _is_clutter(path)):
@@ -75,7 +87,7 @@ def _walk(folder: Path, follow: Callable[[Path], bool], keep: str = "", above: t
 
 
 def _fits(paths: Iterable[Path]) -> bool:
-    """Stops counting at the limit."""
+    """Tells whether the files together stay within MAX_CHECK_BYTES. It stops counting at the limit."""
     return all(size <= MAX_CHECK_BYTES for size in accumulate(path.stat().st_size for path in paths))
 
 
@@ -84,24 +96,25 @@ def _everything(folder: Path) -> Iterator[Path]:
 
 
 def is_output(folder: Path) -> bool:
-    """Whether a run wrote its report and logs there."""
+    """Tells whether a run wrote its report and logs in this folder."""
     return (folder / OUTPUT_LOCK).exists() or ((folder / "report.json").exists() and (folder / "logs").is_dir())
 
 
 def _is_clutter(folder: Path) -> bool:
-    """Caches, virtual environments, our own home, and the output of an earlier run."""
+    """Tells whether a folder is a cache, a virtual environment, our own home, or the output of an earlier run."""
     ours = is_output(folder) or folder.resolve() == home()
     return bool(_LEFT_BY_TOOLS.fullmatch(folder.name)) or ours or (folder / "pyvenv.cfg").exists()
 
 
 def of_project(folder: Path) -> dict[str, Path]:
-    """Without the products of earlier builds, which would carry another stack's extension in.
+    """Returns a project's files by their relative paths.
+
+    The products of earlier builds are left out, since they would carry another stack's extension in.
 
     A link to a large folder is taken for a dataset, and left out too.
     """
-    settings = "".join(
-        p.read_text("utf-8", "replace") for n in ("pyproject.toml", "setup.py") if (p := folder / n).exists()
-    )
+    manifests = (folder / name for name in ("pyproject.toml", "setup.py"))
+    settings = "".join(path.read_text("utf-8", "replace") for path in manifests if path.exists())
     keep = ".git" if re.search(r"setuptools.scm|hatch-vcs|versioneer", settings) else ""
     files = {
         path.relative_to(folder).as_posix(): path for path in _walk(folder, lambda link: _fits(_everything(link)), keep)
@@ -110,18 +123,20 @@ def of_project(folder: Path) -> dict[str, Path]:
 
 
 def of_check(check: UserCheck) -> dict[str, Path]:
-    """By their names in the check's folder: `files`, and the script or the tests that it names."""
+    """Returns a check's files by their names in its folder: `files`, and the script or the tests that it names."""
     folder, size = Path(check.folder), 0
     files: dict[str, Path] = {}
-    for pattern in (*check.files, *_named(check)):
+    for pattern in (*check.files, *_named_in_command(check)):
         found = matching(folder / pattern)
         if not found:
             raise UsageError(f"{check.where}: the check {check.name!r} needs {pattern}, which is not in {folder}")
         for top in (Path(os.path.normpath(path)) for path in found):
             root = folder if top.is_relative_to(folder) else top.parent
-            for path in _everything(top) if top.is_dir() else [top]:
+            paths = _everything(top) if top.is_dir() else [top]
+            for path in paths:
                 name = path.relative_to(root).as_posix()
-                size += 0 if name in files else path.stat().st_size
+                if name not in files:
+                    size += path.stat().st_size
                 files[name] = path
                 if size > MAX_CHECK_BYTES:
                     limit = size_text(MAX_CHECK_BYTES)
@@ -129,15 +144,18 @@ def of_check(check: UserCheck) -> dict[str, Path]:
     return files
 
 
-def _named(check: UserCheck) -> list[str]:
+def _named_in_command(check: UserCheck) -> list[str]:
+    """Returns the paths that a check's command names, and for pytest the files of settings that apply to them."""
     if check.kind not in ("script", "pytest"):
         return []
     try:
         words = shlex.split(check.command)
     except ValueError as error:
         raise UsageError(f"{check.where}: {check.kind}: {str(error).lower()}") from None
-    paths = words[:1] if check.kind == "script" else [w.partition("::")[0] for w in words if not w.startswith("-")]
-    if check.kind == "pytest":
+    if check.kind == "script":
+        paths = words[:1]
+    else:
+        paths = [word.partition("::")[0] for word in words if not word.startswith("-")]
         paths = [path for path in paths if Path(check.folder, path).exists()]
         parents = dict.fromkeys([Path(), *(parent for path in paths for parent in Path(path).parents)])
         beside = [parent / name for parent in parents for name in _PYTEST_SETTINGS]

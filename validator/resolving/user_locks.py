@@ -1,4 +1,7 @@
-"""Adds the user's packages to a cell's torch, which they may never move or replace."""
+"""Adds the user's packages to a cell's torch, which they may never move or replace.
+
+Where the two cannot be installed together, it finds the pins that are to blame.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -36,7 +39,8 @@ def needed_by_roots(roots: Iterable[str], pins: Sequence[Pin], platform: Platfor
         for text in message_from_string(files.metadata(wheel)).get_all("Requires-Dist", []):
             with suppress(InvalidRequirement):
                 dependency = Requirement(text)
-                waiting += [dependency] if platform.meets(dependency.marker, wanted.extras) else []
+                if platform.meets(dependency.marker, wanted.extras):
+                    waiting.append(dependency)
     return {name for name, _ in seen}
 
 
@@ -46,7 +50,10 @@ Resolve = Callable[[Sequence[Package]], list[Pin]]
 
 
 def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolve, torch: str) -> CombinationFault:
-    """A pin is blamed only if the packages can be installed without it, and not with it."""
+    """Returns the conflict as a fault that names the user's pins behind it.
+
+    A pin is blamed only if the packages can be installed without it, and not with it.
+    """
     try:
         culprits, pins = _culprits(problem.summary, packages, resolve)
     except CellProblem:
@@ -58,12 +65,12 @@ def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolv
     names = {pin_overrides.name_of(package) for package in culprits}
     fitting = " and ".join(f"{pin.name} {pin.version}" for pin in pins if pin.name in names)
     named = " and ".join(map(pin_overrides.described, culprits))
-    return CombinationFault(
-        "dependency-conflict",
-        f"{named} {'hold' if culprits[1:] else 'holds'} the project back from torch {torch}. {problem.summary}",
-        f"loosen {'these pins' if culprits[1:] else 'that pin'}"
-        + (f": {fitting} can be installed with it" if fitting else ""),
-    )
+    verb, which = ("hold", "these pins") if len(culprits) > 1 else ("holds", "that pin")
+    fix = f"loosen {which}"
+    if fitting:
+        fix += f": {fitting} can be installed with it"
+    summary = f"{named} {verb} the project back from torch {torch}. {problem.summary}"
+    return CombinationFault("dependency-conflict", summary, fix)
 
 
 def _mentioned(words: str, packages: Sequence[Package]) -> list[Package]:
@@ -72,7 +79,10 @@ def _mentioned(words: str, packages: Sequence[Package]) -> list[Package]:
 
 
 def _culprits(words: str, packages: Sequence[Package], resolve: Resolve) -> tuple[list[Package], list[Pin]]:
-    """Loosens the pins that the resolver speaks of until it succeeds, and then puts back each that it can."""
+    """Returns the pins that cause a conflict, and the lock that is possible without them.
+
+    It loosens the pins that the resolver speaks of until it succeeds, and then puts back each that it can.
+    """
 
     def without(pins: Sequence[Package]) -> list[Pin] | Unavailable:
         try:
@@ -86,12 +96,16 @@ def _culprits(words: str, packages: Sequence[Package], resolve: Resolve) -> tupl
         if not more:
             break
         loose += more
-        if isinstance(found := without(loose), Unavailable):
+        found = without(loose)
+        if isinstance(found, Unavailable):
             words = found.summary
             continue
-        for package in loose[:_MOST_ATTEMPTS] if loose[1:] else ():
+        if len(loose) == 1:
+            return loose, found
+        for package in loose[:_MOST_ATTEMPTS]:
             others = [other for other in loose if other is not package]
-            if not isinstance(attempt := without(others), Unavailable):
+            attempt = without(others)
+            if not isinstance(attempt, Unavailable):
                 loose, found = others, attempt
         return loose, found
     return [], []
@@ -111,15 +125,19 @@ class BareCell:
     lock: Callable[..., list[Pin]]
     """`Locker.lock`, for the cell's platform."""
     needed_by: Callable[[Iterable[str], Sequence[Pin]], set[str]]
-    """`needed.by`, for the cell's platform."""
+    """`needed_by_roots`, for the cell's platform."""
 
 
 def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+    """Returns constraints that hold the pins at their versions, except for `loose` and for local wheels."""
     return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
 
 
 def with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
-    """The pins, and notes on what gave way. `more` are requirements that no file of the user's states."""
+    """Returns the cell's pins with the user's packages added, and notes on what gave way.
+
+    `more` are requirements that no file of the user's states.
+    """
     try:
         return _with_own(cell, more, own, is_pypi)
     except CombinationFault as conflict:
@@ -159,7 +177,7 @@ def _with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: b
         if problem.fix or (not is_pypi and "was not found in" in problem.summary):  # An index lacks it.
             raise
         raise explained(problem, kept, resolve, cell.torch.label) from None
-    _check(cell, pins)
+    _check_stack_is_kept(cell, pins)
     return pins, [*own.notes, *pin_overrides.note(yielded, pins, cell.torch.label)]
 
 
@@ -195,7 +213,9 @@ def _confined(cell: BareCell, own: UserPackages, pins: list[Pin]) -> dict[str, s
 
 
 def _companions(torch: TorchBuild) -> dict[str, str]:
-    """The releases that go with a torch. Some of them do not say so themselves.
+    """Returns constraints for the releases of torchvision and torchaudio that go with a torch.
+
+    Some of them do not say so themselves.
 
     torchvision 0.15 goes with torch 2.0, and so on up to 0.29, which also serves the later ones.
     """
@@ -204,7 +224,8 @@ def _companions(torch: TorchBuild) -> dict[str, str]:
     return {"torchvision": vision, "torchaudio": f"torchaudio<2.{minor + 1}.dev0"} if major == 2 else {}
 
 
-def _check(cell: BareCell, pins: list[Pin]) -> None:
+def _check_stack_is_kept(cell: BareCell, pins: list[Pin]) -> None:
+    """Raises CombinationFault if the pins replace the cell's torch or cuDNN, or have a companion of another build."""
     torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
     cudnn = next((name for name in before if name.startswith(CUDNN)), None)
     for pin in pins:

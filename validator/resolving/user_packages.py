@@ -1,4 +1,4 @@
-"""The user's packages, sorted into requirements, wheels and sources to build."""
+"""Sorts the user's packages into requirements, wheels and sources to build, and finds and reads local wheels."""
 
 import re
 import tarfile
@@ -30,7 +30,7 @@ _NO_LIBRARY = ("tests", "test", "setup", "docs", "examples", "scripts", "benchma
 
 @dataclass(frozen=True)
 class Source:
-    """Something to build inside the cell."""
+    """A project or a source archive that is built inside the cell."""
 
     name: str
     files: Mapping[str, Path]
@@ -47,6 +47,8 @@ class Source:
 
 @dataclass
 class UserPackages:
+    """The user's packages, sorted by how they are installed, with the places that they may come from."""
+
     requirements: list[Package] = field(default_factory=list)
     """Constraints and overrides too."""
     wheel_patterns: list[str] = field(default_factory=list)
@@ -67,22 +69,33 @@ class UserPackages:
 
 def places_of(packages: Sequence[Package], sources: Sources) -> UserPackages:
     """Returns only where the packages may come from. Their addresses have their variables filled in already."""
-    extras, notes = extra_indexes.of(packages, sources)
+    extras, notes = extra_indexes.from_packages(packages, sources)
     packages = extra_indexes.with_confining_indexes(packages, sources)
-    confined = [(text, p.default_index) for p in packages if p.default_index is not None and (text := _asked_by(p))]
+    confined = []
+    for package in packages:
+        if package.default_index is None:
+            continue
+        if text := _asked_by(package):
+            confined.append((text, package.default_index))
     names = {str(canonicalize_name(Requirement(text).name)): index for text, index in reversed(confined)}
     return UserPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
 
 
 def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
-    """`packages` have their dependency files read already."""
+    """Sorts the packages by how they are installed, and fetches the source of those that must be built.
+
+    `packages` have their dependency files read already.
+    """
     packages = list(map(extra_indexes.without_logins, packages))
     own = places_of(packages, indexes.sources)
     packages = extra_indexes.with_confining_indexes(packages, indexes.sources)
     locked = {pin_overrides.name_of(p): p.hashes for p in packages if p.kind in ("locked", "constraint") and p.hashes}
 
     def source_of(package: Package) -> Path | None:
-        if package.kind not in _INSTALLED or pin_overrides.follows_torch(name := pin_overrides.name_of(package)):
+        if package.kind not in _INSTALLED:
+            return None
+        name = pin_overrides.name_of(package)
+        if pin_overrides.follows_torch(name):
             return None
         is_one_release = "==" in package.text.partition(";")[0]
         pinned = replace(package, hashes=package.hashes or (locked.get(name, ()) if is_one_release else ()))
@@ -99,9 +112,10 @@ def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
         elif source:
             own.sources.append(_source(source, package))
             wanted = Requirement(package.text)  # A bare URL's name is a guess, which must not be asked of an index.
-            own.requirements += (
-                [package] if not wanted.url else [pin_overrides.loosened(package)] if wanted.extras else []
-            )
+            if not wanted.url:
+                own.requirements.append(package)
+            elif wanted.extras:
+                own.requirements.append(pin_overrides.loosened(package))
         elif package.kind not in ("index", "links"):
             own.requirements.append(
                 replace(package, hashes=package.hashes or hashes.in_url(package.text.split(" ;")[0]))
@@ -110,7 +124,7 @@ def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
 
 
 def _asked_by(package: Package) -> str | None:
-    """Returns the requirement that it stands for. A project's is known only once it is built."""
+    """Returns the requirement that a package stands for. A project's is known only once it is built."""
     if package.kind == "wheel":
         return next(iter(re.findall(r"^(\w+)-", Path(package.text).name)), None)
     return package.text if package.kind in _INSTALLED else None
@@ -121,11 +135,10 @@ def origin_of(package: Package) -> str:
     if package.kind != "project":
         return Requirement(package.text).url or ""
     path = Path(package.text)
-    code = (
-        {n: file for n, file in user_files.of_project(path).items() if _CODE.fullmatch(n)}
-        if path.is_dir()
-        else {"": path}
-    )
+    if path.is_dir():
+        code = {name: file for name, file in user_files.of_project(path).items() if _CODE.fullmatch(name)}
+    else:
+        code = {"": path}
     return user_files.digest_of_all(code) + in_brackets(package.extras)
 
 
@@ -133,7 +146,8 @@ def _source(path: Path, package: Package) -> Source:
     try:
         if path.is_dir():
             files = user_files.of_project(path)
-            names, settings = list(files), files["pyproject.toml"].read_bytes() if "pyproject.toml" in files else b""
+            names = list(files)
+            settings = files["pyproject.toml"].read_bytes() if "pyproject.toml" in files else b""
         else:
             with tarfile.open(path) as archive:
                 files, names = {path.name: path}, archive.getnames()
@@ -147,7 +161,8 @@ def _source(path: Path, package: Package) -> Source:
     except (ValueError, tarfile.TarError, EOFError) as error:
         raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
     native = any(map(_NATIVE.fullmatch, names))
-    archive_name, local = None if path.is_dir() else path.name, package.kind == "project"
+    archive_name = None if path.is_dir() else path.name
+    local = package.kind == "project"
     origin = origin_of(package)
     return Source(
         path.name, files, archive_name, tuple(needs), native, local, origin, package.default_index, package.extras
@@ -155,7 +170,10 @@ def _source(path: Path, package: Package) -> Source:
 
 
 def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:
-    """Each placeholder is tried in each of its spellings, the most exact first."""
+    """Returns the files that match a pattern, or raises CellProblem if none does.
+
+    Each placeholder is tried in each of its spellings, the most exact first.
+    """
     patterns = [pattern]
     for name, forms in values.items():
         patterns = list(dict.fromkeys(p.replace(f"{{{name}}}", form) for p in patterns for form in forms))
@@ -166,15 +184,20 @@ def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[P
 
 
 def placeholders(torch: str | None, cuda: str) -> dict[str, list[str]]:
+    """Returns the spellings of `{cuda}` and `{torch}` in a wheel pattern, the most exact first."""
     minor = versions.trim(cuda, 2)
     found = {"cuda": [minor, minor.replace(".", ""), versions.build_of(minor)]}
-    return found | (
-        {"torch": [torch, versions.trim(torch, 2), versions.trim(torch, 2).replace(".", "")]} if torch else {}
-    )
+    if torch:
+        short = versions.trim(torch, 2)
+        found["torch"] = [torch, short, short.replace(".", "")]
+    return found
 
 
 def choose_wheels(paths: Sequence[Path], platform: Platform) -> list[Path]:
-    """One for each project. Two that both fit would make the cell's contents a matter of luck."""
+    """Returns the one wheel of each project that fits the platform.
+
+    Two that both fit are refused, since they would make the cell's contents a matter of luck.
+    """
     try:
         parsed = {path: parse_wheel_filename(path.name) for path in paths}
     except InvalidWheelFilename as error:
@@ -199,7 +222,7 @@ def requirement_for(wheel: Path, extras: Sequence[str] = ()) -> str:
 
 
 def modules_of(wheel: Path) -> list[str]:
-    """Its top-level modules, and its extension modules, which is where a wrong torch shows."""
+    """Returns a wheel's top-level modules, and its extension modules, which is where a wrong torch shows."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
@@ -207,22 +230,26 @@ def modules_of(wheel: Path) -> list[str]:
         raise CellProblem("download-corrupt", f"{wheel} is not a wheel", "build it again") from None
     files = set(names)
     found = [_outermost(name.removesuffix(".py"), files) for name in names if re.fullmatch(r"[\w/]+\.py", name)]
-    found += [
-        extension[1]
-        for name in names
-        if (extension := re.fullmatch(r"([\w/]+)(?:\.cpython-[\w-]+|\.abi3)?\.so", name))
-        and _has_entry_point(wheel, name)
-    ]
+    for name in names:
+        extension = re.fullmatch(r"([\w/]+)(?:\.cpython-[\w-]+|\.abi3)?\.so", name)
+        if extension and _has_entry_point(wheel, name):
+            found.append(extension[1])
     return list(dict.fromkeys(path.replace("/", ".") for path in found if path.partition("/")[0] not in _NO_LIBRARY))
 
 
 def _outermost(module: str, files: set[str]) -> str:
-    """The first real package on the way to a module. A namespace holds no code, so importing it proves nothing."""
+    """Returns the first real package on the way to a module.
+
+    A namespace holds no code, so importing it proves nothing.
+    """
     parents = reversed(PurePosixPath(module).parents[:-1])
     return next((str(parent) for parent in parents if f"{parent}/__init__.py" in files), module)
 
 
 def _has_entry_point(wheel: Path, name: str) -> bool:
-    """torch also loads plain operator libraries that carry an extension's suffix but cannot be imported."""
+    """Tells whether a shared library in the wheel can be imported as a module.
+
+    torch also loads plain operator libraries that carry an extension's suffix but cannot be imported.
+    """
     with zipfile.ZipFile(wheel) as archive:
         return f"PyInit_{name.rpartition('/')[2].partition('.')[0]}".encode() in archive.read(name)

@@ -1,4 +1,6 @@
-"""A wheel's requirements, size and hash, each found in the cheapest way that its server allows.
+"""Finds a wheel's requirements, size and hash, each in the cheapest way that its server allows.
+
+A wheel that had to be downloaded waits in the cache until it is handed over to the installer.
 
 What was found is remembered under the wheel's *stamp*, a text that changes when another wheel takes its place.
 """
@@ -37,7 +39,7 @@ def cache_folder(url: str) -> Path:
 
 
 def recall(url: str, fact: str, stamp: str) -> str | None:
-    """None unless the fact was learned from a wheel with this stamp."""
+    """Returns a remembered fact about a wheel, or None unless it was learned from a wheel with this stamp."""
     with suppress(OSError, ValueError):
         value: str | None = json.loads((cache_folder(url) / f"{fact}.json").read_text("utf-8")).get(stamp)
         return value
@@ -49,7 +51,7 @@ def remember(url: str, fact: str, stamp: str, value: str) -> None:
 
 
 def download_of(url: str, sha256: str | None) -> Path:
-    """Where a downloaded wheel waits."""
+    """Returns the path at which a downloaded wheel waits to be installed."""
     return cache_folder(url) / f"{sha256}.whl"
 
 
@@ -59,7 +61,7 @@ def is_waiting(pin: Pin) -> bool:
 
 @contextmanager
 def handing_over(pins: Sequence[Pin]) -> Iterator[dict[str, str]]:
-    """For each of these wheels that is waiting, a file's URL to install from in place of the wheel's own URL.
+    """Yields a local URL to install from for each of these wheels that is waiting, by the wheel's own URL.
 
     The downloads are deleted once the block has succeeded. Its files are links, which another run cannot take away.
     """
@@ -92,7 +94,7 @@ LARGE_BYTES = 8 << 20
 
 
 class NeedsDownload(CellProblem):
-    """Only the whole of a large wheel can give the answer."""
+    """The problem that a large wheel's requirements can be read only by downloading all of it."""
 
     def __init__(self, wheel: Wheel) -> None:
         super().__init__(
@@ -109,7 +111,10 @@ class _Download(NamedTuple):
 
 
 class WheelFiles:
-    """Asks about each address once, so one of these must not outlive a run."""
+    """Finds the size, hash and metadata of wheels.
+
+    It asks about each address once, so one of these must not outlive a run.
+    """
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
@@ -124,7 +129,7 @@ class WheelFiles:
         return None
 
     def known_sha256(self, wheel: Wheel) -> str | None:
-        """None if it would take a download."""
+        """Returns the wheel's hash, or None if that would take a download."""
         if path := path_of(wheel.url):
             return self._once(path, lambda: user_files.digest(path))
         if wheel.url in self._downloads:
@@ -138,7 +143,7 @@ class WheelFiles:
         return self.known_sha256(wheel) or self.download(wheel, task)
 
     def stamp(self, wheel: Wheel) -> str | None:
-        """None if nothing short of a download tells this wheel from one that replaced it."""
+        """Returns the wheel's stamp, or None if nothing short of a download tells it from one that replaced it."""
         if path := path_of(wheel.url):
             return fingerprint(user_files.identity(path)) if path.is_file() else None
         return wheel.sha256 or self._once(("stamp", wheel.url), lambda: self._stamp(wheel, self._describe(wheel.url)))
@@ -154,7 +159,10 @@ class WheelFiles:
         return None
 
     def metadata(self, wheel: Wheel) -> str:
-        """The wheel's METADATA file. Raises NeedsDownload until `download` has been called, if it must be."""
+        """Returns the wheel's METADATA file.
+
+        Raises NeedsDownload until `download` has been called, if it must be.
+        """
         if path := path_of(wheel.url):
             return _read_zip(path, wheel, _metadata)
         if wheel.url in self._downloads:
@@ -172,6 +180,7 @@ class WheelFiles:
         return text
 
     def _metadata_alone(self, wheel: Wheel) -> str | None:
+        """Returns the METADATA file if the server gives it without the whole wheel, or else None."""
         if wheel.has_metadata:
             address, mark, query = wheel.url.partition("?")
             with remote_files.fetching(self._sources, f"{address}.metadata{mark}{query}") as response:
@@ -191,10 +200,11 @@ class WheelFiles:
         return _read_zip(RangeReader(self._sources, wheel.url, found.size), wheel, read)
 
     def download(self, wheel: Wheel, task: Task) -> str:
-        """Gives the wheel's hash, and leaves the wheel in the cache for the store to take."""
+        """Downloads the wheel, leaves it in the cache for the store to take, and returns its hash."""
         return self._download_once(wheel, task).sha256
 
     def on_disk(self, pin: Pin, task: Task) -> Path:
+        """Returns the path of a pin's wheel, and downloads it first if it is not on this machine."""
         if (wheel := wheel_at(pin.url)) and not path_of(pin.url):
             if is_waiting(pin):
                 return download_of(pin.url, pin.sha256)
@@ -252,7 +262,7 @@ def _read_zip(file: Path | IO[bytes], wheel: Wheel, read: Callable[[zipfile.ZipF
 
 
 def _checksums(archive: zipfile.ZipFile) -> str:
-    """A zip file's table of contents has a checksum of every member."""
+    """Returns a fingerprint of a zip file's table of contents, which has a checksum of every member."""
     return fingerprint([(member.filename, member.CRC, member.compress_size) for member in archive.infolist()])
 
 

@@ -1,4 +1,4 @@
-"""Which wheels an index, or a folder, offers."""
+"""Fetches and parses the pages of package indexes, and tells which wheels an index or a folder offers."""
 
 import hashlib
 import html
@@ -27,8 +27,6 @@ from validator.util.errors import CellProblem
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
 
 ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"}
 
@@ -50,20 +48,22 @@ def page_in_folder(folder: Path) -> Page | None:
 
 
 def listing(folder: Path, project: str) -> Page:
-    """A page that links to the project's files in a plain folder."""
+    """Returns a page that links to the project's files in a plain folder."""
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
     own = (path for path in paths if canonicalize_name(re.split(r"-\d", path.name)[0]) == canonicalize_name(project))
     return linking_to([path.as_uri() for path in own], f"{folder.as_uri()}/")
 
 
 def linking_to(urls: Sequence[str], address: str = "") -> Page:
-    names = (unquote(urlsplit(url).path.rpartition("/")[2]) for url in urls)
-    links = (f'<a href="{html.escape(url)}">{html.escape(name)}</a>' for url, name in zip(urls, names, strict=True))
+    links = (f'<a href="{html.escape(url)}">{html.escape(filename(url))}</a>' for url in urls)
     return Page(address, "".join(links).encode())
 
 
 def parse(page: Page, project: str) -> "list[DistributionPackage]":
-    """A login page or a proxy's notice must not pass for an index that has nothing."""
+    """Returns the files that a project's page lists.
+
+    A login page or a proxy's notice raises CellProblem, since it must not pass for an index that has nothing.
+    """
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
     if page.response is None:
@@ -76,7 +76,10 @@ def parse(page: Page, project: str) -> "list[DistributionPackage]":
 
 
 def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
-    """What `read` gave for these very bytes, in an earlier run or now. One version of each page is kept."""
+    """Returns what `read` gave for these very bytes, in an earlier run or now.
+
+    One version of each page is kept.
+    """
     file = caches.folder("locks/pages") / fingerprint(page.url, project)
     # Relative links depend on where a redirect ended.
     version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
@@ -120,8 +123,9 @@ class Wheel:
 
     @property
     def pythons(self) -> set[str]:
-        """From 3.8, which the probe needs."""
-        return {f"3.{found[1]}" for tag in self.tags if (found := re.fullmatch(r"cp3([89]|\d\d)", tag.abi))}
+        """Returns the Pythons that the wheel is built for, from 3.8 on, which the probe needs."""
+        matches = (re.fullmatch(r"cp3([89]|\d\d)", tag.abi) for tag in self.tags)
+        return {f"3.{found[1]}" for found in matches if found}
 
 
 def filename(url: str) -> str:
@@ -129,12 +133,14 @@ def filename(url: str) -> str:
 
 
 def path_of(url: str) -> Path | None:
-    """None unless it is a `file:` URL."""
+    """Returns the path behind a `file:` URL, or None for any other URL."""
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
 
 
 def wheel_at(url: str, **details: Any) -> Wheel | None:
-    """None unless the URL names a wheel. A login in it is dropped, and a hash after `#` is taken over.
+    """Returns the wheel that a URL names, or None if it names none.
+
+    A login in it is dropped, and a hash after `#` is taken over.
 
     `details` are further fields of the Wheel.
     """
@@ -148,7 +154,7 @@ def wheel_at(url: str, **details: Any) -> Wheel | None:
 
 
 def _link(file: "DistributionPackage") -> Link | None:
-    """The arguments of `wheel_at`, unless the file is a source archive."""
+    """Returns the arguments of `wheel_at` for a file, or None if it is a source archive."""
     if file.package_type == "sdist":
         return None
     return private_urls.concealed(redact.without_login(file.url)), {
@@ -171,6 +177,8 @@ def in_folder(folder: Path, project: str) -> list[Wheel]:
 
 
 class Indexes:
+    """Asks indexes and folders what they offer, and fetches each page only once."""
+
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self._once = Once()
@@ -185,7 +193,7 @@ class Indexes:
         return "PyPI" if self.main_is_pypi else self.sources.index or f"the folder {self.sources.wheelhouse}"
 
     def main(self, project: str) -> list[Wheel]:
-        """From the folder of wheels and the main index."""
+        """Returns the project's wheels in the folder of wheels and in the main index."""
         return self.folder(project) + (self.page(self.sources.index, project) if self.sources.index else [])
 
     def folder(self, project: str) -> list[Wheel]:
@@ -196,18 +204,24 @@ class Indexes:
         return "/".join(filter(None, [base, channel, build])) if base else None
 
     def page(self, index: str, project: str) -> list[Wheel]:
-        """Empty only on a definite answer. Silence and refusals raise CellProblem."""
+        """Returns the project's wheels in one index.
+
+        The list is empty only on a definite answer. Silence and refusals raise CellProblem.
+        """
         return self._once((index, project), lambda: self._wheels(index, project))
 
     def _wheels(self, index: str, project: str) -> list[Wheel]:
-        """The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time."""
+        """Reads the project's wheels from its page in an index.
+
+        The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time.
+        """
         if not (page := self._unparsed(index, project)):
             return []
         links = remembered(page, project, lambda: [*filter(None, map(_link, self.files(index, project)))])
         return _of_project(project, (wheel_at(url, **details) for url, details in links))
 
     def files(self, index: str, project: str) -> "list[DistributionPackage]":
-        """Source archives too."""
+        """Returns all the project's files in one index, source archives too."""
         page = self._unparsed(index, project)
         return self._once((index, project, "files"), lambda: parse(page, project)) if page else []
 
@@ -227,7 +241,10 @@ class Indexes:
         return any(self.offered(place, project))
 
     def state(self, place: str, project: str) -> str:
-        """Changes whenever `offered` would. It is much quicker, since it does not parse the page."""
+        """Returns a text that changes whenever the answer of `offered` would.
+
+        It is much quicker than that, since it does not parse the page.
+        """
         if place == WHEELHOUSE:
             return fingerprint([wheel.url for wheel in self.folder(project)])
         page = None if self._withholds(place, project) else self._unparsed(place, project)
@@ -238,7 +255,10 @@ class Indexes:
         return bool(page and sha256.encode() in page.body)
 
     def _withholds(self, index: str, project: str) -> bool:
-        """A storage bucket that holds torch builds forbids every name that it lacks, and so may a mirror of one."""
+        """Tells whether an index's HTTP 403 means only that it lacks the project.
+
+        A storage bucket that holds torch builds forbids every name that it lacks, and so may a mirror of one.
+        """
         try:
             self._unparsed(index, project)
         except CellProblem as problem:

@@ -1,4 +1,4 @@
-"""URLs that have a token in their path or their query.
+"""Hides and restores the tokens that URLs have in their path or their query.
 
 Everywhere inside validator, such a token is a reference like `${NAME}`. Only a request has the token itself, so no
 lock, cache, report or image can hold it.
@@ -45,7 +45,10 @@ def with_references(text: str) -> str:
 
 
 def concealed(url: str) -> str:
-    """Puts references for the known tokens. A file's name stays, since it says which wheel the file is."""
+    """Returns the URL with references in place of the known tokens.
+
+    A file's name stays, since it says which wheel the file is.
+    """
     parts = _WEB_ADDRESS.fullmatch(url) if _tokens else None
     references = {token: reference for reference, token in _tokens.get(parts[2], {}).items()} if parts else {}
     if not (parts and references):
@@ -57,7 +60,7 @@ def concealed(url: str) -> str:
 
 
 def revealed(url: str) -> str:
-    """Returns the URL to request."""
+    """Returns the URL to request, with the tokens in place of their references."""
     if "${" not in url or not (parts := _WEB_ADDRESS.fullmatch(url)):
         return url
     tokens = _tokens.get(parts[2], {})
@@ -65,12 +68,15 @@ def revealed(url: str) -> str:
 
 
 def is_private(url: str) -> bool:
-    """Tells whether it needs a token, or has one that its index gave it."""
+    """Tells whether a URL needs a token, or has one that its index gave it."""
     return bool(redact.VARIABLE.search(url) or redact.QUERY_SECRET.search(url))
 
 
 def _unnamed(url: str) -> Iterator[tuple[str, str]]:
-    """Finds the tokens that are written out. Each gets a name that depends on the address, and not on the token."""
+    """Yields a reference and the token for each token that is written out in a URL.
+
+    The reference's name depends on the address, and not on the token.
+    """
     if not (parts := _WEB_ADDRESS.fullmatch(url)):
         return
     path = re.split(r"[?#\s]", parts[3])[0]

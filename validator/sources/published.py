@@ -19,7 +19,9 @@ _FIELDS = {"cuda": r"(\d+\.\d+\.\d+)", "cuda_short": r"(\d+\.\d+)", "flavor": r"
 def online(
     sources: Sources, arch: str, unanswered: Callable[[str, CellProblem], None] = lambda axis, problem: None
 ) -> Published:
-    """Asks only about an axis that has a range. Where there is no answer, or an empty one, the tables stand in.
+    """Returns a function that lists an axis's released versions, by asking the indexes or the registry.
+
+    It asks only about an axis that has a range. Where there is no answer, or an empty one, the tables stand in.
 
     `unanswered` is told of each axis that got no answer, and may raise.
     """
@@ -55,7 +57,7 @@ def _withheld(wheel: Wheel) -> bool:
 
 
 def cuda_tags(template: str, registries: Registries) -> list[str]:
-    """The CUDA versions in the tags that fit a `base_image` template."""
+    """Returns the CUDA versions in the tags that fit a `base_image` template."""
     image = Reference.parse(template)
     if "{" in image.repository or "{cuda" not in image.tag:
         return []

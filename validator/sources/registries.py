@@ -29,6 +29,8 @@ DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 
 @dataclass(frozen=True)
 class Reference:
+    """An image's name, split into its repository and its tag or digest."""
+
     repository: str
     """As written, with its registry."""
     tag: str
@@ -70,11 +72,11 @@ class Registries:
         self._authorization: dict[str, str] = {}
 
     def tags(self, repository: str) -> list[str]:
-        """Raises CellProblem unless the registry gives a definite answer."""
+        """Returns a repository's tags. Raises CellProblem unless the registry gives a definite answer."""
         return self._once(repository, lambda: self._list(Reference(repository, "")))
 
     def image(self, text: str, arch: str) -> RemoteImage | None:
-        """None if the registry has no such image for this CPU."""
+        """Returns what the registry says about an image, or None if it has no such image for this CPU."""
         try:
             return self._once((text, arch), lambda: self._inspect(Reference.parse(text), DOCKER_ARCHS.get(arch, arch)))
         except (KeyError, TypeError, AttributeError):
@@ -115,9 +117,13 @@ class Registries:
     def fetch(
         self, image: Reference, path: str, headers: Mapping[str, str] | None = None, stream: bool = False
     ) -> requests.Response | None:
-        """`path` is relative to the repository. None if the registry says that there is no such thing."""
+        """Returns the registry's response for a path, or None if it says that there is no such thing.
+
+        `path` is relative to the repository.
+        """
         host = _HUB_API if image.registry == _HUB else image.registry
-        for scheme in ("http", "https") if is_loopback(host) else ("https",):
+        schemes = ("http", "https") if is_loopback(host) else ("https",)
+        for scheme in schemes:
             url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)
             try:
                 response = self._authorized(image, url, {"Accept": _MANIFESTS, **(headers or {})}, stream)
@@ -132,6 +138,8 @@ class Registries:
         return response
 
     def _authorized(self, image: Reference, url: str, headers: dict[str, str], stream: bool) -> requests.Response:
+        """Sends a request, and sends it again with a login or a token if the registry asks for one."""
+
         def ask() -> requests.Response:
             known = self._authorization.get(image.repository)
             return self._sources.get(url, headers | ({"Authorization": known} if known else {}), 1, stream=stream)
@@ -161,7 +169,7 @@ class Registries:
 
 
 def environment(config: dict[str, Any] | None) -> dict[str, str]:
-    """The variables in an image's `Config`."""
+    """Returns the variables in an image's `Config`."""
     return {name: value for name, _, value in (entry.partition("=") for entry in (config or {}).get("Env") or [])}
 
 
@@ -191,7 +199,7 @@ def is_loopback(host: str) -> bool:
 
 
 def saved_login(registry: str) -> Login | None:
-    """What `docker login`, or else `apptainer registry login`, saved for this registry."""
+    """Returns what `docker login`, or else `apptainer registry login`, saved for this registry."""
     from docker import auth, errors
 
     folders = (os.environ.get("APPTAINER_CONFIGDIR") or "~/.apptainer", "~/.singularity")

@@ -20,7 +20,12 @@ _UNREACHABLE: dict[Service, CauseId] = {"index": "index-unreachable", "registry"
 
 
 def http_problem(kind: Service, url: str, status: int) -> CellProblem:
-    causes = _REFUSED if status in (401, 403, 407) else _RATE_LIMITED if status == 429 else _UNREACHABLE
+    if status in (401, 403, 407):
+        causes = _REFUSED
+    elif status == 429:
+        causes = _RATE_LIMITED
+    else:
+        causes = _UNREACHABLE
     return CellProblem(causes[kind], f"{url} answered HTTP {status}")
 
 
@@ -41,11 +46,13 @@ _SMALLEST_PART = 64 << 10
 
 
 class NoRanges(Exception):
-    """The server began to send the whole file, although only a part was asked for."""
+    """The error for a server that cannot send a part of a file, or began to send all of it when asked for a part."""
 
 
 @dataclass(frozen=True)
 class Description:
+    """What a server's headers say about a file."""
+
     size: int | None
     has_ranges: bool
     etag: str | None
@@ -56,7 +63,10 @@ class Description:
 def fetching(
     sources: Sources, url: str, headers: Mapping[str, str] | None = None, method: str = "GET"
 ) -> Iterator[requests.Response]:
-    """A response whose body has not been read yet. A broken connection becomes a CellProblem, also half way."""
+    """Yields a response whose body has not been read yet.
+
+    A broken connection becomes a CellProblem, also half way.
+    """
     try:
         with sources.get(url, {**_AS_STORED, **(headers or {})}, method=method, stream=True) as response:
             yield response
@@ -65,6 +75,7 @@ def fetching(
 
 
 def succeeded(response: requests.Response, url: str) -> requests.Response:
+    """Returns the response if it is a success, and raises CellProblem otherwise."""
     if response.status_code in (404, 410):
         raise CellProblem("mirror-incomplete", f"there is no {url}: HTTP {response.status_code}")
     if not response.ok:
@@ -85,7 +96,7 @@ def _description(response: requests.Response) -> Description:
     headers, partial = response.headers, response.status_code == 206
     size = headers.get("Content-Range", "").rpartition("/")[2] if partial else headers.get("Content-Length", "")
     return Description(
-        size=int(size) or None if size.isdecimal() else None,
+        size=(int(size) or None) if size.isdecimal() else None,
         has_ranges=partial or headers.get("Accept-Ranges") == "bytes",
         etag=headers.get("ETag"),
         modified=headers.get("Last-Modified"),

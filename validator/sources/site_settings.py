@@ -1,4 +1,7 @@
-"""The site's settings made ready for use: variables filled in, the host's settings inherited, logins set apart."""
+"""Makes the site's settings ready for use, and sends requests with them.
+
+Variables are filled in, the host's pip, uv and proxy settings are inherited, and logins are set apart.
+"""
 
 import base64
 import configparser
@@ -32,7 +35,7 @@ SYSTEM_FOLDER = Path("/etc")
 
 
 def host_settings() -> dict[str, str]:
-    """Returns the main index, the proxies and the certificates, by their keys among the site's settings."""
+    """Returns this host's main index, proxies and certificates, by their keys among the site's settings."""
     pip, env = _pip_settings(), os.environ
     certificates = [
         *map(env.get, ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")),
@@ -53,11 +56,15 @@ def host_settings() -> dict[str, str]:
             env.get("PIP_PROXY"),
             pip.get("proxy"),
         ]
-    return {key: value for key, values in choices.items() if (value := next(filter(None, values), None))}
+    first = {key: next(filter(None, values), None) for key, values in choices.items()}
+    return {key: value for key, value in first.items() if value}
 
 
 def extra_indexes() -> list[str]:
-    """Returns the extra indexes that are on a server. One that is a folder would be out of a container's reach."""
+    """Returns the extra indexes of this host's pip and uv that are on a server.
+
+    One that is a folder would be out of a container's reach.
+    """
     lists = [os.environ.get(name, "") for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL")]
     lists += _uv_indexes(default=False)
     lists.append(os.environ.get("PIP_EXTRA_INDEX_URL", _pip_settings().get("extra-index-url", "")))
@@ -66,7 +73,7 @@ def extra_indexes() -> list[str]:
 
 
 def _config_folders() -> list[Path]:
-    """The user's first."""
+    """Returns the folders in which tools keep their settings, the user's first."""
     user = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or Path.home() / ".config"
     return [Path(user), SYSTEM_FOLDER]
 
@@ -76,35 +83,48 @@ def _pip_settings() -> dict[str, str]:
     if chosen == os.devnull:
         return {}
     user = _config_folders()[0] / "pip"
-    files = [
+    files: list[Path | str] = [
         SYSTEM_FOLDER / "xdg/pip/pip.conf",
         SYSTEM_FOLDER / "pip.conf",
         Path.home() / ".pip/pip.conf",
         Path.home() / "Library/Application Support/pip/pip.conf",
         user / "pip.conf",
         user / "pip.ini",
+        Path(sys.prefix, "pip.conf"),
     ]
+    if chosen:
+        files.append(chosen)
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read([*files, Path(sys.prefix, "pip.conf"), *([chosen] if chosen else [])], encoding="utf-8-sig")
+        parser.read(files, encoding="utf-8-sig")
     except (configparser.Error, UnicodeDecodeError) as error:
         where = getattr(error, "source", "a pip.conf")
         raise UsageError(f"pip's settings in {where} cannot be read; mend them, or set PIP_CONFIG_FILE") from None
+    return pip_install_settings(parser)
+
+
+def pip_install_settings(parser: configparser.RawConfigParser) -> dict[str, str]:
+    """Returns the settings in pip's files that apply to `pip install`, by names such as `index-url`."""
     sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
     return {key.replace("_", "-"): value for section in sections for key, value in section.items()}
 
 
 def _uv_indexes(default: bool) -> Iterator[str]:
+    """Yields the default indexes in uv's files of settings, or the extra ones if `default` is false."""
     chosen = os.environ.get("UV_CONFIG_FILE")
     if not chosen and os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         return
-    for path in [Path(chosen)] if chosen else [folder / "uv/uv.toml" for folder in _config_folders()]:
+    paths = [Path(chosen)] if chosen else [folder / "uv/uv.toml" for folder in _config_folders()]
+    for path in paths:
         try:
             config = tomllib.loads(path.read_text("utf-8-sig"))
             tables = [index for index in config.get("index", []) if index.get("default") or not index.get("explicit")]
             urls = [index.get("url") for index in tables if bool(index.get("default")) == default]
             for table in (config, config.get("pip", {})):
-                urls += [table.get("index-url")] if default else table.get("extra-index-url", [])
+                if default:
+                    urls.append(table.get("index-url"))
+                else:
+                    urls += table.get("extra-index-url", [])
         except OSError:
             continue
         except (ValueError, AttributeError, TypeError):
@@ -131,7 +151,10 @@ def pypi() -> str:
 
 @dataclass(frozen=True)
 class Sources:
-    """No URL here holds a login or a token, so none can reach a lock, a log or an image. Logins travel as a netrc."""
+    """The site's settings, ready for use: where wheels and images come from, and how they are reached.
+
+    No URL here holds a login or a token, so none can reach a lock, a log or an image. Logins travel as a netrc.
+    """
 
     base_image: str = DEFAULT_TEMPLATE
     index: str | None = field(default_factory=pypi)
@@ -156,7 +179,7 @@ class Sources:
 
     @contextmanager
     def netrc_env(self) -> Iterator[dict[str, str]]:
-        """The variable that hands the logins to uv, for as long as the block lasts."""
+        """Yields the variable that hands the logins to uv, for as long as the block lasts."""
         with tempfile.TemporaryDirectory(prefix="validator-") as folder:
             Path(folder, "netrc").write_text(self.netrc(), "utf-8")
             yield {"NETRC": str(Path(folder, "netrc"))} if self.logins else {}
@@ -165,11 +188,16 @@ class Sources:
         return {name: value for key, value in self.proxies.items() for name in (key, key.upper())}
 
     def uv_env(self) -> dict[str, str]:
-        """The whole environment for a uv on this machine. The host's UV_* could add a CPU wheel's index."""
+        """Returns the whole environment for a uv on this machine.
+
+        Most of the host's UV_* variables are left out, since they could add a CPU wheel's index.
+        """
         kept = ("UV_HTTP_TIMEOUT", "UV_HTTP_RETRIES", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
         env = {k: v for k, v in os.environ.items() if k in kept or not k.startswith(("UV_", "VIRTUAL_ENV", "CONDA_"))}
         env.update(self.proxy_env(), UV_NO_CONFIG="1", UV_NO_PROGRESS="1", NO_COLOR="1", UV_NO_WRAP="1")
-        return env | ({"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {})
+        if self.ca_bundle:
+            env["SSL_CERT_FILE"] = str(self.ca_bundle)
+        return env
 
     def get(
         self,
@@ -190,7 +218,10 @@ class Sources:
 
     @cached_property
     def _adapters(self) -> Once:
-        """They keep connections open, which spares a lock's many small requests a TLS handshake each."""
+        """Holds the adapters that all requests share.
+
+        They keep connections open, which spares a lock's many small requests a TLS handshake each.
+        """
         return Once()
 
 
@@ -213,7 +244,8 @@ class _SiteAdapter(HTTPAdapter):
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
         url, proxies = str(request.url), self._sources.proxies
-        if login := self._sources.logins.get(urlsplit(url).hostname or "") or requests.utils.get_netrc_auth(url):
+        login = self._sources.logins.get(urlsplit(url).hostname or "") or requests.utils.get_netrc_auth(url)
+        if login:
             request.headers.setdefault("Authorization", basic_authorization(*login))
         direct = requests.utils.should_bypass_proxies(url, proxies.get("no_proxy"))
         options["proxies"] = {} if direct else {s: proxies.get(f"{s}_proxy", "") for s in ("http", "https")}
@@ -225,6 +257,7 @@ def basic_authorization(user: str, password: str) -> str:
 
 
 def prepare(site: Site) -> Sources:
+    """Returns the site's settings ready for use, with this host's in place of those that it leaves out."""
     given = {key: _fill(key, value) for key, value in asdict(site).items() if value}
     inherited = host_settings()
     if "wheelhouse" in given:
@@ -266,7 +299,7 @@ def address(where: str, url: str) -> tuple[str, Login | None]:
 
 
 def logins_for(urls: Mapping[str, tuple[str, Login | None]]) -> dict[str, Login]:
-    """By host, as a netrc has them. One in a URL wins over the user's own netrc."""
+    """Returns the logins for these URLs by host, as a netrc has them. One in a URL wins over the user's own netrc."""
     logins: dict[str, Login] = {}
     for key, (url, login) in sorted(urls.items(), key=lambda item: not item[1][1]):
         host = urlsplit(url).hostname or ""
@@ -286,7 +319,7 @@ def _fill(key: str, value: str) -> str:
 
 
 def _split_login(key: str, url: str) -> tuple[str, Login | None]:
-    """Also has the login hidden from all output."""
+    """Returns a URL without its login, and the login, which from now on is hidden from all output."""
     try:
         parts = urlsplit(url)
         _ = parts.port
@@ -301,7 +334,7 @@ def _split_login(key: str, url: str) -> tuple[str, Login | None]:
 
 
 def _template(text: str) -> str:
-    """A repository alone takes NVIDIA's tags."""
+    """Returns the `base_image` setting as a whole template. A repository alone takes NVIDIA's tags."""
     tagged = image_names.is_path(text) or re.search(r"[:@{]", text.rpartition("/")[2])
     return text if tagged else f"{text}:{DEFAULT_TEMPLATE.partition(':')[2]}"
 

@@ -21,7 +21,10 @@ MOST_FILES = 500_000
 
 
 def read(path: Path, task: Task) -> tuple[str, Listing]:
-    """The wheel's digest, and its files as if it were installed in SITE. A wheel is unpacked only once."""
+    """Returns the wheel's digest, and its files as if it were installed in SITE.
+
+    A wheel is unpacked only once.
+    """
     try:
         with zipfile.ZipFile(path) as wheel:
             _refuse_if_hostile(wheel, path)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def scratch() -> str:
-    """The folder that large binaries pass through, in files that have no name and so cannot be left behind."""
+    """Returns the folder that large binaries pass through, in files that have no name and so cannot be left behind."""
     folder = caches.folder("audits")
     folder.mkdir(parents=True, exist_ok=True)
     return str(folder)
@@ -26,7 +26,7 @@ def scratch() -> str:
 
 @cache
 def _reader_version() -> str:
-    """Changes with the code that reads, so that an upgrade never answers from what an older reader saw."""
+    """Returns a hash of the code that reads, so that an upgrade never answers from what an older reader saw."""
     code = [*sorted(Path(binaries.__file__).parent.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in code)).hexdigest()
 
@@ -36,7 +36,7 @@ def _file(key: str) -> Path:
 
 
 def load(key: str, parse: Callable[[Any], T]) -> T | None:
-    """A damaged entry counts as absent."""
+    """Returns the entry that was saved under a key, or None if it is absent or damaged."""
     try:
         return parse(json.loads(_file(key).read_bytes()))
     except (OSError, ValueError, TypeError, KeyError, AttributeError):

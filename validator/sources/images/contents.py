@@ -15,7 +15,8 @@ LAYERS_AT_ONCE = 3
 
 def read(image: Image, task: Task) -> ImageContents:
     distinct = {layer.diff_id: layer for layer in image.layers}
-    known = {diff_id: changes for diff_id in distinct if (changes := cache.load_layer(diff_id)) is not None}
+    loaded = {diff_id: cache.load_layer(diff_id) for diff_id in distinct}
+    known = {diff_id: changes for diff_id, changes in loaded.items() if changes is not None}
     if unread := [layer for layer in distinct.values() if layer.diff_id not in known]:
         cached = f" ({len(known)} more in the cache)" if known else ""
         task.stage(f"reading {counted(len(unread), 'layer')}, {size_text(sum(one.size for one in unread))}{cached}")

@@ -60,7 +60,10 @@ class Config(Platform):
 
     @property
     def is_linux_image(self) -> bool:
-        """False for a Windows image, and for a signature, a chart or an attestation that is stored like an image."""
+        """Tells whether it describes a Linux container image.
+
+        It is false for a Windows image, and for a signature, a chart or an attestation that is stored like an image.
+        """
         return self.os == "linux" and self.rootfs is not None
 
     @property
@@ -75,13 +78,17 @@ class Config(Platform):
         return Configuration(self.arch, env, settings.Labels or {}, command, settings.WorkingDir or "/")
 
     def layers(self, stored: Sequence[tuple[int, Callable[[], Iterator[bytes]] | None]]) -> tuple[Layer, ...]:
-        """`stored` has each layer's size and the way to fetch it, in the manifest's order."""
+        """Returns the image's layers.
+
+        `stored` has each layer's size and the way to fetch it, in the manifest's order.
+        """
         if len(stored) != len(self.diff_ids):
             raise BadImage(f"its manifest lists {len(stored)} layers and its configuration {len(self.diff_ids)}")
         return tuple(Layer(diff_id, *layer) for diff_id, layer in zip(self.diff_ids, stored, strict=True))
 
 
 def whole(chunks: Iterable[bytes], what: str) -> bytes:
+    """Returns the chunks of a document joined, or raises BadImage if it is too large."""
     data = bytearray()
     for chunk in chunks:
         data += chunk
@@ -106,7 +113,9 @@ def parse(model: type[M], data: bytes, what: str, digest: str | None = None) -> 
 
 
 def choose_arch(offered: Iterable[str], wanted: str | None) -> tuple[str, tuple[str, ...]]:
-    """The architecture to read, and the others. This machine's own plays no part: a laptop is not the GPU host.
+    """Returns the architecture to read, and the others.
+
+    This machine's own plays no part: a laptop is not the GPU host.
 
     An image that is not offered for the wanted one is still read, so that the audit can report the mismatch.
     """

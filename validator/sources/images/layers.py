@@ -24,6 +24,8 @@ Kind = Literal["binary", "text", "other", "folder", "link", "hard link", "remove
 
 
 class Change(NamedTuple):
+    """What one layer does at one path."""
+
     path: str
     kind: Kind
     content: Binary | str | None = None
@@ -31,7 +33,10 @@ class Change(NamedTuple):
 
 
 def read_layer(chunks: Iterable[bytes], size: int, scratch: str, task: Task) -> tuple[str, list[Change]]:
-    """The digest of the uncompressed layer, and its changes. Large binaries pass through files in `scratch`."""
+    """Returns the digest of the uncompressed layer, and its changes.
+
+    Large binaries pass through files in `scratch`.
+    """
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[bytes]:
@@ -47,7 +52,7 @@ def read_layer(chunks: Iterable[bytes], size: int, scratch: str, task: Task) -> 
 
 
 def inside(name: str) -> str:
-    """A member's name as an absolute path."""
+    """Returns a member's name as an absolute path, and refuses one that is too long or leads out of the archive."""
     if len(name) > LONGEST_PATH:
         raise BadImage(f"the archive has a path of more than {LONGEST_PATH} characters")
     path = posixpath.normpath(name.lstrip("/"))
@@ -71,7 +76,8 @@ def _changes(file: streams.ForwardFile, size: int, scratch: str) -> Iterator[Cha
             raise BadImage(f"the archive ends in the middle of {path}") from None
         if not change:
             continue
-        text += len(change.content) if isinstance(change.content, str) else 0
+        if isinstance(change.content, str):
+            text += len(change.content)
         if text > MOST_TEXT:
             raise BadImage(f"its links and lists of installed files take more than {MOST_TEXT >> 20} MB")
         if change.kind in ("binary", "text", "other", "link"):
@@ -84,7 +90,10 @@ def _changes(file: streams.ForwardFile, size: int, scratch: str) -> Iterator[Cha
 def _change(
     path: str, member: tarfile.TarInfo, open_member: Callable[[], IO[bytes]], seen: dict[str, Change], scratch: str
 ) -> Change | None:
-    """None for a file whose name shows that it can neither matter nor replace something that does."""
+    """Returns the change that one member of a layer makes.
+
+    Returns None for a file whose name shows that it can neither matter nor replace something that does.
+    """
     folder, name = posixpath.split(path)
     if name == _OPAQUE:
         return Change(folder, "emptied")
@@ -111,7 +120,7 @@ def _change(
 
 
 def moved(change: Change, path: str) -> Change:
-    """The same file under another path."""
+    """Returns the same file under another path."""
     content = change.content
     return Change(path, change.kind, replace(content, path=path) if isinstance(content, Binary) else content)
 
@@ -120,6 +129,7 @@ Folder = dict[str, "Folder | Change"]
 
 
 def stack(layers: Iterable[Sequence[Change]]) -> Listing:
+    """Applies the layers, the lowest first, and returns the files that a container would see."""
     root: Folder = {}
     for changes in layers:
         _apply(root, changes)
@@ -133,7 +143,10 @@ def stack(layers: Iterable[Sequence[Change]]) -> Listing:
 
 
 def _without_caches(files: Sequence[Change]) -> Iterator[Change]:
-    """Some installers leave a package's files in their cache and link to them. Such a link stands for its file."""
+    """Yields the files that lie outside the folders that are left out, such as caches.
+
+    Some installers leave a package's files in their cache and link to them. Such a link stands for its file.
+    """
     tree = ListedTree(Listing(links=tuple((file.path, str(file.content)) for file in files if file.kind == "link")))
     left_out = {file.path: file for file in files if is_left_out(file.path)}
     for file in (file for file in files if file.path not in left_out):
@@ -144,10 +157,14 @@ def _without_caches(files: Sequence[Change]) -> Iterator[Change]:
 def _apply(root: Folder, changes: Sequence[Change]) -> None:
     # A whiteout hides only what lower layers have, wherever in its own layer it stands.
     for change in changes:
-        if change.kind == "emptied" and isinstance(folder := _find(root, change.path), dict):
-            folder.clear()
-        elif change.kind == "removed" and isinstance(folder := _find(root, posixpath.dirname(change.path)), dict):
-            folder.pop(posixpath.basename(change.path), None)
+        if change.kind == "emptied":
+            folder = _find(root, change.path)
+            if isinstance(folder, dict):
+                folder.clear()
+        elif change.kind == "removed":
+            folder = _find(root, posixpath.dirname(change.path))
+            if isinstance(folder, dict):
+                folder.pop(posixpath.basename(change.path), None)
     # A layer is unpacked by itself, so a path follows that layer's own links. A lower layer's link gives way to it.
     own_links = _OwnLinks()
     for change in changes:
@@ -155,9 +172,10 @@ def _apply(root: Folder, changes: Sequence[Change]) -> None:
             continue
         parent, name = posixpath.split(change.path)
         parent = own_links.folder(parent)
-        folder, path = _made(root, parent), posixpath.join(parent, name)
+        folder, path = _make_folder(root, parent), posixpath.join(parent, name)
         own_links.record(path, change)
-        if change.kind == "hard link" and isinstance(target := _find(root, str(change.content)), Change):
+        target = _find(root, str(change.content)) if change.kind == "hard link" else None
+        if isinstance(target, Change):
             folder[name] = moved(target, path)
         elif change.kind != "folder":
             folder[name] = change if path == change.path else moved(change, path)
@@ -192,7 +210,8 @@ def _find(root: Folder, path: str) -> Folder | Change | None:
     return found
 
 
-def _made(root: Folder, path: str) -> Folder:
+def _make_folder(root: Folder, path: str) -> Folder:
+    """Returns the folder at a path, and makes it and those above it if they are not there."""
     folder = root
     for name in filter(None, path.split("/")):
         inner = folder.get(name)

@@ -10,7 +10,7 @@ Origin = Literal["engine", "registry", "file"]
 
 
 class BadImage(Exception):
-    """The image is damaged, past a limit, or of a kind that cannot be read. The message says which."""
+    """The error for an image that is damaged, past a limit or of a kind that cannot be read. Its text says which."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An image in a registry, read with no engine."""
+"""Reads an image in a registry, with no engine."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +19,7 @@ _FRUITLESS_ATTEMPTS = 3
 
 
 def find(name: str, registries: Registries, arch: str | None) -> Image | None:
-    """None if the registry has no such image. No layer is fetched yet."""
+    """Returns the image of this name, or None if the registry has no such image. No layer is fetched yet."""
     reference = Reference.parse(name)
     repository = _Repository(registries, reference)
     data = repository.document(f"manifests/{reference.tag}", "manifest")
@@ -70,11 +70,14 @@ class _Repository:
         return documents.parse(model, data, what, entry.digest)
 
     def download(self, layer: Descriptor) -> Iterator[bytes]:
-        """A broken connection is taken up where it ended, since a layer can be many gigabytes."""
+        """Yields a layer's bytes as they are stored.
+
+        A broken connection is taken up where it ended, since a layer can be many gigabytes.
+        """
         done = fruitless = 0
         while done < layer.size:
             before = done
-            for chunk in self._from(layer, done):
+            for chunk in self._read_from(layer, done):
                 done += len(chunk)
                 if done > layer.size:
                     raise BadImage("it is longer than its manifest says")
@@ -84,8 +87,8 @@ class _Repository:
                 stopped = f"the download of {layer.digest[:19]} keeps breaking off, at byte {done:,} of {layer.size:,}"
                 raise CellProblem("registry-unreachable", stopped)
 
-    def _from(self, layer: Descriptor, offset: int) -> Iterator[bytes]:
-        """As much as one connection gives."""
+    def _read_from(self, layer: Descriptor, offset: int) -> Iterator[bytes]:
+        """Yields a layer's bytes from an offset on, as many as one connection gives."""
         response = self._fetch(f"blobs/{layer.digest}", {"Range": f"bytes={offset}-"} if offset else {})
         if response is None:
             raise BadImage("the registry does not have it")

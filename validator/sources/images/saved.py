@@ -1,4 +1,4 @@
-"""The images in what `docker save` wrote, or in an OCI layout, as a folder or as an archive."""
+"""Finds the images in what `docker save` wrote, or in an OCI layout, as a folder or as an archive."""
 
 import posixpath
 import re
@@ -55,7 +55,10 @@ def part_of(path: Path, offset: int, size: int) -> Iterator[bytes]:
 
 
 def in_tar(path: Path) -> Files:
-    """For an uncompressed archive, whose layers can be read side by side, and only when they are needed."""
+    """Returns the files of an uncompressed archive.
+
+    Its layers can be read side by side, and only when they are needed.
+    """
     files: dict[str, Stored] = {}
     links: dict[str, str] = {}
     with streams.SkippingFile(path) as file:
@@ -77,7 +80,7 @@ def in_tar(path: Path) -> Files:
 
 
 def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], list[str]]:
-    """Reads each layer of a stream into the cache. Gives the JSON documents by path, and the layers' digests.
+    """Reads each layer of a stream into the cache, and returns the JSON documents by path and the layers' digests.
 
     `docker save` writes the manifest last, so it is not yet known which layers will be wanted.
     """
@@ -88,7 +91,8 @@ def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], l
         if not member.isfile():
             continue
         # An uncompressed layer is named after its digest.
-        if cache.load_layer(named := f"sha256:{posixpath.basename(name)}") is not None:
+        named = f"sha256:{posixpath.basename(name)}"
+        if cache.load_layer(named) is not None:
             diff_ids.append(named)
             continue
         file = streams.ForwardFile(content)
@@ -106,6 +110,8 @@ def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], l
 
 
 def among(texts: dict[str, str]) -> Files:
+    """Returns the JSON documents from `read_through` as the files of a saved image."""
+
     def find(path: str) -> Stored | None:
         data = texts.get(path, "").encode("utf-8", "surrogateescape")
         return Stored(len(data), lambda: iter([data])) if data else None
@@ -144,7 +150,10 @@ class _DockerManifest(RootModel[list[_DockerEntry]]):
 
 
 def looks_like_saved_image(path: Path) -> bool:
-    """Any tar archive does, compressed or not: what it holds may be known only at its end."""
+    """Tells whether a file or a folder may be a saved image.
+
+    Any tar archive may, compressed or not: what it holds may be known only at its end.
+    """
     with suppress(OSError, BadImage):
         if path.is_dir():
             return (path / "oci-layout").is_file() or all(
@@ -156,7 +165,10 @@ def looks_like_saved_image(path: Path) -> bool:
 
 
 def find(path: Path, arch: str | None, task: Task) -> list[Image]:
-    """One for each name in it. If there are several, each is named after the file and its own name."""
+    """Returns the images in a saved file or folder, one for each name in it.
+
+    If there are several, each is named after the file and its own name.
+    """
     files = _open(path, task)
     found = list(_in_layout(files)) or list(_in_docker_archive(files))
     if not found and not (files("/index.json") or files("/manifest.json")):
@@ -218,11 +230,19 @@ def _image(files: Files, name: str, config_path: str, digest: str | None, layer_
         yield Image(name, "file", documents.digest_of(data), config.configuration, found)
 
 
+def _name_of(entry: Descriptor) -> str:
+    annotations = entry.annotations or {}
+    return next(filter(None, map(annotations.get, _NAME_ANNOTATIONS)), "")
+
+
 def _in_layout(files: Files) -> Iterator[Image]:
-    """An index may list platforms that were not saved with it. They are passed over."""
+    """Yields the images that an OCI layout's index.json leads to.
+
+    An index may list platforms that were not saved with it. They are passed over.
+    """
     data = _document(files, "index.json", "index.json")
     entries = (documents.parse(Manifest, data, "index.json").manifests or []) if data else []
-    ahead = [(next(filter(None, map((e.annotations or {}).get, _NAME_ANNOTATIONS)), ""), e) for e in entries]
+    ahead = [(_name_of(entry), entry) for entry in entries]
     for count, (name, entry) in enumerate(ahead, 1):  # It grows as indexes are opened.
         if count > documents.MOST_MANIFESTS:
             raise BadImage(f"its indexes lead to more than {documents.MOST_MANIFESTS:,} manifests")
@@ -234,7 +254,10 @@ def _in_layout(files: Files) -> Iterator[Image]:
 
 
 def _in_docker_archive(files: Files) -> Iterator[Image]:
-    """The only description in archives from Docker before 25, and from Podman."""
+    """Yields the images that manifest.json lists.
+
+    That is the only description in archives from Docker before 25, and from Podman.
+    """
     data = _document(files, "manifest.json", "manifest.json")
     entries = documents.parse(_DockerManifest, data, "manifest.json").root if data else []
     if len(entries) > documents.MOST_MANIFESTS:

@@ -31,7 +31,10 @@ _DAMAGE: tuple[Any, ...] = (EOFError, OSError, zlib_ng.error, zstandard.ZstdErro
 
 
 class ForwardFile(io.RawIOBase):
-    """It can skip ahead but not go back, which lets `tarfile` read a stream without its slow streaming mode."""
+    """A file over a stream of chunks, which can skip ahead but not go back.
+
+    That lets `tarfile` read a stream without its slow streaming mode.
+    """
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks, self._rest, self._position = iter(chunks), memoryview(b""), 0
@@ -46,13 +49,13 @@ class ForwardFile(io.RawIOBase):
             yield part
 
     def peek(self) -> memoryview:
-        """Some of what comes next. It is empty at the end."""
+        """Returns some of what comes next, and leaves it unread. It is empty at the end."""
         if not self._rest:
             self._rest = memoryview(next(filter(None, self._chunks), b""))
         return self._rest
 
     def start(self) -> bytes:
-        """The first block of the file, which stays unread."""
+        """Returns the first block of the file, which stays unread."""
         block = self.read(tarfile.BLOCKSIZE)
         self._rest, self._position = memoryview(block + self._rest), 0
         return block
@@ -116,7 +119,10 @@ def is_compressed(start: bytes) -> bool:
 
 
 def is_tar(start: bytes) -> bool:
-    """An archive with no files in it is all zeros."""
+    """Tells whether a file's first block is that of a tar archive.
+
+    An archive with no files in it is all zeros.
+    """
     return start[257:262] == b"ustar" or start == bytes(tarfile.BLOCKSIZE)
 
 
@@ -130,7 +136,10 @@ def check_inflation(unpacked: int, packed: int) -> None:
 
 
 def decompressed(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """The first bytes tell the compression, as they do for Docker: media types are often wrong, or absent."""
+    """Yields the data uncompressed, whether it came compressed or not.
+
+    The first bytes tell the compression, as they do for Docker: media types are often wrong, or absent.
+    """
     file = ForwardFile(chunks)
     start = file.start()
     if not is_compressed(start):
@@ -147,7 +156,10 @@ def decompressed(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes a damaged header for the end of the archive, which would hide the files after it."""
+    """A tar header that raises an error if it is damaged.
+
+    `tarfile` takes a damaged header for the end of the archive, which would hide the files after it.
+    """
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
@@ -160,7 +172,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 
 def members(file: ForwardFile) -> Iterator[tuple[tarfile.TarInfo, Callable[[], IO[bytes]]]]:
-    """Each member of a tar archive, and a way to open it that works until the next member is asked for."""
+    """Yields each member of a tar archive, and a way to open it that works until the next member is asked for."""
     if not file.peek():
         return
     file.header_allowance = LARGEST_HEADER
