@@ -75,3 +75,14 @@ def test_wheels_in_a_folder_with_brackets_are_found_and_watched(local_site):
     for works, flags in ((True, ()), (False, ("--resume",))):
         publish(folder, "mine", "1.0", works)
         assert local_site.run(*flags, packages=["p [v2]/mine-*.whl"]).code == int(not works)
+
+
+@pytest.mark.empty_store
+def test_two_local_wheels_of_one_name_stay_apart(site, wheel_folder, tmp_path):
+    """The kernel checks have their own cuda-bindings, and the user's goes beside torch."""
+    mine = fakes.wheel(tmp_path / "dist", "cuda-bindings", "13.0.3", {"mine.py": ""})
+    checks = [{"name": "mine", "run": "python -c 'import mine'"}]
+    outcome = site.run(packages=[str(mine)], wheelhouse=str(wheel_folder), checks=checks)
+    assert (outcome.verdicts, outcome.checks()["nvrtc"]["facts"]["launcher"]) == (["unverified"], "cuda-python"), (
+        outcome
+    )

@@ -214,6 +214,6 @@ def _nvrtc(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
 
 
 def _gpu(transcript: Transcript, wanted: Wanted) -> Iterator[Fault]:
-    for seen in {result.facts["gpu"] for result in transcript.results.values() if "gpu" in result.facts}:
+    for seen in sorted({result.facts["gpu"] for result in transcript.results.values() if "gpu" in result.facts}):
         if wanted.gpu and seen != wanted.gpu:
             yield "wrong-gpu", f"the checks ran on {seen} in place of {wanted.gpu}"

@@ -111,7 +111,7 @@ def _grade_of_outlook(outlook: Judgement, described: bool) -> Grade:
     if outlook.verdict == "fail":
         return Grade(USELESS, outlook.findings[0].summary)
     if outlook.verdict == "unverified" and described:
-        return Grade(USELESS, outlook.notes[0])
+        return Grade(USELESS, outlook.notes[0] if outlook.notes else outlook.findings[0].summary)
     return Grade(_LIMITED, limits[0]) if limits else Grade(_SOUND)
 
 

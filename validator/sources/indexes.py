@@ -18,7 +18,7 @@ from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, p
 from packaging.version import Version
 
 from validator.sources import private_urls
-from validator.sources.remote_files import http_problem, network_problem
+from validator.sources.remote_files import HttpProblem, http_problem, network_problem
 from validator.sources.site_settings import TORCH_INDEX, UNCACHED, Sources, pypi
 from validator.util import caches, redact
 from validator.util.caching import Once, fingerprint
@@ -261,8 +261,8 @@ class Indexes:
         """
         try:
             self._unparsed(index, project)
-        except CellProblem as problem:
-            if index == self.sources.index or project == "torch" or not problem.summary.endswith("HTTP 403"):
+        except HttpProblem as problem:
+            if index == self.sources.index or project == "torch" or problem.status != 403:
                 raise
             return True
         return False

@@ -19,6 +19,14 @@ _RATE_LIMITED: dict[Service, CauseId] = {"index": "index-rate-limit", "registry"
 _UNREACHABLE: dict[Service, CauseId] = {"index": "index-unreachable", "registry": "registry-unreachable"}
 
 
+class HttpProblem(CellProblem):
+    """A server has answered with an error."""
+
+    def __init__(self, cause: CauseId, url: str, status: int) -> None:
+        super().__init__(cause, f"{url} answered HTTP {status}")
+        self.status = status
+
+
 def http_problem(kind: Service, url: str, status: int) -> CellProblem:
     if status in (401, 403, 407):
         causes = _REFUSED
@@ -26,7 +34,7 @@ def http_problem(kind: Service, url: str, status: int) -> CellProblem:
         causes = _RATE_LIMITED
     else:
         causes = _UNREACHABLE
-    return CellProblem(causes[kind], f"{url} answered HTTP {status}")
+    return HttpProblem(causes[kind], url, status)
 
 
 def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:

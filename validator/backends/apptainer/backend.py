@@ -138,7 +138,7 @@ class ApptainerBackend:
             wheels = {}
             for pin in missing:
                 if path := local_path(pin):
-                    wheels[package_key(pin)] = Mount(path, f"{_TOOLS}/wheels/{filename(pin.url)}")
+                    wheels[package_key(pin)] = Mount(path, f"{_TOOLS}/wheels/{package_key(pin)}/{filename(pin.url)}")
             uploads = {key: Path(wheel.destination).as_uri() for key, wheel in wheels.items()}
             files, env = installer_inputs({**job, "uv": _UV, "uploads": uploads}, FOLDER, sources)
             env |= sources.proxy_env()

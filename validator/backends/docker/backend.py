@@ -118,7 +118,7 @@ class DockerBackend:
             uploads = {}
             for pin in missing:
                 if path := local_path(pin):
-                    uploads[package_key(pin)] = (f"wheels/{filename(pin.url)}", path)
+                    uploads[package_key(pin)] = (f"wheels/{package_key(pin)}/{filename(pin.url)}", path)
             places = {key: Path(FOLDER, name).as_uri() for key, (name, _) in uploads.items()}
             job = {**job, "uv": f"{images.TOOLS}/uv", "uploads": places}
             image = self.images.so_far(base).handle
