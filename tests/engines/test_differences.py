@@ -145,6 +145,6 @@ def test_podman_has_a_route_only_if_it_heeds_a_request(engine):
 )
 def test_a_gpu_that_podman_cannot_attach_is_never_excused(engine, fix, monkeypatch):
     gpu = Device(0, "GPU-1", "NVIDIA L4", "8.9")
-    monkeypatch.setattr(access.local_probe, "survey", lambda: Survey((gpu,), driver="580.65.06"))
+    monkeypatch.setattr(access.processes, "survey", lambda: Survey((gpu,), driver="580.65.06"))
     with pytest.raises(UnusableGpu, match=fix):
         opened(allow_no_gpu=True)

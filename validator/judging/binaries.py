@@ -23,7 +23,7 @@ class Policy:
     """What the user has said about the environment."""
 
     existing: bool = True
-    """It was taken as it is. Otherwise every package in it was asked for, directly or not."""
+    """True if validator did not install it. Otherwise every package in it was asked for, directly or not."""
     ignore: Sequence[str] = ()
     listed: Sequence[str] = ()
     """The distributions that the matrix names."""

@@ -1,4 +1,8 @@
-"""Turns problems into a verdict and its causes. `plan`, `audit` and `run` differ only in how they find the problems."""
+"""Turns problems into a verdict and its causes.
+
+`plan` and `audit` call `judge`. A run first sorts out the host's faults in `verdict.py`, and then uses `verdict_of` and
+`one_for_each_root`.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -10,7 +10,7 @@ from validator.util.cause_ids import CauseId
 
 
 class Weight(IntEnum):
-    """How a problem bears on the verdict. The lowest number is the weightiest."""
+    """How a problem bears on the verdict. The numbers sort the causes, and `judge.verdict_of` gives the verdict."""
 
     BREAKS = 1
     """The cell cannot work."""
@@ -32,7 +32,7 @@ class Problem:
     cause: CauseId
     weight: Weight
     summary: str | None = None
-    """None stands for the cause's usual words, here and for the fix."""
+    """If the summary or the fix is None, the cause's usual one is used."""
     fix: str | None = None
     binary: Binary | None = None
     package: str | None = None

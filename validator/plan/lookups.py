@@ -372,7 +372,10 @@ def _needs_resolving(package: Package) -> bool:
 
 
 def _without_builds(own: UserPackages) -> UserPackages:
-    """Returns those of the user's packages that can be resolved without building anything."""
+    """Returns those of the user's packages that can be resolved without building anything.
+
+    Beside a local project that is none, since its requirements are known only once it is built.
+    """
     built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
     published = [entry for entry in own.requirements if pin_overrides.name_of(entry) not in built]
     return replace(own, requirements=[] if any(source.local for source in own.sources) else published)

@@ -97,7 +97,7 @@ def from_packages(packages: Sequence[Package], sources: Sources) -> tuple[ExtraI
 
 
 def with_confining_indexes(packages: Sequence[Package], sources: Sources) -> list[Package]:
-    """Leaves a package its `default_index` only if that keeps it off the main index."""
+    """Clears each `default_index` that is the main or torch's index, or all if the main one is named as an extra."""
     extra = (package.text for package in packages if package.kind == "index" and not package.is_index_url)
     names_main = any(_is_main(url, sources) for url in extra)
     return [

@@ -29,7 +29,7 @@ from validator.util.wording import listed
 
 
 def check_unchanged(pins: Sequence[Pin], stack: Stack, resolver: Resolver, task: Task) -> list[str]:
-    """Raises CellProblem for a wheel that has been replaced. Returns a note if some could not be asked about."""
+    """Raises CellProblem for a wheel that has been replaced. Returns a note if a wheel's source did not answer."""
     channel = "nightly" if ".dev" in stack.torch.label else ""
     indexes = [resolver.indexes.sources.index, resolver.indexes.torch_index(stack.torch.build, channel)]
 

@@ -15,7 +15,7 @@ from validator.util.caching import fingerprint
 _WEB_ADDRESS = re.compile(r"(.*?https?://(?:[^/]*@)?([^/?#]*))(.*)", re.DOTALL)
 _FILE_NAME = re.compile(r"(/[^/?#]*\.(?:whl|tar\.gz|zip)(?=[?#]|$))")
 _tokens: dict[str, dict[str, str]] = {}
-"""For each host, the token behind each reference. A page cannot send one to another host by naming it."""
+"""For each host, the token behind each reference. A reference is filled in only for its own host."""
 
 
 def filled(where: str, url: str) -> str:

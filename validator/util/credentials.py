@@ -54,7 +54,7 @@ def is_secret(value: str, *names: str, from_environment: bool = False) -> bool:
 
 
 def names_a_secret(name: str) -> bool:
-    """Tells whether the name alone makes any value a secret, as HF_TOKEN does."""
+    """Tells whether the name says that its value is a secret, as HF_TOKEN does."""
     return _sense(name) == "secret"
 
 

@@ -30,7 +30,7 @@ def is_audit(report: Report) -> bool:
 def _without_version(audit: Audit) -> Hashable:
     """Returns what identifies the audited thing from one version to the next.
 
-    A wheel keeps its name and Python tags, an image its repository, and a file or a folder its last name.
+    A wheel keeps its name and Python tags, and an image, a file or a folder the last part of its name.
     """
     name = re.split(r"[/\\]", audit.target.rstrip("/\\"))[-1]
     if audit.kind == "wheel":
@@ -144,7 +144,7 @@ def _lost_code(old: Audit, new: Audit) -> Iterator[Found]:
 
 
 def _built_with_less(before: Sequence[GpuPart], after: Sequence[GpuPart], cpu_parts: Sequence[str]) -> Iterator[Found]:
-    """Compares the files that have kept their names, since one that is new can make up the number."""
+    """Compares the files that have kept their names, because a new file can hide a loss in the counts."""
     on_cpu = {name.partition(".")[0] for name in cpu_parts}
     for part in before:
         namesakes = [other for other in after if _file_name(other) == _file_name(part)]
@@ -250,7 +250,7 @@ def _because(culprits: list[str]) -> str:
 def on_hosts(old_report: Report, old: Audit, new_report: Report, new: Audit) -> Iterator[Found]:
     """Yields the verdicts that changed on the hosts that both audits name.
 
-    A named host can be lost to what no generation shows, such as the driver that an image declares it needs.
+    A host can fail although its GPU is supported, as when the image declares that it needs a newer driver.
     """
     before, after = _by_host(old_report, old), _by_host(new_report, new)
     for host, cell in after.items():
