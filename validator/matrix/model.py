@@ -138,6 +138,11 @@ class Package:
         return cls("index", url, where, default_index=url)
 
     @property
+    def is_requirement(self) -> bool:
+        """Tells whether it asks for a package to be installed, where a constraint only limits its versions."""
+        return self.kind in ("requirement", "indirect")
+
+    @property
     def is_index_url(self) -> bool:
         return self.kind == "index" and self.default_index is not None
 

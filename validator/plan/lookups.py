@@ -366,7 +366,7 @@ def _needs_resolving(package: Package) -> bool:
 
     The built-in facts cover torch and its libraries, and nothing else.
     """
-    if package.kind in ("requirement", "indirect"):
+    if package.is_requirement:
         return not pin_overrides.is_of_the_stack(pin_overrides.name_of(package))
     return package.kind in ("wheel", "project")
 

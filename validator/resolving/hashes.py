@@ -14,6 +14,7 @@ from validator.resolving import pin_overrides, user_files
 from validator.resolving.locks import Platform
 from validator.resolving.wheel_files import WheelFiles
 from validator.sources.indexes import filename, wheel_at
+from validator.util.disk import digest_of
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
 
@@ -71,14 +72,7 @@ def _other_algorithms(hashes: Collection[str]) -> set[str]:
 
 def _matches_other_hash(path: Path, hashes: Collection[str]) -> bool:
     """Tells whether the file matches one of the hashes that are not SHA-256."""
-    for algorithm in _other_algorithms(hashes):
-        hashed = hashlib.new(algorithm)
-        with path.open("rb") as file:
-            while part := file.read(1 << 20):
-                hashed.update(part)
-        if f"{algorithm}:{hashed.hexdigest()}" in hashes:
-            return True
-    return False
+    return any(f"{algorithm}:{digest_of(path, algorithm)}" in hashes for algorithm in _other_algorithms(hashes))
 
 
 def _mismatch(name: str, sha256: str, where: str) -> CellProblem:

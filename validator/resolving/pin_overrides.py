@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from validator.matrix.model import Package
+from validator.matrix.model import Package, in_brackets
 from validator.model import Pin
 from validator.util import redact
 from validator.util.wording import brief
@@ -50,8 +50,8 @@ def follows_torch(name: str) -> bool:
 def loosened(package: Package) -> Package:
     """Returns the same requirement without its version or URL, so that any version meets it."""
     wanted = Requirement(package.text)
-    extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-    return replace(package, text=wanted.name + extras + (f" ; {wanted.marker}" if wanted.marker else ""))
+    marker = f" ; {wanted.marker}" if wanted.marker else ""
+    return replace(package, text=wanted.name + in_brackets(wanted.extras) + marker)
 
 
 def _without_build(package: Package) -> Package:
@@ -98,7 +98,7 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
             kept.append(_without_build(package))
         elif name in (*COMPANIONS, *_TRITONS) and is_pinned:
             yielded.append(package)
-            if package.kind in ("requirement", "indirect") and name != "pytorch-triton":
+            if package.is_requirement and name != "pytorch-triton":
                 kept.append(loosened(package))
         elif name not in _WITH_TORCH or package.kind != "locked":
             kept.append(package)

@@ -23,7 +23,6 @@ from validator.util.errors import CellProblem, CombinationFault, UsageError
 _NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
 
 _CODE = re.compile(rf"{_NATIVE.pattern}|.*\.(py|pxd|h|hh|hpp|cuh|rs|cmake|toml|cfg|in)|requirements[^/]*\.txt")
-_INSTALLED = ("requirement", "indirect")
 _NO_LIBRARY = ("tests", "test", "setup", "docs", "examples", "scripts", "benchmarks")
 """Often packed by mistake, and not meant to be imported."""
 
@@ -92,7 +91,7 @@ def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
     locked = {pin_overrides.name_of(p): p.hashes for p in packages if p.kind in ("locked", "constraint") and p.hashes}
 
     def source_of(package: Package) -> Path | None:
-        if package.kind not in _INSTALLED:
+        if not package.is_requirement:
             return None
         name = pin_overrides.name_of(package)
         if pin_overrides.follows_torch(name):
@@ -127,7 +126,7 @@ def _asked_by(package: Package) -> str | None:
     """Returns the requirement that a package stands for. A project's is known only once it is built."""
     if package.kind == "wheel":
         return next(iter(re.findall(r"^(\w+)-", Path(package.text).name)), None)
-    return package.text if package.kind in _INSTALLED else None
+    return package.text if package.is_requirement else None
 
 
 def origin_of(package: Package) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -63,7 +63,6 @@ def _is_the_same(pin: Pin, resolver: Resolver, task: Task) -> bool:
     return files.sha256(wheel, task) == pin.sha256
 
 
-_INSTALLED = ("requirement", "indirect")
 _LIMITS = ("constraint", "locked", "override")
 
 
@@ -83,7 +82,9 @@ def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: T
     with_extras = [f"{needs.name_of(p)}{in_brackets(p.extras)}" for p in packages if p.kind == "wheel" and p.extras]
     packages += [Package("requirement", text, "the matrix") for text in (*asked.tools, *with_extras)]
     named = [
-        p for p in packages if p.kind in (*_INSTALLED, *_LIMITS) and asked.platform.meets(Requirement(p.text).marker)
+        p
+        for p in packages
+        if (p.is_requirement or p.kind in _LIMITS) and asked.platform.meets(Requirement(p.text).marker)
     ]
     lacking = [name for name in asked.extras.system_packages if name not in resolved.system_packages]
     wheels = asked.stack.local_wheels([p.text for p in packages if p.kind == "wheel"], asked.platform)
@@ -107,12 +108,13 @@ def _unmet_requirements(
     kept = pin_overrides.adapt(packages, of_the_stack, versions.parts(asked.stack.cuda)[0]).kept
     overridden = {pin_overrides.name_of(package) for package in kept if package.kind == "override"}
 
+    @cache
     def needed_by(*roots: str) -> set[str]:
         return user_locks.needed_by_roots(roots, resolved.lock, asked.platform, wheels)
 
     for package in kept:
         name, wanted = pin_overrides.name_of(package), Requirement(package.text)
-        pin, is_installed = pins.get(name), package.kind in _INSTALLED
+        pin, is_installed = pins.get(name), package.is_requirement
         if name in overridden and package.kind != "override":
             fits = bool(pin) or not is_installed
         elif wanted.url and is_installed:

@@ -20,10 +20,11 @@ _tokens: dict[str, dict[str, str]] = {}
 
 def filled(where: str, url: str) -> str:
     """Fills in the variables of a URL that the user wrote, and gives it back with references for its tokens."""
-    real = variables.fill_setting(where, revealed(url))
+    written = revealed(url)
+    real = variables.fill_setting(where, written)
     if not (parts := _WEB_ADDRESS.fullmatch(real)):
         return real
-    taken = {name: os.environ[name] for name in redact.VARIABLE.findall(revealed(url))}
+    taken = {name: os.environ[name] for name in redact.VARIABLE.findall(written)}
     named = {
         f"${{{name}}}": value
         for name, value in taken.items()

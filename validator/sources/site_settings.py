@@ -258,7 +258,8 @@ def basic_authorization(user: str, password: str) -> str:
 
 def prepare(site: Site) -> Sources:
     """Returns the site's settings ready for use, with this host's in place of those that it leaves out."""
-    given = {key: _fill(key, value) for key, value in asdict(site).items() if value}
+    own = {key: value for key, value in asdict(site).items() if value}
+    given = {key: _fill(key, value) for key, value in own.items()}
     inherited = host_settings()
     if "wheelhouse" in given:
         inherited.pop("index_url", None)
@@ -269,7 +270,7 @@ def prepare(site: Site) -> Sources:
     for key in values.keys() & PROXIES[:2]:
         values[key] = values[key] if "://" in values[key] else f"http://{values[key]}"
         _split_login(key, values[key])
-    written = {**inherited, **{key: value for key, value in asdict(site).items() if value}}
+    written = {**inherited, **own}
     urls = {key: address(key, written[key]) for key in settings.URL_KEYS if key in values}
     extras = {} if given.keys() & {"index_url", "wheelhouse"} else _extra_indexes()
     values.update({key: bare for key, (bare, _) in urls.items()})

@@ -17,7 +17,17 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-__all__ = ["encoding_of", "home", "lock", "read_limited", "remove_tree", "sha256_of", "tomllib", "write_atomically"]
+__all__ = [
+    "digest_of",
+    "encoding_of",
+    "home",
+    "lock",
+    "read_limited",
+    "remove_tree",
+    "sha256_of",
+    "tomllib",
+    "write_atomically",
+]
 
 
 def home() -> Path:
@@ -50,7 +60,11 @@ def read_limited(path: Path, what: str, most: int) -> bytes:
 
 
 def sha256_of(path: Path) -> str:
-    hashed = hashlib.sha256()
+    return digest_of(path, "sha256")
+
+
+def digest_of(path: Path, algorithm: str) -> str:
+    hashed = hashlib.new(algorithm)
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             hashed.update(chunk)
