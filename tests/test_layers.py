@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = """
 __main__ cli api commands running backends store plan audit projects resolving sources reports matrix judging catalog
-model probe util __init__ __version__
+model probe libraries binaries util __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 
@@ -46,7 +46,10 @@ def test_the_parsers_of_a_projects_files_are_imported_only_to_read_one():
     assert ("validator.projects.dependencies" in imported, parsers.intersection(imported)) == (True, set())
 
 
-@pytest.mark.parametrize("path", [*PACKAGE.glob("probe/**/*.py"), PACKAGE / "store/installer.py"], ids=lambda p: p.name)
+BUNDLED = [path for name in ("probe", "libraries", "binaries") for path in (PACKAGE / name).rglob("*.py")]
+
+
+@pytest.mark.parametrize("path", [*BUNDLED, PACKAGE / "store/installer.py"], ids=lambda p: p.name)
 def test_what_runs_in_a_cell_needs_only_the_standard_library_of_python_3_8(path):
     ast.parse(path.read_text("utf-8"), feature_version=(3, 8))
     assert {name.partition(".")[0] for name in imports(path)} <= sys.stdlib_module_names

@@ -13,12 +13,12 @@ import pytest
 from tests.support import fakes
 from tests.support.binaries import elf, fatbin, installed, torch, write
 from validator import api
+from validator.binaries.scan import take_inventory
+from validator.binaries.trees import Folder
 from validator.judging import verdict
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CellResult, Gpu, Host, Report
 from validator.probe import events, protocol
-from validator.probe.binaries.scan import take_inventory
-from validator.probe.binaries.trees import Folder
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that are named here come with x86_64")
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import binaries
 from tests.support.services import Unavailable
-from validator.probe.binaries.reading import read_file
+from validator.binaries.reading import read_file
 
 SOURCE = """
 #include <cstdio>

@@ -10,6 +10,8 @@ from itertools import groupby
 
 from validator.audit import rules
 from validator.audit.subject import Subject
+from validator.binaries import names
+from validator.binaries.model import Binary
 from validator.catalog import gpus, toolkits
 from validator.judging import device_code
 from validator.judging.device_code import Cover
@@ -17,8 +19,6 @@ from validator.judging.facts import Facts
 from validator.judging.judge import judge
 from validator.judging.problems import Problem, Weight, culprit, package_of
 from validator.model import Audit, GpuPart, Reach
-from validator.probe.binaries import names
-from validator.probe.binaries.model import Binary
 
 _ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported")
 _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")

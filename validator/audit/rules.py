@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from validator.audit.subject import Subject, has_known_library
+from validator.binaries import names
+from validator.binaries.model import Binary, Inventory
 from validator.judging import binaries, device_code, hosts
 from validator.judging.binary_faults import clashes, faults
 from validator.judging.facts import Facts
 from validator.judging.judge import in_suite
 from validator.judging.problems import Problem, Weight, package_of
-from validator.probe.binaries import names
-from validator.probe.binaries.model import Binary, Inventory
 from validator.probe.packages.table import library_for
 from validator.util import versions
 from validator.util.wording import some

@@ -5,6 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from validator.binaries.model import Binary, Inventory, Listing
+from validator.binaries.scan import take_inventory
+from validator.binaries.trees import ListedTree, Tree
 from validator.catalog import requirements
 from validator.judging.binaries import Policy
 from validator.judging.causes import named
@@ -12,9 +15,6 @@ from validator.judging.device_code import cuda_needed
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight
 from validator.model import AuditKind, CellResult, Finding, Host
-from validator.probe.binaries.model import Binary, Inventory, Listing
-from validator.probe.binaries.scan import take_inventory
-from validator.probe.binaries.trees import ListedTree, Tree
 from validator.probe.packages.table import library_for
 from validator.sources.images.model import ImageContents
 from validator.util import versions

@@ -12,13 +12,13 @@ from validator.audit import reach, records, rules
 from validator.audit import subject as subjects
 from validator.audit.hosts import described, models
 from validator.audit.subject import Subject
+from validator.binaries import reading
+from validator.binaries.model import Listing
+from validator.binaries.trees import Folder, ListedTree
 from validator.commands.hosts import HostChoice
 from validator.judging.problems import Problem
 from validator.matrix.model import Matrix
 from validator.model import Audit, CellResult, Gpu, Host, Report, TargetHost
-from validator.probe.binaries import reading
-from validator.probe.binaries.model import Listing
-from validator.probe.binaries.trees import Folder, ListedTree
 from validator.reports import files
 from validator.sources import site_settings, wheel_contents
 from validator.sources.images import saved

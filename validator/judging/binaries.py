@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from validator.binaries import names
+from validator.binaries.model import Binary, Inventory
+from validator.binaries.roles import package_key
 from validator.judging import device_code, fixes
 from validator.judging.binary_faults import clashes, faults
 from validator.judging.device_code import Answers, cuda_needed, gaps
@@ -10,9 +13,6 @@ from validator.judging.facts import Facts
 from validator.judging.judge import worded
 from validator.judging.problems import Problem, Weight, package_of
 from validator.model import CheckResult, Finding
-from validator.probe.binaries import names
-from validator.probe.binaries.model import Binary, Inventory
-from validator.probe.binaries.roles import package_key
 from validator.probe.packages.ignoring import is_ignored
 from validator.probe.packages.table import library_for
 from validator.util.wording import counted

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from validator.binaries import roles
+from validator.binaries.model import Binary, DeviceCode, Inventory
 from validator.catalog import gpus, toolkits
 from validator.catalog.compatibility import code_for, toolkit_lacks_gpu
 from validator.judging.causes.wording import placeholders
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, culprit, culprit_and_file, package_of
-from validator.probe.binaries import roles
-from validator.probe.binaries.model import Binary, DeviceCode, Inventory
 from validator.util import versions
 from validator.util.cause_ids import CauseId
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from validator.binaries.names import is_nvidias
 from validator.catalog import defects
 from validator.judging import fixes
 from validator.judging.causes import CAUSES, describe
@@ -15,7 +16,6 @@ from validator.judging.causes.wording import placeholders
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, in_package
 from validator.model import Finding, Verdict
-from validator.probe.binaries.names import is_nvidias
 from validator.util.wording import some
 
 _UNTESTED_RISK = "not tested by this suite, and so not in the verdict"

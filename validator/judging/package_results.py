@@ -7,14 +7,14 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from validator.binaries import names
+from validator.binaries.model import Inventory
 from validator.judging import binaries, failed_checks, fixes
 from validator.judging.binaries import Policy
 from validator.judging.causes import CAUSES, describe, named
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.model import CheckResult, Finding, GpuPackage
-from validator.probe.binaries import names
-from validator.probe.binaries.model import Inventory
 from validator.probe.checks import CHECKS
 from validator.probe.events import NEEDS_A_GPU
 from validator.probe.packages.loading import is_torch_symbol

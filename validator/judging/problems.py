@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
+from validator.binaries.model import Binary, Inventory
 from validator.catalog.defects import Defect
-from validator.probe.binaries.model import Binary, Inventory
 from validator.util.cause_ids import CauseId
 
 

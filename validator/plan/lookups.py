@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from validator.audit import records, rules
 from validator.audit.subject import Subject
+from validator.binaries import names
 from validator.catalog import images, requirements, wheels
 from validator.judging.device_code import cuda_linked
 from validator.judging.facts import Facts
@@ -22,7 +23,6 @@ from validator.matrix.model import Cell, Matrix, Package
 from validator.model import Pin, Resolved
 from validator.plan import tables
 from validator.plan.cell_on_host import expected_python
-from validator.probe.binaries import names
 from validator.projects import dependencies
 from validator.resolving import absent_versions, base_images, pin_overrides, user_packages
 from validator.resolving.locks import Platform, in_parallel, local_path

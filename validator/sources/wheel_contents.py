@@ -6,8 +6,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from validator.probe.binaries import names, reading, trees
-from validator.probe.binaries.model import Listing
+from validator.binaries import names, reading, trees
+from validator.binaries.model import Listing
 from validator.sources.images import cache, streams
 from validator.sources.images.model import BadImage
 from validator.util import caches

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.layered import PROGRAM, TRICKY, TRICKY_MARKS, Blobs, marked, marks
 from validator.backends.docker import saves
+from validator.binaries import trees
 from validator.commands.image_reading import read_image, read_saved
-from validator.probe.binaries import trees
 from validator.sources.site_settings import Sources
 from validator.util.errors import UsageError
 from validator.util.tasks import Task

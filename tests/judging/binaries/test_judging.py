@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from tests.support.binaries import elf, fatbin, installed, system, torch, write
+from validator.binaries.scan import take_inventory
+from validator.binaries.trees import Folder
 from validator.judging import binaries
 from validator.judging.binaries import Policy
 from validator.judging.facts import Facts
 from validator.model import CheckResult
-from validator.probe.binaries.scan import take_inventory
-from validator.probe.binaries.trees import Folder
 
 H100 = Facts("580.95.05", "13.0", "H100", "9.0", platform.machine())
 SM80, SM90 = fatbin("sm_80"), fatbin("sm_80", "sm_90")

@@ -25,9 +25,9 @@ from tests.support.layered import (
     tar,
     write_folder,
 )
+from validator.binaries.trees import ListedTree
 from validator.commands import clean
 from validator.commands.image_reading import read_saved
-from validator.probe.binaries.trees import ListedTree
 from validator.sources.images import cache, layers, streams
 from validator.sources.images.saved import looks_like_saved_image
 from validator.util.disk import home

@@ -17,9 +17,9 @@ from validator.backends.apptainer.images import Image, Images
 from validator.backends.apptainer.program import FOLDER, Apptainer, Container, Mount
 from validator.backends.docker import builds
 from validator.backends.host_pythons import HostPython, HostPythons
+from validator.binaries import names
+from validator.binaries.trees import Folder
 from validator.catalog.images import SYSTEMS
-from validator.probe.binaries import names
-from validator.probe.binaries.trees import Folder
 from validator.probe.compatibility import NO_EAGER_TRITON
 from validator.resolving.locks import find_uv
 from validator.resolving.stacks import Stack, SystemNeeds

@@ -11,7 +11,7 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from types import CodeType
 
-from validator import probe
+import validator
 from validator.judging.evidence import Transcript
 from validator.probe.deadlines import group_seconds
 from validator.probe.packages.table import LIBRARIES
@@ -20,7 +20,8 @@ from validator.probe.plan import UserRun as UserRun
 from validator.probe.registry import EXTRAS
 from validator.util.tasks import Task
 
-_FOLDER = Path(probe.__file__).parent
+_FOLDER = Path(validator.__file__).parent
+_BUNDLED = ("probe", "binaries")
 _PACKAGE = "validator_probe"
 GRACE_SECONDS = 30
 
@@ -78,8 +79,9 @@ class ProbePlan(Plan):
 def _code() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", f"from {_PACKAGE}.main import main\nmain()\n")
-        for path in sorted(_FOLDER.rglob("*.py")):
+        archive.writestr("__main__.py", f"from {_PACKAGE}.probe.main import main\nmain()\n")
+        archive.writestr(f"{_PACKAGE}/__init__.py", (_FOLDER / "__init__.py").read_bytes())
+        for path in sorted(path for package in _BUNDLED for path in (_FOLDER / package).rglob("*.py")):
             archive.writestr(f"{_PACKAGE}/{path.relative_to(_FOLDER).as_posix()}", path.read_bytes())
     return buffer.getvalue()
 
@@ -87,7 +89,7 @@ def _code() -> bytes:
 def launcher() -> bytes:
     """Returns the shell script that finds an existing image's Python."""
     modules = " ".join(library.module.partition(".")[0] for library in LIBRARIES)
-    return (_FOLDER / "launch.sh").read_text("utf-8").replace("@KNOWN_LIBRARIES@", modules).encode()
+    return (_FOLDER / "probe/launch.sh").read_text("utf-8").replace("@KNOWN_LIBRARIES@", modules).encode()
 
 
 _HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
@@ -109,7 +111,7 @@ def with_bytecode(archive: bytes) -> bytes:
 
 @cache
 def _compiled(member: str) -> bytes:
-    path = Path(probe.__file__).parent / member.partition("/")[2]
+    path = _FOLDER / member.partition("/")[2]
     code = SourceFileLoader("probe", str(path)).get_code("probe")  # It comes from this Python's own cache.
     assert code
     return _HEADER + marshal.dumps(_with_filename(code, member))

@@ -8,11 +8,12 @@ from ..registry import check
 
 @check("binaries", group="binaries", gpu=False, feature="binaries", optional=True, slow=True)
 def binaries(ctx: Context) -> None:
-    from ..binaries import scan  # The probe's other processes need not pay for importing the reader.
+    from ...binaries import scan  # The probe's other processes need not pay for importing the reader.
 
     inventory = scan.shared_inventory(whole_image=ctx.plan.whole_image)
     ctx.facts["inventory"] = inventory.packed()
     if ctx.plan.gpu and inventory.own_device_code():
-        from ..binaries import sample
+        from .. import fatbin_samples
 
-        ctx.facts["driver_answers"] = sample.ask_driver(inventory, max(ctx.plan.check_timeout, sample.SECONDS))
+        seconds = max(ctx.plan.check_timeout, fatbin_samples.SECONDS)
+        ctx.facts["driver_answers"] = fatbin_samples.ask_driver(inventory, seconds)

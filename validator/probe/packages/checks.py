@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import cast
 
+from ...binaries import names
+from ...binaries.model import Inventory
 from .. import child, protocol
-from ..binaries import names
-from ..binaries.model import Inventory
 from ..checks import CHECKS
 from ..events import NEEDS_A_GPU, Result, Start
 from ..output import Output, describe_exit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 from typing import Iterable
 
-from ..binaries.names import normalise
+from ...binaries.names import normalise
 
 
 def is_ignored(patterns: Iterable[str], distribution: str | None = None, path: str | None = None) -> bool:

@@ -13,8 +13,8 @@ import sys
 import warnings
 from typing import Any, Collection, Sequence
 
-from ..binaries import names, reading
-from ..binaries.model import Binary
+from ...binaries import names, reading
+from ...binaries.model import Binary
 from ..context import Failure
 
 _MISSING = re.compile(r"([\w.+-]+\.so[\w.]*): cannot open shared object file|Failure finding \"([\w.+-]+\.so[\w.]*)\"")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from ..binaries.model import Value
+from ...binaries.model import Value
 
 PREFIX = "package "
 """A package's check is named by this and the name of its distribution."""

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Collection
 
-from ..binaries import names
-from ..binaries.model import Binary, Distribution, Inventory, Value
+from ...binaries import names
+from ...binaries.model import Binary, Distribution, Inventory, Value
 from .table import library_for, matches
 
 ENTRY_POINTS = "validator.libraries"

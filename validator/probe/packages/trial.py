@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, Sequence
 
-from ..binaries.model import Binary
+from ...binaries.model import Binary
 from ..context import Failure, Mismatch, numbers
 from ..tolerances import tolerance
 

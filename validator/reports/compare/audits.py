@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
 
+from validator.binaries.names import is_nvidias
 from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
-from validator.probe.binaries.names import is_nvidias
 from validator.probe.packages.table import library_for
 from validator.reports.compare.changes import Effect, Found
 from validator.reports.formats.audits import CODE, label

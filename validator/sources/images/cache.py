@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from validator.probe import binaries
-from validator.probe.binaries.model import Binary
+from validator import binaries
+from validator.binaries.model import Binary
 from validator.sources.images.layers import Change
 from validator.util import caches
 from validator.util.caching import fingerprint

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Literal, NamedTuple
 
-from validator.probe.binaries import names, reading, trees
-from validator.probe.binaries.model import Binary, Listing
-from validator.probe.binaries.trees import ListedTree, is_left_out
+from validator.binaries import names, reading, trees
+from validator.binaries.model import Binary, Listing
+from validator.binaries.trees import ListedTree, is_left_out
 from validator.sources.images import streams
 from validator.sources.images.model import BadImage
 from validator.util.tasks import Task

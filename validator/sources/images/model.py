@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from validator.probe.binaries.model import Listing
+from validator.binaries.model import Listing
 
 Origin = Literal["engine", "registry", "file"]
 

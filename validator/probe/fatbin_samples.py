@@ -9,9 +9,9 @@ from ctypes import c_void_p
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from ..compatibility import cubin_runs_on
-from ..cuda_api import Ctypes, CudaError, open_device
-from .model import Binary, DeviceCode, Inventory
+from ..binaries.model import Binary, DeviceCode, Inventory
+from .compatibility import cubin_runs_on
+from .cuda_api import Ctypes, CudaError, open_device
 
 SECONDS = 15
 _LARGEST_FATBIN = 64 << 20

@@ -7,9 +7,9 @@ import platform
 import pytest
 
 from tests.support.binaries import TORCH_SYMBOL, elf, fatbin, installed, system, torch, write
-from validator.probe.binaries.model import Inventory, Listing
-from validator.probe.binaries.scan import take_inventory
-from validator.probe.binaries.trees import Folder, ListedTree
+from validator.binaries.model import Inventory, Listing
+from validator.binaries.scan import take_inventory
+from validator.binaries.trees import Folder, ListedTree
 
 CODE = fatbin("sm_80", "sm_90")
 

@@ -11,7 +11,6 @@ import tempfile
 from dataclasses import replace
 from typing import IO, Iterable
 
-from ..context import numbers
 from . import elf, fatbin, names
 from .model import Binary, DeviceCode
 from .source import Damaged, Source
@@ -119,8 +118,11 @@ def _read_elf(source: Source, found: Binary, symbols: bool) -> Binary | None:
 
 
 def _newest_versions(needed: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
-    matched = ((library, _SYSTEM_VERSION.fullmatch(name)) for library, name in needed)
-    rows = [(numbers(m[2]), library, m[1], m[0]) for library, m in matched if m and _SYSTEM_LIBRARY.fullmatch(library)]
+    rows = []
+    for library, name in needed:
+        version = _SYSTEM_VERSION.fullmatch(name)
+        if version and _SYSTEM_LIBRARY.fullmatch(library):
+            rows.append(([int(part) for part in version[2].split(".")], library, version[1], name))
     newest = {(library, series): (library, name) for _, library, series, name in sorted(rows)}
     return tuple(sorted(newest.values()))
 

@@ -16,11 +16,11 @@ import pytest
 
 from tests.support import standins
 from tests.support.binaries import TORCH_SYMBOL, elf, fatbin
-from validator.probe.binaries import elf as elf_reader
-from validator.probe.binaries import fatbin as fatbin_reader
-from validator.probe.binaries.model import Binary
-from validator.probe.binaries.reading import read_file, read_stream
-from validator.probe.binaries.source import Source
+from validator.binaries import elf as elf_reader
+from validator.binaries import fatbin as fatbin_reader
+from validator.binaries.model import Binary
+from validator.binaries.reading import read_file, read_stream
+from validator.binaries.source import Source
 
 KERNEL = "__global__ void k(float *x) { x[0] += 1; }\nint main() { k<<<1, 1>>>(0); }\n"
 
