@@ -7,6 +7,7 @@ from pathlib import Path
 
 from validator.backends.interface import BackendOptions
 from validator.commands import audit as audit_command
+from validator.commands import loading
 from validator.commands import plan as plan_command
 from validator.commands import run as run_command
 from validator.commands.cells import expanded
@@ -18,7 +19,6 @@ from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Finding, Report
 from validator.probe.registry import SUITES
-from validator.projects import loading
 from validator.reports import files, formats, gates, logs, output_folder
 from validator.reports.compare.changes import Thresholds
 from validator.reports.compare.diff import compare

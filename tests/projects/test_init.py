@@ -12,7 +12,7 @@ from validator.commands import init
 from validator.commands.hosts import HostChoice
 from validator.matrix.model import Site
 from validator.model import CellResult, Pin, Resolved
-from validator.projects import dependencies, discovery, requirements, upgrades
+from validator.projects import dependencies, discovery, needs, upgrades
 from validator.util.errors import UsageError
 from validator.util.tasks import Silence
 
@@ -289,7 +289,9 @@ def test_a_pin_that_changes_gets_the_hash_of_the_tested_wheel(project):
     resolved = Resolved(torch="2.11.0+cu130", lock=[Pin(name="torch", version="2.11.0", url="", sha256="c" * 64)])
     changes, _ = upgrades.for_project(discovery.read(Path()), CellResult(id="", resolved=resolved), "x86_64")
     subprocess.run(["git", "apply"], input="\n".join([*upgrades.diff(changes), ""]), text=True, check=True)
-    assert [(package.text, package.hashes) for package in requirements.read(Path("requirements.txt")).packages] == [
+    assert [
+        (package.text, package.hashes) for package in needs.read_requirements(Path("requirements.txt")).packages
+    ] == [
         ("torch==2.11.0", (f"sha256:{'c' * 64}",)),
         ("six==1.0", (f"sha256:{'a' * 64}", f"sha256:{'b' * 64}")),
     ]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.matrices import matrix
+from validator.commands import loading
 from validator.matrix import expand
-from validator.projects import loading
 from validator.util.errors import UsageError
 
 BLOCK = """\

@@ -133,3 +133,17 @@ def nvidia_package(part: str, cuda_major: int) -> str:
     From CUDA 13 on, the toolkit's own have no suffix.
     """
     return f"nvidia-{part}" if cuda_major >= 13 and part not in ("cudnn", "nccl") else f"nvidia-{part}-cu{cuda_major}"
+
+
+def newest_release(torch: str) -> str | None:
+    known = [v for v in torch_releases() if torch in ("latest", "nightly") or versions.matches(torch, v)]
+    return versions.newest(known) if known else None
+
+
+def usual_cuda(torch: str) -> str:
+    """Returns the CUDA that a plain `pip install torch==VERSION` brings."""
+    release, _, build = torch.partition("+")
+    releases = torch_releases()
+    nearest = releases[0] if () < versions.parts(release) < versions.parts(releases[0]) else releases[-1]
+    on_pypi = pypi_torch(newest_release(release) or nearest, "x86_64")
+    return versions.cuda_of(build or (on_pypi.build if on_pypi else max(build_lines())))

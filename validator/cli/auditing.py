@@ -33,9 +33,9 @@ def audit(
     """Say which GPUs and drivers an image or a wheel can run on, by reading its files."""
     from validator.cli import inputs, output, progress
     from validator.commands import audit as command
+    from validator.commands import loading
     from validator.commands.hosts import HostChoice
     from validator.matrix.model import Matrix
-    from validator.projects import loading
 
     choice = HostChoice.of(driver, gpu, arch)
     matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix("the command line"), site)

@@ -40,10 +40,10 @@ def doctor(
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
     from validator.cli import inputs, output
+    from validator.commands import loading
     from validator.commands.doctor import examine, examine_slurm
     from validator.matrix import expand
     from validator.matrix.model import Matrix
-    from validator.projects import loading
     from validator.reports.formats import layout
     from validator.sources import site_settings
     from validator.util.wording import counted

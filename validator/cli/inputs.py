@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from validator.cli import output
+from validator.commands import loading
 from validator.matrix import dockerfile, image_names, settings, spellings
 from validator.matrix.document import suggest
 from validator.matrix.model import Matrix, UserDockerfile
 from validator.probe.checks import features
-from validator.projects import loading
 from validator.util.errors import UsageError
 
 DEFAULT_FILE = Path("matrix.yaml")

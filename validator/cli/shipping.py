@@ -37,9 +37,9 @@ def build(
     """Make a measured cell into a self-contained image, and test that image."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
+    from validator.commands import loading
     from validator.commands.build import additions, recipe, release
     from validator.matrix.model import Matrix
-    from validator.projects import loading
     from validator.reports import files, gates
     from validator.running import cell_inputs, locked
     from validator.running.options import RunOptions

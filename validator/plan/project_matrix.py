@@ -17,7 +17,7 @@ from validator.matrix.model import Cell, Package, in_brackets
 from validator.model import Host
 from validator.plan import starter, tables
 from validator.plan.starter import NEXT_STEPS
-from validator.projects import needs, stack_wheels
+from validator.projects import needs
 from validator.projects.discovery import Project
 from validator.projects.shell import UNKNOWN
 from validator.resolving import pin_overrides
@@ -51,10 +51,10 @@ def today(project: Project, arch: str) -> Step:
         )
         reasons["torch"] = "not pinned, so this is the newest that fits" if project.uses_torch else _WITHOUT_TORCH
     if not cuda:
-        values["cuda"] = stack_wheels.usual_cuda(values["torch"])
+        values["cuda"] = wheels.usual_cuda(values["torch"])
         reasons["cuda"] = "not stated, so this is what that torch on PyPI is built for"
     cell = Cell.of(values)
-    on_pypi = wheels.pypi_torch(stack_wheels.newest_release(values["torch"]) or "", arch)
+    on_pypi = wheels.pypi_torch(wheels.newest_release(values["torch"]) or "", arch)
     installed = None
     if build:
         installed = build.value
@@ -147,7 +147,7 @@ def candidates(
         return versions.parts(cell.cuda or "")[:2]
 
     def is_on_pypi(cell: Cell) -> bool:
-        return stack_wheels.usual_cuda(str(cell.torch)) == cell.cuda
+        return wheels.usual_cuda(str(cell.torch)) == cell.cuda
 
     others = [c for c in grades if grades[c] != starter.USELESS and (torch(c), cuda(c)) != (torch(start), cuda(start))]
     pool = [cell for cell in others if (torch(cell), cuda(cell)) > (torch(start), cuda(start))] or others

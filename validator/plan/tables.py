@@ -12,7 +12,7 @@ from validator.judging.problems import Problem, Weight, gap, predicted
 from validator.matrix.model import Cell, Matrix, UserDockerfile, is_torch_source
 from validator.model import OwnBuild
 from validator.plan import rules
-from validator.projects import dockerfile_cells, stack_wheels
+from validator.projects import dockerfile_cells
 from validator.projects.discovery import Project
 from validator.resolving import base_images
 from validator.resolving.base_images import WantedBase
@@ -169,11 +169,11 @@ def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tupl
         release, torch_cuda = str(base.torch), str(base.cuda)
     elif torch and not torch.indirect and (build or not after.has_unknown_index):
         release = torch.value
-        torch_cuda = versions.cuda_of(build.value) if build else stack_wheels.usual_cuda(torch.value)
+        torch_cuda = versions.cuda_of(build.value) if build else wheels.usual_cuda(torch.value)
     else:
         return None, how, recipe.notes
     promise = dockerfile_cells.promise(Cell(cell.cuda, None, cell.torch), goal, own, recipe, {}, arch)
-    held = axes.Contents(stack_wheels.newest_release(release) or release, torch_cuda)
+    held = axes.Contents(wheels.newest_release(release) or release, torch_cuda)
     miss = next(axes.misses(promise, held), None)
     if miss and (promise.toolkit or not cell.cuda):
         raise CombinationFault("axis-not-in-image", miss.summary.replace(" has ", " will have ", 1), miss.fix)

@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from validator.matrix import document
 from validator.matrix.model import Package
-from validator.projects import files, requirements
+from validator.projects import files, needs
 from validator.projects.needs import Needs, Statement
 from validator.util import versions
 from validator.util.wording import brief
@@ -50,7 +50,7 @@ def read(path: Path) -> Needs:
         else:
             specs.append((item.text("a dependency"), item.where))
     found = of_specs(specs)
-    found.add(requirements.of_lines(((line.text("a requirement"), line.where) for line in of_pip), path))
+    found.add(needs.of_lines(((line.text("a requirement"), line.where) for line in of_pip), path))
     return found
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from validator.matrix.model import Package
-from validator.projects import conda, files, lock_files, needs, requirements
+from validator.projects import conda, files, lock_files, needs
 from validator.projects.needs import Needs
 from validator.projects.pyprojects import Pyproject
 from validator.util.errors import UsageError
@@ -32,7 +32,7 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
             f"{files.shown(path)} is not a dependency file that validator reads; it reads requirements, "
             "pyproject.toml, uv.lock, poetry.lock, pylock.toml and conda environments"
         )
-    return requirements.read(path)
+    return needs.read_requirements(path)
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
     found = Needs()
     for package in packages:
         if package.kind == "constraints":
-            found.add(requirements.read(Path(package.text), constraints=True))
+            found.add(needs.read_requirements(Path(package.text), constraints=True))
             continue
         if package.kind != "requirements":
             found.packages.append(package)

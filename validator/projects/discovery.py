@@ -7,16 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from validator.matrix.model import Package
-from validator.projects import (
-    base_tags,
-    dependencies,
-    dockerfile_needs,
-    files,
-    installs,
-    needs,
-    stack_wheels,
-    workflows,
-)
+from validator.projects import clues, dependencies, dockerfiles, files, installs, needs, workflows
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
@@ -162,7 +153,7 @@ def of_file(path: Path, top: Path, arch: str, target: str | None = None, job: st
     kind = files.kind_of(path)
     if kind == "Dockerfile" or (not kind and re.search(r"(?m)^\s*FROM\s+\S+", files.text_of(path))):
         file = Dockerfile(path, target=target, arch=arch)
-        return of_dockerfile(file, dockerfile_needs.context_of(file, top), arch)
+        return of_dockerfile(file, dockerfiles.context_of(file, top), arch)
     if kind == "workflow" or (not kind and path.suffix in (".yml", ".yaml")):
         return _of_workflow(path, job, arch)
     if not kind:
@@ -174,14 +165,14 @@ def of_file(path: Path, top: Path, arch: str, target: str | None = None, job: st
 
 
 def of_dockerfile(file: Dockerfile, context: Path, arch: str) -> Source:
-    found, last, first = dockerfile_needs.installs_of(file, context), file.final, file.final.lineage[0]
+    found, last, first = dockerfiles.installs_of(file, context), file.final, file.final.lineage[0]
     source = replace(_completed(file.path, found.needs, arch), system_packages=found.system_packages, dockerfile=file)
     notes = source.needs.notes
     if last is file.stages[-1] and last.parent and ASIDE.search((last.name or "").replace("debug", "dev")):
         notes.append(f"{file.name} ends in the stage {last.name}; --target {last.parent.name} reads the one before")
     if not first.image:
         notes.append(f"{file.where(first.start)} takes its base from an ARG with no default")
-    if base_tags.read(first.image).has_cudnn:
+    if clues.of_image(first.image).has_cudnn:
         notes.append(f"{file.where(first.start)} has cuDNN in its base; the cells have only the one that torch brings")
     return source
 
@@ -232,7 +223,7 @@ def _completed(path: Path, stated: Needs, arch: str) -> Source:
             read.notes.append(f"{project.where} installs {files.shown(folder)}, which is not there yet")
         elif (folder / "pyproject.toml").is_file() and folder in path.absolute().parents:  # As with `-e .`.
             read.add(dependencies.read(folder / "pyproject.toml"))
-    read.statements += stack_wheels.statements(read.packages, arch)
+    read.statements += clues.statements(read.packages, arch)
     source.needs.add(read)
     indexes = (p for p in read.packages if p.kind == "index" and pin_overrides.is_torch_index(p.text))
     for_cpu = next((index for index in indexes if "/cpu" in index.text), None)
@@ -254,7 +245,7 @@ def _with_torch(package: Package, source: Source, arch: str) -> Package:
         """Returns whether these extras bring a torch for CUDA, its build, and its release."""
         torches = [p for p in dependencies.read(manifest, extras).packages if needs.name_of(p) == "torch"]
         torches = [p for p in torches if not re.search("cpu|rocm|xpu", f"{p.text} {p.index}")]
-        said = {statement.about: statement.value for statement in stack_wheels.statements(torches, arch)}
+        said = {statement.about: statement.value for statement in clues.statements(torches, arch)}
         return bool(torches), said.get("build", ""), said.get("torch", "")
 
     with dependencies.well_formed(manifest):

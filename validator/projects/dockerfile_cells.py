@@ -16,12 +16,11 @@ from validator.matrix import dockerfile, variables
 from validator.matrix.dockerfile import PLACEHOLDER
 from validator.matrix.model import Cell, UserDockerfile, is_torch_source
 from validator.model import LineChange
-from validator.projects import base_tags, discovery, dockerfile_needs, files, stack_wheels
-from validator.projects.axis_names import axis_of
-from validator.projects.base_tags import BaseTag
+from validator.projects import clues, discovery, dockerfiles, files
+from validator.projects.clues import BaseTag, axis_of
 from validator.projects.discovery import Project, Source
 from validator.projects.dockerfiles import Dockerfile, Instruction
-from validator.projects.edits import Edits
+from validator.projects.files import Edits
 from validator.resolving import user_files
 from validator.resolving.base_images import WantedBase
 from validator.resolving.torch_builds import newest_match
@@ -154,7 +153,7 @@ def goal_of(cell: Cell, own_torch: str | None, arch: str, indexes: Indexes | Non
     wanted, _, build = (cell.torch or "").partition("+")
     release = _release(wanted, indexes) if wanted else None
     if cell.cuda and not build:
-        known = wheels.torch_builds(release or stack_wheels.newest_release(own_torch or "") or "", arch)
+        known = wheels.torch_builds(release or wheels.newest_release(own_torch or "") or "", arch)
         nearest = wheels.nearest_build(cell.cuda, known or wheels.build_lines())
         if release and known and not nearest:
             fix = f"use CUDA {' or '.join(map(versions.cuda_of, known))} with it, or choose another torch"
@@ -163,7 +162,7 @@ def goal_of(cell: Cell, own_torch: str | None, arch: str, indexes: Indexes | Non
         build = nearest or versions.build_of(cell.cuda)
     cudnn = cell.cudnn
     if cudnn and cudnn not in ("bundled", "image"):
-        offered = wheels.cudnn_releases(cell.cuda or stack_wheels.usual_cuda(release or own_torch or "latest"), arch)
+        offered = wheels.cudnn_releases(cell.cuda or wheels.usual_cuda(release or own_torch or "latest"), arch)
         cudnn = versions.newest([v for v in offered if cudnn == "latest" or versions.matches(cudnn, v)] or [cudnn])
     return Goal(cell.cuda, release, build or None, cudnn, cell.python, cell.os, cell.flavor)
 
@@ -174,7 +173,7 @@ def _release(wanted: str, indexes: Indexes | None) -> str:
     with suppress(CellProblem):  # The Dockerfile may reach an index that this machine cannot.
         if found := indexes and newest_match(wanted, indexes.main("torch")):
             return str(found)
-    return stack_wheels.newest_release(wanted) or wanted
+    return wheels.newest_release(wanted) or wanted
 
 
 FindBase = Callable[[WantedBase], str]
@@ -210,14 +209,14 @@ class Recipe:
     @property
     def base(self) -> BaseTag:
         """Returns the image under the final stage."""
-        return base_tags.read(self.bases[self.file.final.lineage[0].image])
+        return clues.of_image(self.bases[self.file.final.lineage[0].image])
 
 
 def context_for(own: UserDockerfile, folder: str) -> Path:
     """Returns the build's context: the one that is given, or else a guess. `folder` is the matrix file's."""
     if own.context:
         return Path(own.context)
-    return dockerfile_needs.context_of(Dockerfile(Path(own.path), target=own.target), Path(folder))
+    return dockerfiles.context_of(Dockerfile(Path(own.path), target=own.target), Path(folder))
 
 
 def for_cell(own: UserDockerfile, context: Path, goal: Goal, arch: str, template: str, find: FindBase) -> Recipe:
@@ -235,7 +234,7 @@ def for_cell(own: UserDockerfile, context: Path, goal: Goal, arch: str, template
     patches = []
     if not is_exact:
         swapped = [_swapped(file, image, goal, template, find, unchanged) for _, image in _images_in(file)]
-        patches = [base.cuda for base in map(base_tags.read, swapped) if base.family == "cuda" and base.cuda]
+        patches = [base.cuda for base in map(clues.of_image, swapped) if base.family == "cuda" and base.cuda]
         file, arguments = read_with(replace(goal, cuda=patches[-1]) if patches else goal)
     bases = {image: _swapped(file, image, goal, template, find, unchanged) for _, image in _images_in(file)}
     constants = {name for name, text in own.args.items() if not PLACEHOLDER.search(text)}
@@ -258,13 +257,13 @@ def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: Find
 
     One of the file's own, `unchanged`, stays if it is what the cell asks.
     """
-    base = base_tags.read(image)
+    base = clues.of_image(image)
     flavor = (goal.flavor if image == file.final.lineage[0].image else None) or base.flavor or "runtime"
     if base.family == "cuda" and (goal.cuda or goal.os or goal.flavor or goal.cudnn == "image"):
         has_cudnn = base.has_cudnn or goal.cudnn == "image"
         cuda, system = goal.cuda or str(base.cuda), goal.os or base.os
         wanted = (base.repository, system, flavor, has_cudnn)
-        for own in map(base_tags.read, sorted(unchanged)):
+        for own in map(clues.of_image, sorted(unchanged)):
             is_alike = (own.repository, own.os, own.flavor, own.has_cudnn) == wanted
             if is_alike and versions.matches(cuda, own.cuda or ""):
                 return own.image
@@ -273,7 +272,7 @@ def _swapped(file: Dockerfile, image: str, goal: Goal, template: str, find: Find
         return find(WantedBase(cuda, cudnn, system or images.systems(cuda)[0], flavor, template))
     tag = base.tag
     if base.family == "pytorch" and (goal.cuda or goal.torch or goal.flavor):
-        tag = base_tags.pytorch_tag(goal.torch or str(base.torch), goal.cuda or str(base.cuda), flavor)
+        tag = clues.pytorch_tag(goal.torch or str(base.torch), goal.cuda or str(base.cuda), flavor)
     elif base.family == "python" and goal.python and not versions.matches(goal.python, tag.partition("-")[0]):
         tag = re.sub(r"^[\d.]+", goal.python, tag)
     elif base.family == "ubuntu" and goal.os and goal.os.startswith("ubuntu"):
@@ -322,7 +321,7 @@ def _changes(
             done.add(name)
     before_stages = [n for a in file.arguments for n in a.instruction.lines if n < file.stages[0].start.lines[0]]
     for step, image in _images_in(file):
-        old, new = base_tags.read(image), base_tags.read(bases[image])
+        old, new = clues.of_image(image), clues.of_image(bases[image])
         places = [*step.lines, *before_stages]
         new_tag = new.tag if new.family == old.family else old.tag
         if new_tag == old.tag:
@@ -371,7 +370,7 @@ def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Ma
     of_tag = base.cuda if base.family in ("cuda", "pytorch") else None
     toolkit = of_tag if sets_it_itself else env.get("CUDA_VERSION") or of_tag
     in_name = (base.os, base.flavor, *base.tag.split("-"))
-    was_swapped = base_tags.read(recipe.file.final.lineage[0].image).family == "cuda"  # A site's tags may not tell.
+    was_swapped = clues.of_image(recipe.file.final.lineage[0].image).family == "cuda"  # A site's tags may not tell.
     original = as_it_stands(own, recipe.context, arch)
     own_cuda, own_torch = original.cuda, original.says("torch")
     now = reading(recipe.file, recipe.context, arch)

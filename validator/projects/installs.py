@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from validator.matrix.model import Package, as_one_install
-from validator.projects import base_tags, conda, dependencies, files, needs, requirements, shell
+from validator.projects import clues, conda, dependencies, files, needs, shell
 from validator.projects.needs import Needs, Statement
 from validator.projects.pyprojects import Pyproject
 from validator.projects.shell import UNKNOWN
@@ -140,7 +140,7 @@ class Installs:
 
         The base of a stage that only builds says nothing sure about what is shipped.
         """
-        base = base_tags.read(image)
+        base = clues.of_image(image)
         axes = ["cuda", "torch", "python"]
         if is_final:
             axes += ["os", "flavor"]
@@ -278,7 +278,7 @@ class Installs:
         if written := self.files.written.get(posixpath.basename(name)):
             lines = (re.sub(r"(^|\s)#.*", "", line) for line in written[0].replace("\\\n", " ").splitlines())
             try:
-                self.needs.add(requirements.of_lines([(line, written[1]) for line in lines], self.files.context / name))
+                self.needs.add(needs.of_lines([(line, written[1]) for line in lines], self.files.context / name))
             except UsageError:
                 self._unread(name, where, "which is known in full only during the build")
         elif (path := self.files.locate(name)) and path.is_file():

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from validator.matrix.document import suggest
 from validator.matrix.model import Package, as_one_install, in_brackets
-from validator.projects import files, needs, requirements
+from validator.projects import files, needs
 from validator.projects.needs import Needs, Statement
 from validator.util import versions
 from validator.util.errors import UsageError
@@ -59,7 +59,7 @@ class Pyproject:
                 found.packages.append(entry)
         dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         for name in _several(dynamic):
-            found.add(requirements.read(self.path.parent / name))
+            found.add(needs.read_requirements(self.path.parent / name))
         for kind in ("constraint", "override"):
             for text in self._uv.get(f"{kind}-dependencies", ()):
                 if limit := needs.package(text, self._where(text), self.path.parent):

@@ -12,11 +12,11 @@ from packaging.requirements import Requirement
 from validator.catalog import images
 from validator.matrix.model import Package, UserDockerfile
 from validator.model import CellResult, LineChange
-from validator.projects import base_tags, dockerfile_cells, files, needs
+from validator.projects import clues, dockerfile_cells, files, needs
 from validator.projects.discovery import Project
 from validator.projects.dockerfile_cells import Goal
 from validator.projects.dockerfiles import Dockerfile
-from validator.projects.edits import Edits
+from validator.projects.files import Edits
 from validator.projects.needs import Statement
 from validator.resolving import base_images, pin_overrides
 from validator.resolving.base_images import WantedBase
@@ -70,7 +70,7 @@ def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[Lin
 
 
 def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) -> list[LineChange]:
-    tested = base_tags.read(cell.resolved.image or "")
+    tested = clues.of_image(cell.resolved.image or "")
 
     def find(wanted: WantedBase) -> str:
         known = base_images.known_patches(wanted)

@@ -15,8 +15,8 @@ from validator.matrix import document, spellings
 from validator.matrix.document import Node, suggest
 from validator.matrix.expand import MAX_CELLS
 from validator.matrix.model import AXES, Matrix, WorkflowRow
-from validator.projects import base_tags, files, stack_wheels
-from validator.projects.axis_names import axis_of
+from validator.projects import clues, files
+from validator.projects.clues import axis_of
 from validator.projects.installs import Installs
 from validator.projects.needs import Statement
 from validator.projects.shell import UNKNOWN
@@ -268,7 +268,7 @@ def _value(axis: str, text: str) -> str | None:
 
 
 def _of_image(image: str) -> dict[str, str]:
-    base = base_tags.read(image)
+    base = clues.of_image(image)
     if base.family == "cuda":
         values = {"cuda": base.cuda, "os": base.os, "flavor": base.flavor}
         return {axis: value for axis, value in values.items() if value}
@@ -313,7 +313,7 @@ def _completed(
     if "image" in row or not missing:
         return row, []
     installed, notes = installs_of(job, combination, repository_of(path)).needs, []
-    for statement in (*installed.statements, *stack_wheels.statements(installed.packages)):
+    for statement in (*installed.statements, *clues.statements(installed.packages)):
         axis, value = statement.about, statement.value
         if axis == "build":
             axis, value = "cuda", versions.cuda_of(value)
@@ -324,7 +324,7 @@ def _completed(
         row["torch"] = _newest_torch(row.get("cuda"))
         notes.append("the job names no torch, so each row gets the newest for its CUDA; --torch chooses another")
     if "cuda" in missing and "cuda" not in row:
-        row["cuda"] = stack_wheels.usual_cuda(row.get("torch", "latest"))
+        row["cuda"] = wheels.usual_cuda(row.get("torch", "latest"))
         notes.append("the job names no CUDA, so each row gets that of its torch on PyPI; --cuda chooses another")
     return row, notes
 
