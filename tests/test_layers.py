@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = """
 __main__ cli api commands running backends store plan audit projects resolving sources reports matrix judging catalog
-model probe libraries binaries util __init__ __version__
+model probe binaries libraries util __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 

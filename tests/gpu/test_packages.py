@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from validator.probe.packages.table import library_for
+from validator.libraries.table import library_for
 
 pytestmark = pytest.mark.gpu
 

@@ -12,7 +12,7 @@ from validator.judging.binary_faults import clashes, faults
 from validator.judging.facts import Facts
 from validator.judging.judge import in_suite
 from validator.judging.problems import Problem, Weight, package_of
-from validator.probe.packages.table import library_for
+from validator.libraries.table import library_for
 from validator.util import versions
 from validator.util.wording import some
 

@@ -14,8 +14,8 @@ from validator.judging.causes import named
 from validator.judging.device_code import cuda_needed
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight
+from validator.libraries.table import library_for
 from validator.model import AuditKind, CellResult, Finding, Host
-from validator.probe.packages.table import library_for
 from validator.sources.images.model import ImageContents
 from validator.util import versions
 

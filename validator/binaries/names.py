@@ -5,36 +5,17 @@ from __future__ import annotations
 import posixpath
 import re
 
-_END = r"(-[0-9a-f]{8})?(\.[0-9a-f]{8})?\.so"  # auditwheel and torchvision put a hash into a bundled library's name.
-_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|dxcore|\w+_nvidia)\.so")
-_CUDA = re.compile(
-    r"lib(cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cupti|cufile|cutensor|cudss|nvrtc|nvJitLink|nvvm|"
-    r"nvfatbin|nvblas|npp|nvjpeg|nccl|nvshmem|nvToolsExt|nvinfer|nvonnxparser|nvperf)[\w.-]*?" + _END
-)
+from ..libraries import nvidia
+from ..libraries.nvidia import is_driver_library as is_driver_library
+
 _TORCH = re.compile(r"lib(torch(_cpu|_cuda\w*|_python|_global_deps|_nvshmem)?|c10(_cuda)?|caffe2_nvrtc)\.so")
-_ADD_ON = re.compile(
-    r"lib(nvinfer|nvonnxparser|nvparsers|cutensor|cusparseLt|cudss|cufile|nvshmem|nccl|mlx5|rdmacm|ibverbs|gdrapi|"
-    r"uc[pstcm]\b|fabric|mpi|pmix|oshmem)"
-)
-_NVIDIAS_WHEEL = re.compile(
-    r"(nvidia-(cuda-\w+|cublas|cudnn|cufft|curand|cusolver|cusparse|cusparselt|cufile|nccl|nvshmem|nvjitlink|nvtx|"
-    r"nvvm|nvjpeg|nvfatbin|npp|cudss)|cutensor)(-cu\d+)?|tensorrt(-\w+)?(-cu\d+)?-libs"
-)
-_NVIDIAS_FOLDER = re.compile(r"/usr/local/cuda[^/]*/|/usr/lib/(nvidia-)?cuda|/opt/(hpcx|nvidia/hpc_sdk)/|.*/nsight-")
+_NETWORK = re.compile(r"lib(mlx5|rdmacm|ibverbs|gdrapi|uc[pstcm]\b|fabric|mpi|pmix|oshmem)")
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d[\w.]*)?|node)$")
 _NOT_LOADED = re.compile(r"\.(debug|py|pyc|json|txt|gz|hmac|sig|conf)$")
 
 
-def is_driver_library(name: str) -> bool:
-    """Tells whether the library is a part of NVIDIA's driver.
-
-    The host supplies these, so an image or an environment is right not to have them.
-    """
-    return bool(_DRIVER.match(name))
-
-
 def is_cuda_library(name: str) -> bool:
-    return bool(_CUDA.match(name))
+    return bool(nvidia.library_of(name))
 
 
 def is_torch_library(name: str) -> bool:
@@ -50,12 +31,13 @@ def is_add_on_library(name: str) -> bool:
 
     Packages ship a separate binary for these, and load it only if the user has installed the library.
     """
-    return bool(_ADD_ON.match(name))
+    library = nvidia.library_of(name)
+    return library.add_on if library else bool(_NETWORK.match(name))
 
 
 def is_nvidias(path: str, owner: str | None) -> bool:
     name = posixpath.basename(path)
-    return is_cuda_library(name) or bool(_NVIDIAS_WHEEL.fullmatch(owner or "") or _NVIDIAS_FOLDER.match(path))
+    return is_cuda_library(name) or bool(nvidia.wheel_part(owner or "") or nvidia.FOLDERS.match(path))
 
 
 def is_shared_library(name: str) -> bool:

@@ -12,9 +12,9 @@ from validator.judging.device_code import Answers, cuda_needed, gaps
 from validator.judging.facts import Facts
 from validator.judging.judge import worded
 from validator.judging.problems import Problem, Weight, package_of
+from validator.libraries.table import library_for
 from validator.model import CheckResult, Finding
 from validator.probe.packages.ignoring import is_ignored
-from validator.probe.packages.table import library_for
 from validator.util.wording import counted
 
 

@@ -9,8 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from validator.catalog import wheels
 from validator.judging.facts import Facts
-from validator.probe.packages.library import Library
-from validator.probe.packages.table import library_for
+from validator.libraries.table import Library, library_for
 from validator.util import versions
 from validator.util.cause_ids import CauseId
 

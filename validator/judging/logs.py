@@ -11,9 +11,8 @@ from validator.judging.causes.model import Sign, Weight
 from validator.judging.causes.wording import fill, placeholders
 from validator.judging.facts import Facts
 from validator.judging.log_scan import Place, Scan, scan
+from validator.libraries.table import LIBRARIES, Library
 from validator.model import Finding
-from validator.probe.packages.library import Library
-from validator.probe.packages.table import LIBRARIES
 from validator.util.cause_ids import CauseId
 
 # All of these patterns are over a log in lower case and without white space.

@@ -14,12 +14,12 @@ from validator.judging.binaries import Policy
 from validator.judging.causes import CAUSES, describe, named
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
+from validator.libraries.table import library_for
 from validator.model import CheckResult, Finding, GpuPackage
 from validator.probe.checks import CHECKS
 from validator.probe.events import NEEDS_A_GPU
 from validator.probe.packages.loading import is_torch_symbol
 from validator.probe.packages.outcome import IGNORED, PREFIX, Outcome
-from validator.probe.packages.table import library_for
 from validator.util.cause_ids import CauseId
 from validator.util.wording import shortened, some
 

@@ -6,7 +6,8 @@ from packaging.requirements import Requirement
 
 from validator.judging.facts import Facts
 from validator.judging.fixes import Broken, fix_for
-from validator.probe.packages.table import LIBRARIES
+from validator.libraries.table import LIBRARIES
+from validator.probe.packages.libraries import STEPS, Steps
 
 CUDA_12 = Facts(torch="2.10.0+cu128", torch_cuda="12.8", driver="570.86.10")
 CUDA_13 = Facts(torch="2.14.1+cu130", torch_cuda="13.0", driver="580.65.06")
@@ -79,5 +80,7 @@ def test_every_requirement_in_the_table_is_valid():
 def test_the_manual_says_which_operations_have_run_on_a_gpu():
     page = (Path(__file__).parents[3] / "docs/packages.md").read_text("utf-8")
     rows = {row[1].strip(): row[-2].strip() for line in page.splitlines() if len(row := line.split("|")) == 6}
-    said = {library.name: "Yes" if library.tried_on_gpu else "No" if library.run else "-" for library in LIBRARIES}
+    steps = {library.name: STEPS.get(library.name, Steps()) for library in LIBRARIES}
+    assert set(STEPS) <= set(steps)
+    said = {name: "Yes" if step.tried_on_gpu else "No" if step.run else "-" for name, step in steps.items()}
     assert {name: rows.get(name) for name in said} == said

@@ -13,15 +13,15 @@ from types import CodeType
 
 import validator
 from validator.judging.evidence import Transcript
+from validator.libraries.table import LIBRARIES
 from validator.probe.deadlines import group_seconds
-from validator.probe.packages.table import LIBRARIES
 from validator.probe.plan import Plan
 from validator.probe.plan import UserRun as UserRun
 from validator.probe.registry import EXTRAS
 from validator.util.tasks import Task
 
 _FOLDER = Path(validator.__file__).parent
-_BUNDLED = ("probe", "binaries")
+_BUNDLED = ("probe", "binaries", "libraries")
 _PACKAGE = "validator_probe"
 GRACE_SECONDS = 30
 

@@ -10,20 +10,24 @@ import os
 import re
 import sys
 import traceback
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import reduce
-from typing import Callable, Mapping
+from typing import Any, Callable, Mapping, cast
 
+from ...libraries.table import Library, library_for, matches
 from ..context import Failure, Mismatch
 from ..events import Result, Start
 from ..plan import Plan
 from ..protocol import emit
 from . import loading, targets
-from .library import Library, Step
+from .libraries import STEPS, Step, Steps
 from .outcome import Outcome, Stage
-from .table import library_for, matches
 from .targets import Target
 from .trial import CannotRun, Trial
+
+
+def _steps_of(library: Library | None) -> Steps:
+    return STEPS.get(library.name if library else "", Steps())
 
 
 def outcome_before_trying(target: Target) -> Outcome:
@@ -31,7 +35,7 @@ def outcome_before_trying(target: Target) -> Outcome:
     toolkits = {binary.toolkit for binary in target.binaries if binary.toolkit and binary.role == "main"}
     built_for = toolkits.pop() if len(toolkits) == 1 else None  # Some packages hold a build for each CUDA.
     known = bool(library or target.entry_point)
-    tried = bool(library and library.tried_on_gpu and not target.entry_point)
+    tried = bool(_steps_of(library).tried_on_gpu and not target.entry_point)
     return Outcome(target.name, target.version, known, target.for_torch_only, tried_on_gpu=tried, built_for=built_for)
 
 
@@ -71,7 +75,8 @@ class Attempt:
             importlib.import_module("torch")
         self._enter("import")
         tried = loading.watch_attempts()
-        library = self._library()
+        library, steps = self._entry()
+        self._trial.opens = library.opens(self._trial.version) if library else ()
         optional, self._advice = (library.optional, library.advice) if library else ((), {})
         binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
 
@@ -80,17 +85,17 @@ class Attempt:
 
         self._import([library.module] if library else targets.modules_of(self._target), load_binaries)
         self._enter("load")
-        if library and library.load:
-            self._ask_its_loader(library.load)
-        for name in library.opens(self._trial.version) if library else ():
+        if steps.load:
+            self._ask_its_loader(steps.load)
+        for name in self._trial.opens:
             loading.open_by_name(name, self._target.binaries)
         if load_binaries() or library:
             self._outcome = replace(self._outcome, verified="loaded")
-        if library and library.run and self._plan.gpu:
+        if steps.run and self._plan.gpu:
             self._enter("run")
             try:
-                library.run(self._trial)
-                self._outcome = replace(self._outcome, verified="ran", operation=library.operation)
+                steps.run(self._trial)
+                self._outcome = replace(self._outcome, verified="ran", operation=steps.operation)
             except CannotRun as reason:
                 self._outcome = replace(self._outcome, not_run_because=str(reason))
 
@@ -102,17 +107,20 @@ class Attempt:
                 raise
             self._trial.notes.append(f"has changed, so its own loader could not be asked ({_describe(error)})")
 
-    def _library(self) -> Library | None:
+    def _entry(self) -> tuple[Library | None, Steps]:
         if not self._target.entry_point:
-            return library_for(self._target.name)
+            library = library_for(self._target.name)
+            return library, _steps_of(library)
         module, _, attributes = self._target.entry_point.partition(":")
         try:
             entry = reduce(getattr, attributes.strip().split("."), importlib.import_module(module.strip()))
-            library = Library(**{"name": self._target.name, "distributions": (), **entry})
+            keys: dict[str, Any] = {"name": self._target.name, "distributions": (), **cast(Mapping[str, Any], entry)}
+            steps = Steps(**{key.name: keys.pop(key.name) for key in fields(Steps) if key.name in keys})
+            library = Library(**keys)
         except Exception as error:
             raise Failure(f"its entry {self._target.entry_point} cannot be used: {_describe(error)}") from None
-        self._outcome = replace(self._outcome, tried_on_gpu=library.tried_on_gpu)
-        return library
+        self._outcome = replace(self._outcome, tried_on_gpu=steps.tried_on_gpu)
+        return library, steps
 
     def _import(self, modules: list[str], load_binaries: Callable[[], bool]) -> None:
         try:

@@ -12,6 +12,7 @@ from typing import cast
 
 from ...binaries import names
 from ...binaries.model import Inventory
+from ...libraries import nvidia
 from .. import child, protocol
 from ..checks import CHECKS
 from ..events import NEEDS_A_GPU, Result, Start
@@ -30,7 +31,6 @@ _VARIABLES = {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
 }
-_VIDEO_LIBRARIES = ("libnvidia-encode", "libnvcuvid", "libnvidia-opticalflow")
 _CACHES = ("CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE", "XDG_CACHE_HOME", "TRITON_HOME")
 
 
@@ -138,7 +138,7 @@ class PackageChecks:
         missing = result.facts.get("missing", "")
         if not self._plan.gpu and names.is_driver_library(missing):
             return replace(result, status="not-run", ended=None, detail=NEEDS_A_GPU)
-        if missing.startswith(_VIDEO_LIBRARIES):
+        if missing.startswith(nvidia.VIDEO_LIBRARIES):
             detail = f"it needs the driver's {missing}, which a container gets only with the `video` capability"
             return replace(result, status="unsupported", ended=None, detail=detail)
         if result.facts.get("for_torch_only") and result.detail.startswith("ModuleNotFoundError"):

@@ -11,7 +11,7 @@ from typing import Collection
 
 from ...binaries import names
 from ...binaries.model import Binary, Distribution, Inventory, Value
-from .table import library_for, matches
+from ...libraries.table import library_for, matches
 
 ENTRY_POINTS = "validator.libraries"
 

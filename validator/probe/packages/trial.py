@@ -21,6 +21,8 @@ class Trial:
         self.gpu = gpu
         self.wanted = wanted
         """False for a package that is there only because torch requires it."""
+        self.opens: Sequence[str] = ()
+        """The libraries that this release opens by name."""
         self.notes: list[str] = []
         self.error: float | None = None
         self.tolerance: float | None = None

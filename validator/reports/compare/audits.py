@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from posixpath import basename
 
 from validator.binaries.names import is_nvidias
+from validator.libraries.table import library_for
 from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
-from validator.probe.packages.table import library_for
 from validator.reports.compare.changes import Effect, Found
 from validator.reports.formats.audits import CODE, label
 from validator.util import versions

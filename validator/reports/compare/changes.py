@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from validator.libraries.table import library_for
 from validator.model import CellResult, CheckResult, GpuPackage, SweepFinding, standing
 from validator.probe.checks import CHECKS
-from validator.probe.packages.table import library_for
 from validator.reports import merge, views
 from validator.reports.compare.pairing import Placed
 from validator.reports.speed import Timing, timing

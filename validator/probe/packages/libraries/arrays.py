@@ -5,20 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from ....libraries import nvidia
 from ...context import Failure
-from ..library import Version
 from ..loading import LoadFailure, open_by_name
 from ..trial import Trial, whole_numbers
 
-_JAX_LIBRARIES = {
-    "cuda_runtime": {12: "libcudart.so.12", 13: "libcudart.so.13"},
-    "cublas": {12: "libcublas.so.12", 13: "libcublas.so.13"},
-    "cufft": {12: "libcufft.so.11", 13: "libcufft.so.12"},
-    "cusolver": {12: "libcusolver.so.11", 13: "libcusolver.so.12"},
-    "cusparse": {12: "libcusparse.so.12", 13: "libcusparse.so.12"},
-    "cupti": {12: "libcupti.so.12", 13: "libcupti.so.13"},
-    "cudnn": {12: "libcudnn.so.9", 13: "libcudnn.so.9"},
-}
+_JAX_LIBRARIES = ("cuda-runtime", "cublas", "cufft", "cusolver", "cusparse", "cuda-cupti", "cudnn")
 
 
 def load_jax(trial: Trial) -> None:
@@ -34,15 +26,17 @@ def load_jax(trial: Trial) -> None:
     plugin = trial.module(f"jax_plugins.xla_cuda{major}")
     getattr(plugin, "_load_nvidia_libraries", lambda: None)()
     versions = trial.module(f"jax_cuda{major}_plugin._versions")
-    for library, sonames in _JAX_LIBRARIES.items():
+    for part in _JAX_LIBRARIES:
+        name = {"cuda-runtime": "cuda_runtime", "cuda-cupti": "cupti"}.get(part, part)
         try:
-            getattr(versions, f"{library}_get_version", lambda: None)()
+            getattr(versions, f"{name}_get_version", lambda: None)()
         except RuntimeError:
-            if major in sonames:  # Some releases need a GPU to answer, so an error alone proves nothing.
-                open_by_name(sonames[major], trial.binaries)
+            # Some releases need a GPU to answer, so an error alone proves nothing.
+            if soname := nvidia.BY_PART[part].soname(major):
+                open_by_name(soname, trial.binaries)
     loaded, built = versions.cudnn_get_version(), versions.cudnn_build_version()
     if not loaded:
-        open_by_name(_JAX_LIBRARIES["cudnn"][12], trial.binaries)
+        open_by_name("libcudnn.so.9", trial.binaries)
     elif loaded // 100 < built // 100:
         wanted, found = (f"{number // 10000}.{number // 100 % 100}" for number in (built, loaded))
         raise Failure(f"it was built for cuDNN {wanted} but loaded {found}", "cudnn-version-incompatible")
@@ -58,19 +52,6 @@ def run_jax(trial: Trial) -> None:
     result = jax.jit(lambda a, b: a @ b + 1)(jax.device_put(left, device), jax.device_put(right, device))
     trial.expect_gpu(next(iter(result.devices())).platform)
     trial.expect_close(result, left @ right + 1)
-
-
-def tensorflow_opens(version: Version) -> tuple[str, ...]:
-    """Returns the libraries that this release of TensorFlow opens by name.
-
-    If one of these is absent, TensorFlow logs a line and uses the CPU.
-    """
-    if version < (2, 15):
-        return "libcudart.so.11.0", "libcublas.so.11", "libcufft.so.10", "libcusparse.so.11", "libcudnn.so.8"
-    if version >= (2, 23):
-        return ()
-    cudnn = "libcudnn.so.9" if version >= (2, 18) else "libcudnn.so.8"
-    return "libcudart.so.12", "libcublas.so.12", "libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12", cudnn
 
 
 def run_tensorflow(trial: Trial) -> None:

@@ -12,15 +12,10 @@ from typing import Any
 
 from ...context import Failure
 from ...cuda_api import Ctypes
-from ..library import Version
 from ..loading import LoadFailure, open_by_name, open_needed
 from ..trial import Trial, whole_numbers
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
-
-
-def onnxruntime_opens(version: Version) -> tuple[str, ...]:
-    return ("libcudnn.so.9",) if version >= (1, 28) else ()
 
 
 def load_onnxruntime(trial: Trial) -> None:
@@ -30,7 +25,7 @@ def load_onnxruntime(trial: Trial) -> None:
     try:
         for provider in (binary for binary in trial.binaries if binary.name == "libonnxruntime_providers_cuda.so"):
             open_needed(provider)
-        for library in onnxruntime_opens(trial.version):
+        for library in trial.opens:
             open_by_name(library)
     except LoadFailure:
         if hasattr(runtime, "preload_dlls"):
@@ -81,19 +76,6 @@ def run_onnxruntime(trial: Trial) -> None:
     inputs = {"image": whole_numbers(1, 4, 8, 8), "filter": whole_numbers(2, 4, 1, 1), "matrix": whole_numbers(8, 8)}
     features = trial.module("numpy").einsum("nchw,oc->nohw", inputs["image"], inputs["filter"][:, :, 0, 0])
     trial.expect_close(session.run(None, inputs)[0], features @ inputs["matrix"], "tf32")
-
-
-def ctranslate2_opens(version: Version) -> tuple[str, ...]:
-    """Returns the libraries that this release of CTranslate2 opens by name.
-
-    Up to 4.6.2 it bundles the front of cuDNN, which aborts the process if it cannot open the other parts.
-    """
-    cublas = "libcublas.so.12" if version >= (4,) else "libcublas.so.11"
-    if version >= (4, 6, 3):
-        return (cublas,) if version < (5,) else ()
-    if version >= (4, 5):
-        return cublas, "libcudnn_ops.so.9", "libcudnn_cnn.so.9"
-    return cublas, "libcudnn_ops_infer.so.8", "libcudnn_cnn_infer.so.8"
 
 
 def save_language_model(trial: Trial, folder: str) -> None:

@@ -7,25 +7,8 @@ import importlib.util
 from typing import Any, Callable
 
 from ...context import Failure, numbers
-from ..library import Version
 from ..loading import LoadFailure
 from ..trial import CannotRun, Trial
-
-_XFORMERS = {
-    (2, 3, 1): "0.0.27",
-    (2, 4, 0): "0.0.27.post2",
-    (2, 4, 1): "0.0.28.post1",
-    (2, 5, 0): "0.0.28.post2",
-    (2, 5, 1): "0.0.29.post1",
-    (2, 6, 0): "0.0.29.post3",
-    (2, 7, 0): "0.0.30",
-    (2, 7, 1): "0.0.31.post1",
-    (2, 8, 0): "0.0.32.post2",
-    (2, 9, 0): "0.0.33.post1",
-    (2, 9, 1): "0.0.33.post2",
-    (2, 10, 0): "0.0.34",
-}
-_TORCHCODEC = {4: "0.0.3", 5: "0.1.1", 6: "0.2.1", 7: "0.5", 8: "0.7.0", 9: "0.9.1", 10: "0.10.0"}
 
 
 def _random(trial: Trial, *shape: int, dtype: str = "float32") -> Any:
@@ -35,12 +18,6 @@ def _random(trial: Trial, *shape: int, dtype: str = "float32") -> Any:
 
 def _exact(tensor: Any) -> Any:
     return tensor.detach().cpu().double()
-
-
-def torchvision_for(torch: Version) -> str | None:
-    if torch >= (2, 14):
-        return "torchvision==0.29.2"  # From 0.29.1 on, one build serves every later torch.
-    return f"torchvision==0.{torch[1] + 15}.*" if torch >= (2, 0) else None
 
 
 def load_torchvision(trial: Trial) -> None:
@@ -56,12 +33,6 @@ def run_torchvision(trial: Trial) -> None:
     trial.expect_close(kept, [1, 2])
 
 
-def torchaudio_for(torch: Version) -> str | None:
-    if torch >= (2, 11):
-        return "torchaudio==2.11.*"  # It serves every later torch.
-    return f"torchaudio=={'.'.join(map(str, torch))}" if torch >= (2, 1) else None
-
-
 def run_torchaudio(trial: Trial) -> None:
     signal = _random(trial, 64)
     feedback, forward = (trial.torch.tensor(values, device="cuda") for values in ([1, -0.5], [1, 0.0]))
@@ -71,12 +42,6 @@ def run_torchaudio(trial: Trial) -> None:
         expected.append(sample + expected[-1] / 2)
     trial.expect_gpu(filtered.device)
     trial.expect_close(filtered, expected[1:], "tf32")
-
-
-def torchcodec_for(torch: Version) -> str | None:
-    if torch >= (2, 11):
-        return "torchcodec==1.0.0"
-    return f"torchcodec=={_TORCHCODEC[torch[1]]}" if torch[0] == 2 and torch[1] in _TORCHCODEC else None
 
 
 def load_bitsandbytes(trial: Trial) -> None:
@@ -121,10 +86,6 @@ def _check_attention(trial: Trial, attention: Callable[[Any, Any, Any], Any]) ->
     expected = ((query @ key.transpose(2, 3) / 8).softmax(-1) @ value).transpose(1, 2)
     trial.expect_gpu(output.device)
     trial.expect_close(output, expected, "float16")
-
-
-def xformers_for(torch: Version) -> str | None:
-    return f"xformers=={_XFORMERS[torch]}" if torch in _XFORMERS else None
 
 
 def run_xformers(trial: Trial) -> None:

@@ -2,11 +2,50 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Iterable
+from typing import Callable, Iterable, Mapping, Sequence, Tuple
 
-from .libraries import arrays, compilers, inference, torch_extensions
-from .library import Library
+Version = Tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Library:
+    """All that is known about one library. docs/packages.md describes the fields for those who add their own."""
+
+    name: str
+    distributions: Sequence[str]
+    """Globs for the distributions that get a check."""
+    module: str
+    parts: Sequence[str] = ()
+    """Globs for other distributions whose binaries belong to that check."""
+    cpu_builds: bool = False
+    """A build without device code is meant for the CPU, and is not checked."""
+
+    opens: Callable[[Version], Sequence[str]] = lambda version: ()
+    """The libraries that a release opens by name. No list of needed libraries shows them."""
+    optional: Sequence[str] = ()
+    """Globs for the names of binaries that the library works without."""
+
+    for_cuda: Mapping[int, str] = field(default_factory=dict)
+    """The requirements, separated by spaces, that install a build for each major version of CUDA."""
+    for_torch: Callable[[Version], str | None] | None = None
+    """The requirement that installs the build for a release of torch."""
+    cuda_libraries: Sequence[str] = ()
+    """NVIDIA's libraries that it uses, by their `part` in `nvidia.py`, for when they have to be added."""
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """Fixes for faults of this library alone, by a regular expression that the error's text must contain."""
+
+
+def since(releases: Mapping[Version, Sequence[str]]) -> Callable[[Version], Sequence[str]]:
+    """Returns a function that looks a release up in a table. Each row holds from its release until the next row's."""
+
+    def look_up(version: Version) -> Sequence[str]:
+        earlier = [release for release in releases if release <= version]
+        return releases[max(earlier)] if earlier else ()
+
+    return look_up
+
 
 _MATH = ("cuda-runtime", "cublas", "cufft", "curand", "cusolver", "cusparse", "cuda-nvrtc", "nvjitlink")
 _FFMPEG = "install FFmpeg's shared libraries; in a matrix, that is `system_packages: [ffmpeg]`"
@@ -14,18 +53,54 @@ _BUILD_TOOLS = {
     r"no C\+\+ compiler": "install g++; in a matrix, that is `system_packages: [g++]`",
     "no ninja": "add 'ninja'",
 }
+_CUDNN_8_PARTS = ("libcudnn_ops_infer.so.8", "libcudnn_cnn_infer.so.8")
+_TENSORFLOW_OPENS = ("libcudart.so.12", "libcublas.so.12", "libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12")
+_XFORMERS = {
+    (2, 3, 1): "0.0.27",
+    (2, 4, 0): "0.0.27.post2",
+    (2, 4, 1): "0.0.28.post1",
+    (2, 5, 0): "0.0.28.post2",
+    (2, 5, 1): "0.0.29.post1",
+    (2, 6, 0): "0.0.29.post3",
+    (2, 7, 0): "0.0.30",
+    (2, 7, 1): "0.0.31.post1",
+    (2, 8, 0): "0.0.32.post2",
+    (2, 9, 0): "0.0.33.post1",
+    (2, 9, 1): "0.0.33.post2",
+    (2, 10, 0): "0.0.34",
+}
+_TORCHCODEC = {4: "0.0.3", 5: "0.1.1", 6: "0.2.1", 7: "0.5", 8: "0.7.0", 9: "0.9.1", 10: "0.10.0"}
+
+
+def _torchvision_for(torch: Version) -> str | None:
+    if torch >= (2, 14):
+        return "torchvision==0.29.2"  # From 0.29.1 on, one build serves every later torch.
+    return f"torchvision==0.{torch[1] + 15}.*" if torch >= (2, 0) else None
+
+
+def _torchaudio_for(torch: Version) -> str | None:
+    if torch >= (2, 11):
+        return "torchaudio==2.11.*"  # It serves every later torch.
+    return f"torchaudio=={'.'.join(map(str, torch))}" if torch >= (2, 1) else None
+
+
+def _torchcodec_for(torch: Version) -> str | None:
+    if torch >= (2, 11):
+        return "torchcodec==1.0.0"
+    return f"torchcodec=={_TORCHCODEC[torch[1]]}" if torch[0] == 2 and torch[1] in _TORCHCODEC else None
+
+
+def _xformers_for(torch: Version) -> str | None:
+    return f"xformers=={_XFORMERS[torch]}" if torch in _XFORMERS else None
+
 
 LIBRARIES = (
     Library(
         "ONNX Runtime",
         ("onnxruntime-gpu",),
         "onnxruntime",
-        opens=inference.onnxruntime_opens,
+        opens=since({(1, 28): ("libcudnn.so.9",)}),
         optional=("*_tensorrt*",),
-        load=inference.load_onnxruntime,
-        run=inference.run_onnxruntime,
-        operation="a convolution and a matrix product",
-        tried_on_gpu=True,
         for_cuda={
             11: "onnxruntime-gpu==1.18.1",
             12: "onnxruntime-gpu>=1.19,<=1.26.0",
@@ -38,10 +113,16 @@ LIBRARIES = (
         ("ctranslate2",),
         "ctranslate2",
         cpu_builds=True,
-        opens=inference.ctranslate2_opens,
-        run=inference.run_ctranslate2,
-        operation="a decoder of one layer",
-        tried_on_gpu=True,
+        # Up to 4.6.2 it bundles the front of cuDNN, which aborts the process if it cannot open the other parts.
+        opens=since(
+            {
+                (0,): ("libcublas.so.11", *_CUDNN_8_PARTS),
+                (4,): ("libcublas.so.12", *_CUDNN_8_PARTS),
+                (4, 5): ("libcublas.so.12", "libcudnn_ops.so.9", "libcudnn_cnn.so.9"),
+                (4, 6, 3): ("libcublas.so.12",),
+                (5,): (),
+            }
+        ),
         for_cuda={11: "ctranslate2==3.24.0", 12: "ctranslate2>=4.6.3,<=4.9.4"},
         cuda_libraries=("cublas",),
     ),
@@ -50,10 +131,6 @@ LIBRARIES = (
         ("jax-cuda1?-plugin",),
         "jax",
         parts=("jax-cuda1?-pjrt",),
-        load=arrays.load_jax,
-        run=arrays.run_jax,
-        operation="a jitted matrix product",
-        tried_on_gpu=True,
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
         advice={
@@ -66,9 +143,15 @@ LIBRARIES = (
         ("tensorflow", "tf-nightly"),
         "tensorflow",
         cpu_builds=True,
-        opens=arrays.tensorflow_opens,
-        run=arrays.run_tensorflow,
-        operation="a matrix product and a ReLU",
+        # If one of these is absent, it logs a line and uses the CPU.
+        opens=since(
+            {
+                (0,): ("libcudart.so.11.0", "libcublas.so.11", "libcufft.so.10", "libcusparse.so.11", "libcudnn.so.8"),
+                (2, 15): (*_TENSORFLOW_OPENS, "libcudnn.so.8"),
+                (2, 18): (*_TENSORFLOW_OPENS, "libcudnn.so.9"),
+                (2, 23): (),
+            }
+        ),
         for_cuda={12: "tensorflow[and-cuda]>=2.18,<2.23"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cuda-nvcc", "cudnn"),
     ),
@@ -77,10 +160,6 @@ LIBRARIES = (
         ("cupy", "cupy-cuda*"),
         "cupy",
         optional=("cutensor*", "cusparselt*", "cudnn*", "nccl*", "nvtx*"),
-        load=arrays.load_cupy,
-        run=arrays.run_cupy,
-        operation="a matrix product, a compiled kernel and an FFT",
-        tried_on_gpu=True,
         for_cuda={11: "cupy-cuda11x", 12: "cupy-cuda12x", 13: "cupy-cuda13x"},
         cuda_libraries=_MATH,
     ),
@@ -88,10 +167,6 @@ LIBRARIES = (
         "Numba",
         ("numba-cuda",),
         "numba.cuda",
-        load=arrays.load_numba,
-        run=arrays.run_numba,
-        operation="a jitted kernel",
-        tried_on_gpu=True,
         for_cuda={12: "numba-cuda[cu12] cuda-core<1", 13: "numba-cuda[cu13]"},
         advice={
             "row_stack|trapz|in1d": "install 'numpy<2.4', because this numba-cuda uses names that NumPy has removed",
@@ -102,34 +177,24 @@ LIBRARIES = (
         "Triton",
         ("triton", "pytorch-triton"),
         "triton",
-        run=compilers.run_triton,
-        operation="a jitted kernel",
-        tried_on_gpu=True,
     ),
     Library(
         "torchvision",
         ("torchvision",),
         "torchvision",
-        load=torch_extensions.load_torchvision,
-        run=torch_extensions.run_torchvision,
-        operation="non-maximum suppression",
-        tried_on_gpu=True,
-        for_torch=torch_extensions.torchvision_for,
+        for_torch=_torchvision_for,
     ),
     Library(
         "torchaudio",
         ("torchaudio",),
         "torchaudio",
-        run=torch_extensions.run_torchaudio,
-        operation="a recursive filter",
-        tried_on_gpu=True,
-        for_torch=torch_extensions.torchaudio_for,
+        for_torch=_torchaudio_for,
     ),
     Library(
         "torchcodec",
         ("torchcodec",),
         "torchcodec",
-        for_torch=torch_extensions.torchcodec_for,
+        for_torch=_torchcodec_for,
         cuda_libraries=("npp",),
         advice={r"libav\w+\.so|FFmpeg": _FFMPEG},
     ),
@@ -138,36 +203,24 @@ LIBRARIES = (
         ("bitsandbytes",),
         "bitsandbytes",
         optional=("libbitsandbytes_*",),
-        load=torch_extensions.load_bitsandbytes,
-        run=torch_extensions.run_bitsandbytes,
-        operation="a round trip through four bits",
-        tried_on_gpu=True,
         for_cuda={12: "bitsandbytes==0.50.2", 13: "bitsandbytes==0.50.2"},
     ),
     Library(
         "xformers",
         ("xformers",),
         "xformers",
-        run=torch_extensions.run_xformers,
-        operation="attention in half precision",
-        tried_on_gpu=True,
-        for_torch=torch_extensions.xformers_for,
+        for_torch=_xformers_for,
     ),
     Library(
         "FlashAttention",
         ("flash-attn",),
         "flash_attn",
-        run=torch_extensions.run_flash_attn,
-        operation="attention in half precision",
     ),
     Library(
         "vLLM",
         ("vllm",),
         "vllm",
         optional=("_flash*", "_vllm_fa*", "_deep*", "_C_extension*"),
-        run=torch_extensions.run_vllm,
-        operation="RMS normalisation",
-        tried_on_gpu=True,
         for_cuda={12: "vllm==0.19.1", 13: "vllm>=0.20"},
     ),
     Library(
@@ -175,8 +228,6 @@ LIBRARIES = (
         ("tensorrt-cu1?", "tensorrt"),
         "tensorrt",
         parts=("tensorrt", "tensorrt-*libs", "tensorrt-*bindings"),
-        run=inference.run_tensorrt,
-        operation="an engine of one layer",
         for_cuda={12: "tensorrt-cu12", 13: "tensorrt-cu13"},
     ),
     Library(
@@ -184,9 +235,6 @@ LIBRARIES = (
         ("transformer-engine",),
         "transformer_engine",
         parts=("transformer-engine-*",),
-        load=torch_extensions.load_transformer_engine,
-        run=torch_extensions.run_transformer_engine,
-        operation="a linear layer",
         for_cuda={12: "transformer-engine[core-cu12,pytorch]", 13: "transformer-engine[core-cu13,pytorch]>=2.9"},
     ),
     Library(
@@ -195,10 +243,9 @@ LIBRARIES = (
         "flashinfer",
         parts=("flashinfer-jit-cache", "flashinfer-cubin"),
         optional=("*",),  # A binary for each kernel and GPU, of which it loads those that it needs.
-        load=compilers.load_flashinfer,
         advice=_BUILD_TOOLS,
     ),
-    Library("DeepSpeed", ("deepspeed",), "deepspeed", load=compilers.load_deepspeed, advice=_BUILD_TOOLS),
+    Library("DeepSpeed", ("deepspeed",), "deepspeed", advice=_BUILD_TOOLS),
 )
 
 
