@@ -2,10 +2,9 @@
 
 import pytest
 
-from validator.audit import hosts
 from validator.catalog import compatibility, wheels
 from validator.catalog.compatibility import Driver
-from validator.judging import failed_checks, logs
+from validator.judging import failed_checks, hosts, logs
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem

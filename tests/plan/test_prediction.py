@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from validator.audit import hosts
+from validator.judging import hosts
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Pin, Resolved
 from validator.plan import plans, tables

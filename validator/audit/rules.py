@@ -4,14 +4,15 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from validator.audit.subject import Subject, has_known_library
+from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary, Inventory
 from validator.judging import binaries, device_code, hosts
 from validator.judging.binary_faults import clashes, faults
+from validator.judging.device_code import cuda_linked
 from validator.judging.facts import Facts
 from validator.judging.judge import in_suite
-from validator.judging.problems import Problem, Weight, package_of
+from validator.judging.problems import Problem, Weight, culprit_and_file, package_of
 from validator.libraries.table import library_for
 from validator.util import versions
 from validator.util.wording import some
@@ -97,7 +98,7 @@ def anywhere(subject: Subject) -> list[Problem]:
         # Only its own loader knows whether a package can do without a library such as FFmpeg.
         uncertain = problem.cause == "library-not-found" and problem.package not in (None, "torch")
         found.append(replace(problem, weight=Weight.LIMITS) if uncertain else problem)
-    return found
+    return [*found, *_without_its_cuda(subject)]
 
 
 def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
@@ -107,13 +108,6 @@ def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> l
     """
     found = [*on_any_host, *device_code.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
     return binaries.weigh(found, subject.inventory, subject.policy, facts)
-
-
-def has_gpu_code(subject: Subject) -> bool:
-    """Tells whether the subject uses the GPU, even if it only calls CUDA's libraries or compiles at run time."""
-    inventory = subject.inventory
-    uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in inventory.binaries)
-    return uses_cuda or has_known_library(inventory)
 
 
 def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
@@ -128,7 +122,7 @@ def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
     elif has_cpu_torch and not subject.inventory.unread:
         which = f"torch {torch.version}" if torch else "its torch"
         yield Problem("torch-cpu-only", Weight.BREAKS, f"{which} was built without CUDA", package="torch")
-    elif not (subject.unknowns or has_gpu_code(subject)):
+    elif not (subject.unknowns or subject.has_gpu_code):
         summary = f"{subject.name} has no device code, and nothing in it uses CUDA"
         fix = "check that it was built with CUDA; an extension that is built without a GPU often needs FORCE_CUDA=1"
         yield Problem("package-lacks-cuda-build", Weight.BREAKS, summary, fix)
@@ -139,3 +133,21 @@ def _toolkit(subject: Subject, facts: Facts) -> list[Problem]:
         return []
     found = [*hosts.toolkit_against_driver(cuda, facts), *hosts.toolkit_against_gpu(cuda, facts)]
     return in_suite(found, {"kernel-cubin": True, "kernel-ptx": False})
+
+
+def _without_its_cuda(subject: Subject) -> Iterator[Problem]:
+    """Yields a problem if every main binary of a wheel needs a CUDA that is not among these majors."""
+    majors = subject.cudas
+    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
+    lacking = [
+        b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
+    ]
+    if majors and main and lacking == main:
+        binary = main[-1]
+        library = next(filter(names.is_cuda_library, binary.from_outside))
+        summary = (
+            f"{culprit_and_file(binary, subject.inventory)} needs {library} of CUDA {cuda_linked(binary)}, "
+            f"and this cell has only CUDA {' and '.join(sorted(majors))}"
+        )
+        fix = f"use a build of {binary.owner} for CUDA {max(majors)}"
+        yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)

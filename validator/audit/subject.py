@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class Subject:
     """The CUDA of the image's own NVRTC."""
     requirement: tuple[str, ...] = ()
     """The image's NVIDIA_REQUIRE_* expressions."""
-    measured_faults: tuple[Problem, ...] = ()
+    known_faults: tuple[Problem, ...] = ()
     """What a run found wrong with it that no other host would put right."""
     unknowns: tuple[str, ...] = ()
     """Why the answer is not complete. With any of these, nothing is predicted to pass."""
@@ -48,13 +49,24 @@ class Subject:
     """The report or the archive that it is a part of."""
     all_binaries: tuple[str, ...] = ()
     """The paths of those in the inventory, and of those that have nothing to do with a GPU."""
+    cudas: tuple[str, ...] = ()
+    """For a wheel in a planned cell, the major versions of CUDA that the cell has."""
     is_bystander: bool = False
     """It is a wheel with no Linux binary and no known GPU library, which is passed over beside those that have one."""
+
+    @property
+    def has_gpu_code(self) -> bool:
+        """Tells whether the subject uses the GPU, even if it only calls CUDA's libraries or compiles at run time."""
+        uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in self.inventory.binaries)
+        return uses_cuda or has_known_library(self.inventory)
 
     @property
     def own_gpu_binaries(self) -> list[Binary]:
         """Returns the binaries that have device code or link to CUDA, apart from NVIDIA's libraries."""
         return [b for b in self.inventory.binaries if (b.device_code or b.links_cuda) and not b.is_nvidias]
+
+    def ignoring(self, patterns: Sequence[str]) -> "Subject":
+        return replace(self, policy=replace(self.policy, ignore=(*self.policy.ignore, *patterns)))
 
     def facts(self, of_host: Facts) -> Facts:
         """Returns a host's facts, with those of the subject that a fix may depend on."""
@@ -155,7 +167,7 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
         digest=cell.resolved.digest,
         toolkit=cell.loaded.nvrtc,
         requirement=tuple(cell.resolved.image_requirement),
-        measured_faults=tuple(_as_problem(fault, inventory) for fault in faults),
+        known_faults=tuple(_as_problem(fault, inventory) for fault in faults),
         unknowns=tuple(unknowns),
     )
 

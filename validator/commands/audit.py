@@ -8,15 +8,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
-from validator.audit import reach, records, rules
+from validator.audit import answers
 from validator.audit import subject as subjects
-from validator.audit.hosts import described, models
 from validator.audit.subject import Subject
 from validator.binaries import reading
 from validator.binaries.model import Listing
 from validator.binaries.trees import Folder, ListedTree
 from validator.commands.hosts import HostChoice
-from validator.judging.problems import Problem
+from validator.judging.hosts import described, models
 from validator.matrix.model import Matrix
 from validator.model import Audit, CellResult, Gpu, Host, Report, TargetHost
 from validator.reports import files
@@ -191,7 +190,7 @@ def audit(
     hosts = [host.model_copy(update={"gpu_route": attach}) for host in _hosts(choice, matrix, progress)]
     archs: list[str | None] = [*dict.fromkeys(host.arch for host in hosts)] if hosts else [choice.arch]
     subjects = [
-        replace(subject, policy=replace(subject.policy, ignore=(*subject.policy.ignore, *matrix.ignore)))
+        subject.ignoring(matrix.ignore)
         for target in dict.fromkeys(targets)
         for subject in read(target, archs, matrix, progress)
     ]
@@ -202,9 +201,8 @@ def audit(
             audits.append(Audit(target=subject.name, kind=subject.kind, skipped=True, notes=[_BYSTANDER]))
             cells += [_skipped(subject, host, gpu, _BYSTANDER) for host in hosts for gpu in models(host)]
         else:
-            on_any_host = rules.anywhere(subject)
-            audits.append(reach.audit(subject, on_any_host))
-            cells += [record for host in hosts for record in _records(subject, on_any_host, host, subjects)]
+            audits.append(answers.audit(subject))
+            cells += [record for host in hosts for record in _records(subject, host, subjects)]
     places = [host.id for host in hosts]
     return Report(
         hosts=hosts,
@@ -229,12 +227,10 @@ def exit_code(report: Report, strict: bool = False) -> Exit:
     return Exit.UNKNOWN if is_open or any(found.unjudged for found in report.audits) else Exit.OK
 
 
-def _records(
-    subject: Subject, on_any_host: Sequence[Problem], host: Host, subjects: Sequence[Subject]
-) -> list[CellResult]:
+def _records(subject: Subject, host: Host, subjects: Sequence[Subject]) -> list[CellResult]:
     twin = _twin_for(subject, host, subjects)
     if not twin:
-        return [_with_command(records.record(subject, on_any_host, host, gpu), subject, host) for gpu in models(host)]
+        return [_with_command(answers.record(subject, host, gpu), subject, host) for gpu in models(host)]
     if twin.name == subject.name:  # The same image for the host's CPU answers under this name.
         return []
     note = f"it is for another CPU, and this host would install {twin.name}"
@@ -263,7 +259,7 @@ def _twin_for(subject: Subject, host: Host, subjects: Sequence[Subject]) -> Subj
 
 
 def _skipped(subject: Subject, host: Host, gpu: Gpu | None, note: str) -> CellResult:
-    record = records.record(subject, (), host, gpu).fork(verdict="skip", causes=[], notes=[note])
+    record = answers.record(subject, host, gpu).fork(verdict="skip", causes=[], notes=[note])
     return _with_command(record, subject, host)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from validator.audit.hosts import described, for_targets
 from validator.backends.launch.machine import this_machine
+from validator.judging.hosts import described
 from validator.matrix import spellings
 from validator.matrix.model import Matrix, Target
 from validator.model import Host
@@ -55,6 +55,13 @@ class HostChoice:
         arch = self.arch or here.arch
         others = [described(f"driver {driver}", driver, None, arch) for driver in dict.fromkeys(self.drivers)]
         return [host.model_copy(update={"gpus": here.gpus, "arch": arch}) for host in others or [here]]
+
+
+def for_targets(targets: Sequence[Target]) -> list[Host]:
+    names = [target.name for target in targets]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise UsageError(f"two targets are called {repeated!r}; remove one, or give each a name of its own")
+    return [described(target.name, target.driver, target.gpu, target.arch) for target in targets]
 
 
 def _values(flag: str, given: Sequence[str] | None) -> list[str]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from validator.audit.hosts import described
 from validator.audit.subject import Subject
 from validator.catalog import gpus
 from validator.commands import audit, cells
 from validator.commands.hosts import HostChoice
+from validator.judging.hosts import described
 from validator.matrix import expand, image_names
 from validator.matrix.model import Matrix
 from validator.model import APPTAINER_ROUTE, Host, Report

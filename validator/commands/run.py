@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.audit import records
+from validator.audit import answers
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
 from validator.model import Report
@@ -61,7 +61,7 @@ def run(
 
             What decides the exit code goes into the report, so that every format and every gate agrees with it.
             """
-            report = report.model_copy(update={"outlook": records.outlook(report)})
+            report = report.model_copy(update={"outlook": answers.outlook(report)})
             if not baseline:
                 return report
             limits = Thresholds(request.max_drift or Thresholds.max_drift)

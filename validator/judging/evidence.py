@@ -30,6 +30,8 @@ class Wanted:
     python: str | None = None
     gpu_uuids: tuple[str, ...] = ()
     """One for each GPU of the host, of which the image must let its users see some. Empty text where it is unknown."""
+    cudnn_named: bool = False
+    """The cell's axis names its cuDNN, so something must load it."""
 
 
 class Transcript:

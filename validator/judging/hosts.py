@@ -1,15 +1,44 @@
-"""What a host's driver and GPU rule out, whatever else is known of the cell. `plan` and `audit` share these rules."""
+"""Hosts that are only described, and what a host's driver and GPU rule out whatever else is known of the cell."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from validator.catalog import compatibility, gpus, images, requirements, toolkits
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Problems, gap, note, predicted
-from validator.model import APPTAINER_ROUTE
+from validator.model import APPTAINER_ROUTE, Gpu, Host
 from validator.util import versions
+from validator.util.errors import UsageError
 
 LENIENT_ROUTES: dict[str | None, str] = {"cdi": "CDI", APPTAINER_ROUTE: "Apptainer"}
 """Those that start an image whatever it demands of the driver."""
+
+
+def described(name: str, driver: str | None, gpu: str | None, arch: str | None) -> Host:
+    """Returns a host that the user describes by its driver and its GPU."""
+    model = gpus.identify(gpu) if gpu else None
+    if gpu and not model:
+        raise UsageError(
+            f"unknown GPU {gpu!r}; give a name such as A100 or 'RTX 4090', or its compute capability, such as 8.6 "
+            "(`nvidia-smi --query-gpu=compute_cap --format=csv` shows it)"
+        )
+    found = []
+    if gpu and model:
+        label = gpu.strip() if model.name else f"a compute capability {model.capability} GPU"
+        found.append(Gpu(name=label, compute_capability=model.capability, brand=model.brand))
+    return Host(
+        id=name,
+        arch=arch or (model.arch if model else "x86_64"),
+        driver=driver,
+        driver_cuda=toolkits.driver_cuda(driver) if driver else None,
+        gpus=found,
+        wsl=bool(driver and toolkits.is_windows_driver(driver)),
+    )
+
+
+def models(host: Host) -> Sequence[Gpu | None]:
+    """Returns what each cell gets a record for: every GPU model of the host, or one None if it has none."""
+    return host.gpus or (None,)
 
 
 def host(place: Facts) -> Problems:

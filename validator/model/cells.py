@@ -24,6 +24,32 @@ def standing(verdict: Verdict | None) -> int:
     return WORST_TO_BEST.index(verdict) if verdict else -1
 
 
+class Remedy(Record):
+    """One way to mend a cause, as data. Any one of a cause's remedies is enough."""
+
+    model_config = ConfigDict(frozen=True)
+
+    action: Literal[
+        "set-axis",
+        "pin",
+        "add",
+        "remove",
+        "other-build",
+        "rebuild",
+        "set-variable",
+        "add-system-package",
+        "move-driver",
+    ]
+    names: tuple[str, ...] = Field(default=(), description="The axis, the variable, or the packages that it changes.")
+    values: tuple[str, ...] = Field(
+        default=(), description="The new value, the requirements or system packages to install, or the oldest driver."
+    )
+    made_for: str | None = Field(
+        default=None, description="What the new build is for, such as `CUDA 12`, `torch 2.10.0` or `sm_90`."
+    )
+    index: str | None = Field(default=None, description="The PyTorch index that has the new build, such as `cu126`.")
+
+
 class Finding(Record):
     """A cause, worded for one cell."""
 
@@ -33,6 +59,8 @@ class Finding(Record):
     fix: str
     package: str | None = Field(default=None, description="The distribution at fault, if it is one.")
     file: str | None = Field(default=None, description="The binary at fault, if it is one.")
+    axis: str | None = Field(default=None, description="The axis at fault, if it is one.")
+    remedies: list[Remedy] = Field(default=[], description="What `fix` says, as far as it can be told as data.")
     more_packages: list[str] = Field(default=[], description="Further distributions that have this problem.")
     more_files: list[str] = Field(default=[], description="Further binaries that have this problem.")
     untested: bool = Field(default=False, description="A predicted risk that no check tests. It is not in the verdict.")

@@ -4,20 +4,19 @@ It also reads the cell's existing image and wheels, for the problems that their 
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from validator.audit import records, rules
+from validator.audit import answers
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.catalog import images, requirements, wheels
-from validator.judging.device_code import cuda_linked
 from validator.judging.facts import Facts
-from validator.judging.problems import Problem, Weight, culprit_and_file, gap, note
+from validator.judging.problems import Problem, gap, note
 from validator.matrix import image_names
 from validator.matrix.model import Cell, Matrix, Package
 from validator.model import Pin, Resolved
@@ -51,26 +50,6 @@ class Readers:
     wheel: Callable[[Path], Subject]
 
 
-@dataclass(frozen=True)
-class Reading:
-    """An image or a wheel that was read, with what is wrong with it on any host."""
-
-    subject: Subject
-    on_any_host: Sequence[Problem]
-
-    @classmethod
-    def of(cls, subject: Subject, ignore: Sequence[str]) -> "Reading":
-        return cls(replace(subject, policy=replace(subject.policy, ignore=ignore)), rules.anywhere(subject))
-
-    def among(self, cudas: Sequence[str], lock: Sequence[Pin]) -> "Reading":
-        """Returns a wheel's reading, with one more problem if the cell lacks the CUDA that the wheel needs.
-
-        `cudas` are those of the cell's torch and image. Its lock may bring another.
-        """
-        majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
-        return replace(self, on_any_host=[*self.on_any_host, *_without_its_cuda(self.subject, majors)])
-
-
 class Files:
     """A reader of images and wheels that reads each once, however many cells have it."""
 
@@ -78,28 +57,29 @@ class Files:
         self._readers, self._arch, self._ignore = readers, arch, ignore
         self._once = Once()
 
-    def image(self, name: str, in_registry: bool) -> Reading | str:
+    def image(self, name: str, in_registry: bool) -> Subject | str:
         """Returns the image's reading, or the reason why it could not be read."""
         return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
 
     def packages(
         self, wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
-    ) -> tuple[list[Reading], list[str]]:
+    ) -> tuple[list[Subject], list[str]]:
         """Returns the readings of the wheels that have GPU code, and the reason for each that could not be read."""
         results = [self._wheel(path) for path in dict.fromkeys(wheels)]
-        readings = [r for r in results if isinstance(r, Reading) and rules.has_gpu_code(r.subject)]
+        readings = [r for r in results if isinstance(r, Subject) and r.has_gpu_code]
         failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
         if lock:
-            readings = [reading.among(cudas, lock) for reading in readings]
+            majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
+            readings = [replace(wheel, cudas=tuple(sorted(majors))) for wheel in readings]
         return readings, failures
 
-    def _wheel(self, path: Path) -> Reading | str:
+    def _wheel(self, path: Path) -> Subject | str:
         return self._read(path, lambda readers: readers.wheel(path))
 
-    def _read(self, key: Hashable, read: Callable[[Readers], Subject]) -> Reading | str:
-        def attempt() -> Reading | str:
+    def _read(self, key: Hashable, read: Callable[[Readers], Subject]) -> Subject | str:
+        def attempt() -> Subject | str:
             try:
-                return Reading.of(read(self._readers), self._ignore) if self._readers else "nothing is read here"
+                return read(self._readers).ignoring(self._ignore) if self._readers else "nothing is read here"
             except ValidatorError as error:
                 return str(error)
 
@@ -116,26 +96,9 @@ def _cuda_of(pin: Pin) -> str | None:
     return versions.trim(pin.version, 1) if pin.name in ("nvidia-cuda-runtime", "nvidia-cublas") else None
 
 
-def _without_its_cuda(subject: Subject, majors: set[str]) -> Iterator[Problem]:
-    """Yields a problem if every main binary of a wheel needs a CUDA that is not among these majors."""
-    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
-    lacking = [
-        b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
-    ]
-    if main and lacking == main:
-        binary = main[-1]
-        library = next(filter(names.is_cuda_library, binary.from_outside))
-        summary = (
-            f"{culprit_and_file(binary, subject.inventory)} needs {library} of CUDA {cuda_linked(binary)}, "
-            f"and this cell has only CUDA {' and '.join(sorted(majors))}"
-        )
-        fix = f"use a build of {binary.owner} for CUDA {max(majors)}"
-        yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)
-
-
-def problems(readings: Sequence[Reading], place: Facts) -> list[Problem]:
+def problems(readings: Sequence[Subject], place: Facts) -> list[Problem]:
     """Returns what the files add to the built-in facts."""
-    return [found for reading in readings for found in records.problems(reading.subject, reading.on_any_host, place)]
+    return [found for reading in readings for found in answers.problems(reading, place)]
 
 
 _DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt", "hash-mismatch")
@@ -160,7 +123,7 @@ class Lookup:
     """It does not exist, or cannot be installed."""
     besides: list[Problem] = field(default_factory=list)
     """What would keep it from working if it did exist."""
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Subject] = field(default_factory=list)
     """The existing image, or those of the matrix's wheels that are on this machine and have GPU binaries."""
 
 
@@ -347,8 +310,8 @@ class Finder:
         if isinstance(reading, str):
             found.problems.append(gap(f"its files were not read ({reading}), so only a run can tell what it holds"))
         else:
-            found.readings, torch = [reading], reading.subject.inventory.distribution("torch")
-            found.resolved.image_requirement = list(reading.subject.requirement)
+            found.readings, torch = [reading], reading.inventory.distribution("torch")
+            found.resolved.image_requirement = list(reading.requirement)
             found.resolved.torch = torch.version if torch else None
             if self._matrix.require:
                 found.problems.append(gap("only a run can tell whether an existing image has the required features"))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
-from validator.audit.hosts import models
 from validator.judging import hosts
 from validator.judging.facts import Facts
+from validator.judging.hosts import models
 from validator.judging.judge import Judgement, judge, worded
 from validator.judging.problems import Problem, Weight
 from validator.judging.verdict import requirement_met
@@ -93,7 +93,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
         with_env = record.model_copy(update={"resolved": record.resolved.model_copy(update={"env": found.env})})
         return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.problems, of_files)
     of_host = [*hosts.gate(place, tuple(found.resolved.image_requirement)), *hosts.host(place)]
-    facts = found.readings[0].subject.facts(place) if found.readings else place
+    facts = found.readings[0].facts(place) if found.readings else place
     return judge([*found.problems, *of_host, *of_files], facts)
 
 

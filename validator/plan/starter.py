@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from validator.audit.hosts import models
 from validator.catalog import defects
+from validator.judging.hosts import models
 from validator.judging.judge import Judgement
 from validator.matrix.expand import Published, built_in
 from validator.matrix.model import Cell, Target

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from validator.audit.hosts import models
 from validator.backends.interface import Backend
+from validator.judging.hosts import models
 from validator.judging.judge import Judgement
 from validator.model import CellResult, standing
 from validator.plan.forecast import forecast, foresee

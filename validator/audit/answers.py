@@ -9,27 +9,32 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from validator.audit import rules
+from validator.audit import subject as subjects
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary
 from validator.catalog import gpus, toolkits
-from validator.judging import device_code
+from validator.judging import device_code, hosts
 from validator.judging.device_code import Cover
 from validator.judging.facts import Facts
-from validator.judging.judge import judge
-from validator.judging.problems import Problem, Weight, culprit, package_of
-from validator.model import Audit, GpuPart, Reach
+from validator.judging.hosts import described
+from validator.judging.judge import Judgement, judge
+from validator.judging.problems import Problem, Weight, culprit, gap, note, package_of
+from validator.model import AUDIT_SUITE, Audit, CellResult, Gpu, GpuPart, Host, Reach, Report, Resolved, TargetOutlook
+from validator.reports import gates
+from validator.util.wording import some
 
 _ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported")
 _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 THE_GPU = "the GPU itself"
+_CODE = {"native": "native code", "ptx": "only PTX"}
 
 
-def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
-    """Returns the audit of a subject. `on_any_host` is what is wrong with it on any host."""
+def audit(subject: Subject) -> Audit:
+    """Returns the audit of a subject."""
     facts = subject.facts(Facts(arch=subject.arch))
-    judgement = judge([*subject.measured_faults, *rules.on_host(subject, facts, on_any_host)], facts)
-    answerable = rules.has_gpu_code(subject) and not (subject.unknowns and not subject.inventory.binaries)
+    judgement = judge([*subject.known_faults, *rules.on_host(subject, facts, rules.anywhere(subject))], facts)
+    answerable = subject.has_gpu_code and not (subject.unknowns and not subject.inventory.binaries)
     kinds = gpus.found_beside(subject.arch) if answerable else ()
     return Audit(
         target=subject.name,
@@ -51,8 +56,8 @@ def audit(subject: Subject, on_any_host: Sequence[Problem]) -> Audit:
         generations=[reach(subject, generation) for generation in kinds],
         broken=judgement.verdict == "fail",
         causes=judgement.findings,
-        needs=needs(subject),
-        notes=[*judgement.notes, *notes(subject), *_declared(subject)],
+        needs=_needs(subject),
+        notes=[*judgement.notes, *_notes(subject), *_declared(subject)],
     )
 
 
@@ -137,7 +142,7 @@ def _part(problem: Problem, subject: Subject) -> str:
     return _culprit(problem, subject)
 
 
-def needs(subject: Subject) -> list[str]:
+def _needs(subject: Subject) -> list[str]:
     """Returns the libraries that the subject expects of its surroundings, apart from those that every Linux has."""
     loaded = [b for b in subject.inventory.binaries if b.role == "main" or (b.role == "side" and not b.is_nvidias)]
     wanted = sorted({name for binary in loaded for name in binary.from_outside if not names.is_on_every_system(name)})
@@ -146,10 +151,10 @@ def needs(subject: Subject) -> list[str]:
     return [group[0] if len(group) == 1 else f"{stem}.so.*" for stem, group in versions_of.items()]
 
 
-def notes(subject: Subject) -> list[str]:
+def _notes(subject: Subject) -> list[str]:
     found = [*subject.unknowns, *subject.notes]
     binaries = subject.inventory.binaries
-    if rules.has_gpu_code(subject) and not subject.unknowns and not any(binary.device_code for binary in binaries):
+    if subject.has_gpu_code and not subject.unknowns and not any(binary.device_code for binary in binaries):
         found.append("it has no device code of its own: it compiles kernels at run time, or only calls libraries")
     return found
 
@@ -165,4 +170,87 @@ def _declared(subject: Subject) -> list[str]:
             f"it has the forward-compatibility libcuda {version}, with which a data-center GPU may run on an older "
             "driver than those above"
         )
+    return found
+
+
+def judge_on_host(subject: Subject, place: Facts) -> Judgement:
+    """Returns the verdict on a subject for one host."""
+    return judge(problems(subject, place), subject.facts(place))
+
+
+def problems(subject: Subject, place: Facts) -> list[Problem]:
+    """Returns all that speaks against the subject on one host.
+
+    What rules out the host itself comes first, since no change to the files would help.
+    """
+    of_host = [*hosts.host(place), *hosts.gate(place, subject.requirement)]
+    if cuda := toolkits.driver_cuda(subject.inventory.compat_driver or "0"):
+        of_host += hosts.forward_compatibility(place, cuda)
+    if subject.arch and subject.arch != place.arch:
+        summary = f"{subject.name} was built for {subject.arch}, and this host is {place.arch}"
+        of_files = [Problem("wrong-cpu-architecture", Weight.BREAKS, summary, f"use a build for {place.arch}")]
+    else:
+        of_files = rules.on_host(subject, subject.facts(place), rules.anywhere(subject))
+    remarks = [*map(gap, subject.unknowns), *map(note, _notes(subject))]
+    return [*of_host, *subject.known_faults, *of_files, *remarks]
+
+
+def record(subject: Subject, host: Host, gpu: Gpu | None) -> CellResult:
+    """Returns the predicted result of a subject on one host and GPU model."""
+    place = Facts.of(host, gpu)
+    outlook, torch = judge_on_host(subject, place), subject.inventory.distribution("torch")
+    notes = list(outlook.notes)
+    if outlook.verdict != "fail":
+        notes = [*_route(subject, place), *notes]
+    if needed := _needs(subject):
+        notes.append(f"it needs {some(needed, 8)} from its surroundings, which were not read")
+    is_image = subject.kind == "image"
+    return CellResult(
+        id=subject.name,
+        host=host.id,
+        gpu=place.gpu,
+        suite=AUDIT_SUITE,
+        predicted=True,
+        verdict=outlook.verdict,
+        causes=outlook.findings,
+        notes=notes,
+        requested={"image": subject.name} if is_image else {},
+        resolved=Resolved(
+            image=subject.name if is_image else None,
+            digest=subject.digest,
+            torch=torch.version if torch else None,
+            image_requirement=list(subject.requirement),
+        ),
+    )
+
+
+def _route(subject: Subject, place: Facts) -> list[str]:
+    """Returns a note on whether the GPU is served by native code or by PTX."""
+    if not (place.capability and subject.inventory.binaries):
+        return []
+    found = reach(subject, gpus.Generation("", place.capability, ""))
+    by = f" ({some(found.code_set_by)})" if found.code_set_by else ""
+    driver = f", from driver {found.oldest_driver} on" if found.oldest_driver else ""
+    return [f"it has {_CODE[found.code]} for sm_{place.sm}{by}{driver}"] if found.code in _CODE else []
+
+
+def outlook(report: Report) -> list[TargetOutlook]:
+    """Predicts each cell of a report, from its recorded binaries, on each target that was not measured.
+
+    A cell is left out for a target with another CPU, which would get other wheels and another image.
+    """
+    hosts, found = {host.id: host for host in report.hosts}, []
+    targets = gates.unmeasured_targets([report])
+    read = {(cell.id, hosts[cell.host].arch): cell for cell in report.cells if cell.binaries and cell.host in hosts}
+    if not targets:
+        return []
+    for cell in read.values():
+        subject = subjects.of_cell(cell, hosts[str(cell.host)])
+        for target in targets:
+            host = described(target.name, target.driver, target.gpu, target.arch)
+            if host.arch == subject.arch:
+                forecast = judge_on_host(subject, Facts.of(host, host.gpus[0]))
+                found.append(
+                    TargetOutlook(cell=cell.id, target=target.name, verdict=forecast.verdict, causes=forecast.findings)
+                )
     return found
