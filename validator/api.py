@@ -19,11 +19,11 @@ from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Finding, Report
 from validator.probe.registry import SUITES
-from validator.reports import files, formats, gates, logs, output_folder
-from validator.reports.compare.changes import Thresholds
-from validator.reports.compare.diff import compare
+from validator.reports import files, formats, gates, output_folder
+from validator.reports.changes import Thresholds
+from validator.reports.diff import compare
 from validator.reports.gates import measured_exit_code as exit_code
-from validator.reports.recommend.ranking import best
+from validator.reports.ranking import best
 from validator.running.options import RunOptions, default_jobs
 from validator.util.errors import HostError, UsageError, ValidatorError
 from validator.util.tasks import Silence
@@ -173,7 +173,7 @@ def render(report: Report, form: str = "table", folder: PathLike | None = None) 
 
     `folder` is where the report's logs are, for the formats that show them.
     """
-    return formats.render(report, form, logs.locate(report, Path(folder) if folder else None), False)
+    return formats.render(report, form, files.logs_of(report, Path(folder) if folder else None), False)
 
 
 def explain(log: str) -> list[Finding]:

@@ -7,7 +7,7 @@ from validator import api
 from validator.commands.build import release
 from validator.model import Scope, TargetHost
 from validator.reports import gates, merge
-from validator.reports.recommend.ranking import NothingWorks, Unmeasured
+from validator.reports.ranking import NothingWorks, Unmeasured
 
 IMAGE = {"image": "cuda:13", "image_pinned": "cuda@sha256:1"}
 OTHER = host("other", A100, "535.104.05")

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.builders import A100, cell, host, lock, report
 from validator.model import Audit, Report
-from validator.reports import logs, views
+from validator.reports import files, views
 from validator.reports.merge import merge, mismatched
 
 
@@ -65,7 +65,7 @@ def test_each_record_keeps_its_log_and_command(tmp_path):
         run = report(cell(log="cell.log"), on=host(name), command=["validator", "run", f"{name}.yaml"])
         sources.append((run, tmp_path / name))
     whole = merge(sources)
-    assert [logs.tail(whole.logs, c) for c in whole.report.cells] == ["log of a", "log of b"]
+    assert [files.log_tail(whole.logs, c) for c in whole.report.cells] == ["log of a", "log of b"]
     assert [views.rerun_command(whole.report, c).split()[2] for c in whole.report.cells] == ["a.yaml", "b.yaml"]
 
 

@@ -9,7 +9,7 @@ from jsonschema.validators import validator_for
 from tests.support.builders import awkward
 from validator.matrix import document, reader
 from validator.matrix.schema import schema as matrix_schema
-from validator.reports.schema import schema as report_schema
+from validator.reports.files import schema as report_schema
 from validator.util.errors import UsageError
 
 ROOT = Path(__file__).parents[2]

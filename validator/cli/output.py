@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from validator.cli import streams
 from validator.model import Report
-from validator.reports import files, formats, logs, output_folder
+from validator.reports import files, formats, output_folder
 from validator.reports.formats import markdown
 from validator.reports.scrub import plain, printable, redacted
 from validator.util.disk import write_atomically
@@ -22,7 +22,7 @@ from validator.util.errors import ValidatorError
 from validator.util.redact import redact
 
 if TYPE_CHECKING:
-    from validator.reports.compare.diff import Diff
+    from validator.reports.diff import Diff
 
 _GREEN, _YELLOW, _RED, _MAGENTA, _CYAN, _DIM = "32", "33", "1;31", "1;35", "36", "2"
 _VERDICTS = {"pass": _GREEN, "limited": _YELLOW, "fail": _RED, "error": _MAGENTA, "unverified": _CYAN, "skip": _DIM}
@@ -79,10 +79,10 @@ def show(form: str, data: Any, lines: Iterable[str]) -> None:
 
 def show_report(report: Report, form: str, folder: Path | None = None, strict: bool = False) -> None:
     """Prints the report in the given format. `folder` is where the report's logs are."""
-    show_with_logs(report, form, logs.locate(report, folder), strict)
+    show_with_logs(report, form, files.logs_of(report, folder), strict)
 
 
-def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool = False) -> None:
+def show_with_logs(report: Report, form: str, log_files: files.Logs, strict: bool = False) -> None:
     if form != "table" and hasattr(sys.stdout, "reconfigure"):  # A document is UTF-8 whatever the terminal is.
         sys.stdout.reconfigure(encoding="utf-8")
     text = formats.render(report, form, log_files, strict)
@@ -91,7 +91,7 @@ def show_with_logs(report: Report, form: str, log_files: logs.Logs, strict: bool
 
 def save_reports(report: Report, folder: Path, forms: Iterable[str], strict: bool = False) -> None:
     """Writes report.md, .csv, .xml or .html into the folder that holds the report's logs, with its scripts."""
-    log_files = logs.locate(report, folder)
+    log_files = files.logs_of(report, folder)
     output_folder.save(report, folder)
     for form in forms:
         path = folder / formats.FILE_NAMES[form]
@@ -112,7 +112,7 @@ def step_summary(report: Report) -> None:
 
 def diff_summary(found: "Diff") -> None:
     """Adds the comparison to the job's page, if this is a job of GitHub Actions."""
-    from validator.reports.compare import diff
+    from validator.reports import diff
 
     _add_to_summary(lambda _: diff.render_markdown(found))
 

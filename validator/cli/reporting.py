@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import options as flag
-from validator.reports.compare.changes import Thresholds
+from validator.reports.changes import Thresholds
 from validator.util.errors import Exit, UsageError, ValidatorError
 from validator.util.wording import brief
 
@@ -148,8 +148,8 @@ def diff(
     """Show what changed between two runs, and exit 1 on a regression."""
     from validator.cli import output
     from validator.matrix import spellings
+    from validator.reports import diff as diffs
     from validator.reports import files
-    from validator.reports.compare import diff as diffs
 
     if not (new or across):
         raise UsageError("give a second report, or --across AXIS to compare the cells inside this one")
@@ -168,7 +168,7 @@ def schema(name: Annotated[SchemaName, Argument(metavar="matrix|report", help="W
     """Print the JSON Schema of a matrix file or of report.json."""
     from validator.cli import output
     from validator.matrix import schema as of_matrix
-    from validator.reports import schema as of_report
+    from validator.reports import files as of_report
 
     document = of_matrix.schema() if name is SchemaName.matrix else of_report.schema()
     output.show("json", document, ())

@@ -12,8 +12,7 @@ from validator.commands.cells import expanded
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
 from validator.model import Report
-from validator.reports import files, formats, gates, output_folder
-from validator.reports.compare import diff
+from validator.reports import diff, files, formats, gates, output_folder
 from validator.running.locked import locked_matrix
 from validator.running.options import RunOptions
 from validator.util import redact

@@ -8,8 +8,7 @@ from validator.catalog import images, wheels
 from validator.commands import run
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, SweepFinding, standing
-from validator.reports import output_folder
-from validator.reports.compare import changes
+from validator.reports import changes, output_folder
 from validator.resolving.stacks import Resolver
 from validator.running.options import RunOptions
 from validator.sources import site_settings

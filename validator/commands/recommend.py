@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from validator.model import CellResult, LineChange, Report
-from validator.reports import gates
+from validator.reports import advice, gates
 from validator.reports.formats.layout import wrap
-from validator.reports.recommend import advice
-from validator.reports.recommend.ranking import Candidate, ranked
+from validator.reports.ranking import Candidate, ranked
 from validator.util.wording import brief
 
 

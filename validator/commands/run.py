@@ -8,9 +8,8 @@ from validator.audit import answers
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
 from validator.model import Report
-from validator.reports import files, output_folder
-from validator.reports.compare import diff
-from validator.reports.compare.changes import Thresholds
+from validator.reports import diff, files, output_folder
+from validator.reports.changes import Thresholds
 from validator.running import runner, scopes
 from validator.running.options import RunOptions
 from validator.running.scopes import Shard

@@ -1,7 +1,7 @@
 """The cells that a workflow may go on to build: those that `recommend` would choose from."""
 
 from validator.model import CellResult, Report
-from validator.reports.recommend.ranking import NothingWorks, Unmeasured, ranked
+from validator.reports.ranking import NothingWorks, Unmeasured, ranked
 from validator.util.tasks import Progress
 
 

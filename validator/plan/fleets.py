@@ -7,8 +7,7 @@ from validator.catalog import compatibility, gpus, toolkits, wheels
 from validator.judging.causes.wording import fitting_torch
 from validator.judging.facts import Facts
 from validator.model import CellResult, Finding, Gpu, Host, Report, Verdict
-from validator.reports import views
-from validator.reports.recommend import fleet
+from validator.reports import fleet, views
 from validator.util import versions
 from validator.util.wording import listed
 

@@ -1,12 +1,14 @@
-"""Reports on disk."""
+"""Reports on disk: report.json, its schema, and the logs beside it."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
-from validator.model import Report
-from validator.reports.scrub import redacted
+from validator.model import CellResult, Report
+from validator.reports.scrub import printable, redacted
 from validator.util.disk import write_atomically
 from validator.util.errors import UsageError
 
@@ -54,3 +56,56 @@ def load(path: Path) -> Report:
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{path}: a damaged report: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def schema() -> dict[str, Any]:
+    """Returns the JSON Schema of report.json, which is made from the model."""
+    generated = Report.model_json_schema(by_alias=True)
+    del generated["properties"]["tool"]["default"]  # It changes with every release.
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **generated,
+        "title": "validator report",
+        "required": ["schema", "cells"],
+    }
+
+
+Logs = Mapping[str, Path]
+"""The log files, by the name in a record's `log`."""
+
+MAX_LOG_BYTES = 64 << 10
+MAX_BYTES_OF_ALL_LOGS = 4 << 20  # Escaped, this still fits the 30 MB that GitLab allows a JUnit file.
+
+
+def logs_of(report: Report, folder: Path | None) -> dict[str, Path]:
+    """Returns the report's log files that lie inside the folder.
+
+    A report from elsewhere must not pull other files into a page that gets published.
+    """
+    if not folder:
+        return {}
+    found: dict[str, Path] = {}
+    for name in (cell.log for cell in report.cells if cell.log):
+        try:
+            path = (folder / name).resolve()
+            if path.is_relative_to(folder.resolve()) and path.is_file():
+                found[name] = path
+        except (OSError, ValueError, RuntimeError):
+            continue
+    return found
+
+
+def log_tail(logs: Logs, cell: CellResult) -> str:
+    """Returns the end of the cell's log, or nothing if the log is gone."""
+    if cell.log not in logs:
+        return ""
+    limit = min(MAX_LOG_BYTES, MAX_BYTES_OF_ALL_LOGS // len(logs))
+    try:
+        with logs[str(cell.log)].open("rb") as file:
+            skipped = file.seek(max(0, file.seek(0, 2) - limit))
+            text = file.read(limit).decode(errors="replace")
+    except OSError:
+        return ""
+    if skipped:  # A line cut in two could hold the second half of a login.
+        text = f"[the start is left out; see {cell.log}]\n" + text.partition("\n" if "\n" in text[:-1] else " ")[2]
+    return printable(text)

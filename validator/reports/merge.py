@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from validator.model import CellResult, Host, Pin, Report
-from validator.reports import gates, logs
+from validator.reports import files, gates
 from validator.util.wording import brief
 
 
@@ -70,7 +70,7 @@ _MISMATCH = "not the same stack as on "
 @dataclass(frozen=True)
 class Merged:
     report: Report
-    logs: logs.Logs
+    logs: files.Logs
 
 
 def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
@@ -79,7 +79,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
     if len(sources) == 1:
         if any(note.startswith(_MISMATCH) for cell in reports[0].cells for note in cell.notes):
             _flag_mismatches(reports[0])  # A merge by an earlier release has the notes alone.
-        return Merged(reports[0], logs.locate(*sources[0]))
+        return Merged(reports[0], files.logs_of(*sources[0]))
     merged = Report(
         started=min((report.started for report in reports if report.started), default=None),
         interrupted=any(report.interrupted for report in reports),
@@ -88,7 +88,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         targets=gates.targets_of(reports),
         scopes=list({scope.id: scope for report in reports for scope in report.scopes}.values()),
     )
-    files: dict[str, Path] = {}
+    log_files: dict[str, Path] = {}
     hosts, seen = _Hosts(), set()
     for number, (report, folder) in enumerate(sources, 1):
         content = hashlib.sha256(report.to_json().encode(errors="replace")).digest()
@@ -100,18 +100,18 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         merged.audits += report.audits
         merged.regressions += report.regressions
         merged.uncompared += report.uncompared
-        located, names = logs.locate(report, folder), hosts.adopt(report)
+        located, names = files.logs_of(report, folder), hosts.adopt(report)
         for original in report.cells:
             cell = original.model_copy(update={"host": names.get(original.host or ""), "log": None})
             if original.log in located:
                 cell.log = f"logs/{number}/" + re.sub(r"[^\w.+-]", "_", str(original.log).removeprefix("logs/"))
-                files[cell.log] = located[str(original.log)]
+                log_files[cell.log] = located[str(original.log)]
             if report.command and not merged.command and not cell.command:
                 cell = cell.model_copy(update={"command": report.command})
             merged.cells.append(cell)
     merged.hosts = list(hosts.by_id.values())
     _flag_mismatches(merged)
-    return Merged(merged, files)
+    return Merged(merged, log_files)
 
 
 def mismatched(report: Report) -> list[str]:

@@ -11,7 +11,7 @@ from tests.support.layered import Blobs, write_folder
 from validator.commands.audit import audit
 from validator.commands.hosts import HostChoice
 from validator.matrix.model import Matrix
-from validator.reports.compare import diff
+from validator.reports import diff
 from validator.util.errors import UsageError
 from validator.util.tasks import Silence
 

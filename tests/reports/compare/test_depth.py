@@ -8,7 +8,7 @@ from tests.support import builders, depth
 from tests.support.depth import NAN, ONE_QUERY, PLAN_CACHE, UNCHANGED
 from validator import api
 from validator.commands.bisect import follow
-from validator.reports.recommend.ranking import Unmeasured
+from validator.reports.ranking import Unmeasured
 from validator.util.errors import UsageError
 
 

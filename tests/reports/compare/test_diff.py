@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.builders import A100, cause, cell, check, host, lock, real_runs, report
 from validator.model import Resolved
-from validator.reports.compare.diff import Thresholds, compare, render
+from validator.reports.diff import Thresholds, compare, render
 from validator.reports.merge import merge
 from validator.util.errors import UsageError
 

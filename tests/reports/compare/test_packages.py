@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.builders import cause, cell, check, report
 from validator.model import GpuPackage
-from validator.reports.compare.diff import compare
+from validator.reports.diff import compare
 
 
 def with_packages(*packages, verdict="pass", **fields):

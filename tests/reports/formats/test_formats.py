@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.builders import A100, AWKWARD, READABLE, awkward, cause, cell, check, host, report
 from validator.model import CellResult, CheckResult, Finding, Report
-from validator.reports import files, formats, logs, views
+from validator.reports import files, formats, views
 from validator.reports.formats import markdown
 from validator.reports.merge import merge
 from validator.reports.scrub import printable
@@ -26,7 +26,7 @@ def rows(result):
 
 
 def junit(result, folder=None, strict=False):
-    return JUnitXml.fromstring(formats.render(result, "junit", logs.locate(result, folder), strict).encode())
+    return JUnitXml.fromstring(formats.render(result, "junit", files.logs_of(result, folder), strict).encode())
 
 
 def outcomes(xml):
@@ -102,7 +102,7 @@ def test_no_format_holds_control_characters_or_logins(form, tmp_path):
     secret = 'https://me:hunter2@index.example/?a=1&token=hunter2" end'
     result.cells[0].notes.append(secret)
     (tmp_path / "cell.log").write_text(f"{secret}\n{AWKWARD}")
-    text = formats.render(result, form, logs.locate(result, tmp_path))
+    text = formats.render(result, form, files.logs_of(result, tmp_path))
     assert "hunter2" not in text and "index.example" in text
     assert not set(text) & set("\x00\x07\x1b")
     assert form != "json" or json.loads(text)["cells"][0]["notes"][1].endswith('***" end')
@@ -113,14 +113,14 @@ def test_logs_come_only_from_the_reports_folder(tmp_path):
     (folder := tmp_path / "run").mkdir()
     (folder / "link").symlink_to(tmp_path / "private")
     names = ("../private", str(tmp_path / "private"), "link", "gone", "nul\0")
-    assert logs.locate(report(*(cell(log=name) for name in names)), folder) == {}
+    assert files.logs_of(report(*(cell(log=name) for name in names)), folder) == {}
 
 
 def test_a_long_log_keeps_its_end(tmp_path):
     (tmp_path / "log").write_text("a line\n" * 100_000 + "the end\n")
-    text = logs.tail({"log": tmp_path / "log"}, cell(log="log"))
+    text = files.log_tail({"log": tmp_path / "log"}, cell(log="log"))
     assert text.startswith("[the start is left out; see log]\na line\n") and text.endswith("the end\n")
-    assert len(text) < logs.MAX_BYTES_EACH + 100
+    assert len(text) < files.MAX_LOG_BYTES + 100
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from validator.commands.audit import audit
 from validator.commands.hosts import HostChoice
 from validator.matrix.model import Matrix
 from validator.model import GpuPackage, Loaded, TargetOutlook
-from validator.reports import formats, logs
+from validator.reports import files, formats
 from validator.reports.merge import merge
 from validator.util.tasks import Silence
 
@@ -25,7 +25,7 @@ def browser(tmp_path_factory):
 def show(browser, tmp_path):
     def open_page(result):
         path = tmp_path / "report.html"
-        path.write_text(formats.render(result, "html", logs.locate(result, tmp_path)), encoding="utf-8")
+        path.write_text(formats.render(result, "html", files.logs_of(result, tmp_path)), encoding="utf-8")
         browser.open(path)
         assert [event["request"]["url"] for event in browser.seen("Network.requestWillBeSent")] == [path.as_uri()]
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from validator.model import CellResult, Report
-from validator.reports.recommend import fleet
+from validator.reports import fleet
 
 DRIVERS = ["550", "570", "580"]
 ORDER = ["fail", "unverified", "limited", "pass"]

@@ -1,7 +1,7 @@
 from tests.support.builders import cell, report
 from validator.model import GpuPackage
-from validator.reports.recommend import advice
-from validator.reports.recommend.ranking import ranked
+from validator.reports import advice
+from validator.reports.ranking import ranked
 
 
 def test_the_advice_covers_the_packages_and_the_driver_that_they_need():

@@ -2,8 +2,8 @@ import pytest
 
 from tests.support.builders import A100, cause, cell, check, host, lock, report
 from validator.model import Loaded, Resolved, TargetHost
-from validator.reports.recommend import advice
-from validator.reports.recommend.ranking import NothingWorks, Unmeasured, best, ranked
+from validator.reports import advice
+from validator.reports.ranking import NothingWorks, Unmeasured, best, ranked
 from validator.util.errors import UsageError
 
 OLD, NEW = {"cuda": "12.6", "torch": "2.7.1+cu126"}, {"cuda": "13.0", "torch": "2.11.0+cu130"}

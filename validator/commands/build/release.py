@@ -15,9 +15,7 @@ from validator.commands.build.additions import Additions
 from validator.matrix.document import suggest
 from validator.matrix.model import Cell, Extras, Matrix, UserCheck
 from validator.model import CellResult, Report, standing
-from validator.reports import files, output_folder
-from validator.reports.compare import changes
-from validator.reports.recommend import ranking
+from validator.reports import changes, files, output_folder, ranking
 from validator.running import locked
 from validator.running.options import RunOptions
 from validator.sources.registries import Reference

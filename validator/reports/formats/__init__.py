@@ -1,8 +1,8 @@
 """Renders a report in any format, without credentials."""
 
 from validator.model import AUDIT_SUITE, Report
+from validator.reports.files import Logs
 from validator.reports.formats import audits, fleet_table, junit, markdown, spreadsheet, table
-from validator.reports.logs import Logs
 from validator.reports.scrub import plain, printable, redacted
 from validator.util.errors import UsageError
 from validator.util.redact import redact_name

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from validator.model import AUDIT_SUITE, CellResult, Report
-from validator.reports import gates, logs, views
+from validator.reports import files, gates, views
 from validator.reports.gates import breaks_gate, nothing_ran
 
 
-def render(report: Report, log_files: logs.Logs, strict: bool = False) -> str:
+def render(report: Report, log_files: files.Logs, strict: bool = False) -> str:
     root = Element("testsuites", name="validator")
     for part in views.sections(report):
         suite = SubElement(root, "testsuite", name=f"{part.label}: {part.description}")
         for cell in part.cells:
-            case = _case(report, part, cell, logs.tail(log_files, cell), strict)
+            case = _case(report, part, cell, files.log_tail(log_files, cell), strict)
             suite.append(case)
             suite.extend(list(_pytest_cases(case, cell, counts=breaks_gate(cell, strict))))
     if faults := list(_of_the_run(report)):

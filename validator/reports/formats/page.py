@@ -3,12 +3,12 @@
 import base64
 import hashlib
 from dataclasses import dataclass
-from importlib.resources import files
+from importlib import resources
 
 import jinja2
 
 from validator.model import CellResult, Report
-from validator.reports import fleet_views, logs, speed, views
+from validator.reports import files, fleet_views, speed, views
 from validator.reports.formats import audits
 from validator.util import versions
 from validator.util.wording import size_text
@@ -56,10 +56,10 @@ def _variant(cell: CellResult) -> str:
 
 
 def _asset(name: str) -> str:
-    return (files("validator.reports.formats") / "templates" / name).read_text(encoding="utf-8")
+    return (resources.files("validator.reports.formats") / "templates" / name).read_text(encoding="utf-8")
 
 
-def render(report: Report, log_files: logs.Logs) -> str:
+def render(report: Report, log_files: files.Logs) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
         autoescape=True,
@@ -87,7 +87,7 @@ def render(report: Report, log_files: logs.Logs) -> str:
         variant=_variant,
         size_text=size_text,
         anchor=lambda cell: anchors[id(cell)],
-        log=lambda cell: logs.tail(log_files, cell),
+        log=lambda cell: files.log_tail(log_files, cell),
         style=_asset("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

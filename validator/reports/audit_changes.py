@@ -8,7 +8,7 @@ from posixpath import basename
 from validator.binaries.names import is_nvidias
 from validator.libraries.table import library_for
 from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
-from validator.reports.compare.changes import Effect, Found
+from validator.reports.changes import Effect, Found
 from validator.reports.formats.audits import CODE, label
 from validator.util import versions
 from validator.util.wording import brief, listed

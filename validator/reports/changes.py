@@ -12,7 +12,7 @@ from validator.libraries.table import library_for
 from validator.model import CellResult, CheckResult, GpuPackage, SweepFinding, standing
 from validator.probe.checks import CHECKS
 from validator.reports import merge, views
-from validator.reports.compare.pairing import Placed
+from validator.reports.pairing import Placed
 from validator.reports.speed import Timing, timing
 from validator.util.errors import UsageError
 from validator.util.wording import brief, size_text

@@ -7,7 +7,7 @@ from typing import Any
 from validator.model import Finding
 from validator.reports import views
 from validator.reports.formats import layout
-from validator.reports.recommend.ranking import PREFERENCES, SAME_SPEED, Candidate, soundness
+from validator.reports.ranking import PREFERENCES, SAME_SPEED, Candidate, soundness
 from validator.util.wording import brief, counted, listed, size_text
 
 _SUPERLATIVES = {

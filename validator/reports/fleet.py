@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from validator.model import CellResult, DriverMove, FleetAnswer, Placement, Report, Upgrade, Verdict
-from validator.reports import views
-from validator.reports.recommend import ranking
-from validator.reports.recommend.ranking import PREFERENCES, Candidate, Setbacks
+from validator.reports import ranking, views
+from validator.reports.ranking import PREFERENCES, Candidate, Setbacks
 from validator.util import versions
 
 _BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)

@@ -8,9 +8,8 @@ from typing import Any, get_args
 
 from validator.matrix.model import AXES
 from validator.model import Report
-from validator.reports import gates, views
-from validator.reports.compare import audits, changes, pairing
-from validator.reports.compare.changes import Effect, Thresholds
+from validator.reports import audit_changes, changes, gates, pairing, views
+from validator.reports.changes import Effect, Thresholds
 from validator.reports.formats import layout, markdown
 from validator.reports.formats.audits import CAVEAT
 from validator.reports.scrub import printable
@@ -82,7 +81,7 @@ def compare(
     if across and across not in AXES:
         raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
     limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
-    if audits.is_audit(old) or audits.is_audit(new):
+    if audit_changes.is_audit(old) or audit_changes.is_audit(new):
         return _between_audits(old, new, limits, across)
     paired = pairing.within(new, across) if across and old == new else pairing.between(old, new, across)
     found = [*_of_hosts(paired), *_of_pairs(paired, limits), *_of_unpaired(paired, new.interrupted)]
@@ -110,16 +109,16 @@ def compare(
 def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | None) -> Diff:
     if across:
         raise UsageError("--across pairs the cells of a matrix, and an audit has none; give two audits without it")
-    if not (audits.is_audit(old) and audits.is_audit(new)):
+    if not (audit_changes.is_audit(old) and audit_changes.is_audit(new)):
         mixed = Change("unknown", "incomplete", None, "only one report is an audit; audit both, or run both")
         return Diff([mixed], 0, 0, [], limits, many_hosts=False)
-    paired, found = audits.pair(old, new), []
+    paired, found = audit_changes.pair(old, new), []
     for before, after in paired.pairs:
-        differences = [*audits.of_pair(before, after), *audits.on_hosts(old, before, new, after)]
+        differences = [*audit_changes.of_pair(before, after), *audit_changes.on_hosts(old, before, new, after)]
         old_name = before.target if before.target != after.target else None
         found += [Change(*difference, after.target, None, old_name) for difference in differences]
     found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in paired.missing]
-    found += [Change(*audits.of_added(new, one), one.target) for one in paired.added]
+    found += [Change(*audit_changes.of_added(new, one), one.target) for one in paired.added]
     alone = {host.id for host in old.hosts} ^ {host.id for host in new.hosts}
     notes = [f"only one of the audits names {listed(sorted(alone))}"] if alone else []
     return Diff(found, len(paired.pairs), 0, notes, limits, many_hosts=False, of_audits=True)

@@ -1,1 +1,0 @@
-"""What changed between two runs. Nothing here touches a network, an engine or a GPU."""

@@ -1,1 +1,0 @@
-"""Which cell to ship. Nothing here touches a network, an engine or a GPU."""
