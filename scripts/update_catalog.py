@@ -20,10 +20,11 @@ import requests
 from validator import catalog
 from validator.catalog import toolkits, wheels
 from validator.cli import inputs
+from validator.matrix.image_names import Reference
 from validator.matrix.model import Matrix
 from validator.resolving.locks import Locker, Platform
 from validator.sources.indexes import Indexes, Wheel
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources, prepare
 from validator.util import versions
 from validator.util.disk import write_atomically

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from validator.backends.launch import processes
+from validator.backends import processes
 from validator.commands import doctor
 from validator.matrix.model import Site
 from validator.probe.events import Device, Survey

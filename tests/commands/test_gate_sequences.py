@@ -15,7 +15,7 @@ import yaml
 
 from tests.support import fakes
 from validator.backends.interface import Base
-from validator.backends.launch.machine import Machine
+from validator.backends.machine import Machine
 from validator.cli import app
 from validator.judging.evidence import Transcript
 from validator.model import Host

@@ -8,12 +8,12 @@ import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only, tiny_image
 from tests.support.services import free_port
-from validator.backends.docker import access, builds, installs, probes, pulls, routes
+from validator.backends.bundle import ProbePlan
+from validator.backends.docker import access, builds, installs, probes, routes, transfers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import UnusableGpu
+from validator.backends.machine import UnusableGpu
 from validator.probe.events import Device, Survey
 from validator.sources.site_settings import Sources
 from validator.util.errors import CellProblem, UsageError
@@ -48,7 +48,7 @@ def test_an_image_is_pinned_to_a_digest_only_if_its_registry_holds_that(
         assert pinned(local) == connected.inspect(local)["Id"]
 
     shared = tiny_image(engine, f"{registry}/team/shared")
-    pushed = pulls.push(connected, shared, Task())
+    pushed = transfers.push(connected, shared, Task())
     assert pushed == f"{registry}/team/shared@{in_registry(shared)[0]}"
     engine.client.api.remove_image(shared)
     assert pinned(shared) == pushed
@@ -58,7 +58,7 @@ def test_an_image_is_pinned_to_a_digest_only_if_its_registry_holds_that(
 
 def test_a_push_that_fails_says_why(engine, connected):
     with pytest.raises(CellProblem, match="connection refused") as raised:
-        pulls.push(connected, tiny_image(engine, f"127.0.0.1:{free_port()}/team/lost"), Task())
+        transfers.push(connected, tiny_image(engine, f"127.0.0.1:{free_port()}/team/lost"), Task())
     assert raised.value.cause == "registry-unreachable"
 
 
@@ -68,7 +68,7 @@ def test_mixed_media_types_are_made_one_kind_and_nothing_else_changes(engine, co
     dockerfile = f"FROM {tiny_image(engine, f'{registry}/team/base')}\nCOPY file /\nENV A=1"
     builds.build(connected, {"Dockerfile": dockerfile.encode(), "file": b"x"}, mixed, {}, None, Task())
     engine.client.api.tag(builds.unmixed(connected, mixed, Task()), *mended.rsplit(":", 1))
-    assert [in_registry(pulls.push(connected, name, Task()))[1] for name in (mixed, mended)] == [
+    assert [in_registry(transfers.push(connected, name, Task()))[1] for name in (mixed, mended)] == [
         {"docker", "oci"},
         {"oci"},
     ]

@@ -12,7 +12,7 @@ import pytest
 from tests.gpu.conftest import SABOTAGE, UNCHANGED_RUNS
 from tests.support.sites import COMMAND, child_env
 from validator import api
-from validator.backends.launch.bundle import ProbePlan
+from validator.backends.bundle import ProbePlan
 from validator.backends.local import run_probe
 from validator.util.tasks import Task
 

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.gpu.conftest import UNCHANGED_RUNS
-from validator.backends.launch import processes
+from validator.backends import processes
 
 pytestmark = pytest.mark.gpu
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes, standins
-from validator.backends.launch import bundle
-from validator.backends.launch import machine as gpus
-from validator.backends.launch.bundle import ProbePlan, UserRun
+from validator.backends import bundle
+from validator.backends import machine as gpus
+from validator.backends.bundle import ProbePlan, UserRun
 from validator.backends.local import run_probe
 from validator.model import CheckResult
 from validator.probe import events, protocol

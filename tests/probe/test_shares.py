@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from validator.backends.launch.bundle import ProbePlan
+from validator.backends.bundle import ProbePlan
 from validator.backends.local import run_probe
 from validator.probe import checks, resources, shares
 from validator.util.tasks import Task

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.builders import A100, cause, cell, host, lock, report
 from validator import api
-from validator.commands.build import release
+from validator.commands import build
 from validator.model import Scope, TargetHost
 from validator.reports import gates, merge
 from validator.reports.ranking import NothingWorks, Unmeasured
@@ -73,7 +73,7 @@ def test_no_command_takes_incomplete_results_for_the_whole(reports, words):
     with pytest.raises(Unmeasured, match=words):
         api.recommend(reports)
     with pytest.raises(Unmeasured, match=words):
-        release.pick(whole, whole.cells[-1].id)
+        build.pick(whole, whole.cells[-1].id)
 
 
 def test_with_leave_a_recommendation_goes_ahead_and_says_what_is_missing():
@@ -110,7 +110,7 @@ def test_a_regressed_cell_is_never_picked():
     answer = api.recommend([run])
     assert (answer.cell.id, answer.runners_up, answer.regressed) == (named("9.20"), [], [named("9.24")])
     with pytest.raises(NothingWorks, match="regressed"):
-        release.pick(run, named("9.24"))
+        build.pick(run, named("9.24"))
     run.regressions.append(f"{named('9.20')}: pass -> limited")
     with pytest.raises(NothingWorks, match="regressed from the baseline"):
         api.best([run])

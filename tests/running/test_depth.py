@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import depth
 from validator import api
-from validator.backends.launch.machine import Device
+from validator.backends.machine import Device
 from validator.matrix.model import Cell
 from validator.running import probing, scopes
 from validator.running.cell_inputs import CellInputs

@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, this_machine
+from validator.backends.bundle import ProbePlan
+from validator.backends.machine import Device, this_machine
 from validator.probe.events import Survey
 from validator.running import options
 from validator.running.probing import GpuSlots, on_devices

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes
-from validator.backends.launch import machine as gpus
+from validator.backends import machine as gpus
 
 
 @pytest.mark.empty_store

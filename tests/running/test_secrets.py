@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.builders import cell
 from validator import api
-from validator.commands.build import additions
+from validator.commands import build
 from validator.model import Resolved
 
 
@@ -58,7 +58,7 @@ def test_neither_the_hosts_own_token_nor_the_start_of_a_secret_that_is_cut_off_i
 
 def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
     saved = cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))
-    assert additions.of(saved, api.parse_matrix("torch: 2.11\ncuda: 13.0"), to_test=True).env == {"A": "b"}
+    assert build.additions_of(saved, api.parse_matrix("torch: 2.11\ncuda: 13.0"), to_test=True).env == {"A": "b"}
 
 
 @pytest.mark.engine

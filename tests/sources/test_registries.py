@@ -10,11 +10,12 @@ from urllib3 import Retry
 
 from tests.support import fakes
 from validator.catalog.images import DEFAULT_TEMPLATE
+from validator.matrix.image_names import Reference
 from validator.resolving import base_images
 from validator.resolving.stacks import Stack
 from validator.resolving.torch_builds import TorchBuild
 from validator.sources import site_settings
-from validator.sources.registries import Reference, Registries, RemoteImage
+from validator.sources.registries import Registries, RemoteImage
 from validator.sources.site_settings import Sources, basic_authorization
 from validator.util import redact
 from validator.util.errors import CellProblem

@@ -33,7 +33,7 @@ def _import_the_product():
     import pkgutil
 
     import validator
-    from validator.backends.launch import bundle
+    from validator.backends import bundle
 
     for module in pkgutil.walk_packages(validator.__path__, "validator."):
         if not module.name.startswith(("validator.__main__", "validator.probe.", "validator.backends.kubernetes.")):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine
-from validator.backends.launch.processes import Place
+from validator.backends.bundle import ProbePlan
+from validator.backends.machine import Device, Machine
+from validator.backends.processes import Place
 from validator.judging.evidence import Transcript
 from validator.model import Pin
 from validator.resolving.base_images import WantedBase

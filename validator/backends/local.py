@@ -13,11 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from validator.backends.host_pythons import HostPython, HostPythons
+from validator.backends import processes
+from validator.backends.bundle import ProbePlan
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.launch import processes
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import (
+from validator.backends.machine import (
     Device,
     Machine,
     NoGpu,
@@ -26,7 +25,8 @@ from validator.backends.launch.machine import (
     survey_fault,
     this_machine,
 )
-from validator.backends.launch.processes import HERE, Place, run_probe, survey
+from validator.backends.processes import HERE, Place, run_probe, survey
+from validator.backends.pythons import HostPython, HostPythons
 from validator.judging.evidence import Transcript
 from validator.matrix import variables
 from validator.model import Pin

@@ -108,8 +108,8 @@ def _read(name: str) -> Iterator[str]:
 
 def _facts(driver: str | None, cuda: str | None) -> "Facts":
     """Returns the facts that a log is explained with: those of the given driver, or else those of this host."""
-    from validator.backends.launch import processes
-    from validator.backends.launch.machine import this_machine
+    from validator.backends import processes
+    from validator.backends.machine import this_machine
     from validator.catalog import toolkits
     from validator.cli import inputs
     from validator.judging.facts import Facts

@@ -37,8 +37,8 @@ def build(
     """Make a measured cell into a self-contained image, and test that image."""
     from validator.backends.interface import BackendOptions
     from validator.cli import inputs, output, progress
+    from validator.commands import build as building
     from validator.commands import loading
-    from validator.commands.build import additions, recipe, release
     from validator.matrix.model import Matrix
     from validator.reports import files, gates
     from validator.running import cell_inputs, locked
@@ -47,7 +47,7 @@ def build(
 
     report = files.load(report_file)
     features = inputs.required(require, [name for record in report.cells for name in record.features])
-    cell = release.pick(report, cell_id, prefer, features, allow_incomplete)
+    cell = building.pick(report, cell_id, prefer, features, allow_incomplete)
     arch = next((host.arch for host in report.hosts if host.id == cell.host), None)
     if not arch:
         raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")
@@ -56,19 +56,19 @@ def build(
     locked.fill_tokens(cell)
     if push and (export or not tag):
         raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")
-    added = additions.of(cell, matrix, to_test=not export)
-    for warning in release.warnings(cell, added, exporting=bool(export)):
+    added = building.additions_of(cell, matrix, to_test=not export)
+    for warning in building.warnings(cell, added, exporting=bool(export)):
         output.say(f"warning: {warning}")
     if export:
-        recipe.export(recipe.context(cell, places, arch, added.env, Task()), export)
+        building.export(building.context(cell, places, arch, added.env, Task()), export)
         output.show(form.value, {"cell": cell.id, "export": str(export)}, [f"Wrote {cell.id} to {export}."])
         return
     if files.is_in(report_file, out):
         raise UsageError(f"--out {out} holds the measured report, which would be lost; name another folder")
-    name = inputs.single("image", tag) if tag else release.default_tag(cell)
+    name = inputs.single("image", tag) if tag else building.default_tag(cell)
     options = RunOptions("docker", BackendOptions(gpus, allow_no_gpu, attach and attach.value), 1, out)
     with progress.display() as display:
-        built = release.release(cell, arch, inputs.adjusted(matrix, site), added, places, name, push, options, display)
+        built = building.release(cell, arch, inputs.adjusted(matrix, site), added, places, name, push, options, display)
     output.save_reports(built.report, out, ["json"])
     output.show_report(built.report, form.value, out)
     if built.differences:

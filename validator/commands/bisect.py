@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from validator.backends.launch.machine import this_machine
+from validator.backends.machine import this_machine
 from validator.catalog import images, wheels
 from validator.commands import run
 from validator.matrix.model import Cell, Matrix

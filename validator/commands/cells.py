@@ -30,7 +30,7 @@ def expanded(
 
     @cache
     def online() -> expand.Published:  # Only a range calls it, so a matrix without one asks nobody.
-        from validator.backends.launch.machine import this_machine
+        from validator.backends.machine import this_machine
         from validator.sources import published, site_settings
 
         return published.online(site_settings.prepare(matrix.site), arch or this_machine().host.arch, unanswered)

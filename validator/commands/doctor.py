@@ -11,25 +11,26 @@ from typing import Literal
 
 import requests
 
+from validator.backends import processes
 from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.apptainer.program import find_program
 from validator.backends.docker import engine, installs, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
-from validator.backends.launch import processes
-from validator.backends.launch.machine import Machine, hardware_present, survey_fault, this_machine
+from validator.backends.machine import Machine, hardware_present, survey_fault, this_machine
 from validator.backends.slurm import backend_under, fleet
 from validator.catalog.compatibility import Driver
 from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.matrix import image_names
+from validator.matrix.image_names import Reference
 from validator.matrix.model import Cell, Slurm
 from validator.probe import toolkit
 from validator.probe.events import Survey
 from validator.resolving import base_images
 from validator.resolving.stacks import Resolver
 from validator.sources.indexes import path_of
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import Sources
 from validator.util.cause_ids import CauseId

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from validator.backends.launch.machine import this_machine
+from validator.backends.machine import this_machine
 from validator.judging.hosts import described
 from validator.matrix import spellings
 from validator.matrix.model import Matrix, Target
@@ -77,7 +77,7 @@ def _values(flag: str, given: Sequence[str] | None) -> list[str]:
 def this_host(progress: Progress) -> Host:
     machine = this_machine()
     if sys.platform == "linux":
-        from validator.backends.launch.processes import survey
+        from validator.backends.processes import survey
 
         try:
             machine = machine.with_survey(survey())

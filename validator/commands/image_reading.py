@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from validator.backends.docker import engine as engines
-from validator.backends.docker import pulls, saves
-from validator.sources.images import contents, remote, saved
+from validator.backends.docker import transfers
+from validator.matrix.image_names import Reference
+from validator.sources.images import cache, remote, saved
 from validator.sources.images.model import BadImage, Image, ImageContents
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.store.client import store_lease
 from validator.util.disk import home
@@ -50,7 +51,7 @@ def is_in_engine(name: str) -> bool:
 def read_saved(path: Path, task: Task, arch: str | None = None) -> list[ImageContents]:
     """Reads each image in an archive from `docker save`, or in an OCI layout."""
     with _explained(str(path), UsageError):
-        return [contents.read(image, task) for image in saved.find(path, arch, task)]
+        return [cache.read(image, task) for image in saved.find(path, arch, task)]
 
 
 def read_image(
@@ -65,30 +66,30 @@ def read_image(
     registries = Registries(sources)
     with _explained(name, ValidatorError), ExitStack() as stack:
         if where == "registry" or (where == "auto" and not engines.configured()):
-            return contents.read(_in_registry(name, registries, arch, ""), task)
+            return cache.read(_in_registry(name, registries, arch, ""), task)
         try:
             engine = stack.enter_context(closing(engines.Engine()))
         except HostError:
             if where == "engine":
                 raise
-            return contents.read(_in_registry(name, registries, arch, "no Docker engine answers, and "), task)
+            return cache.read(_in_registry(name, registries, arch, "no Docker engine answers, and "), task)
         with engines.engine_faults():
             details = engine.inspect(name)
         if not details and where == "engine":
             raise UsageError(f"the Docker engine has no image {name}")
         if not details:
-            return contents.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
-        pinned = pulls.pinned(engine, name, details, registries if where == "auto" else None)
-        compared = pulls.compare(name, pinned, details, registries) if where == "auto" else pulls.Comparison()
+            return cache.read(_in_registry(name, registries, arch, "the Docker engine does not have it, and "), task)
+        pinned = transfers.pinned(engine, name, details, registries if where == "auto" else None)
+        compared = transfers.compare(name, pinned, details, registries) if where == "auto" else transfers.Comparison()
         if compared.moved_to:
-            return replace(contents.read(_in_registry(name, registries, arch, ""), task), notes=compared.notes)
-        image = saves.describe(name, pinned.rpartition("@")[2], details)
+            return replace(cache.read(_in_registry(name, registries, arch, ""), task), notes=compared.notes)
+        image = transfers.describe(name, pinned.rpartition("@")[2], details)
         wrong_cpu = arch and arch != image.configuration.arch and where == "auto"
         sibling = _for_other_cpu(pinned, registries, arch) if wrong_cpu else None
         if sibling:
-            return contents.read(replace(sibling, name=name), task)
-        saves.read_into_cache(engine, image, details, task)
-        return replace(contents.read(image, task), notes=compared.notes)
+            return cache.read(replace(sibling, name=name), task)
+        transfers.read_into_cache(engine, image, details, task)
+        return replace(cache.read(image, task), notes=compared.notes)
 
 
 def _in_registry(name: str, registries: Registries, arch: str | None, about_engine: str) -> Image:

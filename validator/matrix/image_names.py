@@ -1,12 +1,15 @@
 """Tells the name of an image in a registry from the names that only Apptainer understands."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from validator.util.errors import CellProblem
 
 IN_ENGINE = "docker-daemon:"
 """Before a name, it means that the image is taken from a Docker engine."""
+HUB, HUB_API = "docker.io", "registry-1.docker.io"
+_HUB_NAMES = (HUB, HUB_API, "index.docker.io")
 _DIGEST = re.compile(r"(.*)@(sha256:[0-9a-f]{64})", re.DOTALL)
 
 
@@ -37,3 +40,34 @@ def require_registry(name: str) -> None:
     """Raises CellProblem unless the image is in a registry, for the backends that take no other images."""
     if not in_registry(name):
         raise CellProblem("needs-apptainer", f"{name} is not in a registry, and only Apptainer runs such an image")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An image's name, split into its repository and its tag or digest."""
+
+    repository: str
+    """As written, with its registry."""
+    tag: str
+    """A tag or a digest."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        name, _, digest = text.partition("@")
+        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
+        return cls(repository, digest or tag)
+
+    @property
+    def registry(self) -> str:
+        first, slash, _ = self.repository.partition("/")
+        named = slash and (re.search(r"[.:]", first) or first == "localhost")
+        return first if named and first not in _HUB_NAMES else HUB
+
+    @property
+    def path(self) -> str:
+        first, _, rest = self.repository.partition("/")
+        path = rest if rest and first in (self.registry, *_HUB_NAMES) else self.repository
+        return f"library/{path}" if self.registry == HUB and "/" not in path else path
+
+    def same_repository(self, other: "Reference") -> bool:
+        return (self.registry, self.path) == (other.registry, other.path)

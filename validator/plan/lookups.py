@@ -18,6 +18,7 @@ from validator.catalog import images, requirements, wheels
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, gap, note
 from validator.matrix import image_names
+from validator.matrix.image_names import Reference
 from validator.matrix.model import Cell, Matrix, Package
 from validator.model import Pin, Resolved
 from validator.plan import tables
@@ -28,7 +29,7 @@ from validator.resolving.locks import Platform, in_parallel, local_path
 from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
 from validator.resolving.user_packages import Source, UserPackages
 from validator.resolving.wheel_files import LARGE_BYTES
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.caching import Once

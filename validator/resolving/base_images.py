@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from validator.catalog import images
+from validator.matrix.image_names import Reference
 from validator.resolving.stacks import Stack
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.util import versions
 from validator.util.errors import CellProblem, DoesNotExist
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from validator import __version__
-from validator.backends.launch.bundle import UserRun
+from validator.backends.bundle import UserRun
 from validator.matrix import spellings, variables
 from validator.matrix.model import Cell, Matrix, Package, UserCheck, is_torch_source
 from validator.model import CellResult

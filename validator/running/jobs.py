@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from validator.backends.bundle import ProbePlan
 from validator.backends.interface import Queued, Workload
-from validator.backends.launch.bundle import ProbePlan
 from validator.probe import checks
 from validator.running.cell_run import CellRun
 from validator.running.host_run import HostRun

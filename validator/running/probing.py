@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+from validator.backends.bundle import ProbePlan
 from validator.backends.interface import Backend
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine
+from validator.backends.machine import Device, Machine
 from validator.judging import axes, verdict
 from validator.judging.causes import named
 from validator.model import CellResult, Host

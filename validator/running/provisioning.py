@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from validator.backends.bundle import ProbePlan, UserRun
 from validator.backends.interface import Backend, Base
-from validator.backends.launch.bundle import ProbePlan, UserRun
 from validator.catalog import images, requirements
 from validator.judging.evidence import Wanted
 from validator.matrix.model import Matrix

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from validator.backends.launch.machine import Machine
+from validator.backends.machine import Machine
 from validator.model import CellResult, Host, Report
 from validator.probe import checks
 from validator.reports.gates import breaks_gate, meets_expectation

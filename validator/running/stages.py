@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from validator.backends.bundle import ProbePlan, UserRun
 from validator.backends.interface import Base
-from validator.backends.launch.bundle import ProbePlan, UserRun
 from validator.judging.axes import Promise
 from validator.judging.evidence import Transcript, Wanted
 from validator.matrix.model import Cell, Extras, UserDockerfile

@@ -6,8 +6,9 @@ from functools import cache
 
 from validator.catalog import toolkits, wheels
 from validator.matrix.expand import Published, built_in
+from validator.matrix.image_names import Reference
 from validator.sources.indexes import Indexes, Wheel
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.errors import CellProblem

@@ -11,51 +11,19 @@ from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
+from validator.matrix.image_names import HUB, HUB_API, Reference
 from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import Login, Sources, basic_authorization
 from validator.util import redact
 from validator.util.caching import Once
 from validator.util.errors import CellProblem
 
-_HUB, _HUB_API = "docker.io", "registry-1.docker.io"
-_HUB_NAMES = (_HUB, _HUB_API, "index.docker.io")
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 )
 _MOST_PAGES = 1000
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
-
-
-@dataclass(frozen=True)
-class Reference:
-    """An image's name, split into its repository and its tag or digest."""
-
-    repository: str
-    """As written, with its registry."""
-    tag: str
-    """A tag or a digest."""
-
-    @classmethod
-    def parse(cls, text: str) -> "Reference":
-        name, _, digest = text.partition("@")
-        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
-        return cls(repository, digest or tag)
-
-    @property
-    def registry(self) -> str:
-        first, slash, _ = self.repository.partition("/")
-        named = slash and (re.search(r"[.:]", first) or first == "localhost")
-        return first if named and first not in _HUB_NAMES else _HUB
-
-    @property
-    def path(self) -> str:
-        first, _, rest = self.repository.partition("/")
-        path = rest if rest and first in (self.registry, *_HUB_NAMES) else self.repository
-        return f"library/{path}" if self.registry == _HUB and "/" not in path else path
-
-    def same_repository(self, other: "Reference") -> bool:
-        return (self.registry, self.path) == (other.registry, other.path)
 
 
 @dataclass(frozen=True)
@@ -121,7 +89,7 @@ class Registries:
 
         `path` is relative to the repository.
         """
-        host = _HUB_API if image.registry == _HUB else image.registry
+        host = HUB_API if image.registry == HUB else image.registry
         schemes = ("http", "https") if is_loopback(host) else ("https",)
         for scheme in schemes:
             url = urljoin(f"{scheme}://{host}/v2/{image.path}/", path)

@@ -11,7 +11,7 @@ import requests
 
 from tests.support import fakes, services, standins
 from tests.support.sites import Site
-from validator.backends.docker import containers, pulls
+from validator.backends.docker import containers, transfers
 from validator.backends.docker.engine import Engine
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
@@ -123,11 +123,11 @@ def test_a_pull_that_goes_wrong_half_way_is_retried_or_named(session_engine, reg
     client.images.remove(f"{registry}/{name}")
     for variable, value in session_engine[1].items():
         monkeypatch.setenv(variable, value)
-    monkeypatch.setattr(pulls, "STALL_SECONDS", 3 if "stall" in fault else 60)
+    monkeypatch.setattr(transfers, "STALL_SECONDS", 3 if "stall" in fault else 60)
     with Relay(registry) as relay, closing(Engine()) as engine:
         relay.fail("/blobs/", **fault)
         with pytest.raises(CellProblem) if cause else nullcontext() as raised:
-            pulls.pull(engine, f"{relay.address}/{name}", Task())
+            transfers.pull(engine, f"{relay.address}/{name}", Task())
         assert (raised and raised.value.cause, bool(engine.inspect(f"{relay.address}/{name}"))) == (cause, not cause), (
             raised and raised.value
         )

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from validator.backends.docker import routes
-from validator.backends.launch.machine import Device
+from validator.backends.machine import Device
 
 GPU = Device(1, "GPU-abc", "A100", "8.0")
 

@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from tests.support.layered import PROGRAM, TRICKY, TRICKY_MARKS, Blobs, marked, marks
-from validator.backends.docker import saves
+from validator.backends.docker import transfers
 from validator.binaries import trees
 from validator.commands.image_reading import read_image, read_saved
 from validator.sources.site_settings import Sources
@@ -51,7 +51,7 @@ def test_the_files_are_those_that_a_container_sees(pulled, session_engine, monke
     assert marks(found.listing) == seen == TRICKY_MARKS
     assert dict(found.listing.links) == {f"/{m.name}": m.linkname for m in members if m.issym()}
 
-    monkeypatch.setattr(saves, "_saved", lambda *_: pytest.fail("the image was read again"))
+    monkeypatch.setattr(transfers, "_saved", lambda *_: pytest.fail("the image was read again"))
     assert read_image(name, Sources(), Task()) == found
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from validator.backends.fleets import WAIT_VARIABLE
 from validator.backends.kubernetes import manifests
+from validator.backends.kubernetes.api import TimeLimits
 from validator.backends.kubernetes.images import layered
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.matrix.model import Cluster
 from validator.model import Pin
 from validator.util.errors import CellProblem, UsageError

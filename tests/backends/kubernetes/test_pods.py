@@ -1,7 +1,7 @@
 import pytest
 
-from validator.backends.kubernetes import pods
-from validator.backends.kubernetes.pods import State, Step
+from validator.backends.kubernetes import jobs
+from validator.backends.kubernetes.jobs import State, Step
 
 PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
 
@@ -34,22 +34,22 @@ def waiting(reason, message=""):
     ],
 )
 def test_trouble_is_an_error_with_its_own_cause(seen, cause, final):
-    found = pods.state(seen)
+    found = jobs.state(seen)
     assert (found.trouble.cause, found.trouble.verdict, found.final) == (cause, "error", final)
 
 
 def test_a_probe_that_finished_stands_despite_a_sidecar_or_a_late_eviction():
-    found = pods.state(pod({"terminated": {"exitCode": 0}}, phase="Running", conditions=[PREEMPTED]))
+    found = jobs.state(pod({"terminated": {"exitCode": 0}}, phase="Running", conditions=[PREEMPTED]))
     assert (found.step, found.trouble) == (Step.ENDED, None)
 
 
 def test_a_deleted_pod_is_not_waited_for():
-    found = pods.state(pod({"running": {}}), deleted=True)
+    found = jobs.state(pod({"running": {}}), deleted=True)
     assert (found.trouble.cause, found.final) == ("pod-evicted", True)
 
 
 def test_a_long_pull_is_no_trouble():
-    assert pods.state(waiting("ContainerCreating")) == State(Step.STARTING, node="n1")
+    assert jobs.state(waiting("ContainerCreating")) == State(Step.STARTING, node="n1")
 
 
 @pytest.mark.parametrize(
@@ -61,5 +61,5 @@ def test_a_long_pull_is_no_trouble():
     ],
 )
 def test_events_tell_why_there_is_no_pod(message, cause, final):
-    found = pods.explained(pods.state(None), [{"reason": "FailedCreate", "message": message}])
+    found = jobs.explained(jobs.state(None), [{"reason": "FailedCreate", "message": message}])
     assert (found.trouble.cause, found.final) == (cause, final)

@@ -2,7 +2,7 @@ import pytest
 
 from validator import api
 from validator.backends.interface import Workload
-from validator.backends.slurm import request
+from validator.backends.slurm import fleet
 from validator.backends.slurm.nodes import Node, NodeClass, Partition
 from validator.matrix.model import Slurm
 from validator.util.errors import HostError, UsageError
@@ -13,7 +13,7 @@ PARTITION = Partition("gpu", minutes=120)
 def asked(*own, cells=1, checks=(), megabytes=512_000, gpu_type="a100", others=()):
     node = Node("n1", PARTITION, {gpu_type: 4}, "idle", 32, megabytes, ())
     node_class = NodeClass("gpu-a100", PARTITION, (node,), "a100", gpu_type, others)
-    words = request.options(node_class, Slurm(srun_options=own), Workload(cells, 600 * cells, set(checks)), 16)
+    words = fleet.srun_options(node_class, Slurm(srun_options=own), Workload(cells, 600 * cells, set(checks)), 16)
     return dict(word.partition("=")[::2] for word in words)
 
 
@@ -66,7 +66,7 @@ def test_an_option_that_would_break_the_job_is_refused(option, words):
     ],
 )
 def test_the_probes_fit_into_what_the_job_was_given(environ, fit):
-    assert request.probes_that_fit(environ) == fit
+    assert fleet.probes_that_fit(environ) == fit
 
 
 def test_the_matrix_holds_the_settings_and_a_missing_srun_is_named(monkeypatch, tmp_path):

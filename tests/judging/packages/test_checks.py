@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import binaries, fakes
 from tests.support.binaries import elf
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.processes import run_probe
+from validator.backends.bundle import ProbePlan
+from validator.backends.processes import run_probe
 from validator.judging import verdict
 from validator.judging.evidence import Wanted
 from validator.model import CellResult, CheckResult, Gpu, Host

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.gpu.conftest import SABOTAGE
-from validator.backends.launch.bundle import ProbePlan
+from validator.backends.bundle import ProbePlan
 from validator.backends.local import run_probe
 from validator.util.tasks import Task
 

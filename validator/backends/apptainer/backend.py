@@ -13,12 +13,11 @@ from validator.backends.apptainer import probes
 from validator.backends.apptainer.images import Image, Images
 from validator.backends.apptainer.program import FOLDER, NOT_ATTACHED, Apptainer, Container, Mount
 from validator.backends.apptainer.pythons import FOR_THE_PROBE, Needs, Pythons
-from validator.backends.host_pythons import HostPythons
+from validator.backends.bundle import ProbePlan
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine, UnusableGpu, survey_fault, this_machine
-from validator.backends.launch.processes import HERE, Place
-from validator.backends.platforms import ExpectedPlatforms
+from validator.backends.machine import Device, Machine, UnusableGpu, survey_fault, this_machine
+from validator.backends.processes import HERE, Place
+from validator.backends.pythons import ExpectedPlatforms, HostPythons
 from validator.judging.evidence import Transcript
 from validator.model import APPTAINER_ROUTE, Pin
 from validator.projects.dockerfile_cells import Recipe

@@ -16,18 +16,18 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from validator.backends import processes
 from validator.backends.apptainer import program
 from validator.backends.apptainer.program import Apptainer, Container
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import Base
-from validator.backends.launch import processes
 from validator.matrix import image_names
-from validator.matrix.image_names import IN_ENGINE
+from validator.matrix.image_names import IN_ENGINE, Reference
 from validator.resolving import base_images, user_files
 from validator.resolving.stacks import Stack
 from validator.sources.images import remote
 from validator.sources.images.model import BadImage
-from validator.sources.registries import Reference, Registries, is_loopback, saved_login
+from validator.sources.registries import Registries, is_loopback, saved_login
 from validator.sources.site_settings import Login, Sources
 from validator.util import caches, redact
 from validator.util.caching import Once, fingerprint

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from validator.backends import bundle
 from validator.backends.apptainer import program
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import DRIVER_FOLDER, FOLDER, START_SECONDS, Apptainer, Container
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
 from validator.backends.docker.probes import ENTRYPOINT_BYPASSED, ENTRYPOINT_SECONDS
-from validator.backends.launch import bundle
-from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
-from validator.backends.launch.machine import Device
-from validator.backends.launch.processes import HERE, Place
+from validator.backends.machine import Device
+from validator.backends.processes import HERE, Place
 from validator.judging.evidence import Transcript
 from validator.util.tasks import Task
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from validator.backends.launch.processes import HERE, Place
+from validator.backends.processes import HERE, Place
 from validator.judging import logs
 from validator.judging.causes import CAUSES
 from validator.judging.facts import Facts

@@ -16,7 +16,7 @@ from validator.backends.apptainer import images, program
 from validator.backends.apptainer.images import Image, Images
 from validator.backends.apptainer.program import FOLDER, Apptainer, Container, Mount
 from validator.backends.docker import builds
-from validator.backends.host_pythons import HostPython, HostPythons
+from validator.backends.pythons import HostPython, HostPythons
 from validator.binaries import names
 from validator.binaries.trees import Folder
 from validator.catalog.images import SYSTEMS

@@ -6,14 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any
 
-from validator.backends import refusals
+from validator.backends import processes, refusals
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.docker import containers, installs, probes, routes
 from validator.backends.docker.containers import StartRefused
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.launch import processes
-from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan
-from validator.backends.launch.machine import Machine, NoGpu, UnusableGpu, hardware_present, normal_arch, survey_fault
+from validator.backends.machine import Machine, NoGpu, UnusableGpu, hardware_present, normal_arch, survey_fault
 from validator.judging import logs
 from validator.judging.causes import describe
 from validator.judging.evidence import Transcript

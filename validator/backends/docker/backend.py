@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from validator.backends import refusals
+from validator.backends.bundle import ProbePlan
 from validator.backends.docker import containers, images, installs, probes, routes, user_builds
 from validator.backends.docker.access import GpuAccess
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine, engine_faults, problem
 from validator.backends.interface import BackendOptions, Base
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine
+from validator.backends.machine import Device, Machine
 from validator.judging.evidence import Transcript
 from validator.model import Pin
 from validator.projects.dockerfile_cells import Recipe

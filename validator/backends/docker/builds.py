@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import validator
-from validator.backends.docker import containers, saves
+from validator.backends.docker import containers, transfers
 from validator.backends.docker.engine import Engine, problem, stream_error
-from validator.backends.launch.machine import normal_arch
+from validator.backends.machine import normal_arch
 from validator.judging import build_logs
 from validator.probe.child import LONGEST_LINE
 from validator.reports.scrub import plain
@@ -172,7 +172,7 @@ def unmixed(engine: Engine, image: str, task: Task) -> str:
     if not engine.has_containerd_store or (details.get("Descriptor") or {}).get("mediaType") != _OCI_MANIFEST:
         return str(details["Id"])
     task.stage("checking the image's manifest", passing=True)
-    manifest = json.loads(saves.manifest(engine, details["Id"], task))
+    manifest = json.loads(transfers.manifest(engine, details["Id"], task))
     if not any(layer["mediaType"] in _OCI_LAYERS for layer in manifest["layers"]):
         return str(details["Id"])
     for layer in manifest["layers"]:

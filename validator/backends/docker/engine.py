@@ -20,7 +20,7 @@ from docker.utils.config import load_general_config
 from validator.judging import logs
 from validator.judging.causes import describe
 from validator.judging.facts import Facts
-from validator.sources.registries import Reference
+from validator.matrix.image_names import Reference
 from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, HostError, UsageError
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from validator.backends.docker import builds, containers, pulls, routes
+from validator.backends.docker import builds, containers, routes, transfers
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import Base
-from validator.backends.platforms import ExpectedPlatforms
+from validator.backends.pythons import ExpectedPlatforms
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack, SystemNeeds
@@ -62,7 +62,7 @@ class Images:
             base = self.existing(image, task)
             if self._always_pull or not was_here:
                 return base
-            found = pulls.compare(image, str(base.pinned), was_here, self._registries)
+            found = transfers.compare(image, str(base.pinned), was_here, self._registries)
             newest = self.existing(found.moved_to, task) if found.moved_to else base
             return replace(newest, image=image, notes=found.notes)
 
@@ -88,11 +88,11 @@ class Images:
         details = None if self._always_pull else self._engine.inspect(image)
         pulled = not details
         if pulled:
-            pulls.pull(self._engine, image, task)
+            transfers.pull(self._engine, image, task)
             details = self._engine.inspect(image)
         if not details:
             raise CellProblem("registry-unreachable", f"the pull of {image} ended without an image")
-        return self._described(image, details, pulls.pinned(self._engine, image, details, self._registries, pulled))
+        return self._described(image, details, transfers.pinned(self._engine, image, details, self._registries, pulled))
 
     def base(self, stack: Stack | base_images.WantedBase, task: Task) -> Base:
         template = stack.base_image or self._sources.base_image

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from validator.backends import bundle
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
 from validator.backends.docker import containers
 from validator.backends.docker.containers import FOLDER, Spec, StartRefused
 from validator.backends.docker.engine import Engine
 from validator.backends.docker.images import PYTHON
 from validator.backends.interface import Base
-from validator.backends.launch import bundle
-from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
 from validator.judging.evidence import Transcript
 from validator.util.errors import CombinationFault
 from validator.util.tasks import Deadline, Task

@@ -9,7 +9,7 @@ from docker.types import DeviceRequest
 from validator.backends.docker import containers
 from validator.backends.docker.containers import Spec, StartRefused
 from validator.backends.docker.engine import Engine
-from validator.backends.launch.machine import Device
+from validator.backends.machine import Device
 from validator.util.errors import UsageError
 from validator.util.tasks import Task
 

@@ -15,11 +15,11 @@ import docker
 from docker.utils.build import tar
 from docker.utils.config import load_general_config
 
+from validator.backends import processes
 from validator.backends.docker import builds
 from validator.backends.docker.engine import Engine, context_name, message
 from validator.backends.docker.images import Images
 from validator.backends.interface import Base
-from validator.backends.launch import processes
 from validator.judging import build_logs
 from validator.projects import dockerfile_cells
 from validator.projects.dockerfile_cells import Recipe

@@ -45,7 +45,6 @@ def _api(cluster: Cluster) -> "Api":
             "the Kubernetes client is not installed; install validator with its `kubernetes` extra, "
             "as in `pip install '.[kubernetes]'`"
         )
-    from validator.backends.kubernetes.api import Api
-    from validator.backends.kubernetes.time_limits import TimeLimits
+    from validator.backends.kubernetes.api import Api, TimeLimits
 
     return Api(cluster, TimeLimits.from_environment())

@@ -7,24 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.backends import fleets, refusals
+from validator.backends.bundle import ProbePlan
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.probes import STORE
 from validator.backends.interface import BackendOptions, Base
 from validator.backends.kubernetes.images import Builder, Pushed
-from validator.backends.kubernetes.jobs import Jobs
+from validator.backends.kubernetes.jobs import Jobs, StartRefused
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.pods import StartRefused
 from validator.backends.kubernetes.probes import Prober
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine, survey_fault
+from validator.backends.machine import Device, Machine, survey_fault
 from validator.judging.causes import named
 from validator.judging.evidence import Transcript
+from validator.matrix.image_names import Reference
 from validator.model import Pin
 from validator.projects.dockerfile_cells import Recipe
 from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
 from validator.util.cause_ids import CauseId

@@ -13,7 +13,7 @@ from validator.backends.kubernetes.images import Builder
 from validator.backends.kubernetes.jobs import Jobs
 from validator.backends.kubernetes.manifests import Launch
 from validator.backends.kubernetes.nodes import Census, NodeClass
-from validator.backends.launch.machine import NoGpu
+from validator.backends.machine import NoGpu
 from validator.matrix.model import Cluster, Target
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.backends.docker import builds, containers, pulls, routes
+from validator.backends.docker import builds, containers, routes, transfers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, problem
@@ -176,7 +176,7 @@ class Builder:
         with self._pushing, engine_faults():
             engine.api.tag(builds.unmixed(engine, image_id, task), repository, tag)
             try:
-                return pulls.push(engine, f"{repository}:{tag}", task)
+                return transfers.push(engine, f"{repository}:{tag}", task)
             finally:  # `clean` knows our images by our own name, and this one would keep the layers alive.
                 with suppress(*ENGINE_ERRORS):
                     engine.api.remove_image(f"{repository}:{tag}", noprune=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from validator.backends.kubernetes import nodes
+from validator.backends.kubernetes.api import TimeLimits
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.time_limits import TimeLimits
 from validator.matrix.model import Cluster
 from validator.util.errors import CellProblem, UsageError
 from validator.util.wording import size_text

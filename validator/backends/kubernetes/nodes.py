@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from validator.backends.launch.machine import Device, Machine, normal_arch
+from validator.backends.machine import Device, Machine, normal_arch
 from validator.catalog import toolkits
 from validator.model import Gpu, Host
 from validator.util import versions

@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from validator.backends import bundle
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan
 from validator.backends.docker.images import PYTHON
 from validator.backends.docker.probes import ENTRYPOINT_BYPASSED
 from validator.backends.kubernetes.images import Pushed
-from validator.backends.kubernetes.jobs import Jobs
+from validator.backends.kubernetes.jobs import Jobs, StartRefused, Step
 from validator.backends.kubernetes.manifests import FOLDER, SCRATCH, USER, Launch
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.pods import StartRefused, Step
-from validator.backends.launch import bundle
-from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan
 from validator.judging.evidence import Transcript
 from validator.util.errors import CellProblem, CombinationFault
 from validator.util.tasks import Task

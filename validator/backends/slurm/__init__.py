@@ -25,12 +25,12 @@ def connect(
 
     They share one backend that installs on this machine, whose own GPUs and driver play no part.
     """
-    from validator.backends.slurm import fleet
+    from validator.backends.slurm.backend import backends
 
     without_gpus = replace(options, gpus="none")
     kind = LocalBackend if backend_under(name) == "local" else ApptainerBackend
     login: Relocatable = kind(sources, without_gpus)
-    found = fleet.backends(login, settings, options, jobs, progress)
+    found = backends(login, settings, options, jobs, progress)
     if name == "auto":
         progress.say("This run uses the local backend, which tests no image. --backend apptainer does.")
     return [*found]

@@ -11,11 +11,11 @@ from pathlib import Path
 from validator.backends import fleets, refusals
 from validator.backends.apptainer.images import Image
 from validator.backends.apptainer.program import NOT_ATTACHED, START_SECONDS
+from validator.backends.bundle import ProbePlan
 from validator.backends.interface import BackendOptions, Base, Relocatable, Workload
-from validator.backends.launch.bundle import ProbePlan
-from validator.backends.launch.machine import Device, Machine, survey_fault
-from validator.backends.launch.processes import HERE, Place, run_probe
-from validator.backends.slurm import request
+from validator.backends.machine import Device, Machine, survey_fault
+from validator.backends.processes import HERE, Place, run_probe
+from validator.backends.slurm import fleet
 from validator.backends.slurm.job import Job
 from validator.backends.slurm.nodes import NodeClass
 from validator.catalog import gpus
@@ -34,6 +34,7 @@ from validator.util import caches
 from validator.util.caching import Once
 from validator.util.errors import CellProblem, UsageError
 from validator.util.tasks import Progress, Task
+from validator.util.wording import brief
 
 NO_SHELL = (
     "validator opens no shell through Slurm. Get a node yourself, as with `srun --gres=gpu:1 --pty bash`, "
@@ -121,7 +122,7 @@ class SlurmBackend:
         with ExitStack() as stack:
             # The folder's name is new, so a node that has a folder of its own at the store's path is found out.
             folder = stack.enter_context(replace(HERE, shared=folders).folder())
-            job = Job(request.options(self._class, shared.settings, workload, shared.jobs), folder)
+            job = Job(fleet.srun_options(self._class, shared.settings, workload, shared.jobs), folder)
             stack.callback(job.stop)
             job.wait_for_start(shared.wait, self._say, task)
             self._place, self._node = Place(job.lines, job.environ, folder), job.node
@@ -130,7 +131,7 @@ class SlurmBackend:
             host = self.machine.host
             seen = f", with {', '.join(self.machine.models())} and driver {host.driver}" if host.gpus else ""
             self._say(f"job {job.environ.get('SLURM_JOB_ID')} is running on {job.node}{seen}.")
-            yield min(shared.jobs, request.probes_that_fit(job.environ))
+            yield min(shared.jobs, fleet.probes_that_fit(job.environ))
 
     def _say(self, message: str) -> None:
         self._shared.progress.say(f"{self._class.name}: {message}")
@@ -211,3 +212,25 @@ class SlurmBackend:
 def _survey_plan() -> ProbePlan:
     """Returns a survey with a long time limit. The first use of an idle GPU, on a shared file system, can be slow."""
     return ProbePlan.for_survey(check_timeout=30)
+
+
+_QUEUE_SECONDS = 4 * 3600
+
+
+def backends(
+    login: Relocatable, settings: Slurm, options: BackendOptions, jobs: int, progress: Progress
+) -> list[SlurmBackend]:
+    shared = Shared(login, settings, options, jobs, fleets.longest_wait() or _QUEUE_SECONDS, progress)
+    found = fleet.classes(settings, options, progress)
+    progress.say("The cells are installed here first. Then each of these classes of nodes gets one Slurm job:")
+    for node_class in found:
+        outage = node_class.outage
+        progress.say(f"  {node_class.name}: {outage.summary if outage else brief(node_class.nodes)}")
+    # One node stands for its partition and type, since these trials load the controller.
+    samples = {(each.partition, each.model): each for each in found if not each.outage}
+    for node_class in samples.values():
+        if refusal := fleet.trial(node_class, settings):
+            progress.say(f"warning: {node_class.name} will probably get no job. {refusal.summary}")
+    if doubt := fleet.doubt_about_store():
+        progress.say(f"warning: {doubt}; if so, set VALIDATOR_HOME to a folder that they do see")
+    return [SlurmBackend(node_class, shared) for node_class in found]

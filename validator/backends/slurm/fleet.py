@@ -1,41 +1,23 @@
 """Finds the classes of nodes in a cluster's partitions, and makes a backend for each."""
 
-from collections.abc import Sequence
+import argparse
+import math
+import shlex
+from collections.abc import Mapping, Sequence
 
 from validator.backends import fleets
-from validator.backends.interface import BackendOptions, Relocatable, Workload
-from validator.backends.launch.machine import NoGpu
-from validator.backends.slurm import client, nodes, request
-from validator.backends.slurm.backend import Shared, SlurmBackend
+from validator.backends.fleets import gpus_to_ask_for
+from validator.backends.interface import BackendOptions, Workload
+from validator.backends.machine import NoGpu
+from validator.backends.slurm import client, nodes
 from validator.backends.slurm.nodes import Node, NodeClass
 from validator.matrix.document import suggest
 from validator.matrix.model import Slurm
 from validator.util.disk import home
 from validator.util.errors import CellProblem, HostError, UsageError
 from validator.util.tasks import Progress
-from validator.util.wording import brief
 
-_QUEUE_SECONDS = 4 * 3600
 _SELDOM_SHARED = ("/tmp", "/var/tmp", "/dev/shm")
-
-
-def backends(
-    login: Relocatable, settings: Slurm, options: BackendOptions, jobs: int, progress: Progress
-) -> list[SlurmBackend]:
-    shared = Shared(login, settings, options, jobs, fleets.longest_wait() or _QUEUE_SECONDS, progress)
-    found = classes(settings, options, progress)
-    progress.say("The cells are installed here first. Then each of these classes of nodes gets one Slurm job:")
-    for node_class in found:
-        outage = node_class.outage
-        progress.say(f"  {node_class.name}: {outage.summary if outage else brief(node_class.nodes)}")
-    # One node stands for its partition and type, since these trials load the controller.
-    samples = {(each.partition, each.model): each for each in found if not each.outage}
-    for node_class in samples.values():
-        if refusal := trial(node_class, settings):
-            progress.say(f"warning: {node_class.name} will probably get no job. {refusal.summary}")
-    if doubt := doubt_about_store():
-        progress.say(f"warning: {doubt}; if so, set VALIDATOR_HOME to a folder that they do see")
-    return [SlurmBackend(node_class, shared) for node_class in found]
 
 
 def trial(node_class: NodeClass, settings: Slurm) -> CellProblem | None:
@@ -43,7 +25,7 @@ def trial(node_class: NodeClass, settings: Slurm) -> CellProblem | None:
 
     It submits no job, and a request that passes may still never start.
     """
-    options = request.options(node_class, settings, Workload(1, 0, frozenset()), 1)
+    options = srun_options(node_class, settings, Workload(1, 0, frozenset()), 1)
     try:
         done = client.call("srun", "--test-only", *options, "true")
     except CellProblem as problem:
@@ -65,7 +47,7 @@ def classes(settings: Slurm, options: BackendOptions, progress: Progress) -> lis
     """Returns the classes that the user has asked for. There is at least one."""
     if options.gpus not in (None, "all", "none"):
         raise UsageError("Slurm picks the GPU, so --gpus can only be all or none; choose among types with --gpu-type")
-    request.own_options(settings)
+    own_options(settings)
     partitions, gpu_types = _names(settings.partitions), _names(settings.gpu_types)
     listed = _nodes(partitions)
     found = [] if options.gpus == "none" else _of_types(nodes.classes(listed, settings.every_node), gpu_types)
@@ -113,3 +95,112 @@ def _of_types(found: Sequence[NodeClass], wanted: Sequence[str]) -> list[NodeCla
             hint = suggest(name, known) if known else "they have no GPU at all"
             raise UsageError(f"these partitions have no GPU of the type {name!r}; {hint}")
     return [node_class for node_class in found if not names or str(node_class.model).lower() in names]
+
+
+_CPUS_PER_PROBE = 2
+_MEGABYTES_PER_PROBE = 4096
+_LEAST_MEGABYTES = 8192
+_SPARE_MINUTES = 10
+
+_NOT_THE_USERS = {
+    "-p --partition": "use validator's own --partition",
+    "-G --gpus --gpus-per-node --gpus-per-task --gpus-per-socket --gres": (
+        "validator asks for each class's GPU itself; choose among them with --gpu-type"
+    ),
+    "--export": "a job gets only a few safe variables; pass others through `env` in the matrix",
+    "-i --input -o --output -e --error -l --label -u --unbuffered --pty": (
+        "validator talks to the job through its input and output, and keeps each cell's log in --out"
+    ),
+    "-n --ntasks -N --nodes --ntasks-per-node --ntasks-per-gpu --multi-prog": "each job is one task on one node",
+    "-J --job-name --jobid --test-only": "validator makes its own jobs, and finds them again by their names",
+}
+
+
+def own_options(settings: Slurm) -> list[str]:
+    """Returns the user's srun options as words, and refuses those that validator must control.
+
+    An entry is split as a shell would split it, and nothing in it is expanded.
+    """
+    words = []
+    for text in settings.srun_options:
+        try:
+            words += shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"the srun option {text!r} cannot be read: {str(error).lower()}") from None
+    for before, word in zip(["", *words], words, strict=False):
+        is_value = before.startswith("-") and "=" not in before
+        if word in ("-", "--") or not (word.startswith("-") or is_value):
+            raise UsageError(f"{word!r} is not an option of srun; write one as in --srun-option=--qos=high")
+        name = _name_of(word)
+        for names, why in _NOT_THE_USERS.items():
+            if name in names.split():
+                raise UsageError(f"the srun option {name} cannot be used: {why}")
+    return words
+
+
+def _name_of(word: str) -> str:
+    return word.partition("=")[0] if word.startswith("--") else word[:2]
+
+
+def srun_options(node_class: NodeClass, settings: Slurm, workload: Workload, jobs: int) -> list[str]:
+    """Returns the options of srun for a class's job.
+
+    Of two options with one name srun takes the later, so the user's follow the defaults and precede the rest.
+    """
+    own = own_options(settings)
+    gpus = gpus_to_ask_for(workload.checks, node_class.gpus_per_node)
+    fixed = [f"--partition={node_class.partition.name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
+    if settings.account:
+        fixed.append(f"--account={settings.account}")
+    if gpus:
+        fixed.append(f"--gres={':'.join(filter(None, ['gpu', node_class.gpu_type, str(gpus)]))}")
+    if node_class.is_one_node:
+        fixed.append(f"--nodelist={node_class.nodes[0]}")
+    if node_class.others:
+        fixed.append(f"--exclude={','.join([*_excluded(own), *node_class.others])}")
+    # The folder that the run was started in need not exist on the node.
+    return ["--chdir=/", *_resources(node_class, gpus, workload, jobs, own), *own, *fixed]
+
+
+def _resources(node_class: NodeClass, gpus: int, workload: Workload, jobs: int, own: Sequence[str]) -> list[str]:
+    """Returns the options that ask for time, CPUs and memory.
+
+    They ask for no more than the GPUs' fair share of the class's smallest node, and for time for every check to hang.
+    """
+    shares = [(node, min(1, gpus / sum(node.gpus.values())) if gpus else 1) for node in node_class.members]
+    most_cpus = max(1, min(int(node.cpus * share) for node, share in shares))
+    # The system keeps some of a node's memory for itself.
+    most_megabytes = min(int(node.megabytes * share * 0.9) for node, share in shares)
+    probes = max(1, min(jobs, workload.cells, most_cpus // _CPUS_PER_PROBE))
+    megabytes = min(most_megabytes, max(_LEAST_MEGABYTES, probes * _MEGABYTES_PER_PROBE))
+    minutes = math.ceil(workload.seconds / probes / 60) + _SPARE_MINUTES
+    asked = [f"--time={min(minutes, node_class.partition.minutes or minutes)}"]
+    named = set(map(_name_of, own))
+    # srun refuses two ways of asking for the same thing, and a site that does not count memory lists 1 MB.
+    if "--cpus-per-gpu" not in named:
+        asked.append(f"--cpus-per-task={min(most_cpus, probes * _CPUS_PER_PROBE)}")
+    if megabytes and not named & {"--mem-per-cpu", "--mem-per-gpu"}:
+        asked.append(f"--mem={megabytes}M")
+    return asked
+
+
+def _excluded(own: Sequence[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-x", "--exclude", nargs="?")
+    nodes = parser.parse_known_args(own)[0].exclude
+    return [nodes] if nodes else []
+
+
+def probes_that_fit(environ: Mapping[str, str]) -> int:
+    """Returns how many probes may run at once in what the job was really given.
+
+    The user's options and the site can make that differ from what validator asked for.
+    """
+
+    def number(name: str) -> int:
+        return int(environ[name]) if environ.get(name, "").isdigit() else 0
+
+    cpus = number("SLURM_CPUS_ON_NODE")
+    megabytes = number("SLURM_MEM_PER_NODE") or number("SLURM_MEM_PER_CPU") * cpus
+    by_cpus = cpus // _CPUS_PER_PROBE
+    return max(1, min(by_cpus, megabytes // _MEGABYTES_PER_PROBE) if megabytes else by_cpus)

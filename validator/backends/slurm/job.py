@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from validator.backends.fleets import WAIT_VARIABLE
-from validator.backends.launch.machine import normal_arch, this_machine
+from validator.backends.machine import normal_arch, this_machine
 from validator.backends.slurm import client
 from validator.backends.slurm.client import Status
 from validator.util.disk import home

@@ -1,18 +1,25 @@
-"""Keeps what was read from a layer, a wheel or an archive, under its digest."""
+"""Reads the layers of an image, and keeps what was read from a layer, a wheel or an archive under its digest."""
 
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from validator import binaries
 from validator.binaries.model import Binary
+from validator.sources.images import layers
 from validator.sources.images.layers import Change
+from validator.sources.images.model import BadImage, Image, ImageContents, Layer
+from validator.sources.images.streams import Meter
 from validator.util import caches
 from validator.util.caching import fingerprint
 from validator.util.disk import write_atomically
+from validator.util.tasks import Task
+from validator.util.wording import counted, size_text
 
 T = TypeVar("T")
 
@@ -60,3 +67,42 @@ def load_layer(diff_id: str) -> list[Change] | None:
 def save_layer(diff_id: str, changes: Sequence[Change]) -> None:
     rows = [(path, kind, found.to_json() if isinstance(found, Binary) else found) for path, kind, found in changes]
     save(diff_id, {"changes": rows})
+
+
+LAYERS_AT_ONCE = 3
+
+
+def read(image: Image, task: Task) -> ImageContents:
+    distinct = {layer.diff_id: layer for layer in image.layers}
+    loaded = {diff_id: load_layer(diff_id) for diff_id in distinct}
+    known = {diff_id: changes for diff_id, changes in loaded.items() if changes is not None}
+    if unread := [layer for layer in distinct.values() if layer.diff_id not in known]:
+        cached = f" ({len(known)} more in the cache)" if known else ""
+        task.stage(f"reading {counted(len(unread), 'layer')}, {size_text(sum(one.size for one in unread))}{cached}")
+        known |= _read_all(unread, task)
+    return ImageContents(image, layers.stack(known[layer.diff_id] for layer in image.layers))
+
+
+def _read_all(unread: list[Layer], task: Task) -> dict[str, list[Change]]:
+    meter, stopped = Meter(task, sum(layer.size for layer in unread)), threading.Event()
+    largest_first = sorted(unread, key=lambda layer: -layer.size)
+    with ThreadPoolExecutor(LAYERS_AT_ONCE) as pool:
+        try:
+            work = {pool.submit(_read_one, one, meter, Task(cancelled=stopped)): one.diff_id for one in largest_first}
+            return {work[done]: done.result() for done in as_completed(work)}
+        finally:
+            stopped.set()  # After a refusal or Ctrl-C, the other layers are not waited for.
+
+
+def _read_one(layer: Layer, meter: Meter, task: Task) -> list[Change]:
+    task.check()
+    try:
+        if not layer.chunks:
+            raise BadImage("it is missing or damaged")
+        diff_id, changes = layers.read_layer(meter.count(layer.chunks()), layer.size, scratch(), task)
+        if diff_id != layer.diff_id:
+            raise BadImage("its content does not match its digest, so it is damaged")
+    except BadImage as error:
+        raise BadImage(f"layer {layer.diff_id[:19]}: {error}") from None
+    save_layer(diff_id, changes)
+    return changes

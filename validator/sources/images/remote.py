@@ -6,11 +6,21 @@ from functools import partial
 
 import requests
 
-from validator.sources.images import documents
-from validator.sources.images.documents import Config, Descriptor, Manifest
-from validator.sources.images.model import BadImage, Image
+from validator.matrix.image_names import Reference
+from validator.sources.images.model import (
+    BadImage,
+    Config,
+    Descriptor,
+    Image,
+    M,
+    Manifest,
+    choose_arch,
+    digest_of,
+    parse,
+    whole,
+)
 from validator.sources.images.streams import CHUNK
-from validator.sources.registries import Reference, Registries
+from validator.sources.registries import Registries
 from validator.sources.remote_files import network_problem
 from validator.util.errors import CellProblem
 
@@ -26,7 +36,7 @@ def find(name: str, registries: Registries, arch: str | None) -> Image | None:
     if data is None:
         return None
     pinned = reference.tag if ":" in reference.tag else None
-    manifest = documents.parse(Manifest, data, "manifest", pinned)
+    manifest = parse(Manifest, data, "manifest", pinned)
     others: tuple[str, ...] = ()
     for _ in range(_DEEPEST_INDEX):
         if manifest.manifests is not None:
@@ -38,14 +48,14 @@ def find(name: str, registries: Registries, arch: str | None) -> Image | None:
     if not config.is_linux_image:
         raise BadImage("it is not a Linux container image")
     layers = config.layers([(layer.size, partial(repository.download, layer)) for layer in manifest.layers or ()])
-    return Image(name, "registry", pinned or documents.digest_of(data), config.configuration, layers, others)
+    return Image(name, "registry", pinned or digest_of(data), config.configuration, layers, others)
 
 
 def _for_arch(entries: list[Descriptor], wanted: str | None) -> tuple[Descriptor, tuple[str, ...]]:
     if entries and not any(entry.platform for entry in entries):
         return entries[0], ()
     offered = {e.platform.arch: e for e in reversed(entries) if e.platform and e.platform.os == "linux"}
-    arch, others = documents.choose_arch(sorted(offered), wanted)
+    arch, others = choose_arch(sorted(offered), wanted)
     return offered[arch], others
 
 
@@ -59,15 +69,15 @@ class _Repository:
             return None
         try:
             with response:
-                return documents.whole(response.iter_content(CHUNK), what)
+                return whole(response.iter_content(CHUNK), what)
         except requests.RequestException as error:
             raise network_problem("registry", response.url, error) from None
 
-    def parsed(self, model: type[documents.M], folder: str, entry: Descriptor, what: str) -> documents.M:
+    def parsed(self, model: type[M], folder: str, entry: Descriptor, what: str) -> M:
         data = self.document(f"{folder}/{entry.digest}", what)
         if data is None:
             raise BadImage(f"the registry does not have its {what}, {entry.digest}")
-        return documents.parse(model, data, what, entry.digest)
+        return parse(model, data, what, entry.digest)
 
     def download(self, layer: Descriptor) -> Iterator[bytes]:
         """Yields a layer's bytes as they are stored.

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
-from validator.sources.images import cache, documents, layers, streams
-from validator.sources.images.documents import Config, Descriptor, Manifest
-from validator.sources.images.model import BadImage, Image
-from validator.sources.images.progress import Meter
+from validator.sources.images import cache, layers, model, streams
+from validator.sources.images.model import BadImage, Config, Descriptor, Image, Manifest
+from validator.sources.images.streams import Meter
 from validator.util.caching import fingerprint
 from validator.util.tasks import Task
 from validator.util.wording import size_text
@@ -101,7 +100,7 @@ def read_through(chunks: Iterable[bytes], task: Task) -> tuple[dict[str, str], l
             diff_id, changes = layers.read_layer(streams.chunks_of(file), member.size, cache.scratch(), task)
             cache.save_layer(diff_id, changes)
             diff_ids.append(diff_id)
-        elif start.lstrip().startswith((b"{", b"[")) and member.size <= documents.LARGEST_DOCUMENT:
+        elif start.lstrip().startswith((b"{", b"[")) and member.size <= model.LARGEST_DOCUMENT:
             texts[name] = file.read(member.size).decode("utf-8", "surrogateescape")
             kept += member.size
             if kept > MOST_DOCUMENT_BYTES:
@@ -178,7 +177,7 @@ def find(path: Path, arch: str | None, task: Task) -> list[Image]:
     chosen: dict[str, Image] = {}
     for name in dict.fromkeys(image.name for image in found):
         namesakes = [image for image in found if image.name == name]
-        best, others = documents.choose_arch((image.configuration.arch for image in namesakes), arch)
+        best, others = model.choose_arch((image.configuration.arch for image in namesakes), arch)
         for image in namesakes:
             if image.configuration.arch == best:
                 chosen.setdefault(image.digest, replace(image, other_archs=others))
@@ -212,7 +211,7 @@ def _open(path: Path, task: Task) -> Files:
 
 def _document(files: Files, path: str, what: str) -> bytes | None:
     stored = files(layers.inside(path))
-    return documents.whole(stored.chunks(), what) if stored else None
+    return model.whole(stored.chunks(), what) if stored else None
 
 
 def _blob(entry: Descriptor) -> str:
@@ -223,11 +222,11 @@ def _image(files: Files, name: str, config_path: str, digest: str | None, layer_
     data = _document(files, config_path, "configuration")
     if data is None:
         return
-    config = documents.parse(Config, data, "configuration", digest)
+    config = model.parse(Config, data, "configuration", digest)
     if config.is_linux_image:
         stored = [files(layers.inside(path)) for path in layer_paths]
         found = config.layers([(layer.size, layer.chunks) if layer else (0, None) for layer in stored])
-        yield Image(name, "file", documents.digest_of(data), config.configuration, found)
+        yield Image(name, "file", model.digest_of(data), config.configuration, found)
 
 
 def _name_of(entry: Descriptor) -> str:
@@ -241,13 +240,13 @@ def _in_layout(files: Files) -> Iterator[Image]:
     An index may list platforms that were not saved with it. They are passed over.
     """
     data = _document(files, "index.json", "index.json")
-    entries = (documents.parse(Manifest, data, "index.json").manifests or []) if data else []
+    entries = (model.parse(Manifest, data, "index.json").manifests or []) if data else []
     ahead = [(_name_of(entry), entry) for entry in entries]
     for count, (name, entry) in enumerate(ahead, 1):  # It grows as indexes are opened.
-        if count > documents.MOST_MANIFESTS:
-            raise BadImage(f"its indexes lead to more than {documents.MOST_MANIFESTS:,} manifests")
+        if count > model.MOST_MANIFESTS:
+            raise BadImage(f"its indexes lead to more than {model.MOST_MANIFESTS:,} manifests")
         data = _document(files, _blob(entry), "manifest")
-        manifest = documents.parse(Manifest, data, "manifest", entry.digest) if data else Manifest()
+        manifest = model.parse(Manifest, data, "manifest", entry.digest) if data else Manifest()
         ahead += [(name, inner) for inner in manifest.manifests or ()]
         if config := manifest.config:
             yield from _image(files, name, _blob(config), config.digest, [*map(_blob, manifest.layers or ())])
@@ -259,9 +258,9 @@ def _in_docker_archive(files: Files) -> Iterator[Image]:
     That is the only description in archives from Docker before 25, and from Podman.
     """
     data = _document(files, "manifest.json", "manifest.json")
-    entries = documents.parse(_DockerManifest, data, "manifest.json").root if data else []
-    if len(entries) > documents.MOST_MANIFESTS:
-        raise BadImage(f"it lists more than {documents.MOST_MANIFESTS:,} images")
+    entries = model.parse(_DockerManifest, data, "manifest.json").root if data else []
+    if len(entries) > model.MOST_MANIFESTS:
+        raise BadImage(f"it lists more than {model.MOST_MANIFESTS:,} images")
     for entry in entries:
         named = re.search(r"([0-9a-f]{64})(\.json)?$", entry.Config)
         name, digest = (entry.RepoTags or [""])[0], named and f"sha256:{named[1]}"

@@ -4,6 +4,7 @@ import bz2
 import io
 import lzma
 import tarfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import zstandard
 from zlib_ng import gzip_ng, zlib_ng
 
 from validator.sources.images.model import BadImage
+from validator.util.tasks import Task
 from validator.util.wording import size_text
 
 CHUNK = 1 << 20
@@ -187,3 +189,18 @@ def members(file: ForwardFile) -> Iterator[tuple[tarfile.TarInfo, Callable[[], I
             file.header_allowance = LARGEST_HEADER
     except (tarfile.TarError, RecursionError, ValueError, OverflowError) as error:
         raise BadImage(f"it is not a whole tar archive ({error})") from None
+
+
+class Meter:
+    def __init__(self, task: Task, total: int) -> None:
+        self._task, self._total, self._done = task, total, 0
+        self._lock = threading.Lock()
+
+    def count(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            with self._lock:
+                self._done += len(chunk)
+                # An engine's figure for an image's size leaves out the archives' headers.
+                total = size_text(max(self._total, self._done))
+                self._task.stage(f"read {size_text(self._done)} of {total}", passing=True)
+            yield chunk

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends.launch.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
+from validator.backends.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
 from validator.judging.evidence import Transcript
 from validator.matrix import variables
 from validator.probe.child import LONGEST_LINE

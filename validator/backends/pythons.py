@@ -4,15 +4,20 @@ import os
 import platform
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from validator.backends.launch import processes
-from validator.resolving.locks import find_uv, one_line
+from validator.backends import processes
+from validator.catalog.images import SYSTEMS, System
+from validator.resolving import base_images
+from validator.resolving.locks import Platform, find_uv, one_line
+from validator.resolving.stacks import Stack
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
 from validator.store.client import INSTALL_SECONDS
-from validator.util.disk import home
+from validator.util import caches
+from validator.util.caching import fingerprint
+from validator.util.disk import home, write_atomically
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
 
@@ -64,3 +69,26 @@ class HostPythons:
         if fetched := self.find(version):
             return fetched
         raise CellProblem("python-unavailable", f"Python {version} could not be had: {one_line(said)[:300]}")
+
+
+class ExpectedPlatforms:
+    """A memory of the platform that each base had in earlier runs."""
+
+    def __init__(self, sources: Sources, arch: str, backend: str) -> None:
+        self._sources, self._arch, self._backend = sources, arch, backend
+
+    def _file(self, stack: Stack) -> Path:
+        bases = base_images.possible(stack.base_image or self._sources.base_image, stack)
+        key = fingerprint(bases, stack.python, stack.torch.pythons, self._arch, self._backend)
+        return caches.folder("platforms") / key
+
+    def of(self, stack: Stack) -> Platform:
+        """Returns the platform that the stack's base had last time, or else what its system's name suggests."""
+        if self._file(stack).exists():
+            return Platform(*self._file(stack).read_text("utf-8").split())
+        system = SYSTEMS.get(stack.os, System(stack.best_python, "2.28"))
+        return Platform(system.python if stack.fits(system.python) else stack.best_python, self._arch, system.glibc)
+
+    def remember(self, stack: Stack, platform: Platform) -> None:
+        if platform != self.of(stack):
+            write_atomically(self._file(stack), " ".join(astuple(platform)))

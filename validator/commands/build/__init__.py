@@ -1,1 +1,0 @@
-"""Makes a measured cell into a self-contained image."""
