@@ -4,7 +4,7 @@ PYTEST ?= $(BIN)/python -m pytest
 # The tests often wait for a process, so one more worker than cores keeps them all busy.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 9))')
 
-.PHONY: run test test-all test-gpu test-cluster test-engines test-hpc lint bench catalog schemas
+.PHONY: run test test-all test-gpu test-cluster test-engines test-hpc lint bench catalog schemas docs
 
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
@@ -52,6 +52,9 @@ catalog: .venv/.installed
 
 schemas: .venv/.installed
 	for name in matrix report; do $(BIN)/validator schema $$name > schemas/$$name.schema.json; done
+
+docs: .venv/.installed
+	$(BIN)/python scripts/document_causes.py > docs/causes.md
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

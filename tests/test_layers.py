@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = """
 __main__ cli api commands running backends store plan audit projects resolving sources reports matrix judging catalog
-model probe binaries libraries util __init__ __version__
+model probe binaries libraries util causes __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 
@@ -46,7 +46,7 @@ def test_the_parsers_of_a_projects_files_are_imported_only_to_read_one():
     assert ("validator.projects.dependencies" in imported, parsers.intersection(imported)) == (True, set())
 
 
-BUNDLED = [path for name in ("probe", "libraries", "binaries") for path in (PACKAGE / name).rglob("*.py")]
+BUNDLED = [path for name in ("probe", "libraries", "binaries", "causes") for path in (PACKAGE / name).rglob("*.py")]
 
 
 @pytest.mark.parametrize("path", [*BUNDLED, PACKAGE / "store/installer.py"], ids=lambda p: p.name)

@@ -1,7 +1,7 @@
 import pytest
 
 from validator.catalog import defects, gpus, images, requirements, toolkits, wheels
-from validator.judging.causes import CAUSES
+from validator.causes import CAUSES
 from validator.probe.checks import CHECKS
 from validator.util import versions
 

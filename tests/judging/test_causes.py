@@ -1,19 +1,16 @@
 import ast
 import re
+import runpy
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
-from validator.judging import causes
-from validator.judging.causes import CAUSES, describe
-from validator.judging.causes.conditions import torch_has_kernels
-from validator.judging.causes.wording import placeholders
+from validator.causes import CAUSES, TOPICS
+from validator.judging.causes import describe, placeholders, torch_code
 from validator.judging.facts import Facts
-from validator.util.cause_ids import CauseId
 
-DOCS = Path(__file__).parents[2] / "docs" / "causes.md"
+ROOT = Path(__file__).parents[2]
 EVERYTHING = Facts(
     driver="535.104.05",
     driver_cuda="12.2",
@@ -51,8 +48,7 @@ def test_every_template_uses_only_placeholders_that_exist():
 
 
 def test_no_id_is_registered_twice():
-    topics = [module for module in vars(causes).values() if isinstance(getattr(module, "CAUSES", None), tuple)]
-    assert sum(len(topic.CAUSES) for topic in topics) == len(CAUSES)
+    assert sum(len(topic.CAUSES) for topic in TOPICS) == len(CAUSES)
 
 
 def test_consequences_are_causes_and_never_lead_back_to_their_root():
@@ -73,9 +69,9 @@ def test_patterns_can_match_a_lower_case_log():
                 assert not re.search(pattern, "", re.VERBOSE)
 
 
-def test_docs_list_exactly_the_registry():
-    rows = re.findall(r"^\| `([\w-]+)` \| (\w+) \|", DOCS.read_text("utf-8"), re.MULTILINE)
-    assert sorted(rows) == sorted((cause.id, cause.blame) for cause in CAUSES.values())
+def test_the_page_of_causes_is_current():
+    page = runpy.run_path(ROOT / "scripts/document_causes.py")["page"]()
+    assert (ROOT / "docs/causes.md").read_text("utf-8") == page, "run `make docs`"
 
 
 def test_ptx_fix_has_the_hosts_numbers():
@@ -127,7 +123,7 @@ def test_the_torch_that_is_advised_fits_both_gpu_and_driver(capability, driver, 
     ],
 )
 def test_which_code_runs_on_which_gpu(arch, gpu, runs):
-    assert torch_has_kernels(Facts(capability=f"{gpu // 10}.{gpu % 10}", torch_archs=(arch,))) is runs
+    assert (torch_code(Facts(capability=f"{gpu // 10}.{gpu % 10}", torch_archs=(arch,))) == "cubin") is runs
 
 
 def test_given_wording_replaces_the_stock_one_and_is_not_a_template():
@@ -137,26 +133,59 @@ def test_given_wording_replaces_the_stock_one_and_is_not_a_template():
     assert describe("disk-full", Facts(), fix="buy a disk").fix == "buy a disk"
 
 
-def test_the_type_of_cause_ids_names_exactly_the_causes():
-    assert sorted(get_args(CauseId)) == sorted(CAUSES)
+def is_of_causes(annotation):
+    return annotation is not None and "CauseId" in ast.unparse(annotation)
 
 
-def test_no_cause_id_is_mistyped_where_mypy_sees_only_text():
-    """The probe and the records of a report hold their causes as text."""
+def takers_of_causes(nodes):
+    """The names of the functions and classes that take a cause's id, each with the position of that argument."""
+    takers = {("Failure", 1), ("Mismatch", 1)}
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef):
+            taken = [argument for argument in node.args.args if argument.arg not in ("self", "cls")]
+        elif isinstance(node, ast.ClassDef):
+            made = [item.args.args[1:] for item in node.body if getattr(item, "name", "") == "__init__"]
+            taken = made[0] if made else [item for item in node.body if isinstance(item, ast.AnnAssign)]
+        else:
+            continue
+        takers |= {(node.name, at) for at, argument in enumerate(taken) if is_of_causes(argument.annotation)}
+    for node in [node for node in nodes if isinstance(node, ast.ClassDef)] * 2:  # Twice, for the heirs of heirs.
+        takers |= {(node.name, at) for name, at in takers if name in map(ast.unparse, node.bases)}
+    return takers
 
-    def texts(node):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("Failure", "Mismatch"):
-            yield from node.args[1:]
-        elif isinstance(node, ast.keyword) and node.arg == "cause":
-            yield node.value
-        elif isinstance(node, ast.Assign) and re.search(r"\bcause('\])?$", ast.unparse(node.targets[0])):
-            yield from [node.value.body, node.value.orelse] if isinstance(node.value, ast.IfExp) else [node.value]
-        elif isinstance(node, ast.Compare) and re.search(
-            r"\bcause$|(cause|fault|finding)\.id$", ast.unparse(node.left)
-        ):
-            yield from (item for right in node.comparators for item in getattr(right, "elts", [right]))
 
-    trees = [ast.parse(path.read_text("utf-8")) for path in (DOCS.parents[1] / "validator").rglob("*.py")]
-    found = [text for tree in trees for node in ast.walk(tree) for text in texts(node)]
-    used = {text.value for text in found if isinstance(text, ast.Constant) and text.value}
-    assert {"tf32-tolerance", "cudnn-sublibrary-not-found", "gpu-not-attached"} <= used <= CAUSES.keys()
+def places_for_a_cause(node, takers):
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        yield from (argument for at, argument in enumerate(node.args) if (name, at) in takers)
+    elif isinstance(node, ast.FunctionDef) and is_of_causes(node.returns):
+        yield from (item.value for item in ast.walk(node) if isinstance(item, ast.Return))
+    elif isinstance(node, ast.AnnAssign) and is_of_causes(node.annotation):
+        by_cause = "dict[CauseId" in ast.unparse(node.annotation)
+        yield from getattr(node.value, "keys" if by_cause else "values", [node.value])
+    elif (isinstance(node, ast.keyword) and node.arg == "cause") or (
+        isinstance(node, ast.Assign) and re.search(r"\bcause('\])?$", ast.unparse(node.targets[0]))
+    ):
+        yield node.value
+    elif isinstance(node, ast.Compare) and re.search(r"\bcause$|(cause|fault|finding)\.id$", ast.unparse(node.left)):
+        yield from node.comparators
+
+
+def texts_of(node):
+    """The texts that an expression may stand for."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.value
+    elif isinstance(node, ast.IfExp):
+        yield from (*texts_of(node.body), *texts_of(node.orelse))
+    elif isinstance(node, ast.BoolOp | ast.Tuple | ast.Set | ast.List):
+        yield from (text for item in getattr(node, "elts", getattr(node, "values", ())) for text in texts_of(item))
+
+
+def test_every_id_that_the_source_spells_out_is_in_the_table():
+    trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / "validator").rglob("*.py")]
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    takers = takers_of_causes(nodes)
+    texts = {text for node in nodes for place in places_for_a_cause(node, takers) for text in texts_of(place)}
+    used = {text for text in texts if re.fullmatch(r"\w+(-\w+)+", text)}
+    assert {"tf32-tolerance", "cudnn-sublibrary-not-found", "gpu-not-attached", "image-build-failed"} <= used
+    assert used - CAUSES.keys() == set()

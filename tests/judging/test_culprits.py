@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from validator.judging.causes import CAUSES
-from validator.judging.causes.wording import fill, placeholders
+from validator.causes import CAUSES, fill
+from validator.judging.causes import placeholders
 from validator.judging.facts import Facts
 from validator.judging.logs import explain
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from validator.judging import log_scan
-from validator.judging.causes import CAUSES
+from validator.causes import CAUSES, cleaning, sieve
 from validator.judging.facts import Facts
 from validator.judging.logs import explain
 
@@ -18,12 +17,12 @@ NOISE = "epoch 1 step 7 loss 0.25 \U0001f680\n"
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(log_scan, "BLOCK", 10_000)
+    monkeypatch.setattr(cleaning, "BLOCK", 10_000)
 
 
 def cut_within(log, share):
     """The log amid noise, so that the first block would end at this share of its length."""
-    before = log_scan.BLOCK - int(len(log) * share)
+    before = cleaning.BLOCK - int(len(log) * share)
     return f"{NOISE * (before // len(NOISE))}{' ' * (before % len(NOISE))}{log}\n{NOISE * 400}"
 
 
@@ -77,13 +76,13 @@ def test_memory_does_not_grow_with_the_log(small_blocks):
     ],
 )
 def test_what_a_pattern_needs(pattern, needs):
-    assert log_scan.needs(pattern) == needs
+    assert sieve.needs(pattern) == needs
 
 
 def test_the_sieve_keeps_every_pattern_that_matches_at_every_alignment():
     patterns = {pattern for cause in CAUSES.values() for sign in cause.signs for pattern in sign.patterns}
-    compiled, sifter = {pattern: re.compile(pattern, re.VERBOSE) for pattern in patterns}, log_scan.Sieve(patterns)
+    compiled, sifter = {pattern: re.compile(pattern, re.VERBOSE) for pattern in patterns}, sieve.Sieve(patterns)
     for number, log in enumerate(LOGS):
-        text = "é" * (number % 2) + "x" * (number % 8) + log_scan.squeeze(log)
+        text = "é" * (number % 2) + "x" * (number % 8) + cleaning.squeeze(log)
         matching = [pattern for pattern in patterns if compiled[pattern].search(text)]
         assert sifter.possible(matching, text) == matching

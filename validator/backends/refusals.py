@@ -1,8 +1,8 @@
 """Whose fault it is when a container does not start, or gets no usable GPU."""
 
 from validator.backends.interface import Base
+from validator.causes import named
 from validator.judging import logs
-from validator.judging.causes import named
 from validator.judging.facts import Facts
 from validator.model import Finding, Host
 from validator.util import versions

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from validator.causes import CauseId
 from validator.model import SweepFinding
 from validator.probe.sweep.families.attention import OTHER_GRADIENT
 from validator.probe.sweep.family import FLOAT32
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 
 
 @dataclass(frozen=True)

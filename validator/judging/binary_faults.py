@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from validator.binaries import names
 from validator.binaries.model import Binary, Clash, Inventory
 from validator.catalog import wheels
+from validator.causes import CauseId
 from validator.judging.device_code import cuda_linked, cuda_needed
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, culprit, culprit_and_file, package_of
-from validator.util.cause_ids import CauseId
 from validator.util.wording import counted, some
 
 

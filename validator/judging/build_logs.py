@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from validator.judging import log_scan, logs
-from validator.judging.causes import named
+from validator.causes import named
+from validator.causes.cleaning import clean
+from validator.judging import logs
 from validator.judging.facts import Facts
 from validator.util.errors import CellProblem, CombinationFault
 from validator.util.wording import shortened
@@ -96,4 +97,4 @@ def _failed_step(lines: Sequence[str]) -> tuple[str | None, list[str]]:
         return None, []
     own = lines[starts[0] if failed else starts[-1] :]
     printed = [line for line in own if is_a_steps_output(line)]
-    return step_begun(own[0]), log_scan.clean("\n".join(printed)).splitlines()
+    return step_begun(own[0]), clean("\n".join(printed)).splitlines()

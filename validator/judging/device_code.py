@@ -14,11 +14,11 @@ from validator.binaries import roles
 from validator.binaries.model import Binary, DeviceCode, Inventory
 from validator.catalog import gpus, toolkits
 from validator.catalog.compatibility import code_for, toolkit_lacks_gpu
-from validator.judging.causes.wording import placeholders
+from validator.causes import CauseId
+from validator.judging.causes import placeholders
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, culprit, culprit_and_file, package_of
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 
 NO_CODE_FOR_GPU, PTX_TOO_NEW = 209, 222
 _STRAY = 0.1

@@ -46,7 +46,7 @@ class Facts:
     @cached_property
     def sm(self) -> int:
         """Returns the GPU's number, such as 90, or 0 if it is not known."""
-        return gpus.sm(self.capability) if self.capability else 0
+        return gpus.sm(str(self.capability)) if len(versions.parts(self.capability or "")) == 2 else 0
 
     @cached_property
     def branch(self) -> int:
@@ -55,4 +55,4 @@ class Facts:
     @cached_property
     def cuda_driver(self) -> Driver:
         """Returns the driver, which can tell whether it runs a given build."""
-        return Driver.of(self.driver, self.driver_cuda, self.wsl, self.capability)
+        return Driver.of(self.driver, self.driver_cuda, self.wsl, self.capability if self.sm else None)

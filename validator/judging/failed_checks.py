@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from validator.catalog import compatibility, defects
+from validator.causes import CAUSES, CauseId, named
 from validator.judging import identity, logs
-from validator.judging.causes import CAUSES, conditions, describe, named
+from validator.judging.causes import describe, torch_code
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.model import CheckResult, Finding
 from validator.probe.checks import CHECKS, part_used
 from validator.probe.registry import Part
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 from validator.util.wording import brief, shortened
 
 ENOUGH_MEMORY = 2 << 30
@@ -72,9 +72,9 @@ def _torch_build(case: Case) -> CauseId | None:
     facts = case.facts
     if case.check.name != "torch-gpu":
         return None
-    if conditions.beyond_driver(facts, facts.torch_cuda):
+    if facts.cuda_driver.is_too_old_for(facts.torch_cuda):
         return "driver-too-old"
-    return "arch-not-in-wheel" if conditions.torch_code(facts) == "none" else None
+    return "arch-not-in-wheel" if torch_code(facts) == "none" else None
 
 
 def _toolkit(case: Case) -> CauseId | None:
@@ -83,7 +83,7 @@ def _toolkit(case: Case) -> CauseId | None:
     known, target = case.transcript.fact("nvrtc_archs"), case.check.facts.get("target", "")
     if known and target and int(target.rpartition("_")[2]) not in known:
         return "nvrtc-arch-unsupported"
-    if conditions.beyond_driver(case.facts, case.facts.cuda):
+    if case.facts.cuda_driver.is_too_old_for(case.facts.cuda):
         return "driver-too-old"
     return "ptx-unsupported-toolchain" if "(222)" in case.check.detail else None
 

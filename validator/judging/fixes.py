@@ -8,10 +8,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from validator.catalog import wheels
+from validator.causes import CauseId
 from validator.judging.facts import Facts
 from validator.libraries.table import Library, library_for
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 
 _WHEEL_OF = {
     "cudart": "cuda-runtime",

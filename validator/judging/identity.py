@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from posixpath import basename, dirname, normpath
 
+from validator.causes import CauseId
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CheckResult
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 
 _WHEELS = {
     "cudart": "cuda-runtime",

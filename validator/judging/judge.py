@@ -10,9 +10,9 @@ from functools import lru_cache
 
 from validator.binaries.names import is_nvidias
 from validator.catalog import defects
+from validator.causes import CAUSES
 from validator.judging import fixes
-from validator.judging.causes import CAUSES, describe
-from validator.judging.causes.wording import placeholders
+from validator.judging.causes import describe, placeholders
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, in_package
 from validator.model import Finding, Verdict

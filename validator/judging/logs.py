@@ -2,18 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from validator.judging import fixes, log_scan
-from validator.judging.causes import CAUSES, Cause, describe
-from validator.judging.causes.conditions import driver, major
-from validator.judging.causes.model import Sign, Weight
-from validator.judging.causes.wording import fill, placeholders
+from validator.causes import CauseId, fill, search
+from validator.causes.search import Hit, Place
+from validator.judging import fixes, log_facts
+from validator.judging.causes import describe, major, placeholders
 from validator.judging.facts import Facts
-from validator.judging.log_scan import Place, Scan, scan
 from validator.libraries.table import LIBRARIES, Library
 from validator.model import Finding
-from validator.util.cause_ids import CauseId
 
 # All of these patterns are over a log in lower case and without white space.
 _INSTALLED_FILE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)([\w/\\.-]{0,80})")
@@ -93,17 +89,17 @@ def _for_a_missing_library(broken: fixes.Broken, library: Library | None, facts:
     summary = f"{broken.package} was built for CUDA {needed} and {lacks} cannot find"
     if needed != 12:
         other = 12
-    elif driver(facts).is_too_old_for("12.0"):
+    elif facts.cuda_driver.is_too_old_for("12.0"):
         other = 11
     else:
         other = 13
     if present and present != needed:
         return {"summary": summary, "fix": _for_cuda(broken, library, present, facts)}
-    if driver(facts).is_too_old_for(f"{needed}.0"):
+    if facts.cuda_driver.is_too_old_for(f"{needed}.0"):
         instead = _for_cuda(broken, library, other, facts)
         return {"summary": summary, "fix": f"{instead}, because this driver cannot run CUDA {needed}"}
     within = f"{_make_it_visible(broken)}; if it is not installed, {_add(broken)}"
-    if present or driver(facts).is_too_old_for(f"{other}.0"):
+    if present or facts.cuda_driver.is_too_old_for(f"{other}.0"):
         return {"summary": summary, "fix": within}
     instead = _for_cuda(broken, library, other, facts)
     return {"summary": summary, "fix": f"if your CUDA is {other}, {instead}. If it is {needed}, {within}"}
@@ -130,31 +126,13 @@ def _add(broken: fixes.Broken) -> str:
     return f"add '{wheel}'" if wheel else f"add NVIDIA's wheel of it for CUDA {broken.cuda}"
 
 
-@dataclass(frozen=True)
-class _Hit:
-    """A sign of a cause, and the place in the log where it was found."""
-
-    cause: Cause
-    sign: Sign
-    place: Place
-
-    @property
-    def weight(self) -> Weight:
-        return self.sign.weight
-
-    @property
-    def position(self) -> int:
-        return self.place.position
-
-
 def match(text: str, facts: Facts, *, guesses: bool = True) -> list[CauseId]:
     """Returns the ids of the causes that a log shows, the root first. A healthy log has none.
 
     With `guesses` off, a cause that the text allows but does not point to is left out: no verdict should rest on one.
     """
-    found = scan([text])
-    hits = _ranked(found, log_scan.complete(facts, found.excerpt))
-    return [hit.cause.id for hit in hits if guesses or hit.weight > Weight.POSSIBLE]
+    hits, _ = _read([text], facts)
+    return [hit.cause.id for hit in hits if guesses or not hit.is_guess]
 
 
 def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
@@ -164,54 +142,19 @@ def explain(text: str | Iterable[str], facts: Facts) -> list[Finding]:
 
     A large log may come in parts, and is then never held whole.
     """
-    found = scan([text] if isinstance(text, str) else text)
-    facts = log_scan.complete(facts, found.excerpt)
+    hits, facts = _read([text] if isinstance(text, str) else text, facts)
     findings = []
-    for hit in _ranked(found, facts):
+    for hit in hits:
         summary, fix = (fill(words, placeholders(facts)) for words in (hit.sign.summary, hit.sign.fix))
         finding = reworded(describe(hit.cause.id, facts, summary, fix), hit.cause.id, hit.place, facts)
-        if hit.weight == Weight.POSSIBLE:
+        if hit.is_guess:
             finding.summary = f"possibly: {finding.summary}"
         findings.append(finding)
     return findings
 
 
-def _ranked(search: Scan, facts: Facts) -> list[_Hit]:
-    """Returns the hits that are worth telling, the root first."""
-    best_hits = (_best_hit(cause, search, facts) for cause in CAUSES.values())
-    hits = [hit for hit in best_hits if hit]
-    roots = [hit for hit in hits if hit.weight > Weight.POSSIBLE]
-    faults = [hit for hit in roots if hit.cause.blame != "nobody"]
-
-    def is_worth_telling(hit: _Hit) -> bool:
-        if hit.weight > Weight.POSSIBLE:
-            return not any(hit.cause.id in root.cause.explains and root.weight >= hit.weight for root in roots)
-        # A guess stays as another reading of text that only probably means something else, or for want of better.
-        return not faults or (
-            all(fault.weight < Weight.CERTAIN for fault in faults)
-            and any(fault.position == hit.position for fault in faults)
-        )
-
-    def rank(hit: _Hit) -> tuple[bool, int, bool, bool, int]:
-        return hit.cause.blame == "nobody", -hit.weight, hit.sign.warning, hit.cause.catch_all, hit.position
-
-    return sorted(filter(is_worth_telling, hits), key=rank)
-
-
-def _best_hit(cause: Cause, search: Scan, facts: Facts) -> _Hit | None:
-    hits = []
-    for sign in cause.signs:
-        if place := _place(sign, search, facts):
-            hits.append(_Hit(cause, sign, place))
-    return max(
-        hits, key=lambda hit: (hit.weight, not hit.sign.warning, bool(hit.sign.fix), -hit.position), default=None
-    )
-
-
-def _place(sign: Sign, search: Scan, facts: Facts) -> Place | None:
-    place = search.first(sign.patterns)
-    if not place or (sign.when and not sign.when(facts)):
-        return None
-    if sign.beside and not search.first(sign.beside):
-        return None
-    return None if search.first(sign.without) else place
+def _read(parts: Iterable[str], facts: Facts) -> tuple[list[Hit], Facts]:
+    """Returns the ranked hits of a log, and the facts with those that it adds."""
+    found = search.scan(parts, log_facts.QUESTIONS)
+    facts = log_facts.complete(facts, found.values)
+    return search.ranked(found, log_facts.by_versions(facts)), facts

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from validator.binaries import names
 from validator.binaries.model import Inventory
+from validator.causes import CAUSES, CauseId, named
 from validator.judging import binaries, failed_checks, fixes
 from validator.judging.binaries import Policy
-from validator.judging.causes import CAUSES, describe, named
+from validator.judging.causes import describe
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.libraries.table import library_for
@@ -20,7 +21,6 @@ from validator.probe.checks import CHECKS
 from validator.probe.events import NEEDS_A_GPU
 from validator.probe.packages.loading import is_torch_symbol
 from validator.probe.packages.outcome import IGNORED, PREFIX, Outcome
-from validator.util.cause_ids import CauseId
 from validator.util.wording import shortened, some
 
 _WANTS_A_GPU = re.compile(

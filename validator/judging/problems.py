@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from validator.binaries.model import Binary, Inventory
 from validator.catalog.defects import Defect
-from validator.util.cause_ids import CauseId
+from validator.causes import CauseId
 
 
 class Weight(IntEnum):

@@ -6,9 +6,10 @@
 from collections.abc import Mapping, Sequence
 
 from validator.catalog import compatibility, defects, gpus, requirements
+from validator.causes import CAUSES, CauseId, named
 from validator.judging import failed_checks, identity, logs, package_results
 from validator.judging.binaries import Policy
-from validator.judging.causes import CAUSES, describe, named
+from validator.judging.causes import describe
 from validator.judging.evidence import Transcript, Wanted
 from validator.judging.facts import Facts
 from validator.judging.judge import one_for_each_root, verdict_of
@@ -17,7 +18,6 @@ from validator.model import CellResult, CheckResult, Finding, Host, Status, Swee
 from validator.probe.checks import extra_of, part_used
 from validator.probe.events import NEEDS_A_GPU, ONE_GPU
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 from validator.util.wording import counted
 
 

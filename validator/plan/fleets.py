@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 
 from validator.catalog import compatibility, gpus, toolkits, wheels
-from validator.judging.causes.wording import fitting_torch
+from validator.judging.causes import fitting_torch
 from validator.judging.facts import Facts
 from validator.model import CellResult, Finding, Gpu, Host, Report, Verdict
 from validator.reports import fleet, views

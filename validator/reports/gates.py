@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from validator.catalog import gpus
+from validator.causes import CauseId
 from validator.model import CellResult, CheckResult, Host, Report, Scope, TargetHost
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 from validator.util.errors import Exit
 from validator.util.wording import brief
 

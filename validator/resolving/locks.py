@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from packaging import tags
 from packaging.markers import Marker
 
+from validator.causes import CauseId
 from validator.model import Pin
 from validator.resolving import relay
 from validator.resolving.extra_indexes import ExtraIndexes
@@ -26,7 +27,6 @@ from validator.sources.indexes import filename as filename
 from validator.sources.site_settings import PARALLEL_REQUESTS, Sources
 from validator.util import caches, versions
 from validator.util.caching import Once, fingerprint
-from validator.util.cause_ids import CauseId
 from validator.util.disk import tomllib, write_atomically
 from validator.util.errors import CellProblem, CombinationFault, HostError
 from validator.util.tasks import Task

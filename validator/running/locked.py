@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from validator.judging.causes import named
+from validator.causes import named
 from validator.matrix import expand, spellings
 from validator.matrix.model import Cell, Expectation, Matrix, Site, Target
 from validator.model import CellResult, Host, KeptPins, Report

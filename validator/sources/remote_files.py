@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import requests
 
+from validator.causes import CauseId
 from validator.sources.site_settings import UNCACHED, Sources
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem
 
 Service = Literal["index", "registry"]

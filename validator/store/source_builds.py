@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from validator.causes import CAUSES
 from validator.judging import logs
-from validator.judging.causes import CAUSES
 from validator.judging.facts import Facts
 from validator.resolving import user_files
 from validator.resolving.user_packages import Source

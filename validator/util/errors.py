@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Literal
 
-from validator.util.cause_ids import CauseId
+from validator.causes import CauseId
 
 
 class Exit(IntEnum):

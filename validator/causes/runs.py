@@ -1,7 +1,10 @@
-"""What validator itself concludes about a check or a run."""
+"""Checks and runs.
 
-from validator.judging.causes import messages
-from validator.judging.causes.model import Cause, possible
+validator itself concludes these about a check or a run.
+"""
+
+from . import messages
+from .model import Cause, possible
 
 CAUSES = (
     Cause(
@@ -18,6 +21,12 @@ CAUSES = (
         "combination",
         summary="a required feature cannot be used with this combination on {the_gpu}",
         fix="drop it from `require`, or pick a GPU, torch release or image flavor that has it",
+    ),
+    Cause(
+        "axis-not-loaded",
+        "combination",
+        summary="nothing in the cell loaded the cuDNN or the CUDA that its axis names, so that version was not tested",
+        fix="add a package or a check that uses the library, or remove that axis",
     ),
     Cause(
         "not-a-cuda-cell",

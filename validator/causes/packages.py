@@ -1,7 +1,10 @@
-"""A GPU package beside torch does not fit the rest of its environment."""
+"""GPU packages.
 
-from validator.judging.causes import messages
-from validator.judging.causes.model import Cause, certain, likely, possible, warned
+A package does not fit the rest of its environment.
+"""
+
+from . import messages
+from .model import Cause, certain, likely, possible, warned
 
 _TORCH_ITSELF_IS_MIXED = r"lib(?:torch_(?:python|cpu|cuda\w{0,4})|c10_cuda|shm)\.so: undefined symbol"
 _ONLY_IMAGE_DECODING = "failed to load image python extension"
@@ -80,10 +83,7 @@ CAUSES = (
         "package-lacks-cuda-build",
         "combination",
         summary="a package has no build for the CUDA that {the_torch} uses",
-        fix=(
-            "install a release of the package that has a build for CUDA {torch_cuda}",
-            "install a release of the package that has a build for torch's CUDA",
-        ),
+        fix="install a release of the package that has a build for {torchs_cuda}",
         signs=(
             certain(
                 "(?:configured|no compatible) cuda binary (?:not)? found at",

@@ -1,5 +1,7 @@
 """Patterns that more than one cause refers to."""
 
+from __future__ import annotations
+
 INIT_FAILED = "(?:failed|unable) to init(?:iali[sz]e)? (?:the)? cuda"
 
 
@@ -15,6 +17,20 @@ def cuda_error(number: int, *wordings: str) -> tuple[str, ...]:
         rf"already set an error\? error {code}",
         rf"{INIT_FAILED} (?:driver|runtime)? [:,.]? (?:error)? (?:code)? {code}",
         rf"cuinit (?:\(0?\))? :? (?:failed|returned|err) (?:with)? (?:error)? (?:code)? {code}",
+    )
+
+
+def at_start(number: int | str, words: str) -> tuple[str, ...]:
+    """Returns the ways in which tools say that CUDA failed to start, with this status or in these words."""
+    start = (
+        f"(?:{INIT_FAILED}|initialize cuda|cuinit|cudagetdevicecount|library init failure|initialization failure"
+        "|already set an error)"
+    )
+    return (
+        rf"{start} .{{0,40}} (?:{words})",
+        rf"{start} [^\d]{{0,24}} (?:{number}) (?!\d|\.\d)",
+        rf"(?:{words}) \(error (?:{number})\)",
+        rf"\(?(?:{number})\)? : (?:{words}) .{{0,300}} (?:thcgeneral|cuda[gs]etdevice)",
     )
 
 

@@ -1,11 +1,13 @@
-"""The machine or its GPU is in no state to run anything."""
+"""The host and its GPU.
 
-from validator.judging.causes import conditions, messages
-from validator.judging.causes.messages import cuda_error
-from validator.judging.causes.model import Cause, certain, likely, possible
-from validator.util.cause_ids import CauseId
+The machine is in no state to run anything.
+"""
 
-_NO_USABLE_GPU: tuple[CauseId, ...] = ("no-gpu", "gpu-not-attached")
+from . import messages
+from .messages import cuda_error
+from .model import Cause, certain, likely, possible
+
+_NO_USABLE_GPU = ("no-gpu", "gpu-not-attached")
 _RAN_OUT = "(?:error|failed|failure) .{0,60} (?:out of|not (?:have)? enough|insufficient) (?:free)?"
 _BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
 _UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
@@ -25,8 +27,7 @@ CAUSES = (
             ),
             likely(messages.DSO_MISMATCH, "failed to initialize nvml: function not found"),
             likely(*messages.SYSTEM_MISMATCH, beside=(messages.DSO_MISMATCH,)),
-            likely(*messages.SYSTEM_MISMATCH, when=conditions.host_libcuda),
-            possible(*messages.SYSTEM_MISMATCH),
+            possible(*messages.SYSTEM_MISMATCH).claiming("libcuda-is-the-hosts"),
             possible(*messages.NVML_FAILED),
         ),
         explains=(*_NO_USABLE_GPU, "compat-libcuda-shadows-driver", "forward-compat-unsupported-gpu", "driver-wedged"),
@@ -60,21 +61,12 @@ CAUSES = (
         signs=(
             likely(
                 "cuda unknown error - this may be due to an incorrectly set up environment",
-                "cuinit .{0,40} (?:cuda_error_unknown|unknown error (?!\\(\\d))",
-                f"{messages.INIT_FAILED} .{{0,20}} (?:999|unknown error)",
                 "setting the available devices to be zero",
-                "cuinit (?:err|failed|returned):? 999",
-                "library init failure: 999",
-                "/dev/nvidia-uvm'?: no such file",
-                "cudagetdevicecount .{0,40} (?:returned 999|unknown error)",
-                "error 999: unknown error",
-                r"cuda runtime error \((?:999|30)\) : unknown error at .{0,120} thcgeneral",
-                r"unknown error \(error 999\)",
                 "runtimeerror: cuda unknown error",
+                *messages.at_start("999|30", r"cuda_error_unknown|unknown error (?!\(\d)"),
+                "error 999: unknown error",
                 r"cudasuccess \((?:999|30) vs\. 0\) unknown error",
-                r"cudagetdevicecount (?:\(\))? returned 30 (?!\d)",
-                "initialization failure with error:? 999",
-                r"cuda failure (?:999|30): unknown error .{0,300} cuda[gs]etdevice",
+                "/dev/nvidia-uvm'?: no such file",
             ),
             possible(*_UNKNOWN, "cuda driver initialization failed"),
         ),

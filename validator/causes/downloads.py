@@ -1,15 +1,86 @@
-"""Finding, fetching and installing wheels and Pythons."""
+"""Downloads and installs.
 
-from validator.judging.causes.messages import UNREACHABLE
-from validator.judging.causes.model import Cause, certain, likely, possible
-from validator.util.cause_ids import CauseId
+An image, a wheel or a Python cannot be found, fetched or installed.
+"""
 
+from . import messages
+from .model import Cause, certain, likely, possible
+
+_NO_ACCESS = ("pull access denied", "requested access to the resource is denied")
 _FETCH = r"failed to (?:fetch|download) (?:and build)? :? `? (?:https?:|[\w.-]{1,60} (?:==|@))"
 _REQUEST = (_FETCH, "could not fetch url", "could not install packages due to")
 _APT_FAILED = ("unable to locate package", "unable to fetch some archives", "has no installation candidate")
-_LOOKS_ABSENT: tuple[CauseId, ...] = ("no-matching-wheel", "dependency-conflict")
+_LOOKS_ABSENT = ("no-matching-wheel", "dependency-conflict")
 
 CAUSES = (
+    Cause(
+        "image-tag-not-found",
+        "infrastructure",
+        summary="the registry has no such image: the tag never existed, or was deleted",
+        fix="pick a tag that the registry lists; nvidia/cuda tags have three numbers, as in 12.8.1-runtime-ubuntu24.04",
+        signs=(
+            certain(
+                "manifest[_ ]?unknown",
+                "manifest for .{1,250} not found",
+                "no matching manifest for",
+                "no match for platform in manifest",
+                r"failed to resolve (?:source metadata for|reference|image) .{1,400}: not found",
+                r"docker\.io/[\w./-]{1,120}:[\w.-]{1,128}: not found",
+                r"nvcr\.io/[\w./-]{1,120}:[\w.-]{1,128}: not found",
+                r"tag [\w.-]{1,128} not found in repository",
+                r"error: image [\w./:-]{1,200} not found",
+                "code = notfound desc = failed to pull",
+                "no image found in (?:manifest list|image index) for architecture",
+                "requested image not found",
+            ),
+            likely("no such image:", r"failed to solve: [\w./-]{1,120}:[\w.-]{1,128}: not found"),
+            possible(*_NO_ACCESS, r"error \[[\w-]{0,40} internal\] load metadata for", "errimagepull"),
+        ),
+    ),
+    Cause(
+        "registry-rate-limit",
+        "infrastructure",
+        summary="the registry's pull quota is used up",
+        fix="run `docker login`, wait for the quota to renew, or point base_image at a mirror",
+        signs=(
+            certain(
+                "reached your (?:unauthenticated)? pull rate limit",
+                "increase the limit by authenticating",
+                "toomanyrequests: (?:you|rate|retry|too|data)",
+                "error response from daemon: toomanyrequests",
+                r"reading manifest .{1,250} toomanyrequests",
+            ),
+            certain(*(rf"{request} .{{0,400}} too many requests" for request in messages.REGISTRY_REQUEST)),
+        ),
+        explains=("index-rate-limit", "image-tag-not-found"),
+    ),
+    Cause(
+        "registry-auth-failed",
+        "infrastructure",
+        summary="the registry refused access: the credentials are missing or wrong, or there is no such repository",
+        fix="check the image's name, and run `docker login` for its registry",
+        signs=(
+            certain(
+                "unauthorized: (?:authentication required|incorrect username)",
+                "no basic auth credentials",
+                "error getting credentials - err",
+            ),
+            likely(
+                *_NO_ACCESS,
+                *(
+                    rf"{request} .{{0,400}} (?:unauthorized|403 forbidden|denied: )"
+                    for request in messages.REGISTRY_REQUEST
+                ),
+            ),
+        ),
+    ),
+    Cause(
+        "registry-unreachable",
+        "infrastructure",
+        summary="the engine cannot reach the image registry",
+        fix="check the engine's own DNS, proxy and CA settings, or point base_image at a mirror",
+        signs=(certain(*(rf"{request} .{{0,400}} {messages.UNREACHABLE}" for request in messages.REGISTRY_REQUEST)),),
+    ),
     Cause(
         "no-matching-wheel",
         "combination",
@@ -52,6 +123,18 @@ CAUSES = (
                 "requirements are unsatisfiable",
                 "version solving failed",
             ),
+            likely(r"but it is not compatible with the installed jaxlib version").worded(
+                "JAX ignores its CUDA plugin, which is of another version than jaxlib",
+                "install jax, jaxlib and the plugin in one and the same version",
+            ),
+            likely(r"flashinfer-[a-z-]{1,20} version \([\w.+]{1,30}\) does not match flashinfer").worded(
+                "FlashInfer and its package of prebuilt kernels are of different versions",
+                "install flashinfer-python, flashinfer-cubin and flashinfer-jit-cache in one and the same version",
+            ),
+            likely("transformer engine package version mismatch").worded(
+                "the parts of Transformer Engine are of different versions",
+                "uninstall every transformer-engine package, then install 'transformer-engine[pytorch]' in one version",
+            ),
         ),
     ),
     Cause(
@@ -75,7 +158,7 @@ CAUSES = (
         fix="check the network, the proxy and the CA bundle, or set a mirror or a folder of wheels",
         signs=(
             certain(
-                *(rf"{request} .{{0,600}} {UNREACHABLE}" for request in _REQUEST),
+                *(rf"{request} .{{0,600}} {messages.UNREACHABLE}" for request in _REQUEST),
                 r"retrying \(retry\(total=0, .{0,80} after connection broken by",
                 r"pip\._vendor\.urllib3\.exceptions\.readtimeouterror",
                 "failed to download distribution due to network timeout",

@@ -1,11 +1,17 @@
-"""The driver and the CUDA software above it do not go together."""
+"""The driver and CUDA.
 
-from validator.judging.causes import conditions, messages
-from validator.judging.causes.messages import cuda_error
-from validator.judging.causes.model import Cause, certain, likely, possible
+The driver and the CUDA software above it do not go together.
+"""
 
-_SYMBOL_NOT_FOUND = ("named symbol not found", "cuda_error_not_found", "cudaerrorsymbolnotfound")
+from . import messages
+from .messages import cuda_error
+from .model import Cause, certain, likely, possible
+
 _BINDINGS = (r"cuda[./\\]bindings", r"cudaerror_t\.cuda", "<cudevice \\d", "cutlass_dsl", "dslcudaruntimeerror")
+_NEWER_DRIVER_FUNCTIONS = (
+    "(?:greenctx|ctxfromgreenctx|streamgetgreenctx|devicegetdevresource|devsmresource|devresource|tensormap|library"
+    "|kernelget|kernelset|launchkernelex|multicast|memcpybatch|checkpoint|getprocaddress_v2|ctxgetid|streamgetid)"
+)
 
 CAUSES = (
     Cause(
@@ -20,16 +26,14 @@ CAUSES = (
             "compile with -arch={sm}, or {update_for_toolkit}",
             "{the_driver} compiles PTX up to CUDA {driver_cuda}: use a {driver_toolkit} image, "
             "compile a cubin for this GPU (-arch=native), or {update_for_toolkit}",
-            "use a toolkit no newer than the CUDA version that nvidia-smi shows, "
-            "compile a cubin for this GPU (-arch=native), or {update_for_toolkit}",
+            "use a toolkit no newer than {drivers_cuda}, compile a cubin for this GPU (-arch=native), "
+            "or {update_for_toolkit}",
         ),
         signs=(
             certain(
-                *cuda_error(222, "compiled with an unsupported toolchain"),
-                "cuda_?error_?unsupported_?ptx_?version",
+                *cuda_error(222, "compiled with an unsupported toolchain", "cuda_?error_?unsupported_?ptx_?version")
             ),
             certain(messages.PTX_TOO_NEW, without=messages.TRITON_PTXAS),
-            likely(*messages.INVALID_PTX, when=conditions.ptx_beyond_driver),
             possible(*messages.INVALID_PTX),
         ),
     ),
@@ -40,11 +44,7 @@ CAUSES = (
             "{the_driver} supports CUDA up to {driver_cuda}, and this build needs CUDA {newer_runtime}",
             "{the_driver} is too old for the CUDA runtime that was loaded",
         ),
-        fix=(
-            "use a torch build and an image for CUDA {driver_toolkit} or older, or {update_for_runtime}",
-            "use a torch build and an image no newer than the CUDA version that nvidia-smi shows, "
-            "or {update_for_runtime}",
-        ),
+        fix="use builds and an image no newer than {drivers_cuda}, or {update_for_runtime}",
         signs=(
             certain(
                 "nvidia driver on your system is too old",
@@ -53,9 +53,7 @@ CAUSES = (
                 "cudnn_status_not_supported_incompatible_cuda_driver",
                 r"this container was built for nvidia driver release [\d.]+ or later, but .{0,120} unavailable",
             ),
-            certain(*messages.INSUFFICIENT_DRIVER, when=conditions.runtime_beyond_driver),
-            likely(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_runtime(facts)),
-            possible(*messages.INSUFFICIENT_DRIVER, when=lambda facts: not conditions.driver_covers_torch(facts)),
+            likely(*messages.INSUFFICIENT_DRIVER),
             likely(
                 r"libcuda\.so[.\d]{0,16} : undefined symbol: cu[a-z]",
                 "symbol lookup for cu[a-z_\\d]{1,40} failed",
@@ -65,9 +63,15 @@ CAUSES = (
                 r"cuda [\d.]+ is not supported by your driver",
                 "please update your gpu driver by downloading",
                 without=messages.NO_DRIVER,
-            ),
-            likely(*messages.INVALID_IMAGE, without=messages.TRITON, when=conditions.runtime_beyond_driver),
+            ).claiming("driver-lacks-function"),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
+            likely(f"undefined symbol: cu{_NEWER_DRIVER_FUNCTIONS}", without=messages.NO_DRIVER)
+            .worded(
+                "a package calls a driver function that {the_driver} does not have yet",
+                "{update_driver}, or install an older release of the package, or its build for an older CUDA",
+            )
+            .claiming("driver-lacks-function"),
+            possible("dnn library initialization failed"),
         ),
         explains=("no-gpu",),
     ),
@@ -83,26 +87,23 @@ CAUSES = (
             "pin cuda-python and cuda-bindings to the CUDA major that nvidia-smi shows, or {update_for_bindings}",
         ),
         signs=(
-            certain(*messages.INSUFFICIENT_DRIVER, when=conditions.only_bindings_beyond_driver),
-            likely(
-                *messages.INSUFFICIENT_DRIVER,
-                beside=_BINDINGS,
-                when=conditions.bindings_may_be_beyond_driver,
-            ),
-            possible(*messages.INSUFFICIENT_DRIVER, when=conditions.bindings_may_be_beyond_driver),
+            likely(*messages.INSUFFICIENT_DRIVER, beside=_BINDINGS),
+            possible(*messages.INSUFFICIENT_DRIVER),
         ),
         explains=("driver-too-old",),
+    ),
+    Cause(
+        "needs-forward-compat",
+        "combination",
+        summary="{the_driver} is too old for this build, which runs only through the image's cuda-compat libcuda",
+        fix="{update_for_runtime}",
     ),
     Cause(
         "forward-compat-unsupported-gpu",
         "combination",
         summary="a libcuda newer than {the_driver} was loaded, and {the_gpu} has no forward compatibility",
-        fix=(
-            "use a CUDA {driver_toolkit} image, remove the image's cuda-compat package, or {update_for_toolkit}; "
-            "if the driver was just upgraded, reboot",
-            "remove the image's cuda-compat package, use an older CUDA image, or {update_for_toolkit}; "
-            "if the driver was just upgraded, reboot",
-        ),
+        fix="use an image no newer than {drivers_cuda}, remove the image's cuda-compat package, "
+        "or {update_for_toolkit}; if the driver was just upgraded, reboot",
         signs=(
             certain(
                 *cuda_error(804, "forward compatibility was attempted"),
@@ -120,13 +121,8 @@ CAUSES = (
         ),
         fix="take /usr/local/cuda/compat out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, then run ldconfig",
         signs=(
-            certain(*messages.SYSTEM_MISMATCH, when=conditions.compat_libcuda),
-            likely(
-                *messages.SYSTEM_MISMATCH,
-                without=(messages.DSO_MISMATCH,),
-                when=lambda facts: not conditions.host_libcuda(facts),
-            ),
-            possible(*messages.SYSTEM_MISMATCH, beside=(messages.DSO_MISMATCH,)),
+            likely(*messages.SYSTEM_MISMATCH, without=(messages.DSO_MISMATCH,)),
+            possible(*messages.SYSTEM_MISMATCH),
         ),
         explains=("no-gpu",),
     ),
@@ -168,10 +164,8 @@ CAUSES = (
             "the image asks for a CUDA {newer_toolkit} driver, and {the_driver} is older, so the container is refused",
             "the image's NVIDIA_REQUIRE_CUDA does not accept {the_driver}, so the container is refused",
         ),
-        fix=(
-            "use a CUDA {driver_toolkit} image or {update_for_toolkit}; NVIDIA_DISABLE_REQUIRE=1 only lifts the check",
-            "use an older CUDA image or {update_for_toolkit}; NVIDIA_DISABLE_REQUIRE=1 only lifts the check",
-        ),
+        fix="use an image no newer than {drivers_cuda}, or {update_for_toolkit}; "
+        "NVIDIA_DISABLE_REQUIRE=1 only lifts the check",
         signs=(
             certain(
                 "unsatisfied condition: (?:cuda|driver|brand)",
@@ -187,15 +181,13 @@ CAUSES = (
         fix="update the NVIDIA Container Toolkit to 1.14.4 or later, or Docker Desktop to 4.31 or later",
         signs=(
             certain("error 500: named symbol not found"),
-            likely("library init failure: 500", "cuinit err: 500"),
-            likely(
-                "cuinit .{0,40} (?:named symbol not found|cuda_error_not_found)",
-                "initialize cuda: named symbol not found",
-                "cudagetdevicecount .{0,40} named symbol not found",
-                r"named symbol not found \(error 500\)",
+            likely(*messages.at_start(500, "named symbol not found|cuda_error_not_found")),
+            possible(
+                "named symbol not found",
+                "cuda_error_not_found",
+                "cudaerrorsymbolnotfound",
+                without=("cumodulegetfunction",),
             ),
-            likely(*_SYMBOL_NOT_FOUND, without=("cumodulegetfunction",), when=lambda facts: facts.wsl),
-            possible(*_SYMBOL_NOT_FOUND, without=("cumodulegetfunction",)),
         ),
         explains=("no-gpu",),
     ),

@@ -1,46 +1,59 @@
-"""Turns facts into the numbers and phrases that summaries and fixes are written with."""
-
-from collections.abc import Mapping
+"""Puts a cause into words, with the versions that are known."""
 
 from validator.catalog import compatibility, toolkits, wheels
-from validator.judging.causes import conditions
-from validator.judging.causes.conditions import major
-from validator.judging.causes.model import Wording
+from validator.causes import CAUSES as CAUSES
+from validator.causes import CauseId, fill
+from validator.causes import named as named
 from validator.judging.facts import Facts
+from validator.model import Finding
 from validator.util import versions
 
 
-def fill(wording: Wording, values: Mapping[str, str]) -> str:
-    """Fills in the first template whose placeholders are all known."""
-    *detailed, plain = (wording,) if isinstance(wording, str) else wording
-    for template in detailed:
-        try:
-            return template.format_map(values)
-        except KeyError:
-            continue
-    return plain.format_map(values)
+def describe(cause_id: CauseId, facts: Facts, summary: str | None = None, fix: str | None = None) -> Finding:
+    """Returns a cause as a finding, worded with whatever numbers are known.
+
+    `summary` and `fix` replace the stock wording.
+    """
+    cause, values = CAUSES[cause_id], placeholders(facts)
+    return Finding(
+        id=cause.id,
+        blame=cause.blame,
+        summary=" ".join((summary or fill(cause.summary, values)).split()),
+        fix=" ".join((fix or fill(cause.fix, values)).split()),
+    )
+
+
+def major(version: str | None) -> int:
+    """Returns the first number, or 0 for an unknown version."""
+    return (*versions.parts(version or ""), 0)[0]
+
+
+def torch_code(facts: Facts) -> compatibility.Code | None:
+    """Returns what torch has for the GPU, or None if either is not known."""
+    if not (facts.sm and facts.torch_archs):
+        return None
+    return compatibility.code_for(facts.torch_archs, str(facts.capability), facts.torch_cuda)
 
 
 def placeholders(facts: Facts) -> dict[str, str]:
-    """Returns the values that templates may name.
-
-    Phrases named `the_*` and `update_*` are always there. Anything else is left out when it is not known.
-    """
+    """Returns the values that templates may name, without those that are not known."""
     values = {**_driver(facts), **_gpu(facts), **_libraries(facts)}
     return {name: value for name, value in values.items() if value}
 
 
 def _driver(facts: Facts) -> dict[str, str | None]:
-    limit = conditions.driver_cuda(facts)
+    limit = facts.cuda_driver.cuda
     name = "Windows driver" if facts.wsl else "driver"
     runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if _needs_newer_driver(facts, cuda)), None)
-    newer = not limit or conditions.driver(facts).is_older_than(facts.cuda)
+    newer = not limit or facts.cuda_driver.is_older_than(facts.cuda)
     toolkit = versions.trim(facts.cuda or "", 2) if newer else None
+    served = _newest_toolkit_for(limit) if limit else None
     return {
         "the_driver": f"{name} {major(facts.driver)}" if major(facts.driver) else f"the {name}",
         "driver_cuda": limit,
         "driver_major": versions.trim(limit or "", 1),
-        "driver_toolkit": _newest_toolkit_for(limit) if limit else None,
+        "driver_toolkit": served,
+        "drivers_cuda": served and f"CUDA {served}",
         "newer_toolkit": toolkit,
         "newer_runtime": versions.trim(runtime or "", 2),
         "update_driver": _update(facts, None),
@@ -64,7 +77,7 @@ def _needs_newer_driver(facts: Facts, cuda: str | None) -> bool:
 
     Where the driver is not known, the text that is being explained has already said so.
     """
-    return conditions.beyond_driver(facts, cuda) if conditions.driver_cuda(facts) else bool(major(cuda))
+    return facts.cuda_driver.is_too_old_for(cuda) if facts.cuda_driver.cuda else bool(major(cuda))
 
 
 def _update_for_major(facts: Facts, cuda: str | None) -> str:
@@ -93,7 +106,7 @@ def _update(facts: Facts, cuda: str | None) -> str:
 
 
 def _gpu(facts: Facts) -> dict[str, str | None]:
-    sm = conditions.sm(facts)
+    sm = facts.sm
     return {
         "the_gpu": (facts.gpu or "this GPU") + (f" (sm_{sm})" if sm else ""),
         "sm": f"sm_{sm}" if sm else None,
@@ -125,9 +138,9 @@ def fitting_torch(facts: Facts) -> str | None:
         if (
             wheel
             and compatibility.code_for(wheel.archs, str(facts.capability), versions.cuda_of(wheel.build)) == "cubin"
-            and not conditions.beyond_driver(facts, versions.cuda_of(wheel.build))
+            and not facts.cuda_driver.is_too_old_for(versions.cuda_of(wheel.build))
         ):
-            return None if conditions.torch_has_kernels(facts) else f"{release}+{wheel.build}"
+            return None if torch_code(facts) == "cubin" else f"{release}+{wheel.build}"
     return None
 
 
@@ -135,12 +148,13 @@ def _libraries(facts: Facts) -> dict[str, str | None]:
     runtime = facts.torch_cuda or facts.cuda or ""
     eager_triton = compatibility.eager_torch_needs_c_compiler(facts.torch or "", {})
     return {
-        "the_torch": f"torch {facts.torch}" if facts.torch else "torch",
-        "the_cudnn": f"cuDNN {facts.cudnn}" if facts.cudnn else "cuDNN",
-        "torch_archs": " ".join(facts.torch_archs) if conditions.torch_lacks_kernels(facts) else None,
-        "torch_with_kernels": f"torch {facts.torch}" if facts.torch and conditions.torch_has_kernels(facts) else None,
+        "the_torch": facts.torch and f"torch {facts.torch}",
+        "the_cudnn": facts.cudnn and f"cuDNN {facts.cudnn}",
+        "torch_archs": " ".join(facts.torch_archs) if torch_code(facts) in ("ptx", "none") else None,
+        "torch_with_kernels": f"torch {facts.torch}" if facts.torch and torch_code(facts) == "cubin" else None,
         "torch_with_eager_triton": f"torch {facts.torch}" if eager_triton else None,
         "torch_cuda": facts.torch_cuda if major(facts.torch_cuda) else None,
+        "torchs_cuda": f"CUDA {facts.torch_cuda}" if major(facts.torch_cuda) else None,
         "nvrtc_package": wheels.nvrtc_package(runtime) if major(runtime) else None,
         "cudnn_package": wheels.cudnn_package(runtime) if major(runtime) else None,
         "cudnn": facts.cudnn,

@@ -1,7 +1,10 @@
-"""Device code is not there for this GPU, or cannot be compiled for it."""
+"""Kernels and compilers.
 
-from validator.judging.causes import conditions, messages
-from validator.judging.causes.model import Cause, certain, likely, possible, warned
+Device code is not there for this GPU, or cannot be compiled for it.
+"""
+
+from . import messages
+from .model import Cause, certain, if_versions_agree, likely, possible, warned
 
 _ARCH_WARNING = (
     "is not compatible with the current pytorch installation",
@@ -20,6 +23,7 @@ _PTXAS_REJECTS_GPU = (
 _JUST_ABOVE_RANGE = (r"which is of cuda capability (\d+)\.\d\. minimum and maximum .{0,100} - \(\1\.\d\)",)
 _JIT_FROM_PTX = "not built with cuda kernel binaries compatible with compute capability"
 _NOT_TRITON = ("nvcc", "cmake", "xla")
+_BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 
 CAUSES = (
     Cause(
@@ -37,12 +41,7 @@ CAUSES = (
         ),
         signs=(
             certain(*messages.NO_KERNEL_IMAGE, "pytorch no longer supports this gpu because it is too old"),
-            certain(*_ARCH_WARNING, when=conditions.torch_lacks_kernels),
-            warned(
-                *_ARCH_WARNING,
-                without=_JUST_ABOVE_RANGE,
-                when=lambda facts: not (conditions.torch_has_kernels(facts) or conditions.torch_lacks_kernels(facts)),
-            ),
+            warned(*_ARCH_WARNING, without=_JUST_ABOVE_RANGE).claiming("torch-lacks-kernels"),
             likely("cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction"),
             likely(
                 r"fatal: kernel .{0,120} for sm\d+-sm\d+, but",
@@ -58,8 +57,50 @@ CAUSES = (
             likely(_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, "cuda_error_invalid_handle")),
             possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
+            likely(
+                r"unsupported sm: 0x\w",
+                r"target gpu sm \d+ is not supported by this tensorrt",
+            ).worded(
+                "this release of TensorRT does not support {the_gpu}",
+                "use a TensorRT that lists this GPU: 8.6 for Pascal, 10.4 or older for Volta, 10.8 or later for "
+                "Blackwell",
+            ),
+            likely(
+                "flashattention only supports (?:ampere|turing) gpus or newer",
+                "flashinfer requires (?:gpus with)? sm\\d",
+            ).worded(
+                "{the_gpu} is too old for these attention kernels",
+                "use another attention backend, such as torch's own (attn_implementation='sdpa'); "
+                "FlashAttention 2 needs "
+                "sm_80, and rebuilding it does not help",
+            ),
+            likely("no supported gpu\\(s\\) detected to run this container").worded(
+                "this NGC image does not support {the_gpu}",
+                "use an NGC release that lists this GPU: an older one for an old GPU, a newer one for a new GPU",
+            ),
+            likely("cublas failed with status cublas_status_(?:not_supported|arch_mismatch)").worded(
+                "CTranslate2 asks cuBLAS for kernels that it lacks for {the_gpu}, as happens with int8 on Blackwell",
+                "pass compute_type='float16', or use the newest ctranslate2 with the cuBLAS of CUDA 12.8 or a "
+                "later 12.x",
+            ),
+            likely(
+                r"kernel \w{1,80} has no device code compatible with cuda arch",
+                "no supported cuda architectures found for major versions",
+            ),
         ),
         explains=("benign-arch-warning", "cudnn-no-execution-plan"),
+    ),
+    Cause(
+        "gpu-unsupported-by-library",
+        "combination",
+        summary="a library does not support {the_gpu}, however it is built",
+        fix="use another library or backend for this work, or a GPU that the library supports",
+    ),
+    Cause(
+        "ptx-only-from-older-toolkit",
+        "combination",
+        summary="for {the_gpu} there is only PTX, from a toolkit that is older than the GPU",
+        fix=("use a build for CUDA {gpu_toolkits}, with kernels for {sm}", "use a build with kernels for this GPU"),
     ),
     Cause(
         "benign-arch-warning",
@@ -68,7 +109,7 @@ CAUSES = (
         fix="nothing to do: code for an earlier minor of the same architecture runs on this GPU, and so does PTX",
         signs=(
             likely(*_JUST_ABOVE_RANGE),
-            likely(*_ARCH_WARNING, when=conditions.torch_has_kernels),
+            if_versions_agree(*_ARCH_WARNING),
             likely(_JIT_FROM_PTX, "for optimal performance and fast startup time, but your pytorch was compiled"),
         ),
     ),
@@ -83,24 +124,21 @@ CAUSES = (
         signs=(
             certain("invalid value for --gpu-architecture", "unsupported gpu architecture '?(?:compute|sm)_"),
             certain("nvcc fatal : value '(?:sm|compute)_\\w+' is not defined for option"),
-            certain("nvrtc_error_invalid_option", when=conditions.toolkit_lacks_gpu),
             likely(*_PTXAS_REJECTS_GPU, beside=_NOT_TRITON, without=messages.TRITON),
             warned("ptxas too old", "ptxas does not support cc"),
             likely(
                 r"unknown cuda arch \([\d.+a-z]{1,12}\) or gpu not supported",
                 "gpu compute capability .{1,8} is not supported",
             ),
-            possible("nvrtc_error_invalid_option"),
+            possible("nvrtc_error_invalid_option").claiming("toolkit-lacks-gpu"),
+            likely(r"sm 1\d[.\dx+]{1,4} requires cuda >= [\d.]+"),
         ),
     ),
     Cause(
         "nvrtc-builtins-missing",
         "image",
         summary="NVRTC cannot open its libnvrtc-builtins library",
-        fix=(
-            "reinstall {nvrtc_package}, and put the directory that holds libnvrtc-builtins on the loader path",
-            "install the libnvrtc-builtins of the same version as libnvrtc, and put it on the loader path",
-        ),
+        fix="reinstall {nvrtc_package}, and put the directory that holds libnvrtc-builtins on the loader path",
         signs=(
             certain(
                 "failed to (?:open|load) (?:lib)?nvrtc-builtins",
@@ -209,5 +247,77 @@ CAUSES = (
             possible(r"'-lcuda', .{0,1500} returned non-zero exit status"),
         ),
         explains=("cudnn-sublibrary-not-found",),
+    ),
+    Cause(
+        "nvcc-missing",
+        "image",
+        summary="a package compiles its kernels when they are first used, and finds no nvcc to do that with",
+        fix="use a devel image of {torchs_cuda}, or install that toolkit and point CUDA_HOME at it",
+        signs=(
+            certain(
+                "could not find nvcc and default cuda_home",
+                "cuda_home does not exist, unable to compile cuda op",
+                "unable to run .{1,200} nvcc, unable to compile cuda op",
+                "cuda_home environment variable is not set",
+                "cuda was not found on the system, please set the cuda_home",
+                r"no such file or directory: ['\"] (?:[\w:./+-]{0,200}/)? nvcc['\"]",
+                r"unable to execute .{0,200} nvcc['\"]{0,2}: no such file",
+                r"/bin/nvcc: (?:not found|no such file)",
+                "no cmake_cuda_compiler could be found",
+                "failed to find nvcc",
+                "could not find nvcc, please set cudatoolkit_root",
+                "could not find `nvcc` executable in",
+                "the nvcc binary could not be located in your",
+                "cannot find cuda_home\\. cuda must be available",
+            ),
+            likely("nvcc:? (?:command)? not found", "was requested, but nvcc was not found", beside=_BUILDING),
+            likely(
+                r"cannot open source file \"(?:cuda_fp16|cuda_runtime|cuda_bf16|vector_types)\.h",
+                r"fatal error: (?:cuda_runtime(?:_api)?|cuda|cusparse|cublas_v2|cublaslt"
+                r"|curand(?:_kernel)?|nvrtc)\.h: no such",
+                "failed to find cuda headers",
+                "failed to auto-detect cuda root directory",
+                "missing libdevice file",
+            ).worded(
+                "a package compiles kernels, and does not find the CUDA toolkit's headers or device library",
+                "use a devel image, or install the toolkit of torch's CUDA and point CUDA_HOME and CUDA_PATH at it",
+            ),
+        ),
+    ),
+    Cause(
+        "ptxas-missing",
+        "image",
+        summary="XLA compiles kernels at run time, and lacks the toolkit's ptxas or libdevice",
+        fix="add the nvcc wheel of the framework's CUDA, such as 'nvidia-cuda-nvcc-cu12', or name a toolkit's folder "
+        "in XLA_FLAGS=--xla_gpu_cuda_data_dir=FOLDER",
+        signs=(
+            certain(
+                "libdevice not found at",
+                "no ptx compilation provider is available",
+                "couldn't find a suitable version of ptxas",
+                r"not found: [\w./]{0,60} ptxas not found",
+                "failed to launch ptxas",
+                without=("relying on driver to perform ptx compilation",),
+            ),
+            possible("no candidates could be compiled"),
+        ),
+    ),
+    Cause(
+        "nvcc-differs-from-torch",
+        "combination",
+        summary="the nvcc that compiles extensions is of another CUDA than {the_torch}",
+        fix="point CUDA_HOME at a toolkit of {torchs_cuda}, or use a devel image of that version",
+        signs=(
+            certain(
+                r"the detected cuda version \([\d.]+\) mismatches the version that was used to compile",
+                r"does not match the version torch was compiled with [\d.]+,? unable to compile",
+                "cuda extensions are being compiled with a version of cuda that does not match",
+            ),
+            likely(
+                "cuda compiler and cuda toolkit headers are incompatible",
+                r"flashattention(?:-\d)? is only supported on cuda [\d.]+ and above",
+                "undefined symbol: __cuda(?:registerfatbinaryend|popcallconfiguration|pushcallconfiguration)",
+            ),
+        ),
     ),
 )

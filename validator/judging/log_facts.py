@@ -1,0 +1,223 @@
+"""Reads the versions that a log states, and tells which causes they speak for or against."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from validator.catalog import compatibility, toolkits, wheels
+from validator.causes import Certainty
+from validator.judging.causes import major, torch_code
+from validator.judging.facts import Facts
+from validator.util import versions
+
+_VERSION = r"(\d{1,4}(?:\.\d{1,4}){1,3})"
+_TUPLE = r"\(?(\d{1,5}(?:[,.] ?\d{1,3}){0,2})"
+
+# For each field, the patterns that tell it. What an error says comes before any banner.
+_PATTERNS = {
+    "driver": (
+        r"driver version ?: (\d{3}\.\d+(?:\.\d+)?)",
+        r"kmd version: (\d{3}\.\d+(?:\.\d+)?)",
+        r"kernel reported version is: (\d{3}\.\d+(?:\.\d+)?)",
+    ),
+    "driver_cuda": (
+        r"too old \(found version (\d{4,5})\)",
+        rf"driver version ?: [\d.]{{1,12}} cuda version ?: {_VERSION}",
+        rf"cuda umd version: {_VERSION}",
+    ),
+    "cuda": (
+        r"unsatisfied condition: cuda ?>= ?(\d+\.\d+)",
+        rf"cuda compilation tools, release {_VERSION}",
+        rf"cuda runtime version: {_VERSION}",
+        rf"== cuda version {_VERSION}",
+    ),
+    "cuda_python": (rf"cuda[-_](?:bindings|python)(?:==| |-){_VERSION}",),
+    "libcuda": (r"(/usr/local/cuda[\d.-]{0,8}/compat/(?:lib/|lib\.real/)?libcuda\.so[.\d]{0,16})",),
+    "python": (rf"python version ?: {_VERSION}", r"/python(3\.\d{1,2})/(?:site|dist)-packages"),
+    "torch": (
+        r"torch version ?: (\d\.\d+\.\d[\w.+]{0,40})",
+        r"pytorch [\w.+]{1,30} with cuda \w{1,6} \(you have (\d\.\d+\.\d[\w.+]{0,40})\)",
+        r"the pytorch version \((\d\.\d+\.\d[\w.+]{0,40})\) is not compatible",
+        r"torch[ =-]{1,2}(\d\.\d+\.\d[\w.]{0,20}\+(?:cu\d+|cpu))",
+    ),
+    "torch_cuda": (
+        rf"cuda used to build pytorch ?: {_VERSION}",
+        rf"version that was used to compile ?pytorch \({_VERSION}",
+        rf"version torch was compiled with {_VERSION}",
+        rf"pytorch has cuda version[= ]{_VERSION}",
+        rf"pytorch binaries were compiled with cuda {_VERSION}",
+    ),
+    "cudnn": (
+        rf"but (?:found runtime version|linked against) {_TUPLE}",
+        rf"loaded runtime cudnn library: {_TUPLE}",
+        r"cudnn version (\d{4,5}) is not compatible",
+        r"loaded cudnn version (\d{4,5})",
+        rf"nvidia[-_]cudnn[-_]cu\d\d(?:==| |-){_VERSION}",
+    ),
+    "cudnn_compiled": (rf"pytorch was compiled against {_TUPLE}", rf"but source was compiled with:? {_TUPLE}"),
+    "capability": (  # It can decide the cause, so these have no spaces, and survive a line that is cut mid-word.
+        r"withcudacapabilitysm_(\d{2,3})",
+        r"whichisof(?:cuda|compute)capability(?:\(cc\))?(\d{1,2}\.\d)",
+        r"value'sm_(\d{2,3})[af]?'isnotdefined",
+        r"computecapability:?(\d{1,2}\.\d)(?:,|vmm|core)",
+    ),
+    "gpu": (
+        r"found gpu ?\d+ ([\w -]{1,60}?) which is of",
+        r"((?:(?:nvidia|geforce|tesla|quadro) (?:[\w-]{1,20} ){0,4})?[\w-]{1,20}) with cuda capability sm_",
+        r"gpu 0: ([\w -]{1,60}?) (?:\(uuid|gpu 1:|nvidia driver)",
+    ),
+    "torch_archs": (
+        r"supports cuda capabilities((?: (?:sm|compute)_\d+a?){1,40})",
+        r"ccs it supports: ((?:- [\d.]{3,4} which supports hardware cc [^-]{1,60}){1,20})",
+    ),
+    "arch": ("(x86_64)", "(aarch64)"),
+    "wsl": ("(microsoft-standard|/usr/lib/wsl/|/dev/dxg|wsl environment detected)",),
+}
+QUESTIONS = frozenset(chain(*_PATTERNS.values()))
+_WARNINGS_ABOUT_A_GPU = _PATTERNS["capability"][:2]
+# Fields that describe one thing, and so must not come partly from the caller and partly from the log.
+_GROUPS = (("driver", "driver_cuda"), ("gpu", "capability"), ("torch", "torch_cuda", "torch_archs"))
+
+
+def complete(facts: Facts, values: Mapping[str, str]) -> Facts:
+    """Returns `facts`, with its gaps filled from a log's answers to `QUESTIONS`.
+
+    The GPU or cuDNN that an error names wins over the caller's.
+    """
+    found = _read(values)
+    if found.get("capability") != facts.capability and any(warning in values for warning in _WARNINGS_ABOUT_A_GPU):
+        facts = replace(facts, gpu=None, capability=None)
+    if found.get("cudnn_compiled"):
+        facts = replace(facts, cudnn=None if "cudnn" in found else facts.cudnn, cudnn_compiled=None)
+    for group in _GROUPS:
+        if not _same_thing(facts, found, group):
+            found = {name: value for name, value in found.items() if name not in group}
+    return replace(facts, **{name: value for name, value in found.items() if not getattr(facts, name)})
+
+
+def _same_thing(facts: Facts, found: dict[str, Any], group: tuple[str, ...]) -> bool:
+    """Tells whether nothing says that the log is about another driver, GPU or torch than the caller's."""
+    known = {name: getattr(facts, name) for name in group if getattr(facts, name)}
+    if "driver" in known and "driver" not in found:
+        known.setdefault("driver_cuda", toolkits.driver_cuda(known["driver"]))
+    if "driver_cuda" in known and "driver" in found and "driver_cuda" not in found:
+        return bool(known["driver_cuda"] == toolkits.driver_cuda(found["driver"]))
+    return all(found.get(name, value) == value for name, value in known.items() if name != "torch_archs")
+
+
+def _read(values: Mapping[str, str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, patterns in _PATTERNS.items():
+        stated = [values[pattern] for pattern in patterns if pattern in values]
+        if stated:
+            found[name] = _SPELLINGS.get(name, str)(stated[0])
+    if build := re.search(r"\+(cu\d{2,3})", found.get("torch", "")):
+        found.setdefault("torch_cuda", versions.cuda_of(build[1]))
+        found.setdefault("torch_archs", _published_archs(found["torch"]))
+    return found
+
+
+def _listed_archs(text: str) -> tuple[str, ...]:
+    """Returns the architectures that one of torch's warnings lists."""
+    built = [f"sm_{major}{minor}" for major, minor in re.findall(r"(\d{1,2})\.(\d) which supports", text)]
+    return tuple(built or text.split())
+
+
+def _published_archs(torch: str) -> tuple[str, ...]:
+    """Returns the architectures of a build that the catalog knows for both CPUs."""
+    release, _, build = torch.partition("+")
+    x86, arm = (wheels.pypi_torch(release, arch) for arch in ("x86_64", "aarch64"))
+    return tuple(dict.fromkeys(x86.archs + arm.archs)) if x86 and arm and x86.build == arm.build == build else ()
+
+
+def _cuda_version(text: str) -> str:
+    """Returns a CUDA version in dotted form. The driver API writes 12.2 as 12020."""
+    return text if "." in text else f"{int(text) // 1000}.{int(text) % 1000 // 10}"
+
+
+def _capability(text: str) -> str:
+    return text if "." in text else f"{text[:-1]}.{text[-1]}"
+
+
+def _cudnn_version(text: str) -> str:
+    """Returns a cuDNN version in dotted form.
+
+    cuDNN writes 8.9.2 as 8902 and 9.10.2 as 91002; torch writes (9, 10, 2).
+    """
+    if not text.isdigit():
+        return re.sub(r"[,.] ?", ".", text)
+    major, rest = divmod(int(text), 10000 if len(text) == 5 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+_SPELLINGS: dict[str, Callable[[str], object]] = {
+    "driver_cuda": _cuda_version,
+    "capability": _capability,
+    "cudnn": _cudnn_version,
+    "cudnn_compiled": _cudnn_version,
+    "torch_archs": _listed_archs,
+    "wsl": bool,
+}
+
+
+def by_versions(facts: Facts) -> dict[str, Certainty]:
+    """Returns how sure the versions make each cause or claim that they say anything about."""
+    return {**_by_driver(facts), **_by_gpu(facts), **_by_torch(facts)}
+
+
+def _shown(is_so: bool) -> Certainty:
+    return Certainty.CERTAIN if is_so else Certainty.NONE
+
+
+def _by_driver(facts: Facts) -> dict[str, Certainty]:
+    driver, said = facts.cuda_driver, {}
+    runtime_too_new = driver.is_too_old_for(facts.torch_cuda) or driver.is_too_old_for(facts.cuda)
+    if runtime_too_new or (driver.cuda and major(facts.torch_cuda)):
+        said["driver-too-old"] = _shown(runtime_too_new)
+    elif driver.cuda and major(facts.cuda):  # A package may bring a newer runtime than the toolkit's.
+        said["driver-too-old"] = Certainty.POSSIBLE
+    if runtime_too_new or major(driver.cuda) >= major(toolkits.known()[-1]):
+        said["cuda-python-newer-than-driver"] = Certainty.NONE
+    elif facts.cuda_python:
+        said["cuda-python-newer-than-driver"] = _shown(driver.is_too_old_for(facts.cuda_python))
+    if driver.rejects_ptx_of(facts.cuda):
+        said["ptx-unsupported-toolchain"] = Certainty.LIKELY
+    if facts.libcuda:
+        is_compat = compatibility.is_forward_compat(facts.libcuda, facts.driver)
+        said["compat-libcuda-shadows-driver"] = _shown(is_compat)
+        said["libcuda-is-the-hosts"] = Certainty.NONE if is_compat else Certainty.LIKELY
+    if facts.wsl:
+        said["wsl-toolkit-too-old"] = Certainty.LIKELY
+    return said
+
+
+def _by_gpu(facts: Facts) -> dict[str, Certainty]:
+    said = {}
+    if facts.sm >= 75:
+        said["gpu-before-turing"] = said["cudnn-arch-dropped"] = Certainty.NONE
+    elif major(facts.cudnn):
+        support = compatibility.cudnn_support(str(facts.cudnn), str(facts.capability) if facts.sm else "7.0")
+        if facts.sm or support != "gpu-too-old":
+            said["cudnn-arch-dropped"] = _shown(support == "gpu-too-old")
+    if 0 < facts.sm < 80:
+        said["tf32-tolerance"] = Certainty.NONE
+    if facts.sm and compatibility.toolkit_lacks_gpu(facts.cuda, facts.capability):
+        said["toolkit-lacks-gpu"] = Certainty.CERTAIN
+    return said
+
+
+def _by_torch(facts: Facts) -> dict[str, Certainty]:
+    said = {}
+    if code := torch_code(facts):
+        # PTX does not count, because the cuBLAS and cuDNN beside such a build still lack the GPU.
+        said["torch-lacks-kernels"] = _shown(code != "cubin")
+        said["benign-arch-warning"] = Certainty.LIKELY if code == "cubin" else Certainty.NONE
+    if "+cpu" in (facts.torch or ""):
+        said["torch-cpu-only"] = Certainty.LIKELY
+    elif facts.torch_cuda:
+        said["torch-cpu-only"] = Certainty.NONE
+    if versions.parts(facts.torch or "") >= (2, 3):
+        said["torch-needs-numpy-1"] = Certainty.NONE
+    return said
