@@ -93,7 +93,7 @@ class Node:
 
 def suggest(word: str, known: Collection[str]) -> str:
     nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of: {', '.join(known)}"
+    return f"did you mean {nearest[0]!r}?" if nearest else f"use one of: {', '.join(known) or 'none'}"
 
 
 def load(path: Path) -> Node:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from validator.catalog import images, wheels
 from validator.matrix import spellings
 from validator.matrix.document import suggest
-from validator.matrix.model import AXES, DEFAULTS, Cell, Matrix, Row, value_matches
+from validator.matrix.model import AXES, CUDA_MAJOR, DEFAULTS, Cell, Matrix, Row, is_package, value_matches
 from validator.util import versions
 from validator.util.errors import UsageError
 
@@ -23,6 +23,8 @@ Key = tuple[str, ...]
 
 
 def built_in(axis: str) -> Sequence[str]:
+    if is_package(axis):
+        raise UsageError(f"only an index can tell which releases of {axis} lie in its range; name them, or go online")
     if axis == "cuda":
         return images.releases()
     if axis == "cudnn":
@@ -36,7 +38,8 @@ def built_in(axis: str) -> Sequence[str]:
 
 
 def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
-    axes = {axis: _spread(matrix, axis, published) for axis in AXES if axis in matrix.axes}
+    order = (*AXES[:3], *filter(is_package, matrix.axes), *AXES[3:])
+    axes = {axis: _spread(matrix, axis, published) for axis in order if axis in matrix.axes}
     existing = [Cell(image=image) for image in axes.pop("image", [])]
     _limit(matrix, math.prod(map(len, axes.values())))
     combinations = {key: dict(zip(axes, key, strict=True)) for key in itertools.product(*axes.values()) if axes}
@@ -50,8 +53,10 @@ def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
         cells = _of_workflow(matrix, list(combinations.values()) or [{}])
     elif matrix.dockerfile and not axes and all(cell.image for cell in added):
         cells = [_cell(matrix, {})]
+    elif not (axes or added or existing) and any(extras.packages for extras in matrix.extras):
+        cells = [Cell(cudnn=DEFAULTS["cudnn"])]
     for cell in cells:
-        _require_stack(cell, matrix.source, "the matrix")
+        _require_stack(matrix, cell, matrix.source, "the matrix")
     unique: dict[str, Cell] = {}
     for cell in (*cells, *(cell for cell in existing if not _excluded(matrix, cell)), *added):
         name = cell.id
@@ -119,12 +124,29 @@ def _excluded(matrix: Matrix, cell: Cell) -> bool:
     return any(cell.matches(selector) for selector in matrix.exclude)
 
 
-def _require_stack(cell: Cell, where: str, what: str) -> None:
-    missing = [axis for axis in ("cuda", "torch") if not getattr(cell, axis)]
-    if missing and not (cell.image or cell.dockerfile):
-        how = "" if cell.included else f", in a matrix file or with --{missing[0]}"
-        lacking = " and no ".join(missing)
-        raise UsageError(f"{where}: {what} makes a cell with no {lacking}; add a {missing[0]} value{how}")
+def _require_stack(matrix: Matrix, cell: Cell, where: str, what: str) -> None:
+    """Raises UsageError for a cell that has nothing to test, or that lacks a value which it needs."""
+    if cell.image or cell.dockerfile:
+        return
+    missing, why = None, ""
+    if not (cell.torch or cell.versions):
+        extras = matrix.extras_for(cell)
+        if not (extras.packages or extras.checks):
+            missing, why = "torch", ", or give it `versions`, `packages` or `checks`"
+        elif not (cell.cuda or extras.packages):
+            missing = "cuda"
+    if not cell.cuda and any(CUDA_MAJOR in package.text for package in matrix.extras_for(cell).packages):
+        missing, why = "cuda", f", which {CUDA_MAJOR} needs"
+    # A row that was meant to extend some combinations must not quietly become a cell that tests less.
+    if cell.included and not cell.versions:
+        forgotten = [
+            axis for axis in matrix.axes if axis not in cell.axes and (axis in ("cuda", "torch") or is_package(axis))
+        ]
+        if forgotten:
+            missing, why = forgotten[0], ""
+    if missing:
+        how = "" if cell.included else f", in a matrix file or with --{missing}"
+        raise UsageError(f"{where}: {what} makes a cell with no {missing}; add a {missing} value{how}{why}")
 
 
 def _apply_includes(
@@ -140,7 +162,7 @@ def _apply_includes(
         fitting = [] if "image" in row else [key for key in _fitting(axes, row) if key in combinations]
         if not fitting:
             added.append(_cell(matrix, row, included=True))
-            _require_stack(added[-1], include.where, "this include row matches no combination, and so")
+            _require_stack(matrix, added[-1], include.where, "this include row matches no combination, and so")
         elif len(fitting) == 1 and axes.keys() <= row.keys() | DEFAULTS.keys():
             named.update(fitting)
         more = {axis: value for axis, value in row.items() if axis not in axes}
@@ -166,11 +188,12 @@ def _newest_of_each_minor(axis: str, wanted: str, released: Sequence[str]) -> li
     inside a minor version.
     """
     chosen = []
-    for _, group in itertools.groupby(sorted(set(released), key=versions.parts), lambda v: versions.parts(v)[:2]):
+    length = 3 if released and all(version.startswith("0.0.") for version in released) else 2
+    for series, group in itertools.groupby(sorted(set(released), key=versions.parts), lambda v: v.split(".")[:length]):
         patches = list(group)
         inside = [patch for patch in patches if versions.within(wanted, patch)]
         if inside:
-            chosen.append(".".join(inside[-1].split(".")[:2]) if inside[-1] == patches[-1] else inside[-1])
+            chosen.append(".".join(series) if inside[-1] == patches[-1] else inside[-1])
     return [f"ubuntu{release}" for release in chosen] if axis == "os" else chosen
 
 
@@ -190,18 +213,18 @@ def select(cells: Sequence[Cell], patterns: Sequence[str]) -> list[Cell]:
 
 def matching(cells: Sequence[Cell], pattern: str) -> list[Cell]:
     if "=" in pattern:
-        selector = _selector(pattern)
+        selector = _selector(pattern, {axis for cell in cells for axis, _ in cell.versions})
         return [cell for cell in cells if cell.matches(selector)]
     return [cell for cell in cells if cell.id == pattern or fnmatch.fnmatchcase(cell.id, pattern)]
 
 
-def _selector(pattern: str) -> Row:
+def _selector(pattern: str, packages: Collection[str]) -> Row:
     selector = {}
     for pair in pattern.split(","):
         key, _, text = (part.strip() for part in pair.partition("="))
-        axis = spellings.key(key)
-        if axis not in AXES:
-            raise UsageError(f"--only {pattern}: unknown axis {key!r}; {suggest(axis, AXES)}")
+        axis, known = spellings.axis(key, packages), (*AXES, *sorted(packages))
+        if axis not in known:
+            raise UsageError(f"--only {pattern}: unknown axis {key!r}; {suggest(axis, known)}")
         if axis in selector or spellings.is_range(text):
             raise UsageError(f"--only {pattern}: give {axis} one version or prefix, and repeat --only for more")
         with spellings.given_as(f"--only {pattern}"):

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from validator.matrix import spellings
 from validator.matrix.document import Node
-from validator.matrix.model import Extras, Package, Row, UserCheck, as_one_install
+from validator.matrix.model import CUDA_MAJOR, Extras, Package, Row, UserCheck, as_one_install
 from validator.probe.checks import CHECKS
 from validator.util import redact
 
@@ -43,11 +43,11 @@ def read(fields: dict[str, Node], selector: Row, folder: Path) -> Extras:
 
 
 def _entry(node: Node, folder: Path) -> Package:
-    """Reads one entry of `packages`, which may end in hashes, and then in an `--index-url` of its own."""
-    text = node.text("a package")
+    """Reads one entry of `packages`, which may have `--no-deps`, and end in hashes and an `--index-url` of its own."""
+    text, no_deps = re.subn(r"^--no-deps\s+|\s+--no-deps(?!\S)", "", node.text("a package"))
     if found := re.fullmatch(rf"(.*?\S)((?:\s+--hash[\s=]\w+:\w+)*)(?:\s+{_INDEX_URL})?", text):
         hashes = tuple(re.findall(r"\w+:\w+", found[2].lower()))
-        return replace(_package(found[1], node, folder), hashes=hashes).from_index(found[3])
+        return replace(_package(found[1], node, folder), hashes=hashes, no_deps=bool(no_deps)).from_index(found[3])
     return _package(text, node, folder)
 
 
@@ -68,7 +68,7 @@ def _package(text: str, node: Node, folder: Path) -> Package:
     if "://" not in text and (re.match(r"[.~/]|[^\s@;]*[/\\]", text) or re.search(r"\.(whl|tar\.gz)(\[.*\])?$", text)):
         return at_path(text, node.where, folder)
     try:
-        Requirement(text)
+        Requirement(text.replace(CUDA_MAJOR, "12"))
     except InvalidRequirement:
         hint = "write NAME>=VERSION, -r FILE, a path that ends in .whl, or a project's path that starts with ./"
         raise node.error(f"{text!r} is not a package; {hint}") from None

@@ -10,10 +10,16 @@ from validator.util import versions
 from validator.util.errors import DoesNotExist, UsageError
 
 AXES = ("cuda", "cudnn", "torch", "python", "os", "flavor", "image")
+"""The built-in axes. Each package under `versions` is one more, by its name."""
+CUDA_MAJOR = "{cuda_major}"
 DEFAULTS = {"cudnn": "bundled", "flavor": "runtime"}
 
 Row = Mapping[str, str]
 """Values by axis. As a selector, it matches the cells that have all of them."""
+
+
+def is_package(axis: str) -> bool:
+    return axis not in (*AXES, "dockerfile")
 
 
 def value_matches(axis: str, wanted: str, actual: str | None) -> bool:
@@ -52,27 +58,44 @@ class Cell:
     arch: str | None = field(default=None, compare=False)
     """The CPU architecture, if a workflow runs it on only one."""
 
+    versions: tuple[tuple[str, str], ...] = ()
+    """The name and the value of each axis that is a package."""
+
     @classmethod
     def of(cls, row: Row, included: bool = False) -> "Cell":
-        """Makes a cell from values by axis, as `requested` gives them."""
-        values: dict[str, Any] = {key: value for key, value in row.items() if key in (*AXES, "dockerfile")}
-        return cls(**values, included=included)
+        """Makes a cell from values by axis, as `axes` gives them."""
+        built_in: dict[str, Any] = {axis: value for axis, value in row.items() if not is_package(axis)}
+        packages = sorted((axis, value) for axis, value in row.items() if is_package(axis))
+        return cls(**built_in, included=included, versions=tuple(packages))
 
     @property
     def is_built(self) -> bool:
         """Tells whether validator puts the cell together from a base image and wheels."""
-        return bool(self.torch and not self.dockerfile)
+        is_given = any((self.cuda, self.cudnn, self.torch, self.python, self.os, self.flavor, self.versions))
+        return is_given and not (self.image or self.dockerfile)
 
     @property
     def needs_images(self) -> bool:
         return bool(self.image or self.dockerfile or self.cudnn == "image")
 
     @property
-    def requested(self) -> dict[str, str]:
-        values = {axis: getattr(self, axis) for axis in ("dockerfile", *AXES)}
-        if self.is_built:
-            values["cudnn"] = self.cudnn or DEFAULTS["cudnn"]
+    def axes(self) -> dict[str, str]:
+        """Returns the cell's value on each axis that it has."""
+        cudnn = self.cudnn or (DEFAULTS["cudnn"] if self.is_built else None)
+        values = {"dockerfile": self.dockerfile, "cuda": self.cuda, "cudnn": cudnn, "torch": self.torch}
+        values |= dict(self.versions)
+        values |= {"python": self.python, "os": self.os, "flavor": self.flavor, "image": self.image}
         return {axis: value for axis, value in values.items() if value}
+
+    @property
+    def requested(self) -> dict[str, Any]:
+        """Returns the values as a report holds them, with the packages under `versions`."""
+        built_in = {axis: value for axis, value in self.axes.items() if not is_package(axis)}
+        return {**built_in, "versions": dict(self.versions)} if self.versions else {**built_in}
+
+    def filled(self, text: str) -> str:
+        """Returns the text with the cell's CUDA in place of `{cuda_major}`."""
+        return text.replace(CUDA_MAJOR, versions.trim(self.cuda, 1)) if self.cuda else text
 
     @property
     def id(self) -> str:
@@ -83,14 +106,14 @@ class Cell:
         if self.image:
             return f"image:{self.image}"
         words = []
-        for axis, value in self.requested.items():
+        for axis, value in self.axes.items():
             if axis == "dockerfile":
                 words.append(axis)
             elif value != DEFAULTS.get(axis) or (axis == "flavor" and self.dockerfile):
                 value = _brief(value)
-                label = {"python": "py", "os": "", "flavor": ""}.get(axis, axis)
+                label = {"python": "py", "os": "", "flavor": ""}.get(axis, self.filled(axis))
                 words.append(label + value if value[0].isdigit() or not label else f"{label}-{value}")
-        return "-".join(words) or "current-environment"
+        return "-".join(words) or ("packages" if self.is_built else "current-environment")
 
     def require_arch(self, arch: str) -> None:
         if self.arch not in (None, arch):
@@ -99,8 +122,8 @@ class Cell:
             )
 
     def matches(self, selector: Row) -> bool:
-        defaults = {} if self.image else DEFAULTS
-        return all(value_matches(a, value, getattr(self, a) or defaults.get(a)) for a, value in selector.items())
+        values = self.axes if self.image else DEFAULTS | self.axes
+        return all(value_matches(axis, wanted, values.get(axis)) for axis, wanted in selector.items())
 
 
 @dataclass(frozen=True)
@@ -132,6 +155,10 @@ class Package:
     """Each as in `sha256:0123`. Its file must have one of them."""
     extras: tuple[str, ...] = ()
     """Those of a wheel or a project. A requirement has its own in its text."""
+    no_deps: bool = False
+    """As with `pip install --no-deps`: it replaces what others ask of it, and what it requires is not installed."""
+    axis: str | None = None
+    """Set for the requirement that stands for one of the cell's `versions`."""
 
     @classmethod
     def index_url(cls, url: str, where: str) -> "Package":
@@ -327,6 +354,8 @@ class Matrix:
     seed: int = 0
     speed: bool = False
     slurm: Slurm = field(default_factory=Slurm)
+    axis_extras: Mapping[str, str] = field(default_factory=dict)
+    """The extras, in their brackets, of each axis that is a package and has some."""
 
     def with_depth(self, sweep: int | None, seed: int | None, speed: bool | None) -> "Matrix":
         """Returns the matrix with the `sweep`, `seed` and `speed` of flags or arguments in place of the file's.
@@ -368,11 +397,21 @@ class Matrix:
         env = {name: value for extras in matching for name, value in extras.env.items()}
         if not cell.is_built:
             return Extras(env=env if cell.dockerfile else {}, checks=checks)
+        packages = [package for extras in matching for package in extras.packages]
+        packages += [self._requirement(axis, value) for axis, value in cell.versions]
         return Extras(
-            packages=tuple(package for extras in matching for package in extras.packages),
+            packages=tuple(replace(package, text=cell.filled(package.text)) for package in packages),
             system_packages=tuple(sorted({name for extras in matching for name in extras.system_packages})),
             env=env,
             checks=checks,
+        )
+
+    def _requirement(self, axis: str, value: str) -> Package:
+        specifier = "" if value == "latest" else f"=={value}"
+        if re.fullmatch(r"[\d.]+", value):
+            specifier += ".*"
+        return Package(
+            "requirement", axis + self.axis_extras.get(axis, "") + specifier, "versions", in_matrix=True, axis=axis
         )
 
     def replaced_checks(self, cell: Cell) -> list[str]:

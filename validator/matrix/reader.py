@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,8 @@ def target(node: Node) -> Target:
     with given.get("arch", node).located():
         arch = spellings.arch(given["arch"].text("arch")) if "arch" in given else None
     gpu = given["gpu"].text("gpu")
-    return Target(given["name"].text("name") if "name" in given else f"{gpu} on {driver}", driver, gpu, arch)
+    name = given["name"].text("name") if "name" in given else f"{gpu} on {driver}"
+    return Target(name, driver, gpu, arch)
 
 
 def cluster(node: Node) -> Cluster:
@@ -62,7 +64,7 @@ def _settings(node: Node, section: str, kind: type[Cluster | Slurm]) -> dict[str
     return {key: read(key, value) for key, value in node.fields(section, list(defaults), spellings.key).items()}
 
 
-_MATRIX_KEYS = (*AXES, "include", "exclude")
+_MATRIX_KEYS = (*AXES, "versions", "include", "exclude")
 _RUN_KEYS = (
     "dockerfile",
     "expect",
@@ -95,12 +97,16 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
     def entries(key: str) -> list[Node]:
         return top[key].items() if key in top else []
 
+    rows = _Rows()
+    axes = {axis: _axis(axis, top[axis]) for axis in AXES if axis in top}
+    axes |= {axis: _axis(axis, node) for axis, node in rows.declare(top.get("versions")).items()}
     matrix = Matrix(
         source=source,
         folder=str(folder.absolute()),
-        axes={axis: _axis(axis, top[axis]) for axis in AXES if axis in top},
-        include=tuple(Include(_row(node, "an include row", selector=False), node.where) for node in entries("include")),
-        exclude=tuple(_row(node, "an exclude row", selector=True) for node in entries("exclude")),
+        axes=axes,
+        include=tuple(Include(rows.included(node), node.where) for node in entries("include")),
+        exclude=tuple(rows.excluded(node) for node in entries("exclude")),
+        axis_extras={axis: brackets for axis, brackets in rows.packages.items() if brackets},
         ignore=tuple(node.text("a package or a path to ignore") for node in entries("ignore")),
         suite=_choice(top["suite"], "suite", SUITES) if "suite" in top else None,
         sweep=_whole_number(top["sweep"], "sweep", MOST_CASES) if "sweep" in top else 0,
@@ -108,19 +114,19 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
         speed=top["speed"].flag("speed") if "speed" in top else False,
         timeout=top["timeout"].seconds("timeout") if "timeout" in top else None,
         site=Site(**{key: _setting(key, top[key], folder) for key in settings.KEYS if key in top}),
-        extras=(extras.read(top, {}, folder), *(_override(node, folder) for node in entries("overrides"))),
+        extras=(extras.read(top, {}, folder), *(_override(node, rows, folder) for node in entries("overrides"))),
         targets=tuple(target(node) for node in entries("targets")),
         cluster=cluster(top["kubernetes"]) if entries("kubernetes") else Cluster(),
         slurm=slurm(top["slurm"]) if entries("slurm") else Slurm(),
         dockerfile=dockerfile.read(top["dockerfile"], folder) if "dockerfile" in top else None,
     )
-    if matrix.dockerfile and any(added.packages or added.system_packages for added in matrix.extras):
+    if matrix.dockerfile and (rows.packages or any(added.packages or added.system_packages for added in matrix.extras)):
         raise top["dockerfile"].error(
-            "a Dockerfile decides what is in its image, so packages and system_packages would have no effect; "
+            "a Dockerfile decides what is in its image, so packages, versions and system_packages would have no effect; "
             "remove them, or remove `dockerfile`"
         )
     own = [check.name for added in matrix.extras for check in added.checks]
-    matrix = replace(matrix, expect=tuple(_expectation(node, own) for node in entries("expect")))
+    matrix = replace(matrix, expect=tuple(_expectation(node, rows, own) for node in entries("expect")))
     known = [*features(), *matrix.own_features]
     return replace(matrix, require=tuple(_choice(node, "feature", known) for node in entries("require")))
 
@@ -150,26 +156,59 @@ def _axis(axis: str, node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_value(axis, item) for item in node.items()))
 
 
-def _values(fields: dict[str, Node], selector: bool) -> Row:
-    row = {axis: _value(axis, node, selector) for axis, node in fields.items() if axis in AXES}
-    for axis, value in row.items():
-        if spellings.is_range(value):
-            raise fields[axis].error(f"a range can stand on the {axis} axis only; write a version or a prefix here")
-    return row
+class _Rows:
+    """Reads the rows that name cells, and keeps track of the packages that are axes."""
+
+    def __init__(self) -> None:
+        self.packages: dict[str, str] = {}
+        """The extras of each."""
+
+    def declare(self, versions: Node | None) -> dict[str, Node]:
+        """Makes an axis of each package in a `versions` mapping, and returns their values by axis."""
+        found: dict[str, Node] = {}
+        for key, value in versions.pairs("`versions`") if versions and versions.items() else []:
+            with key.located():
+                axis, brackets = spellings.package(key.text("a package"))
+            known = self.packages.setdefault(axis, brackets)
+            if axis in found or brackets not in ("", known):
+                raise key.error(f"{axis} is given twice, or with other extras than before")
+            found[axis] = value
+        return found
+
+    def read(
+        self, node: Node, what: str, others: Collection[str] = (), selector: bool = True
+    ) -> tuple[Row, dict[str, Node]]:
+        """Returns a row's values by axis, and its fields among `others`.
+
+        A package stands in it by its name, or under `versions`. Only there can an include row bring a new one.
+        """
+        spell = partial(spellings.axis, packages=self.packages)
+        fields = node.fields(what, (*AXES, "versions", *self.packages, *others), spell)
+        if versions := fields.pop("versions", None):
+            fields |= versions.fields("`versions`", self.packages, spell) if selector else self.declare(versions)
+        row = {axis: _value(axis, value, selector) for axis, value in fields.items() if axis not in others}
+        for axis, value in row.items():
+            if spellings.is_range(value):
+                raise fields[axis].error(f"a range can stand on the {axis} axis only; write a version or a prefix here")
+        return row, {key: value for key, value in fields.items() if key in others}
+
+    def included(self, node: Node) -> Row:
+        return self._whole(node, "an include row", selector=False)
+
+    def excluded(self, node: Node) -> Row:
+        return self._whole(node, "an exclude row", selector=True)
+
+    def _whole(self, node: Node, what: str, selector: bool) -> Row:
+        row, _ = self.read(node, what, selector=selector)
+        if not row:
+            raise node.error(f"{what} is empty; name at least one axis")
+        if "image" in row and len(row) > 1:
+            raise node.error("an existing image is tested as it is; remove the other keys from its row")
+        return row
 
 
-def _row(node: Node, what: str, selector: bool) -> Row:
-    row = _values(node.fields(what, AXES, spellings.key), selector)
-    if not row:
-        raise node.error(f"{what} is empty; name at least one axis")
-    if "image" in row and len(row) > 1:
-        raise node.error("an existing image is tested as it is; remove the other keys from its row")
-    return row
-
-
-def _expectation(node: Node, own: Collection[str]) -> Expectation:
-    fields = node.fields("an expect row", (*AXES, "verdict", "cause", "check", "reason"), spellings.key)
-    selector = _values(fields, selector=True)
+def _expectation(node: Node, rows: _Rows, own: Collection[str]) -> Expectation:
+    selector, fields = rows.read(node, "an expect row", ("verdict", "cause", "check", "reason"))
     if not selector:
         raise node.error("an expect row must say which cells it is about; name at least one axis")
     verdict = _choice(fields["verdict"], "verdict to expect", _EXPECTABLE) if "verdict" in fields else "fail"
@@ -186,10 +225,9 @@ def _check_name(node: Node, own: Collection[str]) -> str:
     return name
 
 
-def _override(node: Node, folder: Path) -> Extras:
-    fields = node.fields("an override", (*AXES, *extras.KEYS), spellings.key)
-    selector = _values(fields, selector=True)
-    if not selector or not fields.keys() & set(extras.KEYS):
+def _override(node: Node, rows: _Rows, folder: Path) -> Extras:
+    selector, fields = rows.read(node, "an override", extras.KEYS)
+    if not (selector and fields):
         raise node.error(f"an override needs an axis to pick its cells, and one of {', '.join(extras.KEYS)}")
     return extras.read(fields, selector, folder)
 

@@ -21,6 +21,7 @@ _ABOUT = {
     "cuda": "The base image's CUDA toolkit, which also picks torch's build: 12.8, 12.8.1 or cu128.",
     "cudnn": "The cuDNN that torch loads: bundled, latest, image, or a version such as 9.24.",
     "torch": "A release, a prefix, latest, nightly, a build such as 2.8.0+cu126, a wheel's path or an index's URL.",
+    "versions": "Packages as axes, each with its releases: a prefix, latest or a range.",
     "python": "A Python version, such as 3.12.",
     "os": "The system in the base image's tag, such as ubuntu24.04.",
     "flavor": "The base image's flavor: base, runtime or devel.",
@@ -67,8 +68,9 @@ def _ref(name: str) -> Schema:
 
 
 def _definitions(extras: dict[str, Schema]) -> dict[str, Schema]:
-    selector, kinds = dict.fromkeys(AXES, _TEXT), ("run", "script", "pytest")
-    names_an_axis = [{"required": [axis]} for axis in AXES]
+    kinds = ("run", "script", "pytest")
+    selector = {**dict.fromkeys(AXES, _TEXT), "versions": {"type": "object", "additionalProperties": _TEXT}}
+    names_an_axis = [{"required": [axis]} for axis in selector]
     expectation = {"verdict": {"enum": ["fail", "limited", "skip", "pass"]}, "cause": _TEXT, "reason": _TEXT}
     expectation["check"] = _several(_TEXT)
     check = dict.fromkeys(("name", *kinds, "feature"), _TEXT)
@@ -87,6 +89,7 @@ def _definitions(extras: dict[str, Schema]) -> dict[str, Schema]:
 
 def schema() -> Schema:
     matrix = dict.fromkeys(AXES, _several(_TEXT, least=1))
+    matrix["versions"] = {"type": ["object", "null"], "additionalProperties": _several(_TEXT, least=1)}
     matrix |= {"include": _several(_ref("row")), "exclude": _several(_ref("row"))}
     matrix["expect"] = _several(_ref("expectation"))
     by_name = {"type": "object", "additionalProperties": {"type": ["string", "number", "boolean", "null"]}}

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.utils import canonicalize_name
+
 from validator.catalog.images import FLAVORS
 from validator.matrix import image_names
-from validator.matrix.model import is_torch_source
+from validator.matrix.model import CUDA_MAJOR, is_package, is_torch_source
 from validator.util import redact, versions
 from validator.util.errors import UsageError
 
@@ -27,7 +29,6 @@ _KEY_ALIASES = {
     "requires": "require",
     "site": "settings",
 }
-RANGE_AXES = ("cuda", "cudnn", "torch", "python", "os")
 _LONGEST = 64
 _MAJORS = {"cuda": r"(?:cu(?:da)?[-\s]?)?(\d\d?)", "torch": r"(\d)", "python": r"(3)"}
 _BUILD = r"cu([1-9]\d\d|[7-9]\d)"  # cu13 names a major version, and is no spelling of 1.3.
@@ -53,6 +54,27 @@ def key(text: str) -> str:
     return _KEY_ALIASES.get(words, words)
 
 
+def package(text: str) -> tuple[str, str]:
+    """Returns the axis that a key of `versions` names, and its extras in their brackets. Raises BadValue."""
+    found = re.fullmatch(r"([A-Za-z0-9][\w.{}-]*)\s*(\[[\w.,{} -]+\])?", text.strip(), re.ASCII)
+    if not found or re.search("[{}]", text.replace(CUDA_MAJOR, "")) or found[1][-1] in "._-":
+        raise BadValue(f'{text[:80]!r} is not a package\'s name; write it like vllm or "jax[cuda{CUDA_MAJOR}]"')
+    name = CUDA_MAJOR.join(map(canonicalize_name, found[1].split(CUDA_MAJOR)))
+    if name.startswith("nvidia-cudnn-cu"):
+        raise BadValue("cuDNN has an axis of its own; give its versions under `cudnn`")
+    if not is_package(name):
+        raise BadValue(f"{name} is an axis already; give its values under `{name}`, and not under `versions`")
+    return name, (found[2] or "").replace(" ", "")
+
+
+def axis(text: str, packages: Collection[str]) -> str:
+    """Returns the proper spelling of a key that may also be one of these packages."""
+    with suppress(BadValue):
+        if (name := package(text)[0]) in packages:
+            return name
+    return key(text)
+
+
 def is_range(value: str) -> bool:
     return value.startswith(("<", ">", "!=", "~="))
 
@@ -69,14 +91,14 @@ def value(axis: str, text: str, *, selector: bool = False) -> str:
             raise BadValue("torch takes a wheel's path, or an index's URL with its login in ~/.netrc")
         return _index_url(text) if "://" in text else text.rstrip("/")
     text = text.lower()
-    if is_range(text) and axis in RANGE_AXES:
+    if is_range(text) and axis != "flavor":
         return _range(text)
     if axis == "torch":
         text = re.sub(r"^(py)?torch[-\s]?", "", text)
     if comma := re.fullmatch(r"v?(\d+),(\d+)", text):
         raise BadValue(f"{axis} {text!r} has a comma; write {comma[1]}.{comma[2]}")
     text = re.sub(r"^(==\s*)?v?(?=\d)|\.[*x]$", "", text)
-    normalise, hint = _AXES[axis]
+    normalise, hint = _AXES.get(axis, (_release, "latest, or a version such as 1.26 or 1.26.0"))
     if normal := normalise(text):
         return normal
     if selector and axis in _MAJORS:
@@ -160,6 +182,10 @@ def _cudnn(text: str) -> str | None:
 
 def _torch(text: str) -> str | None:
     return _if_matches(rf"(latest|nightly|\d+(\.\d+){{1,2}}((a|b|rc|\.dev|\.post)\d+)?)(\+{_BUILD})?", text)
+
+
+def _release(text: str) -> str | None:
+    return _if_matches(r"latest|\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9]+(\.[a-z0-9]+)*)?", text)
 
 
 def _python(text: str) -> str | None:

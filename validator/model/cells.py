@@ -206,6 +206,8 @@ class Resolved(Record):
     digest: str | None = None
     image_pinned: str | None = Field(default=None, description="By digest, or by id for an image from no registry.")
     image_bytes: int | None = None
+    cuda: str | None = Field(default=None, description="The cell's CUDA, if it follows from its torch or packages.")
+    versions: dict[str, str] = Field(default={}, description="The release of each package that is an axis.")
     python: str | None = None
     torch: str | None = Field(default=None, description="The release with its build: 2.8.0+cu128.")
     cudnn: str | None = None
@@ -281,7 +283,9 @@ class CellResult(Record):
     ignore: list[str] = Field(default=[], description="The matrix's patterns for packages and files to ignore.")
     features: dict[str, Status] = {}
     notes: list[str] = []
-    requested: dict[str, str] = {}
+    requested: dict[str, Any] = Field(
+        default={}, description="The value on each axis. Those of packages stand under `versions`."
+    )
     resolved: Resolved = Field(default_factory=Resolved)
     loaded: Loaded = Field(default_factory=Loaded)
     checks: list[CheckResult] = []
@@ -307,6 +311,19 @@ class CellResult(Record):
         The lock, which is most of a record, is shared.
         """
         return self.model_copy(update={"resolved": self.resolved.model_copy(), "notes": [*self.notes], **changes})
+
+    @property
+    def axes(self) -> dict[str, str]:
+        """Returns the value that was requested on each axis. A package's name is an axis like any other."""
+        values: dict[str, str] = {}
+        for axis, value in self.requested.items():
+            values |= value if isinstance(value, dict) else {axis: value}
+        return values
+
+    @property
+    def is_built(self) -> bool:
+        """Tells whether validator put the cell together from a base image and wheels."""
+        return bool(self.requested) and not self.requested.keys() & {"image", "dockerfile"}
 
     @property
     def was_tried(self) -> bool:
