@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Callable, Iterable, Mapping, Sequence, Tuple
+
+from . import companions
 
 Version = Tuple[int, ...]
 
@@ -70,18 +73,6 @@ _XFORMERS = {
     (2, 10, 0): "0.0.34",
 }
 _TORCHCODEC = {4: "0.0.3", 5: "0.1.1", 6: "0.2.1", 7: "0.5", 8: "0.7.0", 9: "0.9.1", 10: "0.10.0"}
-
-
-def _torchvision_for(torch: Version) -> str | None:
-    if torch >= (2, 14):
-        return "torchvision==0.29.2"  # From 0.29.1 on, one build serves every later torch.
-    return f"torchvision==0.{torch[1] + 15}.*" if torch >= (2, 0) else None
-
-
-def _torchaudio_for(torch: Version) -> str | None:
-    if torch >= (2, 11):
-        return "torchaudio==2.11.*"  # It serves every later torch.
-    return f"torchaudio=={'.'.join(map(str, torch))}" if torch >= (2, 1) else None
 
 
 def _torchcodec_for(torch: Version) -> str | None:
@@ -182,13 +173,13 @@ LIBRARIES = (
         "torchvision",
         ("torchvision",),
         "torchvision",
-        for_torch=_torchvision_for,
+        for_torch=partial(companions.requirement, "torchvision"),
     ),
     Library(
         "torchaudio",
         ("torchaudio",),
         "torchaudio",
-        for_torch=_torchaudio_for,
+        for_torch=partial(companions.requirement, "torchaudio"),
     ),
     Library(
         "torchcodec",

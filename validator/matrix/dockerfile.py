@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+from validator.libraries import companions
 from validator.matrix import spellings, variables
 from validator.matrix.document import Node, suggest
 from validator.matrix.model import UserDockerfile
 from validator.matrix.spellings import BadValue
 from validator.util import redact
 
-PLACEHOLDERS = ("cuda", "cuda_short", "build", "cudnn", "torch", "torchvision", "python", "os", "flavor")
+PLACEHOLDERS = ("cuda", "cuda_short", "build", "cudnn", "torch", *companions.NAMES, "python", "os", "flavor")
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KEYS = ("path", "context", "target", "args", "secrets")
 _ALIASES = {"file": "path", "dockerfile": "path", "build_args": "args", "stage": "target"}

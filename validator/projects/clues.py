@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
+from validator.libraries import companions
 from validator.matrix.model import Package
 from validator.projects import needs
 from validator.projects.needs import Statement
@@ -154,9 +155,9 @@ def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterato
             yield Statement("torches", str(wanted.specifier), where)
         if package.index:
             yield from _of_address(package.index, where)
-    elif name == "torchvision" and versions.parts(release)[:2] >= (0, 16):
-        minor, *patch = versions.parts(release)[1:3]
-        yield Statement("torch", ".".join(map(str, (2, minor - 15, *patch))), where, indirect=True)
+    elif name in companions.NAMES:
+        if torch := companions.torch_of(name, versions.parts(release)):
+            yield Statement("torch", torch, where, indirect=True)
     elif name.startswith("nvidia-cuda-runtime") and "." in release:
         yield Statement("build", versions.build_of(release), where, indirect=True)
     if cuda := versions_in(label).get("cuda"):

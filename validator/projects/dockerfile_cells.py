@@ -12,6 +12,7 @@ from pathlib import Path
 
 from validator.catalog import images, wheels
 from validator.judging.axes import Promise
+from validator.libraries import companions
 from validator.matrix import dockerfile, variables
 from validator.matrix.dockerfile import PLACEHOLDER
 from validator.matrix.model import Cell, UserDockerfile, is_torch_source
@@ -44,14 +45,15 @@ class Goal:
     python: str | None = None
     os: str | None = None
     flavor: str | None = None
+    companions: tuple[tuple[str, str], ...] = ()
+    """The releases of torchvision and torchaudio that an index has for this torch, by name."""
 
     @property
     def placeholders(self) -> dict[str, str]:
         values = {**vars(self), "cuda_short": self.cuda and versions.trim(self.cuda, 2)}
-        release = versions.parts(self.torch or "")
-        if release[:1] == (2,):
-            values["torchvision"] = ".".join(map(str, (0, release[1] + 15, *release[2:])))
-        return {name: value for name, value in values.items() if value}
+        if torch := versions.parts(self.torch or ""):
+            values |= {name: companions.release(name, torch) for name in companions.NAMES} | dict(self.companions)
+        return {name: value for name, value in values.items() if value and isinstance(value, str)}
 
 
 def _arguments_for(file: Dockerfile, written: Mapping[str, str], goal: Goal) -> dict[str, str]:
@@ -73,9 +75,9 @@ def _in_its_spelling(name: str, default: str, goal: Goal) -> str | None:
     axis, values = axis_of(name), goal.placeholders
     if goal.torch == "nightly" and (axis or "").startswith("torch"):
         return None  # No version stands for it.
-    if axis in ("torch", "torchvision", "torchaudio") and re.fullmatch(r"(\d\.\d+(\.\d+)?(\+cu\d+)?)?", default):
+    if axis in ("torch", *companions.NAMES) and re.fullmatch(r"(\d\.\d+(\.\d+)?(\+cu\d+)?)?", default):
         release, plus, build = default.partition("+")
-        release = values.get("torch" if axis == "torchaudio" else str(axis), release)
+        release = values.get(str(axis), release)
         if not (goal.torch or (plus and goal.build)):
             return None
         return f"{release}+{goal.build or build}" if plus else release
@@ -103,7 +105,7 @@ def _in_its_spelling(name: str, default: str, goal: Goal) -> str | None:
     return goal.flavor if axis == "flavor" else None
 
 
-_AXIS_BEHIND = {"cuda_short": "cuda", "build": "cuda", "torchvision": "torch"}
+_AXIS_BEHIND = {"cuda_short": "cuda", "build": "cuda", **dict.fromkeys(companions.NAMES, "torch")}
 _CREDENTIAL = re.compile(r":([^\s:@/]+)@|(?:password|token)\W+([^\s\"']+)", re.IGNORECASE)
 """Inside a secret file, such as a netrc or a pip.conf."""
 
@@ -164,7 +166,17 @@ def goal_of(cell: Cell, own_torch: str | None, arch: str, indexes: Indexes | Non
     if cudnn and cudnn not in ("bundled", "image"):
         offered = wheels.cudnn_releases(cell.cuda or wheels.usual_cuda(release or own_torch or "latest"), arch)
         cudnn = versions.newest([v for v in offered if cudnn == "latest" or versions.matches(cudnn, v)] or [cudnn])
-    return Goal(cell.cuda, release, build or None, cudnn, cell.python, cell.os, cell.flavor)
+    paired = tuple(_companions(release, indexes)) if release and indexes else ()
+    return Goal(cell.cuda, release, build or None, cudnn, cell.python, cell.os, cell.flavor, paired)
+
+
+def _companions(release: str, indexes: Indexes) -> Iterator[tuple[str, str]]:
+    """Yields the name and the release of each of a torch's companions. It yields no more once the index is silent."""
+    if torch := versions.parts(release):
+        with suppress(CellProblem):
+            for name in companions.NAMES:
+                final = (wheel for wheel in indexes.main(name) if not (wheel.yanked or wheel.version.is_prerelease))
+                yield name, companions.release(name, torch, {wheel.version.release for wheel in final})
 
 
 def _release(wanted: str, indexes: Indexes | None) -> str:

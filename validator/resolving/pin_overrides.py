@@ -9,12 +9,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from validator.libraries import companions
 from validator.matrix.model import Package, in_brackets
 from validator.model import Pin
 from validator.util import redact
 from validator.util.wording import brief
 
-COMPANIONS = ("torchvision", "torchaudio")
+COMPANIONS = companions.NAMES
 _TRITONS = ("triton", "pytorch-triton")
 _WITH_TORCH = ("cuda-bindings", "cuda-toolkit", "cuda-pathfinder")
 _CUDA_LIBRARY = re.compile(

@@ -12,6 +12,7 @@ from email import message_from_string
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from validator.libraries import companions
 from validator.matrix.model import Package
 from validator.model import Pin
 from validator.resolving import pin_overrides
@@ -142,11 +143,9 @@ def with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bo
         return _with_own(cell, more, own, is_pypi)
     except CombinationFault as conflict:
         # A companion that the matrix pins and that cannot be installed beside this torch gives way.
-        companions = [
-            p for p in own.requirements if p.in_matrix and pin_overrides.name_of(p) in pin_overrides.COMPANIONS
-        ]
-        as_in_files = [replace(p, in_matrix=False) if p in companions else p for p in own.requirements]
-        if conflict.package or not companions:
+        pinned = [p for p in own.requirements if p.in_matrix and pin_overrides.name_of(p) in pin_overrides.COMPANIONS]
+        as_in_files = [replace(p, in_matrix=False) if p in pinned else p for p in own.requirements]
+        if conflict.package or not pinned:
             raise
         return _with_own(cell, more, replace(own, requirements=as_in_files), is_pypi)
 
@@ -186,9 +185,10 @@ def _resolve(cell: BareCell, more: Sequence[str], own: UserPackages) -> list[Pin
         return tuple(package.text for package in own.requirements if package.kind in kinds)
 
     pinned = {pin_overrides.name_of(p) for p in own.requirements if p.in_matrix and Requirement(p.text).specifier}
-    companions = tuple(limit for name, limit in _companions(cell.torch).items() if name not in pinned)
+    torch = cell.torch.version.release
+    paired = tuple(companions.constraint(name, torch) for name in companions.NAMES if name not in pinned)
     wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
-    limits = {"overrides": cell.overrides + overrides, "constraints": companions + texts("constraint", "locked")}
+    limits = {"overrides": cell.overrides + overrides, "constraints": paired + texts("constraint", "locked")}
     indexes = replace(own.indexes, public=tuple(sorted(pin.name for pin in cell.pins)))
     while True:  # What a confined package needs is known only from a lock, and is confined in the next one.
         pins = cell.lock(cell.requirements + wanted, **limits, extras=indexes)
@@ -212,18 +212,6 @@ def _confined(cell: BareCell, own: UserPackages, pins: list[Pin]) -> dict[str, s
     return found
 
 
-def _companions(torch: TorchBuild) -> dict[str, str]:
-    """Returns constraints for the releases of torchvision and torchaudio that go with a torch.
-
-    Some of them do not say so themselves.
-
-    torchvision 0.15 goes with torch 2.0, and so on up to 0.29, which also serves the later ones.
-    """
-    major, minor = torch.version.release[:2]
-    vision = f"torchvision==0.{minor + 15}.*" if minor <= 14 else f"torchvision>=0.29.dev0,<0.{minor + 16}.dev0"
-    return {"torchvision": vision, "torchaudio": f"torchaudio<2.{minor + 1}.dev0"} if major == 2 else {}
-
-
 def _check_stack_is_kept(cell: BareCell, pins: list[Pin]) -> None:
     """Raises CombinationFault if the pins replace the cell's torch or cuDNN, or have a companion of another build."""
     torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
@@ -235,7 +223,7 @@ def _check_stack_is_kept(cell: BareCell, pins: list[Pin]) -> None:
             raise CombinationFault("dependency-conflict", summary, fix, package=pin.name)
         if pin.name in ("torch", cudnn) and pin.url != before[pin.name].url:
             summary = f"your packages would replace the cell's {pin.name} with {pin.url}"
-        elif pin.name in ("torchvision", "torchaudio") and torch.index and not pin.version.endswith(torch.build):
+        elif pin.name in companions.NAMES and torch.index and not pin.version.endswith(torch.build):
             summary = f"there is no {torch.build} build of {pin.name} {pin.version}"
         else:
             continue

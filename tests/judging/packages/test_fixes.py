@@ -35,7 +35,7 @@ def requirements(cause, broken, facts):
         (MISSING, Broken("ops", "1", "13.0", "libnppc.so.13"), CUDA_13, "nvidia-npp"),
         (OTHER_TORCH, Broken("torchcodec", "0.10.0"), CUDA_13, "torchcodec==1.0.0"),
         (OTHER_TORCH, Broken("xformers", "0.0.31"), CUDA_12, "xformers==0.0.34"),
-        (OTHER_TORCH, Broken("torchvision", "0.23.0"), CUDA_12, "torchvision==0.25.*"),
+        (OTHER_TORCH, Broken("torchvision", "0.23.0"), CUDA_12, "torchvision==0.25.0"),
         ("package-lacks-cuda-build", Broken("bitsandbytes", "0.47.0"), CUDA_13, "bitsandbytes==0.50.2"),
         ("driver-too-old", Broken("cupy-cuda13x", "14.2.0"), Facts(driver="535.104.05"), "cupy-cuda12x"),
     ],
