@@ -159,6 +159,25 @@ class Updater:
                 branches, brands = {int(branch) for _, branch in excused}, {brand for brand, _ in excused}
                 table[minor] = {"branches": sorted(branches), "brands": sorted(brands)}
 
+    def driver_symbols(self, table: Table) -> None:
+        """Lists the driver's functions by the CUDA that brought them, from the newest runtime wheel's headers.
+
+        The header has a type for each version of a function, and the second version is exported as NAME_v2.
+        """
+        offered = _by_version(self._indexes.main("nvidia-cuda-runtime"), "x86_64")
+        if not offered:
+            return
+        with zipfile.ZipFile(io.BufferedReader(RemoteFile(self.sources, [*offered.values()][-1][0].url))) as archive:
+            header = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("/cudaTypedefs.h"))
+        introduced: dict[str, set[int]] = {}
+        for name, number in re.findall(r"\*PFN_(cu\w+?)_v(\d{4,5})\)", header.decode()):
+            introduced.setdefault(name, set()).add(int(number))
+        for name, numbers in introduced.items():
+            for place, number in enumerate(sorted(numbers), 1):
+                if number > 11000:
+                    cuda, symbol = f"{number // 1000}.{number % 1000 // 10}", f"{name}_v{place}" if place > 1 else name
+                    table[cuda] = sorted({*table.get(cuda, ()), symbol})
+
     def _tags(self) -> dict[tuple[str, bool], list[str]]:
         """The Ubuntu runtime images, oldest first, by CUDA version and by whether they have cuDNN."""
         repository = Reference.parse(self.sources.base_image).repository
@@ -196,6 +215,7 @@ TABLES: dict[str, Callable[[Updater, Table], None]] = {
     "cudnn": Updater.cudnn,
     "torch_pypi": Updater.torch_pypi,
     "torch_builds": Updater.torch_builds,
+    "driver_symbols": Updater.driver_symbols,
     "images": Updater.images,
     "image_gates": Updater.image_gates,
 }

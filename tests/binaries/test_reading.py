@@ -21,6 +21,7 @@ from validator.binaries import fatbin as fatbin_reader
 from validator.binaries.model import Binary
 from validator.binaries.reading import read_file, read_stream
 from validator.binaries.source import Source
+from validator.catalog import driver_symbols
 
 KERNEL = "__global__ void k(float *x) { x[0] += 1; }\nint main() { k<<<1, 1>>>(0); }\n"
 
@@ -132,6 +133,39 @@ def test_what_nvcc_writes(tmp_path):
     assert [(code.cubins, code.ptx) for code in program.device_code] == [(("sm_80",), ("compute_80",))]
     cubin = built("k.cubin", "-cubin", "-arch=sm_90a")
     assert (cubin.device_code[0].cubins, cubin.toolkit, program.toolkit) == (("sm_90a",), release, release)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
+@pytest.mark.parametrize(
+    ("code", "cubins", "ptx"),
+    [
+        ("[sm_75,compute_75]", ("sm_75",), ("compute_75",)),
+        ("sm_75", ("sm_75",), ()),
+        ("compute_75", (), ("compute_75",)),
+    ],
+)
+def test_relocatable_code_keeps_its_ptx_in_another_section(tmp_path, code, cubins, ptx):
+    (tmp_path / "k.cu").write_text(KERNEL)
+    subprocess.run(["nvcc", "-rdc=true", f"-gencode=arch=compute_75,code={code}", "k.cu"], cwd=tmp_path, check=True)
+    (found,) = read((tmp_path / "a.out").read_bytes(), "/app").device_code
+    assert (found.cubins, found.ptx) == (cubins, ptx)
+    assert bool(found.size) == (not ptx), "the driver would refuse the linked fatbin alone, and overrule the PTX"
+
+
+def test_a_file_without_section_headers_is_searched():
+    stripped = bytearray(extension())
+    stripped[40:48], stripped[60:64] = bytes(8), bytes(4)
+    assert read(bytes(stripped)).device_code == read(extension()).device_code
+
+
+def test_a_user_of_the_driver_tells_its_symbols_and_the_fatbins_among_its_data():
+    symbols = ("cuGreenCtxDestroy", "cuInit", "cuLaunchKernelEx_ptsz")
+    program = elf(fatbin("sm_90"), needs=("libcuda.so.1",), imports=(*symbols, "cudaMalloc"))
+    found = read(program.replace(b".nv_fatbin", b".my_fatbin"))
+    assert (found.driver_symbols, [code.cubins for code in found.device_code]) == (symbols, [("sm_90",)])
+    assert driver_symbols.newest(found.driver_symbols) == ("cuGreenCtxDestroy", "12.4")
+    assert driver_symbols.newest(symbols[1:]) == ("cuLaunchKernelEx", "11.6")
+    assert driver_symbols.newest(["cuInit", "cuMemAlloc_v2"]) is None
 
 
 def listed_by_cuobjdump(path):

@@ -39,6 +39,10 @@ def test_learns_a_new_release_without_downloading_it(tmp_path):
     torch_wheel(extra, "2.30.0+cu130", "13.0")
     fakes.wheel(main, "nvidia-cudnn-cu13", "9.40.0.1", tag=fakes.linux_tag())
     fakes.wheel(main, "numpy", "2.2.6")
+    types = " ".join(
+        f"(CUDAAPI *PFN_{name})" for name in ("cuOld_v2000", "cuOld_v13070", "cuNew_v13070_ptsz", "cuNew_v13070")
+    )
+    fakes.wheel(main, "nvidia-cuda-runtime", "13.7.1", {"nvidia/cudaTypedefs.h": types}, tag=fakes.linux_tag())
     with IndexWithImages(main, IMAGES, {"whl/cu130": extra}) as index:
         done = update(index, data)
     assert done.returncode == 0, done.stderr
@@ -49,6 +53,7 @@ def test_learns_a_new_release_without_downloading_it(tmp_path):
         "cudnn": {"nvidia-cudnn-cu13 x86_64": ["9.40.0.1"]},
         "torch_pypi": {"2.30.0": {"x86_64": {"build": "cu135", "pythons": ["3.13"], **facts}}},
         "torch_builds": {"2.30 cu130 x86_64": facts},
+        "driver_symbols": {"13.7": ["cuNew", "cuOld_v2"]},
         "images": {"13.7.0": {"os": ["ubuntu26.04"], "cudnn": "9.40.0"}},
         "image_gates": {"13.7": {"branches": [580], "brands": ["nvidia", "tesla"]}},
     }

@@ -1,19 +1,19 @@
-"""Which distribution installed which file, from their RECORDs, and which files two of them claim."""
+"""Which package installed which file, what each package requires, and which files two of them claim."""
 
 from __future__ import annotations
 
-import csv
 import posixpath
 import re
 from collections import defaultdict
-from typing import Iterator, NamedTuple
+from typing import Collection, NamedTuple
 
-from . import names
+from . import names, records
 from .model import Binary, Clash, Distribution, Listing
+from .records import Record
 from .trees import Tree
 
 _PATHS_KEPT = 8
-_MODULE = re.compile(r"([A-Za-z_]\w*)(/.*)?(\.py|\.so)")
+_MODULE = re.compile(r"([A-Za-z_]\w*)(/.*)?(\.py|(\.cpython[\w-]+|\.abi3)?\.so)")
 _SHARED_BY_ACCIDENT = re.compile(r"/__init__\.py$|-packages/(tests?|docs?|examples?|benchmarks?|scripts|tools)/")
 
 
@@ -26,29 +26,69 @@ class Claim(NamedTuple):
 class Ownership:
     def __init__(self, listing: Listing, tree: Tree) -> None:
         self._tree = tree
+        self._records = records.read(dict(listing.texts))
         self._claims: dict[str, dict[str, Claim]] = defaultdict(dict)
-        records = [(path, text) for path, text in listing.texts if path.endswith("/RECORD")]
-        self.distributions = tuple(self._take(path, text) for path, text in records if "/_vendor/" not in path)
+        """By path, what the wheels' RECORDs say."""
+        self._listed: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        """By a file's name, the paths and their owners in the lists that have no hashes."""
+        for record in self._records:
+            for file in record.files:
+                if file.size or record.manager == "pip":
+                    self._claims[file.path][record.name] = Claim(record.name, file.sha256, file.size)
+                else:
+                    self._listed[posixpath.basename(file.path)].append((file.path, record.name))
 
-    def _take(self, record: str, text: str) -> Distribution:
-        site, folder = posixpath.split(posixpath.dirname(record))
-        name, _, version = folder[: -len(".dist-info")].rpartition("-")
-        name, modules, absent = names.normalise(name), set(), []
-        for file, sha256, size in _rows(text):
-            path = posixpath.normpath(posixpath.join(site, file)) if ".." in file else f"{site.rstrip('/')}/{file}"
-            self._claims[path][name] = Claim(name, sha256.partition("=")[2], size)
-            module = _MODULE.fullmatch(re.sub(r"\.(cpython[\w-]+|abi3)\.so$", ".so", file) if ".so" in file else file)
-            if module:
+    def distributions(self, owners: Collection[str | None]) -> tuple[Distribution, ...]:
+        """Returns the packages of the Python and conda environments, and those of the rest that are among `owners`."""
+
+        def is_in_an_environment(record: Record) -> bool:
+            # setuptools also leaves its metadata in a tree of source code that was only built.
+            is_installed = "-packages" in record.site or bool(record.files)
+            return is_installed if record.is_python else record.manager == "conda"
+
+        kept = [record for record in self._records if is_in_an_environment(record)]
+        kept += [record for record in self._records if record.name in owners and not is_in_an_environment(record)]
+        extras = _extras_asked_for(kept)
+        return tuple(self._distribution(record, extras[record.name]) for record in kept)
+
+    def _distribution(self, record: Record, extras: set[str]) -> Distribution:
+        site, modules, absent = f"{record.site.rstrip('/')}/", set(record.top_level), []
+        for path in (file.path for file in record.files if record.is_python):
+            if path.startswith(site) and (module := _MODULE.fullmatch(path, len(site))):
                 modules.add(module[1])
-            if ".so" in file and names.is_shared_library(file) and not self._tree.binary(path):
+            if ".so" in path and path in self._claims and names.is_shared_library(path) and not self._tree.binary(path):
                 absent.append(path)
-        return Distribution(name, version, site, tuple(sorted(modules)), tuple(absent))
+        requires = {one.name for one in record.requirements if _applies(one, extras)} - {record.name}
+        return Distribution(
+            record.name,
+            record.version,
+            record.site,
+            modules=tuple(sorted(modules)),
+            absent=tuple(absent),
+            manager=record.manager,
+            published=record.is_manylinux or record.manager != "pip",
+            requires=tuple(sorted(requires)),
+        )
 
     def owner(self, binary: Binary) -> str | None:
-        claims = list(self._claims.get(binary.path, {}).values())
-        winners = self._winners(binary, claims) if len(claims) > 1 else claims
+        path = binary.path.partition("!/")[0]  # A jar's members belong to the jar's owner.
+        claims = list(self._claims.get(path, {}).values())
+        if not claims:
+            return self._owner_without_hash(path)
+        winners = self._winners(binary, claims) if len(claims) > 1 and path == binary.path else claims
         # Of two that install the same bytes, the GPU build is the one that the file matters to.
-        return max((claim.owner for claim in winners or claims), key=names.has_gpu_in_name, default=None)
+        return max((claim.owner for claim in winners or claims), key=names.has_gpu_in_name)
+
+    def _owner_without_hash(self, path: str) -> str | None:
+        for listed, owner in self._listed.get(posixpath.basename(path), ()):
+            if self._tree.resolve(listed) == path:  # dpkg lists /lib, which is a link to /usr/lib.
+                return owner
+        for record in self._records:
+            if record.top_level and path.startswith(f"{record.site}/"):
+                top = re.split(r"[/.]", path[len(record.site) + 1 :])[0]
+                if top in record.top_level:
+                    return record.name
+        return None
 
     def _winners(self, binary: Binary, claims: list[Claim]) -> list[Claim]:
         """Returns the claims that the file matches.
@@ -91,12 +131,15 @@ class Ownership:
         return Clash(owners, tuple(sorted(losers)), tuple(paths[:_PATHS_KEPT]), len(paths), harmful)
 
 
-def _rows(record: str) -> Iterator[list[str]]:
-    """Yields a RECORD's rows for modules, shared libraries and what may be programs."""
-    for line in record.splitlines():
-        file = line.partition(",")[0]
-        if file.endswith((".h", ".pyc", ".cuh", ".hpp", ".pyi")):
-            continue
-        row = next(csv.reader([line[:8192].replace("\0", "")])) if file.startswith('"') else line.split(",")
-        if len(row) == 3 and (row[0].endswith(".py") or ".so" in row[0] or names.may_be_program(row[0][-16:])):
-            yield row
+def _applies(requirement: records.Requirement, extras: set[str]) -> bool:
+    return not requirement.only_with or bool(extras.intersection(requirement.only_with))
+
+
+def _extras_asked_for(installed: list[Record]) -> dict[str, set[str]]:
+    """Returns, for each package, the extras that the installed packages ask for, directly or through other extras."""
+    asking = [(record.name, one) for record in installed for one in record.requirements if one.extras]
+    extras: dict[str, set[str]] = defaultdict(set)
+    while new := [one for name, one in asking if _applies(one, extras[name]) and set(one.extras) - extras[one.name]]:
+        for requirement in new:
+            extras[requirement.name].update(requirement.extras)
+    return extras

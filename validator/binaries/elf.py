@@ -88,6 +88,10 @@ class Elf:
     def has_interpreter(self) -> bool:
         return any(segment.kind == _INTERPRETER for segment in self._segments)
 
+    @property
+    def has_sections(self) -> bool:
+        return bool(self._sections)
+
     def section(self, name: bytes) -> Section | None:
         if self._names_index >= len(self._sections):
             return None

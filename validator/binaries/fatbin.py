@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import struct
 from dataclasses import replace
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 from .model import DeviceCode
 from .source import Damaged, Source
 
 MAGIC = b"\x50\xed\x55\xba"
 _HEADER = struct.Struct("<4s2xHQ")
+_SIGNATURE = MAGIC + b"\x01\x00\x10\x00"
+"""The magic number, with the only version and size of header that nvcc has written."""
+_SEARCHED_AT_ONCE = 4 << 20
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _THIS_GPU_ONLY, _THIS_FAMILY_ONLY = 0x2000, 0x8000, 0x100000, 0x200000
@@ -70,6 +74,19 @@ def fatbins(source: Source, start: int, length: int) -> Iterator[Fatbin]:
         position += size
 
 
+def search(source: Source) -> Iterator[Fatbin]:
+    """Yields the fatbins that lie anywhere in the file, for when no section tells where they are."""
+    end_of_last = 0
+    for start in range(0, source.size, _SEARCHED_AT_ONCE):
+        for match in re.finditer(re.escape(_SIGNATURE), source.read_some(start, _SEARCHED_AT_ONCE + len(MAGIC) + 3)):
+            position = start + match.start()
+            with contextlib.suppress(Damaged):  # Other data may hold these bytes too.
+                if position >= end_of_last:
+                    found = next(fatbins(source, position, source.size - position))
+                    end_of_last = position + found.size
+                    yield found
+
+
 def _entries(source: Source, position: int, end: int) -> Iterator[Entry]:
     while position < end:
         kind, header_size, size, minor, major, arch, flags, unpacked = source.unpack(_ENTRY, position, _WHAT)
@@ -80,12 +97,12 @@ def _entries(source: Source, position: int, end: int) -> Iterator[Entry]:
         position += header_size + size
 
 
-def summarise(source: Source, start: int, length: int) -> tuple[tuple[DeviceCode, ...], str | None]:
-    """Returns the kinds of device code in this part of the file, commonest first, and the CUDA that compiled it."""
+def summarise(source: Source, found: Iterable[Fatbin]) -> tuple[tuple[DeviceCode, ...], str | None]:
+    """Returns the kinds of device code in these fatbins, commonest first, and the CUDA that compiled it."""
     kinds: dict[object, Fatbin] = {}
     counts: dict[object, int] = {}
     witnesses: list[Entry] = []
-    for fatbin in fatbins(source, start, length):
+    for fatbin in found:
         key = frozenset((entry.target, entry.version if entry.is_ptx else None) for entry in fatbin.entries)
         cubins = [entry for entry in fatbin.entries if not entry.is_ptx]
         if cubins and key not in kinds and len(witnesses) < _CUBINS_ASKED_FOR_TOOLKIT:
@@ -101,6 +118,17 @@ def summarise(source: Source, start: int, length: int) -> tuple[tuple[DeviceCode
     toolkits = filter(None, (_toolkit(source, cubin) for cubin in witnesses))
     newest = max(toolkits, key=lambda version: [int(part) for part in version.split(".")], default=None)
     return tuple(sorted(code, key=lambda kind: -kind.count)), newest
+
+
+def with_relocatable(linked: Iterable[DeviceCode], relocatable: Iterable[DeviceCode]) -> tuple[DeviceCode, ...]:
+    """Returns the device code of a file that was built with `nvcc -rdc`.
+
+    The linked fatbin has only cubins. The PTX stays with the relocatable objects, and the driver links it for a GPU
+    that none of the cubins serves. Neither part loads as it lies on such a GPU, so these kinds have no size.
+    """
+    with_ptx = {code.cubins: replace(code, offset=0, size=0) for code in relocatable if code.ptx}
+    kinds = [with_ptx[code.cubins] if code.cubins in with_ptx and not code.ptx else code for code in linked]
+    return (*kinds, with_ptx[()]) if () in with_ptx else tuple(kinds)
 
 
 def _describe(fatbin: Fatbin) -> DeviceCode:

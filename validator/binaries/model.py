@@ -16,6 +16,7 @@ SAVED_INVENTORY = "inventory"
 """The file, in the probe's scratch folder, through which its processes share one scan."""
 
 Role = Literal["main", "side", "optional"]
+Manager = Literal["pip", "conda", "dpkg", "rpm"]
 V = TypeVar("V", bound="Value")
 
 
@@ -61,13 +62,17 @@ class DeviceCode(Value):
     offset: int = 0
     """Where the smallest of these fatbins starts in the file."""
     size: int = 0
+    """Its size. It is 0 if the file has no fatbin that the driver could be handed as it lies."""
     ptx_bytes: int = 0
     """The unpacked size of that fatbin's largest PTX, which decides how long the driver takes to compile it."""
 
 
 @dataclass(frozen=True)
 class Binary(Value):
-    """One ELF file. The fields from `owner` on depend on its surroundings, and are set only in an inventory."""
+    """A program, a shared library, a cubin or a fatbin.
+
+    The fields from `owner` on depend on its surroundings, and are set only in an inventory.
+    """
 
     path: str
     size: int = 0
@@ -84,6 +89,8 @@ class Binary(Value):
     imports: tuple[str, ...] = ()
     """The symbols that it needs from torch, NCCL and nvJitLink, whose releases are the ones that get mixed up."""
     exports: tuple[str, ...] = ()
+    driver_symbols: tuple[str, ...] = ()
+    """The functions that it cannot be loaded without, of those in libcuda."""
     device_code: tuple[DeviceCode, ...] = ()
     toolkit: str | None = None
     """The CUDA that compiled its device code: 12.8, or 13 where the file tells only the major version."""
@@ -93,9 +100,13 @@ class Binary(Value):
     """It is damaged, and what is left of it speaks of CUDA or torch."""
     sha256: str | None = None
     """As a RECORD spells it. It is set for small files that cannot be read a second time."""
+    members: tuple[Binary, ...] = ()
+    """The files with device code in a jar. An inventory lists each by itself, as app.jar!/kernel.cubin."""
+    unread: bool = False
+    """It is a jar that could not be read whole."""
 
     owner: str | None = None
-    """The name of the distribution that installed it."""
+    """The name of the package that installed it."""
     role: Role = "main"
     """Whether its package cannot work without it, loses a feature without it, or is not expected to load it."""
     missing: tuple[str, ...] = ()
@@ -136,6 +147,8 @@ class Binary(Value):
 
 @dataclass(frozen=True)
 class Distribution(Value):
+    """An installed package. A Python package has its Python name, whichever manager installed it."""
+
     name: str
     """Normalised, as in onnxruntime-gpu."""
     version: str
@@ -145,6 +158,11 @@ class Distribution(Value):
     """The top-level names that it can be imported by."""
     absent: tuple[str, ...] = ()
     """The paths of shared libraries that it installed and that are gone."""
+    manager: Manager = "pip"
+    published: bool = False
+    """It is a manylinux wheel or a package of conda, dpkg or rpm, so its user has probably not compiled it."""
+    requires: tuple[str, ...] = ()
+    """The packages that it requires on Linux, with those of the extras that another installed package asks for."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +195,11 @@ class Inventory(Value):
     """LD_LIBRARY_PATH, without links."""
     compat_driver: str | None = None
     """The version of the forward-compatibility libcuda that is among the files."""
+    compat_path: str | None = None
+    libcuda: str | None = None
+    """The file that LD_LIBRARY_PATH supplies as libcuda.so.1, such as a stub or the forward-compatibility library."""
+    tools: tuple[str, ...] = ()
+    """The paths of nvcc, ptxas, libdevice, ninja and the compilers for C and C++."""
     empty_driver_files: tuple[str, ...] = ()
     """The first few of the mount points that NVIDIA's runtime leaves behind in an image that was built with it."""
 
@@ -227,13 +250,14 @@ class Listing(Value):
     links: tuple[tuple[str, str], ...] = ()
     """Each symbolic link's path and target."""
     texts: tuple[tuple[str, str], ...] = ()
-    """The path and the text of each RECORD and of each of the loader's configuration files."""
+    """The path and the text of each record of installed packages and each of the loader's configuration files."""
     unread: tuple[str, ...] = ()
 
 
 _NESTED: dict[str, type[Value]] = {
     "device_code": DeviceCode,
     "binaries": Binary,
+    "members": Binary,
     "distributions": Distribution,
     "clashes": Clash,
 }

@@ -11,6 +11,15 @@ from ..libraries.nvidia import is_driver_library as is_driver_library
 _TORCH = re.compile(r"lib(torch(_cpu|_cuda\w*|_python|_global_deps|_nvshmem)?|c10(_cuda)?|caffe2_nvrtc)\.so")
 _NETWORK = re.compile(r"lib(mlx5|rdmacm|ibverbs|gdrapi|uc[pstcm]\b|fabric|mpi|pmix|oshmem)")
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d[\w.]*)?|node)$")
+_OTHER_SUFFIXES = frozenset(
+    """
+    py pyc pyi pyx pxd ipynb h hh hpp hxx cuh inl inc c cc cpp cu ptx cmake pc js mjs cjs ts map css class java pl pm
+    pod rb go rs lua vim tcl sh jinja txt md rst html xml json jsonl yaml yml toml ini cfg conf csv tsv typed proto
+    pem crt mo po list md5sums log png jpg jpeg gif svg webp tif tiff bmp wav flac mp3 ogg mp4 pdf ttf woff woff2 npy
+    npz pt pth ckpt safetensors gguf onnx parquet arrow h5 pkl mat gz bz2 xz zst zip whl conda deb rpm a o bc
+    debug dll dylib
+    """.split()  # noqa: SIM905
+)
 _NOT_LOADED = re.compile(r"\.(debug|py|pyc|json|txt|gz|hmac|sig|conf)$")
 
 
@@ -37,20 +46,28 @@ def is_add_on_library(name: str) -> bool:
 
 def is_nvidias(path: str, owner: str | None) -> bool:
     name = posixpath.basename(path)
-    return is_cuda_library(name) or bool(nvidia.wheel_part(owner or "") or nvidia.FOLDERS.match(path))
+    return is_cuda_library(name) or bool(nvidia.is_package(owner or "") or nvidia.FOLDERS.match(path))
 
 
 def is_shared_library(name: str) -> bool:
     return bool(_SHARED_LIBRARY.search(name)) and not _NOT_LOADED.search(name)
 
 
-def may_be_program(name: str) -> bool:
-    """Tells whether a file of this name could be a program, which spares looking at the mode of most files.
+def may_be_binary(name: str) -> bool:
+    """Tells whether a file of this name is worth opening. Its first bytes then tell what it is.
 
-    `llama-server` and `solver-2.1` pass, and `module.py` does not.
+    Only the suffixes of source code, text, media, data and the linker's input are ruled out.
     """
-    suffix = name.rpartition(".")[2] if "." in name else ""
-    return not suffix.isalpha() or suffix in ("bin", "exe", "out", "x", "elf", "run", "real", "cuda", "gpu")
+    return "." not in name or name.rpartition(".")[2].lower() not in _OTHER_SUFFIXES
+
+
+def is_named_as_binary(name: str) -> bool:
+    return is_shared_library(name) or name.endswith((".cubin", ".fatbin"))
+
+
+def is_tool(name: str) -> bool:
+    """Tells whether the file is one of those that libraries need in order to compile their kernels."""
+    return bool(re.fullmatch(r"nvcc|ptxas|ninja|libdevice[\w.]*\.bc|([\w-]+-gnu-)?(g?cc|[gc]\+\+)|clang(\+\+)?", name))
 
 
 def has_gpu_in_name(distribution: str) -> bool:

@@ -8,7 +8,10 @@ import posixpath
 import re
 import shutil
 import tempfile
+import zipfile
+import zlib
 from dataclasses import replace
+from functools import partial
 from typing import IO, Iterable
 
 from . import elf, fatbin, names
@@ -20,6 +23,7 @@ TORCH_SYMBOL = (
     r"aoti_torch_|torch_|(_Z\d\d)?THP"
 )
 _WATCHED_SYMBOL = re.compile(f"{TORCH_SYMBOL}|nccl[A-Z]|_{{0,2}}nvJitLink".encode())
+_DRIVER_SYMBOL = re.compile(rb"cu[A-Z]")
 _WATCHED_LIBRARY = re.compile(r"lib(nccl|nvJitLink)\.so")
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|stdc\+\+)\.so\.6")
 _SYSTEM_VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_(\d{1,4}(\.\d{1,4}){0,3})")
@@ -27,10 +31,11 @@ _GPU_WORDS = re.compile(rb"libcu(da|blas|dnn)|libtorch|libc10|__cudaRegister|\.n
 _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
 _KEPT_IN_MEMORY = 16 << 20
 _CHUNK = 1 << 20
+_MOST_INFLATION = 200
 
 
 def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Binary | None:
-    """Reads a file into a Binary, or returns None if it is no program or shared library of a platform with CUDA.
+    """Reads a file into a Binary, or returns None if it is no binary of a platform with CUDA.
 
     Damage is recorded, never raised. `file` must be seekable. Without `symbols`, the imports and exports are left out,
     which saves most of the time that torch's own libraries take.
@@ -39,10 +44,12 @@ def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Bi
     start = source.read_some(0, 1024)
     try:
         if start.startswith(fatbin.MAGIC):
-            code, toolkit = fatbin.summarise(source, 0, size)
+            code, toolkit = fatbin.summarise(source, fatbin.fatbins(source, 0, size))
             return replace(found, device_code=code, toolkit=toolkit)
         if start.startswith(elf.SUPPORTED):
             return _read_elf(source, found, symbols)
+        if _is_jar(start, path):
+            return _read_jar(file, found)
         if _should_be_elf(start, path):
             raise Damaged("is not an ELF file" if size else "is empty")
     except Damaged as damage:
@@ -57,9 +64,14 @@ def read_stream(stream: IO[bytes], path: str, scratch: str | None = None) -> Bin
     An ELF file's tables are at its end, so a large one is copied to `scratch`.
     """
     start = stream.read(1024)
-    with tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY, dir=scratch) as copy:
+    is_binary = start.startswith((elf.SUPPORTED, fatbin.MAGIC)) or _is_jar(start, path)
+    if not (is_binary or _should_be_elf(start, path)):
+        return None
+    # zipfile cannot read from a spooled file before Python 3.11.
+    spool = tempfile.TemporaryFile if _is_jar(start, path) else partial(tempfile.SpooledTemporaryFile, _KEPT_IN_MEMORY)
+    with spool(dir=scratch) as copy:
         copy.write(start)
-        if start.startswith((elf.SUPPORTED, fatbin.MAGIC)):
+        if is_binary:
             shutil.copyfileobj(stream, copy, _CHUNK)
         size = copy.tell()
         found = read_file(copy, size, path)
@@ -86,6 +98,32 @@ def _should_be_elf(start: bytes, path: str) -> bool:
     return names.is_shared_library(posixpath.basename(path)) and not foreign and not _LINKER_SCRIPT.search(start)
 
 
+def _is_jar(start: bytes, path: str) -> bool:
+    """Tells whether the file is a jar to look into. One jar may hold its libraries' jars, but those hold no more."""
+    is_zip = start.startswith((b"PK", b"#!"))  # Spring Boot puts a shell script in front.
+    return is_zip and path.endswith((".jar", ".war")) and path.count("!/") < 2
+
+
+def _read_jar(file: IO[bytes], found: Binary) -> Binary | None:
+    """Reads the device code in a jar. What its libraries link is left out, since Java unpacks and loads them itself."""
+    members: list[Binary] = []
+    try:
+        with zipfile.ZipFile(file) as jar:
+            wanted = [one for one in jar.infolist() if one.file_size and names.may_be_binary(one.filename)]
+            if sum(one.file_size for one in wanted) > _KEPT_IN_MEMORY + _MOST_INFLATION * found.size:
+                return replace(found, unread=True)
+            for entry in wanted:
+                with jar.open(entry) as stream:
+                    member = read_stream(stream, f"{found.path}!/{entry.filename}")
+                if member and (member.device_code or member.members or member.unread):
+                    code = tuple(replace(kind, offset=0, size=0) for kind in member.device_code)
+                    inner = Binary(entry.filename, member.size, device_code=code, toolkit=member.toolkit)
+                    members.append(replace(inner, members=member.members, unread=member.unread))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+        return replace(found, members=tuple(members), unread=True)
+    return replace(found, members=tuple(members)) if members else None
+
+
 def _read_elf(source: Source, found: Binary, symbols: bool) -> Binary | None:
     file = elf.Elf(source)
     if file.machine == elf.CUDA_MACHINE:
@@ -96,14 +134,16 @@ def _read_elf(source: Source, found: Binary, symbols: bool) -> Binary | None:
     file.read_sections()
     soname = next(iter(file.strings(elf.SONAME)), None)
     starts = file.kind == elf.EXECUTABLE or file.has_interpreter
-    section = file.section(b".nv_fatbin")
-    code, toolkit = fatbin.summarise(source, section.offset, section.size) if section else ((), None)
+    needed = tuple(file.strings(elf.NEEDED))
+    links_driver = any(name.startswith("libcuda.so") for name in needed)
+    code, toolkit = _device_code(source, file, links_driver and not found.is_nvidias)
     found = replace(
         found,
         machine=elf.MACHINES[file.machine],
         program=starts and not names.is_shared_library(found.name),
         soname=soname,
-        needed=tuple(file.strings(elf.NEEDED)),
+        needed=needed,
+        driver_symbols=tuple(sorted(file.symbols(_DRIVER_SYMBOL)[0])) if links_driver else (),
         search_path=tuple(file.search_path()),
         defined_versions=tuple(file.defined_versions()) if _SYSTEM_LIBRARY.fullmatch(soname or "") else (),
         device_code=code,
@@ -115,6 +155,23 @@ def _read_elf(source: Source, found: Binary, symbols: bool) -> Binary | None:
         imports, exports = file.symbols(_WATCHED_SYMBOL)
         found = replace(found, imports=tuple(imports), exports=tuple(exports))
     return found
+
+
+def _device_code(source: Source, file: elf.Elf, uses_driver_api: bool) -> tuple[tuple[DeviceCode, ...], str | None]:
+    """Returns the kinds of device code in an ELF file, and the CUDA that compiled it.
+
+    Searching a whole file is slow. It is done only if the file has no sections, or calls the driver itself and so may
+    keep its fatbins among its other data.
+    """
+
+    def in_section(name: bytes) -> tuple[tuple[DeviceCode, ...], str | None]:
+        section = file.section(name)
+        return fatbin.summarise(source, fatbin.fatbins(source, section.offset, section.size) if section else ())
+
+    if not file.section(b".nv_fatbin"):
+        return fatbin.summarise(source, fatbin.search(source) if uses_driver_api or not file.has_sections else ())
+    linked, toolkit = in_section(b".nv_fatbin")
+    return fatbin.with_relocatable(linked, in_section(b"__nv_relfatbin")[0]), toolkit
 
 
 def _newest_versions(needed: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
@@ -132,8 +189,12 @@ def _read_cubin(source: Source, file: elf.Elf, found: Binary) -> Binary:
 
     The byte of its flags that holds the architecture depends on the format.
     """
-    head = source.read_some(0, _CHUNK)
+    head = source.read_some(0, 64)
     old_format = head[8] < 8
+    if not old_format:
+        file.read_sections()
+        note = file.section(b".note.nv.tkinfo")  # It holds the assembler's version and its command line.
+        head += source.read_some(note.offset, min(note.size, _CHUNK)) if note else b""
     arch = file.flags & 0xFF if old_format else file.flags >> 8 & 0xFF
     this_gpu_only = file.flags & 0x800 if old_format else re.search(rb"-arch sm_\d+a", head)
     code = DeviceCode(cubins=(f"sm_{arch}{'a' if this_gpu_only else ''}",), size=source.size)

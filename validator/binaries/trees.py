@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
 import re
-import stat
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Iterable, Iterator
+from typing import IO, Iterable, Iterator
 
-from . import names, reading
+from . import names, reading, records
 from .model import Binary, Listing
 
-LARGEST_TEXT = 32 << 20
 _MOST_LINKS = 40
 """Linux gives up on a path after this many."""
-_TEXT = re.compile(r".*\.dist-info/RECORD|/etc/ld\.so\.conf(\.d/[^/]+\.conf)?")
+_LOADER_SETTINGS = re.compile(r"/etc/ld\.so\.conf(\.d/[^/]+\.conf)?")
 _LEFT_OUT = re.compile(
-    r"^/(proc|sys|dev|var/cache|var/lib/(docker|containerd)|usr/lib/debug|usr/share/(doc|man|locale))(/|$)|"
-    r"/(__pycache__|\.git|\w*(conda|mamba|forge)\d?/pkgs|torch/include)(/|$)|"
-    r"/\.cache/(uv/(archive|builds|sdists|wheels)-v\d+|pip|pypoetry/(artifacts|cache)|rattler|bazel)(/|$)"
+    r"^/(proc|sys|dev|var/lib/(docker|containerd|apt)|var/cache/(apt|dnf|yum|ldconfig|private|pip|uv|conda)|"
+    r"usr/(include|lib/debug)|usr/share/(doc|man|locale|i18n|zoneinfo|icons|fonts|terminfo))(/|$)|"
+    r"/(__pycache__|\.git|\w*(conda|mamba|forge)\d?/pkgs|torch/include|(pytz|tzdata|share)/zoneinfo)(/|$)|"
+    r"/\.cache/(uv/(archive|builds|sdists|wheels)-v\d+|pip|pypoetry/(artifacts|cache)|rattler|bazel)(/|$)|"
+    # What was compiled at run time for one GPU is compiled again for another.
+    r"/(\.triton|\.nv|\.cupy|\.deep_gemm|torchinductor_\w+|\.cache/(vllm|flashinfer))(/|$)"
 )
 
 
@@ -33,11 +35,20 @@ def is_left_out(path: str) -> bool:
 
 
 def is_wanted_text(path: str) -> bool:
-    return path.endswith(("/RECORD", ".conf")) and bool(_TEXT.fullmatch(path))
+    """Tells whether a listing keeps this file's text. Of libdevice it keeps only that the file is there."""
+    if path.endswith(".bc"):
+        return names.is_tool(posixpath.basename(path))
+    return records.is_record(path) or bool(_LOADER_SETTINGS.fullmatch(path))
 
 
-def may_be_binary(name: str, mode: int) -> bool:
-    return names.is_shared_library(name) or (bool(mode & 0o111) and names.may_be_program(name))
+def read_text(file: IO[bytes], path: str) -> str:
+    """Returns what a listing keeps of a wanted text."""
+    return "" if path.endswith(".bc") else records.condensed(file, path)
+
+
+def must_be_read(name: str, mode: int) -> bool:
+    """Tells whether a file is likely enough to be a binary that a failure to read it has to be reported."""
+    return names.is_named_as_binary(name) or (bool(mode & 0o111) and names.may_be_binary(name))
 
 
 class Tree(ABC):
@@ -136,7 +147,8 @@ class Folder(Tree):
             with open(place, "rb", buffering=0) as file:
                 return reading.read_file(file, os.fstat(file.fileno()).st_size, path, symbols)
         except OSError:
-            self._unread.append(path)
+            if must_be_read(posixpath.basename(path), os.stat(place).st_mode):
+                self._unread.append(path)
             return None
 
     def sha256(self, binary: Binary) -> str | None:
@@ -157,10 +169,13 @@ class Folder(Tree):
                     links[path] = self._link(path) or ""
                 elif is_wanted_text(path):
                     texts[path] = self.text(path)
-                elif self._is_candidate(entry) and (binary := self._binary(path)):
+                elif names.may_be_binary(entry.name) and (binary := self._binary(path)):
                     binaries[path] = binary
             except OSError:
                 self._unread.append(path)
+        for path in filter(is_wanted_text, links):
+            with contextlib.suppress(OSError):
+                texts[path] = self.text(path)
         for path in links:  # Some installers only link to a package's files, which stay in their cache.
             target = self.binary(path) if "-packages/" in path and names.is_shared_library(path) else None
             if target and target.path not in binaries and not target.is_nvidias:
@@ -172,18 +187,11 @@ class Folder(Tree):
         return Listing(ordered, tuple(sorted(links.items())), tuple(sorted(texts.items())), tuple(self._unread))
 
     def text(self, path: str) -> str:
-        if not os.path.isfile(self._root + path):
+        place = self._root + (self.resolve(path) or "")
+        if not os.path.isfile(place):
             return ""
-        with open(self._root + path, encoding="utf-8", errors="replace") as file:
-            return file.read(LARGEST_TEXT)
-
-    @staticmethod
-    def _is_candidate(entry: os.DirEntry[str]) -> bool:
-        if names.is_shared_library(entry.name):
-            return True
-        if not names.may_be_program(entry.name):
-            return False
-        return os.name == "nt" or may_be_binary(entry.name, stat.S_IMODE(entry.stat().st_mode))
+        with open(place, "rb") as file:
+            return read_text(file, path)
 
     def _walk(self, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Yields the files and links below these folders, except Python files and C headers.

@@ -70,6 +70,9 @@ FOLDERS = re.compile(r"/usr/local/cuda[^/]*/|/usr/lib/(nvidia-)?cuda|/opt/(hpcx|
 _BY_FILE = {start: library for library in NVIDIA_LIBRARIES for start in library.files}
 # The longest start is tried first, so that cusparseLt is not taken for cusparse.
 _FILE = re.compile(rf"lib({'|'.join(sorted(_BY_FILE, key=len, reverse=True))})[\w.-]*?\.so(?:\.(\d+))?")
+_TOOLKIT_PACKAGE = re.compile(
+    r"cudatoolkit|nsight-|gds-tools|libcufile|nvidia-cuda-toolkit|cuda-(cudart|cupti|demo-suite|gdb|nv|samples|sanitizer)"
+)
 _DRIVER = re.compile(r"lib(cuda|cudadebugger|nvidia-[\w-]+|nvcuvid|nvoptix|dxcore|\w+_nvidia)\.so")
 
 
@@ -96,6 +99,11 @@ def wheel_part(distribution: str) -> str | None:
         return name
     part = name[len("nvidia-") :] if name.startswith("nvidia-") else ""
     return part if re.fullmatch(r"cuda-\w+", part) or (part in BY_PART and not BY_PART[part].named) else None
+
+
+def is_package(name: str) -> bool:
+    """Tells whether a package of pip, conda, dpkg or rpm holds one of NVIDIA's libraries or a part of its toolkit."""
+    return bool(wheel_part(name) or _TOOLKIT_PACKAGE.match(name))
 
 
 def is_driver_library(file: str) -> bool:

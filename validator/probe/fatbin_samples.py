@@ -77,4 +77,4 @@ def _load(questions: list[tuple[int, Binary]], sender: Connection) -> None:
 def _is_quick_to_load(code: DeviceCode, gpu: int) -> bool:
     plain = (int(target[3:]) for target in code.cubins if target[3:].isdigit())
     native = f"sm_{gpu}a" in code.cubins or any(cubin_runs_on(arch, gpu) for arch in plain)
-    return code.size <= _LARGEST_FATBIN and (native or code.ptx_bytes <= _LARGEST_PTX)
+    return 0 < code.size <= _LARGEST_FATBIN and (native or code.ptx_bytes <= _LARGEST_PTX)

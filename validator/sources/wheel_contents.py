@@ -67,8 +67,8 @@ def _list(wheel: zipfile.ZipFile, task: Task) -> Listing:
         done += member.compress_size
         if trees.is_wanted_text(path):
             with wheel.open(member) as stream:
-                texts.append((path, stream.read(trees.LARGEST_TEXT).decode(errors="replace")))
-        elif names.is_shared_library(name) or names.may_be_program(name):  # A zip file need not keep modes.
+                texts.append((path, trees.read_text(stream, path)))
+        elif names.may_be_binary(name):
             with wheel.open(member) as stream:
                 binaries.append(reading.read_stream(stream, path, cache.scratch()))
             task.stage(f"read {size_text(done)} of {size_text(total)}", passing=True)

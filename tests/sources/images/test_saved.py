@@ -117,8 +117,8 @@ def test_a_layer_in_several_compressed_pieces_is_read_to_its_end():
 
 
 def test_a_hard_link_to_a_lower_layer_is_followed_or_said_to_be_unread(saved):
-    upper = {"b.so": hard_link("a.so"), "c.so": hard_link("c.dat")}
-    found = listing(saved(layout({"a.so": marked(1), "c.dat": marked(2)}, upper)))
+    upper = {"b.so": hard_link("a.so"), "c.so": hard_link("c.txt")}
+    found = listing(saved(layout({"a.so": marked(1), "c.txt": marked(2)}, upper)))
     assert (marks(found), found.unread) == ({"/a.so": 1, "/b.so": 1}, ("/c.so",))
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from validator import binaries
 from validator.binaries.model import Binary
+from validator.libraries import nvidia
 from validator.sources.images import layers
 from validator.sources.images.layers import Change
 from validator.sources.images.model import BadImage, Image, ImageContents, Layer
@@ -34,7 +35,8 @@ def scratch() -> str:
 @cache
 def _reader_version() -> str:
     """Returns a hash of the code that reads, so that an upgrade never answers from what an older reader saw."""
-    code = [*sorted(Path(binaries.__file__).parent.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    folders = (Path(binaries.__file__).parent, Path(__file__).parent)
+    code = [Path(nvidia.__file__), *(path for folder in folders for path in sorted(folder.glob("*.py")))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in code)).hexdigest()
 
 

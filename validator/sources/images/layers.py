@@ -82,8 +82,6 @@ def _changes(file: streams.ForwardFile, size: int, scratch: str) -> Iterator[Cha
             raise BadImage(f"its links and lists of installed files take more than {MOST_TEXT >> 20} MB")
         if change.kind in ("binary", "text", "other", "link"):
             seen[path] = change
-        if change.kind == "binary" and not trees.may_be_binary(posixpath.basename(path), member.mode):
-            change = Change(path, "other")
         yield change
 
 
@@ -104,17 +102,17 @@ def _change(
     if member.issym():
         return Change(path, "link", member.linkname)
     target = inside(member.linkname) if member.islnk() else None
-    if not (names.is_shared_library(name) or names.may_be_program(name) or trees.is_wanted_text(path)):
+    if not (names.may_be_binary(name) or trees.is_wanted_text(path)):
         return None
     if target:
         if target in seen:
             return moved(seen[target], path)
-        matters = trees.may_be_binary(name, member.mode) or trees.is_wanted_text(path)
+        matters = trees.must_be_read(name, member.mode) or trees.is_wanted_text(path)
         return Change(path, "hard link", target) if matters else Change(path, "other")
     if not member.isfile():
         return Change(path, "other")
     if trees.is_wanted_text(path):
-        return Change(path, "text", open_member().read(trees.LARGEST_TEXT).decode("utf-8", "replace"))
+        return Change(path, "text", trees.read_text(open_member(), path))
     binary = reading.read_stream(open_member(), path, scratch)
     return Change(path, "binary", binary) if binary else Change(path, "other")
 
