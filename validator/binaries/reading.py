@@ -32,6 +32,7 @@ _LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP)\s*\(")
 _KEPT_IN_MEMORY = 16 << 20
 _CHUNK = 1 << 20
 _MOST_INFLATION = 200
+_LONGEST_ZIP_END = 22 + 65535
 
 
 def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Binary | None:
@@ -104,8 +105,23 @@ def _is_jar(start: bytes, path: str) -> bool:
     return is_zip and path.endswith((".jar", ".war")) and path.count("!/") < 2
 
 
+def _may_hold_binaries(jar: Source) -> bool:
+    """Tells whether a jar's directory names a library, device code or another jar.
+
+    Most jars hold only classes, and searching the directory's bytes is a hundred times quicker than listing them.
+    """
+    tail = jar.read_some(max(0, jar.size - _LONGEST_ZIP_END), _LONGEST_ZIP_END)
+    end_record = tail.rfind(b"PK\x05\x06")
+    length = int.from_bytes(tail[end_record + 12 : end_record + 16], "little") + len(tail) - end_record
+    if end_record < 0 or length > min(jar.size, _KEPT_IN_MEMORY):
+        return True
+    return bool(re.search(rb"\.(so|cubin|fatbin|bin|jar)", jar.read_some(jar.size - length, length)))
+
+
 def _read_jar(file: IO[bytes], found: Binary) -> Binary | None:
     """Reads the device code in a jar. What its libraries link is left out, since Java unpacks and loads them itself."""
+    if not _may_hold_binaries(Source(file, found.size)):
+        return None
     members: list[Binary] = []
     try:
         with zipfile.ZipFile(file) as jar:

@@ -89,7 +89,7 @@ def condensed(file: IO[bytes], path: str) -> str:
 
 
 def _is_worth_keeping(path: str) -> bool:
-    return names.may_be_binary(posixpath.basename(path)) or path.endswith(".egg-info")
+    return names.may_be_binary(path.rpartition("/")[2]) or path.endswith(".egg-info")
 
 
 def read(texts: Mapping[str, str]) -> list[Record]:
