@@ -231,7 +231,7 @@ def main() -> int:
     )
     given = parser.parse_args()
     try:
-        updater = Updater(prepare(inputs.adjusted(Matrix("the command line"), given.set).site), given.reread)
+        updater = Updater(prepare(inputs.with_settings(Matrix("the command line"), given.set).site), given.reread)
     except ValidatorError as error:
         parser.error(redact(str(error)))
     status = 0

@@ -29,7 +29,7 @@ def test_the_shell_completes_commands_and_flags(cli):
         return cli(env=words).stdout.split()
 
     assert completions("validator rec") == ["recommend"]
-    assert completions("validator run --res") == ["--resume", "--resource"]
+    assert sorted(completions("validator run --res")) == ["--resource", "--resume"]
 
 
 def test_a_long_list_of_flags_is_sorted_by_topic():
@@ -38,6 +38,8 @@ def test_a_long_list_of_flags_is_sorted_by_topic():
         title: re.findall(r"^  (--[\w-]+)", rows, re.M)
         for title, rows in re.findall(r"^(\S.*):\n((?:  .*\n)+)", text, re.M)
     }
+    assert list(sections)[:2] == ["Arguments", "Everyday flags"]
+    assert {"--cuda", "--torch", "--image", "--details"} <= set(sections["Everyday flags"])
     assert sections["Slurm"] == ["--slurm", "--partition", "--gpu-type", "--account", "--srun-option"]
     assert sections["Options"] == [], "each flag of run needs a topic"
     assert sum(map(len, sections.values())) == len(COMMANDS["run"].params) - 1  # All but the matrix file

@@ -94,14 +94,14 @@ def test_the_step_summary_is_appended_within_githubs_limit(tmp_path, monkeypatch
     path.write_text("x" * (output.STEP_SUMMARY_BYTES - 300))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(path))
     for _ in range(4):
-        output.step_summary(report(cell(notes=["long " * 100])))
+        output.report_summary(report(cell(notes=["long " * 100])))
     assert path.read_text().startswith("xxx") and "1 pass." in path.read_text()
     assert path.stat().st_size <= output.STEP_SUMMARY_BYTES
 
 
 def test_an_unwritable_step_summary_is_only_a_warning(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path))
-    output.step_summary(report(cell()))
+    output.report_summary(report(cell()))
     assert "cannot write the step summary" in capsys.readouterr().err
 
 

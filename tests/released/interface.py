@@ -3,8 +3,7 @@
 import dataclasses
 import inspect
 import json
-from enum import EnumMeta
-from typing import get_args, get_type_hints
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import typer
 from pydantic import BaseModel
@@ -17,8 +16,8 @@ SHOWN = {"Recommendation": ["cell", "reason", "runners_up", "to_data"]}
 
 
 def choices(annotation):
-    if isinstance(annotation, EnumMeta):
-        return [member.value for member in annotation]
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
     return [choice for inner in get_args(annotation) for choice in choices(inner)]
 
 

@@ -2,16 +2,80 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from validator import __version__
-from validator.cli import auditing, choosing, diagnose, maintain, matrices, reporting, shipping, streams
-from validator.cli.help_pages import GroupedByJob, PlainHelp
+from validator.cli import choosing, diagnose, flags, output, reporting, running
 from validator.util.errors import CellProblem, Exit, ValidatorError
-from validator.util.redact import redact
+
+JOBS = {
+    "Test an image, an environment or a matrix": ("run", "check", "audit"),
+    "Choose a base image and ship it": ("init", "list", "plan", "recommend", "build"),
+    "Gate a release": ("report", "diff", "schema"),
+    "Find out what is wrong": ("doctor", "explain", "bisect", "shell"),
+    "Get the disk back": ("clean",),
+}
+
+FLAG_TOPICS = {
+    "Everyday flags": "--cuda --cudnn --torch --versions --image --only --suite --details --format --out "
+    "--gpu --driver --axis --good --bad",
+    "Other cells, and your own Dockerfile": "--packages --python --job --dockerfile --target --build-arg --secret",
+    "What to check": "--require --ignore --sweep --seed --finding --speed --timeout",
+    "Where cells run": "--backend --gpus --arch --attach --allow-no-gpu --every-node --jobs --pull --offline --set",
+    "Long runs": "--resume --rerun-failed --locked --shard --fail-fast --skip-predicted-failures",
+    "Gating a release": "--gate --strict --baseline --max-drift --save",
+    "Slurm": "--slurm --partition --gpu-type --account --srun-option",
+    "Kubernetes": "--registry --context --namespace --selector --toleration --resource --runtime-class --pull-secret",
+}
+"""The headings in the help of a command that has more flags than `MOST_UNDER_ONE_HEADING`."""
+MOST_UNDER_ONE_HEADING = 20
+
+
+class GroupedByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Lists the commands by job. Each summary is whole, where Typer would cut it to one line."""
+        width = max(map(len, self.commands))
+        for job, names in JOBS.items():
+            rows = [(name.ljust(width), self.commands[name].help or "") for name in names if name in self.commands]
+            with formatter.section(job):
+                formatter.write_dl([(name, " ".join(text.partition("\n\n")[0].split())) for name, text in rows])
+
+
+class PlainHelp(TyperCommand):
+    """A command whose help sorts a long list of flags by topic.
+
+    It leaves out Python's types, such as `<list[path]>`, which Typer shows.
+    """
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(str(p.metavar) for p in self.params if p.param_type_name == "argument")]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", *FLAG_TOPICS, "Options")}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                sections[self._heading(parameter)].append((_plain(parameter.param_type_name, record[0]), record[1]))
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def _heading(self, parameter: Any) -> str:
+        if parameter.param_type_name == "argument":
+            return "Arguments"
+        topics = FLAG_TOPICS if len(self.params) > MOST_UNDER_ONE_HEADING else {}
+        return next((title for title, flags in topics.items() if parameter.opts[0] in flags.split()), "Options")
+
+
+def _plain(kind: str, name: str) -> str:
+    return re.sub(r" <.*>$", "", name) if kind == "argument" else re.sub(r"<list\[(.*)\]>", r"<\1>", name)
+
 
 app = typer.Typer(
     help="Find out which CUDA, cuDNN and torch combinations really work on this driver and GPU.\n\n"
@@ -23,14 +87,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (matrices, choosing, auditing, shipping, reporting, diagnose, maintain):
+for module in (running, choosing, reporting, diagnose):
     for name, command in module.COMMANDS.items():
-        app.command(name, cls=PlainHelp)(command)
+        app.command(name, cls=PlainHelp)(flags.spread(command))
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        streams.to_stdout(f"validator {__version__}\n")
+        output.emit(f"validator {__version__}\n")
         raise typer.Exit
 
 
@@ -53,18 +117,18 @@ def main() -> None:
     try:
         app(prog_name="validator")
     except ValidatorError as error:
-        streams.to_stderr(f"error: {redact(str(error))}")
+        output.say(f"error: {error}")
         sys.exit(error.exit_code)
     except CellProblem as problem:  # From a command that works on one cell, outside a run
         from validator.judging.causes import describe
         from validator.judging.facts import Facts
 
         found = describe(problem.cause, Facts(), problem.summary, problem.fix)
-        streams.to_stderr(redact(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}"))
+        output.say(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}")
         sys.exit(Exit.FAILED if problem.verdict == "fail" else Exit.UNKNOWN)
     except Exception:
         import traceback
 
         # Python's own exit status, 1, would read as a failed cell.
-        streams.to_stderr(f"{redact(traceback.format_exc())}error: this is a bug in validator")
+        output.say(f"{traceback.format_exc()}error: this is a bug in validator")
         sys.exit(Exit.UNKNOWN)

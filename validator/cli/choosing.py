@@ -1,188 +1,202 @@
-"""The commands that help to choose a cell."""
+"""The commands that lead from a first matrix to the image to ship."""
 
-from enum import Enum
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from validator.cli import options as flag
-from validator.cli import slurm as slurm_flag
-from validator.util.errors import UsageError
-
-if TYPE_CHECKING:
-    from validator.commands.hosts import HostChoice
-
-
-class Preference(str, Enum):
-    newest = "newest"
-    smallest = "smallest"
-    oldest_driver = "oldest-driver"
-    fastest = "fastest"
-
-
-Drivers = Annotated[
-    list[str] | None, Option("--driver", metavar="VERSION", help="Another host's driver, such as 535.104.05.")
-]
-GpuNames = Annotated[
-    list[str] | None,
-    Option("--gpu", metavar="GPU", help="That host's GPU, such as A100 or 8.6. Repeat both for more hosts."),
-]
+from validator.cli import flags, inputs, output
+from validator.matrix.model import Matrix
+from validator.reports import files, gates, output_folder
+from validator.reports.formats.layout import wrap
+from validator.util.errors import Exit, UsageError
+from validator.util.tasks import Task
+from validator.util.wording import counted
 
 
 def init(
+    hosts: Annotated[flags.Hosts, "gpu", "driver", "arch"],
     path: Annotated[Path, Argument(metavar="[FILE]", help="Where to write; - is stdout.")] = Path("matrix.yaml"),
     project: Annotated[
         Path | None, Option("--from", metavar="PATH", help="Start from a project's folder, or from one of its files.")
     ] = None,
-    target: flag.Target = None,
-    job: Annotated[str | None, Option(metavar="NAME", help="With --from, the workflow's job to read.")] = None,
-    driver: Drivers = None,
-    gpu: GpuNames = None,
-    arch: flag.Arch = None,
-    site: flag.Settings = None,
+    target: flags.Target = None,
+    job: flags.Job = None,
+    site: flags.Settings = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
-    form: flag.OutputFormat = flag.Format.table,
+    form: flags.Format = "table",
 ) -> None:
     """Write a first matrix for this host, for other hosts, or from a project's files."""
-    from validator.cli import inputs, output, progress
     from validator.commands import init as command
-    from validator.commands.hosts import HostChoice
-    from validator.matrix.model import Matrix
-    from validator.reports.formats.layout import wrap
-    from validator.util.wording import counted
 
-    if project:
-        return _init_from(project, target, job, path, HostChoice.of(driver, gpu, arch), site, force, form.value)
-    if target or job:
+    if (target or job) and not project:
         raise UsageError("--target and --job say what to read in a project; name it with --from")
-    to_stdout = str(path) == "-"
-    if not to_stdout:
-        command.check_destination(path, force)
-    settings = inputs.adjusted(Matrix("the command line"), site).site
-    draft = command.draft(settings, HostChoice.of(driver, gpu, arch), progress.Lines())
-    if to_stdout:
-        return output.show(form.value, {"text": draft.text}, draft.text.splitlines())
-    command.write(path, draft.text)
-    choice = draft.choice
-    data = {"path": str(path), "cells": choice.size, "cuda": choice.cudas, "torch": choice.torches}
-    lines = [*wrap(f"Wrote {path}: {counted(choice.size, 'cell')} for {draft.suits}."), f"Next: validator plan {path}"]
-    output.show(form.value, data, lines)
-
-
-def _init_from(
-    source: Path,
-    target: str | None,
-    job: str | None,
-    path: Path,
-    hosts: "HostChoice",
-    site: list[str] | None,
-    force: bool,
-    form: str,
-) -> None:
-    from validator.cli import inputs, output, progress
-    from validator.commands import init as command
-    from validator.matrix.model import Matrix
-    from validator.reports.formats.layout import wrap
-
-    writes = str(path) != "-" and form != "json"
+    writes = str(path) != "-" and not (project and form == "json")
     if writes:
         command.check_destination(path, force)
-    settings = inputs.adjusted(Matrix("the command line"), site).site
-    draft = command.draft_from(source, target, job, path.parent, settings, hosts, progress.Lines())
-    for note in draft.project.notes:
-        output.say("\n".join(wrap(note, "note: ")))
-    if not writes:
-        return output.show(form, draft.to_data(), draft.text.splitlines())
-    command.write(path, draft.text)
-    output.show(form, None, draft.summary(path))
+    settings = inputs.with_settings(Matrix("the command line"), site).site
+    if project:
+        found = command.draft_from(project, target, job, path.parent, settings, hosts.choice(), output.Lines())
+        for note in found.project.notes:
+            output.say("\n".join(wrap(note, "note: ")))
+        text, data, lines = found.text, found.to_data(), found.summary(path)
+    else:
+        draft = command.draft(settings, hosts.choice(), output.Lines())
+        text, choice = draft.text, draft.choice
+        written = {"path": str(path), "cells": choice.size, "cuda": choice.cudas, "torch": choice.torches}
+        data = written if writes else {"text": text}
+        lines = [
+            *wrap(f"Wrote {path}: {counted(choice.size, 'cell')} for {draft.suits}."),
+            f"Next: validator plan {path}",
+        ]
+    if writes:
+        command.write(path, text)
+    output.show(form, data, lines if writes else text.splitlines())
 
 
 def plan(
-    matrix_file: flag.MatrixFile = None,
-    cuda: flag.Cuda = None,
-    cudnn: flag.Cudnn = None,
-    torch: flag.Torch = None,
-    python: flag.Python = None,
-    image: flag.Image = None,
-    dockerfile: flag.Dockerfile = None,
-    job: flag.Job = None,
-    only: flag.Only = None,
-    driver: Drivers = None,
-    gpu: GpuNames = None,
-    arch: flag.Arch = None,
-    attach: Annotated[flag.Route | None, Option(help="How the host attaches GPUs.  [default: not known]")] = None,
+    cells: flags.Cells,
+    hosts: flags.Hosts,
+    checks: Annotated[flags.Checks, "suite", "require"],
+    kubernetes: Annotated[flags.Kubernetes, "context", "selector"],
+    slurm: Annotated[flags.Slurm, "is_on", "partition", "gpu_type"],
     backend: Annotated[
-        flag.BackendName, Option(help="The backend to predict for. With kubernetes, the cluster's nodes are the hosts.")
-    ] = flag.BackendName.auto,
-    suite: flag.SuiteName = None,
-    require: flag.Require = None,
-    site: flag.Settings = None,
-    context: flag.Context = None,
-    selector: flag.Selector = None,
+        flags.BackendName,
+        Option(help="The backend to predict for. With kubernetes, its nodes are the hosts."),
+    ] = "auto",
+    site: flags.Settings = None,
     offline: Annotated[
         bool, Option("--offline", help="Ask no index or registry, and use only the built-in facts.")
     ] = False,
-    details: Annotated[bool, Option("--details", help="For several hosts, show every cell on every host.")] = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
-    form: flag.ReportFormatFlag = flag.ReportFormat.table,
-    slurm: Annotated[bool, Option("--slurm", help="Predict for the GPU types that Slurm lists.")] = False,
-    partition: slurm_flag.Partitions = None,
-    gpu_type: slurm_flag.GpuTypes = None,
+    form: flags.ReportFormat = "table",
+    details: flags.Details = False,
 ) -> None:
     """Predict each cell's verdict and causes, installing and running nothing."""
-    from validator.cli import inputs, output, progress
     from validator.commands import plan as command
-    from validator.commands.hosts import HostChoice
-    from validator.reports import gates
 
-    axes = {"cuda": cuda, "cudnn": cudnn, "torch": torch, "python": python, "image": image}
-    matrix = inputs.matrix_from(matrix_file, axes, inputs.ProjectFlags(job, dockerfile))
-    matrix = inputs.adjusted(matrix, site, require, suite and suite.value)
-    if not (arch or gpu) and {row.arch for row in matrix.rows} == {"aarch64"}:
-        arch = "aarch64"
-    matrix = slurm_flag.with_flags(matrix, slurm, partition, gpu_type)
+    matrix = inputs.with_checks(inputs.with_settings(inputs.matrix_from(cells), site), checks)
+    matrix = inputs.with_kubernetes(inputs.with_slurm(matrix, slurm), kubernetes)
+    if not (hosts.arch or hosts.gpu) and {row.arch for row in matrix.rows} == {"aarch64"}:
+        hosts = replace(hosts, arch="aarch64")
     report = command.plan(
-        inputs.with_cluster(matrix, {"context": context, "selector": selector}),
-        HostChoice.of(driver, gpu, arch),
-        progress.Lines(),
-        only=only or (),
-        backend=backend.value,
-        attach=attach and attach.value,
+        matrix,
+        hosts.choice(),
+        output.Lines(),
+        only=cells.only or (),
+        backend=backend,
+        attach=hosts.attach,
         offline=offline,
         gate=gate,
-        slurm=slurm,
+        slurm=slurm.is_on,
     )
-    if details and form == flag.ReportFormat.table:
-        report.fleet = None
-    output.show_report(report, form.value)
+    output.show_report(report, form, details=details)
     raise typer.Exit(gates.predicted_exit_code(report) if gate else 0)
+
+
+def audit(
+    targets: Annotated[
+        list[str],
+        Argument(metavar="TARGET...", help="An image, a saved image, a wheel, a folder, a binary or a run's report."),
+    ],
+    hosts: flags.Hosts,
+    matrix_file: Annotated[
+        Path | None, Option("--matrix", metavar="FILE", help="Take the targets, `ignore` and site settings from it.")
+    ] = None,
+    site: flags.Settings = None,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 also on limited and unverified.")] = False,
+    form: flags.ReportFormat = "table",
+    details: flags.Details = False,
+) -> None:
+    """Say which GPUs and drivers an image or a wheel can run on, by reading its files."""
+    from validator.commands import audit as command
+
+    choice, matrix = hosts.choice(), inputs.with_settings(inputs.matrix_at(matrix_file), site)
+    with output.progress() as progress:
+        report = command.audit(targets, choice, matrix, progress, hosts.attach)
+    output.show_report(report, form, strict=strict, details=details)
+    output.report_summary(report, details)
+    raise typer.Exit(command.exit_code(report, strict))
 
 
 def recommend(
     paths: Annotated[
         list[Path] | None, Argument(metavar="[REPORT]...", help="A report from each host.  [default: validator-out]")
     ] = None,
-    prefer: Annotated[Preference, Option(help="What decides between cells that work.")] = Preference.newest,
-    require: Annotated[
-        list[str] | None, Option(metavar="FEATURE", help="A feature that must have passed on every host.")
-    ] = None,
-    allow_incomplete: flag.AllowIncomplete = False,
+    prefer: flags.Prefer = "newest",
+    require: flags.Require = None,
+    allow_incomplete: flags.AllowIncomplete = False,
     project: Annotated[
         Path | None, Option("--from", metavar="PATH", help="Also show what to change in this project's files.")
     ] = None,
-    form: flag.OutputFormat = flag.Format.table,
+    form: flags.Format = "table",
 ) -> None:
     """Pick the cell to ship, among those measured to work on every host."""
-    from validator.cli import inputs, output
     from validator.commands import recommend as command
-    from validator.reports import files
 
-    reports = [files.load(path) for path in paths or [flag.DEFAULT_OUT]]
+    reports = [files.load(path) for path in paths or [flags.DEFAULT_OUT]]
     features = inputs.required(require, [name for report in reports for c in report.cells for name in c.features])
-    answer = command.recommend(reports, prefer.value, features, allow_incomplete, project)
-    output.show(form.value, answer.to_data(), answer.lines())
+    answer = command.recommend(reports, prefer, features, allow_incomplete, project)
+    output.show(form, answer.to_data(), answer.lines())
 
 
-COMMANDS: flag.Commands = {"init": init, "plan": plan, "recommend": recommend}
+def build(
+    access: Annotated[flags.Access, "gpus", "allow_no_gpu", "attach"],
+    report_file: Annotated[Path, Argument(metavar="[REPORT]", help="A run's report or folder.")] = flags.DEFAULT_OUT,
+    cell_id: Annotated[
+        str | None, Option("--cell", metavar="ID", help="The cell to build.  [default: the recommended one]")
+    ] = None,
+    tag: Annotated[str | None, Option(metavar="REF", help="The image's name.  [default: validated:CELL]")] = None,
+    push: Annotated[bool, Option("--push", help="Push the image once it has passed.")] = False,
+    export: Annotated[Path | None, Option(metavar="DIR", help="Only write a Dockerfile and its lock there.")] = None,
+    prefer: flags.Prefer = "newest",
+    require: flags.Require = None,
+    allow_incomplete: flags.AllowIncomplete = False,
+    matrix_file: Annotated[
+        Path | None, Option("--matrix", metavar="FILE", help="Take the logins and your own checks from this matrix.")
+    ] = None,
+    site: flags.Settings = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the image's report goes.")] = flags.DEFAULT_OUT / "build",
+    form: flags.ReportFormat = "table",
+) -> None:
+    """Make a measured cell into a self-contained image, and test that image."""
+    from validator.commands import build as building
+    from validator.running import cell_inputs, locked
+    from validator.running.options import RunOptions
+
+    report = files.load(report_file)
+    features = inputs.required(require, [name for record in report.cells for name in record.features])
+    cell = building.pick(report, cell_id, prefer, features, allow_incomplete)
+    arch = next((host.arch for host in report.hosts if host.id == cell.host), None)
+    if not arch:
+        raise UsageError(f"{report_file}: a damaged report: it does not describe the host that {cell.id} ran on")
+    matrix = inputs.matrix_at(matrix_file) if matrix_file else Matrix("the report", site=locked.site_of(report))
+    with_settings = inputs.with_settings(matrix, site)
+    places = cell_inputs.site_for(with_settings, [locked.cell_of(cell)])
+    locked.fill_tokens(cell)
+    if push and (export or not tag):
+        raise UsageError("--push needs --tag with the registry's name in it, and does not go with --export")
+    added = building.additions_of(cell, matrix, to_test=not export)
+    for warning in building.warnings(cell, added, exporting=bool(export)):
+        output.say(f"warning: {warning}")
+    if export:
+        building.export(building.context(cell, places, arch, added.env, Task()), export)
+        output.show(form, {"cell": cell.id, "export": str(export)}, [f"Wrote {cell.id} to {export}."])
+        return
+    if files.is_in(report_file, out):
+        raise UsageError(f"--out {out} holds the measured report, which would be lost; name another folder")
+    name = inputs.single("image", tag) if tag else building.default_tag(cell)
+    options = RunOptions("docker", access.options(), 1, out)
+    with output.progress() as display:
+        built = building.release(cell, arch, with_settings, added, places, name, push, options, display)
+    output_folder.save(built.report, out, ["json"])
+    output.show_report(built.report, form, files.logs_of(built.report, out))
+    if built.differences:
+        output.say(f"\nThe image differs from {cell.id}, so it was discarded: {'; '.join(built.differences)}.")
+        raise typer.Exit(gates.exit_code(built.report) or Exit.FAILED)
+    output.say(f"\nBuilt {name} from {cell.id}" + (f", and pushed it as {built.digest}" if push else "") + ".")
+
+
+COMMANDS: flags.Commands = {"init": init, "plan": plan, "audit": audit, "recommend": recommend, "build": build}

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from validator.cli import options as flag
-from validator.cli import slurm as slurm_flag
+from validator.cli import flags, inputs, output
 from validator.util.errors import Exit, HostError, UsageError
 
 if TYPE_CHECKING:
@@ -25,33 +24,26 @@ _PART_BYTES = 1 << 20
 
 
 def doctor(
+    slurm: flags.Slurm,
     matrix_file: Annotated[
         Path | None,
         Argument(metavar="[MATRIX]", help="Also check the indexes, registries and mirrors that this matrix needs."),
     ] = None,
-    backend: flag.Backend = flag.BackendName.auto,
-    site: flag.Settings = None,
-    form: flag.OutputFormat = flag.Format.table,
-    slurm: Annotated[bool, Option("--slurm", help="Check this login node, and each class of Slurm's nodes.")] = False,
-    partition: slurm_flag.Partitions = None,
-    gpu_type: slurm_flag.GpuTypes = None,
-    account: slurm_flag.Account = None,
-    srun_option: slurm_flag.SrunOptions = None,
+    backend: flags.Backend = "auto",
+    site: flags.Settings = None,
+    form: flags.Format = "table",
 ) -> None:
     """Tell whether this host is able to run cells, and if not, why."""
-    from validator.cli import inputs, output
-    from validator.commands import loading
     from validator.commands.doctor import examine, examine_slurm
     from validator.matrix import expand
-    from validator.matrix.model import Matrix
     from validator.reports.formats import layout
     from validator.sources import site_settings
     from validator.util.wording import counted
 
-    matrix = inputs.adjusted(loading.matrix_at(matrix_file) if matrix_file else Matrix(""), site)
-    settings = slurm_flag.with_flags(matrix, slurm, partition, gpu_type, account, srun_option).slurm
-    asked = (site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend.value)
-    found = examine_slurm(*asked, settings) if slurm else examine(*asked)
+    matrix = inputs.with_settings(inputs.matrix_at(matrix_file), site)
+    settings = inputs.with_slurm(matrix, slurm).slurm
+    asked = (site_settings.prepare(matrix.site), expand.expand(matrix) if matrix_file else [], backend)
+    found = examine_slurm(*asked, settings) if slurm.is_on else examine(*asked)
     problems = sum(seen.status == "problem" for seen in found)
     lines = []
     for seen in found:
@@ -60,7 +52,7 @@ def doctor(
         if seen.fix:
             lines += layout.wrap(seen.fix, f"{'fix: ':>24}")
     lines += ["", f"{counted(problems, 'problem')} found." if problems else "This host can run cells."]
-    output.show(form.value, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)
+    output.show(form, {"ok": not problems, "checks": [asdict(seen) for seen in found]}, lines)
     raise typer.Exit(Exit.UNKNOWN if problems else Exit.OK)
 
 
@@ -68,10 +60,9 @@ def explain(
     log: Annotated[str, Argument(metavar="FILE|-", help="The log, or - to read stdin.")],
     driver: Annotated[str | None, Option(metavar="VERSION", help="The driver of the host that failed.")] = None,
     cuda: Annotated[str | None, Option(metavar="X.Y", help="The CUDA toolkit that was in use.")] = None,
-    form: flag.OutputFormat = flag.Format.table,
+    form: flags.Format = "table",
 ) -> None:
     """Name the cause and the fix for an error log."""
-    from validator.cli import output
     from validator.judging import logs
     from validator.reports.formats import table
 
@@ -83,11 +74,10 @@ def explain(
         lines.pop()  # Nothing follows the blank line.
     else:
         lines.append("The likeliest root cause is first.")
-    output.show(form.value, {"causes": [cause.model_dump() for cause in causes]}, lines)
+    output.show(form, {"causes": [cause.model_dump() for cause in causes]}, lines)
 
 
 def _read(name: str) -> Iterator[str]:
-    from validator.cli import output
     from validator.util.disk import encoding_of
 
     too_large = UsageError(f"{name}: a log may have at most {MAX_LOG_BYTES >> 20} MB; pass its end, with tail")
@@ -111,7 +101,6 @@ def _facts(driver: str | None, cuda: str | None) -> "Facts":
     from validator.backends import processes
     from validator.backends.machine import this_machine
     from validator.catalog import toolkits
-    from validator.cli import inputs
     from validator.judging.facts import Facts
 
     cuda = inputs.single("cuda", cuda) if cuda else None
@@ -125,4 +114,4 @@ def _facts(driver: str | None, cuda: str | None) -> "Facts":
     return Facts(host.driver, host.driver_cuda, gpu, capability, wsl=host.wsl, cuda=cuda)
 
 
-COMMANDS: flag.Commands = {"doctor": doctor, "explain": explain}
+COMMANDS: flags.Commands = {"doctor": doctor, "explain": explain}

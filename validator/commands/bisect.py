@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from validator.backends.machine import this_machine
 from validator.catalog import images, wheels
 from validator.commands import run
-from validator.matrix.model import Cell, Matrix
+from validator.matrix import spellings
+from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import CellResult, SweepFinding, standing
 from validator.reports import changes, output_folder
+from validator.reports.formats import layout
+from validator.reports.formats.table import finding_lines
 from validator.resolving.stacks import Resolver
 from validator.running.options import RunOptions
 from validator.sources import site_settings
@@ -35,6 +39,53 @@ class Bisection:
     shown: dict[str, bool] = field(default_factory=dict)
     """Whether each version has the finding that is followed. One whose sweep did not run is left out."""
 
+    def to_data(self, axis: str, finding: str | None) -> dict[str, Any]:
+        data = {
+            "axis": axis,
+            "complete": not self.stuck_at,
+            "last_good": None if self.stuck_at else self.last_good,
+            "first_bad": None if self.stuck_at else self.first_bad,
+            "skipped": self.skipped,
+            "steps": [{"version": v, "verdict": r.verdict, "causes": [c.id for c in r.causes]} for v, r in self.steps],
+        }
+        return data | ({"finding": finding, "finding_shown": self.shown} if finding else {})
+
+    def lines(self, axis: str) -> list[str]:
+        rows = [
+            [version, str(record.verdict), record.causes[0].id if record.causes else ""]
+            for version, record in self.steps
+        ]
+        headers = [axis, "verdict", "cause"]
+        if self.followed:
+            headers[2] = self.followed.id
+            for row in rows:
+                row[2] = {True: "found", False: "not found", None: "not swept"}[self.shown.get(row[0])]
+        lines, records = [*layout.simple(rows, headers), ""], dict(self.steps)
+        if self.stuck_at:
+            between = f"The change is still between {self.last_good} and {self.first_bad}."
+            lines += layout.wrap(f"No answer: {self.stuck_at} ends in an error. {between}")
+        else:
+            lines += [f"Last good {axis}: {self.last_good}", f"First bad {axis}: {self.first_bad}"]
+        if self.followed and not self.stuck_at:
+            lines += layout.wrap(self.followed.symptom, "    finding: ")
+        else:
+            for cause in records[self.stuck_at or self.first_bad].causes[:1]:
+                lines += finding_lines(cause, "    ")
+        if any(record.verdict == "unverified" for record in records.values()):
+            lines.append("No GPU took part, so good means only that the checks which need none pass.")
+        return lines
+
+
+def axis_named(text: str) -> tuple[str, str]:
+    """Returns the axis that `--axis` names, and a package's extras in their brackets."""
+    axis = spellings.key(text)
+    if axis in AXES:
+        return axis, ""
+    if not is_package(axis):
+        raise UsageError(f"--axis {axis}: bisect works on {', '.join(AXES)}, or a package")
+    with spellings.given_as("--axis"):
+        return spellings.package(text)
+
 
 def search(
     matrix: Matrix,
@@ -54,9 +105,9 @@ def search(
         raise UsageError("--finding needs the sweep that showed it; add the --sweep and --seed of that run")
 
     def with_value(cell: Cell, version: str) -> Cell:
-        return Cell.of({**cell.requested, axis: version})
+        return Cell.of({**cell.axes, axis: version})
 
-    choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.torch))
+    choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.is_built or cell.torch))
     if len(choices) != 1:
         raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
     resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)

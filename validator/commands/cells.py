@@ -43,7 +43,7 @@ def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = F
     if own := matrix.dockerfile:
         from validator.projects import dockerfile_cells
 
-        for cell in {frozenset(cell.requested): cell for cell in cells if cell.dockerfile}.values():
+        for cell in {frozenset(cell.axes): cell for cell in cells if cell.dockerfile}.values():
             dockerfile_cells.check(own, cell)
         if with_variables:
             dockerfile_cells.check_secrets(own)

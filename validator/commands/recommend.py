@@ -8,7 +8,8 @@ from typing import Any
 from validator.model import CellResult, LineChange, Report
 from validator.reports import advice, gates
 from validator.reports.formats.layout import wrap
-from validator.reports.ranking import Candidate, ranked
+from validator.reports.ranking import Candidate, NothingWorks, Unmeasured, ranked
+from validator.util.tasks import Progress
 from validator.util.wording import brief
 
 
@@ -101,3 +102,17 @@ def _changes(best: Candidate, project: Path | None) -> tuple[list[LineChange] | 
 
     arch = best.trials[0][0].arch or "x86_64"
     return upgrades.for_project(discovery.read(project, arch=arch), best.cell, arch)
+
+
+def working(report: Report, strict: bool, progress: Progress) -> list[CellResult]:
+    """Returns the cells that work on every host, in the report's order.
+
+    With `strict`, a cell that is limited on any host is left out.
+    """
+    try:
+        ranking = ranked([report])
+    except (NothingWorks, Unmeasured) as reason:
+        progress.say(f"warning: the matrix is empty, because {reason}")
+        return []
+    good = {c.cell.id: c.cell.fork(verdict=c.verdict) for c in ranking if c.verdict == "pass" or not strict}
+    return [good[name] for name in dict.fromkeys(cell.id for cell in report.cells) if name in good]

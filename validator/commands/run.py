@@ -1,4 +1,4 @@
-"""`validator run`: picks this run's share of the cells, runs them, and holds the results against a baseline."""
+"""`validator run` picks its share of the cells, runs them and compares them with a baseline. `shell` opens one."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from validator.reports.changes import Thresholds
 from validator.running import runner, scopes
 from validator.running.options import RunOptions
 from validator.running.scopes import Shard
+from validator.running.stages import Provisioned, Resolved
 from validator.util.errors import UsageError
 from validator.util.tasks import Progress
 
@@ -133,3 +134,15 @@ def _baseline(path: Path | None, out: Path | None, share: Set[str], matrix: Sequ
     report, known = files.load(path), {cell.id for cell in matrix}
     report.cells = [cell for cell in report.cells if cell.id in share or (matrix and cell.id not in known)]
     return report
+
+
+def open_shell(matrix: Matrix, cell: Cell, options: RunOptions, command: Sequence[str], progress: Progress) -> int:
+    """Provisions the cell, runs the command or a shell in it, and returns the exit status."""
+    with runner.opened(matrix, [cell], options, progress) as opened:
+        host_run = opened.host_runs[0]
+        backend, (cell_run,) = host_run.backend, host_run.cells
+        cell_run.reach(Resolved)
+        host_run.announce(progress)
+        ready, devices = cell_run.reach(Provisioned), backend.machine.devices
+        plan = replace(ready.plan, own=(), gpu=bool(devices))
+        return backend.shell(ready.base, plan, devices, command, cell_run.task)

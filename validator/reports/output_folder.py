@@ -7,6 +7,7 @@ unless validator wrote it.
 import errno
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -109,7 +110,50 @@ def mark_as_outdated(folder: Path, reason: str) -> None:
         set_aside(folder)
 
 
-def save(report: Report, folder: Path) -> None:
+def save(report: Report, folder: Path, forms: Iterable[str] = (), strict: bool = False, details: bool = False) -> None:
+    """Writes the scripts of the report's findings, and the report in these formats, beside the report's logs."""
+    _save_scripts(report, folder)
+    for form in forms:
+        path = folder / formats.FILE_NAMES[form]
+        refuse_to_replace(folder, [path.name])  # It may have appeared during the run.
+        try:
+            if form == "json":
+                files.save(report, path)
+            else:
+                write_atomically(path, formats.render(report, form, files.logs_of(report, folder), strict, details))
+        except OSError as error:
+            raise ValidatorError(f"{path}: cannot write the report: {error.strerror}") from None
+
+
+def export(report: Report, logs: files.Logs, folder: Path, strict: bool, details: bool, is_its_own: bool) -> None:
+    """Writes the report in every format, and copies its logs, so that the folder stands alone.
+
+    If that fails, the folder's report is set aside, unless it `is_its_own`: the one that is being exported.
+    """
+    forms = [form for form in formats.FILE_NAMES if form != "table"]
+    targets = {name: (folder / name).resolve() for name in logs}
+    to_copy = [name for name, path in targets.items() if path != logs[name] and path.is_relative_to(folder.resolve())]
+    with owned(folder, [*(formats.FILE_NAMES[form] for form in forms), *to_copy]):
+        try:
+            _copy_logs({name: logs[name] for name in to_copy}, folder)
+            save(report, folder, forms, strict, details)
+        except ValidatorError:
+            if not is_its_own:  # What is there now is an earlier merge, or a part of this one.
+                remove_renderings(folder)
+                set_aside(folder)
+            raise
+
+
+def _copy_logs(logs: files.Logs, folder: Path) -> None:
+    try:
+        for name, source in logs.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, folder / name)
+    except OSError as error:
+        raise UsageError(f"--out {folder}: cannot write there: {error.strerror}") from None
+
+
+def _save_scripts(report: Report, folder: Path) -> None:
     found = {each.script_file: each for cell in report.cells for check in cell.checks for each in check.findings}
     for name, finding in found.items():
         if (folder / name).exists():  # Its name has the hash of its text, so only the user can have changed it.

@@ -17,10 +17,23 @@ FILE_NAMES = {
 }
 
 
-def render(report: Report, form: str, logs: Logs | None = None, strict: bool = False) -> str:
-    """Returns the report in this format. `strict` makes JUnit count as failures what `--strict` does."""
+def file_name(form: str) -> str:
+    """Returns the name under which a format is saved. Raises UsageError if there is no such format."""
     if form not in FILE_NAMES:
         raise UsageError(f"unknown format {form!r}; use one of: {', '.join(FILE_NAMES)}")
+    return FILE_NAMES[form]
+
+
+def render(
+    report: Report,
+    form: str,
+    logs: Logs | None = None,
+    strict: bool = False,
+    details: bool = False,
+    max_bytes: int | None = None,
+) -> str:
+    """Returns the report in this format. `strict` makes JUnit count as failures what `--strict` does."""
+    file_name(form)
     if report.audits and not report.cells and form not in ("json", "html"):
         return audits.render(printable(report).audits, form, strict)
     if form in ("json", "table") and not report.audits and not any(cell.verdict for cell in report.cells):
@@ -37,6 +50,8 @@ def render(report: Report, form: str, logs: Logs | None = None, strict: bool = F
         return junit.render(report, logs or {}, strict)
     if form == "table" and report.audits and all(cell.suite == AUDIT_SUITE for cell in report.cells):
         return audits.as_host_tables(report)
-    if form == "table" and report.fleet:
+    if form == "table" and report.fleet and not details:
         return fleet_table.render(report, report.fleet)
-    return {"table": table.render, "markdown": markdown.render, "csv": spreadsheet.render}[form](report)
+    if form == "markdown":
+        return markdown.render(report, max_bytes)
+    return {"table": table.render, "csv": spreadsheet.render}[form](report)
