@@ -19,7 +19,7 @@ import requests
 from tests.cluster.cluster import GPU, gpu_labels
 from tests.cluster.settings import ADDRESS
 from tests.support.services import wait_for
-from validator.probe.protocol import prefix
+from validator.probe.events import prefix
 
 SELECTOR = "simulated=yes"
 

@@ -19,7 +19,7 @@ from validator.backends.machine import Machine
 from validator.cli import app
 from validator.judging.evidence import Transcript
 from validator.model import Host
-from validator.probe import events, protocol
+from validator.probe import events
 from validator.reports import files, gates, merge
 from validator.resolving.locks import Platform
 from validator.running import runner
@@ -90,7 +90,7 @@ class Backend:
             results.append(events.Result(own.name, "fail" if fails else "pass", facts={"kind": own.kind}))
         transcript = Transcript(plan.token)
         for event in (events.Begin("3.12"), *results, events.End()):
-            transcript.feed(protocol.line_of(plan.token, event))
+            transcript.feed(events.line_of(plan.token, event))
         return transcript
 
     def close(self):

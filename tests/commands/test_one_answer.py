@@ -18,7 +18,7 @@ from validator.binaries.trees import Folder
 from validator.judging import verdict
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CellResult, Gpu, Host, Report
-from validator.probe import events, protocol
+from validator.probe import events
 
 pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that are named here come with x86_64")
 
@@ -85,7 +85,7 @@ def run(root, environment, gpu, driver):
         *(loaded if inventory.distribution("torchcodec") else []),
         events.End(),
     ):
-        transcript.feed(protocol.line_of("token", event))
+        transcript.feed(events.line_of("token", event))
     gpus = [Gpu(name=gpu, compute_capability=GPUS[gpu])]
     host = Host(id="node", arch="x86_64", driver=driver, driver_cuda=DRIVERS[driver], gpus=gpus)
     cell = CellResult(id="environment", host="node", gpu=gpu)

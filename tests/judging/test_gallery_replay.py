@@ -9,7 +9,7 @@ from tests.gpu.test_gallery import BROKEN, NAMES
 from validator.judging import verdict
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CellResult, Gpu, Host
-from validator.probe import protocol
+from validator.probe import events
 
 H100 = Gpu(name="NVIDIA H100 80GB HBM3", compute_capability="9.0")
 HOST = Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=[H100])
@@ -21,7 +21,7 @@ PAGE = (Path(__file__).parents[2] / "docs/gallery.md").read_text()
 def judged(name):
     transcript, cell = Transcript("token"), CellResult(id=name, gpu=H100.name)
     for event in [*({**result, "event": "result"} for result in RECORDED[name]), {"event": "end"}]:
-        transcript.feed(protocol.prefix("token") + json.dumps(event))
+        transcript.feed(events.prefix("token") + json.dumps(event))
     return verdict.judged(cell, HOST, transcript, [result["check"] for result in RECORDED[name]], Wanted(H100.name))
 
 

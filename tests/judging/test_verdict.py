@@ -9,7 +9,8 @@ import pytest
 from validator.judging import verdict
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CellResult, Gpu, Host
-from validator.probe import checks, protocol
+from validator.probe import checks
+from validator.probe.events import prefix
 from validator.reports.gates import meets_expectation
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -29,8 +30,8 @@ def judged(changes=None, suite="quick", recording="full", required=(), wanted=WA
     for event in (*recorded, *later, {"check": "binaries", "status": "pass"}):
         if event["check"] in planned and (change := (changes or {}).get(event["check"], {})) is not None:
             event |= {**change, "facts": event.get("facts", {}) | change.get("facts", {}), "event": "result"}
-            transcript.feed("a warning without a newline" + protocol.prefix("token") + json.dumps(event))
-    transcript.feed(protocol.prefix("token" if end else "another") + '{"event": "end"}')
+            transcript.feed("a warning without a newline" + prefix("token") + json.dumps(event))
+    transcript.feed(prefix("token" if end else "another") + '{"event": "end"}')
     gpus = [Gpu(name=H100, compute_capability=capability)]
     cell = CellResult(id="cell", gpu=H100, required=list(required))
     host = Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=gpus)

@@ -7,8 +7,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from validator.probe import survey
-from validator.probe.checks import CHECKS, attention_backends, compare, convolution, kernel
+from validator.probe import driver
+from validator.probe.checks import CHECKS, attention, compare, kernel, layers
 from validator.probe.context import Context, Failure, Mismatch, Unsupported
 from validator.probe.events import Device, Survey
 from validator.probe.plan import Plan
@@ -83,7 +83,7 @@ def test_torchs_own_variable_loosens_the_tolerance_only_where_tf32_stays_on(torc
 def test_attention_that_torch_refuses_is_unsupported_and_is_not_run(torch):
     torch.backends.cuda.can_use_cudnn_attention.return_value = False
     with pytest.raises(Unsupported):
-        attention_backends.force_cudnn(context(), "q", "k", "v", "mask")
+        attention.force_cudnn(context(), "q", "k", "v", "mask")
     torch.backends.cuda.SDPAParams.assert_called_once_with("q", "k", "v", "mask", 0.0, False, False)
     torch.nn.functional.scaled_dot_product_attention.assert_not_called()
 
@@ -91,14 +91,14 @@ def test_attention_that_torch_refuses_is_unsupported_and_is_not_run(torch):
 @pytest.mark.parametrize(("choices", "prefers"), [([3, 3], True), ([1, 3], True), ([1, 2], False), (TypeError, None)])
 def test_torch_is_asked_whether_it_picks_cudnn_attention(torch, choices, prefers):
     torch._fused_sdp_choice.side_effect = choices
-    assert attention_backends.prefers_cudnn(context()) is prefers
+    assert attention.prefers_cudnn(context()) is prefers
 
 
 @pytest.mark.parametrize(("plain", "outcome"), [("Cudnn", Unsupported), ("Slow2d", Failure)])
 def test_a_convolution_off_cudnn_fails_only_if_a_plain_one_is_off_it_too(torch, monkeypatch, plain, outcome):
     backends = iter(["Slow2d", plain])
-    monkeypatch.setattr(convolution, "default_backend", lambda *_: next(backends))
-    monkeypatch.setattr(convolution, "compare", lambda ctx, function, inputs, **_: function(*inputs.values()))
+    monkeypatch.setattr(layers, "default_backend", lambda *_: next(backends))
+    monkeypatch.setattr(layers, "compare", lambda ctx, function, inputs, **_: function(*inputs.values()))
     with pytest.raises(outcome):
         CHECKS["conv-bf16"].body(context())
 
@@ -120,7 +120,7 @@ def test_bindings_that_cannot_open_the_driver_give_way_to_ctypes(monkeypatch, er
 
 
 def test_a_jetsons_gpu_is_one_gpu_although_nvml_spells_its_uuid_otherwise(monkeypatch):
-    seen_by_nvml = Device(0, survey._with_prefix("1234"), "Orin", "8.7", busy=True)
-    monkeypatch.setattr(survey, "_ask_nvml", lambda: Survey((seen_by_nvml,), driver="540.4.0"))
-    monkeypatch.setattr(survey, "ask_cuda", lambda: Survey((Device(0, "GPU-1234", "Orin", "8.7"),)))
-    assert survey.survey().gpus == (seen_by_nvml,)
+    seen_by_nvml = Device(0, driver._with_prefix("1234"), "Orin", "8.7", busy=True)
+    monkeypatch.setattr(driver, "_ask_nvml", lambda: Survey((seen_by_nvml,), driver="540.4.0"))
+    monkeypatch.setattr(driver, "ask_cuda", lambda: Survey((Device(0, "GPU-1234", "Orin", "8.7"),)))
+    assert driver.survey().gpus == (seen_by_nvml,)

@@ -24,10 +24,10 @@ int cuModuleLoadData(void **module, const int *fatbin) {
 ASK = """
 import sys
 from validator.binaries import scan, trees
-from validator.probe import fatbin_samples
-fatbin_samples.SECONDS = 2
+from validator.probe.checks import binaries
+binaries.SECONDS = 2
 tree = trees.Folder()
-print([answer[1:] for answer in fatbin_samples.ask_driver(scan.take_inventory(tree.list([sys.argv[1]]), tree), 60)])
+print([answer[1:] for answer in binaries.ask_driver(scan.take_inventory(tree.list([sys.argv[1]]), tree), 60)])
 """
 
 

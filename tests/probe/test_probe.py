@@ -14,10 +14,9 @@ from validator.backends import machine as gpus
 from validator.backends.bundle import ProbePlan, UserRun
 from validator.backends.local import run_probe
 from validator.model import CheckResult
-from validator.probe import events, protocol
-from validator.probe.context import Context, Mismatch
+from validator.probe import events
+from validator.probe.context import Context, Mismatch, tolerance
 from validator.probe.plan import Plan
-from validator.probe.tolerances import tolerance
 from validator.util.tasks import Task
 
 
@@ -81,9 +80,9 @@ def test_a_plan_arrives_as_it_was_sent():
     ids=lambda event: type(event).__name__,
 )
 def test_an_event_arrives_as_it_was_sent_and_a_cut_one_is_only_text(event):
-    line = protocol.line_of("token", event)
-    assert protocol.split("token", f"warning{line}") == ("warning", event)
-    assert protocol.split("token", line[:-1]) == (line[:-1], None)
+    line = events.line_of("token", event)
+    assert events.split("token", f"warning{line}") == ("warning", event)
+    assert events.split("token", line[:-1]) == (line[:-1], None)
 
 
 def test_the_report_describes_every_field_of_a_result():

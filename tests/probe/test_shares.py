@@ -6,7 +6,7 @@ import pytest
 
 from validator.backends.bundle import ProbePlan
 from validator.backends.local import run_probe
-from validator.probe import checks, resources, shares
+from validator.probe import checks, resources, supervisor
 from validator.util.tasks import Task
 
 STANDARD = tuple(check.name for check in checks.select("standard"))
@@ -26,7 +26,7 @@ print("imported for", *sys.argv[2:])
 def test_every_check_is_in_one_share_in_its_usual_order(monkeypatch, processes, cores, expected):
     monkeypatch.setattr(resources, "room_for_processes", lambda: cores)
     plan = ProbePlan(STANDARD, gpu=True, processes=processes)
-    found, everything = shares.of_torch(plan), shares.planned(plan, "torch")
+    found, everything = supervisor.torch_shares(plan), supervisor.planned(plan, "torch")
     assert len(found) == expected
     assert sorted(name for share in found for name in share) == sorted(everything)
     assert all(share == [name for name in everything if name in share] for share in found)
@@ -35,7 +35,7 @@ def test_every_check_is_in_one_share_in_its_usual_order(monkeypatch, processes, 
 
 @pytest.mark.parametrize("fields", [{"gpu": False}, {"gpu": True, "serial": True}])
 def test_one_process_has_them_all_without_a_gpu_that_can_be_shared(fields):
-    assert len(shares.of_torch(ProbePlan(STANDARD, processes=8, **fields))) == 1
+    assert len(supervisor.torch_shares(ProbePlan(STANDARD, processes=8, **fields))) == 1
 
 
 @pytest.mark.skipif(resources.room_for_processes() < 2, reason="this machine has room for only one process")

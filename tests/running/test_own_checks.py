@@ -11,7 +11,7 @@ import pytest
 from junitparser import JUnitXml
 
 from tests.support import drivers, fakes
-from validator.probe.check_watch import CheckWatch
+from validator.probe.user_checks import CheckWatch
 
 
 @pytest.fixture

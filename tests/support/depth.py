@@ -11,7 +11,7 @@ from tests.support import builders
 from validator.judging import verdict
 from validator.judging.evidence import Transcript, Wanted
 from validator.model import CellResult
-from validator.probe import protocol
+from validator.probe import events
 
 _FOR_IDENTITY = ("driver", "nvrtc", "torch-import", "cudnn-load", "torch-gpu", "conv")
 UNCHANGED = [f"unchanged-{number}" for number in range(4)]
@@ -31,7 +31,7 @@ def cell(results, **fields):
     results = {event["check"]: event for event in others if event["check"] in _FOR_IDENTITY} | results
     transcript = Transcript("token")
     for event in [*({**result, "event": "result"} for result in results.values()), {"event": "end"}]:
-        transcript.feed(protocol.prefix("token") + json.dumps(event))
+        transcript.feed(events.prefix("token") + json.dumps(event))
     asked = {"sweep": 2000} if "sweep-convolution" in results else {"speed": True}
     record: CellResult = builders.cell(gpu=builders.H100, **asked | fields)
     record = verdict.judged(record, builders.host(), transcript, list(results), Wanted())

@@ -14,10 +14,10 @@ from types import CodeType
 import validator
 from validator.judging.evidence import Transcript
 from validator.libraries.table import LIBRARIES
-from validator.probe.deadlines import group_seconds
 from validator.probe.plan import Plan
 from validator.probe.plan import UserRun as UserRun
 from validator.probe.registry import EXTRAS
+from validator.probe.supervisor import group_seconds
 from validator.util.tasks import Task
 
 _FOLDER = Path(validator.__file__).parent

@@ -6,7 +6,7 @@ from functools import cache
 
 from validator.causes import CauseId
 from validator.model import SweepFinding
-from validator.probe.sweep.families.attention import OTHER_GRADIENT
+from validator.probe.sweep.families import OTHER_GRADIENT
 from validator.probe.sweep.family import FLOAT32
 from validator.util import versions
 

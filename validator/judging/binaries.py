@@ -14,7 +14,7 @@ from validator.judging.judge import worded
 from validator.judging.problems import Problem, Weight, package_of
 from validator.libraries.table import library_for
 from validator.model import CheckResult, Finding
-from validator.probe.packages.ignoring import is_ignored
+from validator.probe.packages.outcome import is_ignored
 from validator.util.wording import counted
 
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from validator.catalog import compatibility
 from validator.model import CheckResult, Loaded, PytestResult
-from validator.probe import events, protocol
+from validator.probe import events
 from validator.probe.checks import CHECKS
 
 
@@ -51,7 +51,7 @@ class Transcript:
 
     def feed(self, line: str) -> str:
         """Takes in a line, and gives it as it should stand in the cell's log."""
-        text, event = protocol.split(self._token, line.rstrip("\r"))
+        text, event = events.split(self._token, line.rstrip("\r"))
         if text.strip():
             self._text.append(text[:2000])
         said = self._take(event) if event else ""

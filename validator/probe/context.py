@@ -1,20 +1,59 @@
-"""What a check is given, and where it leaves its measurements."""
+"""What a check is given, where it leaves its measurements, and how far its results may be off."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
 import itertools
+import math
+import os
 import re
 import statistics
 import sys
+import tempfile
 import time
-from typing import Any, Callable, ContextManager, TypeVar
+from typing import Any, Callable, ContextManager, Iterator, TypeVar
 
-from . import turns
 from .events import Result
 from .needs import Setup
 from .plan import Plan
+
+# How far a healthy result may lie from float64, as a share of the reference's largest value. The reference starts from
+# the same rounded inputs, so two sources of error remain, and a wrong kernel is off by far more than either:
+# - Rounding to the working type: of the result, and of the few intermediates that fused kernels keep in it.
+#   Each costs at most one unit roundoff; ROUNDINGS allows for eight.
+# - Accumulating n terms in float32, which every type here does. Those errors add like a random walk, to about
+#   sqrt(n) units. ALGORITHM_FACTOR covers Winograd and FFT convolutions, whose transforms amplify it.
+UNIT_ROUNDOFF = {"float32": 2.0**-24, "tf32": 2.0**-11, "float16": 2.0**-11, "bfloat16": 2.0**-8}
+ROUNDINGS = 8
+ALGORITHM_FACTOR = 32
+# TF32 rounds the inputs of every product, which can add up over a chain of them. Up to this many times its
+# tolerance, drift that vanishes with TF32 off is reported and not failed.
+TF32_DRIFT_FACTOR = 4
+
+
+def tolerance(precision: str, terms: int) -> float:
+    return ROUNDINGS * UNIT_ROUNDOFF[precision] + ALGORITHM_FACTOR * UNIT_ROUNDOFF["float32"] * math.sqrt(terms)
+
+
+_LONGEST_WAIT_SECONDS = 2
+"""A process that hangs during its turn must not take the others' checks with it."""
+
+
+@contextlib.contextmanager
+def _wait_for_turn() -> Iterator[None]:
+    import fcntl  # Unix only, and the controller imports this module anywhere.
+
+    with open(os.path.join(tempfile.gettempdir(), "gpu-turn"), "w") as file:
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except OSError:
+                time.sleep(0.002)
+        yield
+
 
 T = TypeVar("T")
 
@@ -68,7 +107,7 @@ class Context:
 
         It is for work that is timed, or that keeps the GPU busy for long.
         """
-        return turns.turn_on_the_gpu() if self.plan.processes > 1 else contextlib.nullcontext()
+        return _wait_for_turn() if self.plan.processes > 1 else contextlib.nullcontext()
 
     def timed(self, call: Callable[[], T], wait: Callable[[], object]) -> T:
         """Calls `call`, waits for its work with `wait`, and returns that first call's result.

@@ -10,9 +10,8 @@ import platform
 import sys
 import zipfile
 
-from .events import Begin, End
+from .events import Begin, End, emit
 from .plan import Plan
-from .protocol import emit
 
 
 def main() -> None:
@@ -30,12 +29,12 @@ def main() -> None:
 
         attempt.main(plan, sys.argv[2], after_torch=sys.argv[3] == "after-torch")
     if sys.argv[1:2] == ["confine"]:
-        from .confinement import confine
+        from .child import confine
 
         confine(str(plan.protect), network=sys.argv[2] == "online")
         os.execvp(sys.argv[3], sys.argv[3:])
     if sys.argv[1:2] == ["uuids"]:
-        from .survey import ask_cuda
+        from .driver import ask_cuda
 
         return print(*(gpu.uuid for gpu in ask_cuda().gpus))
     visible = os.environ.get("NVIDIA_VISIBLE_DEVICES")
@@ -43,12 +42,11 @@ def main() -> None:
     images_choice = os.environ.pop("CUDA_VISIBLE_DEVICES", None) if plan.in_image else None
     emit(plan.token, Begin(platform.python_version(), sys.executable, visible, images_choice))
     if plan.survey:
-        from .survey import survey
+        from .driver import survey
 
         emit(plan.token, survey())
     else:
-        from .supervisor import supervise
-        from .variables import drop_inherited
+        from .supervisor import drop_inherited, supervise
 
         drop_inherited(plan)
         supervise(plan, archive)

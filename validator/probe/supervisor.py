@@ -2,23 +2,102 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 
-from . import child, protocol, shares
+from . import child, events, resources
 from .checks import CHECKS, extra_of
-from .deadlines import check_seconds, group_seconds
+from .child import Output, describe_exit
 from .events import NEEDS_A_GPU, Result, Start
-from .gpu_numbers import numbered
-from .output import Output, describe_exit
-from .plan import Plan
+from .plan import SLOW_FACTOR, Plan
 from .registry import EXTRAS
+from .sweep.families import shares
 from .user_checks import UserChecks
+
+
+def check_seconds(plan: Plan, name: str) -> float:
+    if extra_of(name) == "sweep":  # It stops by itself, and then still has to try its scripts.
+        return plan.sweep_seconds(shares(plan.sweep)[name.partition("-")[2]]) + SLOW_FACTOR * plan.check_timeout + 60
+    return plan.check_timeout * (SLOW_FACTOR if CHECKS[name].slow else 1)
+
+
+def group_seconds(plan: Plan, extra: str | None) -> float:
+    if not extra:
+        return plan.group_deadline
+    return sum(check_seconds(plan, name) for name in plan.checks if extra_of(name) == extra)
+
+
+def planned(plan: Plan, group: str, extra: str | None = None) -> list[str]:
+    """Returns the names of the group's ordinary checks, or with `extra` those of the sweep or of speed."""
+    return [name for name in plan.checks if (CHECKS[name].group, extra_of(name)) == (group, extra)]
+
+
+def torch_shares(plan: Plan) -> list[list[str]]:
+    """Splits the torch checks into a share for each process.
+
+    The first share has the gates and all the checks that compile nothing. The rest are dealt out to the others.
+    """
+    names = planned(plan, "torch")
+    apart = [name for name in names if CHECKS[name].apart]
+    # The controller counted its own cores and memory, and the engine may be on a smaller machine.
+    processes = min(plan.processes, resources.room_for_processes()) if plan.gpu and not plan.serial else 1
+    others = min(processes - 1, len(apart))
+    if others < 1:
+        return [names]
+    return [[name for name in names if name not in apart], *(apart[first::others] for first in range(others))]
+
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_AS_IN_NVIDIA_SMI = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+_SECONDS = 60
+
+
+def numbered(env: dict[str, str], archive: str) -> dict[str, str]:
+    """Returns variables that select the same GPUs by number, or by no variable if those are all that there are."""
+    wanted = env.get(_VISIBLE, "").split(",")
+    if not all(name.startswith(("GPU-", "MIG-")) for name in wanted):
+        return env
+    unlimited = {name: value for name, value in env.items() if name != _VISIBLE}
+    present = _uuids(archive, tuple({**unlimited, **_AS_IN_NVIDIA_SMI}.items()))
+    if set(wanted) == set(present):
+        return unlimited
+    if not set(wanted) <= set(present):  # Of several MIG slices, CUDA reaches all but the first only by UUID.
+        return env
+    return {**unlimited, **_AS_IN_NVIDIA_SMI, _VISIBLE: ",".join(str(present.index(name)) for name in wanted)}
+
+
+@functools.lru_cache(maxsize=None)
+def _uuids(archive: str, env: tuple[tuple[str, str], ...]) -> list[str]:
+    """Returns the UUIDs of the GPUs that CUDA sees with these variables.
+
+    It asks in a process of its own, since the supervisor never loads CUDA.
+    """
+    command = [sys.executable, "-I", "-B", archive, "uuids"]
+    try:
+        return subprocess.run(command, env=dict(env), capture_output=True, text=True, timeout=_SECONDS).stdout.split()
+    except subprocess.TimeoutExpired:
+        return []
+
+
+_OF_ANOTHER_PYTHON = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "__PYVENV_")
+
+
+def drop_inherited(plan: Plan) -> None:
+    """Removes the variables of the host's Python from this process, if validator put the environment together.
+
+    An existing environment is taken as it is.
+    """
+    if plan.pythons:
+        for name in [name for name in os.environ if name.startswith(_OF_ANOTHER_PYTHON)]:
+            del os.environ[name]
+
 
 _JIT_CACHES = (
     "CUDA_CACHE_PATH",
@@ -90,7 +169,7 @@ class Group:
     def _leave_out(self, names: list[str], reason: str) -> None:
         for name in list(names):
             self._todo.remove(name)
-            protocol.emit(self._plan.token, Result(name, "not-run", detail=reason))
+            events.emit(self._plan.token, Result(name, "not-run", detail=reason))
         self._note_progress()
 
     def _follow(self, worker: child.Child) -> None:
@@ -102,14 +181,14 @@ class Group:
             began = time.monotonic()
             try:
                 while (line := worker.read_line(min(began + seconds, self._deadline))) is not None:
-                    text, event = protocol.split(self._plan.token, line)
+                    text, event = events.split(self._plan.token, line)
                     if text.strip():
                         output.add(text)
                     if isinstance(event, Result) and event.check == name:
                         break
                     if event == Start(name):
                         started = True
-                        protocol.emit(self._plan.token, Start(name))
+                        events.emit(self._plan.token, Start(name))
                 else:
                     if may_stop and not started:
                         return
@@ -127,7 +206,7 @@ class Group:
         self._todo.remove(name)
         if failed:
             result.output = output.tail()
-        protocol.emit(self._plan.token, result)
+        events.emit(self._plan.token, result)
         if failed and CHECKS[name].gate:
             self.failed_gate = name
             pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
@@ -157,9 +236,9 @@ def supervise(plan: Plan, archive: str) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    leading, *apart = shares.of_torch(plan)
+    leading, *apart = torch_shares(plan)
     torch = Group(plan, archive, env, "torch", leading)
-    kernel, binaries = (Group(plan, archive, env, name, shares.planned(plan, name)) for name in ("kernel", "binaries"))
+    kernel, binaries = (Group(plan, archive, env, name, planned(plan, name)) for name in ("kernel", "binaries"))
     threads = [threading.Thread(target=group.run) for group in (kernel, torch, binaries)]
     for checks in apart:
         threads.append(threading.Thread(target=Group(plan, archive, env, "torch", checks).run_beside, args=(torch,)))
@@ -172,5 +251,5 @@ def supervise(plan: Plan, archive: str) -> None:
     if plan.own:
         UserChecks(plan, archive, numbered(env, archive)).run()
     for extra in EXTRAS:
-        Group(plan, archive, env, "torch", shares.planned(plan, "torch", extra)).run(torch.failed_gate)
+        Group(plan, archive, env, "torch", planned(plan, "torch", extra)).run(torch.failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

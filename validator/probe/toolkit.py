@@ -1,4 +1,4 @@
-"""Finds the compilers that the checks should use, and a driver that the loader misses."""
+"""Finds compilers, a driver that the loader misses, and the GPU libraries that this process has mapped."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import sys
 import sysconfig
 from typing import Sequence
 
+from ..binaries import names
 from .context import numbers
 
 _DRIVER_MOUNTS = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib/wsl/lib", "/.singularity.d/libs")
@@ -86,3 +87,17 @@ def driver_off_path(mounts: tuple[str, ...] = _DRIVER_MOUNTS) -> str | None:
     except OSError:
         return next((folder for folder in mounts if os.path.exists(os.path.join(folder, "libcuda.so.1"))), None)
     return None
+
+
+def _is_watched(name: str) -> bool:
+    return names.is_cuda_library(name) or name.startswith(("libcuda.so", "libtorch_cuda"))
+
+
+def mapped_libraries() -> list[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        paths = {line.split(None, 5)[5].strip() for line in maps if "/lib" in line}
+    return sorted(path for path in paths if _is_watched(os.path.basename(path)) and ".so" in path)
+
+
+def find_mapped(pattern: str) -> list[str]:
+    return [path for path in mapped_libraries() if re.match(pattern, os.path.basename(path))]

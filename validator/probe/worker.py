@@ -8,11 +8,10 @@ import time
 import traceback
 from typing import Any
 
-from . import checks, maps
+from . import checks, toolkit
 from .context import Context, Failure, Mismatch, Unsupported
-from .events import Result, Start
+from .events import Result, Start, emit
 from .plan import Plan
-from .protocol import emit
 from .registry import Check
 
 
@@ -24,7 +23,7 @@ def work(plan: Plan, names: list[str]) -> None:
         emit(plan.token, Start(name))
         result = _run(checks.CHECKS[name], Context(name, plan, shared))
         if not checks.extra_of(name):  # What a timing loads must not change the verdict.
-            result.libraries = [path for path in maps.libraries() if path not in reported]
+            result.libraries = [path for path in toolkit.mapped_libraries() if path not in reported]
         reported += result.libraries
         sys.stderr.flush()
         emit(plan.token, result)

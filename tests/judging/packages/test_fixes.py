@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from validator.judging.facts import Facts
 from validator.judging.fixes import Broken, fix_for
 from validator.libraries.table import LIBRARIES
-from validator.probe.packages.libraries import STEPS, Steps
+from validator.probe.packages.steps import STEPS, Steps
 
 CUDA_12 = Facts(torch="2.10.0+cu128", torch_cuda="12.8", driver="570.86.10")
 CUDA_13 = Facts(torch="2.14.1+cu130", torch_cuda="13.0", driver="580.65.06")

@@ -5,11 +5,9 @@ import hashlib
 
 import pytest
 
-from validator.probe.sweep import grouping, programs
-from validator.probe.sweep.families import FAMILIES, shares
-from validator.probe.sweep.families.attention import OTHER_GRADIENT
-from validator.probe.sweep.family import Target, has_backward
-from validator.probe.sweep.outcome import Outcome
+from validator.probe.sweep import grouping
+from validator.probe.sweep.families import FAMILIES, OTHER_GRADIENT, shares
+from validator.probe.sweep.family import Outcome, Target, has_backward, script
 
 ATTENTION, CONVOLUTION = FAMILIES["attention"], FAMILIES["convolution"]
 RIGHT = Outcome("right")
@@ -82,10 +80,10 @@ def test_the_cases_cover_every_choice_and_each_is_a_short_program_for_torch_alon
     for trait in family.traits:
         assert not hasattr(trait, "weights") or {case[trait.name] for case in cases} == set(trait.values), trait.name
     for case in cases[:100]:
-        script = programs.script(family, case, Target(), WRONG)
-        imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)]
+        text = script(family, case, Target(), WRONG)
+        imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
         assert all(ast.unparse(node).split()[1].startswith("torch") for node in imports)
-        assert len(script.splitlines()) < 60
+        assert len(text.splitlines()) < 60
 
 
 def test_a_seed_means_the_same_cases_in_every_release():

@@ -4,23 +4,8 @@ from ..registry import CHECKS, extra_of, features, part_used, select
 
 # Attention comes before anything else that uses NVRTC: a copy that is already mapped would be lent to cuDNN.
 # isort: off
-from . import (  # noqa: F401
-    kernel,
-    startup,
-    convolution,
-    recurrent,
-    attention,
-    other_attention,
-    linear_algebra,
-    defects,
-    production,
-    triton_kernels,
-    workloads,
-    cudnn_parts,
-    binaries,
-    speed,
-    sweep,
-)
+from . import kernel, startup, layers, attention, linear_algebra, defects, production  # noqa: F401
+from . import cudnn_parts, binaries, speed, sweep  # noqa: F401
 
 # isort: on
 

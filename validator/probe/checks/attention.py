@@ -1,19 +1,47 @@
-"""cuDNN's fused attention, whose kernels cuDNN compiles at run time with NVRTC."""
+"""Attention: cuDNN's, whose kernels it compiles at run time with NVRTC, and torch's own fused kernels."""
 
 from __future__ import annotations
 
 import ctypes
+import importlib
 from functools import partial
 from typing import Any, Sequence
 
 from .. import needs
-from ..autograd_nodes import attention_backend
-from ..context import Context, Failure, numbers
-from ..cuda_api import Ctypes
+from ..context import Context, Failure, Unsupported, numbers
+from ..driver import Ctypes
 from ..registry import check
-from .attention_backends import force_cudnn
-from .compare import Function, compare, random, require_cudnn
+from .compare import DEVICE, Function, attention_backend, compare, random, require_cudnn
 from .kernel import SOURCE
+
+
+def prefers_cudnn(ctx: Context) -> bool | None:
+    """Tells whether attention, with a mask or without, goes through cuDNN without being told to.
+
+    It returns None if torch cannot say.
+    """
+    if needs.cudnn_attention(ctx.setup):
+        return False
+    torch = ctx.torch
+    try:
+        cudnn = int(importlib.import_module("torch.nn.attention").SDPBackend.CUDNN_ATTENTION)
+        q = torch.zeros(1, 2, 128, 64, dtype=torch.float16, device=DEVICE, requires_grad=True)
+        return cudnn in [torch._fused_sdp_choice(q, q, q, mask) for mask in (None, q.new_zeros(128, 128))]
+    except (AttributeError, TypeError, RuntimeError):  # The function is private, and any release may change it.
+        return None
+
+
+def force_cudnn(
+    ctx: Context, q: Any, k: Any, v: Any, mask: Any = None, causal: bool = False, grouped: bool = False
+) -> Any:
+    """Runs attention with every backend but cuDNN switched off. With `grouped`, k and v have fewer heads than q."""
+    backends, cuda = importlib.import_module("torch.nn.attention"), ctx.torch.backends.cuda
+    with backends.sdpa_kernel(backends.SDPBackend.CUDNN_ATTENTION):
+        if not cuda.can_use_cudnn_attention(cuda.SDPAParams(q, k, v, mask, 0.0, causal, grouped)):
+            raise Unsupported("this torch does not send such attention to cuDNN on this GPU")
+        attend = ctx.torch.nn.functional.scaled_dot_product_attention
+        return attend(q, k, v, attn_mask=mask, is_causal=causal, enable_gqa=grouped)
+
 
 SHAPE = (2, 4, 128, 64)
 
@@ -77,7 +105,7 @@ def compare_attention(
         raise
 
 
-def _attend(ctx: Context, precision: str, causal: bool) -> None:
+def _compare_cudnn_attention(ctx: Context, precision: str, causal: bool) -> None:
     attend, expected = partial(through_cudnn, ctx, causal=causal), partial(reference, causal=causal)
     compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
 
@@ -86,7 +114,7 @@ def _attend(ctx: Context, precision: str, causal: bool) -> None:
     "attention", feature="attention", needs=needs.cudnn_attention, uses="cudnn", cause="cudnn-wrong-results", apart=True
 )
 def attention(ctx: Context) -> None:
-    _attend(ctx, "bfloat16", causal=True)
+    _compare_cudnn_attention(ctx, "bfloat16", causal=True)
 
 
 @check(
@@ -99,7 +127,7 @@ def attention(ctx: Context) -> None:
     apart=True,
 )
 def attention_fp16(ctx: Context) -> None:
-    _attend(ctx, "float16", causal=False)
+    _compare_cudnn_attention(ctx, "float16", causal=False)
 
 
 @check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
@@ -114,3 +142,58 @@ def attention_default(ctx: Context) -> None:
     inputs = {name: random(ctx, *SHAPE) for name in "qkv"}
     compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=True))
     ctx.result.detail = f"the default attention backend is {ctx.facts['backend']}"
+
+
+def _attend_with(ctx: Context, backends: list[str], q: Any, k: Any, v: Any, **options: bool) -> Any:
+    module = importlib.import_module("torch.nn.attention")
+    with module.sdpa_kernel([getattr(module.SDPBackend, name) for name in backends]):
+        try:
+            ctx.torch._fused_sdp_choice(q, k, v, **options)  # This only asks, and runs no kernel.
+        except RuntimeError:
+            raise Unsupported("this torch does not offer that attention backend on this GPU") from None
+        return ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+
+
+def _causal(ctx: Context, backend: str) -> None:
+    attend, inputs = (
+        partial(_attend_with, ctx, [backend], is_causal=True),
+        {name: random(ctx, *SHAPE) for name in "qkv"},
+    )
+    compare(ctx, attend, inputs, terms=SHAPE[2], precision="float16", reference=partial(reference, causal=True))
+
+
+@check("attention-flash", suite="standard", feature="flash-attention", needs=needs.flash_attention)
+def attention_flash(ctx: Context) -> None:
+    _causal(ctx, "FLASH_ATTENTION")
+
+
+@check("attention-efficient", suite="standard", needs=needs.chosen_attention)
+def attention_efficient(ctx: Context) -> None:
+    _causal(ctx, "EFFICIENT_ATTENTION")
+
+
+@check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
+def attention_odd_length(ctx: Context) -> None:
+    """Checks cross-attention to the 77 tokens of a text encoder.
+
+    A length that fills no whole tile needs other code.
+    """
+
+    def attend(q: Any, k: Any, v: Any) -> Any:
+        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v)
+        ctx.facts["backend"] = attention_backend(output)
+        return output
+
+    inputs = {"q": random(ctx, *SHAPE), **{name: random(ctx, *SHAPE[:2], 77, SHAPE[3]) for name in "kv"}}
+    compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=False))
+
+
+@check("attention-decode", suite="standard", needs=needs.grouped_attention)
+def attention_decode(ctx: Context) -> None:
+    """Checks one step of text generation with four key-value heads.
+
+    `defect-attention-decode` does this through cuDNN.
+    """
+    attend = partial(_attend_with, ctx, ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH"], enable_gqa=True)
+    inputs = {"q": random(ctx, 1, 28, 1, 128), **{name: random(ctx, 1, 4, 333, 128) for name in "kv"}}
+    compare(ctx, attend, inputs, terms=333, precision="float16", reference=grouped_reference, backward=False)

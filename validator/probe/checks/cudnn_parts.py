@@ -6,7 +6,7 @@ import ctypes
 import importlib
 import os
 
-from .. import maps
+from .. import toolkit
 from ..context import Context, Failure
 from ..registry import check
 
@@ -20,7 +20,7 @@ _FILES = {
 
 def _built_in(ctx: Context) -> str | None:
     importlib.import_module("torch")
-    return None if maps.find(r"libcudnn[.-]") else "cuDNN is not a shared library in this torch"
+    return None if toolkit.find_mapped(r"libcudnn[.-]") else "cuDNN is not a shared library in this torch"
 
 
 def _missing_files(front: str) -> list[str]:
@@ -47,7 +47,7 @@ def cudnn_parts(ctx: Context) -> None:
 
     It runs last, so that what it maps cannot help another check. Without a GPU it is what opens the parts.
     """
-    path = maps.find(r"libcudnn[.-]")[0]
+    path = toolkit.find_mapped(r"libcudnn[.-]")[0]
     missing = ctx.facts["missing_files"] = _missing_files(path)
     if missing:
         raise Failure(f"{os.path.dirname(path)} lacks {' and '.join(missing)}", "cudnn-sublibrary-not-found")

@@ -11,10 +11,9 @@ from typing import Any, Callable
 from .. import needs
 from ..context import Context, Mismatch
 from ..registry import check
-from .attention import compare_attention, reference, through_cudnn
-from .attention_backends import force_cudnn
+from .attention import compare_attention, force_cudnn, reference, through_cudnn
 from .compare import DEVICE, random
-from .convolution import convolve
+from .layers import convolve
 
 WIDTH = 64
 Case = Callable[[Context, bool], None]

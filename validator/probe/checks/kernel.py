@@ -13,11 +13,9 @@ from typing import Any
 
 from .. import toolkit
 from ..compatibility import cubin_runs_on
-from ..context import Context, Failure, numbers
-from ..cuda_api import Api, Bindings, Ctypes, cuda_version, open_device
+from ..context import Context, Failure, numbers, tolerance
+from ..driver import Api, Bindings, Ctypes, cuda_version, describe_device, host_driver, open_device
 from ..registry import check
-from ..survey import describe_device, host_driver
-from ..tolerances import tolerance
 
 SOURCE = b"""
 extern "C" __global__ void axpy(float a, const float *x, float *y, int n) {

@@ -1,15 +1,20 @@
-"""What real jobs use and tiny operators do not reach: a large tensor, autocast, a graph, FP8 and a second GPU."""
+"""What real jobs use and tiny operators do not reach: large tensors, graphs, Triton, NCCL and a training loop."""
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
+import os
+import shutil
+import sys
 from typing import Any
 
-from .. import needs
-from ..context import Context, Failure, Mismatch
+from .. import needs, toolkit
+from ..compatibility import NO_EAGER_TRITON, eager_torch_needs_c_compiler
+from ..context import Context, Failure, Mismatch, numbers, tolerance
 from ..events import ONE_GPU
 from ..registry import check
-from ..tolerances import tolerance
-from .compare import DEVICE, Function, compare, random
+from .compare import DEVICE, Function, compare, random, relative_error
 
 _LARGE_INPUT = (32, 64, 112, 112)
 _SAMPLES_AT_ONCE = 2
@@ -156,3 +161,116 @@ def peer_copy(ctx: Context) -> None:
         if wrong := int((arrived != sent).sum()):
             raise Mismatch(f"{wrong} of {len(sent)} values changed in a copy from GPU {source} to GPU {target}")
     ctx.result.detail = "directly" if direct else "through the host's memory, as these GPUs have no direct link"
+
+
+def _record_build_tools(ctx: Context) -> None:
+    ctx.facts.update(c_compiler=toolkit.find_c_compiler(), python_headers=toolkit.has_python_headers())
+
+
+@check("triton-tools", gpu=False, uses="triton")
+def triton_tools(ctx: Context) -> None:
+    """Finds without a GPU what `outer-product` would run into on one."""
+    release = ctx.torch.__version__
+    if not (eager_torch_needs_c_compiler(numbers(release), os.environ) and importlib.util.find_spec("triton")):
+        ctx.result.detail = "this torch needs no C compiler outside torch.compile"
+        return
+    _record_build_tools(ctx)
+    if not (ctx.facts["c_compiler"] and ctx.facts["python_headers"]):
+        lacking = "Python.h" if ctx.facts["c_compiler"] else "a C compiler"
+        raise Failure(f"torch {release} needs {lacking} for ordinary operators, unless {NO_EAGER_TRITON}=1 is set")
+
+
+@check("outer-product", uses="triton", slow=True)
+def outer_product(ctx: Context) -> None:
+    """Checks the product that rotary embeddings compute in every forward pass.
+
+    From 2.13, torch runs it through Triton.
+    """
+    inputs = {"the frequencies": random(ctx, 2, 64, 1), "the positions": random(ctx, 2, 1, 128)}
+    try:
+        compare(ctx, ctx.torch.bmm, inputs, terms=1, backward=False)
+    except Exception:
+        if "triton" in sys.modules:
+            _record_build_tools(ctx)
+        raise
+
+
+@check("compile", suite="full", feature="compile", optional=True, uses="triton", needs=needs.torch_compile, slow=True)
+def torch_compile(ctx: Context) -> None:
+    _record_build_tools(ctx)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    cache = os.environ["TRITON_CACHE_DIR"]
+    earlier = set(os.listdir(cache))
+
+    def gate(x: Any, y: Any) -> Any:
+        return (x.sin() * y.sigmoid()).sum(-1)
+
+    inputs = {"x": random(ctx, 64, 256), "y": random(ctx, 64, 256)}
+    compare(ctx, ctx.torch.compile(gate, fullgraph=True), inputs, terms=256, reference=gate, may_use_tf32=False)
+    # torch can be told to swallow a compiler's failure and run the plain function.
+    added = (os.path.join(cache, name) for name in set(os.listdir(cache)) - earlier)
+    if not any(files for folder in added for _, _, files in os.walk(folder)):
+        raise Failure("torch.compile returned without compiling a Triton kernel")
+
+
+SHM_NEEDED = 256 << 20
+TRAINING_STEPS = 40
+
+
+def _no_nccl(ctx: Context) -> str | None:
+    if "MIG" in ctx.torch.cuda.get_device_name():
+        return "NCCL does not work across MIG slices"
+    return None if hasattr(ctx.torch._C, "_nccl_all_reduce") else "this torch was built without NCCL"
+
+
+@check("nccl", suite="full", feature="nccl", optional=True, obstacle=_no_nccl)
+def nccl(ctx: Context) -> None:
+    torch, collectives = ctx.torch, importlib.import_module("torch.cuda.nccl")
+    gpus = ctx.facts["gpus"] = torch.cuda.device_count()
+    shares = [random(ctx, 1 << 16).float() for _ in range(gpus)]
+    sent = [share.to(f"{DEVICE}:{index}") for index, share in enumerate(shares)]
+    received = [torch.zeros_like(share) for share in sent]
+    ctx.timed(lambda: collectives.all_reduce(sent, received), lambda: [torch.cuda.synchronize(i) for i in range(gpus)])
+    expected = torch.stack(shares).double().sum(0)
+    for index, total in enumerate(received):
+        ctx.judge(f"the sum on GPU {index}", relative_error(total, expected), tolerance("float32", gpus))
+    ctx.result.detail = f"across {gpus} GPUs" if gpus > 1 else "on one GPU, so no link between GPUs was tested"
+
+
+@check("shared-memory", suite="full", feature="shm", optional=True)
+def shared_memory(ctx: Context) -> None:
+    """Checks that a data loader's workers can hand over their batches, which they do through /dev/shm."""
+    free = ctx.facts["shm_free_bytes"] = shutil.disk_usage("/dev/shm").free
+    if free < SHM_NEEDED:
+        message = f"/dev/shm has {free >> 20} MB free; data loaders and NCCL need at least {SHM_NEEDED >> 20} MB"
+        raise Failure(message, "shm-too-small")
+    torch = ctx.torch
+    samples = random(ctx, 16, 1 << 16).float()
+    loader = torch.utils.data.DataLoader(samples, batch_size=4, num_workers=2, multiprocessing_context="fork")
+    loaded = ctx.timed(lambda: torch.cat([batch.to(DEVICE) for batch in loader]), torch.cuda.synchronize)
+    ctx.judge("the loaded data", relative_error(loaded, samples), tolerance("float32", 0))
+
+
+@check("training", suite="full", feature="training", uses="cudnn")
+def training(ctx: Context) -> None:
+    torch, nn = ctx.torch, ctx.torch.nn
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 10 * 10, 4)]
+    model, images, labels = nn.Sequential(*layers), random(ctx, 32, 3, 12, 12), torch.arange(32) % 4
+    expected = nn.functional.cross_entropy(model.double()(images), labels)
+    model, images, labels = model.float().to(DEVICE), images.float().to(DEVICE), labels.to(DEVICE)
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.5)
+
+    def step() -> Any:
+        optimiser.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    first = ctx.timed(step, torch.cuda.synchronize)
+    ctx.judge("the first loss", relative_error(first, expected), tolerance("tf32", 16 * 10 * 10))
+    last = [step() for _ in range(TRAINING_STEPS)][-1]
+    if not float(last) < float(first) / 2:
+        raise Mismatch(f"the loss went from {float(first):.3f} to {float(last):.3f}, and should at least halve")
+    ctx.result.detail = f"the loss fell from {float(first):.3f} to {float(last):.3f}"

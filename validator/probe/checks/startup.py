@@ -13,7 +13,7 @@ from importlib import metadata
 from ..compatibility import torch_accepts_cudnn
 from ..context import Context, Failure
 from ..registry import check
-from .attention_backends import prefers_cudnn
+from .attention import prefers_cudnn
 from .compare import compare, random
 
 

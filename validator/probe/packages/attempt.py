@@ -10,20 +10,60 @@ import os
 import re
 import sys
 import traceback
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any, Callable, Mapping, cast
 
+from ...binaries import names
+from ...binaries.model import Binary, Value
 from ...libraries.table import Library, library_for, matches
 from ..context import Failure, Mismatch
-from ..events import Result, Start
+from ..events import Result, Start, emit
 from ..plan import Plan
-from ..protocol import emit
-from . import loading, targets
-from .libraries import STEPS, Step, Steps
+from . import loading
 from .outcome import Outcome, Stage
-from .targets import Target
-from .trial import CannotRun, Trial
+from .steps import STEPS, CannotRun, Step, Steps, Trial
+
+
+@dataclass(frozen=True)
+class Target(Value):
+    name: str
+    version: str
+    site: str
+    modules: tuple[str, ...] = ()
+    binaries: tuple[Binary, ...] = ()
+    entry_point: str | None = None
+    """Where its own entry for the table of libraries is, as `module:attribute`."""
+    for_torch_only: bool = False
+
+
+def modules_of(target: Target) -> list[str]:
+    """Returns the packages that hold a distribution's GPU binaries, or failing that the module that bears its name."""
+    holders = (_module_holding(binary.path) for binary in target.binaries if binary.role != "optional")
+    found = sorted({module for module in holders if module})
+    namesakes = [module for module in target.modules if names.normalise(module) == target.name]
+    packages = [module for module in found if os.path.isdir(os.path.join(target.site, *module.split(".")))]
+    # An extension at the top level often expects its package to have been imported first.
+    return packages or namesakes or found or (list(target.modules) if len(target.modules) == 1 else [])
+
+
+def _module_holding(path: str) -> str | None:
+    """Returns the name of the outermost regular package above a file.
+
+    For an extension outside any package, it returns the name of the extension itself.
+    """
+    roots = [root for root in map(os.path.realpath, sys.path) if path.startswith(f"{root}/")]
+    if not roots:
+        return None
+    root = max(roots, key=len)
+    *folders, file = path[len(root) + 1 :].split("/")
+    for depth in range(1, len(folders) + 1):
+        if not folders[depth - 1].isidentifier():
+            return None
+        if os.path.exists(os.path.join(root, *folders[:depth], "__init__.py")):
+            return ".".join(folders[:depth])
+    extension = re.fullmatch(r"(\w+)\.(cpython-[\w-]+|abi3)\.so", file)
+    return ".".join([*folders, extension[1]]) if extension else None
 
 
 def _steps_of(library: Library | None) -> Steps:
@@ -50,7 +90,7 @@ class Attempt:
     def run(self, after_torch: bool) -> Result:
         faulthandler.enable()
         if self._plan.protect:
-            from ..confinement import confine
+            from ..child import confine
 
             with contextlib.suppress(OSError):  # An import writes nothing as a rule, so it may go on unconfined.
                 confine(self._plan.protect, network=False)
@@ -83,7 +123,7 @@ class Attempt:
         def load_binaries() -> bool:
             return loading.load_binaries(binaries, tried, self._plan.gpu)
 
-        self._import([library.module] if library else targets.modules_of(self._target), load_binaries)
+        self._import([library.module] if library else modules_of(self._target), load_binaries)
         self._enter("load")
         if steps.load:
             self._ask_its_loader(steps.load)

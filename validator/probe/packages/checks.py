@@ -4,25 +4,96 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import cast
+from importlib import metadata
+from typing import Collection, cast
 
 from ...binaries import names
-from ...binaries.model import Inventory
+from ...binaries.model import Distribution, Inventory
 from ...libraries import nvidia
-from .. import child, protocol
+from ...libraries.table import library_for, matches
+from .. import child, events
 from ..checks import CHECKS
+from ..child import Output, describe_exit
 from ..events import NEEDS_A_GPU, Result, Start
-from ..output import Output, describe_exit
 from ..plan import Plan
-from . import targets
-from .attempt import outcome_before_trying
-from .ignoring import is_ignored
-from .outcome import IGNORED, PREFIX, Outcome, Stage
-from .targets import Target
+from .attempt import Target, outcome_before_trying
+from .outcome import IGNORED, PREFIX, Outcome, Stage, is_ignored
+
+ENTRY_POINTS = "validator.libraries"
+
+
+def choose(inventory: Inventory, listed: Collection[str]) -> list[Target]:
+    """Returns a target for each distribution that gets a check. `listed` names those that the user asked for."""
+    folders = list(inventory.sites)
+    importable: dict[str, Distribution] = {}
+    for folder in reversed(folders):  # Of two with one name, Python takes the first on its path.
+        importable.update({d.name: d for d in inventory.distributions if d.site == folder})
+    entry_points, requirers = _read_metadata(folders)
+    with_gpu_code = {distribution.name for distribution in inventory.gpu_packages()}
+    targets = []
+    for name, distribution in sorted(importable.items()):
+        library = None if name in entry_points else library_for(name)
+        if library and _belongs_to_another(name, importable):
+            continue
+        parts = {other for other in importable if library and _is_part_of(other, name)}
+        binaries = tuple(
+            binary
+            for binary in inventory.binaries
+            if binary.owner in {name, *parts} and binary.path.startswith(f"{distribution.site}/")
+        )
+        if library and library.cpu_builds and not any(binary.device_code for binary in binaries):
+            continue
+        for_torch_only = name not in listed and requirers.get(name) == {"torch"}
+        if library or name in entry_points or (name in with_gpu_code and not for_torch_only):
+            fields = (distribution.modules, binaries, entry_points.get(name), for_torch_only)
+            targets.append(Target(name, distribution.version, distribution.site, *fields))
+    return targets
+
+
+def _is_part_of(name: str, lead: str) -> bool:
+    """Tells whether the distribution `name` is a part of the same build of a library as `lead`.
+
+    Two builds of one library may be installed, such as jax-cuda12-plugin and jax-cuda13-plugin.
+    """
+    library, builds = library_for(lead), {*re.findall(r"cu(?:da)?(\d\d)", f"{name} {lead}")}
+    return bool(library and matches(name, library.parts)) and len(builds) < 2
+
+
+def _belongs_to_another(name: str, installed: Collection[str]) -> bool:
+    """Tells whether the distribution is only a part of a library, and so gets no check of its own.
+
+    A part whose library is not installed is judged by its binaries alone, and gets no check either.
+    """
+    library = library_for(name)
+    if not (library and matches(name, library.distributions)):
+        return True
+    return any(
+        other != name and matches(other, library.distributions) and _is_part_of(name, other) for other in installed
+    )
+
+
+def _read_metadata(folders: list[str]) -> tuple[dict[str, str], dict[str, set[str]]]:
+    """Returns the entries that distributions add to the table, and for each distribution those that require it."""
+    entry_points: dict[str, str] = {}
+    requirers: dict[str, set[str]] = {}
+    for distribution in metadata.distributions(path=folders):
+        try:
+            if ENTRY_POINTS in (distribution.read_text("entry_points.txt") or ""):
+                found = (entry for entry in distribution.entry_points if entry.group == ENTRY_POINTS)
+                entry_points.update({names.normalise(entry.name): entry.value for entry in found})
+            head = (distribution.read_text("METADATA") or "").partition("\n\n")[0]
+        except (ValueError, TypeError, OSError):  # Another package's damaged metadata must not stop these checks.
+            continue
+        own_name = re.search(r"^Name: *(\S+)", head, re.MULTILINE)
+        for required in re.findall(r"^Requires-Dist: *([\w.-]+)(?!.*\bextra *==)", head, re.MULTILINE):
+            requirers.setdefault(names.normalise(required), set()).add(names.normalise(own_name[1] if own_name else ""))
+    return entry_points, requirers
+
 
 _CORES_FOR_EACH = 4
 _MOST_AT_ONCE = 3
@@ -43,7 +114,7 @@ def check_packages(plan: Plan, command: list[str], env: dict[str, str], deadline
         PackageChecks(plan, command, env, Inventory.saved_in(env["TMPDIR"]), deadline).run()
     except Exception as error:
         detail = f"the GPU packages could not be checked: {type(error).__name__}: {error}"
-        protocol.emit(plan.token, Result(f"{PREFIX}list", "not-run", detail=detail))
+        events.emit(plan.token, Result(f"{PREFIX}list", "not-run", detail=detail))
 
 
 class PackageChecks:
@@ -58,7 +129,7 @@ class PackageChecks:
         self._deadline = deadline
 
     def run(self) -> None:
-        chosen = targets.choose(self._inventory, self._plan.listed)
+        chosen = choose(self._inventory, self._plan.listed)
         at_once = 1 if self._plan.serial else len(os.sched_getaffinity(0)) // _CORES_FOR_EACH
         with ThreadPoolExecutor(min(max(at_once, 1), _MOST_AT_ONCE)) as pool:
             list(pool.map(self._check, chosen))
@@ -67,7 +138,7 @@ class PackageChecks:
         name = PREFIX + target.name
         while any(own.name == name for own in self._plan.own):
             name += " (built in)"
-        protocol.emit(self._plan.token, Start(name))
+        events.emit(self._plan.token, Start(name))
         started = time.monotonic()
         if is_ignored(self._plan.ignore, target.name, None):
             result = Result(name, "unsupported", detail=IGNORED, facts=outcome_before_trying(target).to_json())
@@ -78,7 +149,7 @@ class PackageChecks:
         else:
             kept = tuple(binary for binary in target.binaries if not is_ignored(self._plan.ignore, None, binary.path))
             result = self._both_ways(name, replace(target, binaries=kept))
-        protocol.emit(self._plan.token, replace(result, check=name, seconds=time.monotonic() - started))
+        events.emit(self._plan.token, replace(result, check=name, seconds=time.monotonic() - started))
 
     def _both_ways(self, name: str, target: Target) -> Result:
         alone = self._attempt(name, target, after_torch=False)
@@ -114,7 +185,7 @@ class PackageChecks:
         with child.Child(command, self._env, cwd=self._env["TMPDIR"]) as process:
             try:
                 while (line := process.read_line(min(began + self._plan.check_timeout, self._deadline))) is not None:
-                    text, event = protocol.split(self._plan.token, line)
+                    text, event = events.split(self._plan.token, line)
                     if text.strip():
                         output.add(text)
                     if isinstance(event, Start):

@@ -1,11 +1,15 @@
-"""What a family of cases is made of, and how its cases are drawn."""
+"""What a family of cases is made of, how its cases are drawn, and how a case is written as Python.
+
+The sweep runs that very text, so the script of a finding cannot differ from what was found. A family's lines stand
+in `run(dtype, cudnn)`, and get their tensors from `random`, which gives the same rounded values in every dtype.
+"""
 
 from __future__ import annotations
 
 import itertools
 import random
 from dataclasses import dataclass
-from typing import Any, Callable, Dict, Mapping, Sequence, Union
+from typing import Any, Callable, Dict, Literal, Mapping, Sequence, Union
 
 USUAL_SHARE = 0.5
 
@@ -78,7 +82,7 @@ class Family:
     terms: Callable[[Case], int]
     """The length of the longest sum behind any value."""
     body: Callable[[Case, Target], list[str]]
-    """Lines of Python that end by returning the results. `programs.py` says what they can use."""
+    """Lines of Python that end by returning the results. `definition` says what they can use."""
     workarounds: Sequence[Workaround]
     """The cheapest first."""
     history: Sequence[str] = ()
@@ -125,9 +129,106 @@ WITHOUT_CUDNN = Workaround("run it under torch.backends.cudnn.flags(enabled=Fals
 
 
 def precision(case: Case) -> str:
-    """Returns the case's precision, as `tolerances.py` names it."""
+    """Returns the case's precision, as `tolerance` names it."""
     return str({FLOAT32: "float32", TF32: "tf32"}.get(case["dtype"], case["dtype"]))
 
 
 def has_backward(case: Case) -> bool:
     return bool(case["passes"] == "forward and backward")
+
+
+Kind = Literal["right", "declined", "unjudged", "non-finite", "wrong", "imprecise", "error", "crash", "hang"]
+"""`declined` means that torch does not send the case to cuDNN, and `unjudged` that it gave nothing to compare."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    results: tuple[str, ...] = ()
+    """The names of the results that are at fault. The numbers below are those of the first."""
+    error: float | None = None
+    own_error: float | None = None
+    """That of torch's own kernel."""
+    limit: float | None = None
+    message: str = ""
+    seconds: float = 0
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind not in ("right", "declined", "unjudged")
+
+    @property
+    def excess(self) -> float:
+        """Returns how many times its limit the error is, or infinity if either is unknown."""
+        return self.error / self.limit if self.error is not None and self.limit else float("inf")
+
+    @property
+    def symptom(self) -> tuple[str, ...]:
+        return (self.kind, *self.results)
+
+    def resembles(self, other: Outcome) -> bool:
+        """Tells whether the outcomes are of one kind, and share a faulty result if the other has any.
+
+        One fault can spoil more results in one case than in another.
+        """
+        return self.kind == other.kind and (not other.results or bool(set(other.results) & set(self.results)))
+
+
+def dtype_of(case: Case) -> str:
+    return "float32" if precision(case) == "tf32" else precision(case)
+
+
+def call(function: str, *arguments: object, **options: object) -> str:
+    """Returns the source text of a call. An option that is None is left out."""
+    named = [f"{name}={value}" for name, value in options.items() if value is not None]
+    return f"{function}({', '.join([*map(str, arguments), *named])})"
+
+
+def returning(case: Case, leaves: Sequence[str], upstream: str = "random(*out.shape)") -> list[str]:
+    """Returns the last lines of a body whose output is `out`."""
+    if not has_backward(case):
+        return ['return {"output": out}']
+    gradients = ", ".join(f'"{leaf}.grad": grads[{index}]' for index, leaf in enumerate(leaves))
+    return [
+        f"grads = torch.autograd.grad(out, [{', '.join(leaves)}], {upstream})",
+        f'return {{"output": out, {gradients}}}',
+    ]
+
+
+def definition(family: Family, case: Case, target: Target) -> str:
+    lines = [
+        "torch.manual_seed(seed)",
+        "torch.backends.cudnn.enabled = cudnn",
+        f"torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = {case['dtype'] == TF32}",
+        "",
+        "def random(*shape, std=1.0, mean=0.0):",
+        f"    rounded = (torch.randn(shape) * std + mean).to(torch.{dtype_of(case)})",
+        f'    return rounded.to("{target.device}", dtype).requires_grad_({"" if has_backward(case) else False})',
+        "",
+        *family.body(case, target),
+    ]
+    body = [f"    {line}".rstrip() for line in lines]
+    return "\n".join(["import torch", *family.imports, "", "", "def run(dtype, cudnn, seed=0):", *body, ""])
+
+
+def script(family: Family, case: Case, target: Target, outcome: Outcome) -> str:
+    """Returns a program that fails as long as the fault is there, and exits with 0 once it is gone."""
+    dtype = f"torch.{dtype_of(case)}"
+    lines = ['print("torch", torch.__version__, "cuDNN", torch.backends.cudnn.version())']
+    if target.device == "cuda":
+        lines.append("print(torch.cuda.get_device_name())")
+    if not outcome.results:
+        lines.append(f"print({{name: value.norm().item() for name, value in run({dtype}, cudnn=True).items()}})")
+    else:
+        name = outcome.results[0]
+        lines += [
+            f'got = run({dtype}, cudnn=True)["{name}"]',
+            f'own = run({dtype}, cudnn=False)["{name}"]',
+            f'exact = run(torch.float64, cudnn=False)["{name}"]',
+            "errors = [((value - exact).abs().max() / exact.abs().max()).item() for value in (got, own)]",
+            f'print("error of {name} against float64: %.1e with cuDNN, %.1e without" % tuple(errors))',
+            f'assert got.isfinite().all(), "{name} is not finite"'
+            if outcome.kind == "non-finite"
+            else f'assert errors[0] <= {outcome.limit:.1e}, "{name} is wrong"',
+        ]
+    return "\n".join([definition(family, case, target), "", *lines, ""])

@@ -10,11 +10,9 @@ import os
 import re
 from typing import Any, Callable, Dict
 
-from ..autograd_nodes import avoided_cudnn
-from ..tolerances import TF32_DRIFT_FACTOR, tolerance
-from . import programs
-from .family import Case, Family, Target, precision
-from .outcome import Kind, Outcome
+from ..checks.compare import avoided_cudnn
+from ..context import TF32_DRIFT_FACTOR, tolerance
+from .family import Case, Family, Kind, Outcome, Target, definition, dtype_of, precision
 
 OWN_KERNEL_FACTOR = 8
 """An error counts only if it is this many times that of torch's own kernel."""
@@ -33,7 +31,7 @@ Run = Callable[..., Results]
 
 def judge(family: Family, case: Case, target: Target) -> Outcome:
     torch = importlib.import_module("torch")
-    run, dtype = _compiled(programs.definition(family, case, target)), getattr(torch, programs.dtype_of(case))
+    run, dtype = _compiled(definition(family, case, target)), getattr(torch, dtype_of(case))
     try:
         if target.device == "cuda" and "path" not in case and family.backend and not is_default(family, case, target):
             return Outcome("declined")
@@ -57,12 +55,12 @@ def is_default(family: Family, case: Case, target: Target) -> bool:
     torch = importlib.import_module("torch")
     torch.backends.cudnn.enabled = True
     if family.backend:
-        scope = {"torch": torch, "dtype": getattr(torch, programs.dtype_of(case)), "device": target.device}
+        scope = {"torch": torch, "dtype": getattr(torch, dtype_of(case)), "device": target.device}
         return "Cudnn" in eval(family.backend(case), scope)
     if not family.forces_cudnn:
         return True
-    run = _compiled(programs.definition(family, {**case, "path": "ask torch"}, target))
-    return bool(run(getattr(torch, programs.dtype_of(case)), cudnn=True))
+    run = _compiled(definition(family, {**case, "path": "ask torch"}, target))
+    return bool(run(getattr(torch, dtype_of(case)), cudnn=True))
 
 
 def script_fails(text: str) -> Outcome:
@@ -74,11 +72,11 @@ def script_fails(text: str) -> Outcome:
     return Outcome("right")
 
 
-def _compiled(definition: str) -> Run:
+def _compiled(source: str) -> Run:
     cudnn = importlib.import_module("torch").backends.cudnn
     cudnn.benchmark = cudnn.deterministic = False
     scope: dict[str, Any] = {}
-    exec(definition, scope)
+    exec(source, scope)
     run: Run = scope["run"]
     return run
 

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any, Callable, Hashable, Sequence
 
-from ..output import describe_exit
-from .outcome import Outcome
+from ..child import describe_exit
+from .family import Outcome
 
 _START_SECONDS = 20
 """A new process gets this much longer for its first job, in which it loads CUDA and cuDNN."""

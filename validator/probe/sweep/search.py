@@ -11,10 +11,9 @@ from typing import Any
 from .. import resources
 from ..context import numbers
 from ..needs import Setup
-from . import grouping, judging, programs
+from . import grouping, judging
 from .families import FAMILIES
-from .family import Case, Family, Target, precision
-from .outcome import Outcome
+from .family import Case, Family, Outcome, Target, precision, script
 from .pool import Job, Pool
 
 MOST_PROCESSES = 16
@@ -97,7 +96,7 @@ class Search:
 
     def _described(self, problems: list[grouping.Problem]) -> list[dict[str, Any]]:
         family, target = self._family, self._target
-        scripts = [programs.script(family, problem.case, target, problem.outcome) for problem in problems]
+        scripts = [script(family, problem.case, target, problem.outcome) for problem in problems]
         jobs = [Job(judging.script_fails, (text,), fresh=True) for text in scripts]
         # The smallest case may be one that torch keeps off cuDNN for its size, so others are asked about too.
         asked = [[problem.case, *(failure.case for failure in problem.failures[-8:])] for problem in problems]
@@ -120,8 +119,8 @@ class Search:
                 "example": {trait.name: problem.case[trait.name] for trait in family.traits_of(problem.case)},
                 "by_default": any(default) or target != Target(),
                 "workarounds": problem.workarounds,
-                "script": script,
+                "script": text,
                 "reproduced": rerun.is_fault,
             }
-            for problem, script, rerun, default in zip(problems, scripts, answers, by_default)
+            for problem, text, rerun, default in zip(problems, scripts, answers, by_default)
         ]

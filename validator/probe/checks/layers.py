@@ -1,8 +1,9 @@
-"""cuDNN convolution and batch normalisation."""
+"""cuDNN's convolution, batch normalisation and recurrent networks."""
 
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 from .. import needs
@@ -62,7 +63,7 @@ def convolve(
     compare(ctx, through_cudnn, inputs, terms=terms, precision=precision, reference=reference)
 
 
-def _register(
+def _register_convolution(
     name: str,
     precision: str,
     shape: tuple[int, ...] = (4, 32, 16, 16),
@@ -77,14 +78,16 @@ def _register(
         convolve(ctx, shape, filters, precision, channels_last=channels_last)
 
 
-_register("conv", "float32", suite="quick")
+_register_convolution("conv", "float32", suite="quick")
 # Wide and channels-last, or cuDNN would see no gain in tensor cores and stay with float32.
-_register("conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", need=needs.ampere, channels_last=True)
-_register("conv-fp16", "float16", feature="fp16")
-_register("conv-bf16", "bfloat16", feature="bf16", need=needs.bf16_convolution)
-_register("conv-channels-last", "float16", channels_last=True)
-_register("conv-depthwise", "float16", filters=(32, 1, 3, 3), channels_last=True)
-_register("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
+_register_convolution(
+    "conv-tf32", "tf32", (8, 64, 16, 16), (64, 64, 3, 3), feature="tf32", need=needs.ampere, channels_last=True
+)
+_register_convolution("conv-fp16", "float16", feature="fp16")
+_register_convolution("conv-bf16", "bfloat16", feature="bf16", need=needs.bf16_convolution)
+_register_convolution("conv-channels-last", "float16", channels_last=True)
+_register_convolution("conv-depthwise", "float16", filters=(32, 1, 3, 3), channels_last=True)
+_register_convolution("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
 
 
 @check("batch-norm", uses="cudnn", cause="cudnn-wrong-results")
@@ -119,3 +122,51 @@ def conv_default(ctx: Context) -> None:
     fallen = [f"{case} ({backend})" for case, backend in backends.items() if backend != "Cudnn"]
     if fallen:
         raise Failure(f"torch does not use cuDNN by default for {', '.join(fallen)}", "cudnn-performance-regression")
+
+
+STEPS, BATCH, WIDTH = 12, 4, 32
+LENGTHS = (12, 9, 5, 1)
+
+
+def _recur(ctx: Context, kind: str, precision: str, packed: bool) -> None:
+    torch, rows = ctx.torch, {"gru": 3, "lstm": 4}[kind] * WIDTH
+
+    def run(x: Any, *weights: Any) -> Any:
+        state = x.new_zeros(1, BATCH, WIDTH)
+        hidden = (state, state) if kind == "lstm" else state
+        options = (list(weights), True, 1, 0.0, True, False)  # biases, one layer, no dropout, training, one way
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")
+            if packed:
+                sequences = torch.nn.utils.rnn.pack_padded_sequence(x, list(LENGTHS))
+                output = getattr(torch, kind)(sequences.data, sequences.batch_sizes, hidden, *options)[0]
+            else:
+                output = getattr(torch, kind)(x, hidden, *options, False)[0]
+        if x.device.type == DEVICE:
+            require_cudnn(output, "CudnnRnn")
+        return output
+
+    shapes = {"weight_ih": (rows, WIDTH), "weight_hh": (rows, WIDTH), "bias_ih": (rows,), "bias_hh": (rows,)}
+    weights = {name: random(ctx, *shape) * 0.1 for name, shape in shapes.items()}
+    inputs = {"the input": random(ctx, STEPS, BATCH, WIDTH), **weights}
+    compare(ctx, run, inputs, terms=STEPS * (rows + WIDTH), precision=precision)
+
+
+def _register_rnn(
+    name: str,
+    precision: str = "float32",
+    suite: str = "standard",
+    feature: str | None = None,
+    need: needs.Need | None = None,
+) -> None:
+    @check(name, suite=suite, feature=feature, needs=need, uses="cudnn", cause="cudnn-wrong-results")
+    def body(ctx: Context) -> None:
+        _recur(ctx, name.split("-")[0], precision, packed=name.endswith("packed"))
+
+
+_register_rnn("gru", suite="quick")
+_register_rnn("lstm", suite="quick")
+_register_rnn("gru-tf32", "tf32", feature="tf32", need=needs.ampere)
+_register_rnn("lstm-fp16", "float16", feature="fp16")
+_register_rnn("gru-packed")
+_register_rnn("lstm-packed")

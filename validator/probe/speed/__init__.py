@@ -1,1 +1,0 @@
-"""Workloads of production size, and how they are timed. docs/speed.md describes the method."""
