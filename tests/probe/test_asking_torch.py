@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from validator.probe import driver
-from validator.probe.checks import CHECKS, attention, compare, kernel, layers
+from validator.probe.checks import CHECKS, attention, compare, kernel, layers, startup
 from validator.probe.context import Context, Failure, Mismatch, Unsupported
 from validator.probe.events import Device, Survey
 from validator.probe.plan import Plan
@@ -91,7 +91,7 @@ def test_attention_that_torch_refuses_is_unsupported_and_is_not_run(torch):
 @pytest.mark.parametrize(("choices", "prefers"), [([3, 3], True), ([1, 3], True), ([1, 2], False), (TypeError, None)])
 def test_torch_is_asked_whether_it_picks_cudnn_attention(torch, choices, prefers):
     torch._fused_sdp_choice.side_effect = choices
-    assert attention.prefers_cudnn(context()) is prefers
+    assert startup.prefers_cudnn(context()) is prefers
 
 
 @pytest.mark.parametrize(("plain", "outcome"), [("Cudnn", Unsupported), ("Slow2d", Failure)])

@@ -11,24 +11,8 @@ from .. import needs
 from ..context import Context, Failure, Unsupported, numbers
 from ..driver import Ctypes
 from ..registry import check
-from .compare import DEVICE, Function, attention_backend, compare, random, require_cudnn
+from .compare import Function, attention_backend, compare, random, require_cudnn
 from .kernel import SOURCE
-
-
-def prefers_cudnn(ctx: Context) -> bool | None:
-    """Tells whether attention, with a mask or without, goes through cuDNN without being told to.
-
-    It returns None if torch cannot say.
-    """
-    if needs.cudnn_attention(ctx.setup):
-        return False
-    torch = ctx.torch
-    try:
-        cudnn = int(importlib.import_module("torch.nn.attention").SDPBackend.CUDNN_ATTENTION)
-        q = torch.zeros(1, 2, 128, 64, dtype=torch.float16, device=DEVICE, requires_grad=True)
-        return cudnn in [torch._fused_sdp_choice(q, q, q, mask) for mask in (None, q.new_zeros(128, 128))]
-    except (AttributeError, TypeError, RuntimeError):  # The function is private, and any release may change it.
-        return None
 
 
 def force_cudnn(

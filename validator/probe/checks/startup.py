@@ -10,11 +10,11 @@ import re
 import sys
 from importlib import metadata
 
+from .. import needs
 from ..compatibility import torch_accepts_cudnn
 from ..context import Context, Failure
 from ..registry import check
-from .attention import prefers_cudnn
-from .compare import compare, random
+from .compare import DEVICE, compare, random
 
 
 def _pinned_cudnn() -> str | None:
@@ -69,6 +69,22 @@ def cudnn_load(ctx: Context) -> None:
         message = "torch was compiled against cuDNN {cudnn_compiled} but loaded {cudnn}".format(**ctx.facts)
         raise Failure(message, "cudnn-version-incompatible")
     torch.backends.cudnn.version()
+
+
+def prefers_cudnn(ctx: Context) -> bool | None:
+    """Tells whether attention, with a mask or without, goes through cuDNN without being told to.
+
+    It returns None if torch cannot say.
+    """
+    if needs.cudnn_attention(ctx.setup):
+        return False
+    torch = ctx.torch
+    try:
+        cudnn = int(importlib.import_module("torch.nn.attention").SDPBackend.CUDNN_ATTENTION)
+        q = torch.zeros(1, 2, 128, 64, dtype=torch.float16, device=DEVICE, requires_grad=True)
+        return cudnn in [torch._fused_sdp_choice(q, q, q, mask) for mask in (None, q.new_zeros(128, 128))]
+    except (AttributeError, TypeError, RuntimeError):  # The function is private, and any release may change it.
+        return None
 
 
 @check("torch-gpu", gate=True)
