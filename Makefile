@@ -4,7 +4,7 @@ PYTEST ?= $(BIN)/python -m pytest
 # The tests often wait for a process, so one more worker than cores keeps them all busy.
 JOBS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 9))')
 
-.PHONY: run test test-all test-gpu test-cluster test-engines test-hpc lint bench catalog schemas docs
+.PHONY: run test test-all test-gpu test-cluster test-engines test-hpc test-stacks capture-stacks lint bench catalog schemas docs
 
 run: .venv/.installed
 	$(BIN)/validator run matrix.yaml --allow-no-gpu
@@ -38,6 +38,12 @@ test-hpc: .venv/.dev
 	.ci/install-apptainer
 	.ci/install-slurm
 	VALIDATOR_TEST_HPC=1 VALIDATOR_TEST_WHEELS=1 CI=1 $(PYTEST) tests/hpc $(ARGS)
+
+test-stacks: .venv/.dev
+	$(BIN)/python -m tests.stacks.scorecard $(ARGS)
+
+capture-stacks: .venv/.dev
+	$(BIN)/python -m tests.stacks.capture $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
