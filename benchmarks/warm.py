@@ -15,6 +15,7 @@ from tests.support.sites import ROOT
 from validator.backends.docker import containers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
+from validator.backends.launch import probe_launch
 from validator.matrix import expand, reader
 from validator.reports import files
 from validator.running import runner
@@ -39,7 +40,8 @@ def _bare(path: Path, gpus: str, jobs: int) -> float:
             ready, devices = cell.reach(Provisioned), backend.machine.devices[:1]
             plan = on_devices(ready.plan, devices, backend.machine)
             plan = replace(plan, processes=slots.processes_for(GpuSlot(devices, alone=False)))
-            specs.append(backend.cell_container(ready.base, plan, devices))
+            launch = probe_launch(ready.base, plan, containers.SCRATCH)
+            specs.append(containers.spec_for(backend.engine, ready.base, launch, backend.attachment(devices)))
 
         def one(spec: containers.Spec) -> None:
             with containers.created(backend.engine, spec, Task()) as container:

@@ -8,11 +8,12 @@ import pytest
 
 from tests.engines.helpers import PODMANS, in_registry, offer_a_gpu, only, tiny_image
 from tests.support.services import free_port
-from validator.backends.bundle import ProbePlan
-from validator.backends.docker import access, builds, installs, probes, routes, transfers
+from validator.backends import processes
+from validator.backends.docker import builds, containers, routes, transfers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.engine import Engine
 from validator.backends.interface import BackendOptions, Base
+from validator.backends.launch import Launch
 from validator.backends.machine import UnusableGpu
 from validator.probe.events import Device, Survey
 from validator.sources.site_settings import Sources
@@ -67,14 +68,14 @@ def test_mixed_media_types_are_made_one_kind_and_nothing_else_changes(engine, co
     mixed, mended = f"{registry}/team/mixed:1", f"{registry}/team/mixed:2"
     dockerfile = f"FROM {tiny_image(engine, f'{registry}/team/base')}\nCOPY file /\nENV A=1"
     builds.build(connected, {"Dockerfile": dockerfile.encode(), "file": b"x"}, mixed, {}, None, Task())
-    engine.client.api.tag(builds.unmixed(connected, mixed, Task()), *mended.rsplit(":", 1))
+    engine.client.api.tag(transfers.unmixed(connected, mixed, Task()), *mended.rsplit(":", 1))
     assert [in_registry(transfers.push(connected, name, Task()))[1] for name in (mixed, mended)] == [
         {"docker", "oci"},
         {"oci"},
     ]
     for part in ("Config", "RootFS"):
         assert connected.inspect(mended)[part] == connected.inspect(mixed)[part]
-    assert builds.unmixed(connected, mended, Task()) == connected.inspect(mended)["Id"]
+    assert transfers.unmixed(connected, mended, Task()) == connected.inspect(mended)["Id"]
 
 
 def test_a_builders_own_error_is_kept(engine, connected, registry):
@@ -103,7 +104,7 @@ def test_clean_finds_the_stores_images_under_any_prefix(engine, connected, cli):
     container = engine.client.api.create_container(
         theirs[0], "x", labels={**other_store, "validator.kind": "container"}
     )
-    assert installs.thin_images(connected) == []
+    assert connected.thin_images() == []
     assert cli("clean", "--backend", "docker").returncode == 0
     engine.client.api.remove_container(container)  # These raise if another store's things have gone.
     engine.client.api.remove_volume(volume)
@@ -114,7 +115,7 @@ def test_clean_finds_the_stores_images_under_any_prefix(engine, connected, cli):
     ("engine", "limit"), [("containerd_store", 4096), ("podman", 4096), ("rootless_podman", None)], indirect=["engine"]
 )
 def test_a_probes_processes_are_limited_only_where_the_engine_can_do_that(connected, limit):
-    assert probes.specification(connected, Base("any"), ProbePlan(), {}, {}).host_config.get("pids_limit") == limit
+    assert containers.spec_for(connected, Base("any"), Launch([])).host_config.get("pids_limit") == limit
 
 
 def test_doctor_names_the_engine(engine, cli):
@@ -145,6 +146,6 @@ def test_podman_has_a_route_only_if_it_heeds_a_request(engine):
 )
 def test_a_gpu_that_podman_cannot_attach_is_never_excused(engine, fix, monkeypatch):
     gpu = Device(0, "GPU-1", "NVIDIA L4", "8.9")
-    monkeypatch.setattr(access.processes, "survey", lambda: Survey((gpu,), driver="580.65.06"))
+    monkeypatch.setattr(processes, "survey", lambda: Survey((gpu,), driver="580.65.06"))
     with pytest.raises(UnusableGpu, match=fix):
         opened(allow_no_gpu=True)

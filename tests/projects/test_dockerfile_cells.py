@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import projects
 from tests.support.sites import Outcome
-from validator.backends.docker import user_builds
+from validator.backends.docker import builds
 
 pytestmark = pytest.mark.engine
 
@@ -126,7 +126,7 @@ def test_a_failed_step_is_the_cells_result(site, builder):
 
 
 def without_buildx(site):
-    if user_builds.find_buildx():
+    if builds.find_buildx():
         pytest.skip("buildx is installed for the whole machine")
     del site.env["DOCKER_CONFIG"]
 

@@ -1,21 +1,23 @@
-"""A machine with the GPUs that cells can use, and the errors for when it has none that can be used."""
+"""A machine with the GPUs that cells can use, and whose fault it is when a cell gets none that it can use."""
 
 import os
 import platform
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.catalog import compatibility, toolkits
 from validator.judging import logs
 from validator.judging.causes import CAUSES, describe, named
+from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.model import Finding, Gpu, Host
 from validator.probe.events import Device as Device
 from validator.probe.events import Survey
+from validator.util import versions
 from validator.util.cause_ids import CauseId
-from validator.util.errors import CellProblem, HostError, UsageError
+from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
 
 _ARCHS = {"amd64": "x86_64", "arm64": "aarch64"}
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -132,10 +134,94 @@ class NoGpu(HostError):
 class UnusableGpu(HostError):
     """The error for a GPU that is there but cannot be used, which `--allow-no-gpu` does not excuse."""
 
-    def __init__(self, finding: Finding, evidence: str = "") -> None:
+    def __init__(self, finding: Finding, evidence: str = "", survey: Survey | None = None) -> None:
+        self.finding, self.survey, self._evidence = finding, survey, " ".join(evidence.split())[-400:]
         lines = [f"the GPU cannot be used: {finding.summary} [{finding.id}]", f"fix: {finding.fix}"]
         if evidence:
-            lines.append(f"seen: {' '.join(evidence.split())[-400:]}")
+            lines.append(f"seen: {self._evidence}")
         lines.append("To leave the GPU out on purpose, pass --gpus none.")
         super().__init__("\n  ".join(lines), CellProblem(named(finding.id).id, finding.summary, finding.fix))
-        self.finding = finding
+
+    @classmethod
+    def from_words(cls, words: str, otherwise: CauseId, host: Host) -> "UnusableGpu":
+        """Returns the error for what a runtime or a probe printed. `otherwise` is the cause if the words name none."""
+        facts = Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl)
+        return cls(describe(next(iter(logs.match(words, facts)), otherwise), facts), words)
+
+    @property
+    def is_cells_own(self) -> bool:
+        """Tells whether the fault is the cell's own. It then says nothing of the host, so the other cells go on."""
+        return _is_cells_own(self.finding)
+
+    @property
+    def shows_no_driver(self) -> bool:
+        """Tells whether a survey found no trace of a driver. `--allow-no-gpu` excuses such a node of a cluster."""
+        found = self.survey
+        return found is not None and not (found.driver or found.libcuda or "NVML" in found.error)
+
+    def on_this_host(self, is_built: bool) -> Exception:
+        """Returns what to raise on a single host: this error, which ends the run, or a problem for one cell.
+
+        An existing image can hide the GPU from itself, which says nothing of the other cells.
+        """
+        return self if is_built and not self.is_cells_own else as_problem(self.finding)
+
+    def on_node(self, node: str, who: str) -> CellProblem:
+        """Returns the problem for a node of a cluster, where the other classes of nodes go on."""
+        if not self.survey:
+            summary = f"the look at the GPU of {node} gave no answer: {self._evidence}"
+        elif self.finding.id == "gpu-not-attached":
+            summary = f"{node} offers a GPU, but {who} got none"
+        else:
+            summary = f"on {node}, {self.finding.summary}"
+        return CellProblem(self.problem.cause, summary, self.finding.fix)
+
+
+def proven(transcript: Transcript, host: Host, attach_fix: str | None = None, in_cell: bool = True) -> Survey:
+    """Returns the probe's survey if it proves that the GPUs can be reached, and raises UnusableGpu otherwise.
+
+    GPUs that a cell sees, and cannot use by its own fault, count as reached: its checks will tell the rest.
+    `attach_fix` is the advice for a probe that got no GPU.
+    """
+    found = transcript.survey
+    if not found:
+        cause = "driver-wedged" if transcript.begun else "probe-incomplete"
+        raise UnusableGpu.from_words(transcript.tail(5), cause, host)
+    if found.usable:
+        return found
+    fault = survey_fault(found, "gpu-not-attached")
+    if in_cell and found.gpus and _is_cells_own(fault):
+        return found
+    if attach_fix and fault.id == "gpu-not-attached":
+        fault.fix = attach_fix
+    raise UnusableGpu(fault, found.error, found)
+
+
+def _is_cells_own(finding: Finding) -> bool:
+    return finding.blame in ("image", "combination")
+
+
+def as_problem(finding: Finding) -> CellProblem:
+    kind = CombinationFault if _is_cells_own(finding) else CellProblem
+    return kind(named(finding.id).id, finding.summary, finding.fix)
+
+
+def as_host_error(problem: CellProblem) -> HostError:
+    """Turns a problem that keeps every cell from running into an error that ends the run."""
+    fix = describe(problem.cause, Facts(), fix=problem.fix).fix
+    return HostError(f"{problem.summary} [{problem.cause}]\n  fix: {fix}", problem)
+
+
+class StartRefused(CellProblem):
+    """The problem that an engine, a kubelet, the runtime or NVIDIA's hook would not start a container."""
+
+    def __init__(self, words: str, cause: CauseId = "engine-error") -> None:
+        super().__init__(cause, f"the container did not start: {words[-600:]}")
+        self.words = words
+
+    def explained(self, host: Host, image_env: Mapping[str, str]) -> CellProblem:
+        """Returns the problem that the words name, or this one if they name no known cause."""
+        cuda = versions.trim(image_env.get("CUDA_VERSION", ""), 2) or None
+        facts = Facts(driver=host.driver, driver_cuda=host.driver_cuda, wsl=host.wsl, cuda=cuda)
+        found = logs.explain(self.words, facts)
+        return as_problem(found[0]) if found else self

@@ -11,16 +11,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.backends.bundle import GRACE_SECONDS, ProbePlan, with_bytecode
+from validator.backends.machine import Machine, NoGpu, UnusableGpu, hardware_present, survey_fault
 from validator.judging.evidence import Transcript
-from validator.matrix import variables
 from validator.probe.child import LONGEST_LINE
 from validator.probe.events import Survey
 from validator.util.errors import HostError
-from validator.util.tasks import Task
+from validator.util.tasks import Deadline, Task
 
 
-def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: Task) -> Iterator[str]:
-    """Runs a program, and yields its output. Past `seconds`, and on Ctrl-C, it and its children are stopped."""
+def lines(
+    command: Sequence[str], env: Mapping[str, str], limit: Deadline, task: Task, check: bool = False
+) -> Iterator[str]:
+    """Runs a program, and yields its output. Past the limit, and on Ctrl-C, it and its children are stopped.
+
+    With `check`, it then raises CalledProcessError unless the program has succeeded.
+    """
     with subprocess.Popen(
         command,
         env=env,
@@ -32,10 +37,12 @@ def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: 
         output = process.stdout
         assert output
         try:
-            for line in task.follow(iter(lambda: output.readline(LONGEST_LINE), b""), seconds):
+            for line in task.follow(iter(lambda: output.readline(LONGEST_LINE), b""), limit):
                 yield line.decode("utf-8", "replace").rstrip("\r\n")
+            if check:
+                process.wait()
         except TimeoutError:
-            yield f"timed out after {seconds:.0f} s"
+            yield f"timed out after {limit.seconds:.0f} s"
         finally:
             process.terminate()  # The probe takes its workers down with it.
             with suppress(subprocess.TimeoutExpired):
@@ -43,13 +50,15 @@ def lines(command: Sequence[str], env: Mapping[str, str], seconds: float, task: 
             if os.name == "posix":
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
+    if check and process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command[0])
 
 
 @dataclass(frozen=True)
 class Place:
     """A machine on which commands run: this one, or the node of a Slurm job."""
 
-    lines: Callable[[Sequence[str], Mapping[str, str], float, Task], Iterator[str]]
+    lines: Callable[[Sequence[str], Mapping[str, str], Deadline, Task], Iterator[str]]
     """Runs a command there with exactly these variables, as `processes.lines` does on this machine."""
     environ: Mapping[str, str]
     """The variables that a command there would inherit."""
@@ -67,14 +76,13 @@ HERE = Place(lines, os.environ)
 
 
 def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> Transcript:
-    variables.remember_inherited()
     with place.folder() as folder:
         archive = folder / "probe.pyz"
         scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.
         archive.write_bytes(with_bytecode(replace(plan, scratch=scratch).archive()))
         isolation = ["-I"] if plan.pythons or plan.survey else []
         command = [python, *isolation, "-B", str(archive)]
-        return plan.transcribe(place.lines(command, place.environ, plan.deadline + GRACE_SECONDS, task), task)
+        return plan.transcribe(place.lines(command, place.environ, Deadline(plan.deadline + GRACE_SECONDS), task), task)
 
 
 def survey() -> Survey:
@@ -86,3 +94,20 @@ def survey() -> Survey:
     if transcript.survey is None:
         raise HostError(f"asking the driver for its GPUs crashed or hung; try nvidia-smi. {transcript.tail(3)}")
     return transcript.survey
+
+
+def with_gpus(machine: Machine, wanted: str | None, allow_no_gpu: bool) -> Machine:
+    """Returns the machine with the GPUs that are found here. `wanted` is the text of `--gpus`.
+
+    Raises HostError if no cell could have one, unless that is allowed.
+    """
+    if wanted == "none":
+        return machine
+    found = survey()
+    if found.usable:
+        return machine.with_survey(found, wanted)
+    if found.gpus or hardware_present():
+        raise UnusableGpu(survey_fault(found, "gpu-not-attached" if found.driver else "driver-not-loaded"), found.error)
+    if not allow_no_gpu:
+        raise NoGpu
+    return machine

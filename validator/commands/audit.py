@@ -16,6 +16,7 @@ from validator.binaries.model import Listing
 from validator.binaries.trees import Folder, ListedTree
 from validator.commands.hosts import HostChoice
 from validator.judging.hosts import described, models
+from validator.matrix.image_names import is_image_name
 from validator.matrix.model import Matrix
 from validator.model import Audit, CellResult, Gpu, Host, Report, TargetHost
 from validator.reports import files
@@ -62,7 +63,7 @@ def _require_image(target: str) -> None:
 
     A mistyped path, such as `dist/solver`, is a valid name on Docker Hub too, and must not be sent there.
     """
-    from validator.commands.image_reading import is_image_name, is_in_engine
+    from validator.commands.image_reading import is_in_engine
 
     first, slash, _ = target.partition("/")
     names_registry = slash and re.search(r"[.:]|^localhost$", first) and not os.path.isdir(first)

@@ -10,10 +10,11 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
+from validator.backends import pythons
 from validator.backends.docker import builds, transfers
 from validator.backends.docker.backend import DockerBackend
-from validator.backends.docker.containers import Files
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults
+from validator.backends.launch import Files
 from validator.catalog import wheels
 from validator.commands import run
 from validator.matrix import variables
@@ -94,7 +95,7 @@ def replaced_cudnn(cell: CellResult) -> str | None:
 
 
 def has_digest(cell: CellResult) -> bool:
-    return "@" in (cell.resolved.image_pinned or "")
+    return bool(Reference.parse(cell.resolved.image_pinned or "").digest)
 
 
 def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str], task: Task) -> Files:
@@ -105,7 +106,7 @@ def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str
     resolved = cell.resolved
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
-    arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(sources)}
+    arguments = pythons.script_variables(sources, python, system)
     dockerfile = builds.render(
         "release.Dockerfile.jinja",
         cell=cell.id,
@@ -127,7 +128,7 @@ def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str
         "lock/constraints.txt": _lines(_constraints(cell)),
         "lock/overrides.txt": _lines(_overrides(cell)),
         **{f"lock/{_wheel_name(pin)}": files.on_disk(pin, task) for pin in resolved.lock if _is_brought_along(pin)},
-        **builds.tools(sources, builds.uv_binary(sources, arch)),
+        **pythons.script_files(sources, pythons.uv_binary(sources, arch)),
     }
 
 
@@ -276,13 +277,13 @@ def release(
         if host.arch != arch:
             raise UsageError(f"{cell.id} was measured on {arch}, and this engine is {host.arch}")
         base = backend.existing(cell.resolved.image_pinned, task)
-        draft = f"validator/{engine.store}:draft-{engine.run_id}"
+        draft = f"{engine.repository}:draft-{engine.run_id}"
         raw = f"{draft}-raw"
         task.stage(f"building on {cell.resolved.image}")
         try:
-            arguments = {"BASE": base.handle, **builds.private_arguments(sources)}
+            arguments = {"BASE": base.handle, **pythons.private_variables(sources)}
             builds.build(engine, context(cell, sources, arch, added.env, task), raw, arguments, backend.network, task)
-            engine.api.tag(builds.unmixed(engine, raw, task), *draft.split(":"))
+            engine.api.tag(transfers.unmixed(engine, raw, task), *draft.split(":"))
             progress.finished(cell.id, "built")
             report = run.run(
                 _matrix_for(cell, matrix, added.checks), [Cell(image=draft)], run.Request(), options, progress

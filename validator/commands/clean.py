@@ -11,14 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from validator.backends.docker import containers, installs
+from validator.backends.docker import containers
 from validator.backends.docker.engine import ENGINE_ERRORS, Engine, configured, message
 from validator.store import installer
 from validator.store.client import BUSY, store_lease
 from validator.util import caches
 from validator.util.disk import home, remove_tree
 from validator.util.errors import HostError, UsageError
-from validator.util.tasks import Task
 
 _PYTHON = re.compile(r"cpython-3\.\d+[\w.+]*-linux-\w+-gnu|\.removing-\w{8}")
 """The name under which uv installs a Python, or what an interrupted `clean` has left of one."""
@@ -84,8 +83,8 @@ def _clean_engine(dry_run: bool, limits: Limits | None) -> list[Item]:
         items = _removed([Item("container", c["Id"][:12], None, partial(remove, c["Id"])) for c in left], dry_run)
         if not limits:
             return items + _removed(list(_on_engine(engine)), dry_run)
-        for image in installs.thin_images(engine)[:1]:
-            said = list(installs.run(engine, image, {"prune": _pruning(limits, dry_run)}, Task()))
+        for image in engine.thin_images()[:1]:
+            said = list(containers.ask_store(engine, image, {"prune": _pruning(limits, dry_run)}))
             if not said or not said[-1].startswith("["):
                 raise HostError(f"the store could not be pruned: {' '.join(said)[-300:]}")
             items += [Item(*entry) for entry in json.loads(said[-1])]
@@ -95,7 +94,7 @@ def _clean_engine(dry_run: bool, limits: Limits | None) -> list[Item]:
 def _on_engine(engine: Engine) -> Iterator[Item]:
     api = engine.api
     # A user's image built on one of ours inherits its labels, so it must also have our name.
-    for image in api.images(name=f"validator/{engine.store}"):
+    for image in api.images(name=engine.repository):
         for tag in image.get("RepoTags") or []:
             if engine.owns(tag):
                 yield Item("image", tag, None, partial(api.remove_image, tag))

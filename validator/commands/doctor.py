@@ -14,7 +14,7 @@ import requests
 from validator.backends import processes
 from validator.backends.apptainer.backend import ApptainerBackend
 from validator.backends.apptainer.program import find_program
-from validator.backends.docker import engine, installs, routes
+from validator.backends.docker import engine, routes
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.interface import BackendOptions
 from validator.backends.machine import Machine, hardware_present, survey_fault, this_machine
@@ -278,7 +278,7 @@ def _observe_engine(connected: engine.Engine) -> Observation:
 def _observe_route(docker: DockerBackend) -> Observation:
     try:
         docker.open()
-        thin = installs.thin_images(docker.engine)
+        thin = docker.engine.thin_images()
         if not thin:
             return Observation(
                 "attach route", "ok", f"{docker.routes[0]}; the first run proves it from inside a container"
@@ -297,7 +297,7 @@ def _observe_engine_disk(docker: DockerBackend) -> Observation:
         free = shutil.disk_usage(root).free if docker.engine.is_local else None
     except OSError:
         free = None
-    if free is None and installs.thin_images(docker.engine):
+    if free is None and docker.engine.thin_images():
         free = docker.inventory().free_bytes
     if free is None:
         fix = f"see that {root} on the engine's machine has {size_text(A_MATRIX_BYTES)} free"

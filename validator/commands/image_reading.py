@@ -1,6 +1,5 @@
 """Finds an image in a file, in the engine or in its registry, and reads what is in it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Literal
 
 from validator.backends.docker import engine as engines
 from validator.backends.docker import transfers
-from validator.matrix.image_names import Reference
+from validator.matrix.image_names import Reference, is_image_name
 from validator.sources.images import cache, remote, saved
 from validator.sources.images.model import BadImage, Image, ImageContents
 from validator.sources.registries import Registries
@@ -20,24 +19,6 @@ from validator.util.errors import CellProblem, HostError, UsageError, ValidatorE
 from validator.util.tasks import Task
 
 Where = Literal["auto", "engine", "registry"]
-
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_IMAGE_NAME = re.compile(
-    rf"(?:(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?/)?{_PART}(?:/{_PART})*(?::\w[\w.-]*)?(?:@sha\d+:[0-9a-f]+)?", re.ASCII
-)
-_FILE_NAME = re.compile(r"^\.|\.(tar|tgz|gz|zst|xz|bz2|whl|so|json)$")
-
-
-def is_image_name(text: str) -> bool:
-    """Tells whether the text can be the name of an image, and does not look like a file's.
-
-    A mistyped path must not be sent to Docker Hub as the name of an image.
-    """
-    return (
-        len(text) <= 512
-        and bool(_IMAGE_NAME.fullmatch(text))
-        and not _FILE_NAME.search(text.rpartition(":")[0] or text)
-    )
 
 
 def is_in_engine(name: str) -> bool:

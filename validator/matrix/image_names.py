@@ -1,4 +1,4 @@
-"""Tells the name of an image in a registry from the names that only Apptainer understands."""
+"""Takes the names of images apart: those in a registry, and those that only Apptainer understands."""
 
 import re
 from dataclasses import dataclass
@@ -10,6 +10,11 @@ IN_ENGINE = "docker-daemon:"
 """Before a name, it means that the image is taken from a Docker engine."""
 HUB, HUB_API = "docker.io", "registry-1.docker.io"
 _HUB_NAMES = (HUB, HUB_API, "index.docker.io")
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    rf"(?:(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?/)?{_PART}(?:/{_PART})*(?::\w[\w.-]*)?(?:@sha\d+:[0-9a-f]+)?", re.ASCII
+)
+_FILE_NAME = re.compile(r"^\.|\.(tar|tgz|gz|zst|xz|bz2|whl|so|json)$")
 _DIGEST = re.compile(r"(.*)@(sha256:[0-9a-f]{64})", re.DOTALL)
 
 
@@ -23,6 +28,15 @@ def is_path(name: str) -> bool:
 
 def in_registry(name: str) -> bool:
     return not (is_path(name) or name.startswith(IN_ENGINE))
+
+
+def is_image_name(text: str) -> bool:
+    """Tells whether the text can be the name of an image in a registry, and does not look like a file's.
+
+    A mistyped path must not be sent to Docker Hub as the name of an image.
+    """
+    looks_like_a_file = _FILE_NAME.search(text.rpartition(":")[0] or text)
+    return len(text) <= 512 and bool(_REFERENCE.fullmatch(text)) and not looks_like_a_file
 
 
 def without_digest(name: str) -> tuple[str, str | None]:
@@ -44,18 +58,27 @@ def require_registry(name: str) -> None:
 
 @dataclass(frozen=True)
 class Reference:
-    """An image's name, split into its repository and its tag or digest."""
+    """The name of an image in a registry, split into its parts."""
 
     repository: str
     """As written, with its registry."""
-    tag: str
-    """A tag or a digest."""
+    written_tag: str = ""
+    digest: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
         name, _, digest = text.partition("@")
-        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "latest")
-        return cls(repository, digest or tag)
+        repository, _, tag = name.rpartition(":") if ":" in name.rpartition("/")[2] else (name, "", "")
+        return cls(repository, tag, digest or None)
+
+    @property
+    def tag(self) -> str:
+        """Returns what a registry is asked for: the digest, or else the tag, or else `latest`."""
+        return self.digest or self.written_tag or "latest"
+
+    def at(self, digest: str) -> str:
+        """Returns the name of the image with this digest in the same repository."""
+        return f"{self.repository}@{digest}"
 
     @property
     def registry(self) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from validator.backends.fleets import as_host_error
 from validator.backends.interface import Backend, Queued
+from validator.backends.machine import as_host_error
 from validator.matrix.model import Matrix
 from validator.model import Host
 from validator.resolving import wheel_files

@@ -11,6 +11,7 @@ from urllib.parse import urlencode, urljoin, urlsplit
 
 import requests
 
+from validator.causes import CauseId
 from validator.matrix.image_names import HUB, HUB_API, Reference
 from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import Login, Sources, basic_authorization
@@ -22,6 +23,15 @@ _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.list.v2+json, "
     "application/vnd.oci.image.manifest.v1+json, application/vnd.docker.distribution.manifest.v2+json"
 )
+_SIGNS: dict[CauseId, str] = {
+    "disk-full": r"no space left on device",
+    "registry-rate-limit": r"toomanyrequests|\b429 |too many requests",
+    "registry-auth-failed": r"unauthorized|access denied|denied:|is denied|authentication required|authorization failed"
+    r"|no basic auth|\b40[13] |Credentials store",
+    "download-corrupt": r"verification failed|unexpected commit digest",
+    "image-tag-not-found": r"manifest unknown|name unknown|manifest for \S+ not found|no matching manifest|: not found"
+    r"|no match for platform",
+}
 _MOST_PAGES = 1000
 DOCKER_ARCHS = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -41,7 +51,7 @@ class Registries:
 
     def tags(self, repository: str) -> list[str]:
         """Returns a repository's tags. Raises CellProblem unless the registry gives a definite answer."""
-        return self._once(repository, lambda: self._list(Reference(repository, "")))
+        return self._once(repository, lambda: self._list(Reference(repository)))
 
     def image(self, text: str, arch: str) -> RemoteImage | None:
         """Returns what the registry says about an image, or None if it has no such image for this CPU."""
@@ -134,6 +144,11 @@ class Registries:
         elif basic:
             self._authorization[image.repository] = basic
         return ask()
+
+
+def transfer_cause(words: str, otherwise: CauseId) -> CauseId:
+    """Returns the cause of a failed pull or push, from the words of the engine or the kubelet that tried it."""
+    return next((cause for cause, sign in _SIGNS.items() if re.search(sign, words, re.IGNORECASE)), otherwise)
 
 
 def environment(config: dict[str, Any] | None) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """The controller's side of the store: its lease, what is in it, what is missing, and the job that adds that."""
 
-import json
-import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +10,7 @@ from typing import Any
 
 from validator.model import Pin
 from validator.resolving import wheel_files
-from validator.resolving.locks import download_problem, in_parallel
+from validator.resolving.locks import download_problem, in_parallel, local_path
 from validator.resolving.wheel_files import WheelFiles
 from validator.sources import private_urls
 from validator.sources.site_settings import Sources
@@ -23,6 +21,8 @@ from validator.util.tasks import Task
 from validator.util.wording import counted, size_text
 
 BUSY = "a run is using the store, so nothing was removed; try again when it has ended"
+INSTALLER = Path(__file__).with_name("installer.py")
+INSTALL_SECONDS = 4 * 3600
 
 
 @contextmanager
@@ -44,8 +44,9 @@ def store_lease(exclusive: bool = False) -> Iterator[None]:
         yield
 
 
-INSTALLER = Path(__file__).with_name("installer.py")
-INSTALL_SECONDS = 4 * 3600
+def store_folder() -> Path:
+    """Returns the folder of this machine's store, as it will stand in a process's memory map."""
+    return (home() / "store").resolve()
 
 
 def package_key(pin: Pin) -> str:
@@ -54,23 +55,6 @@ def package_key(pin: Pin) -> str:
     It goes by content where the index gives a hash, so that one wheel from two places is stored once.
     """
     return re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}-{(pin.sha256 or fingerprint(pin.url))[:16]}")
-
-
-def installer_inputs(
-    job: Mapping[str, Any], folder: str, sources: Sources | None
-) -> tuple[dict[str, bytes | Path], dict[str, str]]:
-    """Returns the files that the installer needs in a container's `folder`, and its variables apart from the proxies.
-
-    Only a job that downloads needs `sources`.
-    """
-    files: dict[str, bytes | Path] = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode()}
-    env = {"UV_NO_WRAP": "1"}
-    if sources:
-        env |= {name: value for name, value in os.environ.items() if name.startswith("UV_HTTP_")}
-        files["netrc"], env["NETRC"] = sources.netrc().encode(), f"{folder}/netrc"
-        if sources.ca_bundle:
-            files["ca.pem"], env["SSL_CERT_FILE"] = sources.ca_bundle, f"{folder}/ca.pem"
-    return files, env
 
 
 @dataclass(frozen=True)
@@ -109,8 +93,8 @@ class Inventory:
         return [pin for key, pin in by_key.items() if key not in self.packages]
 
 
-RunInstaller = Callable[[dict[str, Any], list[Pin]], Iterable[str]]
-"""Runs the installer on a job, given the wheels that the store lacks, and gives its output."""
+RunInstaller = Callable[[dict[str, Any], dict[str, Path]], Iterable[str]]
+"""Runs the installer on a job, with these local wheels beside the job's file, and gives its output."""
 
 
 class Store:
@@ -149,8 +133,13 @@ class Store:
         task.stage(
             f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
         )
-        job = {e.key: [{"key": package_key(pin), **at_hand(pin).model_dump()} for pin in e.pins] for e in todo}
-        lines = run({"environments": job, "all_bytecode": any(e.all_bytecode for e in todo)}, missing)
+        job = {e.key: [{"key": package_key(pin), **pin.model_dump()} for pin in e.pins] for e in todo}
+        local = {package_key(pin): path for pin in missing if (path := local_path(pin))}
+        uploads = {key: f"wheels/{key}/{path.name}" for key, path in local.items()}
+        lines = run(
+            {"environments": job, "uploads": uploads, "all_bytecode": any(e.all_bytecode for e in todo)},
+            {uploads[key]: path for key, path in local.items()},
+        )
         self._follow(lines, len(missing), task)
         self.inventory.environments.update(job)
 

@@ -104,7 +104,7 @@ def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
     """
     prefix, wanted = staging / "package" / "prefix", staging / "wanted.txt"
     prefix.mkdir(parents=True)
-    url = job.get("uploads", {}).get(pin["key"], pin["url"])
+    url = job["uploads"].get(pin["key"], pin["url"])
     checked = f" --hash=sha256:{pin['sha256']}" if pin["sha256"] and not url.startswith("file:") else ""
     wanted.write_text(f"{pin['name']} @ {url}{checked}\n")
     shutil.copytree(job["starting_cache"], staging / "cache")
@@ -250,7 +250,8 @@ def main(folder: str, job_file: str) -> None:
     store, job = Path(folder), json.loads(Path(job_file).read_text())
     try:
         if "environments" in job:
-            install(store, job)
+            uploads = {key: Path(job_file).parent.joinpath(name).as_uri() for key, name in job["uploads"].items()}
+            install(store, {**job, "uploads": uploads})
             print("complete")
         elif "prune" in job:
             print(json.dumps(prune(store, **job["prune"])))

@@ -1,8 +1,5 @@
 """Builds a wheel from source inside a cell, and keeps it for as long as nothing that went into it changes."""
 
-import collections
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,12 +26,6 @@ class WheelJob:
     """The folder of the environment to build in, which has the cell's own torch."""
     env: Mapping[str, str]
 
-    def copy_source(self, folder: Path) -> None:
-        """Copies the source into `folder`. A build writes into its source, so it never gets the user's own files."""
-        for name, path in self.source.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(path, folder / name)
-
     def command(self, uv: str, source: str, out: str) -> list[str]:
         """Returns the command that builds the wheel into `out`. `source` is the folder that holds the job's files."""
         target = f"{source}/{self.source.archive}" if self.source.archive else source
@@ -52,21 +43,15 @@ def cached(job: WheelJob, base: object, build: Builder, task: Task) -> Path:
     In the cache's key, the environment's path stands for its lock, and `base` for the compilers.
     """
     key = fingerprint(user_files.digest_of_all(job.source.files), base, Path(job.environment).name, dict(job.env))
-    folder = caches.folder("built") / key
-    if not folder.exists():
+
+    def make(out: Path) -> None:
         task.stage(f"building {job.source.name}")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".building-") as draft:
-            out, said = Path(draft, "out"), collections.deque[str](maxlen=200)
-            out.mkdir()
-            for line in build(out):
-                task.log(line)
-                said.append(line)
-            if not any(out.glob("*.whl")):
-                raise _failure(job, list(said))
-            if not folder.exists():  # Another run may have finished first.
-                shutil.move(out, folder)
-    return next(folder.glob("*.whl"))
+        out.mkdir()
+        said = task.logged(build(out))
+        if not any(out.glob("*.whl")):
+            raise _failure(job, said)
+
+    return next(caches.made("built", key, make, task).glob("*.whl"))
 
 
 def _failure(job: WheelJob, said: list[str]) -> CellProblem:

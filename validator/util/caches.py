@@ -4,9 +4,14 @@ VALIDATOR_HOME may be a folder that holds other things, such as a scratch folder
 """
 
 import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from validator.util.disk import home, sha256_of
+from validator.util.caching import fingerprint
+from validator.util.disk import home, lock, remove_tree, sha256_of, write_atomically
+from validator.util.tasks import POLL_SECONDS, Task
 
 _KEY = "[0-9a-f]{20}"
 """What `fingerprint` gives."""
@@ -17,7 +22,7 @@ _ENTRY_NAMES = {
     "audits": rf"{_KEY}\.json",
     "built": _KEY,
     "digests": _KEY,
-    "images": rf"{_KEY}\.json|(\.lock-|\.draft-)?({_SANDBOX})(-\w{{8}})?",
+    "images": rf"{_KEY}\.json|{_SANDBOX}",
     "jobs": r"validator-\w{8}",
     "locks/pages": _KEY,
     "locks": rf"{_KEY}\.json",
@@ -37,9 +42,45 @@ def folder(name: str) -> Path:
     return home() / "cache" / name
 
 
+def remembered(name: str, key: object, work: Callable[[], str]) -> str:
+    """Returns the text that a cache has under this key, and does the work first if it has none."""
+    file = folder(name) / fingerprint(key)
+    if not file.exists():
+        write_atomically(file, work())
+    return file.read_text("utf-8")
+
+
+def made(name: str, key: str, make: Callable[[Path], object], task: Task) -> Path:
+    """Returns a cache's folder for this key, and has `make` create it first if it is not there.
+
+    `make` creates the path that it is given, and may use that path's parent for its own files. The folder appears
+    whole or not at all, and other threads and runs wait for it.
+    """
+    entry = folder(name) / key
+    if entry.exists():
+        return entry
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with entry.with_name(f".lock-{key}").open("w") as file:
+        while not lock(file, exclusive=True):
+            task.stage("waiting for the same work in another cell or run", passing=True)
+            task.sleep(POLL_SECONDS)
+        if not entry.exists():
+            # Each draft has a name of its own, because a program of a killed run may still be writing to its one.
+            try:
+                draft = Path(tempfile.mkdtemp(prefix=f".draft-{key}-", dir=entry.parent), "entry")
+                make(draft)
+                draft.rename(entry)
+            finally:
+                for left in entry.parent.glob(f".draft-{key}-*"):
+                    with suppress(OSError):
+                        remove_tree(left)
+    return entry
+
+
 def entries(name: str) -> list[Path]:
     """Returns the files and folders that validator has put into a cache."""
-    pattern = re.compile(f"{_ENTRY_NAMES[name]}|{_DRAFT}")
+    names = _ENTRY_NAMES[name]
+    pattern = re.compile(rf"{names}|\.lock-({names})|\.draft-({names})-\w{{8}}|{_DRAFT}")
     return [path for path in folder(name).glob("*") if pattern.fullmatch(path.name) and _holds_our_files(path)]
 
 

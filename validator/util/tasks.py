@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,7 @@ class Deadline:
         self.reset(seconds)
 
     def reset(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self.seconds, self._end = seconds, time.monotonic() + seconds
 
     @property
     def passed(self) -> bool:
@@ -79,6 +80,14 @@ class Task:
                     file.write(f"[a log keeps its first {MAX_LOG_BYTES >> 20} MB]\n")
         except OSError:  # A full disk must cost the log, not the verdict.
             self._log = None
+
+    def logged(self, lines: Iterable[str]) -> list[str]:
+        """Logs a program's output, and returns its last lines."""
+        last: deque[str] = deque(maxlen=200)
+        for line in lines:
+            self.log(line)
+            last.append(line)
+        return list(last)
 
     def stage(self, text: str, passing: bool = False) -> None:
         self.check()

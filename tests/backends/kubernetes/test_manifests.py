@@ -4,20 +4,23 @@ from dataclasses import replace
 
 import pytest
 
-from validator.backends.fleets import WAIT_VARIABLE
+from validator.backends.interface import WAIT_VARIABLE
 from validator.backends.kubernetes import manifests
 from validator.backends.kubernetes.api import TimeLimits
 from validator.backends.kubernetes.images import layered
-from validator.backends.kubernetes.manifests import Launch
+from validator.backends.kubernetes.manifests import Request
 from validator.backends.kubernetes.nodes import NodeClass
+from validator.backends.launch import Launch
 from validator.matrix.model import Cluster
 from validator.model import Pin
 from validator.util.errors import CellProblem, UsageError
 
-LAUNCH = Launch("cell", NodeClass("t4", "x86_64", ("a", "b")), "localhost/a:1", ["probe"], 60, {"p": b"x"}, gpus=1)
+REQUEST = Request(
+    "cell", NodeClass("t4", "x86_64", ("a", "b")), "localhost/a:1", Launch(["probe"], 60, {"p": b"x"}), gpus=1
+)
 
 
-def template(launch=LAUNCH, **settings):
+def template(launch=REQUEST, **settings):
     return manifests.job("name", "run", launch, Cluster(**settings), TimeLimits())["spec"]["template"]
 
 
@@ -31,24 +34,24 @@ def test_settings_reach_the_pod():
 
 def test_only_a_pod_without_a_gpu_is_told_which_gpus_it_sees():
     assert "NVIDIA_VISIBLE_DEVICES" not in json.dumps(template())
-    (container,) = template(replace(LAUNCH, gpus=0))["spec"]["containers"]
+    (container,) = template(replace(REQUEST, gpus=0))["spec"]["containers"]
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
 
 
 @pytest.mark.parametrize(("image", "policy"), [("localhost/a:1", "Always"), ("localhost/a@sha256:0", "IfNotPresent")])
 def test_a_tag_is_never_taken_from_a_nodes_cache(image, policy):
-    assert template(replace(LAUNCH, image=image))["spec"]["containers"][0]["imagePullPolicy"] == policy
+    assert template(replace(REQUEST, image=image))["spec"]["containers"][0]["imagePullPolicy"] == policy
 
 
 def test_secrets_travel_in_a_secret():
-    launch = replace(LAUNCH, secret=True)
+    launch = replace(REQUEST, secret=True)
     assert (launch.files_kind, manifests.files("name", "run", launch, "uid")["kind"]) == ("secrets", "Secret")
     assert template(launch)["spec"]["volumes"][0]["secret"]["secretName"] == "name"
 
 
 def test_files_beyond_a_configmaps_size_are_refused():
     with pytest.raises(CellProblem) as raised:
-        manifests.check_size(replace(LAUNCH, files={"probe.pyz": bytes(1 << 20)}))
+        manifests.check_size(replace(REQUEST, launch=Launch([], files={"probe.pyz": bytes(1 << 20)})))
     assert raised.value.cause == "probe-too-large"
 
 

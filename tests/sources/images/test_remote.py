@@ -10,7 +10,8 @@ from urllib3 import Retry
 
 from tests.support import fakes
 from tests.support.layered import TRICKY, TRICKY_MARKS, Blobs, marked, marks
-from validator.commands.image_reading import is_image_name, read_image
+from validator.commands.image_reading import read_image
+from validator.matrix.image_names import is_image_name
 from validator.sources.site_settings import Sources, basic_authorization
 from validator.util.errors import UsageError, ValidatorError
 from validator.util.tasks import Silence, Task

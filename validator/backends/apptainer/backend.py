@@ -1,60 +1,52 @@
 """The Apptainer backend: the local store and a Python, bound read-only into each base image."""
 
 import sys
-import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from functools import partial
 
-from validator.backends import local, refusals
-from validator.backends.apptainer import probes
+from validator.backends import processes
+from validator.backends.apptainer import program
 from validator.backends.apptainer.images import Image, Images
-from validator.backends.apptainer.program import FOLDER, NOT_ATTACHED, Apptainer, Container, Mount
+from validator.backends.apptainer.program import DRIVER_FOLDER, NOT_ATTACHED, Apptainer, Container, Mount
 from validator.backends.apptainer.pythons import FOR_THE_PROBE, Needs, Pythons
 from validator.backends.bundle import ProbePlan
-from validator.backends.interface import BackendOptions, Base
-from validator.backends.machine import Device, Machine, UnusableGpu, survey_fault, this_machine
+from validator.backends.interface import STORE, UV, BackendOptions, Base
+from validator.backends.launch import ImageProbe, Launch, Launcher, probe_launch
+from validator.backends.machine import Device, Machine, UnusableGpu, proven, this_machine
 from validator.backends.processes import HERE, Place
 from validator.backends.pythons import ExpectedPlatforms, HostPythons
 from validator.judging.evidence import Transcript
-from validator.model import APPTAINER_ROUTE, Pin
-from validator.projects.dockerfile_cells import Recipe
-from validator.resolving.base_images import WantedBase
-from validator.resolving.locks import Platform, filename, find_uv, local_path
+from validator.model import APPTAINER_ROUTE
+from validator.resolving.locks import Platform, find_uv
 from validator.resolving.stacks import Stack
 from validator.sources.site_settings import Sources
-from validator.store import installer, source_builds
-from validator.store.client import INSTALL_SECONDS, Environment, Inventory, Store, installer_inputs, package_key
-from validator.store.source_builds import BUILD_SECONDS, WheelJob
+from validator.store.client import store_folder
 from validator.util import versions
 from validator.util.caching import Once
-from validator.util.disk import home
-from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
+from validator.util.errors import HostError, UsageError
 from validator.util.tasks import Task
 
-_TOOLS = "/opt/validator"
-_UV = f"{_TOOLS}/uv"
+SURVEY_SECONDS = 30
+"""The first use of an idle GPU, on a shared file system, can be slow."""
 _SHELL = ("/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc || exec sh")
+_SCRATCH = "/dev/shm"
+"""It is the container's own, is on the node that runs it, and goes with it."""
 
 
-class ApptainerBackend:
+class ApptainerBackend(Launcher):
     """The backend that runs cells in Apptainer's containers on this machine."""
 
     name = "apptainer"
-    has_images = True
-    schedules_probes = False
-    store_path = f"{_TOOLS}/store"
 
     def __init__(self, sources: Sources, options: BackendOptions) -> None:
         if sys.platform != "linux":
             raise HostError("the Apptainer backend needs Linux")
         if options.route:
             raise UsageError("--attach is for Docker; Apptainer always attaches GPUs with its --nv option")
-        self._sources, self._options = sources, options
+        super().__init__(sources, options)
         self.apptainer, self.machine = Apptainer(), this_machine()
-        self._folder, self._store = home() / "store", Store(sources)
         self.images = Images(self.apptainer, sources, self.machine.host.arch, options.pull)
         self._pythons = Pythons(self.apptainer, sources, self.images, HostPythons(sources))
         self._platforms = ExpectedPlatforms(sources, self.machine.host.arch, self.name)
@@ -62,7 +54,7 @@ class ApptainerBackend:
 
     def open(self) -> Machine:
         self.machine.host.engine = self.apptainer.version()
-        self.machine = local.with_gpus(self.machine, self._options)
+        self.machine = processes.with_gpus(self.machine, self._options.gpus, self._options.allow_no_gpu)
         return self.machine
 
     def prove_gpus(self, base: Base, task: Task) -> Machine:
@@ -71,116 +63,77 @@ class ApptainerBackend:
         Where it finds no driver, `--nv` starts the container all the same, and says nothing.
         """
         with self._proof:
-            if not self.machine.devices or self.machine.host.gpu_route:
-                return self.machine
-            task.stage("proving GPU access")
-            seen = self.probe(base, ProbePlan.for_survey(), self.machine.devices, task)
-            if seen.survey and seen.survey.usable:
+            if self.machine.devices and not self.machine.host.gpu_route:
+                task.stage("proving GPU access")
+                seen = self.probe(base, ProbePlan.for_survey(SURVEY_SECONDS), self.machine.devices, task)
+                try:
+                    proven(seen, self.machine.host, NOT_ATTACHED)
+                except UnusableGpu as failure:
+                    raise failure.on_this_host(is_built=bool(base.platform)) from None
                 self.machine.host.gpu_route = APPTAINER_ROUTE
-            elif seen.survey:
-                fault = survey_fault(seen.survey, "gpu-not-attached")
-                if refusals.is_cells_own(fault):
-                    return self.machine
-                if fault.id == "gpu-not-attached":
-                    fault.fix = NOT_ATTACHED
-                # An existing image can hide the GPU from itself, which says nothing of the other cells.
-                raise UnusableGpu(fault, seen.survey.error) if base.platform else refusals.as_problem(fault)
         return self.machine
 
     def expected_platform(self, stack: Stack) -> Platform:
         return self._platforms.of(stack)
 
-    def inventory(self, wanted: Sequence[Pin] = ()) -> Inventory:
-        self._store.inventory = Inventory.of(installer.inventory(self._folder, [*map(package_key, wanted)]))
-        return self._store.inventory
-
     def base(self, stack: Stack, task: Task) -> Base:
         image, python = self._pythons.provide(self.images.base(stack, task), Needs.of(stack), task)
         platform = Platform(python.version, self.machine.host.arch, python.glibc)
         self._platforms.remember(stack, platform)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        container = replace(image.container, command=[python.path, "-I", "-B", probes.ARCHIVE], working_dir="/")
+        store_folder().mkdir(parents=True, exist_ok=True)
         # The local backend's environments are in the same store, and their scripts name other paths.
         described = f"{python.path} {versions.trim(python.version, 2)} in an image"
-        return replace(image, platform=platform, python=described, container=container)
+        container = replace(image.container, working_dir="/")
+        return replace(image, platform=platform, python=described, interpreter=python.path, container=container)
 
     def existing(self, image: str | None, task: Task) -> Base:
-        return self._once(image, lambda: self._with_way_in(self.images.current(str(image), task), task))
+        return self._once(image, lambda: self.images.current(str(image), task))
 
-    def _with_way_in(self, image: Image, task: Task) -> Image:
-        """Returns the image with the command that starts the probe, and with a Python added if it has none."""
-        gpu = bool(self.machine.devices)
-        if found := probes.with_way_in(self.apptainer, image, gpu, task):
-            return found
-        note = "the image has no Python 3.8 or later, so it was tested with a Python added"
-        added = replace(self._pythons.provide(image, FOR_THE_PROBE, task)[0], notes=(note,))
-        if found := probes.with_way_in(self.apptainer, added, gpu, task):
-            return found
-        raise CombinationFault("python-missing", f"{image.image} has no Python 3.8 or later that this user may run")
-
-    def find_base(self, wanted: WantedBase, task: Task) -> str:
-        raise _no_dockerfiles()
-
-    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
-        raise _no_dockerfiles()
-
-    def _container(self, base: Base, *mounts: Mount, installing: bool = False) -> Container:
-        """Returns the base's container with the store and these mounts. An existing image does not get the store."""
+    def _with_python(self, base: Base, task: Task) -> Base:
         assert isinstance(base, Image)
-        store = [Mount(self._folder, self.store_path, writable=installing)] if base.platform else []
-        return replace(base.container, mounts=[*base.container.mounts, *store, *mounts])
+        return self._pythons.provide(base, FOR_THE_PROBE, task)[0]
 
-    def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
-        sources = self._sources
+    def _container(self, base: Base, launch: Launch, devices: Sequence[Device]) -> Container:
+        """Returns the base's container for a launch. An existing image does not get the store."""
+        assert isinstance(base, Image)
+        mounts = [*base.container.mounts]
+        if base.platform:
+            mounts.append(Mount(store_folder(), STORE, writable=launch.writes_store))
+        if launch.writes_store or launch.results:
+            mounts.append(Mount(find_uv(), UV))
+        return replace(base.container, mounts=mounts, gpu=bool(devices))
 
-        def run(job: dict[str, Any], missing: list[Pin]) -> Iterator[str]:
-            wheels = {}
-            for pin in missing:
-                if path := local_path(pin):
-                    wheels[package_key(pin)] = Mount(path, f"{_TOOLS}/wheels/{package_key(pin)}/{filename(pin.url)}")
-            uploads = {key: Path(wheel.destination).as_uri() for key, wheel in wheels.items()}
-            files, env = installer_inputs({**job, "uv": _UV, "uploads": uploads}, FOLDER, sources)
-            env |= sources.proxy_env()
-            container = self._container(base, Mount(find_uv(), _UV), *wheels.values(), installing=True)
-            command = [container.command[0], "-I", f"{FOLDER}/installer.py", self.store_path, f"{FOLDER}/job.json"]
-            container = replace(container, command=command, files=files, env=env, network=True)
-            return self.apptainer.lines(container, INSTALL_SECONDS, task)
-
-        self._store.install(environments, run, task)
+    def start(
+        self, base: Base, launch: Launch, task: Task, devices: Sequence[Device] = (), place: Place = HERE
+    ) -> Iterator[str]:
+        container = self._container(base, launch, devices)
+        return self.apptainer.lines(container, replace(launch, env=launch.variables(base.env)), task, place)
 
     def probe(
         self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task, place: Place = HERE
     ) -> Transcript:
-        proxies = self._sources.proxy_env() if plan.network else {}
-        plan = replace(plan, env=proxies | probes.cell_variables(plan, devices, place))
-        container = replace(self._container(base), gpu=bool(devices), network=plan.network)
-        return probes.run(self.apptainer, container, plan, task, place)
+        plan = self.with_proxies(replace(plan, env=_cell_variables(plan.env, devices, place)))
+        launch, start = probe_launch(base, plan, _SCRATCH), partial(self.start, task=task, devices=devices, place=place)
+        transcript = ImageProbe(plan, launch, start, task, with_python=self._with_python).run(base)
+        said = transcript.tail(20).splitlines()
+        if not transcript.begun and program.complaint(said):
+            raise program.problem("the container did not start", said)
+        if plan.own and not (plan.network or program.can_cut_network()):
+            transcript.notes.append("this host allows no network namespaces, so your checks ran with the network")
+        return transcript
 
-    def build_wheel(self, base: Base, job: WheelJob, task: Task) -> Path:
-        env = {**self._sources.proxy_env(), "PREPEND_PATH": f"{job.environment}/bin", **job.env}
-
-        def build(out: Path) -> Iterator[str]:
-            with tempfile.TemporaryDirectory(prefix="validator-") as folder:
-                job.copy_source(Path(folder))
-                source, built = Mount(folder, f"{_TOOLS}/source", True), Mount(out, f"{_TOOLS}/built", True)
-                container = self._container(base, Mount(find_uv(), _UV), source, built)
-                command = job.command(_UV, source.destination, built.destination)
-                container = replace(container, command=command, env=env, network=True)
-                yield from self.apptainer.lines(container, BUILD_SECONDS, task)
-
-        return source_builds.cached(job, base.handle, build, task)
-
-    def shell(self, base: Base, plan: ProbePlan, devices: Sequence[Device], command: Sequence[str], task: Task) -> int:
-        env = probes.cell_variables(plan, devices) | self.machine.by_number(devices)
-        if folder := plan.pythons.get("torch", "").removesuffix("/bin/python"):
-            env |= {"VIRTUAL_ENV": folder, "PREPEND_PATH": f"{folder}/bin"}
-        container = replace(self._container(base), command=command or _SHELL, env=env, gpu=bool(devices))
-        return self.apptainer.interact(container)
-
-    def close(self) -> None:
-        pass
+    def interact(self, base: Base, launch: Launch, devices: Sequence[Device], task: Task) -> int:
+        env = _cell_variables(launch.variables(base.env), devices, HERE) | self.machine.by_number(devices)
+        launch = replace(launch, command=launch.command or _SHELL, env=env)
+        return self.apptainer.interact(self._container(base, launch, devices), launch)
 
 
-def _no_dockerfiles() -> CellProblem:
-    fix = "build and push the image where there is Docker, and name it under `image:`"
-    return CellProblem("needs-docker", "this cell is built from a Dockerfile, which Apptainer cannot do", fix)
+def _cell_variables(given: Mapping[str, str], devices: Sequence[Device], place: Place) -> dict[str, str]:
+    """Returns a cell's variables, with what keeps them right under Apptainer."""
+    env = dict(given)
+    # `--nv` shows every GPU of the host, including those that a scheduler has given to other jobs.
+    if devices and "CUDA_VISIBLE_DEVICES" in place.environ:
+        env.setdefault("CUDA_VISIBLE_DEVICES", ",".join(device.uuid for device in devices))
+    if "LD_LIBRARY_PATH" in env:  # Only this variable leads to the driver.
+        env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env["LD_LIBRARY_PATH"], DRIVER_FOLDER]))
+    return env

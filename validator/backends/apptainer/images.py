@@ -10,6 +10,7 @@ import platform
 import re
 import shutil
 import stat
+import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
@@ -21,6 +22,7 @@ from validator.backends.apptainer import program
 from validator.backends.apptainer.program import Apptainer, Container
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import Base
+from validator.backends.launch import for_another_cpu
 from validator.matrix import image_names
 from validator.matrix.image_names import IN_ENGINE, Reference
 from validator.resolving import base_images, user_files
@@ -32,13 +34,12 @@ from validator.sources.site_settings import Login, Sources
 from validator.util import caches, redact
 from validator.util.caching import Once, fingerprint
 from validator.util.cause_ids import CauseId
-from validator.util.disk import lock, remove_tree, write_atomically
-from validator.util.errors import CellProblem, CombinationFault, HostError
-from validator.util.tasks import POLL_SECONDS, Task
+from validator.util.disk import write_atomically
+from validator.util.errors import CellProblem, HostError
+from validator.util.tasks import Deadline, Task
 from validator.util.wording import size_text
 
 BUILD_SECONDS = 4 * 3600
-_BUILT = "validator: built"
 _LINKED_FROM_BYTES = 1 << 20
 
 
@@ -47,31 +48,11 @@ def place_of(key: str) -> Path:
 
 
 def cached(key: str, make: Callable[[Path], None], task: Task) -> Path:
-    """Returns the cache's folder for `key`, and has `make` create it first if it is not there.
-
-    `make` fills a folder that does not exist yet, and may use that folder's parent for its own files.
-    """
-    entry = place_of(key)
-    if entry.exists():
-        return entry
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with entry.with_name(f".lock-{key}").open("w") as file:
-        while not lock(file, exclusive=True):
-            task.stage("waiting for another run that is making the same image", passing=True)
-            task.sleep(POLL_SECONDS)
-        if not entry.exists():
-            # Each draft has a name of its own, because the Apptainer of a killed run may still be writing to its one.
-            try:
-                draft = Path(tempfile.mkdtemp(prefix=f".draft-{key}-", dir=entry.parent), "root")
-                make(draft)
-                draft.rename(entry)
-            except OSError as error:
-                raise program.problem(f"writing an image to {entry.parent} failed", [str(error)]) from None
-            finally:
-                for left in entry.parent.glob(f".draft-{key}-*"):
-                    with suppress(OSError):
-                        remove_tree(left)
-    return entry
+    """Returns the cache's sandbox for `key`, and has `make` create it first if it is not there."""
+    try:
+        return caches.made("images", key, make, task)
+    except OSError as error:
+        raise program.problem(f"writing an image to {caches.folder('images')} failed", [str(error)]) from None
 
 
 def unpack_sandbox(
@@ -91,13 +72,15 @@ def unpack_sandbox(
             return failure
     # The layers pass through the draft's folder, since a login node's /tmp is often too small for them.
     own = program.own_variables({"_TMPDIR": str(draft.parent), "_CACHEDIR": str(draft.parent)})
-    build = [apptainer.path, "build", "--sandbox", "--fix-perms", "--disable-cache", *options, str(draft), source]
-    command = ["/bin/sh", "-c", f'"$@" && echo {_BUILT}', "sh", *build]
-    said = []
-    for line in processes.lines(command, {**program.inherited(os.environ), **own, **(env or {})}, BUILD_SECONDS, task):
-        task.log(line)
-        said.append(line)
-    return None if _BUILT in said else said
+    command = [apptainer.path, "build", "--sandbox", "--fix-perms", "--disable-cache", *options, str(draft), source]
+    variables, said = {**program.inherited(os.environ), **own, **(env or {})}, []
+    try:
+        for line in processes.lines(command, variables, Deadline(BUILD_SECONDS), task, check=True):
+            task.log(line)
+            said.append(line)
+    except subprocess.CalledProcessError:
+        return said
+    return None
 
 
 def _confuses_apptainer(folder: Path, source: str) -> bool:
@@ -186,7 +169,7 @@ class Pulls:
             raise CellProblem(problem.cause, problem.summary, fix) from None
         if not image or image.configuration.arch != self._arch:
             raise CellProblem("image-tag-not-found", f"the registry has no image {name} for {self._arch}")
-        pinned = f"{Reference.parse(name).repository}@{image.digest}"
+        pinned = Reference.parse(name).at(image.digest)
 
         def download(draft: Path) -> None:
             task.stage(f"pulling {name} ({size_text(sum(layer.size for layer in image.layers))})")
@@ -228,7 +211,6 @@ class Image(Base):
     """A base that Apptainer can start. Its `handle` changes with its content, which its path does not."""
 
     container: Container
-    """How it is started, without a command. For an existing image it has the command that starts the probe."""
 
 
 class Images:
@@ -260,7 +242,7 @@ class Images:
 
     def current(self, name: str, task: Task) -> Image:
         """Returns the image that the name stands for now, or the earlier copy if its registry does not tell."""
-        is_a_tag = image_names.in_registry(name) and "@" not in name and not name.startswith("sha256:")
+        is_a_tag = image_names.in_registry(name) and not (Reference.parse(name).digest or name.startswith("sha256:"))
         if is_a_tag and not self._always_pull and self._pulls.earlier(name):
             try:
                 self._pulls.pull(name, task)
@@ -276,7 +258,7 @@ class Images:
         if image_names.in_registry(name):
             earlier = None if self._always_pull else self._pulls.earlier(name)
             pulled = earlier or self._pulls.pull(name, task)
-            pinned = name if "@" in name else f"{Reference.parse(name).repository}@{pulled.digest}"
+            pinned = name if Reference.parse(name).digest else Reference.parse(name).at(pulled.digest)
             container = Container(self._pulls.root(pulled.digest), working_dir=pulled.working_dir)
             return Image(pulled.digest, image=name, digest=pulled.digest, pinned=pinned, container=container)
         bare, expected = image_names.without_digest(name)
@@ -293,7 +275,9 @@ class Images:
     def unpacked(self, source: str, digest: str, task: Task) -> Path:
         def unpack(draft: Path) -> None:
             task.stage(f"unpacking {source}")
-            name = _tagged(source) if source.startswith(IN_ENGINE) else source
+            name = source
+            if source.startswith(IN_ENGINE) and not Reference.parse(source.removeprefix(IN_ENGINE)).written_tag:
+                name += ":latest"  # Apptainer does not take that for granted.
             said = unpack_sandbox(self._apptainer, name, draft, task)
             if said is not None:
                 raise program.problem(f"unpacking {source} failed", said)
@@ -306,26 +290,20 @@ class Images:
         Apptainer keeps those only as shell scripts.
         """
         root = image.container.root
-        said = self._apptainer.ask(Container(root, ["env"]), task)
+        said = self._apptainer.ask(Container(root), ["env"], task)
         reason = program.complaint(said) or ""
         if root.is_file() and _CANNOT_MOUNT.search(reason):
             task.log(f"{root} cannot be mounted here: {reason}")
             container = Container(self.unpacked(str(root), image.handle, task))
             return self._started(replace(image, container=container), task)
         if _OTHER_CPU.search(reason):
-            raise CombinationFault("python-missing", f"{image.image} is built for another CPU", "use this CPU's image")
+            raise for_another_cpu(image)
         assignments = (re.fullmatch(r"(\w+)=(.*)", line) for line in said)
         env = {found[1]: found[2] for found in assignments if found}
         if "PATH" not in env and "executable file not found" not in reason:  # A distroless image has no `env`.
             task.log("\n".join(said))
             raise program.problem(f"{image.image} does not start", said)
         return replace(image, env=env, size=root.stat().st_size if root.is_file() else None)
-
-
-def _tagged(name: str) -> str:
-    """Returns the name with `:latest` added if it has no tag, since Apptainer does not take that for granted."""
-    bare = name.removeprefix(IN_ENGINE)
-    return name if ":" in bare.rpartition("/")[2] else f"{name}:latest"
 
 
 def _id_in_engine(name: str) -> str | None:

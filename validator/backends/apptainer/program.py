@@ -7,10 +7,12 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from validator.backends.launch import FOLDER, START_SECONDS, Launch
+from validator.backends.machine import as_host_error
 from validator.backends.processes import HERE, Place
 from validator.judging import logs
 from validator.judging.causes import CAUSES
@@ -18,12 +20,8 @@ from validator.judging.facts import Facts
 from validator.util.errors import CellProblem, HostError
 from validator.util.tasks import Task
 
-FOLDER = "/.validator"
-"""Where a container finds the files that it is given."""
 DRIVER_FOLDER = "/.singularity.d/libs"
 """Where `--nv` puts the host's driver libraries."""
-START_SECONDS = 300
-"""For a container that does next to nothing. A cluster's shared file system can be very slow."""
 NOT_ATTACHED = (
     "`apptainer exec --nv` finds the driver through the host's `ldconfig -p`; "
     "ask the administrator to see that it lists libcuda.so.1"
@@ -58,21 +56,13 @@ class Mount:
 
 @dataclass(frozen=True)
 class Container:
-    """A description of a container to start."""
+    """The image and the mounts with which a launch is started."""
 
     root: Path
     """A sandbox folder or a SIF file."""
-    command: Sequence[str] = ()
     mounts: Sequence[Mount] = ()
-    files: Mapping[str, bytes | Path] = field(default_factory=dict)
-    """They appear in FOLDER."""
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """These never stand on a command line, which every user of the host can read."""
-    gpu: bool = False
-    network: bool = False
-    entrypoint: bool = False
-    """Whether the image's run script gets the command."""
     working_dir: str = "/"
+    gpu: bool = False
     privileges: Sequence[str] | None = None
     """Apptainer's options for a container that changes its image."""
 
@@ -139,7 +129,7 @@ class Apptainer:
         if not path:
             summary = "neither apptainer nor singularity is on PATH"
             fix = "load your site's module for it, as in `module load apptainer`, or install it from conda-forge"
-            raise HostError(f"{summary} [needs-apptainer]\n  fix: {fix}", CellProblem("needs-apptainer", summary, fix))
+            raise as_host_error(CellProblem("needs-apptainer", summary, fix))
         self.path = path
 
     def version(self) -> str:
@@ -152,14 +142,12 @@ class Apptainer:
             raise HostError(f"{self.path} does not start: {done.stderr.strip()[-300:]}")
         return done.stdout.strip().replace(" version ", " ")
 
-    def prepare(
-        self, container: Container, folder: Path, environ: Mapping[str, str]
-    ) -> tuple[list[str], dict[str, str]]:
-        """Returns the command line that starts the container, and its whole environment.
-
-        What the container needs is written into the empty `folder`.
-        """
-        command = [self.path, "--quiet", "run" if container.entrypoint else "exec", *_ISOLATION]
+    @contextmanager
+    def _prepared(
+        self, container: Container, launch: Launch, place: Place
+    ) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Yields the command line that starts the container, and its whole environment."""
+        command = [self.path, "--quiet", "run" if launch.sign_of_life else "exec", *_ISOLATION]
         command += ["--pwd", container.working_dir]
         if container.privileges is not None:
             command += container.privileges
@@ -167,22 +155,24 @@ class Apptainer:
             command.append("--no-privs")
         if container.gpu:
             command.append("--nv")
-        if not container.network and can_cut_network():
-            command += ["--net", "--network", "none"]
-        for mount in (*_lay_out(container, folder), *container.mounts):
-            command += ["--mount", mount.option]
-        if not container.network:  # The host's own name must lead to loopback too, on whichever node this runs.
+        if not launch.network:  # The host's own name must lead to loopback too, on whichever node this runs.
             command += ["--hostname", "localhost"]
-        given = own_variables({f"ENV_{name}": value for name, value in container.env.items()})
-        return [*command, str(container.root), *container.command], inherited(environ) | given
+            if can_cut_network():
+                command += ["--net", "--network", "none"]
+        given = own_variables({f"ENV_{name}": value for name, value in launch.env.items()})
+        with place.folder() as folder, launch.laid_out(folder / "given"):
+            for mount in (*_own_mounts(launch, folder), *container.mounts):
+                command += ["--mount", mount.option]
+            yield [*command, str(container.root), *launch.command], inherited(place.environ) | given
 
-    def lines(self, container: Container, seconds: float, task: Task, place: Place = HERE) -> Iterator[str]:
-        with place.folder() as folder:
-            yield from place.lines(*self.prepare(container, folder, place.environ), seconds, task)
+    def lines(self, container: Container, launch: Launch, task: Task, place: Place = HERE) -> Iterator[str]:
+        """Runs a container, and yields its output."""
+        with self._prepared(container, launch, place) as (command, env):
+            yield from launch.timed(lambda limit: place.lines(command, env, limit, task))
 
-    def ask(self, container: Container, task: Task) -> list[str]:
-        """Runs a container whose command takes no time, and returns its output."""
-        return list(self.lines(container, START_SECONDS, task))
+    def ask(self, container: Container, command: Sequence[str], task: Task) -> list[str]:
+        """Runs a command that takes no time, and returns its output."""
+        return list(self.lines(container, Launch(command), task))
 
     def try_out(self, gpu: bool) -> None:
         """Raises CellProblem unless a container starts and, with `gpu`, gets the driver. It needs no image."""
@@ -191,37 +181,34 @@ class Apptainer:
                 (root / name).mkdir(parents=True)
             system = [Mount(folder, folder) for folder in ("/usr", "/bin", "/lib", "/lib64") if os.path.isdir(folder)]
             command = ["/bin/sh", "-c", f"echo started; echo {DRIVER_FOLDER}/libcuda.so*"]
-            said = self.ask(Container(root, command, system, gpu=gpu), Task())
+            said = self.ask(Container(root, system, gpu=gpu), command, Task())
         if "started" not in said:
             raise problem("a container does not start", said)
         if gpu and f"{DRIVER_FOLDER}/libcuda.so.1" not in " ".join(said).split():
             raise CellProblem("gpu-not-attached", "--nv does not bring the driver into a container", NOT_ATTACHED)
 
-    def interact(self, container: Container) -> int:
+    def interact(self, container: Container, launch: Launch) -> int:
         """Runs the container on this terminal, and returns its exit status."""
-        with HERE.folder() as folder:
-            command, env = self.prepare(container, folder, os.environ)
+        with self._prepared(container, launch, HERE) as (command, env):
             return subprocess.run(command, env=env).returncode
 
 
-def _lay_out(container: Container, folder: Path) -> list[Mount]:
-    """Writes the container's files, temporary folders and hosts file into `folder`, and returns their mounts.
+def _own_mounts(launch: Launch, folder: Path) -> list[Mount]:
+    """Makes a container's temporary folders and hosts file in `folder`, and returns their mounts and its files'.
 
     Apptainer's own /tmp holds only 64 MiB, and without a hosts file `localhost` has no address.
     """
     for name in ("given", "tmp/home", "var"):
-        (folder / name).mkdir(parents=True)
-    for name, content in container.files.items():
-        path = folder / "given" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.read_bytes())
-        path.chmod(0o700)
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for name in launch.large_files:
+        (folder / "given" / name).touch()
     hosts = Path("/etc/hosts")
-    if not (container.network and hosts.exists()):
+    if not (launch.network and hosts.exists()):
         hosts = folder / "hosts"
         hosts.write_text("127.0.0.1 localhost\n::1 localhost\n", "utf-8")
     return [
-        Mount(folder / "given", FOLDER),
+        Mount(folder / "given", FOLDER, writable=bool(launch.results)),
+        *(Mount(path, f"{FOLDER}/{name}") for name, path in launch.large_files.items()),
         Mount(folder / "tmp", "/tmp", writable=True),
         Mount(folder / "var", "/var/tmp", writable=True),
         Mount(hosts, "/etc/hosts"),

@@ -14,9 +14,18 @@ from pathlib import Path
 
 from validator.backends.apptainer import images, program
 from validator.backends.apptainer.images import Image, Images
-from validator.backends.apptainer.program import FOLDER, Apptainer, Container, Mount
-from validator.backends.docker import builds
-from validator.backends.pythons import HostPython, HostPythons
+from validator.backends.apptainer.program import Apptainer, Container, Mount
+from validator.backends.launch import FOLDER, Launch
+from validator.backends.pythons import (
+    HostPython,
+    HostPythons,
+    additions,
+    failure_cause,
+    private_variables,
+    script_files,
+    script_variables,
+    shipped_file,
+)
 from validator.binaries import names
 from validator.binaries.trees import Folder
 from validator.catalog.images import SYSTEMS
@@ -26,7 +35,6 @@ from validator.resolving.stacks import Stack, SystemNeeds
 from validator.sources.site_settings import Sources
 from validator.util import caches, versions
 from validator.util.caching import Once, fingerprint
-from validator.util.disk import write_atomically
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
 
@@ -92,41 +100,25 @@ _AS_ROOT = ((), ("--userns",))
 
 
 def additions_key(image: Image, python: str, system: SystemNeeds) -> str:
-    return f"added-{fingerprint(image.handle, builds.read('add-python.sh'), python, system.arguments())}"
-
-
-def described(python: str, system: SystemNeeds) -> str:
-    additions = [f"Python {python}".strip()]
-    if system.compiler:
-        additions.append("a compiler")
-    return ", ".join([*additions, *system.packages])
+    return f"added-{fingerprint(image.handle, shipped_file('add-python.sh'), python, system.arguments())}"
 
 
 def add(apptainer: Apptainer, sources: Sources, sandbox: Path, python: str, system: SystemNeeds, task: Task) -> None:
     """Adds a Python and the system's packages to a sandbox, by running `images/add-python.sh` in it."""
     _make_mount_points(sandbox)
-    container = Container(
-        sandbox,
-        ["/bin/sh", "-c", _SCRIPT],
-        files={**builds.tools(sources, Path(find_uv())), "apt.conf": _APT_SETTINGS},
-        env={
-            "PYTHON": python,
-            "APT_CONFIG": f"{FOLDER}/apt.conf",
-            **system.arguments(),
-            **builds.mirror_arguments(sources),
-            **builds.private_arguments(sources),
-        },
-        network=True,
-        privileges=_privileges(apptainer, sandbox, python, system, task),
-    )
-    said = []
-    for line in apptainer.lines(container, images.BUILD_SECONDS, task):
-        task.log(line)
-        said.append(line.strip())
+    container = Container(sandbox, privileges=_privileges(apptainer, sandbox, python, system, task))
+    files = {**script_files(sources, Path(find_uv())), "apt.conf": _APT_SETTINGS}
+    env = {
+        "APT_CONFIG": f"{FOLDER}/apt.conf",
+        **script_variables(sources, python, system),
+        **private_variables(sources),
+    }
+    launch = Launch(["/bin/sh", "-c", _SCRIPT], images.BUILD_SECONDS, files, env=env, network=True)
+    said = [line.strip() for line in task.logged(apptainer.lines(container, launch, task))]
     if _ADDED not in said:
-        summary = f"adding {described(python, system)} failed: {' '.join(said[-6:])[-400:]}"
+        summary = f"adding {additions(python, system)} failed: {' '.join(said[-6:])[-400:]}"
         fix = f"set apt_mirror if this host has no internet, or {_ways_round(system)}"
-        raise CellProblem(builds.failure_cause(said), summary, fix)
+        raise CellProblem(failure_cause(said), summary, fix)
 
 
 def _make_mount_points(sandbox: Path) -> None:
@@ -143,12 +135,14 @@ def _privileges(apptainer: Apptainer, sandbox: Path, python: str, system: System
     candidates = _AS_A_USER if os.geteuid() else _AS_ROOT
     for options in candidates:
         privileges = [*options, "--writable"]
-        said = apptainer.ask(Container(sandbox, ["id", "-u"], network=True, privileges=privileges), task)
+        said = list(
+            apptainer.lines(Container(sandbox, privileges=privileges), Launch(["id", "-u"], network=True), task)
+        )
         if said[-1:] == ["0"]:
             return privileges
         refusals += said
     task.log("\n".join(refusals))
-    summary = program.problem(f"adding {described(python, system)} needs --fakeroot, which failed", refusals).summary
+    summary = program.problem(f"adding {additions(python, system)} needs --fakeroot, which failed", refusals).summary
     raise CellProblem("image-build-failed", summary, _ways_round(system))
 
 
@@ -290,7 +284,7 @@ class Pythons:
         def make(draft: Path) -> None:
             root = image.container.root
             sandbox = root if root.is_dir() else self._images.unpacked(str(root), image.handle, task)
-            task.stage(f"adding {described(version, system)} to a copy of {image.image}")
+            task.stage(f"adding {additions(version, system)} to a copy of {image.image}")
             images.copy(sandbox, draft)
             add(self._apptainer, self._sources, draft, version, system, task)
 
@@ -303,11 +297,12 @@ class Pythons:
         The answer is kept under the image's handle, to save each later run a container.
         """
         command = ["/bin/sh", "-c", _LOOK, "sh", _DESCRIBE, places]
-        saved = caches.folder("platforms") / fingerprint(image.handle, command)
-        if not saved.exists():
-            said = self._apptainer.ask(replace(image.container, command=command, working_dir="/"), task)
+
+        def ask() -> str:
+            said = self._apptainer.ask(replace(image.container, working_dir="/"), command, task)
             if "looked" not in said:
                 raise program.problem(f"looking for a Python in {image.image} failed", said)
-            write_atomically(saved, "\n".join(said))
-        said = saved.read_text("utf-8").splitlines()
+            return "\n".join(said)
+
+        said = caches.remembered("platforms", (image.handle, command), ask).splitlines()
         return Contents([Python(*json.loads(line)) for line in said if line.startswith('["')], "compiler" in said)

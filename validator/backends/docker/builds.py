@@ -1,52 +1,52 @@
-"""Builds images from the Dockerfiles in `images/`, and corrects the manifests of images that are to be pushed.
+"""Builds images: validator's own from the templates in `images/`, and the user's Dockerfile.
 
-The Dockerfiles are templates, in which a user's text stays text.
-
-With the containerd image store, the classic builder and a commit write an OCI manifest, but keep Docker's media types
-for the base's layers and for each COPY. Podman and Buildah refuse to build from such an image, or to copy it.
+The user's goes through BuildKit where buildx is installed, and otherwise through Docker's classic builder or Podman's.
 """
 
-import collections
-import hashlib
-import json
-import platform
+import os
 import re
-import sys
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import validator
-from validator.backends.docker import containers, transfers
-from validator.backends.docker.engine import Engine, problem, stream_error
-from validator.backends.machine import normal_arch
+import docker
+from docker.utils.build import tar
+from docker.utils.config import load_general_config
+
+from validator.backends import processes, pythons
+from validator.backends.docker import containers
+from validator.backends.docker.engine import Engine, context_name, message, problem, stream_error
+from validator.backends.launch import Files
 from validator.judging import build_logs
 from validator.probe.child import LONGEST_LINE
+from validator.projects import dockerfile_cells
+from validator.projects.dockerfile_cells import Recipe
 from validator.reports.scrub import plain
-from validator.resolving.locks import Locker, Platform, find_uv
-from validator.sources import private_urls
 from validator.sources.site_settings import Sources
-from validator.util import caches
-from validator.util.cause_ids import CauseId
-from validator.util.disk import write_atomically
+from validator.util import redact
+from validator.util.caching import fingerprint
 from validator.util.errors import CellProblem, UsageError
-from validator.util.tasks import Task
+from validator.util.tasks import Deadline, Task
 
-
-def read(name: str) -> bytes:
-    """Returns a file of `images/`, from validator's wheel or from a checkout."""
-    package = Path(validator.__file__).parent
-    folder = package / "images" if (package / "images").is_dir() else package.parent / "images"
-    return (folder / name).read_bytes().replace(b"\r\n", b"\n")
+STALL_SECONDS = 1800
+BUILD_SECONDS = 6 * 3600
+_PLUGIN_FOLDERS = [f"/usr/{place}/docker/cli-plugins" for place in ("local/lib", "local/libexec", "lib", "libexec")]
+_UNKNOWN_TO_PODMAN = re.compile(r"only supports the|Unknown instruction|(?:invalid|unsupported) .*(?:mount|option)")
+_NOT_PODMAN = "build with Docker and buildx, or build the image yourself and test it as an `image:` cell"
+_MOST_LINES = 5000
 
 
 def render(name: str, **values: object) -> bytes:
+    """Returns a Dockerfile of `images/`, filled in so that a user's text stays text."""
     import jinja2  # Slow to import, and a run that has its images needs none of it.
 
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, finalize=one_line)
     environment.filters |= {"quoted": _quoted, "assignments": _assignments}
-    return environment.from_string(read(name).decode()).render(values).encode()
+    return environment.from_string(pythons.shipped_file(name).decode()).render(values).encode()
 
 
 def one_line(text: object) -> str:
@@ -63,73 +63,24 @@ def _assignments(values: Mapping[str, str]) -> str:
     return " ".join(f"{name}={_quoted(value)}" for name, value in values.items())
 
 
-STALL_SECONDS = 1800
-
-
-def uv_binary(sources: Sources, arch: str) -> Path:
-    """Returns a uv that runs on the engine: this machine's own where it can, or else the one in uv's wheel."""
-    if sys.platform == "linux" and normal_arch(platform.machine()) == arch and platform.libc_ver()[0] == "glibc":
-        return Path(find_uv()).resolve()
-    locker = Locker(sources)
-    (pin,) = locker.lock(["uv"], Platform("3.12", arch, "2.28"), task=Task())
-    binary = caches.folder("tools") / f"uv-{pin.version}-{arch}"
-    if not binary.exists():
-        with zipfile.ZipFile(locker.files.on_disk(pin, Task())) as files:
-            member = next(name for name in files.namelist() if name.endswith("/scripts/uv"))
-            write_atomically(binary, files.read(member))
-    return binary
-
-
-def tools(sources: Sources, uv: Path) -> dict[str, bytes | Path]:
-    """Returns the files in a build's context that add a Python."""
-    certificates = {"tools/ca.pem": sources.ca_bundle} if sources.ca_bundle else {}
-    return {"tools/add-python.sh": read("add-python.sh"), "tools/uv": uv, **certificates}
-
-
-def mirror_arguments(sources: Sources) -> dict[str, str]:
-    """Returns the site's mirrors as the variables that `images/add-python.sh` takes."""
-    return {"APT_MIRROR": sources.apt_mirror or "", "PYTHON_MIRROR": sources.python_mirror or ""}
-
-
-def private_arguments(sources: Sources) -> dict[str, str]:
-    """Returns the build arguments that hold logins, tokens and proxies.
-
-    Logins and tokens go in proxy variables, the one kind of argument that an engine keeps out of a history.
-    """
-    mirrors = " ".join(mirror_arguments(sources).values())
-    revealed = " ".join(map(private_urls.revealed, mirror_arguments(sources).values()))
-    private = {"FTP_PROXY": sources.netrc(), "ftp_proxy": revealed if revealed != mirrors else ""}
-    return {name: value for name, value in private.items() if value} | sources.proxy_env()
-
-
-def failure_cause(said: Iterable[str]) -> CauseId:
-    """Returns the cause of a failed build. `images/add-python.sh` says so when it failed for lack of a Python."""
-    return "python-unavailable" if any("validator: no Python" in line for line in said) else "image-build-failed"
+def _events(engine: Engine, context: object, **options: object) -> Iterator[dict[str, Any]]:
+    """Yields the events of a build through the engine's API. Nothing is sent until the first is asked for."""
+    yield from engine.api.build(fileobj=context, custom_context=True, rm=True, forcerm=True, decode=True, **options)
 
 
 def build(
-    engine: Engine, context: containers.Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
+    engine: Engine, context: Files, tag: str, arguments: Mapping[str, str], network: str | None, task: Task
 ) -> None:
-    def events() -> Iterator[dict[str, Any]]:
-        yield from engine.api.build(
-            fileobj=containers.stream(context),
-            custom_context=True,
-            tag=tag,
-            buildargs=dict(arguments),
-            network_mode=network,
-            rm=True,
-            forcerm=True,
-            decode=True,
-        )
-
-    said: collections.deque[str] = collections.deque(maxlen=12)
+    """Builds one of validator's own Dockerfiles, and raises CellProblem if that fails."""
+    events = _events(engine, containers.stream(context), tag=tag, buildargs=dict(arguments), network_mode=network)
+    said: deque[str] = deque(maxlen=12)
     try:
-        for line, is_failure in output(task.follow(events(), STALL_SECONDS, renewed=True)):
+        for line, is_failure in output(task.follow(events, STALL_SECONDS, renewed=True)):
             task.log(line)
             if is_failure:
                 # A command that failed has said why. In any other case only the builder knows.
                 words = " ".join(said) if said and build_logs.exit_status(line) else line
-                raise problem(words, failure_cause(said))
+                raise problem(words, pythons.failure_cause(said))
             if build_logs.step_begun(line):
                 said.clear()
             elif build_logs.is_a_steps_output(line):
@@ -155,45 +106,118 @@ def output(events: Iterable[dict[str, Any]]) -> Iterator[tuple[str, bool]]:
         yield " ".join(failure.split()), True
 
 
-_OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
-_OCI_LAYERS = {
-    "application/vnd.docker.image.rootfs.diff.tar": "application/vnd.oci.image.layer.v1.tar",
-    "application/vnd.docker.image.rootfs.diff.tar.gzip": "application/vnd.oci.image.layer.v1.tar+gzip",
-    "application/vnd.docker.image.rootfs.diff.tar.zstd": "application/vnd.oci.image.layer.v1.tar+zstd",
-}
+@dataclass(frozen=True)
+class _Request:
+    """A build of the user's Dockerfile."""
+
+    recipe: Recipe
+    tag: str
+    arguments: Mapping[str, str]
+    proxies: Mapping[str, str]
+    labels: Mapping[str, str]
+    network: str | None
+
+    @property
+    def ignored(self) -> list[str]:
+        return dockerfile_cells.ignored(self.recipe.file.path, self.recipe.context, list(self.recipe.secrets.values()))
 
 
-def unmixed(engine: Engine, image: str, task: Task) -> str:
-    """Returns the id of an image with the same layers and configuration, and only one kind of media type.
+def find_buildx() -> str | None:
+    """Returns the path of buildx, from where the docker command looks for it or from PATH.
 
-    That image may have no name.
+    It runs without that command.
     """
-    details = engine.api.inspect_image(image)
-    if not engine.has_containerd_store or (details.get("Descriptor") or {}).get("mediaType") != _OCI_MANIFEST:
-        return str(details["Id"])
-    task.stage("checking the image's manifest", passing=True)
-    manifest = json.loads(transfers.manifest(engine, details["Id"], task))
-    if not any(layer["mediaType"] in _OCI_LAYERS for layer in manifest["layers"]):
-        return str(details["Id"])
-    for layer in manifest["layers"]:
-        layer["mediaType"] = _OCI_LAYERS.get(layer["mediaType"], layer["mediaType"])
-    return _load(engine, manifest)
+    own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "cli-plugins"
+    folders = [*load_general_config().get("cliPluginsExtraDirs", ()), str(own), *_PLUGIN_FOLDERS]
+    return shutil.which("docker-buildx", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
 
 
-def _load(engine: Engine, manifest: dict[str, Any]) -> str:
-    """Loads a manifest into the engine as an image, and returns its digest.
+def build_users(engine: Engine, recipe: Recipe, sources: Sources, task: Task) -> str:
+    """Builds the recipe, and returns the image's tag. The builder's cache decides what has to be done again."""
+    buildx = None if engine.is_podman else find_buildx()
+    feature = next(recipe.file.buildkit_features(), None)
+    if engine.is_podman and recipe.secrets:
+        raise CellProblem("buildkit-missing", "Podman's Docker API cannot be given a build's secrets", _NOT_PODMAN)
+    if feature and not (buildx or engine.is_podman):  # Podman knows most such features, and refuses the others.
+        raise CellProblem("buildkit-missing", f"{feature}, which needs BuildKit, and buildx is not installed")
+    about = (recipe.file.path, recipe.context, recipe.target, recipe.arguments, recipe.bases)
+    tag = f"{engine.repository}:dockerfile-{fingerprint(*about)}"
+    arguments = {name: redact.VARIABLE.sub(lambda v: os.environ[v[1]], text) for name, text in recipe.arguments.items()}
+    network = engine.install_network(sources.network)
+    task.stage(f"building {recipe.file.name}")
+    assignments = [f"{name}={value}" for name, value in recipe.arguments.items()]
+    task.log(" ".join(["with", *assignments, "on", *recipe.bases.values()]))
+    request = _Request(recipe, tag, arguments, sources.proxy_env(), engine.labels("dockerfile"), network)
+    said: deque[str] = deque(maxlen=_MOST_LINES)
 
-    The archive needs only the manifest, since the engine has all that it refers to.
+    def hear(line: str) -> None:
+        task.log(line)
+        said.append(line)
+        if step := build_logs.step_begun(line):
+            task.stage(f"building: {step[:70]}", passing=True)
+
+    succeeded = _with_buildx(buildx, request, hear, task) if buildx else _classic(engine, request, hear, task)
+    if succeeded:
+        return tag
+    last_word = said[-1] if said else ""
+    if feature and engine.is_podman and _UNKNOWN_TO_PODMAN.search(last_word):
+        raise CellProblem("buildkit-missing", f"{feature}, and Podman says: {last_word[:300]}", _NOT_PODMAN)
+    raise build_logs.failure(list(said), recipe.file.name)
+
+
+def _with_buildx(buildx: str, request: _Request, hear: Callable[[str], None], task: Task) -> bool:
+    """Builds with buildx, hands each line of its output to `hear`, and returns whether the build succeeded.
+
+    A secret reaches buildx by the name of its variable or file, and so is on no command line.
     """
-    content = json.dumps(manifest).encode()
-    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
-    index = {"schemaVersion": 2, "manifests": [{"mediaType": _OCI_MANIFEST, "digest": digest, "size": len(content)}]}
-    files = {
-        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
-        "index.json": json.dumps(index).encode(),
-        f"blobs/{digest.replace(':', '/')}": content,
-    }
-    for event in engine.api.load_image(b"".join(containers.stream(files))):
-        if failure := stream_error(event):
-            raise problem(f"the engine did not take the image's corrected manifest: {failure}", "engine-error")
-    return digest
+    recipe = request.recipe
+    with tempfile.TemporaryDirectory(prefix="validator-") as name:
+        folder = Path(name)
+        (folder / "Dockerfile").write_text(recipe.text, "utf-8", newline="")
+        (folder / "Dockerfile.dockerignore").write_text("\n".join(request.ignored), "utf-8")
+        # The builder inside the engine, whichever one the user has selected: another would not see the engine's images.
+        builder = "default" if os.environ.get("DOCKER_HOST") else context_name() or "default"
+        command = [buildx, "build", "--builder", builder, "--progress", "plain", "--provenance=false", "--load"]
+        command += ["--file", f"{folder}/Dockerfile", "--iidfile", f"{folder}/id", "--tag", request.tag]
+        if recipe.target:
+            command += ["--target", recipe.target]
+        if request.network in ("host", "none"):
+            command += ["--network", request.network]
+        command += [f"--label={key}={value}" for key, value in request.labels.items()]
+        command += [f"--build-arg={key}" for key in request.proxies]  # Without a value, it takes the variable's.
+        command += [f"--build-arg={key}={value}" for key, value in request.arguments.items()]
+        for key, source in recipe.secrets.items():
+            variable = redact.VARIABLE.fullmatch(source)
+            command.append(f"--secret=id={key}," + (f"env={variable[1]}" if variable else f'"src={source}"'))
+        env = {**os.environ, **request.proxies, "BUILDX_GIT_INFO": "0", "NO_COLOR": "1"}
+        for line in processes.lines([*command, str(recipe.context)], env, Deadline(BUILD_SECONDS), task):
+            hear(line)
+        return (folder / "id").exists()
+
+
+def _classic(engine: Engine, request: _Request, hear: Callable[[str], None], task: Task) -> bool:
+    """Builds through the engine's API, hands each line of its output to `hear`, and returns whether it succeeded."""
+    recipe, name = request.recipe, ".validator.Dockerfile"
+    with tempfile.TemporaryFile() as context:
+        tar(recipe.context, request.ignored, dockerfile=(name, recipe.text), fileobj=context)
+        events = _events(
+            engine,
+            context,
+            dockerfile=name,
+            tag=request.tag,
+            target=recipe.target,
+            buildargs={**request.proxies, **request.arguments},
+            labels=request.labels,
+            network_mode=request.network,
+        )
+        try:
+            for line, is_failure in output(task.follow(events, BUILD_SECONDS)):
+                hear(line)
+                if is_failure:
+                    return False
+            return True
+        except docker.errors.APIError as refusal:  # As for a mistake in the file's syntax.
+            hear(message(refusal))
+        except TimeoutError:
+            hear(f"timed out after {BUILD_SECONDS} s")
+    return False

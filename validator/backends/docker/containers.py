@@ -20,11 +20,18 @@ from docker.types import LogConfig
 from docker.utils.socket import STDERR, frames_iter
 
 from validator.backends.docker.engine import ENGINE_ERRORS, OWNER_LABEL, RUN_LABEL, Engine, message
+from validator.backends.interface import PYTHON, STORE, Base
+from validator.backends.launch import FOLDER, RESULTS, Files, Launch, installer_launch
+from validator.backends.machine import StartRefused
 from validator.probe.child import LONGEST_LINE
-from validator.util.errors import CellProblem
 from validator.util.tasks import Deadline, Task
 
-Files = Mapping[str, bytes | Path]
+UPLOAD_SECONDS = 4 * 3600
+SCRATCH = f"{FOLDER}/scratch"
+NO_GPU_ENV = {"NVIDIA_VISIBLE_DEVICES": "void"}
+"""NVIDIA's images ask for every GPU, and get them wherever `nvidia` is the default runtime."""
+_SHM_BYTES = 1 << 30
+_MOST_PROCESSES = 4096
 _CHUNK = 1 << 22
 
 
@@ -71,18 +78,6 @@ def unpack(chunks: Iterable[bytes], folder: Path) -> None:
                         shutil.copyfileobj(content, file)
 
 
-FOLDER = "/.validator"
-"""Where uploaded files appear."""
-UPLOAD_SECONDS = 4 * 3600
-
-
-class StartRefused(CellProblem):
-    """The problem that the engine, the runtime or NVIDIA's hook would not start the container."""
-
-    def __init__(self, words: str) -> None:
-        super().__init__("engine-error", words)
-
-
 @dataclass(frozen=True)
 class Spec:
     """A description of a container to create."""
@@ -97,10 +92,40 @@ class Spec:
     host_config: Mapping[str, Any] = field(default_factory=dict)
     interactive: bool = False
     terminal: bool = False
-    results: tuple[str, Path] | None = None
-    """A folder in the container, and the one on this machine that gets its files at the end."""
+    results: Path | None = None
+    """The folder on this machine that gets the files in RESULTS at the end."""
     user: str | None = None
     """The user to run as, in place of the image's own."""
+
+
+Attachment = tuple[Mapping[str, Any], Mapping[str, str]]
+"""The host configuration and the variables that give a container its GPUs."""
+NO_GPU: Attachment = ({}, NO_GPU_ENV)
+
+
+def spec_for(
+    engine: Engine, base: Base, launch: Launch, gpus: Attachment = NO_GPU, network: str | None = "none"
+) -> Spec:
+    """Returns the container that runs a launch on a base. It gets `network` only if the launch asks for one."""
+    host_config = {**gpus[0], "shm_size": _SHM_BYTES, "tmpfs": {SCRATCH: "exec,mode=1777"}}
+    # The threads of an install or a build grow with the number of cores.
+    if engine.can_limit_processes and not (launch.writes_store or launch.results):
+        host_config["pids_limit"] = _MOST_PROCESSES
+    if base.platform or launch.writes_store:
+        host_config["binds"] = {engine.store: {"bind": STORE, "mode": "rw" if launch.writes_store else "ro"}}
+    else:  # As in a plain `docker run`, root may read other users' files, and an entrypoint may change user.
+        host_config["cap_add"] = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID"]
+    return Spec(
+        base.handle,
+        launch.command,
+        files={**launch.files, **launch.large_files},
+        env=gpus[1],
+        private_env=launch.variables(base.env),
+        network=network if launch.network else "none",
+        host_config=host_config,
+        results=launch.results,
+        user=None if base.platform else base.user,
+    )
 
 
 def _with_private_env(spec: Spec) -> Spec:
@@ -177,7 +202,7 @@ def lines(engine: Engine, spec: Spec, limit: Deadline | float, task: Task) -> Ge
             memory = ", out of memory" if state.get("OOMKilled") else ""
             yield f"the container ended with status {state['ExitCode']}{memory}"
         elif spec.results:
-            unpack(engine.api.get_archive(container, spec.results[0])[0], spec.results[1])
+            unpack(engine.api.get_archive(container, RESULTS)[0], spec.results)
 
 
 def owner(pid: int) -> str:
@@ -255,3 +280,9 @@ def _raw(terminal: bool) -> Iterator[None]:
         yield
     finally:
         termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
+
+
+def ask_store(engine: Engine, image: str, job: Mapping[str, Any]) -> Generator[str, None, None]:
+    """Runs the store's installer in a thin image, on a job that downloads nothing, and yields its output."""
+    launch = installer_launch(PYTHON, job)
+    return lines(engine, spec_for(engine, Base(image), launch), launch.seconds, Task())

@@ -169,10 +169,15 @@ class Engine:
         store = " with the containerd image store" if self.has_containerd_store else ""
         return f"{'' if self.is_podman else 'Docker '}{self.release}{store} at {self.endpoint}"
 
+    @property
+    def repository(self) -> str:
+        """Returns the repository of the store's own images."""
+        return f"validator/{self.store}"
+
     def owns(self, image: str) -> bool:
         """Returns whether this names one of the store's own images. Podman puts a registry before each name."""
         named = Reference.parse(image)
-        return named.registry in ("docker.io", "localhost") and named.path == f"validator/{self.store}"
+        return named.registry in ("docker.io", "localhost") and named.path == self.repository
 
     def labels(self, kind: str) -> dict[str, str]:
         return {STORE_LABEL: self.store, KIND_LABEL: kind}
@@ -189,6 +194,12 @@ class Engine:
         Podman 4 lists those that have any one of a filter's labels, so each is checked again.
         """
         return self.labels(kind).items() <= (listed.get("Labels") or {}).items()
+
+    def thin_images(self) -> list[str]:
+        """Returns the ids of the store's thin images. Any of them has the Python that the installer needs."""
+        thin = [image for image in self.api.images(filters=self.filters("thin")) if self.is_labelled(image, "thin")]
+        # A user's image may inherit the labels, but not the name.
+        return [image["Id"] for image in thin if any(map(self.owns, image.get("RepoTags") or []))]
 
     def inspect(self, image: str) -> dict[str, Any] | None:
         try:

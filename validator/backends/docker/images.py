@@ -1,14 +1,18 @@
-"""Provides the images that cells run in: existing ones, bases, and the thin images that add a Python to a base."""
+"""Provides the images that cells run in: existing ones, the user's builds, bases, and bases with a Python added."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from validator.backends.docker import builds, containers, routes, transfers
-from validator.backends.docker.containers import Spec
-from validator.backends.docker.engine import Engine
-from validator.backends.interface import Base
+from validator.backends import pythons
+from validator.backends.docker import builds, containers, transfers
+from validator.backends.docker.containers import NO_GPU_ENV, Spec
+from validator.backends.docker.engine import Engine, engine_faults
+from validator.backends.interface import PYTHON, Base
+from validator.backends.launch import Files
 from validator.backends.pythons import ExpectedPlatforms
+from validator.projects.dockerfile_cells import Recipe
 from validator.resolving import base_images
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack, SystemNeeds
@@ -16,14 +20,13 @@ from validator.sources.registries import Registries, environment
 from validator.sources.site_settings import Sources
 from validator.util import caches, versions
 from validator.util.caching import Once, fingerprint
-from validator.util.disk import write_atomically
-from validator.util.errors import CellProblem
+from validator.util.errors import CellProblem, DoesNotExist
 from validator.util.tasks import Task
 
-TOOLS = "/opt/validator"
-PYTHON = f"{TOOLS}/python"
 _PYTHON_TO_ADD = "3.12"
 _THIN = "thin.Dockerfile.jinja"
+_STABLE_FRONTEND = re.compile(r"#\s*syntax\s*=\s*((?:\S+/)?docker/dockerfile:1[\d.]*)[ \t\r]*(?=\n)", re.IGNORECASE)
+"""The line that has BuildKit fetch a newer parser than the one inside it, which a site without Docker Hub cannot."""
 _DESCRIBE = (
     "import os, platform, sys; "
     "print('python', platform.python_version(), platform.libc_ver()[1] or 0, os.path.realpath(sys.executable))"
@@ -44,12 +47,9 @@ class Images:
     def __init__(self, engine: Engine, sources: Sources, arch: str, always_pull: bool) -> None:
         self._engine, self._sources, self._arch, self._always_pull = engine, sources, arch, always_pull
         self._registries = Registries(sources)
-        self._platforms = ExpectedPlatforms(sources, arch, "docker")
+        self.platforms = ExpectedPlatforms(sources, arch, "docker")
         self._once = Once()
         self._promised: dict[str, _Promised] = {}
-
-    def expected_platform(self, stack: Stack) -> Platform:
-        return self._platforms.of(stack)
 
     def existing(self, image: str, task: Task) -> Base:
         return self._once(image, lambda: self._fetch(image, task))
@@ -68,10 +68,31 @@ class Images:
 
         return self._once(("current", image), compared)
 
-    def built(self, tag: str) -> Base:
-        """Describes an image that was just built, and so is never pulled."""
+    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
+        """Builds the user's Dockerfile, and returns its image. Cells that come to the same build share it."""
+        return self._once(fingerprint(recipe.text, recipe.arguments), lambda: self._build_users(recipe, task))
+
+    def _build_users(self, recipe: Recipe, task: Task) -> Base:
+        # Pulled here, so that --pull counts, and a registry's refusal is not taken for the Dockerfile's fault.
+        for named, image in recipe.bases.items():
+            try:
+                if image not in ("scratch", ""):
+                    self.existing(image, task)
+            except CellProblem as problem:
+                if problem.cause != "image-tag-not-found" or image == named:
+                    raise
+                raise DoesNotExist(problem.cause, f"there is no image {image}", "choose other versions") from None
+        notes: tuple[str, ...] = ()
+        frontend = None if self._engine.is_podman else _STABLE_FRONTEND.match(recipe.text)
+        if frontend:
+            try:
+                self.existing(frontend[1], task)
+            except CellProblem:
+                recipe = replace(recipe, text=recipe.text[frontend.end() :])
+                notes = (f"{frontend[1]} could not be pulled, so the engine's own copy of it read the Dockerfile",)
+        tag = builds.build_users(self._engine, recipe, self._sources, task)
         details = self._engine.api.inspect_image(tag)
-        return self._described(tag, details, details["Id"])
+        return replace(self._described(tag, details, details["Id"]), notes=notes)
 
     def _described(self, image: str, details: dict[str, Any], pinned: str) -> Base:
         return Base(
@@ -119,7 +140,7 @@ class Images:
             wanted = stack.best_python
             thin = with_python(wanted)
         if thin.platform:
-            self._platforms.remember(stack, thin.platform)
+            self.platforms.remember(stack, thin.platform)
         handle = thin.handle
         if stack.system != SystemNeeds():
             handle += f"-{fingerprint(stack.system)}"
@@ -130,22 +151,21 @@ class Images:
         """Returns the part of a thin image that exists already, which is enough to find GPUs and fill the store."""
         return replace(base, handle=self._promised[base.handle].parent) if base.handle in self._promised else base
 
+    @engine_faults()
     def complete(self, base: Base, task: Task) -> None:
         """Adds the compiler and the system packages, which can take as long as all the wheels."""
 
         def add(promised: _Promised) -> None:
             if not self._engine.inspect(base.handle):
-                names = list(promised.system.packages)
-                if promised.system.compiler:
-                    names.insert(0, "a C compiler")
-                task.stage(f"adding {', '.join(names)} to {base.image}")
+                task.stage(f"adding {pythons.additions(None, promised.system)} to {base.image}")
                 self._build(Base(promised.parent), promised.python, promised.system, base.handle, "thin", {}, task)
 
         if base.handle in self._promised:
             self._once((base.handle, "complete"), lambda: add(self._promised[base.handle]))
 
-    def with_python(self, base: Base, task: Task) -> str:
-        """Adds a Python to an existing image that has none that the probe can use, and returns the new image's name.
+    @engine_faults()
+    def with_python(self, base: Base, task: Task) -> Base:
+        """Returns a copy of an existing image with a Python added, for one that has none that the probe can use.
 
         The system's own Python is tried first.
         """
@@ -162,30 +182,30 @@ class Images:
                 fix = "add a Python to the image, set a mirror for its package manager, or use `validator audit`"
                 raise CellProblem("python-unavailable", summary, fix) from None
 
-        return self._once((base.handle, "derived"), derive)
+        return replace(base, handle=self._once((base.handle, "derived"), derive))
 
     def _add_python(self, base: Base, python: str, task: Task, kind: str = "thin") -> Base:
         """Returns the base with a Python added, and builds that image if the engine lacks it.
 
         Only images of the kind `thin` are used for work on the store.
         """
-        uv = self._once("uv", lambda: builds.uv_binary(self._sources, self._arch))
-        tools = builds.tools(self._sources, uv)
-        recipes = [builds.read(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
-        tag = f"validator/{self._engine.store}:{fingerprint(recipes, base.handle, python, uv.stat().st_size)}"
+        uv = self._once("uv", lambda: pythons.uv_binary(self._sources, self._arch))
+        tools = pythons.script_files(self._sources, uv)
+        recipes = [pythons.shipped_file(_THIN), *(content for content in tools.values() if isinstance(content, bytes))]
+        tag = f"{self._engine.repository}:{fingerprint(recipes, base.handle, python, uv.stat().st_size)}"
         if kind != "thin":
             tag += f"-{kind}"
         if not self._engine.inspect(tag):
-            task.stage(f"adding Python {python} to {base.image}".replace("  ", " "))
+            task.stage(f"adding {pythons.additions(python, SystemNeeds())} to {base.image}")
             self._build(base, python, SystemNeeds(), tag, kind, tools, task)
         version, glibc, path = self._describe(tag, task)
         return Base(tag, Platform(version, self._arch, glibc), f"{path} {versions.trim(version, 2)}")
 
     def _build(
-        self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: containers.Files, task: Task
+        self, base: Base, python: str, system: SystemNeeds, tag: str, kind: str, tools: Files, task: Task
     ) -> None:
         """Builds the thin Dockerfile on the base. Without `tools`, the base must have them already."""
-        arguments = {"PYTHON": python, **system.arguments(), **builds.mirror_arguments(self._sources)}
+        arguments = pythons.script_variables(self._sources, python, system)
         dockerfile = builds.render(
             _THIN,
             base=base.handle,
@@ -195,7 +215,7 @@ class Images:
             labels=self._engine.labels(kind),
         )
         network = self._engine.install_network(self._sources.network)
-        private = builds.private_arguments(self._sources)
+        private = pythons.private_variables(self._sources)
         builds.build(self._engine, {"Dockerfile": dockerfile, **tools}, tag, private, network, task)
 
     def _describe(self, tag: str, task: Task) -> list[str]:
@@ -203,12 +223,13 @@ class Images:
 
         The answer is kept by the image's id, which never changes its meaning, to save each run a container.
         """
-        saved = caches.folder("platforms") / fingerprint((self._engine.inspect(tag) or {}).get("Id"))
-        if not saved.exists():
-            spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=routes.NO_GPU_ENV)
+
+        def ask() -> str:
+            spec = Spec(tag, [PYTHON, "-I", "-c", _DESCRIBE], env=NO_GPU_ENV)
             said = list(containers.lines(self._engine, spec, 120, task))
-            described = next((line for line in said if line.startswith("python ")), None)
-            if not described:
-                raise CellProblem("image-build-failed", f"the Python in {tag} does not start: {' '.join(said)[-300:]}")
-            write_atomically(saved, described)
-        return saved.read_text("utf-8").split(" ", 3)[1:]
+            for line in said:
+                if line.startswith("python "):
+                    return line
+            raise CellProblem("image-build-failed", f"the Python in {tag} does not start: {' '.join(said)[-300:]}")
+
+        return caches.remembered("platforms", (self._engine.inspect(tag) or {}).get("Id"), ask).split(" ", 3)[1:]

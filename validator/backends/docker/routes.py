@@ -1,21 +1,19 @@
 """The ways in which an engine can attach a GPU, and which of them this one has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from docker.types import DeviceRequest
 
 from validator.backends.docker import containers
-from validator.backends.docker.containers import Spec, StartRefused
+from validator.backends.docker.containers import NO_GPU_ENV, Attachment, Spec
 from validator.backends.docker.engine import Engine
-from validator.backends.machine import Device
+from validator.backends.machine import Device, StartRefused
 from validator.util.errors import UsageError
 from validator.util.tasks import Task
 
 ROUTES = ("cdi", "hook", "runtime")
-NO_GPU_ENV = {"NVIDIA_VISIBLE_DEVICES": "void"}
-"""NVIDIA's images ask for every GPU, and get them wherever `nvidia` is the default runtime."""
 DROPS_REQUESTS = "this Podman ignores every request for a GPU that comes through its Docker API"
 DROPS_REQUESTS_FIX = "upgrade to Podman 5.4 or later, or pass --backend local"
 _COMMAND = "/absent"
@@ -35,7 +33,7 @@ def _cdi_names(engine: Engine) -> set[str]:
     return {name for kind, _, name in listed if kind == _CDI_KIND}
 
 
-def attach(engine: Engine, route: str, devices: Sequence[Device] = ()) -> tuple[dict[str, Any], dict[str, str]]:
+def attach(engine: Engine, route: str, devices: Sequence[Device] = ()) -> Attachment:
     """Returns the host configuration and the variables that attach these GPUs, or all of them if none is given."""
     uuids = [device.uuid for device in devices]
     if route == "runtime":
@@ -97,19 +95,19 @@ def drops_requests(engine: Engine) -> bool:
 
 
 def empty_image(engine: Engine) -> str:
-    name = f"validator/{engine.store}:empty"
+    name = f"{engine.repository}:empty"
     if not engine.inspect(name):
         labels = [f"LABEL {key}={value}" for key, value in engine.labels("empty").items()]
         engine.api.import_image_from_data(b"".join(containers.stream({"empty": b""})), *name.split(":"), changes=labels)
     return name
 
 
-def _start_empty(engine: Engine, host_config: dict[str, Any], env: dict[str, str]) -> str:
+def _start_empty(engine: Engine, host_config: Mapping[str, Any], env: Mapping[str, str]) -> str:
     """Tries to start the empty image, and returns the engine's words of refusal, or "" if it started."""
     spec = Spec(empty_image(engine), [_COMMAND], env=env, host_config=host_config)
     try:
         with containers.created(engine, spec, Task()) as container:
             containers.start(engine, container)
     except StartRefused as refused:
-        return str(refused)
+        return refused.words
     return ""

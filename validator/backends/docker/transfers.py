@@ -1,4 +1,4 @@
-"""Pulls and pushes images, and tells which digest another machine can pull one by.
+"""Pulls, pushes and reads an engine's images, and tells which digest another machine can pull one by.
 
 Docker's classic image store lists a digest only after a pull or a push. The containerd store and Podman list one for
 every name of every image, even for an image that was built here and that no registry holds.
@@ -15,15 +15,15 @@ from typing import Any
 import docker
 import requests
 
+from validator.backends.docker import containers
 from validator.backends.docker.engine import Engine, engine_faults, message, problem, stream_error
 from validator.matrix.image_names import Reference
 from validator.sources.images import cache, model, saved, streams
 from validator.sources.images.model import BadImage, Image, Layer
 from validator.sources.images.streams import Meter
-from validator.sources.registries import Registries
+from validator.sources.registries import Registries, transfer_cause
 from validator.util import caches
 from validator.util.caching import fingerprint
-from validator.util.cause_ids import CauseId
 from validator.util.disk import write_atomically
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
@@ -37,14 +37,14 @@ def pinned(
 
     `details` is the engine's answer to an inspection. Without `registries`, no registry is asked.
     """
-    if "@" in image:
-        return image
     reference = Reference.parse(image)
+    if reference.digest:
+        return image
     named = map(Reference.parse, details.get("RepoDigests") or [])
     listed = list(dict.fromkeys(other.tag for other in named if other.same_repository(reference)))
     if listed and (engine.is_podman or engine.has_containerd_store):
         listed = [] if engine.owns(image) else _published(reference, listed, registries, just_pulled)
-    return f"{reference.repository}@{listed[0]}" if listed else str(details["Id"])
+    return reference.at(listed[0]) if listed else str(details["Id"])
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def compare(image: str, held: str, details: dict[str, Any], registries: Registri
 
     `held` is what `pinned` gave. An image that was built here, or is named by its digest, is compared with none.
     """
-    if "@" in image or "@" not in held:
+    reference, digest = Reference.parse(image), Reference.parse(held).digest
+    if reference.digest or not digest:
         return Comparison()
-    reference, digest = Reference.parse(image), held.rpartition("@")[2]
     try:
         answer = registries.fetch(reference, f"manifests/{reference.tag}")
     except CellProblem as problem:
@@ -74,7 +74,7 @@ def compare(image: str, held: str, details: dict[str, Any], registries: Registri
     if any(name.endswith(f"@{current}") for name in details.get("RepoDigests") or ()):
         return Comparison()
     note = f"the tag has moved, so this is the registry's image, and not the engine's older copy, {digest}"
-    return Comparison(f"{reference.repository}@{current}", (note,))
+    return Comparison(reference.at(current), (note,))
 
 
 def remember(reference: Reference, digest: str) -> None:
@@ -117,12 +117,6 @@ def _held(reference: Reference, listed: list[str], registries: Registries) -> st
 
 STALL_SECONDS = 300
 ATTEMPTS = 3
-_CAUSES: dict[CauseId, str] = {
-    "registry-rate-limit": r"toomanyrequests|\b429 |too many requests",
-    "registry-auth-failed": r"unauthorized|denied|authentication required|no basic auth|\b40[13] |Credentials store",
-    "download-corrupt": r"verification failed|unexpected commit digest",
-    "image-tag-not-found": r"manifest unknown|name unknown|manifest for \S+ not found|no matching manifest|: not found",
-}
 _PUSHED = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 _TRANSIENT = re.compile(r"\b50[0234] |unexpected EOF|connection reset|TLS handshake timeout")
 
@@ -150,7 +144,7 @@ def push(engine: Engine, image: str, task: Task) -> str:
     if not said:
         raise CellProblem("registry-unreachable", f"the push of {image} ended without a digest")
     remember(reference, said[-1])
-    return f"{reference.repository}@{said[-1]}"
+    return reference.at(said[-1])
 
 
 def _transfer(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: Task) -> None:
@@ -160,15 +154,8 @@ def _transfer(request: Callable[[], Iterable[dict[str, Any]]], image: str, task:
             return
         task.log(failure)
         if attempt == ATTEMPTS or not _TRANSIENT.search(failure):
-            raise problem(f"{image}: {failure}", _cause_of(failure))
+            raise problem(f"{image}: {failure}", transfer_cause(failure, "registry-unreachable"))
         task.sleep(2 * attempt)
-
-
-def _cause_of(failure: str) -> CauseId:
-    for cause, sign in _CAUSES.items():
-        if re.search(sign, failure, re.I):
-            return cause
-    return "registry-unreachable"
 
 
 def _attempt(request: Callable[[], Iterable[dict[str, Any]]], image: str, task: Task) -> str | None:
@@ -227,7 +214,7 @@ def read_into_cache(engine: Engine, image: Image, details: dict[str, Any], task:
     saved.read_through(Meter(task, size).count(chunks), task)
 
 
-def manifest(engine: Engine, image_id: str, task: Task) -> bytes:
+def _manifest(engine: Engine, image_id: str, task: Task) -> bytes:
     """Returns the manifest of an image in the containerd store, where its digest is the image's id.
 
     The engine has no call for the manifest alone.
@@ -253,3 +240,49 @@ def _saved(engine: Engine, image_id: str) -> Generator[bytes, None, None]:
             if not response.ok:
                 raise docker.errors.APIError("", response, response.text)
             yield from iter(lambda: response.raw.read(streams.CHUNK), b"")
+
+
+_OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+_OCI_LAYERS = {
+    "application/vnd.docker.image.rootfs.diff.tar": "application/vnd.oci.image.layer.v1.tar",
+    "application/vnd.docker.image.rootfs.diff.tar.gzip": "application/vnd.oci.image.layer.v1.tar+gzip",
+    "application/vnd.docker.image.rootfs.diff.tar.zstd": "application/vnd.oci.image.layer.v1.tar+zstd",
+}
+
+
+def unmixed(engine: Engine, image: str, task: Task) -> str:
+    """Returns the id of an image with the same layers and configuration, and only one kind of media type.
+
+    With the containerd image store, the classic builder and a commit write an OCI manifest, but keep Docker's media
+    types for the base's layers and for each COPY. Podman and Buildah refuse to build from such an image, or to copy it.
+    The returned image may have no name.
+    """
+    details = engine.api.inspect_image(image)
+    if not engine.has_containerd_store or (details.get("Descriptor") or {}).get("mediaType") != _OCI_MANIFEST:
+        return str(details["Id"])
+    task.stage("checking the image's manifest", passing=True)
+    manifest = json.loads(_manifest(engine, details["Id"], task))
+    if not any(layer["mediaType"] in _OCI_LAYERS for layer in manifest["layers"]):
+        return str(details["Id"])
+    for layer in manifest["layers"]:
+        layer["mediaType"] = _OCI_LAYERS.get(layer["mediaType"], layer["mediaType"])
+    return _load(engine, manifest)
+
+
+def _load(engine: Engine, manifest: dict[str, Any]) -> str:
+    """Loads a manifest into the engine as an image, and returns its digest.
+
+    The archive needs only the manifest, since the engine has all that it refers to.
+    """
+    content = json.dumps(manifest).encode()
+    digest = model.digest_of(content)
+    index = {"schemaVersion": 2, "manifests": [{"mediaType": _OCI_MANIFEST, "digest": digest, "size": len(content)}]}
+    files = {
+        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
+        "index.json": json.dumps(index).encode(),
+        f"blobs/{digest.replace(':', '/')}": content,
+    }
+    for event in engine.api.load_image(b"".join(containers.stream(files))):
+        if failure := stream_error(event):
+            raise problem(f"the engine did not take the image's corrected manifest: {failure}", "engine-error")
+    return digest

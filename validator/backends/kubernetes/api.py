@@ -14,7 +14,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
-from validator.backends.fleets import longest_wait
+from validator.backends.interface import longest_wait
 from validator.matrix.model import Cluster
 from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, HostError

@@ -2,21 +2,19 @@
 
 import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from validator.backends import fleets, refusals
 from validator.backends.bundle import ProbePlan
 from validator.backends.docker.backend import DockerBackend
-from validator.backends.docker.probes import STORE
-from validator.backends.interface import BackendOptions, Base
+from validator.backends.interface import Backend, BackendOptions, Base, gpus_to_ask_for
 from validator.backends.kubernetes.images import Builder, Pushed
-from validator.backends.kubernetes.jobs import Jobs, StartRefused
+from validator.backends.kubernetes.jobs import Jobs, State
+from validator.backends.kubernetes.manifests import SCRATCH, USER, Request
 from validator.backends.kubernetes.nodes import NodeClass
-from validator.backends.kubernetes.probes import Prober
-from validator.backends.machine import Device, Machine, survey_fault
-from validator.judging.causes import named
+from validator.backends.launch import ImageProbe, Launch, probe_launch
+from validator.backends.machine import Device, Machine, StartRefused, UnusableGpu, as_problem, proven
 from validator.judging.evidence import Transcript
 from validator.matrix.image_names import Reference
 from validator.model import Pin
@@ -27,7 +25,6 @@ from validator.resolving.stacks import Stack
 from validator.sources.registries import Registries
 from validator.store.client import Environment, Inventory
 from validator.store.source_builds import WheelJob
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, UsageError
 from validator.util.tasks import Progress, Task
 
@@ -48,25 +45,19 @@ class Shared:
     """Each class calls it with its name when it is done."""
 
 
-class KubernetesBackend:
+class KubernetesBackend(Backend):
     """The backend that runs cells as Jobs on one class of nodes."""
 
     name = "kubernetes"
-    has_images = True
     schedules_probes = True
-    store_path = STORE
 
     def __init__(self, node_class: NodeClass, shared: Shared) -> None:
         self._class, self._shared, self._builder = node_class, shared, shared.builder
-        self._prober = Prober(shared.jobs, node_class)
         self._unproven = bool(node_class.gpus) and shared.options.gpus != "none"
         self.machine = node_class.machine(self._unproven)
         self._proof = threading.Lock()
         self._fault: CellProblem | None = None
         """What is wrong with this class, whatever the cell. The other classes go on."""
-
-    def open(self) -> Machine:
-        return self.machine
 
     def _require_registry(self) -> None:
         if not self._builder.registry:
@@ -87,7 +78,9 @@ class KubernetesBackend:
 
         It must be whole before anything is installed, since it is pushed at once and the cells' layers go on top of it.
         """
-        return self._docker().whole_base(stack, task)
+        base = self._docker().base(stack, task)
+        self._docker().images.complete(base, task)
+        return base
 
     def find_base(self, wanted: WantedBase, task: Task) -> str:
         return self._docker().find_base(wanted, task)
@@ -118,9 +111,9 @@ class KubernetesBackend:
             task.log(f"the image's digest is not known beforehand: {problem.summary}")
             found = None
         if not (found and found.digest):
-            digest = name.partition("@")[2] or None
+            digest = Reference.parse(name).digest
             return Base(name, image=name, digest=digest, pinned=digest and name)
-        pinned = f"{Reference.parse(name).repository}@{found.digest}"
+        pinned = Reference.parse(name).at(found.digest)
         return Base(pinned, image=name, digest=found.digest, pinned=pinned, env=found.env)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
@@ -139,7 +132,7 @@ class KubernetesBackend:
         """
         with self._proof:
             if self._unproven and not self._fault:
-                image = self._builder.bare(base, task) if base.platform else base.handle
+                image = self._builder.bare(base, task) if base.platform else Pushed(base.handle)
                 task.stage("proving GPU access")
                 # This image's own demands on the driver are its cell's business, not the class's.
                 env = {**base.loader_env, "NVIDIA_DISABLE_REQUIRE": "1"}
@@ -150,27 +143,24 @@ class KubernetesBackend:
 
     def _take_survey(self, transcript: Transcript, node: str) -> None:
         """Takes on the GPU that a survey saw, or records the class's fault, or raises a fault that is the cell's."""
-        found = transcript.survey
-        if not found:
-            cause: CauseId = "driver-wedged" if transcript.begun else "probe-incomplete"
-            raise CellProblem(cause, f"the look at the GPU of {node} gave no answer: {transcript.tail(3)[-400:]}")
-        fault = None if found.usable else survey_fault(found, "gpu-not-attached")
-        if found.gpus and (not fault or refusals.is_cells_own(fault)):
-            seen = self.machine.with_survey(found)
-            device = seen.devices[0]
-            self._fault = self._mislabelled(node, device.name, device.compute_capability, seen.host.driver)
-            if not self._fault:
-                self.machine, self._unproven = self._class.with_device(seen, device), False
-        elif fault and refusals.is_cells_own(fault):
-            raise refusals.as_problem(fault)
-        elif self._shared.options.allow_no_gpu and not fleets.shows_a_driver(found):
-            self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
-            self.machine, self._unproven = self._class.machine(with_gpus=False), False
-        elif fault and fault.id != "gpu-not-attached":
-            self._fault = CellProblem(named(fault.id).id, f"on {node}, {fault.summary}", fault.fix)
-        else:  # An image's own variables can bring this about, so the next cell looks again.
-            fix = _CLAIM_FIX if self._class.claim else _ATTACH_FIX
-            raise CellProblem("gpu-not-attached", f"{node} offers a GPU, but its pod got none", fix)
+        try:
+            found = proven(transcript, self.machine.host, _CLAIM_FIX if self._class.claim else _ATTACH_FIX)
+        except UnusableGpu as failure:
+            if failure.is_cells_own:
+                raise as_problem(failure.finding) from None
+            if self._shared.options.allow_no_gpu and failure.shows_no_driver:
+                self._shared.progress.say(f"{node} offers a GPU but shows no trace of one, so its cells run without.")
+                self.machine, self._unproven = self._class.machine(with_gpus=False), False
+            elif failure.survey and failure.finding.id != "gpu-not-attached":
+                self._fault = failure.on_node(node, "its pod")
+            else:  # An image's own variables can bring this about, so the next cell looks again.
+                raise failure.on_node(node, "its pod") from None
+            return
+        seen = self.machine.with_survey(found)
+        device = seen.devices[0]
+        self._fault = self._mislabelled(node, device.name, device.compute_capability, seen.host.driver)
+        if not self._fault:
+            self.machine, self._unproven = self._class.with_device(seen, device), False
 
     def _mislabelled(
         self, node: str, gpu: str | None, capability: str | None, driver: str | None
@@ -179,8 +169,8 @@ class KubernetesBackend:
         return CellProblem("node-labels-wrong", f"{node} is not what its labels say: {words}") if words else None
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
-        image = self._builder.cell(base, plan.pythons, task) if base.platform else base.handle
-        count = fleets.gpus_to_ask_for(plan.checks, len(devices))
+        image = self._builder.cell(base, plan.pythons, task) if base.platform else Pushed(base.handle)
+        count = gpus_to_ask_for(plan.checks, len(devices))
         transcript, node = self._run(base, image, plan, count, {}, task)
         # The survey saw one node of the class, and this may be another.
         gpu = transcript.fact("gpu")
@@ -195,16 +185,36 @@ class KubernetesBackend:
         return transcript
 
     def _run(
-        self, base: Base, image: Pushed | str, plan: ProbePlan, count: int, env: Mapping[str, str], task: Task
+        self, base: Base, image: Pushed, plan: ProbePlan, gpus: int, env: Mapping[str, str], task: Task
     ) -> tuple[Transcript, str]:
-        try:
-            return self._prober.run(image, plan, count, env, task)
+        """Runs the probe in a pod, and returns the transcript and the node."""
+        states: list[State] = []
+
+        def start(_: Base, launch: Launch) -> Iterator[str]:
+            request = Request(task.name, self._class, image.image, launch, gpus, env, plan.has_secrets)
+            state, lines = self._shared.jobs.run(request, task)
+            states.append(state)
+            # The kernel names a mapped library by its real folder, and the runner knows that folder by its link.
+            for link, folder in image.links.items():
+                lines = [line.replace(f"{folder}/", f"{link}/") for line in lines]
+            return iter(lines)
+
+        try:  # A ConfigMap has no room for the probe's bytecode.
+            transcript = ImageProbe(plan, probe_launch(base, plan, SCRATCH, bytecode=False), start, task).run(base)
         except StartRefused as refused:
             task.log(refused.words)
-            # The other causes that such text shows come with advice for Docker.
-            by_toolkit = re.search(r"nvidia-container-cli|CDI device", refused.words)
-            named = refusals.of_start(refused.words, self.machine.host, base) if by_toolkit else None
-            raise named or refused from None
+            if re.search(r"nvidia-container-cli|CDI device", refused.words):  # Other causes have advice for Docker.
+                raise refused.explained(self.machine.host, base.env) from None
+            raise
+        last = states[-1]
+        if last.out_of_memory and not transcript.ended:
+            summary = f"the pod ran out of memory on {last.node}"
+            raise CellProblem("host-out-of-memory", summary, "raise the namespace's default memory limit to 8Gi")
+        if last.image_id and not Reference.parse(image.image).digest:
+            transcript.notes.append(f"the node pulled {last.image_id}")
+        if transcript.begun and not base.platform:
+            transcript.notes.append(f"ran as user {USER}, since a restricted pod may not be root")
+        return transcript, str(last.node)
 
     def close(self) -> None:
         self._shared.release(self._class.name)

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from validator.backends.fleets import as_host_error
 from validator.backends.interface import BackendOptions
 from validator.backends.kubernetes import manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
 from validator.backends.kubernetes.backend import KubernetesBackend, Shared
 from validator.backends.kubernetes.images import Builder
 from validator.backends.kubernetes.jobs import Jobs
-from validator.backends.kubernetes.manifests import Launch
+from validator.backends.kubernetes.manifests import Request
 from validator.backends.kubernetes.nodes import Census, NodeClass
-from validator.backends.machine import NoGpu
+from validator.backends.launch import Launch
+from validator.backends.machine import NoGpu, as_host_error
 from validator.matrix.model import Cluster, Target
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
@@ -33,7 +33,7 @@ def backends(
         classes = _classes(api, cluster, options, progress)
         sample = max(classes, key=lambda found: bool(found.claim))  # One with a claim needs the most permissions.
         gpus = 0 if options.gpus == "none" else min(1, sample.gpus)
-        jobs.open(Launch("", sample, "validator", ["true"], 60, gpus=gpus))
+        jobs.open(Request("", sample, "validator", Launch(["true"]), gpus))
     progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
     for found in classes:
         progress.say(f"  {found.name}: {brief(found.nodes)}" + (", through DRA" if found.claim else ""))

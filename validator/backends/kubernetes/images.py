@@ -11,13 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.backends.docker import builds, containers, routes, transfers
+from validator.backends.docker import containers, transfers
 from validator.backends.docker.backend import DockerBackend
 from validator.backends.docker.containers import Spec
 from validator.backends.docker.engine import ENGINE_ERRORS, engine_faults, problem
-from validator.backends.docker.images import PYTHON, TOOLS
-from validator.backends.docker.probes import STORE
-from validator.backends.interface import BackendOptions, Base
+from validator.backends.interface import PYTHON, STORE, TOOLS, BackendOptions, Base
+from validator.matrix.image_names import Reference
 from validator.model import Pin
 from validator.projects.dockerfile_cells import Recipe
 from validator.sources.registries import environment
@@ -98,7 +97,7 @@ class Builder:
         def build_and_push() -> Base:
             built = self.docker().from_dockerfile(recipe, task)
             pushed = self._push(built.handle, "cell", task)
-            return replace(built, handle=pushed, image=pushed, pinned=pushed, digest=pushed.partition("@")[2] or None)
+            return replace(built, handle=pushed, image=pushed, pinned=pushed, digest=Reference.parse(pushed).digest)
 
         return self._once(fingerprint(recipe.text, recipe.arguments), build_and_push)
 
@@ -132,7 +131,7 @@ class Builder:
     def _layer(self, parent: str, content: Sequence[str], arguments: Sequence[str], task: Task) -> str:
         """Returns the id of `parent` with one more layer. The engine keeps it under a tag, for later cells and runs."""
         engine, script = self.docker().engine, _ASSEMBLE.read_text("utf-8")
-        tag = f"validator/{engine.store}:layer-{fingerprint(parent, content, script)}"
+        tag = f"{engine.repository}:layer-{fingerprint(parent, content, script)}"
 
         def make() -> str:
             with engine_faults():
@@ -146,7 +145,7 @@ class Builder:
         engine = self.docker().engine
         config = engine.api.inspect_image(parent)["Config"]
         # A commit keeps the container's variables, except those that it is given other values for.
-        env = {name: value for name, value in routes.NO_GPU_ENV.items() if name in environment(config)}
+        env = {name: value for name, value in containers.NO_GPU_ENV.items() if name in environment(config)}
         volume = {"binds": {engine.store: {"bind": _MOUNT, "mode": "ro"}}}
         kept = {"Env": config.get("Env"), "Entrypoint": [PYTHON], "Cmd": [], "Labels": engine.labels("cell")}
 
@@ -174,7 +173,7 @@ class Builder:
         tag = f"{kind}-{fingerprint(image_id)}"
         task.stage("waiting to push", passing=True)
         with self._pushing, engine_faults():
-            engine.api.tag(builds.unmixed(engine, image_id, task), repository, tag)
+            engine.api.tag(transfers.unmixed(engine, image_id, task), repository, tag)
             try:
                 return transfers.push(engine, f"{repository}:{tag}", task)
             finally:  # `clean` knows our images by our own name, and this one would keep the layers alive.

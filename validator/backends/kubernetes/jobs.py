@@ -13,8 +13,11 @@ from typing import Any
 
 from validator.backends.kubernetes import manifests
 from validator.backends.kubernetes.api import Api, Object, Refused, Unreachable
-from validator.backends.kubernetes.manifests import CONTAINER, JOB_LABEL, RUN_LABEL, Launch
+from validator.backends.kubernetes.manifests import CONTAINER, JOB_LABEL, RUN_LABEL, Request
+from validator.backends.launch import ENTRYPOINT_SECONDS
+from validator.backends.machine import StartRefused
 from validator.matrix.model import Cluster
+from validator.sources.registries import transfer_cause
 from validator.util.cause_ids import CauseId
 from validator.util.errors import Cancelled, CellProblem
 from validator.util.tasks import POLL_SECONDS, Deadline, Task
@@ -26,12 +29,6 @@ _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
 _NOT_CREATED = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _NOT_STARTED = ("StartError", "ContainerCannotRun")
 _NOT_SET_UP = ("FailedCreatePodSandBox", "NetworkNotReady", "FailedPrepareDynamicResources")
-_PULL_CAUSES: dict[CauseId, str] = {
-    "disk-full": r"no space left on device",
-    "registry-rate-limit": r"toomanyrequests|\b429 too many",
-    "registry-auth-failed": r"unauthorized|access denied|denied:|authorization failed|no basic auth|\b403 forbidden",
-    "image-tag-not-found": r": not found|manifest unknown|name unknown|no match for platform|no matching manifest",
-}
 _DEFINITE = ("registry-auth-failed", "image-tag-not-found")
 
 
@@ -45,12 +42,8 @@ class Step(IntEnum):
     ENDED = 4
 
 
-class StartRefused(CellProblem):
-    """The problem that the kubelet, the runtime or NVIDIA's hook would not start the container."""
-
-    def __init__(self, words: str) -> None:
-        super().__init__("pod-start-refused", f"the container did not start: {words[-600:]}")
-        self.words = words
+def _refused(words: str) -> StartRefused:
+    return StartRefused(words, "pod-start-refused")
 
 
 @dataclass(frozen=True)
@@ -82,9 +75,9 @@ def state(pod: Pod | None, deleted: bool = False) -> State:
         where = f"on {node}" if node else "before it got a node"
         return State(Step.ENDED, CellProblem("pod-evicted", f"the pod was stopped {where}: {why}"), True, node)
     if ended and ended.get("reason") in _NOT_STARTED:
-        return State(Step.ENDED, StartRefused(_words(ended)), True, node)
+        return State(Step.ENDED, _refused(_words(ended)), True, node)
     if status.get("phase") == "Failed" and (not ended or ended.get("reason") == "ContainerStatusUnknown"):
-        return State(Step.ENDED, StartRefused(_words(status) or _words(ended or {}) or "no reason given"), True, node)
+        return State(Step.ENDED, _refused(_words(status) or _words(ended or {}) or "no reason given"), True, node)
     if ended:
         return State(Step.ENDED, None, False, node, image_id, ended["exitCode"], ended.get("reason") == "OOMKilled")
     if "running" in now:
@@ -114,11 +107,11 @@ def _disruption(pod: Pod, conditions: Mapping[str, Pod], deleted: bool) -> str |
 def _starting(waiting: Pod, node: str) -> State:
     reason, words = waiting.get("reason"), _words(waiting)
     if reason in _NOT_CREATED:
-        return State(Step.STARTING, StartRefused(words), node=node)
+        return State(Step.STARTING, _refused(words), node=node)
     if reason not in (*_PULLING, *_NEVER_PULLED):
         return State(Step.STARTING, node=node)
     otherwise: CauseId = "image-tag-not-found" if reason in _NEVER_PULLED else "image-pull-failed"
-    cause: CauseId = next((cause for cause, sign in _PULL_CAUSES.items() if re.search(sign, words, re.I)), otherwise)
+    cause = transfer_cause(words, otherwise)
     fix = "name a Secret that holds the registry's login with --pull-secret" if "auth" in cause else None
     trouble = CellProblem(cause, f"{node} could not pull the image: {words[-600:]}", fix)
     return State(Step.STARTING, trouble, cause in _DEFINITE, node)
@@ -135,7 +128,7 @@ def explained(found: State, warnings: Sequence[Pod]) -> State:
         return found
     words = ours[-1].get("message", "")
     if found.step is not Step.NO_POD:
-        return State(found.step, StartRefused(words), node=found.node)
+        return State(found.step, _refused(words), node=found.node)
     cause: CauseId = "quota-exceeded" if " quota" in words else "job-refused"
     passing = re.search(r"exceeded quota|status unknown for quota|failed calling webhook|serviceaccount", words)
     return State(found.step, CellProblem(cause, f"the Job got no pod: {words[:600]}"), final=not passing)
@@ -219,18 +212,9 @@ class Watch:
         return str(self._pods[job][0]["metadata"]["name"])
 
 
-ENTRYPOINT_SECONDS = 45
 MOST_LOG_BYTES = 32 << 20
 _FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 3, 60
 _CONFLICTS = 5
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """The last state of a Job's pod, and its log."""
-
-    state: State
-    lines: list[str]
 
 
 class Jobs:
@@ -240,14 +224,14 @@ class Jobs:
         self._api, self._cluster, self._limit, self._time_limits = api, cluster, limit, api.time_limits
         self._run = secrets.token_hex(6)
         self._watch = Watch(api, self._run)
-        self._turns: list[Launch] = []
+        self._turns: list[Request] = []
         self._changed = threading.Condition()
         self._existing: dict[str, str] = {}
         """The class of each Job that may exist."""
         self._stuck: set[str] = set()
         """The classes whose last Job waited in vain."""
 
-    def open(self, sample: Launch) -> None:
+    def open(self, sample: Request) -> None:
         """Has the server check a Job without creating it, so that a refusal comes before any image is built."""
         name = manifests.job_name("", self._run)
         job = manifests.job(name, self._run, sample, self._cluster, self._time_limits)
@@ -268,68 +252,73 @@ class Jobs:
                 break
         return list(self._existing)
 
-    def run(self, launch: Launch, sign_of_life: str, task: Task) -> Outcome:
-        """Runs one Job, removes it, and returns its outcome.
+    def run(self, request: Request, task: Task) -> tuple[State, list[str]]:
+        """Runs one Job, removes it, and returns the last state of its pod and its log.
 
-        An image's own entrypoint is given up on if `sign_of_life` is not soon in the log.
+        An image's own entrypoint is given up on if the launch's sign of life is not soon in the log.
         """
-        manifests.check_size(launch)
-        with self._turn(launch, task):
-            name = self._create(launch, task)
+        manifests.check_size(request)
+        with self._turn(request, task):
+            name = self._create(request, task)
             try:
-                task.log(f"Job {self._api.namespace}/{name} runs {launch.image}")
-                node = self._await_start(name, launch, task).node
+                task.log(f"Job {self._api.namespace}/{name} runs {request.image}")
+                node = self._await_start(name, request, task).node
                 task.stage(f"running on {node}")
-                if launch.own_entrypoint:
+                if request.launch.sign_of_life:
                     state = self._await_end(name, ENTRYPOINT_SECONDS, task)
                     if state.step < Step.ENDED:
                         lines = self._log(name, task)
-                        if not any(sign_of_life in line for line in lines):
-                            return Outcome(state, lines)
-                state = self._await_end(name, launch.seconds, task)
-                return Outcome(state, self._log(name, task))
+                        if not any(request.launch.sign_of_life in line for line in lines):
+                            return state, [*lines, "the pod timed out"]
+                state = self._await_end(name, request.launch.seconds, task)
+                lines = self._log(name, task)
+                if state.step < Step.ENDED:
+                    lines.append("the pod timed out")
+                elif state.exit_code:
+                    lines.append(f"the container ended with status {state.exit_code}")
+                return state, lines
             finally:
                 self._remove(name)
 
     @contextmanager
-    def _turn(self, launch: Launch, task: Task) -> Iterator[None]:
+    def _turn(self, request: Request, task: Task) -> Iterator[None]:
         """Waits until another Job may be in flight, and holds that turn while the block runs.
 
         A class gets no more turns than it has GPUs, which leaves the rest to classes that can use them.
         """
 
         def free() -> bool:
-            held = sum(other.gpus for other in self._turns if other.node_class is launch.node_class)
-            return len(self._turns) < self._limit and (not held or held + launch.gpus <= launch.node_class.gpus)
+            held = sum(other.gpus for other in self._turns if other.node_class is request.node_class)
+            return len(self._turns) < self._limit and (not held or held + request.gpus <= request.node_class.gpus)
 
         with self._changed:
             while not free():
                 task.check()
                 self._changed.wait(POLL_SECONDS)
-            self._turns.append(launch)
+            self._turns.append(request)
         try:
             yield
         finally:
             with self._changed:
-                self._turns.remove(launch)
+                self._turns.remove(request)
                 self._changed.notify_all()
 
-    def _queue_seconds(self, launch: Launch) -> float:
-        return self._time_limits.queue_again if launch.node_class.name in self._stuck else self._time_limits.queue
+    def _queue_seconds(self, request: Request) -> float:
+        return self._time_limits.queue_again if request.node_class.name in self._stuck else self._time_limits.queue
 
-    def _create(self, launch: Launch, task: Task) -> str:
-        limit, pause, conflicts = Deadline(self._queue_seconds(launch)), 0.5, 0
+    def _create(self, request: Request, task: Task) -> str:
+        limit, pause, conflicts = Deadline(self._queue_seconds(request)), 0.5, 0
         while True:
             task.check()
-            name = manifests.job_name(launch.cell, secrets.token_hex(5))
-            self._existing[name] = launch.node_class.name
+            name = manifests.job_name(request.cell, secrets.token_hex(5))
+            self._existing[name] = request.node_class.name
             try:
-                job = manifests.job(name, self._run, launch, self._cluster, self._time_limits)
+                job = manifests.job(name, self._run, request, self._cluster, self._time_limits)
                 uid = json.loads(self._api.call("POST", self._api.path("jobs"), task, job))["metadata"]["uid"]
-                for path, template in self._claim(name, launch, uid):
+                for path, template in self._claim(name, request, uid):
                     self._api.call("POST", path, task, template)
                 self._api.call(
-                    "POST", self._api.path(launch.files_kind), task, manifests.files(name, self._run, launch, uid)
+                    "POST", self._api.path(request.files_kind), task, manifests.files(name, self._run, request, uid)
                 )
                 return name
             except BaseException as error:
@@ -342,18 +331,18 @@ class Jobs:
                 if not ("exceeded quota" in error.summary or error.status == 409) or conflicts > _CONFLICTS:
                     raise
                 if self._watch.any_placed(list(self._existing)):
-                    limit.reset(self._queue_seconds(launch))
+                    limit.reset(self._queue_seconds(request))
                 elif limit.passed:
-                    self._stuck.add(launch.node_class.name)
+                    self._stuck.add(request.node_class.name)
                     raise
             pause = min(2 * pause, self._time_limits.queue_again)
             task.sleep(pause)
 
-    def _claim(self, name: str, launch: Launch, job_uid: str) -> Iterator[tuple[str, Object]]:
+    def _claim(self, name: str, request: Request, job_uid: str) -> Iterator[tuple[str, Object]]:
         """Yields a path and the template to send there, from which the pod's claim is made, if it needs a claim."""
-        if kind := launch.claim:
+        if kind := request.claim:
             path = self._api.path("resourceclaimtemplates", api_version=kind.api_version)
-            yield path, manifests.claim_template(name, self._run, kind, launch.gpus, job_uid)
+            yield path, manifests.claim_template(name, self._run, kind, request.gpus, job_uid)
 
     def _state(self, name: str) -> State:
         if fault := self._watch.fault:
@@ -363,9 +352,9 @@ class Jobs:
             raise state.trouble
         return state
 
-    def _await_start(self, name: str, launch: Launch, task: Task) -> State:
-        ours, look = launch.node_class.name, _FIRST_LOOK_SECONDS
-        queue, next_look = Deadline(self._queue_seconds(launch)), Deadline(look)
+    def _await_start(self, name: str, request: Request, task: Task) -> State:
+        ours, look = request.node_class.name, _FIRST_LOOK_SECONDS
+        queue, next_look = Deadline(self._queue_seconds(request)), Deadline(look)
         trouble: CellProblem | None = None
         task.stage("waiting for a node", passing=True)
         while (state := self._state(name)).step < Step.STARTING:
@@ -379,7 +368,7 @@ class Jobs:
             # Time behind our own Jobs does not count: any of them may fill a quota, and this class's fill its GPUs.
             rivals = [job for job, owner in self._existing.copy().items() if owner == ours or state.step is Step.NO_POD]
             if self._watch.any_placed(rivals):
-                queue.reset(self._queue_seconds(launch))
+                queue.reset(self._queue_seconds(request))
             elif queue.passed and (trouble or state.step is Step.NO_POD):
                 self._stuck.add(ours)
                 raise trouble or CellProblem("job-refused", "the Job got no pod; a queueing system may be holding it")
@@ -401,7 +390,7 @@ class Jobs:
                 if time.monotonic() - troubled_since > self._time_limits.retry:
                     raise state.trouble
             if limit.passed:
-                raise StartRefused(f"it was still being set up on {state.node} after {self._time_limits.start:.0f} s")
+                raise _refused(f"it was still being set up on {state.node} after {self._time_limits.start:.0f} s")
             task.sleep(POLL_SECONDS)
         return state
 

@@ -2,20 +2,21 @@
 
 import base64
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from validator.backends.kubernetes import nodes
 from validator.backends.kubernetes.api import TimeLimits
 from validator.backends.kubernetes.nodes import NodeClass
+from validator.backends.launch import FOLDER, Launch
+from validator.matrix.image_names import Reference
 from validator.matrix.model import Cluster
 from validator.util.errors import CellProblem, UsageError
 from validator.util.wording import size_text
 
 CONTAINER = "probe"
-FOLDER = "/.validator/probe"
-SCRATCH = "/.validator/scratch"
+SCRATCH = "/.validator-scratch"
 USER = 65532
 RUN_LABEL, JOB_LABEL, NETWORK_LABEL = "validator/run", "validator/job", "validator/network"
 KEPT_SECONDS = 600
@@ -25,21 +26,21 @@ _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 @dataclass(frozen=True)
-class Launch:
+class Request:
     """One start of the probe on a class of nodes."""
 
     cell: str
     node_class: NodeClass
     image: str
-    command: Sequence[str]
-    seconds: float
-    """How long it may run."""
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    launch: Launch
     gpus: int = 0
     env: Mapping[str, str] = field(default_factory=dict)
-    own_entrypoint: bool = False
+    """These stand in the Job itself, where NVIDIA's runtime sees them."""
     secret: bool = False
-    network: bool = False
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.launch.files.items() if isinstance(content, bytes)}
 
     @property
     def files_kind(self) -> str:
@@ -68,9 +69,9 @@ def toleration(text: str) -> dict[str, str]:
     return parsed
 
 
-def job(name: str, run: str, launch: Launch, cluster: Cluster, time_limits: TimeLimits) -> dict[str, Any]:
-    labels = {**_labels(name, run), NETWORK_LABEL: "allowed" if launch.network else "none"}
-    about = {"validator/cell": launch.cell, "validator/class": launch.node_class.name}
+def job(name: str, run: str, request: Request, cluster: Cluster, time_limits: TimeLimits) -> dict[str, Any]:
+    labels = {**_labels(name, run), NETWORK_LABEL: "allowed" if request.launch.network else "none"}
+    about = {"validator/cell": request.cell, "validator/class": request.node_class.name}
     pod = {
         "labels": labels,
         "annotations": {**about, "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
@@ -82,9 +83,9 @@ def job(name: str, run: str, launch: Launch, cluster: Cluster, time_limits: Time
         "spec": {
             "backoffLimit": 0,
             # A backstop for a controller that has died. It allows for a wait behind another of our Jobs.
-            "activeDeadlineSeconds": int(time_limits.queue + 2 * (time_limits.start + launch.seconds)),
+            "activeDeadlineSeconds": int(time_limits.queue + 2 * (time_limits.start + request.launch.seconds)),
             "ttlSecondsAfterFinished": KEPT_SECONDS,
-            "template": {"metadata": pod, "spec": _pod(name, launch, cluster)},
+            "template": {"metadata": pod, "spec": _pod(name, request, cluster)},
         },
     }
 
@@ -93,28 +94,28 @@ def _labels(name: str, run: str) -> dict[str, str]:
     return {"app.kubernetes.io/managed-by": "validator", RUN_LABEL: run, JOB_LABEL: name}
 
 
-def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
+def _pod(name: str, request: Request, cluster: Cluster) -> dict[str, Any]:
     # A term can name only one node, and terms are alternatives.
     terms = [
         {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        for node in launch.node_class.nodes
+        for node in request.node_class.nodes
     ]
     gpu_taints = dict.fromkeys(f"{key}:NoSchedule" for key in ("nvidia.com/gpu", cluster.resource))
-    if launch.secret:
+    if request.secret:
         source = {"secret": {"secretName": name, "defaultMode": 0o555}}
     else:
         source = {"configMap": {"name": name, "defaultMode": 0o555}}
     optional: dict[str, Any] = {}
     if cluster.runtime_class:
         optional["runtimeClassName"] = cluster.runtime_class
-    if launch.claim:
+    if request.claim:
         optional["resourceClaims"] = [{"name": nodes.NAME, "resourceClaimTemplateName": name}]
     return {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "nodeSelector": dict(launch.node_class.labels),
+        "nodeSelector": dict(request.node_class.labels),
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
         "tolerations": [toleration(text) for text in (*gpu_taints, *cluster.tolerations)],
         "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
@@ -125,7 +126,7 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
             "runAsGroup": USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
-        "containers": [_container(launch, cluster)],
+        "containers": [_container(request, cluster)],
         "volumes": [
             {"name": "probe", **source},
             {"name": "scratch", "emptyDir": {}},
@@ -134,22 +135,22 @@ def _pod(name: str, launch: Launch, cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
+def _container(request: Request, cluster: Cluster) -> dict[str, Any]:
     # Our user is in no image's /etc/passwd, and torch asks for a name and a home.
-    env = {"USER": "validator", "HOME": SCRATCH, **launch.env}
-    if not launch.gpus:  # CUDA images ask for every GPU, and would get those of other pods.
+    env = {"USER": "validator", "HOME": SCRATCH, **request.env}
+    if not request.gpus:  # CUDA images ask for every GPU, and would get those of other pods.
         env["NVIDIA_VISIBLE_DEVICES"] = "void"
     resources: dict[str, Any] = {"requests": {"cpu": "250m", "memory": "2Gi"}, "limits": {}}
-    if launch.claim:
+    if request.claim:
         resources["claims"] = [{"name": nodes.NAME}]
-    elif launch.gpus:
-        resources["limits"] = {cluster.resource: str(launch.gpus)}
+    elif request.gpus:
+        resources["limits"] = {cluster.resource: str(request.gpus)}
     return {
         "name": CONTAINER,
-        "image": launch.image,
+        "image": request.image,
         # A node may hold an older image under the same tag.
-        "imagePullPolicy": "IfNotPresent" if "@" in launch.image else "Always",
-        "args" if launch.own_entrypoint else "command": list(launch.command),
+        "imagePullPolicy": "IfNotPresent" if Reference.parse(request.image).digest else "Always",
+        "args" if request.launch.sign_of_life else "command": list(request.launch.command),
         "env": [{"name": name, "value": value} for name, value in env.items()],
         "resources": resources,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -161,21 +162,21 @@ def _container(launch: Launch, cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def check_size(launch: Launch) -> None:
-    size = sum(len(name) + len(content) for name, content in launch.files.items())
+def check_size(request: Request) -> None:
+    size = sum(len(name) + len(content) for name, content in request.files.items())
     if size > MOST_BYTES:
         summary = f"the probe and your checks' files take {size_text(size)} packed, and Kubernetes delivers 1 MiB"
         raise CellProblem("probe-too-large", summary)
 
 
-def files(name: str, run: str, launch: Launch, job_uid: str) -> dict[str, Any]:
-    encoded = {file: base64.b64encode(content).decode() for file, content in launch.files.items()}
+def files(name: str, run: str, request: Request, job_uid: str) -> dict[str, Any]:
+    encoded = {file: base64.b64encode(content).decode() for file, content in request.files.items()}
     return {
         "apiVersion": "v1",
-        "kind": "Secret" if launch.secret else "ConfigMap",
+        "kind": "Secret" if request.secret else "ConfigMap",
         "metadata": _owned_by_job(name, run, job_uid),
         "immutable": True,
-        "data" if launch.secret else "binaryData": encoded,
+        "data" if request.secret else "binaryData": encoded,
     }
 
 

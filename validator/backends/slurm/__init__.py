@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from validator.backends.apptainer.backend import ApptainerBackend
-from validator.backends.interface import Backend, BackendOptions, Relocatable
+from validator.backends.interface import Backend, BackendOptions
 from validator.backends.local import LocalBackend
 from validator.matrix.model import Slurm
 from validator.sources.site_settings import Sources
@@ -29,8 +29,7 @@ def connect(
 
     without_gpus = replace(options, gpus="none")
     kind = LocalBackend if backend_under(name) == "local" else ApptainerBackend
-    login: Relocatable = kind(sources, without_gpus)
-    found = backends(login, settings, options, jobs, progress)
+    found = backends(kind(sources, without_gpus), settings, options, jobs, progress)
     if name == "auto":
         progress.say("This run uses the local backend, which tests no image. --backend apptainer does.")
-    return [*found]
+    return found

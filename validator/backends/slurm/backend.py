@@ -8,24 +8,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from validator.backends import fleets, refusals
+from validator.backends.apptainer.backend import SURVEY_SECONDS
 from validator.backends.apptainer.images import Image
-from validator.backends.apptainer.program import NOT_ATTACHED, START_SECONDS
+from validator.backends.apptainer.program import NOT_ATTACHED
 from validator.backends.bundle import ProbePlan
-from validator.backends.interface import BackendOptions, Base, Relocatable, Workload
-from validator.backends.machine import Device, Machine, survey_fault
+from validator.backends.interface import Backend, BackendOptions, Base, Queued, Workload, longest_wait
+from validator.backends.launch import START_SECONDS, Launcher
+from validator.backends.machine import Device, Machine, UnusableGpu, as_problem, proven
 from validator.backends.processes import HERE, Place, run_probe
 from validator.backends.slurm import fleet
 from validator.backends.slurm.job import Job
 from validator.backends.slurm.nodes import NodeClass
 from validator.catalog import gpus
-from validator.judging.causes import named
 from validator.judging.evidence import Transcript
 from validator.matrix.model import Slurm
 from validator.model import APPTAINER_ROUTE, Pin
-from validator.probe.events import Survey
-from validator.projects.dockerfile_cells import Recipe
-from validator.resolving.base_images import WantedBase
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack
 from validator.store.client import Environment, Inventory
@@ -33,13 +30,14 @@ from validator.store.source_builds import WheelJob
 from validator.util import caches
 from validator.util.caching import Once
 from validator.util.errors import CellProblem, UsageError
-from validator.util.tasks import Progress, Task
+from validator.util.tasks import Deadline, Progress, Task
 from validator.util.wording import brief
 
 NO_SHELL = (
     "validator opens no shell through Slurm. Get a node yourself, as with `srun --gres=gpu:1 --pty bash`, "
     "and run `validator shell` there, without --slurm"
 )
+_QUEUE_SECONDS = 4 * 3600
 _ATTACH_FIX = "check that `srun --gres=gpu:1 nvidia-smi` works in this partition, and tell the administrators if not"
 
 
@@ -47,7 +45,7 @@ _ATTACH_FIX = "check that `srun --gres=gpu:1 nvidia-smi` works in this partition
 class Shared:
     """What all the classes of a run have in common."""
 
-    login: Relocatable
+    login: Launcher
     """The backend that installs on this machine, and that knows how to start a probe."""
     settings: Slurm
     options: BackendOptions
@@ -58,10 +56,8 @@ class Shared:
     once: Once = field(default_factory=Once)
 
 
-class SlurmBackend:
+class SlurmBackend(Queued):
     """The backend that probes cells in one Slurm job, on one class of nodes."""
-
-    schedules_probes = False
 
     def __init__(self, node_class: NodeClass, shared: Shared) -> None:
         self._class, self._shared, self._login = node_class, shared, shared.login
@@ -83,9 +79,6 @@ class SlurmBackend:
         self.machine = self._without_gpus()
         return self.machine
 
-    def prove_gpus(self, base: Base, task: Task) -> Machine:
-        return self.machine
-
     def expected_platform(self, stack: Stack) -> Platform:
         return self._login.expected_platform(stack)
 
@@ -97,12 +90,6 @@ class SlurmBackend:
 
     def existing(self, image: str | None, task: Task) -> Base:
         return self._login.existing(image, task)
-
-    def find_base(self, wanted: WantedBase, task: Task) -> str:
-        return self._login.find_base(wanted, task)
-
-    def from_dockerfile(self, recipe: Recipe, task: Task) -> Base:
-        return self._login.from_dockerfile(recipe, task)
 
     def install(self, base: Base, environments: Sequence[Environment], task: Task) -> None:
         self._login.install(base, environments, task)
@@ -137,18 +124,16 @@ class SlurmBackend:
         self._shared.progress.say(f"{self._class.name}: {message}")
 
     def _look_at_gpus(self, place: Place, task: Task) -> None:
-        transcript = run_probe(os.path.realpath(sys.executable), _survey_plan(), task, place)
-        found = transcript.survey
-        if not found:
-            summary = f"the look at the GPU of {self._node} gave no answer: {transcript.tail(3)[-400:]}"
-            raise CellProblem("driver-wedged" if transcript.begun else "probe-incomplete", summary)
-        if found.usable:
-            self._check_type(found.gpus[0])
-            self.machine = self.machine.with_survey(found)
-        elif self._shared.options.allow_no_gpu and not fleets.shows_a_driver(found):
+        seen = run_probe(os.path.realpath(sys.executable), ProbePlan.for_survey(SURVEY_SECONDS), task, place)
+        try:
+            found = proven(seen, self.machine.host, _ATTACH_FIX, in_cell=False)
+        except UnusableGpu as failure:
+            if not (self._shared.options.allow_no_gpu and failure.shows_no_driver):
+                raise failure.on_node(self._node, "the job") from None
             self._say(f"{self._node} offers a GPU but shows no trace of one, so its cells run without.")
         else:
-            raise self._unusable(found, "the job", _ATTACH_FIX)
+            self._check_type(found.gpus[0])
+            self.machine = self.machine.with_survey(found)
 
     def _check_type(self, device: Device) -> None:
         """Raises CellProblem if the job's GPU is clearly not of the type that it asked for.
@@ -160,12 +145,6 @@ class SlurmBackend:
         if claimed and is_clear and claimed.capability != device.compute_capability:
             summary = f"the job asked {self._node} for a GPU of the type {self._class.gpu_type}, and got {device.name}"
             raise CellProblem("node-labels-wrong", summary, "ask the administrators to correct the node's gres.conf")
-
-    def _unusable(self, found: Survey, who: str, fix: str) -> CellProblem:
-        fault = survey_fault(found, "gpu-not-attached")
-        if fault.id == "gpu-not-attached":
-            return CellProblem("gpu-not-attached", f"{self._node} offers a GPU, but {who} got none", fix)
-        return CellProblem(named(fault.id).id, f"on {self._node}, {fault.summary}", fault.fix)
 
     def probe(self, base: Base, plan: ProbePlan, devices: Sequence[Device], task: Task) -> Transcript:
         assert self._place, "a probe needs a running job"
@@ -185,7 +164,7 @@ class SlurmBackend:
         The user's own SIF file or sandbox may lie on a disk of the login node's.
         """
         look = ["/bin/sh", "-c", '[ -e "$0" ] || echo missing', str(path)]
-        if "missing" in list(place.lines(look, place.environ, START_SECONDS, task)):
+        if "missing" in list(place.lines(look, place.environ, Deadline(START_SECONDS), task)):
             fix = "move it to a file system that the compute nodes share with this machine"
             raise CellProblem("not-visible-on-node", f"{self._node} does not see the image {path}", fix)
 
@@ -197,30 +176,22 @@ class SlurmBackend:
         with self._proof:
             if self.machine.host.gpu_route:
                 return
-            found = self._login.probe(base, _survey_plan(), devices, task, place).survey
-            if not found:
-                return
-            if found.usable:
-                self.machine.host.gpu_route = APPTAINER_ROUTE
-            elif not refusals.is_cells_own(survey_fault(found, "gpu-not-attached")):
-                raise self._unusable(found, "its container", NOT_ATTACHED)
+            seen = self._login.probe(base, ProbePlan.for_survey(SURVEY_SECONDS), devices, task, place)
+            try:
+                proven(seen, self.machine.host, NOT_ATTACHED)
+            except UnusableGpu as failure:
+                if failure.is_cells_own:
+                    raise as_problem(failure.finding) from None
+                raise failure.on_node(self._node, "its container") from None
+            self.machine.host.gpu_route = APPTAINER_ROUTE
 
     def close(self) -> None:
         self._shared.once("close", self._login.close)
 
 
-def _survey_plan() -> ProbePlan:
-    """Returns a survey with a long time limit. The first use of an idle GPU, on a shared file system, can be slow."""
-    return ProbePlan.for_survey(check_timeout=30)
-
-
-_QUEUE_SECONDS = 4 * 3600
-
-
-def backends(
-    login: Relocatable, settings: Slurm, options: BackendOptions, jobs: int, progress: Progress
-) -> list[SlurmBackend]:
-    shared = Shared(login, settings, options, jobs, fleets.longest_wait() or _QUEUE_SECONDS, progress)
+def backends(login: Launcher, settings: Slurm, options: BackendOptions, jobs: int, progress: Progress) -> list[Backend]:
+    """Returns a backend for each class of the cluster's nodes. They share `login`, which installs on this machine."""
+    shared = Shared(login, settings, options, jobs, longest_wait() or _QUEUE_SECONDS, progress)
     found = fleet.classes(settings, options, progress)
     progress.say("The cells are installed here first. Then each of these classes of nodes gets one Slurm job:")
     for node_class in found:

@@ -1,14 +1,12 @@
-"""Finds the classes of nodes in a cluster's partitions, and makes a backend for each."""
+"""Finds the classes of nodes in a cluster's partitions, and works out what each class's job asks of Slurm."""
 
 import argparse
 import math
 import shlex
 from collections.abc import Mapping, Sequence
 
-from validator.backends import fleets
-from validator.backends.fleets import gpus_to_ask_for
-from validator.backends.interface import BackendOptions, Workload
-from validator.backends.machine import NoGpu
+from validator.backends.interface import BackendOptions, Workload, gpus_to_ask_for
+from validator.backends.machine import NoGpu, as_host_error
 from validator.backends.slurm import client, nodes
 from validator.backends.slurm.nodes import Node, NodeClass
 from validator.matrix.document import suggest
@@ -77,7 +75,7 @@ def _nodes(partitions: Sequence[str]) -> list[Node]:
         client.require_programs()
         listed = nodes.listing(with_hidden=bool(partitions))
     except CellProblem as problem:
-        raise fleets.as_host_error(problem) from None
+        raise as_host_error(problem) from None
     if not listed:
         raise HostError("sinfo lists no node in any partition that you may use; ask the administrators for access")
     known = sorted({node.partition.name for node in listed})

@@ -16,10 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from validator.backends.fleets import WAIT_VARIABLE
+from validator.backends.interface import WAIT_VARIABLE
 from validator.backends.machine import normal_arch, this_machine
 from validator.backends.slurm import client
 from validator.backends.slurm.client import Status
+from validator.store.client import store_folder
 from validator.util.disk import home
 from validator.util.errors import CellProblem
 from validator.util.tasks import POLL_SECONDS, Deadline, Task
@@ -128,9 +129,8 @@ class Job:
         agent = folder / _AGENT.name
         agent.write_bytes(_AGENT.read_bytes())
         script = ["/bin/sh", "-c", _START, "sh", self._token, str(agent), os.path.realpath(sys.executable)]
-        store = home() / "store"
-        if store.exists():
-            script.append(str(store.resolve()))
+        if store_folder().exists():
+            script.append(str(store_folder()))
         # The guard cancels the job as soon as its input is closed, which also happens if this process is killed.
         cancel = [client.program("scancel"), *client.owned(self._name)]
         self._guard = _spawn(["/bin/sh", "-c", 'read line; exec "$@"', "sh", *cancel], subprocess.DEVNULL)
@@ -179,14 +179,14 @@ class Job:
                 return False
         return True
 
-    def lines(self, command: Sequence[str], env: Mapping[str, str], seconds: float, task: Task) -> Iterator[str]:
+    def lines(self, command: Sequence[str], env: Mapping[str, str], limit: Deadline, task: Task) -> Iterator[str]:
         """Runs a command on the node. If the job ends first, this raises the cause, so that no output is judged."""
         number = next(self._numbers)
         inbox = self._inboxes[number] = queue.SimpleQueue()
         try:
             if not self._over.is_set():
                 self._send({"id": number, "command": list(command), "env": dict(env)})
-                for message in task.follow(iter(inbox.get, None), seconds):
+                for message in task.follow(iter(inbox.get, None), limit):
                     if "line" in message:
                         yield message["line"]
                     else:
@@ -196,7 +196,7 @@ class Job:
             status = client.status(self._name)
             if status and status.state == "SUSPENDED":
                 raise _suspended() from None
-            yield f"timed out after {seconds:.0f} s"
+            yield f"timed out after {limit.seconds:.0f} s"
         finally:
             self._inboxes.pop(number).put(None)
             self._send({"id": number})
