@@ -96,7 +96,7 @@ def test_variants_add_ons_and_extras_that_cannot_load_are_optional(scan):
     found = roles(scan({**torch(), **installed("p", "1", files)}), "p")
     assert {name: role for name, role in found.items() if role != "optional"} == {
         "core_cuda13.so": "main",
-        "fft.so": "side",
+        "fft.so": "main",
     }
 
 

@@ -91,7 +91,9 @@ def test_a_failure_is_diagnosed_as_it_was_predicted(gpu):
     """A check that fails without a word must get the predicted cause, and none where nothing was predicted."""
     seen = set()
     for case in cases(gpu):
-        said = [result for rule in (*rules.DRIVER_RULES, *rules.LIBRARY_RULES) for result in rule(case)]
+        said = sorted(
+            [*hosts.host(case.place), *rules.of_stack(case)], key=lambda found: found.cause != "driver-too-old"
+        )
         for check in ("torch-gpu", "conv", "kernel-cubin"):
             predicted = [result.cause for result in said if isinstance(result, Problem) and result.check == check]
             # Which GPUs NVRTC knows is asked of NVRTC itself in a run.

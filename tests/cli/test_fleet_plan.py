@@ -13,6 +13,8 @@ from validator.reports import formats
 from validator.util.tasks import Silence
 
 FLEET = {"t4": ("T4", "535"), "a10g": ("A10G", "550"), "h100": ("H100", "580"), "b200": ("B200", "580")}
+# The forward-compatibility libcuda of CUDA 13.0 takes neither of these older drivers.
+DIVIDED = FLEET | {"t4": ("T4", "545"), "a10g": ("A10G", "560")}
 SPLIT = "cuda: [12.6, 13.0]\ntorch: [2.10]\nsuite: quick\n"
 
 
@@ -35,7 +37,7 @@ def words(report, form="table"):
 
 
 def test_with_no_cell_for_all_it_gives_two_images_or_an_upgrade_that_really_makes_it_one(cli, matrix):
-    matrix(SPLIT)
+    matrix(SPLIT, DIVIDED)
     answer = json.loads(cli("plan", "--offline", "--format", "json").stdout)["fleet"]
     assert (answer["suits_all"], answer["best"]["cell"], answer["unserved"]) == (False, "cuda12.6-torch2.10", [])
     assert [(image["cell"], list(image["verdicts"])) for image in answer["fewest_images"]] == [
@@ -46,12 +48,12 @@ def test_with_no_cell_for_all_it_gives_two_images_or_an_upgrade_that_really_make
     assert upgrade["moves"] == [{"host": "t4", "driver": "580"}, {"host": "a10g", "driver": "580"}]
     after = planned(matrix(SPLIT, FLEET | {"t4": ("T4", "580"), "a10g": ("A10G", "580")})).fleet
     assert (after.best.cell, after.best.verdicts, after.upgrade) == (upgrade["cell"], upgrade["verdicts"], None)
-    assert not planned(matrix(SPLIT, FLEET | {"t4": ("T4", "575"), "a10g": ("A10G", "580")})).fleet.suits_all
+    assert not planned(matrix(SPLIT, FLEET | {"t4": ("T4", "560"), "a10g": ("A10G", "580")})).fleet.suits_all
 
 
 @pytest.mark.parametrize("columns", [80, 120])
 def test_the_answer_comes_first_then_one_grid_and_each_cause_once(cli, matrix, columns):
-    causes = {cause.id for cell in planned(matrix(SPLIT)).cells for cause in cell.causes}
+    causes = {cause.id for cell in planned(matrix(SPLIT, DIVIDED)).cells for cause in cell.causes}
     text = cli("plan", "--offline", env={"COLUMNS": str(columns)}).stdout
     assert text.startswith("No cell suits every host. The best candidate to measure is cuda12.6-torch2.10.")
     assert "move t4 and a10g to driver 580 or later" in " ".join(text.split())
@@ -98,7 +100,7 @@ def test_one_host_needs_no_answer_and_a_fleet_can_have_no_candidate(matrix):
 
 @pytest.mark.parametrize("form", ["markdown", "html"])
 def test_pages_carry_the_answer_with_host_names_as_text(matrix, form):
-    text = words(planned(matrix(SPLIT, {"<b>old": FLEET["t4"], "b200": FLEET["b200"]})), form)
+    text = words(planned(matrix(SPLIT, {"<b>old": DIVIDED["t4"], "b200": FLEET["b200"]})), form)
     assert "The smallest driver upgrade that makes one image enough" in text
     assert "<b>old" not in text
 
@@ -127,6 +129,7 @@ def test_a_fix_names_the_hosts_that_it_would_break(matrix):
         "no-matching-wheel",
         "triton-no-c-compiler",
         "benign-arch-warning",
+        "needs-forward-compat",
     }
 
 

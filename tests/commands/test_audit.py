@@ -146,7 +146,7 @@ def toolkit(version, builtins=True):
         (lambda: cudnn() | {"/usr/local/cuda/lib64/libcudnn_graph.so.9.19": elf()}, "fail cudnn-sublibrary-mismatch"),
         (lambda: toolkit("13.1"), "limited ptx-unsupported-toolchain"),
         (lambda: toolkit("13.0", builtins=False), "fail nvrtc-builtins-missing"),
-        (lambda: {"/opt/solver": elf(fatbin("sm_80"), program=True)}, "limited arch-not-in-wheel"),
+        (lambda: {"/opt/solver": elf(fatbin("sm_80"), program=True)}, "fail arch-not-in-wheel"),
         (lambda: installed("ctranslate2", "4.9.4", {"c/c.so": elf(fatbin("sm_90"))}), "fail cuda-library-not-found"),
     ],
 )

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.skipif(fakes.ARCH != "x86_64", reason="the GPUs that ar
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "40"))
 GPUS = {"V100": "7.0", "T4": "7.5", "A100": "8.0", "H100": "9.0"}
 DRIVERS = {"550": "12.4", "570": "12.8", "580": "13.0"}
+WHEELS_NVRTC = "/venv/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so"
 EVERY_GPU = ("sm_70", "sm_75", "sm_80", "sm_90")
 TARGETS = [EVERY_GPU, EVERY_GPU, ("sm_80", "sm_90"), ("sm_70", "compute_70"), ("sm_90a",)]
 
@@ -65,14 +66,14 @@ def kernel_checks(nvrtc, capability, driver_cuda):
         cubin.fail("exception", "refused").cause = "driver-too-old"
     elif nvrtc > driver_cuda:
         ptx.fail("exception", "refused").cause = "ptx-unsupported-toolchain"
-    return [events.Result("nvrtc", "pass", facts={"nvrtc": nvrtc}), cubin, ptx]
+    return [events.Result("nvrtc", "pass", facts={"nvrtc": nvrtc}, libraries=[WHEELS_NVRTC]), cubin, ptx]
 
 
 def run(root, environment, gpu, driver):
     folder = Folder(str(root))
     inventory = replace(take_inventory(folder.list(), folder, machine="x86_64"), sites=("/venv/site-packages",))
     results = [
-        events.Result("torch-import", "pass", facts={"torch": "2.11.0", "cudnn": "9.19.0"}),
+        events.Result("torch-import", "pass", facts={"torch": "2.11.0", "torch_cuda": "12.8", "cudnn": "9.19.0"}),
         events.Result("torch-gpu", "pass"),
     ]
     results += kernel_checks(environment.nvrtc, GPUS[gpu], DRIVERS[driver])

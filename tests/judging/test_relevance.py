@@ -96,7 +96,7 @@ def test_a_cuda_library_from_the_image(library, built, existing):
 def test_an_image_that_hides_the_gpu_from_its_users(value, hides):
     transcript = Transcript("token")
     transcript.image_cuda_devices = value
-    cause = identity.identify(transcript, replace(WANTED, gpu_uuids=("GPU-aa11", "GPU-bb22"))).cause
+    cause = identity.identify(transcript, replace(WANTED, gpu_uuids=("GPU-aa11", "GPU-bb22")), True)[0].cause
     assert (cause == "image-hides-gpu") is hides
 
 
@@ -114,7 +114,7 @@ def test_a_missing_part_of_cudnn_is_the_one_cause_and_is_named():
     [
         (
             "torch-import",
-            {"ended": "crash", "cause": "check-crashed", "detail": "the process was killed by SIGBUS"},
+            {"ended": "crash", "cause": "check-crashed", "facts": {"exit": -7}},
             True,
         ),
         ("gru", {"cause": "cudnn-sublibrary-not-found"}, True),
@@ -124,7 +124,7 @@ def test_a_missing_part_of_cudnn_is_the_one_cause_and_is_named():
 )
 def test_which_failures_follow_from_a_damaged_file(name, fields, follows):
     check = CheckResult(name=name, status="fail", **fields)
-    assert failed_checks.follows_from_damage(check, ["libcudnn_adv.so.9 is cut short"]) is follows
+    assert failed_checks.follows_from_damage(check, ["/usr/lib/libcudnn_adv.so.9"]) is follows
     assert not failed_checks.follows_from_damage(check, [])
 
 
@@ -148,5 +148,5 @@ def test_a_cause_never_hides_the_users_checks_or_their_error(error):
     checks = [own("first", f"Traceback\n{error}"), own("second", f"    import x\nE   {error}\n{epilogue}")]
     (cause,) = {failed_checks.cause_of(check, Transcript("token"), Facts()) for check in checks}
     for shown in (checks, checks[1:]):
-        summary = failed_checks.finding(cause, shown, Facts()).summary
+        summary = failed_checks.problem(cause, shown, Facts()).summary
         assert [word for word in (error, *(check.name for check in shown)) if word not in summary] == []

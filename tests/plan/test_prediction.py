@@ -76,9 +76,15 @@ def test_agrees_with_what_was_measured_on_an_h100(cuda, torch, options, measured
         ("470", "K80", "11.4", "2.0", {}, "pass"),
         ("555", "A100", "12.6", "2.7", {"route": "cdi"}, "pass"),
         ("535.104.05", "8.6", "12.6", "2.7", {}, f"limited {PTX}"),
-        ("535.104.05", "A100", "12.6", "2.7", {"require": ("ptx",)}, f"fail {PTX}"),
+        ("535.104.05", "A100", "12.6", "2.7", {"require": ("ptx",), "route": "nv"}, f"fail {PTX}"),
         ("535.104.05", "A100", "12.6", "2.7", {"flavor": "base"}, "pass"),
-        ("535.104.05", "A100", "13.0", "2.11", {}, "fail driver-too-old"),
+        ("535.104.05", "A100", "13.0", "2.11", {}, "limited needs-forward-compat"),
+        ("550", "L4", "13.0", "2.11", {}, "limited needs-forward-compat"),
+        ("570", "T4", "13.0", "2.11", {}, "limited needs-forward-compat"),
+        ("535", "A100", "13.0", "2.11", {"route": "nv"}, "fail driver-too-old"),
+        ("535", "A100", "13.0", "2.11", {"images": False}, "fail driver-too-old"),
+        ("545", "A100", "13.0", "2.11", {"route": "cdi"}, "fail driver-too-old"),
+        ("580", "A100", "13.0", "2.7+cu126", {"flavor": "devel", "require": ("nvcc",)}, "fail nvcc-differs-from-torch"),
         ("525.50", "A100", "12.1", "2.5.1", {"images": False}, "fail driver-too-old"),
         ("418", "T4", "11.8", "2.0", {"images": False}, "fail driver-too-old"),
         ("560", "RTX 5090", "12.8", "2.11", {"images": False}, f"fail driver-too-old {PTX}"),
@@ -195,7 +201,7 @@ def test_the_default_system_is_one_that_has_a_cudnn_image():
 
 
 def test_an_unknown_torch_still_fails_on_an_old_driver():
-    assert outcome("535", "A100", "13.0", "2.40") == "fail driver-too-old"
+    assert outcome("535", "A100", "13.0", "2.40", images=False) == "fail driver-too-old"
 
 
 def test_pytorchs_images_are_read_by_their_tag():
@@ -204,7 +210,7 @@ def test_pytorchs_images_are_read_by_their_tag():
 
 
 def test_says_what_the_outcome_depends_on():
-    assert "depends on forward compatibility" in " ".join(predict("535", "A100", "13.0", "2.11").notes)
+    assert "depends on forward compatibility" in " ".join(predict("535", "8.6", "13.0", "2.11").notes)
     assert "depends on the attach route" in " ".join(predict("545", "A100", "12.6", "2.7").notes)
     assert "depends on" not in " ".join(predict("580", "A100", "13.0", "2.11").notes)
 

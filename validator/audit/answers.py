@@ -13,27 +13,26 @@ from validator.audit import subject as subjects
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary
+from validator.binaries.roles import package_of
 from validator.catalog import gpus, toolkits
 from validator.judging import device_code, hosts
-from validator.judging.device_code import Cover
 from validator.judging.facts import Facts
 from validator.judging.hosts import described
 from validator.judging.judge import Judgement, judge
-from validator.judging.problems import Problem, Weight, culprit, gap, note, package_of
+from validator.judging.problems import Problem, Weight, gap, note
 from validator.model import AUDIT_SUITE, Audit, CellResult, Gpu, GpuPart, Host, Reach, Report, Resolved, TargetOutlook
 from validator.reports import gates
 from validator.util.wording import some
 
-_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported")
+_ABOUT_THE_GPU = ("arch-not-in-wheel", "cudnn-arch-dropped", "nvrtc-arch-unsupported", "gpu-unsupported-by-library")
 _ABOUT_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 THE_GPU = "the GPU itself"
-_CODE = {"native": "native code", "ptx": "only PTX"}
 
 
 def audit(subject: Subject) -> Audit:
     """Returns the audit of a subject."""
     facts = subject.facts(Facts(arch=subject.arch))
-    judgement = judge([*subject.known_faults, *rules.on_host(subject, facts, rules.anywhere(subject))], facts)
+    judgement = judge(rules.problems(subject, facts), facts)
     answerable = subject.has_gpu_code and not (subject.unknowns and not subject.inventory.binaries)
     kinds = gpus.found_beside(subject.arch) if answerable else ()
     return Audit(
@@ -71,35 +70,29 @@ def _cpu_parts(subject: Subject) -> list[str]:
 
 def reach(subject: Subject, generation: gpus.Generation) -> Reach:
     """Returns which code serves one GPU generation, and from which driver on."""
-    inventory, capability = subject.inventory, generation.capability
-    gpu = Facts(capability=capability, arch=subject.arch)
-    lacking = [p for p in rules.on_host(subject, gpu, ()) if p.cause in _ABOUT_THE_GPU and p.weight <= Weight.LIMITS]
+    capability = generation.capability
+    gpu = subject.facts(Facts(capability=capability, arch=subject.arch))
+    lacking = [p for p in rules.on_host(subject, gpu, []) if p.cause in _ABOUT_THE_GPU and p.weight <= Weight.LIMITS]
     found = Reach(name=generation.name, compute_capability=capability, examples=generation.examples, code="native")
     if fatal := [problem for problem in lacking if problem.weight == Weight.BREAKS]:
         return found.model_copy(update={"code": "none", "code_set_by": _culprits(fatal, subject)})
-    fits = [
-        fit
-        for fit in device_code.best_fits(inventory, gpu)
-        if fit.binary.device_code and device_code.is_main(fit.binary)
-    ]
-    telling = [fit for fit in fits if not fit.binary.is_nvidias] or fits
-    by_ptx = [_name(fit.binary, subject) for fit in telling if fit.cover != Cover.NONE and not fit.native]
+    by_ptx = _by_ptx(subject, gpu)
     oldest, set_by = _oldest_driver(subject, capability, Weight.BREAKS)
     whole, whole_set_by = _oldest_driver(subject, capability, Weight.LIMITS)
     if by_ptx:
         code = "ptx"
-    elif fits:
+    elif any(binary.device_code for variants in subject.installation.deciding for binary in variants):
         code = "native"
     else:
         code = "run-time"
     changes = {
         "code": code,
-        "code_set_by": list(dict.fromkeys(by_ptx)),
+        "code_set_by": by_ptx,
         "oldest_driver": oldest,
         "driver_set_by": set_by,
         "oldest_driver_for_all": whole,
         "driver_for_all_set_by": whole_set_by if whole != oldest else [],
-        "parts_without_code": [_part(problem, subject) for problem in lacking],
+        "parts_without_code": list(dict.fromkeys(_part(problem, subject) for problem in lacking)),
     }
     return found.model_copy(update=changes)
 
@@ -108,8 +101,8 @@ def _oldest_driver(subject: Subject, capability: str, weight: Weight) -> tuple[s
     """Returns the first branch with no driver problem of this weight or more, and what rules out the one before."""
 
     def obstacles(branch: str) -> list[Problem]:
-        facts = Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch)
-        return [p for p in rules.on_host(subject, facts, ()) if p.cause in _ABOUT_THE_DRIVER and p.weight <= weight]
+        facts = subject.facts(Facts(branch, toolkits.driver_cuda(branch), capability=capability, arch=subject.arch))
+        return [p for p in rules.on_host(subject, facts, []) if p.cause in _ABOUT_THE_DRIVER and p.weight <= weight]
 
     branches = toolkits.branches_for(gpus.sm(capability))
     first = bisect.bisect_left(branches, True, key=lambda branch: not obstacles(branch))
@@ -128,11 +121,13 @@ def _culprits(problems: Sequence[Problem], subject: Subject) -> list[str]:
 
 
 def _culprit(problem: Problem, subject: Subject) -> str:
-    return _name(problem.binary, subject) if problem.binary else f"the CUDA {subject.toolkit} toolkit"
+    if problem.binary:
+        return _name(problem.binary, subject)
+    return f"{problem.package} {problem.version}" if problem.package else f"the CUDA {subject.toolkit} toolkit"
 
 
 def _name(binary: Binary, subject: Subject) -> str:
-    return culprit(binary, subject.inventory) if package_of(binary) else binary.name
+    return subject.installation.culprit(binary) if package_of(binary) else binary.name
 
 
 def _part(problem: Problem, subject: Subject) -> str:
@@ -184,15 +179,16 @@ def problems(subject: Subject, place: Facts) -> list[Problem]:
     What rules out the host itself comes first, since no change to the files would help.
     """
     of_host = [*hosts.host(place), *hosts.gate(place, subject.requirement)]
-    if cuda := toolkits.driver_cuda(subject.inventory.compat_driver or "0"):
-        of_host += hosts.forward_compatibility(place, cuda)
     if subject.arch and subject.arch != place.arch:
         summary = f"{subject.name} was built for {subject.arch}, and this host is {place.arch}"
         of_files = [Problem("wrong-cpu-architecture", Weight.BREAKS, summary, f"use a build for {place.arch}")]
     else:
-        of_files = rules.on_host(subject, subject.facts(place), rules.anywhere(subject))
+        falls_back = "/lib.real/" in (subject.inventory.compat_path or "")
+        of_files = hosts.with_forward_compatibility(
+            place, subject.compat_cuda, lambda host: rules.problems(subject, subject.facts(host)), falls_back
+        )
     remarks = [*map(gap, subject.unknowns), *map(note, _notes(subject))]
-    return [*of_host, *subject.known_faults, *of_files, *remarks]
+    return [*of_host, *of_files, *remarks]
 
 
 def record(subject: Subject, host: Host, gpu: Gpu | None) -> CellResult:
@@ -200,8 +196,8 @@ def record(subject: Subject, host: Host, gpu: Gpu | None) -> CellResult:
     place = Facts.of(host, gpu)
     outlook, torch = judge_on_host(subject, place), subject.inventory.distribution("torch")
     notes = list(outlook.notes)
-    if outlook.verdict != "fail":
-        notes = [*_route(subject, place), *notes]
+    if outlook.verdict != "fail" and (by_ptx := _by_ptx(subject, place)):
+        notes.insert(0, f"{some(by_ptx)} has only PTX for sm_{place.sm}, which the driver compiles at first use")
     if needed := _needs(subject):
         notes.append(f"it needs {some(needed, 8)} from its surroundings, which were not read")
     is_image = subject.kind == "image"
@@ -224,14 +220,10 @@ def record(subject: Subject, host: Host, gpu: Gpu | None) -> CellResult:
     )
 
 
-def _route(subject: Subject, place: Facts) -> list[str]:
-    """Returns a note on whether the GPU is served by native code or by PTX."""
-    if not (place.capability and subject.inventory.binaries):
-        return []
-    found = reach(subject, gpus.Generation("", place.capability, ""))
-    by = f" ({some(found.code_set_by)})" if found.code_set_by else ""
-    driver = f", from driver {found.oldest_driver} on" if found.oldest_driver else ""
-    return [f"it has {_CODE[found.code]} for sm_{place.sm}{by}{driver}"] if found.code in _CODE else []
+def _by_ptx(subject: Subject, facts: Facts) -> list[str]:
+    """Returns the names of the packages and files that have only PTX for the GPU."""
+    compiled = device_code.served_by_ptx(subject.installation, facts)
+    return list(dict.fromkeys(_name(binary, subject) for binary in compiled))
 
 
 def outlook(report: Report) -> list[TargetOutlook]:

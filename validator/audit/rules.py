@@ -1,36 +1,55 @@
-"""Everything that an audit holds against a subject: on any host, and on one GPU and driver."""
+"""Everything that an audit holds against a subject's files, beyond what a run's `binaries` check does.
+
+A run finds these faults by loading and compiling.
+"""
 
 import posixpath
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
 
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary, Inventory
-from validator.judging import binaries, device_code, hosts
-from validator.judging.binary_faults import clashes, faults
-from validator.judging.device_code import cuda_linked
+from validator.judging import binaries, device_code, hosts, identity
+from validator.judging.causes import major
 from validator.judging.facts import Facts
+from validator.judging.installation import Installation, cuda_linked, cuda_needed
 from validator.judging.judge import in_suite
-from validator.judging.problems import Problem, Weight, culprit_and_file, package_of
-from validator.libraries.table import library_for
+from validator.judging.problems import Problem, Problems, Weight, note
+from validator.libraries.table import library_for, matches
+from validator.model import Remedy
 from validator.util import versions
 from validator.util.wording import some
 
 _CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 
 
-def _incomplete_libraries(subject: Subject) -> Iterator[Problem]:
-    """Yields the problems of libraries that open files by name, in an image or a folder."""
-    if subject.kind not in ("image", "folder"):
-        return
-    inventory = subject.inventory
+def problems(subject: Subject, facts: Facts) -> list[Problem]:
+    """Returns the weighed problems of a subject's files, on one GPU and driver."""
+    found = [*subject.known_faults, *binaries.problems(subject.installation, subject.arch), *_nothing_to_run(subject)]
+    if subject.kind in ("image", "folder"):
+        found += [*_incomplete_libraries(subject.installation), *_known_libraries(subject), *_from_the_host(subject)]
+        found += _of_the_variables(subject, facts)
+    return on_host(subject, facts, [*found, *_without_its_cuda(subject)])
+
+
+def on_host(subject: Subject, facts: Facts, on_any_host: list[Problem]) -> list[Problem]:
+    """Returns the weighed problems that depend on the GPU and the driver, after those that hold on any host."""
+    found = [*on_any_host, *device_code.problems(subject.installation, facts), *_toolkit(subject, facts)]
+    return subject.installation.weigh(found, facts)
+
+
+def _incomplete_libraries(installation: Installation) -> Problems:
+    """Yields the problems of cuDNN and NVRTC, which open their other parts by name."""
+    inventory = installation.inventory
     for binary in inventory.binaries:
         if binary.name.startswith("libcudnn.so.9") and binary.role == "main":
-            yield from _cudnn(binary, inventory)
-        elif binary.name.startswith("libnvrtc.so.") and not (binary.owner and "nvrtc" not in binary.owner):
-            yield from _nvrtc(binary, inventory)
-    yield from _known_libraries(subject)
+            yield from _cudnn(binary, installation)
+        is_nvrtc = binary.name.startswith("libnvrtc.so.") and "nvrtc" in (binary.owner or "nvrtc")
+        if is_nvrtc and "libnvrtc-builtins" not in _beside(binary, inventory):
+            says = "has no libnvrtc-builtins beside it, and can compile nothing without that"
+            yield installation.problem(binary, "nvrtc-builtins-missing", says)
 
 
 def _beside(binary: Binary, inventory: Inventory) -> set[str]:
@@ -38,79 +57,116 @@ def _beside(binary: Binary, inventory: Inventory) -> set[str]:
     return {names.stem(other.name) for other in inventory.binaries if posixpath.dirname(other.path) == folder}
 
 
-def _cudnn(front: Binary, inventory: Inventory) -> Iterator[Problem]:
+def _cudnn(front: Binary, installation: Installation) -> Problems:
     """Yields a problem if a cuDNN 9 lacks some of its parts, or would load those of another.
 
     cuDNN opens its parts on demand, and looks on LD_LIBRARY_PATH before it looks beside itself.
     """
+    inventory = installation.inventory
     folder, beside = posixpath.dirname(front.path), _beside(front, inventory)
     if lacking := [f"libcudnn_{part}" for part in _CUDNN_9_PARTS if f"libcudnn_{part}" not in beside]:
-        summary = f"the cuDNN in {folder} lacks {some(lacking)}"
-        yield Problem("cudnn-sublibrary-not-found", Weight.BREAKS, summary, None, front, package_of(front))
+        yield installation.problem(front, "cudnn-sublibrary-not-found", f"has no {some(lacking)} beside it")
     searched_first = inventory.library_path
     if folder in searched_first:
         searched_first = searched_first[: searched_first.index(folder)]
-    for part in inventory.binaries:
-        if (
-            part.name.startswith("libcudnn_")
-            and ".so.9" in part.name
-            and posixpath.dirname(part.path) in searched_first
-        ):
-            # A whole second cuDNN does no harm if it is of the same release, which its files do not tell.
-            weight = Weight.LIMITS if "libcudnn" in _beside(part, inventory) else Weight.BREAKS
-            summary = (
-                f"{part.path} is on LD_LIBRARY_PATH, so it is loaded in place of that part of the cuDNN in {folder}"
-            )
-            yield Problem("cudnn-sublibrary-mismatch", weight, summary, None, part, package_of(part))
-            return
+    parts = (b for b in inventory.binaries if b.name.startswith("libcudnn_") and ".so.9" in b.name)
+    if part := next((part for part in parts if posixpath.dirname(part.path) in searched_first), None):
+        # A whole second cuDNN does no harm if it is of the same release, which its files do not tell.
+        weight = Weight.LIMITS if "libcudnn" in _beside(part, inventory) else Weight.BREAKS
+        says = f"is on LD_LIBRARY_PATH, so it is loaded in place of that part of the cuDNN in {folder}"
+        yield installation.problem(part, "cudnn-sublibrary-mismatch", says, weight=weight)
 
 
-def _nvrtc(binary: Binary, inventory: Inventory) -> Iterator[Problem]:
-    if "libnvrtc-builtins" not in _beside(binary, inventory):
-        summary = f"{binary.path} has no libnvrtc-builtins beside it, and can compile nothing without that"
-        yield Problem("nvrtc-builtins-missing", Weight.BREAKS, summary, None, binary, package_of(binary))
-
-
-def _known_libraries(subject: Subject) -> Iterator[Problem]:
+def _known_libraries(subject: Subject) -> Problems:
+    """Yields a problem for each known library that lacks a CUDA library that it opens, a tool, or a build."""
     inventory = subject.inventory
     present = {name for binary in inventory.binaries for name in (binary.name, binary.soname or "")}
     stems = set(map(names.stem, present))
-    for package in inventory.gpu_packages():
-        library = library_for(package.name)
-        if not library:
+    for package in inventory.distributions:
+        library, own = library_for(package.name), inventory.binaries_of(package.name)
+        if not (library and matches(package.name, library.distributions)):
             continue
-        absent = [name for name in library.opens(versions.parts(package.version)) if name not in present]
-        # A folder may take from the system what it has in no version at all.
-        missing = [
-            name for name in absent if names.is_cuda_library(name) and (subject.complete or names.stem(name) in stems)
-        ]
-        if missing:
-            summary = f"{package.name} {package.version} opens {some(missing)} by name, which nothing here supplies"
-            binary = inventory.binaries_of(package.name)[0]
-            yield Problem("cuda-library-not-found", Weight.BREAKS, summary, None, binary, package.name, missing[0])
+        if library.cpu_builds and not any(binary.device_code for binary in own):
+            continue
+        who = f"{package.name} {package.version}"
+        problem = partial(Problem, package=package.name, version=package.version)
+        opened = library.opens(versions.parts(package.version))
+        if missing := [name for name in opened if name not in present and names.is_cuda_library(name)]:
+            # A folder may take from the system what it has in no version at all.
+            weight, lack = _lack(subject.complete or any(names.stem(name) in stems for name in missing))
+            summary = f"{who} opens {some(missing)} by name, {lack}"
+            cuda = next(filter(None, map(cuda_needed, own)), None)
+            yield problem("cuda-library-not-found", weight, summary, library=missing[0], cuda=cuda)
+        is_precompiled = any(matches(other.name, library.precompiled) for other in inventory.distributions)
+        tools = [tool for tool in library.compiles_with if not _has_tool(inventory, tool)]
+        if tools and not is_precompiled:
+            weight, lack = _lack(subject.complete)
+            cause = "nvcc-missing" if "nvcc" in tools else "ptxas-missing"
+            yield problem(cause, weight, f"{who} compiles its kernels with {some(tools)}, {lack}")
+        cuda = subject.installation.torch_cuda
+        build = library.build_for(versions.parts(cuda)) if library.build_for and cuda else None
+        if build and not any(fnmatchcase(binary.name, build) for binary in own):
+            summary = f"{who} has no build for CUDA {cuda}, which torch uses"
+            yield problem("package-lacks-cuda-build", Weight.BREAKS, summary)
 
 
-def anywhere(subject: Subject) -> list[Problem]:
-    """Returns what is wrong with the subject whatever the host."""
+def _lack(is_certain: bool) -> tuple[Weight, str]:
+    """Returns the weight of something that is missing, and the words for that. A folder's host may still have it."""
+    return (
+        (Weight.BREAKS, "which nothing here supplies") if is_certain else (Weight.LIMITS, "which the host must supply")
+    )
+
+
+def _has_tool(inventory: Inventory, tool: str) -> bool:
+    """Tells whether a toolkit or one of NVIDIA's wheels has the tool. The copies in other packages are private."""
+    public = (path for path in inventory.tools if "-packages/" not in path or "-packages/nvidia/" in path)
+    return any(posixpath.basename(path).startswith(tool) for path in public)
+
+
+def _from_the_host(subject: Subject) -> Problems:
+    """Yields a problem for each package of a whole environment that links to a CUDA library which is not in it."""
+    installed = {found.name for found in subject.inventory.distributions}
+    for binary in subject.inventory.binaries:
+        if binary.role == "optional" or binary.is_nvidias or binary.owner not in installed:
+            continue
+        outside = [name for name in binary.from_outside if names.is_cuda_library(name)]
+        if outside and not any(names.is_torch_library(n) or names.is_add_on_library(n) for n in binary.from_outside):
+            says = f"needs {some(outside)}, which the host must supply"
+            problem = subject.installation.problem(binary, "cuda-library-not-found", says, library=outside[0])
+            yield replace(problem, weight=Weight.LIMITS)
+
+
+def _of_the_variables(subject: Subject, facts: Facts) -> Problems:
+    """Yields the problems that an image's variables bring about."""
     inventory = subject.inventory
-    found = [*clashes(inventory, subject.policy.existing), *_incomplete_libraries(subject), *_nothing_to_run(subject)]
-    for problem in faults(inventory, Facts(arch=subject.arch)):
-        # Only its own loader knows whether a package can do without a library such as FFmpeg.
-        uncertain = problem.cause == "library-not-found" and problem.package not in (None, "torch")
-        found.append(replace(problem, weight=Weight.LIMITS) if uncertain else problem)
-    return [*found, *_without_its_cuda(subject)]
+    for hidden in identity.hidden_gpu(subject.env.get("CUDA_VISIBLE_DEVICES")):
+        yield replace(hidden, remedies=(Remedy(action="set-variable", names=("CUDA_VISIBLE_DEVICES",)),))
+    first = f"LD_LIBRARY_PATH puts {inventory.libcuda} before the driver's own libcuda"
+    if "/stubs/" in (inventory.libcuda or ""):
+        yield Problem("stub-libcuda-loaded", Weight.BREAKS, f"{first}, and that is only the toolkit's stub")
+    elif inventory.libcuda == inventory.compat_path and 0 < major(inventory.compat_driver) < facts.branch:
+        summary = f"{first}, and it is older than {facts.the_driver}"
+        yield Problem("compat-libcuda-shadows-driver", Weight.BREAKS, summary)
+    if subject.env.get("CUDA_DISABLE_PTX_JIT") == "1":
+        unset = (Remedy(action="set-variable", names=("CUDA_DISABLE_PTX_JIT",)),)
+        says = f"has only PTX for {facts.the_gpu}, and the image sets CUDA_DISABLE_PTX_JIT=1"
+        for binary in device_code.served_by_ptx(subject.installation, facts):
+            yield subject.installation.problem(binary, "ptx-jit-unavailable", says, remedies=unset)
 
 
-def on_host(subject: Subject, facts: Facts, on_any_host: Sequence[Problem]) -> list[Problem]:
-    """Returns the weighed problems, the weightiest first.
+def _without_its_cuda(subject: Subject) -> Problems:
+    """Yields a problem if every main binary of a wheel in a planned cell needs a CUDA that the cell does not have."""
+    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
+    linking = [b for b in main if any(map(names.is_cuda_library, b.from_outside))]
+    if subject.cudas and main and main == [b for b in linking if cuda_linked(b) not in (*subject.cudas, None)]:
+        binary = main[-1]
+        library = next(filter(names.is_cuda_library, binary.from_outside))
+        says = f"needs {library} of CUDA {cuda_linked(binary)}, and this cell has only CUDA {some(subject.cudas)}"
+        problem = subject.installation.problem(binary, "cuda-library-not-found", says, library=library)
+        yield replace(problem, fix=f"use a build of {binary.owner} for CUDA {max(subject.cudas)}")
 
-    `on_any_host` is what `anywhere` gave.
-    """
-    found = [*on_any_host, *device_code.gaps(subject.inventory, facts), *_toolkit(subject, facts)]
-    return binaries.weigh(found, subject.inventory, subject.policy, facts)
 
-
-def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
+def _nothing_to_run(subject: Subject) -> Problems:
     if subject.kind == "cell":
         return
     torch = subject.inventory.distribution("torch")
@@ -128,26 +184,16 @@ def _nothing_to_run(subject: Subject) -> Iterator[Problem]:
         yield Problem("package-lacks-cuda-build", Weight.BREAKS, summary, fix)
 
 
-def _toolkit(subject: Subject, facts: Facts) -> list[Problem]:
-    if not (cuda := subject.toolkit):
-        return []
-    found = [*hosts.toolkit_against_driver(cuda, facts), *hosts.toolkit_against_gpu(cuda, facts)]
-    return in_suite(found, {"kernel-cubin": True, "kernel-ptx": False})
-
-
-def _without_its_cuda(subject: Subject) -> Iterator[Problem]:
-    """Yields a problem if every main binary of a wheel needs a CUDA that is not among these majors."""
-    majors = subject.cudas
-    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
-    lacking = [
-        b for b in main if any(map(names.is_cuda_library, b.from_outside)) and cuda_linked(b) not in (*majors, None)
-    ]
-    if majors and main and lacking == main:
-        binary = main[-1]
-        library = next(filter(names.is_cuda_library, binary.from_outside))
-        summary = (
-            f"{culprit_and_file(binary, subject.inventory)} needs {library} of CUDA {cuda_linked(binary)}, "
-            f"and this cell has only CUDA {' and '.join(sorted(majors))}"
-        )
-        fix = f"use a build of {binary.owner} for CUDA {max(majors)}"
-        yield Problem("cuda-library-not-found", Weight.BREAKS, summary, fix, binary, binary.owner, library)
+def _toolkit(subject: Subject, facts: Facts) -> Problems:
+    """Yields what a run's kernel checks would show."""
+    cuda, path = subject.nvrtc
+    if not cuda:
+        return
+    found = [*hosts.toolkit_against_gpu(cuda, facts)]
+    if not any(problem.check for problem in found):  # Otherwise there is nothing to hand to the driver.
+        found += hosts.toolkit_against_driver(cuda, facts)
+    for problem in in_suite(found, {"kernel-cubin": True, "kernel-ptx": False}):
+        most = Weight.BREAKS
+        if subject.policy.existing:
+            most = hosts.weight_of_unasked_toolkit(problem.cause, path, facts, subject.installation.needs_ptx)
+        yield note(hosts.UNUSED_PTX) if most == Weight.NOTE else replace(problem, weight=max(problem.weight, most))

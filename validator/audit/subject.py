@@ -2,21 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from validator.binaries.model import Binary, Inventory, Listing
 from validator.binaries.scan import take_inventory
 from validator.binaries.trees import ListedTree, Tree
-from validator.catalog import requirements
-from validator.judging.binaries import Policy
+from validator.catalog import requirements, toolkits
 from validator.judging.causes import named
-from validator.judging.device_code import cuda_needed
 from validator.judging.facts import Facts
+from validator.judging.installation import Installation, Policy
 from validator.judging.problems import Problem, Weight
 from validator.libraries.table import library_for
-from validator.model import AuditKind, CellResult, Finding, Host
+from validator.model import AuditKind, CellResult, Finding, Host, Loaded
 from validator.sources.images.model import ImageContents
 from validator.util import versions
 
@@ -36,8 +36,10 @@ class Subject:
     complete: bool = False
     """All of a system was read, so a library that is not there is missing."""
     digest: str | None = None
-    toolkit: str | None = None
-    """The CUDA of the image's own NVRTC."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """An image's variables."""
+    measured: Loaded | None = None
+    """What the run of a recorded cell had loaded."""
     requirement: tuple[str, ...] = ()
     """The image's NVIDIA_REQUIRE_* expressions."""
     known_faults: tuple[Problem, ...] = ()
@@ -53,6 +55,32 @@ class Subject:
     """For a wheel in a planned cell, the major versions of CUDA that the cell has."""
     is_bystander: bool = False
     """It is a wheel with no Linux binary and no known GPU library, which is passed over beside those that have one."""
+
+    @cached_property
+    def installation(self) -> Installation:
+        forces_ptx = self.env.get("CUDA_FORCE_PTX_JIT") == "1"
+        return Installation(_without_cubins(self.inventory) if forces_ptx else self.inventory, self.policy)
+
+    @cached_property
+    def nvrtc(self) -> tuple[str | None, str | None]:
+        """Returns the CUDA and the path of the NVRTC that a run would compile with."""
+        if self.measured:
+            mapped = (path for path in self.measured.libraries.get("kernel", ()) if "/libnvrtc" in path)
+            return self.measured.nvrtc, next(mapped, None)
+        return _nvrtc(self.inventory, not self.complete) if self.kind in ("image", "folder") else (None, None)
+
+    @property
+    def toolkit(self) -> str | None:
+        return self.nvrtc[0]
+
+    @property
+    def compat_cuda(self) -> str | None:
+        """Returns the CUDA of the forward-compatibility libcuda, if it lies where a container would switch it on."""
+        path, version = self.inventory.compat_path, self.inventory.compat_driver
+        is_found = not path or path.startswith("/usr/local/cuda") or path == self.inventory.libcuda
+        return (
+            toolkits.driver_cuda(version) if version and is_found and (self.complete or self.kind == "cell") else None
+        )
 
     @property
     def has_gpu_code(self) -> bool:
@@ -71,7 +99,7 @@ class Subject:
     def facts(self, of_host: Facts) -> Facts:
         """Returns a host's facts, with those of the subject that a fix may depend on."""
         torch = self.inventory.distribution("torch")
-        cuda = next((cuda_needed(b) for b in self.inventory.binaries if b.name == "libtorch_cuda.so"), None)
+        cuda = self.installation.torch_cuda
         return replace(of_host, cuda=self.toolkit, torch=torch.version if torch else None, torch_cuda=cuda)
 
 
@@ -82,7 +110,6 @@ def of_image(name: str, contents: ImageContents) -> Subject:
     notes = [f"it is also offered for {', '.join(image.other_archs)}; choose with --arch"] if image.other_archs else []
     notes += contents.notes
     if env.get("CUDA_FORCE_PTX_JIT") == "1":
-        inventory = _without_cubins(inventory)
         notes.append("the image sets CUDA_FORCE_PTX_JIT=1, which makes the driver ignore all native code")
     return Subject(
         name,
@@ -91,9 +118,10 @@ def of_image(name: str, contents: ImageContents) -> Subject:
         image.configuration.arch,
         complete=True,
         digest=image.digest,
-        toolkit=_toolkit(inventory),
+        policy=Policy(command=image.configuration.command),
+        env=env,
         requirement=tuple(requirements.declared(env)),
-        unknowns=_without_application(inventory),
+        unknowns=(*_unread(inventory), *_without_application(inventory)),
         all_binaries=tuple(binary.path for binary in contents.listing.binaries),
         notes=tuple(notes),
     )
@@ -107,18 +135,12 @@ def of_listing(name: str, kind: AuditKind, listing: Listing, tree: Tree, complet
     machines = Counter(binary.machine for binary in listing.binaries if binary.machine and binary.concerns_gpu)
     arch = machines.most_common(1)[0][0] if machines else None
     inventory = take_inventory(listing, tree, machine=arch, complete=complete)
-    unknowns: tuple[str, ...] = ()
-    if inventory.unread:
-        unknowns += (f"some files could not be read, such as {inventory.unread[0]}",)
-    toolkit = None
+    unknowns = _unread(inventory)
     if kind == "folder":
         unknowns += _without_application(inventory)
-        toolkit = _toolkit(inventory, wheels_first=not complete)
     policy = Policy(existing=kind == "folder")
     paths = tuple(binary.path for binary in listing.binaries)
-    return Subject(
-        name, kind, inventory, arch, policy, complete, toolkit=toolkit, unknowns=unknowns, all_binaries=paths
-    )
+    return Subject(name, kind, inventory, arch, policy, complete, unknowns=unknowns, all_binaries=paths)
 
 
 def of_wheel(name: str, path: Path, digest: str, listing: Listing) -> Subject:
@@ -134,6 +156,10 @@ def has_known_library(inventory: Inventory) -> bool:
     """Tells whether a package is installed that uses the GPU even if none of its binaries shows that."""
     known = (library_for(distribution.name) for distribution in inventory.distributions)
     return any(library and not (library.cpu_builds or library.for_torch) for library in known)
+
+
+def _unread(inventory: Inventory) -> tuple[str, ...]:
+    return tuple(f"some files could not be read, such as {path}" for path in inventory.unread[:1])
 
 
 def _without_application(inventory: Inventory) -> tuple[str, ...]:
@@ -163,9 +189,9 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
         "cell",
         inventory,
         host.arch,
-        Policy(existing="torch" not in cell.requested, ignore=cell.ignore),
+        Policy(not cell.is_built, cell.ignore, (cell.binaries or {}).get("named", ())),
         digest=cell.resolved.digest,
-        toolkit=cell.loaded.nvrtc,
+        measured=cell.loaded,
         requirement=tuple(cell.resolved.image_requirement),
         known_faults=tuple(_as_problem(fault, inventory) for fault in faults),
         unknowns=tuple(unknowns),
@@ -174,23 +200,26 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
 
 def _as_problem(fault: Finding, inventory: Inventory) -> Problem:
     binary = next((binary for binary in inventory.binaries if binary.path == fault.file), None)
-    return Problem(named(fault.id).id, Weight.BREAKS, fault.summary, fault.fix, binary, fault.package)
+    return Problem(
+        named(fault.id).id, Weight.BREAKS, fault.summary, fault.fix, fault.package, fault.file, binary=binary
+    )
 
 
-def _toolkit(inventory: Inventory, wheels_first: bool = False) -> str | None:
-    """Returns the CUDA of the NVRTC that a run would compile with: an image's own, or in an environment a wheel's.
+def _nvrtc(inventory: Inventory, wheels_first: bool) -> tuple[str | None, str | None]:
+    """Returns the CUDA and the path of the system's NVRTC or of a wheel's, whichever comes first.
 
     NVRTC's own name has only the major version where it is no link, but that of its builtins has the minor too.
     """
     of_system, of_wheels = [], []
     for binary in inventory.binaries:
         if found := re.fullmatch(r"libnvrtc-builtins\.so\.(\d+\.\d+).*", binary.name):
-            if not binary.owner and "-packages/" not in binary.path:
-                of_system.append(found[1])
+            if "-packages/" not in binary.path:
+                of_system.append((found[1], binary.path))
             elif re.search(r"/(nvidia/(cu\d+|cuda_nvrtc)|torch)/lib/", binary.path):
-                of_wheels.append(found[1])
-    system, wheel = min(of_system, key=versions.parts, default=None), max(of_wheels, key=versions.parts, default=None)
-    return (wheel or system) if wheels_first else (system or wheel)
+                of_wheels.append((found[1], binary.path))
+    system = min(of_system, key=lambda found: versions.parts(found[0]), default=None)
+    wheel = max(of_wheels, key=lambda found: versions.parts(found[0]), default=None)
+    return ((wheel or system) if wheels_first else (system or wheel)) or (None, None)
 
 
 def _without_cubins(inventory: Inventory) -> Inventory:

@@ -89,11 +89,3 @@ def is_plugin(name: str) -> bool:
 def stem(library: str) -> str:
     """Returns a library's name up to `.so`: libcublas.so.12 gives libcublas."""
     return library.partition(".so")[0]
-
-
-def without_gpu_tags(path: str) -> str:
-    """Returns the path without the numbers that name a GPU or a CUDA.
-
-    The result is the same for the builds of one library, such as sm90/ops.so and sm100/ops.so.
-    """
-    return re.sub(r"(?<![a-z])(sm|cc|cu|cuda|cuda_v)[_-]?\d+([._]\d)?[af]?", r"\1", path)

@@ -1,7 +1,7 @@
-"""Tells a package's main binary from its side libraries, and from the parts that it is not expected to load.
+"""Tells the binaries that a package needs from its side libraries, and from those that it is not expected to load.
 
 Healthy environments are full of binaries that cannot load: a build for another CUDA or FFmpeg, a TensorRT provider
-without TensorRT, a plugin for a network that is not there.
+without TensorRT, a plugin for a network that is not there. Only the table of libraries makes a file a side library.
 """
 
 from __future__ import annotations
@@ -11,10 +11,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Callable, Hashable, Iterable
 
+from ..libraries.table import entry_for, matches
 from . import names
 from .model import Binary, Role
 
-_BUILD_TAG = re.compile(r"(?i)(cu|cuda|cudnn|sm|torch|py|python|abi|trt|tensorrt|ffmpeg)$")
+_GENERATION = r"(?i)volta|turing|ampere|(?<![a-z])ada(?![a-z])|hopper|blackwell"
+_BUILD_TAG = re.compile(
+    r"(?i)(?<![a-z])(sm|cc|compute|cu|cuda|cuda_v|jetpack|cudnn|ffmpeg|torch|py|cp|cpython|python)[_-]?\d+([._]\d+)*[af]?"
+    r"|x86_64|aarch64|arm64|amd64|(?<=\.so)(\.\d+)+$"
+)
+_NUMBER = re.compile(r"(\d+)[af]?")
+_SAMPLE = re.compile(r"/(cuda[-_]samples|nccl-tests|usr/src/tensorrt)/|-packages/.*/(tests?|benchmarks?|examples)/")
 
 
 def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
@@ -33,29 +40,45 @@ def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
     return [replace(binary, role=roles[binary.path]) for binary in binaries]
 
 
+def package_of(binary: Binary) -> str | None:
+    """Returns the name of the package that a binary belongs to, if any. libtorch counts as torch."""
+    return "torch" if binary.is_torchs and binary.owner in (None, "libtorch") else binary.owner
+
+
 def package_key(binary: Binary) -> Hashable:
     """Returns a key that is the same for the binaries that are judged together as one package.
 
     A binary that no distribution owns stands alone, but for its variants.
     """
-    site = binary.path.rpartition("-packages/")[0]
-    if binary.owner or binary.is_torchs:
-        return site, binary.owner or "torch"
-    return binary.path if binary.program else names.without_gpu_tags(binary.path)
+    package = package_of(binary)
+    return (binary.path.rpartition("-packages/")[0], package) if package else _without_tags(binary)
 
 
 def variant_key(binary: Binary) -> str:
-    """Returns a key that is the same for a package's builds of which one is enough.
-
-    ops_cuda12.so and ops_cuda13.so are such builds.
-    """
-    key = re.sub(r"x86_64|aarch64|arm64|amd64|\d+", "", binary.path)
+    """Returns a key that is the same for a package's builds of which one is enough, as ops_cu12.so and ops_cu13.so."""
     is_for_ffmpeg = any(name.startswith("libav") for name in binary.needed)
-    if not binary.device_code or is_for_ffmpeg:
-        return key
-    # A single digit that ends a word, as in fa2 or conv3d, names another kernel and not another build.
-    words = re.findall(r"([A-Za-z]+)(\d)(?![\d.]*\d)", binary.name)
-    return key + "".join(digit for word, digit in words if not _BUILD_TAG.search(word))
+    # A number may name another kernel, as in conv2d and conv3d. Without kernels it names the release of a library.
+    return (
+        re.sub(r"\d+", "", _without_tags(binary)) if is_for_ffmpeg or not binary.device_code else _without_tags(binary)
+    )
+
+
+def _without_tags(binary: Binary) -> str:
+    """Returns the binary's path without what names a CUDA, a GPU, a CPU, or a release of FFmpeg, torch or Python."""
+    path = re.sub(_GENERATION, "", _BUILD_TAG.sub("", binary.path))
+    own = _gpu_numbers(binary)
+    return _NUMBER.sub(lambda number: "" if number[1] in own else number[0], path)
+
+
+def _gpu_numbers(binary: Binary) -> set[str]:
+    return {re.sub(r"\D", "", target) for code in binary.device_code for target in (*code.cubins, *code.ptx)}
+
+
+def _is_named_for_its_gpu(binary: Binary) -> bool:
+    """Tells whether the binary has code for one GPU generation only, and its path says so."""
+    path, own = binary.path.rpartition("-packages/")[2], _gpu_numbers(binary)
+    is_tagged = re.search(_GENERATION, path) or own.intersection(_NUMBER.findall(path))
+    return bool(is_tagged) and len({number[:-1] for number in own}) == 1
 
 
 def grouped(binaries: Iterable[Binary], key: Callable[[Binary], Hashable]) -> list[list[Binary]]:
@@ -74,47 +97,53 @@ def _within_package(binaries: list[Binary], machine: str | None) -> dict[str, Ro
     for variants in grouped(binaries, variant_key):
         # One variant that loads is enough. If none does, the newest of those that come closest stands for them all.
         families.append([b for b in variants if not obstacles(b)] or [min(reversed(variants), key=obstacles)])
-    main = max(families, key=lambda family: max(map(_importance, family)))
+    loadable = [b for family in families for b in family if not _is_spare(b, binaries)]
+    core = max(loadable, key=_importance, default=None)
+    has_general_code = any(binary.device_code and not _is_named_for_its_gpu(binary) for binary in loadable)
+    library = entry_for(package_of(binaries[0]))
+    sides = [glob for side in (library.sides if library else ()) for glob in side.files]
     roles: dict[str, Role] = {binary.path: "optional" for binary in binaries}
-    for family in families:
-        for binary in family:
-            if not _is_optional(binary, family is main, machine):
-                roles[binary.path] = "main" if family is main else "side"
+    for binary in loadable:
+        is_core = core is not None and variant_key(binary) == variant_key(core)
+        is_optional_kernel = has_general_code and _is_named_for_its_gpu(binary)
+        if not (is_optional_kernel or _is_for_something_absent(binary, is_core, machine)):
+            roles[binary.path] = "side" if matches(binary.name, sides) else "main"
     return roles
 
 
 def _importance(binary: Binary) -> tuple[int, ...]:
-    """Returns a sort key that is highest for a package's main binary.
-
-    That is the one that was compiled for the most GPU generations, since side libraries specialise.
-    """
-    targets = [target for code in binary.device_code for target in (*code.cubins, *code.ptx)]
-    generations = {re.sub(r"\D", "", target)[:-1] for target in targets}
-    return binary.name == "libtorch_cuda.so", not binary.program, len(generations), binary.size
+    return binary.name == "libtorch_cuda.so", bool(binary.device_code), binary.size
 
 
-def _is_optional(binary: Binary, is_main: bool, machine: str | None) -> bool:
-    if names.is_plugin(binary.name):
+def _is_spare(binary: Binary, package: list[Binary]) -> bool:
+    """Tells whether a binary is a plugin, a sample, a package's tool, or a build for another Python or torch."""
+    library = entry_for(package_of(binary))
+    if names.is_plugin(binary.name) or _SAMPLE.search(binary.path):
+        return True
+    if library and matches(binary.name, library.optional):
         return True
     if binary.missing_symbols and re.search(r"torch_?\d", binary.name):
         return True  # It is named for one torch release, so its package loads it only beside that release.
-    if is_main:
+    pythons = re.search(r"/python3\.(\d+)t?/.*\.cpython-3(\d+)", binary.path)
+    if pythons and pythons[1] != pythons[2]:
+        return True
+    is_a_tool = binary.program and "-packages/" in binary.path and any(not other.program for other in package)
+    return is_a_tool or (binary.program and binary.is_torchs)
+
+
+def _is_for_something_absent(binary: Binary, is_core: bool, machine: str | None) -> bool:
+    """Tells whether a binary was built for another CPU, or for a library that the user has chosen not to install."""
+    if is_core:
         only_add_ons = bool(binary.missing) and all(map(names.is_add_on_library, binary.missing))
         return only_add_ons and not (binary.device_code or binary.program)
-    if binary.is_torchs:
-        # torch imports a module for an add-on, such as _nccl_ep, only if the add-on is installed.
-        for_an_add_on = ".cpython-" in binary.name and any(map(names.is_add_on_library, binary.missing))
-        return binary.program or "/test/" in binary.path or for_an_add_on
+    if binary.is_torchs and ".cpython-" not in binary.name:  # torch loads all but its modules for add-ons.
+        return False
     if machine and binary.machine not in (machine, ""):
         return True
-    return any(_is_extra(name, binary) for name in binary.missing)
-
-
-def _is_extra(library: str, binary: Binary) -> bool:
-    """Tells whether a side library that lacks `library` was built for a feature that the user has not installed."""
-    if library.startswith("libcudnn"):
-        return not binary.device_code
-    return names.is_add_on_library(library) or not (names.is_cuda_library(library) or names.is_torch_library(library))
+    if any(map(names.is_add_on_library, binary.missing)):
+        return True
+    extras = (name for name in binary.missing if not (names.is_cuda_library(name) or names.is_torch_library(name)))
+    return not binary.device_code and (any(extras) or any(name.startswith("libcudnn") for name in binary.missing))
 
 
 def _needed_by(users: list[Binary], binaries: list[Binary]) -> set[str]:

@@ -66,9 +66,10 @@ class Driver:
 
         Give `cuda` where the driver itself was asked. Otherwise it is looked up by the driver's branch.
         """
+        on_jetson = bool(capability and is_jetson(capability))
         if version and not cuda:
-            cuda = toolkits.driver_cuda(version) or _CUDA_BEFORE_THE_TABLE
-        return cls(version, cuda, not (wsl or (capability and is_jetson(capability))))
+            cuda = toolkits.driver_cuda(version, on_jetson) or _CUDA_BEFORE_THE_TABLE
+        return cls(version, cuda, not (wsl or on_jetson))
 
     def is_older_than(self, cuda: str | None) -> bool:
         return () < _minor(self.cuda) < _minor(cuda)
@@ -90,7 +91,7 @@ class Driver:
 
     def rejects_ptx_version(self, ptx: str) -> bool:
         """Tells whether the driver cannot compile this version of the PTX language, such as 9.1."""
-        reader = _newest_toolkit_up_to(self.cuda)
+        reader = toolkits.toolkit(toolkits.newest_up_to(self.cuda) or "")
         past_the_table = _minor(self.cuda) > _minor(toolkits.known()[-1])
         return bool(reader and not past_the_table and _minor(ptx) > _minor(reader.ptx))
 
@@ -102,7 +103,7 @@ class Driver:
         if not self.is_older_than(cuda):
             return False
         writer = toolkits.toolkit(str(cuda))
-        if writer and _newest_toolkit_up_to(self.cuda):
+        if writer and toolkits.newest_up_to(self.cuda):
             return self.rejects_ptx_version(writer.ptx)
         # What a driver from beyond the table implements was only guessed from its branch.
         return versions.parts(self.version or "")[:1] <= versions.parts(toolkits.newest().driver)[:1]
@@ -189,13 +190,3 @@ def torch_may_take_system_cublaslt(torch: str, wheel_build: int | None = None) -
 
 def _minor(version: str | None) -> tuple[int, ...]:
     return versions.parts(version or "")[:2]
-
-
-@cache
-def _newest_toolkit_up_to(cuda: str | None) -> toolkits.Toolkit | None:
-    """Returns the newest known toolkit that is no newer than this CUDA.
-
-    A driver may name a CUDA that never had a toolkit, as 565 names 12.7.
-    """
-    served = [known for known in toolkits.known() if _minor(known) <= _minor(cuda)]
-    return toolkits.toolkit(served[-1]) if served else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from validator.catalog import toolkits
 from validator.catalog.tables import table
 from validator.util import versions
 
@@ -96,10 +97,15 @@ def image_cudnn(cuda: str, os: str) -> str | None:
     return cudnn
 
 
-def excused_branches(cuda: str) -> list[int] | None:
-    """Returns the older driver branches that this CUDA's images accept by forward compatibility, if known."""
-    branches: list[int] | None = table("image_gates").get(versions.trim(cuda, 2), {}).get("branches")
-    return branches
+def accepts_by_forward_compatibility(cuda: str, branch: int) -> bool:
+    """Tells whether this CUDA's forward-compatibility libcuda works on an older branch of the driver.
+
+    For a CUDA beyond the table, only the branches of its own major version are sure.
+    """
+    gates = table("image_gates")
+    if gate := gates.get(versions.trim(cuda, 2)):
+        return branch in gate["branches"]
+    return versions.matches(versions.trim(cuda, 1), toolkits.driver_cuda(str(branch)) or "")
 
 
 @cache

@@ -6,6 +6,7 @@ from functools import cache
 from validator.catalog.tables import table
 from validator.util import versions
 
+_FIRST_GPU_OF_THE_TABLE = 80
 _WINDOWS_ON_LINUX_BRANCHES = {
     *("545.84", "545.92", "555.85", "555.99", "560.70", "560.76", "560.81", "560.94", "565.90"),
     *("580.88", "580.97", "595.79", "610.88"),
@@ -37,21 +38,38 @@ def known() -> list[str]:
 
 
 @cache
-def driver_cuda(driver: str) -> str | None:
+def driver_cuda(driver: str, on_jetson: bool = False) -> str | None:
     """Returns the newest known CUDA that this driver's branch implements.
 
     It is for when the driver itself cannot be asked.
     """
     branch = versions.parts(driver)[:1]
+    if on_jetson and branch == (540,):  # JetPack 6 has kept one branch, and went from CUDA 12.2 to 12.6 with 540.4.
+        return "12.2" if (540,) < versions.parts(driver) < (540, 4) else "12.6"
     served = [cuda for cuda, row in table("toolkits").items() if versions.parts(row["driver"])[:1] <= branch]
     return served[-1] if served else None
 
 
 @cache
+def newest_up_to(cuda: str | None) -> str | None:
+    """Returns the newest known toolkit that is no newer than this CUDA.
+
+    A driver may name a CUDA that never had a toolkit, as 565 names 12.7.
+    """
+    served = [release for release in known() if versions.parts(release) <= versions.parts(cuda or "")[:2]]
+    return served[-1] if served else None
+
+
+@cache
+def first_for(sm: int) -> Toolkit | None:
+    """Returns the toolkit that came out with this GPU, or None if the GPU is older than the table or unknown to it."""
+    knowing = (Toolkit(**row) for row in table("toolkits").values() if sm in row["archs"])
+    return next(knowing, None) if sm >= _FIRST_GPU_OF_THE_TABLE else None
+
+
 def first_driver(sm: int) -> str | None:
-    """Returns the first driver for this GPU, or None if the GPU is older than the table or unknown to it."""
-    rows = list(table("toolkits").values())
-    return None if sm in rows[0]["archs"] else next((row["driver"] for row in rows if sm in row["archs"]), None)
+    first = first_for(sm)
+    return first.driver if first else None
 
 
 @cache

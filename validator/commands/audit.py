@@ -14,6 +14,7 @@ from validator.audit.subject import Subject
 from validator.binaries import reading
 from validator.binaries.model import Listing
 from validator.binaries.trees import Folder, ListedTree
+from validator.catalog import gpus
 from validator.commands.hosts import HostChoice
 from validator.judging.hosts import described, models
 from validator.matrix.image_names import is_image_name
@@ -266,7 +267,7 @@ def _skipped(subject: Subject, host: Host, gpu: Gpu | None, note: str) -> CellRe
 
 def _with_command(record: CellResult, subject: Subject, host: Host) -> CellResult:
     gpu = host.gpus[0] if host.gpus else None
-    name = gpu and (gpu.compute_capability if "compute capability" in gpu.name else gpu.name)
+    name = gpu and (gpu.name if gpus.identify(gpu.name) else gpu.compute_capability)
     flags = {"--gpu": name, "--driver": host.driver, "--arch": host.arch}
     words = [word for flag, value in flags.items() if value for word in (flag, value)]
     return record.model_copy(update={"command": ["validator", "audit", subject.source or subject.name, *words]})

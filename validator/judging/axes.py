@@ -1,12 +1,13 @@
 """Checks that a cell's axes reached an image that was built from the user's own Dockerfile."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from validator.catalog import wheels
-from validator.judging.causes import describe
 from validator.judging.facts import Facts
+from validator.judging.judge import worded
+from validator.judging.problems import Problem, Problems, Weight
 from validator.model import CellResult, CheckResult, Loaded
 from validator.util import versions
 
@@ -49,14 +50,8 @@ class Contents:
     cudnn: str | None = None
     cudnn_is_a_wheel: bool = False
     system_nvrtc: str | None = None
-
-
-@dataclass(frozen=True)
-class Miss:
-    """An axis that did not reach the image, and how to make it do so."""
-
-    summary: str
-    fix: str
+    is_predicted: bool = False
+    """The image has not been built, and this is what its Dockerfile says."""
 
 
 def judged(cell: CellResult, promise: Promise) -> CellResult:
@@ -72,9 +67,10 @@ def judged(cell: CellResult, promise: Promise) -> CellResult:
         return cell.fork(
             checks=[*cell.checks, CheckResult(name=CHECK, status="pass")], notes=cell.notes + _notes(promise, held)
         )
-    summary, fix = "; ".join(miss.summary for miss in found), ". Also, ".join(dict.fromkeys(miss.fix for miss in found))
+    summary = "; ".join(str(miss.summary) for miss in found)
+    fix = ". Also, ".join(dict.fromkeys(str(miss.fix) for miss in found))
     check = CheckResult(name=CHECK, status="fail", cause="axis-not-in-image", detail=summary)
-    cause = describe("axis-not-in-image", Facts(), summary, fix)
+    cause = worded(replace(found[0], summary=summary, fix=fix), Facts())
     is_consequence = cell.verdict == "fail" and not cell.loaded.torch  # A torch that crashes has no version either.
     causes = [*cell.causes, cause] if is_consequence else [cause, *cell.causes]
     return cell.fork(checks=[*cell.checks, check], causes=causes, verdict="fail")
@@ -91,11 +87,13 @@ def _contents(loaded: Loaded) -> Contents:
     return Contents(loaded.torch, loaded.torch_cuda, loaded.python, loaded.cudnn, cudnn_is_a_wheel, system_nvrtc)
 
 
-def misses(promise: Promise, held: Contents) -> Iterator[Miss]:
+def misses(promise: Promise, held: Contents) -> Problems:
     """Yields each way in which the image differs from what the cell asks for."""
 
-    def miss(topic: str, has: str, asks: str) -> Miss:
-        return Miss(f"the image has {has}, but the cell asks for {asks}", promise.advice[topic])
+    def miss(topic: str, has: str, asks: str) -> Problem:
+        summary = f"the image {'will have' if held.is_predicted else 'has'} {has}, but the cell asks for {asks}"
+        axis = "torch" if topic == "build" else topic
+        return Problem("axis-not-in-image", Weight.BREAKS, summary, promise.advice[topic], axis=axis)
 
     release = held.torch and held.torch.partition("+")[0]
     build = held.torch_cuda and versions.build_of(held.torch_cuda)
@@ -119,7 +117,8 @@ def misses(promise: Promise, held: Contents) -> Iterator[Miss]:
         yield miss(
             "cudnn", f"cuDNN {held.cudnn}" if held.cudnn else "no cuDNN that torch loads", f"cuDNN {promise.cudnn}"
         )
-    yield from (Miss(summary, promise.advice["base"]) for summary in promise.missed.values())
+    for axis, summary in promise.missed.items():
+        yield Problem("axis-not-in-image", Weight.BREAKS, summary, promise.advice["base"], axis=axis)
 
 
 def _notes(promise: Promise, held: Contents) -> list[str]:

@@ -1,176 +1,180 @@
-"""Weighs the problems of an inventory by whose code they are in, and makes the result of the `binaries` check."""
+"""Finds what is wrong with the files on any GPU: damage, missing libraries, and files that two packages both own.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+It also picks the part of an inventory that a report keeps.
+"""
+
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 from validator.binaries import names
-from validator.binaries.model import Binary, Inventory
-from validator.binaries.roles import package_key
-from validator.judging import device_code, fixes
-from validator.judging.binary_faults import clashes, faults
-from validator.judging.device_code import Answers, cuda_needed, gaps
-from validator.judging.facts import Facts
-from validator.judging.judge import worded
-from validator.judging.problems import Problem, Weight, package_of
-from validator.libraries.table import library_for
-from validator.model import CheckResult, Finding
-from validator.probe.packages.outcome import is_ignored
-from validator.util.wording import counted
+from validator.binaries.model import Binary, Clash
+from validator.binaries.roles import package_of
+from validator.causes import CauseId
+from validator.judging.installation import Installation, cuda_linked, cuda_needed
+from validator.judging.problems import Problem, Problems, Weight
+from validator.model import Remedy
+from validator.util import versions
+from validator.util.wording import counted, some
 
 
-@dataclass(frozen=True)
-class Policy:
-    """What the user has said about the environment."""
-
-    existing: bool = True
-    """True if validator did not install it. Otherwise every package in it was asked for, directly or not."""
-    ignore: Sequence[str] = ()
-    listed: Sequence[str] = ()
-    """The distributions that the matrix names."""
-
-
-def problems(inventory: Inventory, facts: Facts, policy: Policy, answers: Answers = ()) -> list[Problem]:
-    """Returns all the problems of an inventory, not yet weighed."""
-    return [*clashes(inventory, policy.existing), *faults(inventory, facts), *gaps(inventory, facts, answers)]
-
-
-def _with_the_packages_fix(problem: Problem, inventory: Inventory, facts: Facts) -> Problem:
-    binary, installed = problem.binary, inventory.distribution(problem.package)
-    if not (binary and installed) or binary.is_torchs or binary.is_nvidias:
-        return problem
-    broken = fixes.Broken(installed.name, installed.version, cuda_needed(binary), problem.library)
-    return replace(problem, fix=fixes.fix_for(problem.cause, broken, facts) or problem.fix)
+def problems(installation: Installation, arch: str | None) -> Problems:
+    """Yields the problems that the files have on any GPU beside this CPU architecture."""
+    inventory = installation.inventory
+    yield from (_clash(clash, installation) for clash in inventory.clashes)
+    if inventory.empty_driver_files:
+        yield _empty_driver_files(inventory.empty_driver_files)
+    for binary in sorted(inventory.binaries, key=lambda binary: binary.role != "main"):
+        if binary.role == "optional":
+            continue
+        if binary.damage:
+            package = package_of(binary)
+            fix = f"reinstall {package} with --force-reinstall --no-deps --no-cache-dir" if package else None
+            yield installation.problem(binary, "binary-damaged", binary.damage, fix=fix)
+        elif arch and binary.machine not in (arch, ""):
+            if binary.role == "main":
+                says = f"was built for {binary.machine}, not for {arch}"
+                yield installation.problem(binary, "wrong-cpu-architecture", says, fix=f"use a build for {arch}")
+        else:
+            yield from _missing_symbols(binary, installation)
+            yield from _missing_libraries(binary, installation)
 
 
-def weigh(found: Iterable[Problem], inventory: Inventory, policy: Policy, facts: Facts) -> list[Problem]:
-    """Returns one problem for each cause and culprit, the weightiest first.
+def _clash(clash: Clash, installation: Installation) -> Problem:
+    """Returns the problem of packages that install the same files.
 
-    Those that still break something are fatal.
+    In an existing environment only the outcome counts. Otherwise the next installer may pick the other winner.
     """
-    found = [_unless_ignored(problem, policy) for problem in found]
-    broken = {package_key(p.binary) for p in found if p.binary and p.weight == Weight.BREAKS}
-    something_works = any(_is_gpu_code(b) and package_key(b) not in broken for b in inventory.binaries)
-    if policy.existing and something_works:
-        found = [p if _is_essential(p, inventory) else replace(p, weight=max(p.weight, Weight.LIMITS)) for p in found]
-    by_culprit: dict[object, list[Problem]] = {}
-    for problem in sorted(found, key=lambda p: (p.weight, not (p.binary is None or p.binary.role == "main"))):
-        by_culprit.setdefault((problem.cause, problem.package or problem.file), []).append(problem)
-    return [_with_the_packages_fix(_with_every_file(same), inventory, facts) for same in by_culprit.values()]
+    cuda, existing = versions.trim(installation.torch_cuda or "", 1) or None, installation.policy.existing
+    wanted = max(clash.owners, key=lambda owner: _standing(owner, clash, cuda))
+    unwanted = min((o for o in clash.owners if o != wanted), key=lambda owner: _standing(owner, clash, cuda))
+    harmless = not clash.harmful or (existing and cuda and wanted not in clash.losers and _cuda_of(wanted) == cuda)
+    kept = installation.inventory.distribution(wanted)
+    pinned = f"{wanted}=={kept.version}" if kept else wanted
+    fix = f"remove {unwanted}, and then reinstall {pinned} with --force-reinstall --no-deps"
+    if not existing:
+        fix = f"leave out {unwanted}, or the package that asks for it, so that only {wanted} is installed"
+    weight, remedy = Weight.NOTE if harmless else Weight.BREAKS, Remedy(action="remove", names=(unwanted,))
+    return Problem("package-overwritten", weight, _clash_summary(clash), fix, unwanted, remedies=(remedy,))
 
 
-def _with_every_file(same: Sequence[Problem]) -> Problem:
-    """Returns the first of a package's problems with one cause, together with the files of the others."""
-    first = same[0]
-    if first.cause == "driver-too-old":  # That concerns a package as a whole.
-        return first
-    files = dict.fromkeys(other.file for other in same if other.file != first.file and other.weight != Weight.NOTE)
-    return replace(first, more_files=tuple(filter(None, files)))
+def _cuda_of(distribution: str) -> str | None:
+    found = re.search(r"-cu(?:da)?(\d\d)", distribution)
+    return found[1] if found else None
 
 
-def _unless_ignored(problem: Problem, policy: Policy) -> Problem:
-    if not is_ignored(policy.ignore, problem.package, problem.file):
-        return problem
-    return replace(problem, weight=Weight.NOTE, summary=f"ignored, as the matrix asks: {problem.summary}")
+def _standing(owner: str, clash: Clash, cuda: str | None) -> tuple[bool, ...]:
+    """Returns a key that is greatest for the owner that should be kept.
 
-
-def _is_gpu_code(binary: Binary) -> bool:
-    has_code = bool(binary.device_code) or binary.name == "libtorch_cuda.so"
-    return has_code and binary.role != "optional" and not binary.is_nvidias
-
-
-def _is_essential(problem: Problem, inventory: Inventory) -> bool:
-    """Tells whether a problem concerns something that an existing environment cannot do without.
-
-    That is torch, the NVIDIA libraries that it loads, and the well-known libraries.
+    The one to keep is the build for torch's CUDA, or else the GPU build, or else the winner.
     """
-    binary = problem.binary
-    if not binary:
-        return True
-    if binary.is_nvidias:
-        return binary.role == "main" or binary.name.startswith(("libcudnn", "libnvrtc"))
-    package = package_of(binary)
-    return bool(package and (package == "torch" or library_for(package)) and inventory.is_in_use(binary))
+    for_this_cuda = cuda is not None and _cuda_of(owner) == cuda
+    return for_this_cuda, _cuda_of(owner) is None, names.has_gpu_in_name(owner), owner not in clash.losers
 
 
-_MOST_FINDINGS = 12
+def _clash_summary(clash: Clash) -> str:
+    example = clash.paths[0].rpartition("-packages/")[2]
+    files = example if clash.count == 1 else f"{counted(clash.count, 'file')}, such as {example},"
+    winners = [owner for owner in clash.owners if owner not in clash.losers]
+    said = f"{some(clash.owners)} both install {files} with different contents"
+    if not clash.losers:
+        return said
+    return f"{said}; {some(winners)} has overwritten {some(clash.losers)}" if winners else f"{said}; they are mixed"
 
 
-@dataclass(frozen=True)
-class BinariesResult:
-    """The judged `binaries` check, with its findings, its notes and the inventory that the report keeps."""
+def _empty_driver_files(paths: Sequence[str]) -> Problem:
+    summary = (
+        f"the image has empty driver libraries, which can take the place of the real ones on a host with another "
+        f"driver: {some(paths)}"
+    )
+    fix = (
+        "delete them, or build the image again with NVIDIA_VISIBLE_DEVICES=void set for its RUN steps; they are left "
+        "behind where `nvidia` is the default runtime"
+    )
+    return Problem("driver-libs-baked-into-image", Weight.LIMITS, summary, fix)
 
-    check: CheckResult
-    findings: list[Finding] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    recorded: Inventory | None = None
+
+def _missing_libraries(binary: Binary, installation: Installation) -> Problems:
+    cuda = [name for name in binary.missing if names.is_cuda_library(name)]
+    torch = [name for name in binary.missing if names.is_torch_library(name)]
+    others = [name for name in binary.missing if name not in (*cuda, *torch)]
+    if cuda:
+        yield _missing_cuda(binary, cuda, installation)
+    if torch:
+        installed = installation.inventory.distribution("torch")
+        cause: CauseId = "extension-built-for-other-torch" if installed else "torch-not-installed"
+        if installed and {"libtorch_cuda.so", "libc10_cuda.so"} & set(torch):
+            cause = "torch-cpu-only"
+        there = f"torch {installed.version} does not have" if installed else "nothing here supplies"
+        yield installation.problem(binary, cause, f"needs {some(torch)}, which {there}", library=torch[0])
+    if others:
+        says = f"needs {some(others)}, which nothing here supplies"
+        yield installation.problem(binary, "library-not-found", says, library=others[0])
+    if binary.program and binary.off_path and not (binary.owner or binary.is_nvidias):
+        # Nothing can preload a library into a program, as torch does for its extensions.
+        folder, name = posixpath.split(binary.off_path[0])
+        cause = "cuda-library-not-found" if names.is_cuda_library(name) else "library-not-found"
+        says = f"needs {name}, which lies in {folder}, where the loader does not look"
+        yield installation.problem(binary, cause, says, library=name, library_folder=folder)
+    if binary.missing_versions:
+        says = f"needs {some(binary.missing_versions)}, which this system's libraries are too old for"
+        yield installation.problem(binary, "glibc-too-old", says, fix="use a newer base system")
 
 
-def judge(check: CheckResult, others: Sequence[CheckResult], facts: Facts, policy: Policy) -> BinariesResult:
-    """Judges the inventory that the `binaries` check took.
+def _missing_cuda(binary: Binary, missing: list[str], installation: Installation) -> Problem:
+    stems = {names.stem(name) for name in missing}
+    sonames = {other.soname or other.name for other in installation.inventory.binaries}
+    present = sorted(name for name in sonames if names.stem(name) in stems)
+    major = cuda_linked(binary) or versions.trim(cuda_needed(binary) or "", 1)
+    built = f"was built for CUDA {major} and " if major else ""
+    there = f"; there is only {some(present)}" if present else ", which nothing here supplies"
+    # torch works without NVRTC, until cuDNN compiles a kernel.
+    cause = "cudnn-needs-nvrtc" if binary.name == "libcaffe2_nvrtc.so" else "cuda-library-not-found"
+    return installation.problem(binary, cause, f"{built}needs {some(missing)}{there}", library=missing[0])
 
-    `check` is as the probe gave it, which passes whenever the files could be read.
+
+def _missing_symbols(binary: Binary, installation: Installation) -> Problems:
+    if not binary.missing_symbols:
+        return
+    symbol = binary.missing_symbols[0]
+    if symbol.startswith("nccl"):
+        yield installation.problem(binary, "nccl-symbol-mismatch", f"needs {symbol}, which the NCCL here lacks")
+    elif "nvJitLink" in symbol:
+        says = f"needs {symbol}, which the nvJitLink here lacks"
+        yield installation.problem(binary, "nvjitlink-symbol-mismatch", says)
+    else:
+        installed = installation.inventory.distribution("torch")
+        torch = f"torch {installed.version}" if installed else "this torch"
+        says = f"was built for another torch: it needs the symbol {symbol}, which {torch} lacks"
+        yield installation.problem(binary, "extension-built-for-other-torch", says)
+
+
+def for_the_report(installation: Installation, loaded: Collection[str]) -> dict[str, Any]:
+    """Returns the part of the inventory that is needed to answer for other hosts later, as data for JSON.
+
+    A report can have thousands of cells, so the rest is left out. `loaded` names the packages whose checks passed.
     """
-    if "inventory" not in check.facts:
-        return BinariesResult(check)
-    inventory, answers = Inventory.unpacked(check.facts["inventory"]), check.facts.get("driver_answers", [])
-    found = problems(inventory, facts, policy, answers)
-    unsaid = [problem for problem in found if not _is_left_to_other_checks(problem, inventory, others)]
-    weighed = weigh(unsaid, inventory, policy, facts)
-    failures = [problem for problem in weighed if problem.weight <= Weight.LIMITS]
-    notes = [str(problem.summary) for problem in weighed if problem.weight > Weight.LIMITS]
-    if len(failures) > _MOST_FINDINGS:
-        notes.append(f"{len(failures) - _MOST_FINDINGS} more binaries have problems; `validator audit` lists them all")
-    if inventory.unread:
-        notes.append(f"some files could not be read, such as {inventory.unread[0]}")
-    broken = {problem.file for problem in found if problem.weight == Weight.BREAKS}
-    accepted = sorted({path for path, _, status in answers if status == 0} - broken)
-    detail = f"read {counted(inventory.files_read, 'file')}"
-    if answers:
-        detail += f"; the driver accepted the device code of {counted(len(accepted), 'file')}"
-    result = check.model_copy(update={"facts": {"accepted": accepted}, "detail": detail})
-    if failures:
-        root = failures[0]
-        optional = root.weight != Weight.BREAKS
-        result = result.model_copy(
-            update={"status": "fail", "cause": root.cause, "detail": root.summary, "optional": optional}
-        )
-    findings = [worded(problem, facts) for problem in failures[:_MOST_FINDINGS]]
-    return BinariesResult(result, findings, notes, _for_the_report(inventory, found, others))
-
-
-def _is_left_to_other_checks(problem: Problem, inventory: Inventory, others: Sequence[CheckResult]) -> bool:
-    """Tells whether another check has already settled this problem.
-
-    What was really loaded or run outweighs what the files suggest.
-    """
-    binary = problem.binary
-    if not binary or binary.damage or not inventory.is_in_use(binary):
-        return False
-    if binary.is_torchs or binary.is_nvidias:
-        imported = next((check.status for check in others if check.name == "torch-import"), None)
-        if imported not in ("pass", "fail"):
-            return False
-        return binary.role == "main" or any(check.status == "fail" and not check.optional for check in others)
-    # Only a package's own loader knows whether it can do without a library such as FFmpeg.
-    return problem.cause == "library-not-found" and any(check.name == f"package {binary.owner}" for check in others)
-
-
-def _for_the_report(inventory: Inventory, found: Sequence[Problem], checks: Sequence[CheckResult]) -> Inventory:
-    """Returns the part of the inventory that is needed to answer for other hosts later.
-
-    A report can have thousands of cells, so the rest is left out.
-    """
-    loaded = {check.name for check in checks if check.status == "pass"}
-    kept: set[str | None] = {binary.path for variants in device_code.subjects(inventory) for binary in variants}
-    kept |= {problem.file for problem in found}
+    inventory = installation.inventory
+    kept: set[str | None] = {binary.path for variants in installation.deciding for binary in variants}
+    kept |= {problem.file for problem in problems(installation, None)}
     binaries = [
-        _slim(b, f"package {b.owner}" in loaded)
-        for b in inventory.binaries
-        if b.path in kept or b.name.startswith("libcudnn.so")
+        _slim(b, b.owner in loaded) for b in inventory.binaries if b.path in kept or b.name.startswith("libcudnn.so")
     ]
-    owners = {binary.owner for binary in binaries}
-    distributions = [replace(d, modules=(), absent=()) for d in inventory.distributions if d.name in owners]
-    return replace(inventory, binaries=tuple(binaries), distributions=tuple(distributions))
+    packages = {binary.owner for binary in binaries} | installation.with_gpu_code
+
+    def brought_by(name: str) -> tuple[str, ...]:
+        """Returns what is left of a package's requirements, so that the same packages come out as wanted."""
+        return tuple(sorted((installation.all_required_by([name]) & packages) - installation.wanted - {name}))
+
+    distributions = [
+        replace(found, modules=(), absent=(), requires=brought_by(found.name))
+        for found in inventory.distributions
+        if found.name in packages
+    ]
+    recorded = replace(inventory, binaries=tuple(binaries), distributions=tuple(distributions), tools=())
+    return {**recorded.to_json(), "named": sorted(installation.named & packages)}
 
 
 def _slim(binary: Binary, was_loaded: bool) -> Binary:
@@ -185,7 +189,6 @@ def _slim(binary: Binary, was_loaded: bool) -> Binary:
     return replace(
         binary,
         missing=tuple(filter(is_for_gpus, binary.missing)) if was_loaded else binary.missing,
-        size=0,
         needed=tuple(filter(is_for_gpus, binary.needed)),
         off_path=binary.off_path if binary.program else (),
         device_code=tuple(replace(code, offset=0, size=0, ptx_bytes=0) for code in binary.device_code),

@@ -43,21 +43,20 @@ def placeholders(facts: Facts) -> dict[str, str]:
 
 def _driver(facts: Facts) -> dict[str, str | None]:
     limit = facts.cuda_driver.cuda
-    name = "Windows driver" if facts.wsl else "driver"
     runtime = next((cuda for cuda in (facts.torch_cuda, facts.cuda) if _needs_newer_driver(facts, cuda)), None)
     newer = not limit or facts.cuda_driver.is_older_than(facts.cuda)
     toolkit = versions.trim(facts.cuda or "", 2) if newer else None
     served = _newest_toolkit_for(limit) if limit else None
     return {
-        "the_driver": f"{name} {major(facts.driver)}" if major(facts.driver) else f"the {name}",
+        "the_driver": facts.the_driver,
         "driver_cuda": limit,
         "driver_major": versions.trim(limit or "", 1),
         "driver_toolkit": served,
         "drivers_cuda": served and f"CUDA {served}",
         "newer_toolkit": toolkit,
         "newer_runtime": versions.trim(runtime or "", 2),
-        "update_driver": _update(facts, None),
-        "update_for_toolkit": _update(facts, toolkit),
+        "update_driver": move_driver(facts, None),
+        "update_for_toolkit": move_driver(facts, toolkit),
         "update_for_runtime": _update_for_major(facts, runtime),
         "update_for_bindings": _update_for_major(facts, facts.cuda_python),
         "libcuda": facts.libcuda,
@@ -68,8 +67,7 @@ def _newest_toolkit_for(driver_cuda: str) -> str | None:
     """Returns the newest known toolkit up to a driver's CUDA, or that CUDA itself if it is beyond the table."""
     if versions.parts(driver_cuda) > versions.parts(toolkits.known()[-1]):
         return driver_cuda
-    served = [cuda for cuda in toolkits.known() if versions.parts(cuda) <= versions.parts(driver_cuda)]
-    return served[-1] if served else None
+    return toolkits.newest_up_to(driver_cuda)
 
 
 def _needs_newer_driver(facts: Facts, cuda: str | None) -> bool:
@@ -86,21 +84,23 @@ def _update_for_major(facts: Facts, cuda: str | None) -> str:
     The drivers of a CUDA major run the cubins of all its minors, so the major's first branch is enough.
     """
     if not _needs_newer_driver(facts, cuda):
-        return _update(facts, None)
+        return move_driver(facts, None)
     floor = compatibility.oldest_driver(str(cuda))
-    if major(facts.driver) == major(floor) > 0 and not facts.wsl:
-        return f"move to driver {floor} or later"
-    return _update(facts, f"{major(cuda)}.0")
+    if major(facts.driver) == major(floor) > 0:
+        return move_driver(facts, cuda, floor)
+    return move_driver(facts, f"{major(cuda)}.0")
 
 
-def _update(facts: Facts, cuda: str | None) -> str:
+def move_driver(facts: Facts, cuda: str | None, oldest: str | None = None) -> str:
     """Returns the advice to update the driver, to one for this CUDA if one is given.
 
-    The table holds Linux's driver numbers, so under WSL the goal is given as a CUDA version.
+    The table holds the numbers of Linux's drivers, so under WSL and on a Jetson the goal is given as a CUDA version.
     """
+    if facts.is_jetson:
+        return f"move to a JetPack with CUDA {cuda} or later" if cuda else "move to a later JetPack"
     toolkit = toolkits.toolkit(cuda) if cuda else None
     if toolkit and not facts.wsl:
-        return f"move to driver {major(toolkit.driver)} or later"
+        return f"move to driver {oldest or major(toolkit.driver)} or later"
     update = "update the NVIDIA driver in Windows (not inside WSL)" if facts.wsl else "update the driver"
     return f"{update} to one for CUDA {cuda} or later" if cuda else update
 
@@ -108,7 +108,7 @@ def _update(facts: Facts, cuda: str | None) -> str:
 def _gpu(facts: Facts) -> dict[str, str | None]:
     sm = facts.sm
     return {
-        "the_gpu": (facts.gpu or "this GPU") + (f" (sm_{sm})" if sm else ""),
+        "the_gpu": facts.the_gpu,
         "sm": f"sm_{sm}" if sm else None,
         "gpu_toolkits": _toolkits_that_know(sm),
         "fitting_torch": fitting_torch(facts) if sm else None,

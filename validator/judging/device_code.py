@@ -6,24 +6,26 @@ are counted, leaving out those that are specialised for another GPU.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 
-from validator.binaries import roles
-from validator.binaries.model import Binary, DeviceCode, Inventory
-from validator.catalog import gpus, toolkits
-from validator.catalog.compatibility import code_for, toolkit_lacks_gpu
-from validator.causes import CauseId
-from validator.judging.causes import placeholders
+from validator.binaries.model import Binary, DeviceCode
+from validator.catalog import driver_symbols, gpus, toolkits
+from validator.catalog.compatibility import code_for
 from validator.judging.facts import Facts
-from validator.judging.problems import Problem, Weight, culprit, culprit_and_file, package_of
+from validator.judging.installation import Installation, cuda_needed
+from validator.judging.problems import Problem, Problems, Weight
+from validator.libraries.table import library_for, matches
 from validator.util import versions
+
+Answers = Iterable[Sequence[object]]
+"""What the driver said of some samples of device code: for each a path, an index into its device code, and a status."""
 
 NO_CODE_FOR_GPU, PTX_TOO_NEW = 209, 222
 _STRAY = 0.1
 """Below this share of a file's fatbins, the ones that serve a GPU are taken for strays."""
-_NAMED_FOR_ITS_CUDA = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink)(?:[-.][0-9a-f]{8})?\.so\.(\d+)")
+_INVALID = {200: "CUDA_ERROR_INVALID_IMAGE", 218: "CUDA_ERROR_INVALID_PTX"}
 
 
 class Cover(IntEnum):
@@ -45,6 +47,8 @@ class Fit:
     """The same, without the PTX that the driver cannot compile."""
     native: bool
     runtime_runs: bool
+    refusal: str | None = None
+    """The error with which the driver refused the commonest kind of its device code as invalid."""
 
     @property
     def rank(self) -> tuple[int, ...]:
@@ -57,7 +61,7 @@ def fit_of(binary: Binary, facts: Facts, answers: Mapping[int, int] | None = Non
     `answers` has the driver's own word on some kinds of device code. What `facts` leaves open counts as fitting.
     """
     driver = facts.cuda_driver
-    runtime_runs = not driver.is_too_old_for(cuda_needed(binary))
+    runtime_runs = not (driver.is_too_old_for(cuda_needed(binary)) or _lacking_symbol(binary, facts))
     if not (binary.device_code and facts.capability):
         return Fit(binary, Cover.WHOLE, Cover.WHOLE, True, runtime_runs)
     native, served, compiled = [], [], []
@@ -79,7 +83,14 @@ def fit_of(binary: Binary, facts: Facts, answers: Mapping[int, int] | None = Non
         _cover(binary, compiled, served, gpu),
         2 * _count(native) > _count(served),
         runtime_runs,
+        _INVALID.get((answers or {}).get(0, 0)),
     )
+
+
+def _lacking_symbol(binary: Binary, facts: Facts) -> tuple[str, str] | None:
+    """Returns a function that the binary imports and the driver lacks, with the CUDA that brought it."""
+    newest = driver_symbols.newest(binary.driver_symbols) if binary.driver_symbols else None
+    return newest if newest and facts.cuda_driver.is_older_than(newest[1]) else None
 
 
 def _cover(binary: Binary, usable: list[DeviceCode], served: list[DeviceCode], gpu: int) -> Cover:
@@ -120,137 +131,110 @@ def is_specialised(code: DeviceCode) -> bool:
     return all(target[-1] in "af" for target in (*code.cubins, *code.ptx))
 
 
-def cuda_linked(binary: Binary) -> str | None:
-    """Returns the major version of the CUDA libraries that it links, or is one of."""
-    found = (_NAMED_FOR_ITS_CUDA.match(name) for name in (binary.soname or "", *binary.needed))
-    return max((match[1] for match in found if match), key=int, default=None)
-
-
-def cuda_needed(binary: Binary) -> str | None:
-    """Returns the CUDA whose runtime a binary needs.
-
-    With the runtime linked statically, its cubins or its PTX tell.
-    """
-    ptx = [code.ptx_version for code in binary.device_code if code.ptx_version]
-    compiler = binary.toolkit or (toolkits.writing_ptx(max(ptx, key=versions.parts)) if ptx else None)
-    return max(filter(None, [cuda_linked(binary), compiler]), key=versions.parts, default=None)
-
-
-Answers = Iterable[Sequence[object]]
-"""What the driver said of a sample: a path, an index into its device code, and a status."""
-
-_INVALID = {200: "CUDA_ERROR_INVALID_IMAGE", 218: "CUDA_ERROR_INVALID_PTX"}
-_SPEAKS_FOR_ITS_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn_ops(_infer)?)\.so")
-"""Other NVIDIA libraries keep device code outside .nv_fatbin, as cuFFT does, or serve only some GPUs by design."""
-
-
-def subjects(inventory: Inventory) -> list[list[Binary]]:
-    """Returns the binaries that decide where this can run.
-
-    Within each list, one that fits is enough.
-    """
-    loadable = [binary for binary in inventory.binaries if binary.role != "optional" and not binary.damage]
-    own = [b for b in loadable if not b.is_nvidias and (b.device_code or cuda_linked(b))]
-    nvidias = [binary for binary in loadable if binary.is_nvidias]
-    telling = [binary for binary in nvidias if _SPEAKS_FOR_ITS_LIBRARY.match(binary.name)]
-    if own:
-        in_use = {binary.name.partition(".")[0] for binary in nvidias if binary.role == "main"}
-        telling = [b for b in telling if re.split(r"[._]", b.name)[0] in in_use]
-    elif not telling:
-        telling = [binary for binary in nvidias if binary.device_code]
-    families = roles.grouped(own, lambda binary: (roles.package_key(binary), roles.variant_key(binary)))
-    return families + roles.grouped(telling, lambda binary: binary.name.partition(".")[0])
-
-
-def best_fits(inventory: Inventory, facts: Facts, answers: Answers = ()) -> list[Fit]:
+def best_fits(installation: Installation, facts: Facts, answers: Answers = ()) -> list[Fit]:
     """Returns the fit of the best variant of each binary that decides where this can run."""
-    said = _by_file(answers)
+    said: dict[object, dict[int, int]] = {}
+    for path, kind, status in answers:
+        said.setdefault(path, {})[int(str(kind))] = int(str(status))
     return [
         max((fit_of(binary, facts, said.get(binary.path)) for binary in variants), key=lambda fit: fit.rank)
-        for variants in subjects(inventory)
+        for variants in installation.deciding
     ]
 
 
-def _by_file(answers: Answers) -> dict[str, dict[int, int]]:
-    said: dict[str, dict[int, int]] = {}
-    for path, kind, status in answers:
-        said.setdefault(str(path), {})[int(str(kind))] = int(str(status))
-    return said
+def served_by_ptx(installation: Installation, facts: Facts) -> list[Binary]:
+    """Returns the main binaries that have only PTX for the GPU. NVIDIA's count only where there is no other code."""
+    fits = [fit for fit in best_fits(installation, facts) if fit.binary.device_code]
+    own = [fit for fit in fits if fit.binary.role == "main" and not fit.binary.is_nvidias]
+    return [fit.binary for fit in own or fits if fit.cover != Cover.NONE and not fit.native]
 
 
-def is_main(binary: Binary) -> bool:
-    return binary.role == "main" or binary.is_nvidias
-
-
-def gaps(inventory: Inventory, facts: Facts, answers: Answers = ()) -> Iterator[Problem]:
+def problems(installation: Installation, facts: Facts, answers: Answers = ()) -> Problems:
     """Yields a problem for each deciding binary that the GPU or its driver cannot run in full."""
-    answers = list(answers)
-    said = _by_file(answers)
-    for fit in best_fits(inventory, facts, answers):
+    yield from _unsupported(installation, facts)
+    for fit in best_fits(installation, facts, answers):
+        binary = fit.binary
         if not fit.runtime_runs:
-            yield _runtime(fit.binary, inventory, facts)
+            yield _old_driver(binary, installation, facts)
         if fit.cover < Cover.WHOLE:
-            yield from _no_code(fit, inventory, facts)
+            yield from _no_code(fit, installation, facts)
         elif fit.runtime_runs and fit.cover_on_driver < Cover.WHOLE:
-            yield _ptx(fit, inventory, facts)
-        elif fit.runtime_runs:
-            status = said.get(fit.binary.path, {}).get(0)
-            if status in _INVALID:
-                summary = f"the driver rejects the device code of {culprit_and_file(fit.binary, inventory)}"
-                yield _problem("binary-damaged", fit.binary, Cover.NONE, f"{summary} with {_INVALID[status]}", None)
+            yield _new_ptx(fit, installation, facts)
+        elif fit.runtime_runs and fit.refusal:
+            yield installation.problem(binary, "binary-damaged", f"has device code that gives {fit.refusal}")
+        elif fit.runtime_runs and not (fit.native or binary.is_nvidias):
+            yield from _old_ptx(binary, installation, facts)
 
 
-def _problem(cause: CauseId, binary: Binary, cover: Cover, summary: str, fix: str | None) -> Problem:
-    weight = Weight.BREAKS if is_main(binary) and cover == Cover.NONE else Weight.LIMITS
-    return Problem(cause, weight, summary, fix, binary, package_of(binary))
+def _unsupported(installation: Installation, facts: Facts) -> Problems:
+    """Yields a problem for each known library that does not support this GPU, however it is built."""
+    for found in installation.inventory.distributions:
+        library = library_for(found.name)
+        if library and facts.sm and facts.sm not in library.gpus and matches(found.name, library.distributions):
+            too_old = facts.sm < library.gpus.start
+            needs = f"needs sm_{library.gpus.start} or later" if too_old else "is only for earlier GPUs"
+            summary = f"{found.name} {found.version} is unsupported on {facts.the_gpu}: {library.name} {needs}"
+            weight = Weight.BREAKS if installation.is_indispensable(found.name) else Weight.NOTE
+            yield Problem("gpu-unsupported-by-library", weight, summary, package=found.name, version=found.version)
 
 
-def _runtime(binary: Binary, inventory: Inventory, facts: Facts) -> Problem:
-    cuda = str(cuda_needed(binary))
-    words = placeholders(replace(facts, cuda=cuda, torch_cuda=None))
+def _weight(cover: Cover) -> Weight:
+    return Weight.BREAKS if cover == Cover.NONE else Weight.LIMITS
+
+
+def _old_driver(binary: Binary, installation: Installation, facts: Facts) -> Problem:
+    lacking = _lacking_symbol(binary, facts)
+    if lacking and not facts.cuda_driver.is_too_old_for(cuda_needed(binary)):
+        symbol, cuda = lacking
+        says = f"imports {symbol}, which came with CUDA {cuda} and which {facts.the_driver} lacks"
+        # Python binds all of a library's symbols as it loads it. A program binds each when it is first called.
+        weight = Weight.LIMITS if binary.program else Weight.BREAKS
+        return installation.problem(binary, "driver-too-old", says, weight=weight, cuda=cuda)
     summary = (
-        f"{culprit(binary, inventory)} was built for CUDA {cuda}, "
-        f"and {words['the_driver']} supports CUDA up to {facts.driver_cuda}"
+        f"{installation.culprit(binary)} was built for CUDA {cuda_needed(binary)}, "
+        f"and {facts.the_driver} supports CUDA up to {facts.driver_cuda}"
     )
-    older = f"use a build for CUDA {words['driver_major']}, or " if "driver_major" in words else ""
-    return _problem("driver-too-old", binary, Cover.NONE, summary, older + words["update_for_runtime"])
+    return installation.problem(binary, "driver-too-old", "", summary=summary)
 
 
-def _no_code(fit: Fit, inventory: Inventory, facts: Facts) -> Iterator[Problem]:
-    binary, words, gpu = fit.binary, placeholders(facts), gpus.sm(str(facts.capability))
-    if not is_main(binary) and all(map(is_specialised, binary.device_code)):
-        return
-    usual = binary.device_code[0]
+def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
+    binary, weight = fit.binary, _weight(fit.cover)
+    if binary.owner and not binary.is_nvidias and all(map(is_specialised, binary.device_code)):
+        # Such code is meant for some GPUs only, and a package that has other code too picks among it.
+        beside = [b for b in installation.inventory.binaries_of(binary.owner) if b.role == "main" and b.device_code]
+        has_general_code = not all(is_specialised(code) for other in beside for code in other.device_code)
+        if has_general_code and (binary.is_torchs or library_for(binary.owner)):
+            return
+        if not installation.is_indispensable(binary.owner) or any(other.size > binary.size for other in beside):
+            weight = Weight.LIMITS
     if fit.cover == Cover.PART:
-        summary = (
-            f"half or more of the kernels in {culprit_and_file(binary, inventory)} lack code for {words['the_gpu']}"
-        )
+        says = f"lacks code for {facts.the_gpu} in half or more of its kernels"
     else:
-        general = next((code for code in binary.device_code if not is_specialised(code)), usual)
+        general = next((code for code in binary.device_code if not is_specialised(code)), binary.device_code[0])
         targets = " ".join((*general.cubins, *general.ptx))
-        summary = f"{culprit_and_file(binary, inventory)} has no code for {words['the_gpu']}"
-        if targets:
-            summary += f", only for {targets}"
-    is_cudnn = binary.name.startswith("libcudnn") and gpu < 75
-    problem = _problem("cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", binary, fit.cover, summary, None)
-    if not (binary.is_torchs or binary.is_nvidias):
-        how = f"TORCH_CUDA_ARCH_LIST={facts.capability}" if binary.links_torch else f"nvcc -arch=sm_{gpu}"
-        fix = f"use a build that has code for sm_{gpu}, or compile it with {how}"
-        if toolkit_lacks_gpu(binary.toolkit, facts.capability) and "gpu_toolkits" in words:
-            fix += f" and CUDA {words['gpu_toolkits']}"
-        problem = replace(problem, fix=fix)
-    yield problem
+        says = f"has no code for {facts.the_gpu}" + (f", only for {targets}" if targets else "")
+    is_cudnn = binary.name.startswith("libcudnn") and facts.sm < 75
+    yield installation.problem(binary, "cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", says, weight=weight)
 
 
-def _ptx(fit: Fit, inventory: Inventory, facts: Facts) -> Problem:
-    binary = fit.binary
+def _new_ptx(fit: Fit, installation: Installation, facts: Facts) -> Problem:
+    binary, weight = fit.binary, _weight(fit.cover_on_driver)
     version = max((code.ptx_version or "" for code in binary.device_code), key=versions.parts)
     cuda = toolkits.writing_ptx(version)
-    words = placeholders(replace(facts, cuda=cuda))
-    summary = (
-        f"{culprit_and_file(binary, inventory)} has only PTX for {words['the_gpu']}, "
-        f"and its PTX {version}{f' (CUDA {cuda})' if cuda else ''} is newer than {words['the_driver']} can compile"
+    says = (
+        f"has only PTX for {facts.the_gpu}, "
+        f"and its PTX {version}{f' (CUDA {cuda})' if cuda else ''} is newer than {facts.the_driver} can compile"
     )
-    older = f", build it with CUDA {words['driver_toolkit']} or older" if "driver_toolkit" in words else ""
-    fix = f"add native code with -arch={words['sm']}{older}, or {words['update_for_toolkit']}"
-    return _problem("ptx-unsupported-toolchain", binary, fit.cover_on_driver, summary, fix)
+    return installation.problem(binary, "ptx-unsupported-toolchain", says, weight=weight, cuda=cuda)
+
+
+def _old_ptx(binary: Binary, installation: Installation, facts: Facts) -> Problems:
+    """Yields a problem if the GPU gets only PTX, from a toolkit that was released before it.
+
+    The driver compiles such PTX, but the library's choice of kernels, and whatever it links statically, often fail.
+    """
+    version = max((code.ptx_version or "" for code in binary.device_code), key=versions.parts)
+    first = toolkits.first_for(facts.sm)
+    if version and first and versions.parts(version) < versions.parts(first.ptx):
+        says = f"has only PTX for {facts.the_gpu}, from a toolkit older than that GPU, and such code often fails there"
+        yield installation.problem(binary, "ptx-only-from-older-toolkit", says, weight=Weight.LIMITS)

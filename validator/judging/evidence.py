@@ -92,7 +92,8 @@ class Transcript:
             result = self.results[name] = CheckResult(name=name, **fields)
         except ValidationError:
             return f"{name}: an unreadable result"
-        known = self.libraries.setdefault(check.group, []) if check else []
+        process = check.group if check else name
+        known = self.libraries.setdefault(process, []) if check or mapped else []
         new = [path for path in mapped if path not in known]
         known += new
         lines = [f"{name}: {result.status} {result.detail}".rstrip(), *(f"    mapped {path}" for path in new)]
@@ -108,12 +109,20 @@ class Transcript:
         """Returns the last lines of output that were not events."""
         return "\n".join(list(self._text)[-count:])
 
-    def fact(self, name: str) -> Any:
-        """Returns the first value that any check reported under this name, or None."""
-        return next((r.facts[name] for r in self.results.values() if r.facts.get(name) is not None), None)
+    def fact(self, name: str, of_packages: bool = True) -> Any:
+        """Returns the first value that any check reported under this name, or None. A package's comes last."""
+        results = [result for result in self.results.values() if not result.is_of_a_package]
+        results += self.package_checks() if of_packages else []
+        return next((result.facts[name] for result in results if result.facts.get(name) is not None), None)
+
+    def package_checks(self) -> list[CheckResult]:
+        return [result for result in self.results.values() if result.is_of_a_package]
 
     def mapped(self, group: str, prefix: str) -> list[str]:
-        """Returns the paths of the libraries that a group of checks mapped, and whose names start with `prefix`."""
+        """Returns the paths of the libraries whose names start with `prefix`, as one process mapped them.
+
+        `group` is `torch`, `kernel`, or the name of a package's check.
+        """
         return [path for path in self.libraries.get(group, []) if path.rpartition("/")[2].startswith(prefix)]
 
     def loaded(self) -> Loaded:

@@ -40,7 +40,7 @@ class Facts:
         name, capability, brand = (gpu.name, gpu.compute_capability, gpu.brand) if gpu else (None, None, None)
         if name and not brand and (model := gpus.identify(name)):
             brand = model.brand
-        driver_cuda = Driver.of(host.driver, host.driver_cuda).cuda
+        driver_cuda = Driver.of(host.driver, host.driver_cuda, capability=capability).cuda
         return cls(host.driver, driver_cuda, name, capability, host.arch, host.wsl, route=host.gpu_route, brand=brand)
 
     @cached_property
@@ -48,9 +48,24 @@ class Facts:
         """Returns the GPU's number, such as 90, or 0 if it is not known."""
         return gpus.sm(str(self.capability)) if len(versions.parts(self.capability or "")) == 2 else 0
 
+    @property
+    def is_jetson(self) -> bool:
+        return bool(self.sm) and gpus.is_jetson(str(self.capability))
+
+    @property
+    def the_gpu(self) -> str:
+        """Returns the GPU as a sentence names it, such as `H100 (sm_90)`."""
+        return (self.gpu or "this GPU") + (f" (sm_{self.sm})" if self.sm else "")
+
+    @property
+    def the_driver(self) -> str:
+        """Returns the driver as a sentence names it, such as `driver 580`."""
+        name = "Windows driver" if self.wsl else "driver"
+        return f"{name} {self.branch}" if self.branch else f"the {name}"
+
     @cached_property
     def branch(self) -> int:
-        return versions.parts(self.driver or "0")[0]
+        return (*versions.parts(self.driver or ""), 0)[0]
 
     @cached_property
     def cuda_driver(self) -> Driver:

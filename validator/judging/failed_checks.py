@@ -1,16 +1,19 @@
 """Finds the cause of one failed check, and puts it into words for the cell."""
 
+import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from validator.binaries import names
 from validator.catalog import compatibility, defects
 from validator.causes import CAUSES, CauseId, named
 from validator.judging import identity, logs
 from validator.judging.causes import describe, torch_code
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
-from validator.model import CheckResult, Finding
+from validator.judging.problems import Problem, Weight
+from validator.model import CheckResult, Remedy
 from validator.probe.checks import CHECKS, part_used
 from validator.probe.registry import Part
 from validator.util import versions
@@ -26,7 +29,7 @@ _WARNING = re.compile(r"(?m)^.*(\w+Warning: .*(\n  \S.*)?|\b(WARNING|[Ww]arning|
 _TRACEBACK = "Traceback (most recent call last):"
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _LAST_LINES = 5
-_SIGKILL = -9
+_SIGKILL, _SIGBUS = -9, -7
 _BY_ENDING: dict[str, CauseId] = {"crash": "check-crashed", "timeout": "check-timeout"}
 
 
@@ -169,18 +172,23 @@ def _in_own_text(case: Case) -> CauseId | None:
 
 
 def follows_from_damage(check: CheckResult, damaged: Sequence[str]) -> bool:
-    """Tells whether a check failed on one of the files that these summaries call damaged.
+    """Tells whether a check failed on one of the damaged files, which are given by their paths.
 
     The loader maps a file that is cut short without a word, and the process gets SIGBUS where it reads past the end.
     """
     if not damaged or check.status != "fail":
         return False
-    if check.ended == "crash" and "SIGBUS" in check.detail:
+    if check.facts.get("exit") == _SIGBUS:
         return True
     could_be = named(check.cause).vague or check.cause in ("cudnn-sublibrary-not-found", "cuda-library-not-found")
-    files = {name for summary in damaged for name in re.findall(r"lib[\w-]+(?=\.so)", summary)}
+    files = {names.stem(posixpath.basename(path)) for path in damaged}
     uses_damaged_cudnn = part_used(check.name) == "cudnn" and any(name.startswith("libcudnn") for name in files)
     return could_be and (uses_damaged_cudnn or any(f"{name}.so" in check.output + check.detail for name in files))
+
+
+def set_aside(check: CheckResult) -> None:
+    """Marks a failed check as one whose failure does not concern this cell. A note says why."""
+    check.status, check.cause, check.ended, check.facts["dormant"] = "unsupported", None, None, True
 
 
 def wanted_a_gpu(check: CheckResult) -> bool:
@@ -245,24 +253,27 @@ _LONGEST_QUOTE = 400
 _ERROR_LINE = re.compile(r"^(?:E\s+)?((?:[\w.]*(?:Error|Exception)\b:|.*\berror(?: while loading|:)|Unable to load).*)")
 
 
-def finding(cause: CauseId, checks: Sequence[CheckResult], facts: Facts) -> Finding:
-    """Puts a cause into words, for the checks that failed with it."""
+def problem(cause: CauseId, checks: Sequence[CheckResult], facts: Facts) -> Problem:
+    """Returns the problem of the checks that failed with one cause, told with what they said."""
+    found = Problem(cause, Weight.BREAKS, check=checks[0].name)
     forced = next((check.facts["tf32_forced_by"] for check in checks if "tf32_forced_by" in check.facts), None)
     if forced and cause == "tf32-tolerance":
         summary = f"{forced} keeps TF32 on whatever a program asks for, so {_names(checks)} had to be judged as TF32"
-        return describe(cause, facts, summary, f"for full float32 precision, unset {forced.partition('=')[0]}")
+        unset = Remedy(action="set-variable", names=(forced.partition("=")[0],))
+        fix = f"for full float32 precision, unset {unset.names[0]}"
+        return replace(found, summary=summary, fix=fix, remedies=(unset,))
     if CAUSES[cause].worded_by_evidence:
-        return describe(cause, facts, _evidence(checks), _advice_for_defects(cause, checks))
+        known = _defects_behind(cause, checks)
+        return replace(found, summary=_evidence(checks), fix=defects.advice(known) if known else None, defects=known)
     if checks[0].is_own and cause == "arch-not-in-wheel":
-        gpu = (facts.capability or "").strip()
-        summary = f"your code has no kernel for {facts.gpu} (sm_{gpu.replace('.', '')}). {_errors(checks)}"
-        return describe(cause, facts, summary, f"build it for this GPU, as with TORCH_CUDA_ARCH_LIST={gpu}")
+        rebuild = Remedy(action="rebuild", values=(f"TORCH_CUDA_ARCH_LIST={facts.capability}",), made_for="this GPU")
+        summary = f"your code has no kernel for {facts.the_gpu}. {_errors(checks)}"
+        return replace(found, summary=summary, remedies=(rebuild,))
     quoted = [check for check in checks if check.is_own]
     if CAUSES[cause].quotes_error and len(quoted) < len(checks):
         built_in = [check for check in checks if not check.is_own]
         quoted.insert(0, next((check for check in built_in if check.facts.get("missing_files")), built_in[0]))
-    stock = describe(cause, facts)
-    return describe(cause, facts, f"{stock.summary}. {_errors(quoted)}") if quoted else stock
+    return replace(found, summary=f"{describe(cause, facts).summary}. {_errors(quoted)}") if quoted else found
 
 
 def quote(text: str) -> str:
@@ -333,11 +344,8 @@ def _evidence_of(check: CheckResult) -> str:
     return detail if check.name == "identity" else f"{check.name}: {detail}"
 
 
-def _advice_for_defects(cause: CauseId, checks: Sequence[CheckResult]) -> str | None:
-    """Returns the advice for the known defects behind these checks, or None unless each check shows one.
-
-    What is known to help is better than the general advice.
-    """
+def _defects_behind(cause: CauseId, checks: Sequence[CheckResult]) -> tuple[defects.Defect, ...]:
+    """Returns the known defects behind these checks, or none unless each check shows one."""
     known = [None if check.facts.get("control_failed") else defects.behind(check.name) for check in checks]
-    found = [defect for defect in known if defect and defect.cause == cause]
-    return defects.advice(found) if len(found) == len(checks) else None
+    found = tuple(defect for defect in known if defect and defect.cause == cause)
+    return found if len(found) == len(checks) else ()

@@ -1,17 +1,19 @@
 """Hosts that are only described, and what a host's driver and GPU rule out whatever else is known of the cell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 from validator.catalog import compatibility, gpus, images, requirements, toolkits
 from validator.judging.facts import Facts
-from validator.judging.problems import Problem, Problems, gap, note, predicted
-from validator.model import APPTAINER_ROUTE, Gpu, Host
+from validator.judging.problems import Problem, Problems, Weight, gap, note, predicted
+from validator.model import APPTAINER_ROUTE, Gpu, Host, Remedy
 from validator.util import versions
 from validator.util.errors import UsageError
 
 LENIENT_ROUTES: dict[str | None, str] = {"cdi": "CDI", APPTAINER_ROUTE: "Apptainer"}
 """Those that start an image whatever it demands of the driver."""
+UNUSED_PTX = "NVRTC writes PTX that is too new for the driver, which matters only to code that asks it for PTX"
 
 
 def described(name: str, driver: str | None, gpu: str | None, arch: str | None) -> Host:
@@ -30,7 +32,7 @@ def described(name: str, driver: str | None, gpu: str | None, arch: str | None) 
         id=name,
         arch=arch or (model.arch if model else "x86_64"),
         driver=driver,
-        driver_cuda=toolkits.driver_cuda(driver) if driver else None,
+        driver_cuda=toolkits.driver_cuda(driver, bool(model and gpus.is_jetson(model.capability))) if driver else None,
         gpus=found,
         wsl=bool(driver and toolkits.is_windows_driver(driver)),
     )
@@ -47,14 +49,15 @@ def host(place: Facts) -> Problems:
         yield gap("the driver is not known")
     if not place.capability:
         yield gap("the GPU is not known")
-    elif gpus.is_jetson(place.capability):
+    elif place.is_jetson:
         yield note("a Jetson takes its driver from JetPack, which these rules know only by its number")
     elif place.driver:
-        first, last = toolkits.first_driver(place.sm), toolkits.last_branch(place.sm)
-        if first and place.branch < versions.parts(first)[0]:
-            needed = versions.parts(first)[0]
+        needed, last = int(toolkits.branches_for(place.sm)[0]), toolkits.last_branch(place.sm)
+        if toolkits.first_for(place.sm) and place.branch < needed:
             summary = f"driver {place.branch} is older than {place.gpu}, which needs {needed}, so nothing runs on it"
-            yield predicted("driver-too-old", "driver", summary, f"move to driver {needed} or later")
+            move = Remedy(action="move-driver", values=(str(needed),))
+            problem = predicted("driver-too-old", "driver", summary, f"move to driver {needed} or later")
+            yield replace(problem, remedies=(move,))
         if last and place.branch >= last + 10:
             yield gap(f"driver {place.branch} does not support {place.gpu}: its last branch is {last}")
 
@@ -70,46 +73,80 @@ def toolkit_against_driver(cuda: str, place: Facts) -> Problems:
         yield predicted("ptx-unsupported-toolchain", "kernel-ptx")
 
 
-def forward_compatibility(place: Facts, cuda: str, runtime: str | None = None) -> Problems:
-    """Yields the problems and notes that come of an image's libcuda being newer than the host's.
+def with_forward_compatibility(
+    place: Facts, cuda: str | None, problems_on: Callable[[Facts], list[Problem]], falls_back: bool = False
+) -> list[Problem]:
+    """Returns an image's problems on a host, with the libcuda that it will really use there.
 
-    NVIDIA's images carry their toolkit's libcuda, and the container toolkit prefers it to an older host's.
-
-    Apptainer never switches it on. `cuda` is that libcuda's version, and `runtime` the CUDA that torch was built for.
+    `cuda` is the version of the image's forward-compatibility libcuda, if it has one. The container toolkit prefers
+    that to an older host's, and Apptainer does not. With `falls_back`, the image tries it first, as NGC's do.
     """
-    if not place.cuda_driver.is_older_than(cuda) or place.wsl or place.route == APPTAINER_ROUTE:
-        return
-    if place.brand in gpus.CONSUMER_BRANDS:
-        summary = (
-            f"the CUDA {cuda} image's cuda-compat libcuda is newer than driver {place.branch} and takes its place, "
-            f"and {place.gpu} has no forward compatibility"
-        )
-        yield predicted("forward-compat-unsupported-gpu", "driver", summary)
-        if not (place.cuda_driver.is_too_old_for(cuda) or place.cuda_driver.is_too_old_for(runtime)):
-            yield note(
-                "this depends on forward compatibility: if cuda-compat is absent or switched off, only PTX fails", True
-            )
-        return
-    if place.brand in gpus.WORKSTATION_BRANDS:
-        summary = (
-            f"the CUDA {cuda} image's cuda-compat libcuda may take the place of driver {place.branch}'s, "
-            "and only a few workstation GPUs have forward compatibility"
-        )
-        yield predicted("forward-compat-unsupported-gpu", "driver", summary, certain=False)
-    branches = images.excused_branches(cuda)
-    if branches is not None and place.branch not in branches:
-        outcome = f"it does not support driver {place.branch}, and fails with error 803 if it is switched on"
-    elif place.brand in gpus.DATA_CENTER_BRANDS:
-        outcome = f"if the container toolkit switches it on, this GPU runs as on a CUDA {cuda} driver"
-    elif place.brand in gpus.WORKSTATION_BRANDS:
-        outcome = "if it is switched on, this GPU fails (804) unless NVIDIA lists it as NGC-Ready"
-    else:
-        outcome = f"if it is switched on, a data-center GPU runs as on a CUDA {cuda} driver, and a GeForce fails (804)"
-    yield note(
-        "this depends on forward compatibility: the prediction is for the host's libcuda, "
-        f"but NVIDIA's image has its own, and {outcome}",
-        conditional=True,
+    on_own_driver = problems_on(place)
+    is_unused = place.wsl or place.is_jetson or place.route == APPTAINER_ROUTE
+    if is_unused or not (cuda and place.cuda_driver.is_older_than(cuda)):
+        return on_own_driver
+    if place.brand in (*gpus.CONSUMER_BRANDS, *gpus.WORKSTATION_BRANDS):
+        return on_own_driver if falls_back else [*_refused_by_the_gpu(place, cuda, on_own_driver), *on_own_driver]
+    on_images_driver = problems_on(replace(place, driver_cuda=cuda))
+    remaining = set(map(_key, on_images_driver))
+    mended = [problem for problem in on_own_driver if _key(problem) not in remaining]
+    if not any(problem.weight <= Weight.LIMITS for problem in mended):
+        return on_own_driver
+    if not images.accepts_by_forward_compatibility(cuda, place.branch):
+        return [*on_own_driver, note(f"the image's own libcuda, of CUDA {cuda}, does not support {place.the_driver}")]
+    if place.brand not in gpus.DATA_CENTER_BRANDS:
+        outcome = f"a data-center GPU runs as on a CUDA {cuda} driver, and a GeForce fails (804)"
+        return [*on_own_driver, _depends_on_compat(f"with the image's own libcuda, {outcome}")]
+    if not any(problem.weight == Weight.BREAKS for problem in mended):
+        outcome = "the NVIDIA Container Toolkit switches on the image's own libcuda, which lifts its limits"
+        return [*on_own_driver, _depends_on_compat(f"the prediction is for the host's driver, but {outcome}")]
+    summary = (
+        f"{place.the_driver} supports CUDA up to {place.driver_cuda}, so this leans on the image's "
+        f"forward-compatibility libcuda of CUDA {cuda}, which the NVIDIA Container Toolkit switches on"
     )
+    return [Problem("needs-forward-compat", Weight.LIMITS, summary, cuda=cuda, conditional=True), *on_images_driver]
+
+
+def _key(problem: Problem) -> tuple[str | None, ...]:
+    return problem.cause, problem.package, problem.file, problem.check
+
+
+def _depends_on_compat(reason: str) -> Problem:
+    return note(f"this depends on forward compatibility: {reason}", conditional=True)
+
+
+def _refused_by_the_gpu(place: Facts, cuda: str, on_own_driver: Sequence[Problem]) -> Problems:
+    """Yields error 804, which a GPU without forward compatibility gives for a libcuda newer than its driver."""
+    certain = place.brand in gpus.CONSUMER_BRANDS
+    why = f"{place.gpu} has no" if certain else "only a few workstation GPUs have"
+    summary = (
+        f"the image's cuda-compat libcuda, of CUDA {cuda}, is newer than {place.the_driver} and takes its place, "
+        f"and {why} forward compatibility"
+    )
+    yield replace(predicted("forward-compat-unsupported-gpu", "driver", summary, certain=certain), cuda=cuda)
+    if not any(problem.weight == Weight.BREAKS for problem in on_own_driver):
+        yield _depends_on_compat("if cuda-compat is absent or switched off, the host's own driver is used")
+
+
+def weight_of_unasked_toolkit(cause: str | None, nvrtc: str | None, facts: Facts, needs_ptx: bool) -> Weight:
+    """Returns the most that a fault of an existing environment's NVRTC can weigh. `nvrtc` is its path.
+
+    Nobody has asked for this toolkit. torch has its own compiler, and few libraries have NVRTC write PTX.
+    """
+    is_the_systems = not nvrtc or (nvrtc.startswith(("/usr/", "/opt/nvidia/")) and "-packages/" not in nvrtc)
+    if cause == "ptx-unsupported-toolchain":
+        return Weight.LIMITS if is_the_systems or needs_ptx else Weight.NOTE
+    if cause not in ("nvrtc-arch-unsupported", "driver-too-old") or not facts.torch_cuda:
+        return Weight.BREAKS
+    torch_suits = not compatibility.toolkit_lacks_gpu(facts.torch_cuda, facts.capability)
+    return Weight.LIMITS if torch_suits and not facts.cuda_driver.is_too_old_for(facts.torch_cuda) else Weight.BREAKS
+
+
+def nvcc_against_torch(cuda: str | None, torch_cuda: str | None) -> Problems:
+    """Yields a problem if torch would refuse to build extensions with this toolkit's nvcc."""
+    if cuda and torch_cuda and versions.parts(cuda)[:1] != versions.parts(torch_cuda)[:1]:
+        summary = f"nvcc is of CUDA {cuda} and torch of CUDA {torch_cuda}, so torch refuses to build extensions"
+        yield predicted("nvcc-differs-from-torch", "nvcc", summary)
 
 
 @cache

@@ -1,26 +1,31 @@
-"""Turns problems into a verdict and its causes.
+"""The judge, which turns problems into a verdict and its causes.
 
-`plan` and `audit` call `judge`. A run first sorts out the host's faults in `verdict.py`, and then uses `verdict_of` and
-`one_for_each_root`.
+`plan`, `audit`, `run` and `explain` differ only in the problems that they collect.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from validator.binaries.names import is_nvidias
 from validator.catalog import defects
-from validator.causes import CAUSES
-from validator.judging import fixes
-from validator.judging.causes import describe, placeholders
+from validator.judging import remedies
+from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, in_package
 from validator.model import Finding, Verdict
 from validator.util.wording import some
 
+_VERDICTS: dict[Weight, Verdict] = {
+    Weight.BREAKS: "fail",
+    Weight.BLOCKS: "error",
+    Weight.GAP: "unverified",
+    Weight.LIMITS: "limited",
+    Weight.POSSIBLE: "unverified",
+}
+"""The first of these weights that a problem has decides the verdict."""
 _UNTESTED_RISK = "not tested by this suite, and so not in the verdict"
 _MOST_NAMED = 8
-_describe = lru_cache(maxsize=4096)(describe)
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,7 @@ class Judgement:
     """The ids of those that a run should show."""
     notes: list[str] = field(default_factory=list)
     conditional: bool = False
-    """The outcome depends on forward compatibility or on the attach route, as a note says."""
-
-
-def verdict_of(weights: Collection[Weight]) -> Verdict:
-    if Weight.BREAKS in weights:
-        return "fail"
-    if Weight.GAP in weights:
-        return "unverified"
-    if Weight.LIMITS in weights:
-        return "limited"
-    return "unverified" if Weight.POSSIBLE in weights else "pass"
+    """The outcome depends on forward compatibility or on the attach route."""
 
 
 def in_suite(problems: Iterable[Problem], checks: Mapping[str, bool]) -> list[Problem]:
@@ -62,78 +57,113 @@ def in_suite(problems: Iterable[Problem], checks: Mapping[str, bool]) -> list[Pr
 
 
 def judge(problems: Sequence[Problem], facts: Facts, brief: bool = False) -> Judgement:
-    """Returns the verdict and the causes. With `brief`, untested risks are only named in a note."""
-    verdict = verdict_of({problem.weight for problem in problems})
-    notes = [str(problem.summary) for problem in problems if problem.weight >= Weight.GAP]
-    by_culprit: dict[object, list[Problem]] = {}
-    for problem in sorted(problems, key=lambda problem: problem.weight):
-        if problem.weight < Weight.GAP:
-            by_culprit.setdefault((problem.cause, problem.package or problem.file), []).append(problem)
-    causes = [_together(same) for same in by_culprit.values()]
-    untested = [problem.cause for problem in causes if problem.weight == Weight.UNTESTED]
-    if untested and brief:
+    """Returns the verdict and the causes. Problems of one weight keep their order.
+
+    With `brief`, untested risks are only named in a note.
+    """
+    weights = {problem.weight for problem in problems}
+    verdict: Verdict = next((verdict for weight, verdict in _VERDICTS.items() if weight in weights), "pass")
+    roots = _by_root(problems)
+    joined = [_joined(same) for same in roots]
+    notes = [problem.summary for problem in joined if problem.is_note and problem.summary]
+    causes = [problem for problem in joined if not problem.is_note]
+    if brief and (untested := [problem.cause for problem in causes if problem.weight == Weight.UNTESTED]):
         notes.append(f"risks that this suite does not test, and that are not in the verdict: {', '.join(untested)}")
-    for first, *others in by_culprit.values():
+    for first, *others in roots:
         if first.weight != Weight.UNTESTED:  # An untested defect must not hide behind a tested one of the same cause.
-            hidden = [other.defect for other in others if other.defect and other.weight == Weight.UNTESTED]
+            hidden = [defect for other in others if other.weight == Weight.UNTESTED for defect in other.defects]
             notes += [f"a risk that this suite does not test: {defect.description}" for defect in hidden]
-    order = [Weight.BREAKS, Weight.POSSIBLE, Weight.LIMITS] if verdict == "fail" else [Weight.LIMITS, Weight.POSSIBLE]
-    if not brief:
-        order.append(Weight.UNTESTED)
-    findings = [worded(problem, facts) for weight in order for problem in causes if problem.weight == weight]
-    shown = [problem.cause for problem in causes if problem.weight in (Weight.BREAKS, Weight.LIMITS)]
+    listed = [problem for weight in _order(verdict, brief) for problem in causes if problem.weight == weight]
     return Judgement(
         verdict,
-        one_for_each_root(findings, facts),
-        list(dict.fromkeys(shown)),
+        [worded(problem, facts) for problem in listed],
+        list(dict.fromkeys(problem.cause for problem in causes if problem.weight in (Weight.BREAKS, Weight.LIMITS))),
         list(dict.fromkeys(notes)),
         any(problem.conditional for problem in problems),
     )
 
 
-def _together(same: Sequence[Problem]) -> Problem:
-    """Returns the weightiest of the problems with one cause and one culprit. It names each known defect among them."""
-    known = [problem.defect for problem in same if problem.defect and problem.weight == same[0].weight]
-    if len(known) < 2:
-        return same[0]
-    return replace(same[0], summary="; ".join(defect.description for defect in known), fix=defects.advice(known))
+def _order(verdict: Verdict, brief: bool) -> Collection[Weight]:
+    """Returns the weights of the causes that are listed, with those that explain the verdict first."""
+    if verdict in ("fail", "error"):
+        deciding = [Weight.BREAKS, Weight.BLOCKS, Weight.POSSIBLE, Weight.LIMITS]
+    else:
+        deciding = [Weight.GAP, Weight.LIMITS, Weight.POSSIBLE]
+    return [*deciding, Weight.HARMLESS] if brief else [*deciding, Weight.UNTESTED, Weight.HARMLESS]
+
+
+def _by_root(problems: Sequence[Problem]) -> list[list[Problem]]:
+    """Groups the problems that have one cause and one culprit, each group with its weightiest first.
+
+    A driver that is too old is one root, however many packages it holds back.
+    """
+    roots: dict[Hashable, list[Problem]] = {}
+    for problem in sorted(problems, key=lambda problem: min(problem.weight, Weight.GAP)):
+        culprit = problem.package or problem.file or problem.axis or problem.instance
+        if problem.is_note:
+            root: Hashable = ("note", problem.cause, culprit or problem.summary)
+        else:
+            root = (problem.cause, None if problem.cause == "driver-too-old" else culprit)
+        roots.setdefault(root, []).append(problem)
+    return list(roots.values())
+
+
+def _joined(same: Sequence[Problem]) -> Problem:
+    """Returns the first of the problems with one root, with the culprits and the known defects of the others."""
+    first, *others = same
+    if not others:
+        return first
+    known = tuple(defect for problem in same if problem.weight == first.weight for defect in problem.defects)
+    if len(known) > len(first.defects) > 0:
+        summary = "; ".join(defect.description for defect in known)
+        return replace(first, summary=summary, fix=defects.advice(known), defects=known)
+    # An old driver concerns a package as a whole, and not some of its files.
+    files = [other.file for other in others if not (other.package and first.cause == "driver-too-old")]
+    return replace(
+        first,
+        more_packages=_beside(first.package, [other.package for other in others]),
+        more_files=_beside(first.file, files),
+    )
+
+
+def _beside(first: str | None, others: Sequence[str | None]) -> tuple[str, ...]:
+    return tuple(name for name in dict.fromkeys(others) if name and name != first)
 
 
 def worded(problem: Problem, facts: Facts) -> Finding:
     """Puts a problem into words."""
+    if problem.file or not problem.check:
+        return _worded(problem, facts)
     # Wording is the slowest part of a plan, so cells share it unless a fact that it may quote differs.
-    if problem.summary and problem.fix:
-        facts = Facts()
-    if not problem.binary and not problem.cause.startswith("cudnn"):
+    if not problem.cause.startswith("cudnn"):
         facts = replace(facts, cudnn=None, cudnn_compiled=None)
-    if problem.check and "arch" not in problem.cause and "triton" not in problem.cause:
-        facts = replace(facts, torch=None, torch_archs=())
-    finding = _describe(problem.cause, facts, problem.summary, problem.fix)
-    if problem.package or problem.binary:
-        finding = finding.model_copy(update={"package": problem.package, "file": problem.file})
-    if problem.more_files:
-        more = some([in_package(path) for path in problem.more_files], _MOST_NAMED)
-        changes = {"summary": f"{finding.summary}. Also at fault: {more}", "more_files": list(problem.more_files)}
-        finding = finding.model_copy(update=changes)
-    if problem.weight == Weight.UNTESTED and CAUSES[problem.cause].blame != "nobody":
-        return finding.model_copy(update={"summary": f"{_UNTESTED_RISK}: {finding.summary}", "untested": True})
-    return finding
+    if problem.defects:
+        facts = Facts()
+    return _shared(problem, facts)
 
 
-def one_for_each_root(findings: Sequence[Finding], facts: Facts) -> list[Finding]:
-    """Joins the findings that follow from one driver being too old. The first names the others' packages."""
-    same = [finding for finding in findings if finding.id == "driver-too-old" and not finding.untested]
-    if len(same) < 2:
-        return list(findings)
-    first, *others = same
-    packages = [name for name in dict.fromkeys(other.package for other in others) if name not in (None, first.package)]
-    files = [other.file for other in others if other.file and not other.package]
+def _worded(problem: Problem, facts: Facts) -> Finding:
+    found = problem.remedies or remedies.of(problem, facts)
+    has_culprit = problem.package or problem.file or problem.more_packages or problem.remedies
+    fix = problem.fix or (remedies.in_words(found, problem, facts) if has_culprit else None)
+    finding = describe(problem.cause, facts, problem.summary, fix)
     # NVIDIA's libraries follow the packages that brought them.
-    named = [*(str(name) for name in packages if not is_nvidias("", name)), *files]
-    summary = first.summary + (f". Also too new for it: {some(named, _MOST_NAMED)}" if named else "")
-    advice = [fixes.release_for_driver(name, facts) for name in (first.package, *packages) if name]
-    releases = [release for release in advice if release]
-    fix = f"{'; '.join(releases)}, or {placeholders(facts)['update_for_runtime']}" if releases else first.fix
-    changes = {"summary": summary, "fix": fix, "more_packages": packages, "more_files": [*first.more_files, *files]}
-    joined = first.model_copy(update=changes)
-    return [joined if finding is first else finding for finding in findings if not any(finding is o for o in others)]
+    more = [*(name for name in problem.more_packages if not is_nvidias("", name)), *map(in_package, problem.more_files)]
+    if more:
+        also = "Also too new for it" if problem.cause == "driver-too-old" else "Also at fault"
+        finding.summary += f". {also}: {some(more, _MOST_NAMED)}"
+    if problem.weight == Weight.UNTESTED:
+        finding.summary, finding.untested = f"{_UNTESTED_RISK}: {finding.summary}", True
+    data = {
+        "package": problem.package,
+        "file": problem.file,
+        "axis": problem.axis,
+        "more_packages": list(problem.more_packages),
+        "more_files": list(problem.more_files),
+        "remedies": list(found),
+        "known_defects": [defect.source for defect in problem.defects],
+    }
+    return finding.model_copy(update=data)
+
+
+_shared = lru_cache(maxsize=4096)(_worded)

@@ -1,73 +1,148 @@
-"""Judges the `package NAME` checks, and joins them with the `binaries` check and the built-in checks.
+"""Finds the problems that a run shows in a cell's GPU packages and programs.
 
-It also lists a cell's GPU packages, and decides what counts in an image that has no torch.
+The evidence is the inventory that the `binaries` check took, and the `package NAME` checks.
 """
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from validator.binaries import names
 from validator.binaries.model import Inventory
 from validator.causes import CAUSES, CauseId, named
-from validator.judging import binaries, failed_checks, fixes
-from validator.judging.binaries import Policy
-from validator.judging.causes import describe
+from validator.judging import binaries, device_code, failed_checks, remedies
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
+from validator.judging.installation import Installation
+from validator.judging.problems import Problem, Weight, gap, note
 from validator.libraries.table import library_for
 from validator.model import CheckResult, Finding, GpuPackage
-from validator.probe.checks import CHECKS
 from validator.probe.events import NEEDS_A_GPU
 from validator.probe.packages.loading import is_torch_symbol
-from validator.probe.packages.outcome import IGNORED, PREFIX, Outcome
-from validator.util.wording import shortened, some
+from validator.probe.packages.outcome import IGNORED, Outcome
+from validator.util.wording import counted, shortened, some
 
 _WANTS_A_GPU = re.compile(
     r"no NVIDIA driver|no CUDA(-capable)? (GPU|device)|libcuda\.so|libnvidia-ml|driver version is insufficient|"
     r"0 active drivers|CUDA is not available|NVML",
     re.IGNORECASE,
 )
-_ONLY_IF_LISTED: tuple[CauseId, ...] = ("triton-no-c-compiler", "triton-no-python-headers")
-"""Many packages require Triton for a faster path, and do without it."""
 _STOP_AN_IMPORT: tuple[CauseId, ...] = ("cuda-library-not-found", "extension-built-for-other-torch", "binary-damaged")
 _LONGEST_QUOTE = 300
+_MOST_CULPRITS = 12
+_ONLY_A_COMPILER = "triton"
 
 
-@dataclass
-class PackageResults:
-    """The judged `package NAME` checks, with their findings and notes."""
+def problems(
+    installation: Installation, checks: Sequence[CheckResult], transcript: Transcript, facts: Facts
+) -> list[Problem]:
+    """Returns the weighed problems of the packages and the files, and sets the outcome of their checks by them."""
+    packages = [check for check in checks if check.is_of_a_package]
+    tried = [problem for check in packages for problem in _of_package(check, transcript, facts)]
+    reading = next(check for check in checks if check.name == "binaries")
+    answers = reading.facts.get("driver_answers", [])
+    read = [*binaries.problems(installation, facts.arch), *device_code.problems(installation, facts, answers)]
+    unsettled = [replace(p, check="binaries") for p in read if not _is_settled(p, installation.inventory, checks)]
+    weighed = installation.weigh([*unsettled, *_explained(tried, unsettled)], facts)
+    _describe_reading(reading, installation.inventory, read)
+    for check in (reading, *packages):
+        _settle(check, [problem for problem in weighed if problem.check == check.name])
+    unread = [gap(f"some files could not be read, such as {path}") for path in installation.inventory.unread[:1]]
+    return [*_the_weightiest(weighed), *unread]
 
-    checks: list[CheckResult] = field(default_factory=list)
-    findings: dict[str, list[Finding]] = field(default_factory=dict)
-    """By the name of the check."""
-    notes: list[str] = field(default_factory=list)
 
+def _is_settled(problem: Problem, inventory: Inventory, checks: Sequence[CheckResult]) -> bool:
+    """Tells whether another check has already settled a problem of the files.
 
-def judge_packages(transcript: Transcript, planned: Collection[str], facts: Facts, policy: Policy) -> PackageResults:
-    """Judges the check of each package that the probe found.
-
-    The probe finds the packages by itself, so their checks are the ones that were not planned.
+    What was really loaded or run outweighs what the files suggest.
     """
-    judgement = PackageResults()
-    for name in sorted(name for name in transcript.results if name.startswith(PREFIX) and name not in planned):
-        check = transcript.results[name].model_copy()
-        judgement.checks.append(check)
-        if not check.is_of_a_package:
-            continue
-        outcome = Outcome.from_json(check.facts)
-        if check.status == "fail" and not facts.gpu and _wanted_a_gpu(check, outcome):
-            check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
-        if check.status == "fail":
-            check.cause = cause = _cause(check, outcome, transcript, facts)
-            check.optional = _only_limits(check, outcome, policy)
-            if policy.existing and not outcome.known:
-                check.optional, check.feature = True, "binaries"
-            judgement.findings[name] = [_finding(cause, check, outcome, facts)]
-        elif check.status == "pass":
-            check.detail = _how_far(outcome)
-            judgement.notes += [f"{outcome.package} {note}" for note in outcome.notes]
-    return judgement
+    binary = problem.binary
+    if problem.cause in ("gpu-unsupported-by-library", "ptx-only-from-older-toolkit"):
+        return any(outcome.package == problem.package and outcome.verified == "ran" for outcome in _outcomes(checks))
+    if not binary or binary.damage or not inventory.is_in_use(binary):
+        return False
+    if binary.is_torchs or binary.is_nvidias:
+        imported = next((check.status for check in checks if check.name == "torch-import"), None)
+        if imported not in ("pass", "fail"):
+            return False
+        built_in = (check for check in checks if not check.is_of_a_package)
+        return binary.role == "main" or any(check.status == "fail" and not check.optional for check in built_in)
+    # Only a package's own loader knows whether it can do without a library such as FFmpeg.
+    return problem.cause == "library-not-found" and binary.owner in {outcome.package for outcome in _outcomes(checks)}
+
+
+def _explained(tried: Sequence[Problem], read: Sequence[Problem]) -> list[Problem]:
+    """Returns the packages' problems, with each failed import put down to the fault that its files show, if any."""
+    reasons = {problem.package: problem for problem in reversed(read) if problem.cause in _STOP_AN_IMPORT}
+    return [
+        replace(reasons[problem.package], weight=problem.weight, check=problem.check)
+        if problem.cause == "package-import-failed" and problem.package in reasons
+        else problem
+        for problem in tried
+    ]
+
+
+def _describe_reading(check: CheckResult, inventory: Inventory, found: Sequence[Problem]) -> None:
+    """Replaces the inventory in the facts of the `binaries` check with the files that the driver accepted."""
+    answers = check.facts.get("driver_answers", [])
+    broken = {problem.file for problem in found if problem.weight == Weight.BREAKS}
+    accepted = sorted({path for path, _, status in answers if status == 0} - broken)
+    check.facts, check.detail = {"accepted": accepted}, f"read {counted(inventory.files_read, 'file')}"
+    if answers:
+        check.detail += f"; the driver accepted the device code of {counted(len(accepted), 'file')}"
+
+
+def _settle(check: CheckResult, found: Sequence[Problem]) -> None:
+    """Sets a check's outcome by the weightiest of its problems."""
+    root = min(found, key=lambda problem: problem.weight, default=None)
+    if root and root.weight <= Weight.LIMITS:
+        check.status, check.cause, check.optional = "fail", root.cause, root.weight != Weight.BREAKS
+        check.detail = check.detail if check.is_of_a_package else str(root.summary)
+        check.feature = "binaries" if check.optional else check.feature
+    elif check.status == "fail":
+        failed_checks.set_aside(check)
+
+
+def _the_weightiest(found: Sequence[Problem]) -> list[Problem]:
+    """Returns the problems, with those of the files cut down to a few culprits and a note on the rest."""
+    of_files = sorted((p for p in found if p.check == "binaries" and not p.is_note), key=lambda p: p.weight)
+    left_out = {*[*dict.fromkeys(problem.package or problem.file for problem in of_files)][_MOST_CULPRITS:]}
+    kept = [p for p in found if p.check != "binaries" or (p.package or p.file) not in left_out]
+    more = note(f"{len(left_out)} more packages or files have problems; `validator audit` lists them all")
+    return [*kept, more] if left_out else kept
+
+
+def _of_package(check: CheckResult, transcript: Transcript, facts: Facts) -> list[Problem]:
+    """Returns the problem of a package's failed check, or the notes of one that passed."""
+    outcome = Outcome.from_json(check.facts)
+    if check.status == "fail" and not facts.gpu and _wanted_a_gpu(check, outcome):
+        check.status, check.detail, check.ended = "not-run", NEEDS_A_GPU, None
+    if check.status == "pass":
+        check.detail = _how_far(outcome)
+        return [note(f"{outcome.package} {text}") for text in outcome.notes]
+    if check.status != "fail":
+        return []
+    cause = _cause(check, outcome, transcript, facts)
+    unrecognised = named(cause).vague or check.ended == "mismatch"
+    may_be_ours = outcome.stage == "run" and not outcome.tried_on_gpu and unrecognised
+    problem = Problem(
+        cause,
+        Weight.LIMITS if may_be_ours or outcome.only_after_torch else Weight.BREAKS,
+        package=outcome.package,
+        file=outcome.file,
+        version=outcome.version,
+        cuda=outcome.built_for,
+        library=outcome.missing,
+        library_folder=outcome.missing_is_at,
+        check=check.name,
+    )
+    summary = f"{outcome.package} {outcome.version}{_what_happened(problem, check, outcome, facts)}"
+    if outcome.only_after_torch:
+        summary += ". It works in a process that has not imported torch"
+    elif may_be_ours:
+        summary += ". This operation was never tried with this release on a GPU, so the fault may be validator's"
+    fix = None if remedies.of(problem, facts) else outcome.advice or _general_fix(cause, check, outcome)
+    return [replace(problem, summary=summary, fix=fix)]
 
 
 def _wanted_a_gpu(check: CheckResult, outcome: Outcome) -> bool:
@@ -104,28 +179,10 @@ def _cause_in_the_text(check: CheckResult, transcript: Transcript, facts: Facts)
     return "unknown" if found.blames_surroundings and not found.from_contention else found.id
 
 
-def _only_limits(check: CheckResult, outcome: Outcome, policy: Policy) -> bool:
-    """Tells whether a package's failure only limits the cell, and does not fail it."""
-    unrecognised = named(check.cause).vague or check.ended == "mismatch"
-    may_be_ours = outcome.stage == "run" and not outcome.tried_on_gpu and unrecognised
-    dispensable = check.cause in _ONLY_IF_LISTED and outcome.package not in policy.listed
-    return may_be_ours or dispensable or outcome.only_after_torch or outcome.for_torch_only
-
-
-def _finding(cause: CauseId, check: CheckResult, outcome: Outcome, facts: Facts) -> Finding:
-    broken = fixes.Broken(outcome.package, outcome.version, outcome.built_for, outcome.missing, outcome.missing_is_at)
-    summary = f"{outcome.package} {outcome.version}{_what_happened(cause, check, outcome, broken, facts)}"
-    if outcome.only_after_torch:
-        summary += ". It works in a process that has not imported torch"
-    elif check.optional and outcome.stage == "run" and not outcome.tried_on_gpu:
-        summary += ". This operation was never tried with this release on a GPU, so the fault may be validator's"
-    fix = fixes.fix_for(cause, broken, facts) or outcome.advice or _general_fix(cause, check, outcome)
-    return describe(cause, facts, summary, fix).model_copy(update={"package": outcome.package, "file": outcome.file})
-
-
-def _what_happened(cause: CauseId, check: CheckResult, outcome: Outcome, broken: fixes.Broken, facts: Facts) -> str:
+def _what_happened(problem: Problem, check: CheckResult, outcome: Outcome, facts: Facts) -> str:
+    cause, cuda = problem.cause, remedies.cuda_needed(problem)
     if outcome.missing:
-        built = f" was built for CUDA {broken.cuda} and" if broken.cuda and cause == "cuda-library-not-found" else ""
+        built = f" was built for CUDA {cuda} and" if cuda and cause == "cuda-library-not-found" else ""
         if outcome.missing_is_at:
             return f" needs {outcome.missing}, which lies in {outcome.missing_is_at}, where the loader does not look"
         torch = f"; torch brings CUDA {facts.torch_cuda}" if built and facts.torch_cuda else ""
@@ -139,10 +196,6 @@ def _what_happened(cause: CauseId, check: CheckResult, outcome: Outcome, broken:
 def _general_fix(cause: CauseId, check: CheckResult, outcome: Outcome) -> str | None:
     if absent := re.search(r"No module named '(\w+)", check.detail):
         return f"add the package that provides the module '{absent[1]}', which {outcome.package} imports"
-    if cause == "library-not-found":
-        return f"install the system package that has {outcome.missing}"
-    if cause == "arch-not-in-wheel":
-        return f"install a build of {outcome.package} that has code for this GPU"
     if cause == "package-import-failed" or named(cause).vague:
         return f"read the cell's log, and try another release of {outcome.package}; or list it under `ignore`"
     return None
@@ -157,25 +210,12 @@ def _how_far(outcome: Outcome) -> str:
     return "imported and loaded" + (f"; not run, since {outcome.not_run_because}" if outcome.not_run_because else "")
 
 
-def without_repeats(findings: Sequence[Finding]) -> list[Finding]:
-    """Returns the findings without those that repeat another one about the same package.
-
-    Reading a package and loading it often show the same fault, and a failed import adds nothing to its reason.
-    """
-    kept: dict[object, Finding] = {}
-    explained = {finding.package for finding in findings if finding.id in _STOP_AN_IMPORT}
-    for number, finding in enumerate(findings):
-        if not (finding.package and finding.id == "package-import-failed" and finding.package in explained):
-            kept.setdefault((finding.id, finding.package) if finding.package else number, finding)
-    return list(kept.values())
-
-
-def summary(checks: Sequence[CheckResult], findings: Sequence[Finding], read: Inventory | None) -> list[GpuPackage]:
+def summary(checks: Sequence[CheckResult], findings: Sequence[Finding], read: Installation | None) -> list[GpuPackage]:
     """Returns each GPU package, and how far it was verified.
 
     Those of an image's other Pythons were only read.
     """
-    at_fault = {finding.package for finding in findings}
+    at_fault = {name for finding in findings for name in (finding.package, *finding.more_packages)}
     packages: dict[str, GpuPackage] = {}
     for check in checks:
         if not check.is_of_a_package:
@@ -191,18 +231,12 @@ def summary(checks: Sequence[CheckResult], findings: Sequence[Finding], read: In
             built_for=outcome.built_for,
         )
     checked = {library.name for library in map(library_for, packages) if library}
-    in_the_files = read.gpu_packages() if read else ()
+    in_the_files = read.inventory.gpu_packages() if read else ()
     for found in in_the_files:
         library = library_for(found.name)
         if found.name not in packages and not (library and library.name in checked):
             packages[found.name] = GpuPackage(name=found.name, version=found.version, broken=found.name in at_fault)
     return sorted(packages.values(), key=lambda package: package.name)
-
-
-NO_GPU_CODE = "there is no torch, and no other GPU code apart from NVIDIA's own libraries"
-NOTHING_VERIFIED = "there is no torch, and none of the other GPU code could be run or handed to the driver"
-CHECKS_LEFT_OUT = "there is no torch, so its checks were left out"
-_ONLY_A_COMPILER = "triton"
 
 
 def lacks_torch(checks: Sequence[CheckResult], inventory: Inventory) -> bool:
@@ -215,24 +249,10 @@ def lacks_torch(checks: Sequence[CheckResult], inventory: Inventory) -> bool:
 
 
 def has_gpu_code(checks: Sequence[CheckResult], inventory: Inventory) -> bool:
+    """Tells whether there is GPU code apart from NVIDIA's own libraries."""
     packages = {outcome.package for outcome in _outcomes(checks) if outcome.known}
     own = (b for b in inventory.binaries if b.role != "optional" and not b.is_nvidias and b.owner != _ONLY_A_COMPILER)
     return bool(packages - {_ONLY_A_COMPILER}) or any(b.device_code or b.links_cuda for b in own)
-
-
-def other_checks(checks: Sequence[CheckResult]) -> list[CheckResult]:
-    """Returns the checks that do not test torch.
-
-    If the only GPU code is a package that is broken, its failure is made fatal.
-    """
-    kept = [check for check in checks if check.name not in CHECKS or CHECKS[check.name].group != "torch"]
-    packages = [check for check in kept if check.is_of_a_package]
-    failed = [check for check in packages if check.status == "fail"]
-    works = any(check.status == "pass" and check.facts["package"] != _ONLY_A_COMPILER for check in packages)
-    if not works and all("-packages/" in path for path in _accepted(kept)):
-        for check in failed:
-            check.optional &= check.feature != "binaries"
-    return kept
 
 
 def evidence_without_torch(checks: Sequence[CheckResult]) -> str | None:
@@ -258,54 +278,6 @@ def _accepted(checks: Sequence[CheckResult]) -> list[str]:
     return [path for check in checks if check.name == "binaries" for path in check.facts.get("accepted", [])]
 
 
-@dataclass(frozen=True)
-class CombinedResults:
-    """The results of the built-in checks, the `binaries` check and the packages' checks together."""
-
-    checks: list[CheckResult]
-    """All of the cell's checks."""
-    findings: dict[str, list[Finding]] = field(default_factory=dict)
-    """Of the checks that word their own, by the check's name."""
-    notes: list[str] = field(default_factory=list)
-    inventory: Inventory | None = None
-    recorded: Inventory | None = None
-    """The part of the inventory that the report keeps."""
-    has_torch: bool = True
-    verified_without_torch: bool = False
-
-
-def judge(probed: Sequence[CheckResult], transcript: Transcript, facts: Facts, policy: Policy) -> CombinedResults:
-    """Judges the `binaries` check and the packages' checks, and puts them among the other results.
-
-    `probed` has a result for each planned check.
-    """
-    planned = [check.name for check in probed]
-    if "binaries" not in planned:
-        return CombinedResults([*probed])
-    place = planned.index("binaries")
-    packed = probed[place].facts.get("inventory")
-    inventory = Inventory.unpacked(packed) if packed else None
-    loaded = judge_packages(transcript, planned, facts, policy)
-    read = binaries.judge(probed[place], [*probed, *loaded.checks], facts, policy)
-    judgement = CombinedResults(
-        [*probed[:place], read.check, *loaded.checks, *probed[place + 1 :]],
-        {**loaded.findings, "binaries": read.findings},
-        [*loaded.notes, *read.notes],
-        inventory,
-        read.recorded,
-    )
-    if policy.existing and inventory and lacks_torch(probed, inventory):
-        return _without_torch(judgement, inventory, facts)
-    return judgement
-
-
-def _without_torch(judgement: CombinedResults, inventory: Inventory, facts: Facts) -> CombinedResults:
-    if not has_gpu_code(judgement.checks, inventory):
-        finding = describe("torch-not-installed", facts, NO_GPU_CODE)
-        return replace(judgement, findings={**judgement.findings, "torch-import": [finding]})
-    checks = other_checks(judgement.checks)
-    evidence = evidence_without_torch(checks)
-    all_is_well = facts.gpu and not any(check.status == "fail" for check in checks)
-    note = evidence or (NOTHING_VERIFIED if all_is_well else CHECKS_LEFT_OUT)
-    notes = [note, *judgement.notes]
-    return replace(judgement, checks=checks, notes=notes, has_torch=False, verified_without_torch=bool(evidence))
+def loaded(checks: Sequence[CheckResult]) -> set[str]:
+    """Returns the names of the packages whose checks passed."""
+    return {outcome.package for outcome in _outcomes([check for check in checks if check.status == "pass"])}

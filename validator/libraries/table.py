@@ -4,12 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 from typing import Callable, Iterable, Mapping, Sequence, Tuple
 
 from . import companions
 
 Version = Tuple[int, ...]
+
+
+def from_sm(oldest: int) -> range:
+    """Returns the numbers of this GPU, such as 80 for compute capability 8.0, and of all later ones."""
+    return range(oldest, 1000)
+
+
+EVERY_GPU, NO_GPU = from_sm(0), range(0)
+
+
+@dataclass(frozen=True)
+class Side:
+    """A feature that a library can do without, with the files or the other distributions that provide it."""
+
+    feature: str
+    files: Sequence[str] = ()
+    packages: Sequence[str] = ()
+    used_on: range = EVERY_GPU
+    """The GPUs on which the library uses it without being asked to."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +47,18 @@ class Library:
     opens: Callable[[Version], Sequence[str]] = lambda version: ()
     """The libraries that a release opens by name. No list of needed libraries shows them."""
     optional: Sequence[str] = ()
-    """Globs for the names of binaries that the library works without."""
+    """Globs for the names of binaries that the library works without, such as plugins and optional kernels."""
+    sides: Sequence[Side] = ()
+    build_for: Callable[[Version], str] | None = None
+    """If it ships a build for each CUDA and picks one by torch's, a glob for the names of those that it accepts."""
+    gpus: range = EVERY_GPU
+    """The GPUs that it supports, however it is built."""
+    compiles_with: Sequence[str] = ()
+    """The parts of a toolkit that it needs at run time: nvcc, ptxas or libdevice."""
+    precompiled: Sequence[str] = ()
+    """Globs for the distributions that spare it those."""
+    writes_ptx: bool = False
+    """It has NVRTC compile its kernels to PTX and not to cubins, so the driver must be as new as NVRTC."""
 
     for_cuda: Mapping[int, str] = field(default_factory=dict)
     """The requirements, separated by spaces, that install a build for each major version of CUDA."""
@@ -38,6 +68,11 @@ class Library:
     """NVIDIA's libraries that it uses, by their `part` in `nvidia.py`, for when they have to be added."""
     advice: Mapping[str, str] = field(default_factory=dict)
     """Fixes for faults of this library alone, by a regular expression that the error's text must contain."""
+
+    @property
+    def need_not_load(self) -> Sequence[str]:
+        """Returns globs for the binaries that a check leaves to the library's own loader."""
+        return ("*",) if self.build_for else (*self.optional, *(glob for side in self.sides for glob in side.files))
 
 
 def since(releases: Mapping[Version, Sequence[str]]) -> Callable[[Version], Sequence[str]]:
@@ -122,6 +157,7 @@ LIBRARIES = (
         ("jax-cuda1?-plugin",),
         "jax",
         parts=("jax-cuda1?-pjrt",),
+        compiles_with=("ptxas", "libdevice"),
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
         advice={
@@ -193,7 +229,7 @@ LIBRARIES = (
         "bitsandbytes",
         ("bitsandbytes",),
         "bitsandbytes",
-        optional=("libbitsandbytes_*",),
+        build_for=lambda cuda: f"libbitsandbytes_cuda{cuda[0]}*",
         for_cuda={12: "bitsandbytes==0.50.2", 13: "bitsandbytes==0.50.2"},
     ),
     Library(
@@ -206,12 +242,18 @@ LIBRARIES = (
         "FlashAttention",
         ("flash-attn",),
         "flash_attn",
+        gpus=from_sm(80),
     ),
     Library(
         "vLLM",
         ("vllm",),
         "vllm",
-        optional=("_flash*", "_vllm_fa*", "_deep*", "_C_extension*"),
+        optional=("_flash*", "_vllm_fa3*", "_deep*", "_C_extension*"),
+        sides=(
+            Side("FlashAttention 2, its usual attention", ("_vllm_fa2*",), used_on=from_sm(80)),
+            Side("mixture-of-experts models", ("_moe_C*",)),
+            Side("FlashInfer's kernels", packages=("flashinfer*",), used_on=from_sm(100)),
+        ),
         for_cuda={12: "vllm==0.19.1", 13: "vllm>=0.20"},
     ),
     Library(
@@ -234,16 +276,35 @@ LIBRARIES = (
         "flashinfer",
         parts=("flashinfer-jit-cache", "flashinfer-cubin"),
         optional=("*",),  # A binary for each kernel and GPU, of which it loads those that it needs.
+        gpus=from_sm(75),
+        compiles_with=("nvcc",),
+        precompiled=("flashinfer-jit-cache",),
         advice=_BUILD_TOOLS,
     ),
-    Library("DeepSpeed", ("deepspeed",), "deepspeed", advice=_BUILD_TOOLS),
+    Library("DeepSpeed", ("deepspeed",), "deepspeed", compiles_with=("nvcc",), advice=_BUILD_TOOLS),
 )
+TORCH = Library(
+    "PyTorch",
+    ("torch",),
+    "torch",
+    sides=(
+        Side("the routines of torch.linalg that use MAGMA", ("libtorch_cuda_linalg.so",)),
+        Side("symmetric memory", ("libtorch_nvshmem.so",), used_on=NO_GPU),
+    ),
+)
+"""It is not in `LIBRARIES`, since torch has checks of its own."""
 
 
 def matches(distribution: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(distribution, glob) for glob in globs)
 
 
+@lru_cache(maxsize=None)
 def library_for(distribution: str) -> Library | None:
     """Returns the entry that a distribution belongs to. `distribution` is normalised, as in onnxruntime-gpu."""
     return next((entry for entry in LIBRARIES if matches(distribution, (*entry.distributions, *entry.parts))), None)
+
+
+def entry_for(package: str | None) -> Library | None:
+    """Returns the entry that a package belongs to, which may be torch's."""
+    return TORCH if package == "torch" else library_for(package or "")

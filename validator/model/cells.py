@@ -61,6 +61,7 @@ class Finding(Record):
     file: str | None = Field(default=None, description="The binary at fault, if it is one.")
     axis: str | None = Field(default=None, description="The axis at fault, if it is one.")
     remedies: list[Remedy] = Field(default=[], description="What `fix` says, as far as it can be told as data.")
+    known_defects: list[str] = Field(default=[], description="Where each known defect behind it was reported.")
     more_packages: list[str] = Field(default=[], description="Further distributions that have this problem.")
     more_files: list[str] = Field(default=[], description="Further binaries that have this problem.")
     untested: bool = Field(default=False, description="A predicted risk that no check tests. It is not in the verdict.")
@@ -244,7 +245,7 @@ class Loaded(Record):
     libcuda: str | None = None
     driver_cuda: str | None = None
     forward_compat: bool | None = None
-    libraries: dict[str, list[str]] = Field(default={}, description="Paths, for the kernel and the torch process.")
+    libraries: dict[str, list[str]] = Field(default={}, description="Paths, for each process of the probe.")
 
 
 class GpuPackage(Record):

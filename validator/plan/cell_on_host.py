@@ -1,14 +1,14 @@
 """All that is known of one cell on one GPU before it runs, and which checks can apply to it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from validator.catalog import compatibility, images, wheels
 from validator.judging.facts import Facts
 from validator.matrix.model import is_torch_source
-from validator.model import CellResult
+from validator.model import CellResult, Pin
 from validator.probe.checks import CHECKS
 from validator.probe.needs import Setup
 from validator.resolving import base_images
@@ -34,13 +34,14 @@ class CellOnHost:
     required: tuple[str, ...]
     env: Mapping[str, str]
     """The matrix's variables for this cell."""
-    torch_wheel_build: int | None
-    """The build tag in the name of torch's wheel, or 0 for none. None where no wheel has been chosen."""
+    lock: Sequence[Pin]
+    """Empty where no index was asked."""
 
     @classmethod
     def of(cls, record: CellResult, stack: Stack, place: Facts, has_images: bool) -> "CellOnHost":
         resolved, own_wheel = record.resolved, is_torch_source(record.requested.get("torch", ""))
-        build = None if own_wheel else wheels.known_build(stack.torch.version.public, stack.torch.build, place.arch)
+        torch = None if own_wheel else stack.torch
+        build = wheels.known_build(torch.version.public, torch.build, place.arch) if torch else None
         pinned = resolved.cudnn_pinned or (build.cudnn if build else None)
         named = {"bundled": pinned, "image": _image_cudnn(stack)}.get(stack.cudnn, stack.cudnn)
         requirement = resolved.image_requirement or filter(None, [images.requirement(stack.cuda)])
@@ -55,12 +56,17 @@ class CellOnHost:
             tuple(requirement) if has_images else (),
             tuple(record.required),
             resolved.env,
-            next((_build_tag(pin.url) for pin in resolved.lock if pin.name == "torch"), None),
+            resolved.lock,
         )
 
     @property
     def release(self) -> tuple[int, ...]:
-        return self.stack.torch.version.release
+        return self.stack.torch.version.release if self.stack.torch else ()
+
+    @property
+    def torch_wheel_build(self) -> int | None:
+        """Returns the build tag in the name of torch's wheel, 0 for none, or None where no wheel has been chosen."""
+        return next((_build_tag(pin.url) for pin in self.lock if pin.name == "torch"), None)
 
     @property
     def likely_cudnn(self) -> str | None:
@@ -68,13 +74,13 @@ class CellOnHost:
 
         Where a build's pin is not known, that of the same release on PyPI is the best guess.
         """
-        sibling = wheels.pypi_torch(self.stack.torch.version.base_version, "x86_64")
+        sibling = self.stack.torch and wheels.pypi_torch(self.stack.torch.version.base_version, "x86_64")
         return self.cudnn or (sibling.cudnn if sibling and self.stack.cudnn == "bundled" else None)
 
     @property
     def prefers_cudnn_attention(self) -> bool:
         torch, capability = self.stack.torch, self.place.capability
-        if not capability or self.env.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1":
+        if not (torch and capability) or self.env.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1":
             return False
         return compatibility.prefers_cudnn_attention(torch.label, torch.cuda, self.likely_cudnn or "", capability)
 
@@ -91,8 +97,8 @@ class CellOnHost:
         return replace(
             self.place,
             cuda=versions.trim(self.stack.cuda, 2),
-            torch=torch.label,
-            torch_cuda=torch.cuda,
+            torch=torch.label if torch else None,
+            torch_cuda=torch.cuda if torch else None,
             torch_archs=self.build.archs if self.build else (),
             cudnn=self.cudnn,
             cudnn_compiled=self.build.cudnn_compiled if self.build else None,
@@ -128,7 +134,9 @@ def obstacles(case: CellOnHost) -> dict[str, str]:
 def _obstacles(setup: Setup, has_nvrtc: bool, has_nvcc: bool) -> dict[str, str]:
     found = {}
     for name, check in CHECKS.items():
-        if check.uses == "nvrtc" and not has_nvrtc:
+        if check.group == "torch" and not setup.torch:
+            found[name] = "the cell has no torch"
+        elif check.uses == "nvrtc" and not has_nvrtc:
             found[name] = "the base flavor has no NVRTC"
         elif check.uses == "nvcc" and not has_nvcc:
             found[name] = "only a devel image has nvcc"

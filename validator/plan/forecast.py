@@ -1,17 +1,20 @@
 """Predicts a cell's verdict from the built-in facts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 from validator.catalog import defects
+from validator.judging import hosts
 from validator.judging.facts import Facts
 from validator.judging.judge import Judgement, in_suite, judge
-from validator.judging.problems import Problem, gap, predicted
+from validator.judging.problems import Problem, Problems, Weight, gap, predicted
 from validator.model import CellResult, Gpu, Host, Prediction
 from validator.plan import cell_on_host, rules
 from validator.plan.cell_on_host import CellOnHost
 from validator.probe import checks
 from validator.resolving.stacks import Stack
+from validator.util import versions
 
 _CASES_TO_MEET_A_DEFECT = 1000
 
@@ -29,16 +32,14 @@ def forecast(
     gpu: Gpu | None,
     has_images: bool,
     more: Sequence[Problem] = (),
-    of_files: Sequence[Problem] = (),
+    of_files: Callable[[Facts], Sequence[Problem]] = lambda place: (),
 ) -> Judgement:
     """Predicts a cell's verdict as `foresee` does, but with the causes worded.
 
-    `more` is what the look-ups found, and `of_files` is what reading the files found.
+    `more` is what the look-ups found, and `of_files` gives what the files that were read show on a host.
     """
     case, suite = CellOnHost.of(record, stack, Facts.of(host, gpu), has_images), record.suite or "standard"
-    problems = [*more, *(result for rule in (*rules.LIBRARY_RULES, *rules.DRIVER_RULES) for result in rule(case))]
     obstacles = cell_on_host.obstacles(case)
-    problems = [problem for problem in problems if problem.check not in obstacles]
     planned = {name: fatal for name, fatal in _selected(suite, case.required).items() if name not in obstacles}
     if not case.prefers_cudnn_attention and "attention" not in case.required:
         planned |= {name: False for name in planned if checks.CHECKS[name].feature == "attention"}
@@ -47,19 +48,34 @@ def forecast(
         swept = [defect.check for defect in defects.DEFECTS if defect.in_sweep and defect.check]
         fatal = "sweep" in case.required
         planned |= {name: fatal or planned.get(name, False) for name in swept if name not in obstacles}
+
+    def weighed(problems: Iterable[Problem]) -> list[Problem]:
+        return in_suite((problem for problem in problems if problem.check not in obstacles), planned)
+
+    def on(place: Facts) -> list[Problem]:
+        return [*weighed(rules.of_stack(replace(case, place=place))), *of_files(place)]
+
+    compat = versions.trim(stack.cuda, 2) if has_images else None  # NVIDIA's images have their toolkit's libcuda.
+    of_stack = hosts.with_forward_compatibility(case.place, compat, on)
+    others = [*rules.of_gate(case), *_of_features(case, planned, obstacles)]
+    problems = [*weighed([*more, *hosts.host(case.place)]), *of_stack, *weighed(others)]
+    return judge(problems, case.facts(), brief=suite == "quick")
+
+
+def _of_features(case: CellOnHost, planned: Collection[str], obstacles: Mapping[str, str]) -> Problems:
+    """Yields what the planned checks would lack, and the required features that no check can show."""
     if "compile" in planned and cell_on_host.lacks_c_compiler(case):
-        problems.append(predicted("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one"))
+        yield predicted("triton-no-c-compiler", "compile", fix="require the compile feature, which adds one")
     elif "compile" in planned and cell_on_host.lacks_python_headers(case):
         fix = "require the compile feature, which adds them"
-        problems.append(predicted("triton-no-python-headers", "compile", fix=fix))
+        yield predicted("triton-no-python-headers", "compile", fix=fix)
     for feature in case.required:
         names = [name for name, check in checks.CHECKS.items() if check.feature == feature]
         if not names:
-            problems.append(gap(f"only a run can tell about {feature}"))
+            yield gap(f"only a run can tell about {feature}")
         elif all(name in obstacles for name in names):
             summary = f"{feature} is required, but {obstacles[names[0]]}"
-            problems.append(predicted("feature-unsupported", "torch-import", summary))
-    return judge([*in_suite(problems, planned), *of_files], case.facts(), brief=suite == "quick")
+            yield Problem("feature-unsupported", Weight.BREAKS, summary, instance=feature)
 
 
 @cache

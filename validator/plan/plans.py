@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 
 from validator.judging import hosts
 from validator.judging.facts import Facts
@@ -52,7 +53,9 @@ def plan(
 
     def verdict_on(name: str, host: Host, gpu: Gpu | None) -> Verdict | None:
         position = positions[name]
-        return _predict(cells[position][1], lookups[host.arch][position], host, gpu, has_images).verdict
+        record = _predict(cells[position][1], lookups[host.arch][position], host, gpu, has_images)
+        # Nobody should move to a driver that still needs the image's own libcuda.
+        return None if any(cause.id == "needs-forward-compat" for cause in record.causes) else record.verdict
 
     fleets.add_answer(report, verdict_on)
     return report
@@ -86,7 +89,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
         causes = [Problem(ended.cause, Weight.BREAKS, ended.summary, ended.fix), *found.besides]
         notes = [str(problem.summary) for problem in found.problems if problem.weight == Weight.NOTE]
         return Judgement(ended.verdict, [worded(cause, place) for cause in causes], [ended.cause], notes)
-    of_files = lookups.problems(found.readings, place)
+    of_files = partial(lookups.problems, found.readings)
     if found.stack:
         # PyTorch's runtime images are not built on NVIDIA's, so nothing of those applies.
         on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
@@ -94,7 +97,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
         return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.problems, of_files)
     of_host = [*hosts.gate(place, tuple(found.resolved.image_requirement)), *hosts.host(place)]
     facts = found.readings[0].facts(place) if found.readings else place
-    return judge([*found.problems, *of_host, *of_files], facts)
+    return judge([*found.problems, *of_host, *of_files(place)], facts)
 
 
 def _download(found: Lookup) -> list[str]:

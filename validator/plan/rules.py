@@ -1,34 +1,21 @@
 """The rules that hold a cell's torch, cuDNN, toolkit and image against each other, the GPU and the driver."""
 
+from dataclasses import replace
+
 from validator.catalog import compatibility, defects, gpus, images, toolkits, wheels
 from validator.judging import hosts
-from validator.judging.problems import Problems, gap, note, predicted
+from validator.judging.problems import Problem, Problems, Weight, gap, note, predicted
 from validator.judging.verdict import on_shipped_cudnn
+from validator.libraries import nvidia
+from validator.libraries.table import library_for, matches
 from validator.plan import cell_on_host
 from validator.plan.cell_on_host import CellOnHost
+from validator.resolving.torch_builds import TorchBuild
 from validator.util import versions
 
 
-def _host(case: CellOnHost) -> Problems:
-    return hosts.host(case.place)
-
-
-def _runtimes(case: CellOnHost) -> Problems:
-    if case.place.cuda_driver.is_too_old_for(case.stack.torch.cuda):
-        yield predicted("driver-too-old", "torch-gpu")
-
-
-def _toolkit(case: CellOnHost) -> Problems:
-    if case.has_nvrtc:
-        yield from hosts.toolkit_against_driver(case.stack.cuda, case.place)
-
-
-def _forward_compatibility(case: CellOnHost) -> Problems:
-    if case.has_images:
-        yield from hosts.forward_compatibility(case.place, versions.trim(case.stack.cuda, 2), case.stack.torch.cuda)
-
-
-def _gate(case: CellOnHost) -> Problems:
+def of_gate(case: CellOnHost) -> Problems:
+    """Yields what follows from the driver that the cell's image asks for."""
     place, cuda = case.place, versions.trim(case.stack.cuda, 2)
     if case.requirement:
         yield from hosts.gate(place, case.requirement)
@@ -39,54 +26,78 @@ def _gate(case: CellOnHost) -> Problems:
             yield hosts.depends_on_route(f"NVIDIA's hook may refuse an image that asks for cuda>={cuda}")
 
 
-DRIVER_RULES = (_host, _runtimes, _forward_compatibility, _gate, _toolkit)
+def of_stack(case: CellOnHost) -> Problems:
+    """Yields the problems of the cell's libraries, with each other and with the GPU and the driver."""
+    if torch := case.stack.torch:
+        for rule in _TORCH_RULES:
+            yield from rule(case, torch)
+    if not toolkits.toolkit(case.stack.cuda):
+        yield gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
+    if case.stack.cudnn == "image" and not case.cudnn:
+        yield gap("the cuDNN in this image is not known")
+    if case.has_nvrtc:
+        yield from hosts.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
+        yield from hosts.toolkit_against_driver(case.stack.cuda, case.place)
+    yield from _compilers(case)
+
+
+def _compilers(case: CellOnHost) -> Problems:
+    """Yields a problem for each locked library that compiles with a part of the toolkit that the image will lack."""
+    locked = {pin.name: library_for(pin.name) for pin in case.lock}
+    has_ptxas = any(nvidia.wheel_part(name) == "cuda-nvcc" for name in locked)
+    if case.has_nvcc or has_ptxas or not case.has_images:
+        return
+    for name, library in locked.items():
+        if library and "ptxas" in library.compiles_with and matches(name, library.distributions):
+            summary = f"{name} compiles its kernels with ptxas and libdevice, which a {case.stack.flavor} image lacks"
+            yield Problem("ptxas-missing", Weight.BREAKS, summary, package=name)
 
 
 _WIDEST_PIN_GAP = 2
 """In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
 
 
-def _coverage(case: CellOnHost) -> Problems:
+def _torch_build(case: CellOnHost, torch: TorchBuild) -> Problems:
     if not case.build:
-        yield gap(f"the built-in facts do not describe this torch, {case.stack.torch.label}")
-    if not toolkits.toolkit(case.stack.cuda):
-        yield gap(f"the built-in facts do not describe CUDA {case.stack.cuda}")
-    if case.stack.cudnn == "image" and not case.cudnn:
-        yield gap("the cuDNN in this image is not known")
+        yield gap(f"the built-in facts do not describe this torch, {torch.label}")
+    if case.place.cuda_driver.is_too_old_for(torch.cuda):
+        yield predicted("driver-too-old", "torch-gpu")
+    if case.has_nvcc:
+        yield from hosts.nvcc_against_torch(versions.trim(case.stack.cuda, 2), torch.cuda)
 
 
-def _glibc(case: CellOnHost) -> Problems:
-    torch, has = case.stack.torch, images.glibc(case.stack.os)
+def _glibc(case: CellOnHost, torch: TorchBuild) -> Problems:
+    has = images.glibc(case.stack.os)
     needed = wheels.glibc_needed(torch.version.public, torch.build, case.cudnn)
     if case.has_images and has and versions.parts(has) < versions.parts(needed):
         summary = f"torch {torch.label} and its cuDNN need glibc {needed}, and {case.stack.os} has {has}"
         yield predicted("glibc-too-old", "torch-import", summary, "choose a newer os")
 
 
-def _kernels(case: CellOnHost) -> Problems:
-    capability, torch = case.place.capability, case.stack.torch
+def _kernels(case: CellOnHost, torch: TorchBuild) -> Problems:
+    capability = case.place.capability
     if not capability:
         return
     if not case.build:
         toolkit = toolkits.toolkit(torch.cuda)
         if toolkit and case.place.sm < min(toolkit.archs):  # Its compiler could not have written any.
-            yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
+            yield replace(predicted("arch-not-in-wheel", "torch-gpu"), package="torch")
         return
     code = compatibility.code_for(case.build.archs, capability, torch.cuda)
     if code == "cubin":
         newest = max(versions.parts(target.rpartition("_")[2])[0] for target in case.build.archs)
         if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
-            yield predicted("benign-arch-warning", None)
+            yield Problem("benign-arch-warning", Weight.HARMLESS)
     elif code == "ptx":
         yield gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
     else:
-        yield predicted("arch-not-in-wheel", "torch-gpu", package="torch")
+        yield replace(predicted("arch-not-in-wheel", "torch-gpu"), package="torch")
 
 
-def _cudnn_version(case: CellOnHost) -> Problems:
+def _cudnn_version(case: CellOnHost, torch: TorchBuild) -> Problems:
     if case.stack.cudnn != "bundled" and case.cudnn:
         compiled = case.build.cudnn_compiled if case.build else None
-        yield from cudnn_against_torch(case.cudnn, case.stack.torch.label, compiled, case.cudnn_pinned)
+        yield from cudnn_against_torch(case.cudnn, torch.label, compiled, case.cudnn_pinned)
 
 
 def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
@@ -106,15 +117,15 @@ def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: st
             yield gap("this torch may have been compiled against an older cuDNN than it pins")
 
 
-def _cudnn_origin(case: CellOnHost) -> Problems:
-    build, torch = case.build, case.stack.torch
+def _cudnn_origin(case: CellOnHost, torch: TorchBuild) -> Problems:
+    build = case.build
     if case.stack.cudnn == "image" and versions.parts(case.stack.cuda)[0] != versions.parts(torch.cuda)[0]:
         yield gap(f"the image's cuDNN was built for another CUDA major than torch {torch.label}")
     if build:
         yield from map(note, on_shipped_cudnn(build.cudnn_compiled, build.cudnn))
 
 
-def _cudnn_gpu(case: CellOnHost) -> Problems:
+def _cudnn_gpu(case: CellOnHost, torch: TorchBuild) -> Problems:
     place = case.place
     if not place.capability:
         return
@@ -135,24 +146,18 @@ def _cudnn_gpu(case: CellOnHost) -> Problems:
         yield predicted("cudnn-arch-dropped", "conv")
 
 
-def _toolkit_gpu(case: CellOnHost) -> Problems:
-    if case.has_nvrtc:
-        yield from hosts.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
-
-
-def _torch_nvrtc(case: CellOnHost) -> Problems:
+def _torch_nvrtc(case: CellOnHost, torch: TorchBuild) -> Problems:
     """Yields a problem if the NVRTC that torch brings does not know the GPU.
 
     torch compiles some operators on first use, for this very GPU. Only its CUDA 11.7 builds aim lower.
     """
-    torch, sm = case.stack.torch, case.place.sm
+    sm = case.place.sm
     if compatibility.toolkit_lacks_gpu(torch.cuda, case.place.capability):
         summary = f"the NVRTC {torch.cuda} that torch {torch.label} brings does not know sm_{sm}"
         yield predicted("nvrtc-arch-unsupported", "torch-nvrtc" if torch.build != "cu117" else None, summary)
 
 
-def _cudnn_nvrtc(case: CellOnHost) -> Problems:
-    torch = case.stack.torch
+def _cudnn_nvrtc(case: CellOnHost, torch: TorchBuild) -> Problems:
     if compatibility.torch_finds_own_nvrtc_for_cudnn(torch.label) or case.place.cuda_driver.is_too_old_for(torch.cuda):
         return
     major = versions.trim(torch.cuda, 1)
@@ -163,8 +168,8 @@ def _cudnn_nvrtc(case: CellOnHost) -> Problems:
         yield predicted("cudnn-needs-nvrtc", "attention", summary, fix)
 
 
-def _cublas(case: CellOnHost) -> Problems:
-    torch, cuda = case.stack.torch, versions.trim(case.stack.cuda, 2)
+def _cublas(case: CellOnHost, torch: TorchBuild) -> Problems:
+    cuda = versions.trim(case.stack.cuda, 2)
     on_path = case.has_images and case.stack.flavor != "base" and images.has_toolkit_on_library_path(case.stack.cuda)
     same_major = versions.matches(versions.trim(torch.cuda, 1), cuda)
     affected = compatibility.torch_may_take_system_cublaslt(torch.label, case.torch_wheel_build)
@@ -177,8 +182,8 @@ def _cublas(case: CellOnHost) -> Problems:
         yield predicted("cublas-library-mix", "matmul-fp16", summary, fix, certain)
 
 
-def _triton(case: CellOnHost) -> Problems:
-    place, torch = case.place, case.stack.torch
+def _triton(case: CellOnHost, torch: TorchBuild) -> Problems:
+    place = case.place
     if cell_on_host.lacks_c_compiler(case) and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
         yield predicted("triton-no-c-compiler", "triton-tools")
     elif not case.has_images and compatibility.eager_torch_needs_c_compiler(torch.label, case.env):
@@ -196,38 +201,38 @@ def _triton(case: CellOnHost) -> Problems:
         yield predicted("triton-ptxas-newer-than-driver", check, None if certain else doubt, certain=certain)
 
 
-def _defects(case: CellOnHost) -> Problems:
+def _defects(case: CellOnHost, torch: TorchBuild) -> Problems:
     if not (case.likely_cudnn and case.place.sm):
         return
-    found = defects.matching(case.stack.torch.version.base_version, versions.trim(case.likely_cudnn, 4), case.place.sm)
+    found = defects.matching(torch.version.base_version, versions.trim(case.likely_cudnn, 4), case.place.sm)
     dormant = [defect for defect in found if defect.in_attention and not case.prefers_cudnn_attention]
     for defect in found:
         if defect not in dormant:
-            yield predicted(defect.cause, defect.check, defect.description, defects.advice([defect]), defect=defect)
+            problem = predicted(defect.cause, defect.check, defect.description, defects.advice([defect]))
+            yield replace(problem, defects=(defect,))
     obstacles = cell_on_host.obstacles(case)
     if reachable := [defect.description for defect in dormant if defect.check not in obstacles]:
         yield note(defects.dormant_note(reachable))
 
 
-def _cpu_wheel(case: CellOnHost) -> Problems:
-    release, arch = case.stack.torch.version.public, case.place.arch
+def _cpu_wheel(case: CellOnHost, torch: TorchBuild) -> Problems:
+    release, arch = torch.version.public, case.place.arch
     if case.build and not wheels.pypi_torch(release, arch):
         summary = f"PyPI's torch {release} for {arch} is CPU-only, so a plain `pip install` does not give this cell"
-        yield predicted("torch-cpu-only", None, summary, f"take it from the PyTorch index's {case.stack.torch.build}")
+        yield predicted("torch-cpu-only", None, summary, f"take it from the PyTorch index's {torch.build}")
 
 
-LIBRARY_RULES = (
-    _coverage,
+_TORCH_RULES = (
     _glibc,
     _cudnn_version,
     _cudnn_origin,
     _kernels,
     _cudnn_gpu,
-    _toolkit_gpu,
     _torch_nvrtc,
     _cudnn_nvrtc,
     _cublas,
     _defects,
     _triton,
     _cpu_wheel,
+    _torch_build,
 )

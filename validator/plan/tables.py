@@ -173,10 +173,10 @@ def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tupl
     else:
         return None, how, recipe.notes
     promise = dockerfile_cells.promise(Cell(cell.cuda, None, cell.torch), goal, own, recipe, {}, arch)
-    held = axes.Contents(wheels.newest_release(release) or release, torch_cuda)
+    held = axes.Contents(wheels.newest_release(release) or release, torch_cuda, is_predicted=True)
     miss = next(axes.misses(promise, held), None)
     if miss and (promise.toolkit or not cell.cuda):
-        raise CombinationFault("axis-not-in-image", miss.summary.replace(" has ", " will have ", 1), miss.fix)
+        raise CombinationFault("axis-not-in-image", str(miss.summary), miss.fix)
     with suppress(CellProblem):
         flavor = base.flavor if base.family == "cuda" or base.flavor == "devel" else "base"
         like = Cell(

@@ -41,7 +41,8 @@ class Row:
     def rank(self, by_setbacks: tuple[int, int]) -> tuple[object, ...]:
         candidate = Candidate(self.records[0], [])
         shortfalls = (self.levels.count(level) for level in (_BROKEN, _UNKNOWN, _LIMITED))
-        return *shortfalls, by_setbacks, PREFERENCES["newest"](candidate), not candidate.own_cudnn
+        leaning = sum(cause.id == "needs-forward-compat" for record in self.records for cause in record.causes)
+        return *shortfalls, leaning, by_setbacks, PREFERENCES["newest"](candidate), not candidate.own_cudnn
 
 
 def _ranked(rows: Sequence[Row]) -> list[Row]:

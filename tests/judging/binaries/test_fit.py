@@ -3,8 +3,9 @@
 import pytest
 
 from validator.binaries.model import Binary, DeviceCode
-from validator.judging.device_code import Cover, cuda_needed, fit_of
+from validator.judging.device_code import Cover, fit_of
 from validator.judging.facts import Facts
+from validator.judging.installation import cuda_needed
 
 ONNX_RUNTIME = {"90a": 292, "75 80 86 89 90a 120a": 221, "80 90a 120a": 48, "80 86 89 90a 120a": 40, "120a": 9}
 VLLM = {"75 80 86 89 90 100 120": 41, "100f": 13, "90a": 9, "80 90 p80 p90": 6, "80 p80": 5, "75": 5}

@@ -117,7 +117,8 @@ def test_a_fault_that_reading_and_loading_both_see_is_reported_once(environment)
         ({"ignore": ["OPS"]}, "pass"),
     ],
 )
-def test_an_unknown_package_in_an_existing_environment_only_limits_it(environment, record, expected):
+def test_a_package_that_was_brought_along_only_limits_an_environment(bare, record, expected):
+    environment = bare.with_torch().install("app", {"app/libapp.so": elf(needs=(CUSPARSE,))}, requires=["ops"])
     cell = environment.with_ops("import absent_module", needs=(CUSPARSE,)).judged(**record)
     assert outcome(cell) == expected
     assert "'absent_module'" in cell.causes[0].fix if cell.causes else "`ignore` names it" in cell.notes[0]

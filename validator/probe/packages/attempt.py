@@ -117,7 +117,7 @@ class Attempt:
         tried = loading.watch_attempts()
         library, steps = self._entry()
         self._trial.opens = library.opens(self._trial.version) if library else ()
-        optional, self._advice = (library.optional, library.advice) if library else ((), {})
+        optional, self._advice = (library.need_not_load, library.advice) if library else ((), {})
         binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
 
         def load_binaries() -> bool:
