@@ -133,6 +133,8 @@ def test_what_nvcc_writes(tmp_path):
     assert [(code.cubins, code.ptx) for code in program.device_code] == [(("sm_80",), ("compute_80",))]
     cubin = built("k.cubin", "-cubin", "-arch=sm_90a")
     assert (cubin.device_code[0].cubins, cubin.toolkit, program.toolkit) == (("sm_90a",), release, release)
+    if release >= "12.9":
+        assert built("f.cubin", "-cubin", "-arch=sm_100f").device_code[0].cubins == ("sm_100f",)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")

@@ -212,6 +212,8 @@ def _read_cubin(source: Source, file: elf.Elf, found: Binary) -> Binary:
         note = file.section(b".note.nv.tkinfo")  # It holds the assembler's version and its command line.
         head += source.read_some(note.offset, min(note.size, _CHUNK)) if note else b""
     arch = file.flags & 0xFF if old_format else file.flags >> 8 & 0xFF
-    this_gpu_only = file.flags & 0x800 if old_format else re.search(rb"-arch sm_\d+a", head)
-    code = DeviceCode(cubins=(f"sm_{arch}{'a' if this_gpu_only else ''}",), size=source.size)
+    suffix = "a" if old_format and file.flags & 0x800 else ""
+    if stated := re.search(rb"-arch sm_\d+([af])", head):
+        suffix = stated[1].decode()
+    code = DeviceCode(cubins=(f"sm_{arch}{suffix}",), size=source.size)
     return replace(found, device_code=(code,), toolkit=fatbin.toolkit_of_cubin(head))

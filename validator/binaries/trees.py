@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import replace
 from typing import IO, Iterable, Iterator
 
@@ -15,6 +16,9 @@ from .model import Binary, Listing
 
 _MOST_LINKS = 40
 """Linux gives up on a path after this many."""
+_CUBIN_FOR = re.compile(r"(?i)sm_?\d{2,3}[af]?")
+_CUBINS_SAMPLED = 60
+"""Of a folder's cubins that are named for one GPU, so many stand for all. FlashInfer has nearly ten thousand."""
 _LOADER_SETTINGS = re.compile(r"/etc/ld\.so\.conf(\.d/[^/]+\.conf)?")
 _LEFT_OUT = re.compile(
     r"^/(proc|sys|dev|var/lib/(docker|containerd|apt)|var/cache/(apt|dnf|yum|ldconfig|private|pip|uv|conda)|"
@@ -163,13 +167,22 @@ class Folder(Tree):
         binaries: dict[str, Binary] = {}
         links: dict[str, str] = {}
         texts: dict[str, str] = {}
+        alike: Counter[tuple[str, str]] = Counter()
+
+        def is_wanted(path: str, name: str) -> bool:
+            target = _CUBIN_FOR.search(name) if name.endswith(".cubin") else None
+            if not target:
+                return names.may_be_binary(name)
+            alike[path[: -len(name)], target[0]] += 1
+            return alike[path[: -len(name)], target[0]] <= _CUBINS_SAMPLED
+
         for path, entry in self._walk([*filter(None, map(self.resolve, folders))]):
             try:
                 if entry.is_symlink():
                     links[path] = self._link(path) or ""
                 elif is_wanted_text(path):
                     texts[path] = self.text(path)
-                elif names.may_be_binary(entry.name) and (binary := self._binary(path)):
+                elif is_wanted(path, entry.name) and (binary := self._binary(path)):
                     binaries[path] = binary
             except OSError:
                 self._unread.append(path)

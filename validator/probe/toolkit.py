@@ -89,14 +89,18 @@ def driver_off_path(mounts: tuple[str, ...] = _DRIVER_MOUNTS) -> str | None:
     return None
 
 
-def _is_watched(name: str) -> bool:
-    return names.is_cuda_library(name) or name.startswith(("libcuda.so", "libtorch_cuda"))
+def mapped_files() -> set[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        return {line.split(None, 5)[5].strip() for line in maps if " /" in line}
 
 
 def mapped_libraries() -> list[str]:
-    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        paths = {line.split(None, 5)[5].strip() for line in maps if "/lib" in line}
-    return sorted(path for path in paths if _is_watched(os.path.basename(path)) and ".so" in path)
+    """Returns the paths of the driver, CUDA's libraries and torch's own CUDA library, as far as they are mapped."""
+
+    def is_watched(name: str) -> bool:
+        return names.is_cuda_library(name) or name.startswith(("libcuda.so", "libtorch_cuda"))
+
+    return sorted(path for path in mapped_files() if is_watched(os.path.basename(path)))
 
 
 def find_mapped(pattern: str) -> list[str]:

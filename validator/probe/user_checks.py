@@ -116,6 +116,8 @@ def _cases(path: str, folder: str) -> Iterator[PytestCase]:
 
 
 _CASES_PER_EVENT = 40
+_IMPORT_TORCH = "import importlib.util\nif importlib.util.find_spec('torch'): import torch"
+"""An extension expects torch to have loaded its libraries, where there is a torch."""
 UNCONFINED = "this host allows no namespaces, so your checks ran on a copy of the environment, with the network"
 
 
@@ -173,7 +175,7 @@ class UserChecks:
     def _command(self, check: UserRun) -> list[str]:
         kind, text = check.kind, check.command
         if kind == "import":
-            return [self._python, "-c", f"import torch, {text}"]
+            return [self._python, "-c", f"{_IMPORT_TORCH}\nimport {text}"]
         if kind == "run":
             bash = shutil.which("bash")
             return [bash, "-ec", f"set -o pipefail 2>/dev/null\n{text}"] if bash else ["/bin/sh", "-ec", text]

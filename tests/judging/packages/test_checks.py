@@ -1,5 +1,6 @@
 """The real probe in small environments with real ELF files, and the verdict on what it finds."""
 
+import subprocess
 import textwrap
 import venv
 import zipfile
@@ -8,7 +9,7 @@ import pytest
 
 from tests.support import binaries, fakes
 from tests.support.binaries import elf
-from validator.backends.bundle import ProbePlan
+from validator.backends.bundle import ProbePlan, UserRun
 from validator.backends.processes import run_probe
 from validator.judging import verdict
 from validator.judging.evidence import Wanted
@@ -257,3 +258,23 @@ def test_without_any_gpu_code_it_fails(bare):
 def test_a_torch_that_has_lost_its_files_is_broken_and_not_absent(bare):
     cell = bare.install("torch", {}, "2.11.0").with_entry("pass").judged()
     assert outcome(cell) == "fail torch-not-installed:None"
+
+
+def test_a_package_tells_the_cudnn_that_its_own_process_mapped(bare):
+    source = "long cudnnGetVersion(void) { return 91902; }"
+    build = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", bare.folder / "libcudnn.so.9"]
+    subprocess.run(build, input=source, text=True, check=True)
+    bare.with_ops("", needs=("libcudnn.so.9",))  # Its import loads nothing, so only the probe's fork maps cuDNN.
+    plan = ProbePlan(("binaries",), env={"LD_LIBRARY_PATH": str(bare.folder)})
+    transcript = run_probe(str(bare.folder / "venv/bin/python"), plan, Task())
+    assert transcript.results["package ops"].facts["cudnn"] == "9.19.2"
+
+
+def test_without_torch_the_users_checks_run_and_their_ptx_error_is_named(bare):
+    error = "echo 'launch: the provided PTX was compiled with an unsupported toolchain.'; exit 1"
+    own = (UserRun("import json", "import", "json", 60), UserRun("program", "run", error, 60))
+    plan = ProbePlan(("binaries",), own, gpu=True)
+    transcript = run_probe(str(bare.folder / "venv/bin/python"), plan, Task())
+    cell = verdict.judged(CellResult(id="cell", gpu=GPU.name), HOST, transcript, plan.names, Wanted(), ())
+    assert transcript.results["import json"].status == "pass"
+    assert "ptx-unsupported-toolchain" in [cause.id for cause in cell.causes]

@@ -17,6 +17,7 @@ from typing import Any, Callable, Mapping, cast
 from ...binaries import names
 from ...binaries.model import Binary, Value
 from ...libraries.table import Library, library_for, matches
+from .. import toolkit
 from ..context import Failure, Mismatch
 from ..events import Result, Start, emit
 from ..plan import Plan
@@ -86,6 +87,7 @@ class Attempt:
         self._outcome = outcome_before_trying(target)
         self._stage: Stage = "import"
         self._advice: Mapping[str, str] = {}
+        self._libraries: set[str] = set()
 
     def run(self, after_torch: bool) -> Result:
         faulthandler.enable()
@@ -100,8 +102,9 @@ class Attempt:
         except Exception as error:
             self._record(error, result)
         result.error, result.tolerance = self._trial.error, self._trial.tolerance
+        result.libraries = sorted({*self._libraries, *toolkit.mapped_libraries()})
         outcome = replace(self._outcome, notes=tuple(self._trial.notes), imported_torch="torch" in sys.modules)
-        result.facts = outcome.to_json()
+        result.facts = replace(outcome, cudnn=loading.cudnn_version(result.libraries)).to_json()
         return result
 
     def _enter(self, stage: Stage) -> None:
@@ -121,7 +124,7 @@ class Attempt:
         binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
 
         def load_binaries() -> bool:
-            return loading.load_binaries(binaries, tried, self._plan.gpu)
+            return loading.load_binaries(binaries, tried, self._plan.gpu, self._libraries)
 
         self._import([library.module] if library else modules_of(self._target), load_binaries)
         self._enter("load")

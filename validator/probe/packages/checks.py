@@ -16,7 +16,7 @@ from ...binaries import names
 from ...binaries.model import Distribution, Inventory
 from ...libraries import nvidia
 from ...libraries.table import library_for, matches
-from .. import child, events
+from .. import child, events, resources
 from ..checks import CHECKS
 from ..child import Output, describe_exit
 from ..events import NEEDS_A_GPU, Result, Start
@@ -130,8 +130,10 @@ class PackageChecks:
 
     def run(self) -> None:
         chosen = choose(self._inventory, self._plan.listed)
-        at_once = 1 if self._plan.serial else len(os.sched_getaffinity(0)) // _CORES_FOR_EACH
-        with ThreadPoolExecutor(min(max(at_once, 1), _MOST_AT_ONCE)) as pool:
+        # The largest package starts first, so that it does not finish long after the rest.
+        chosen.sort(key=lambda target: -sum(binary.size for binary in target.binaries))
+        at_once = min(max(resources.cores() // _CORES_FOR_EACH, 2), _MOST_AT_ONCE, resources.room_for_processes())
+        with ThreadPoolExecutor(1 if self._plan.serial else max(at_once, 1)) as pool:
             list(pool.map(self._check, chosen))
 
     def _check(self, target: Target) -> None:

@@ -6,15 +6,18 @@ import contextlib
 import ctypes
 import glob
 import importlib.machinery
+import json
 import os
 import re
 import signal
 import sys
 import warnings
-from typing import Any, Collection, Sequence
+from functools import partial
+from typing import Any, Callable, Collection, Sequence
 
 from ...binaries import names, reading
 from ...binaries.model import Binary
+from .. import toolkit
 from ..context import Failure
 
 _MISSING = re.compile(r"([\w.+-]+\.so[\w.]*): cannot open shared object file|Failure finding \"([\w.+-]+\.so[\w.]*)\"")
@@ -92,19 +95,20 @@ def watch_attempts() -> set[str]:
     return tried
 
 
-def load_binaries(binaries: Sequence[Binary], tried: Collection[str], gpu: bool) -> bool:
+def load_binaries(binaries: Sequence[Binary], tried: Collection[str], gpu: bool, libraries: set[str]) -> bool:
     """Loads the binaries that the import left unloaded, and tells whether any is loaded.
 
     Raises LoadFailure for a broken one. A binary that the package tried to load is held to what the process has now,
     because the package may have hidden the error. Any other gets the benefit of the doubt, since the package may
-    prepare for it when it is first used.
+    prepare for it when it is first used. `libraries` gains the GPU libraries that the binaries load.
     """
-    mapped, loaded, absent_extras = _mapped_files(), False, []
+    mapped, loaded, absent_extras = toolkit.mapped_files(), False, []
     for binary in binaries:
         attempted = binary.name in tried
         if not (attempted or _is_for_this_python(binary)):
             continue
-        error = None if os.path.realpath(binary.path) in mapped else _load_apart(binary, attempted, gpu)
+        error, found = (None, []) if os.path.realpath(binary.path) in mapped else _load_apart(binary, attempted, gpu)
+        libraries.update(found if binary.role == "main" else ())
         missing = missing_library(error or "")
         if error is None:
             loaded = True
@@ -149,16 +153,10 @@ def _is_for_this_python(binary: Binary) -> bool:
     return library and (not tagged or tagged[0] in importlib.machinery.EXTENSION_SUFFIXES)
 
 
-def _mapped_files() -> set[str]:
-    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        return {line.split(None, 5)[5].strip() for line in maps if " /" in line}
+def _in_a_fork(function: Callable[[], Any]) -> Any:
+    """Returns what the function returns in a fork of this process, or None if the fork dies.
 
-
-def _load_apart(binary: Binary, attempted: bool, gpu: bool) -> str | None:
-    """Loads the binary in a fork, and returns the loader's error, if any.
-
-    It forks because two variants of one extension may abort a process. A fork that dies has passed the linker and run
-    the library's own code, which may expect its package to call it.
+    A library's own code may abort a process, as when two variants of one extension meet.
     """
     reading, writing = os.pipe()
     with warnings.catch_warnings():
@@ -169,16 +167,49 @@ def _load_apart(binary: Binary, attempted: bool, gpu: bool) -> str | None:
             signal.alarm(_INITIALISER_SECONDS)
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-            _load(binary, attempted, gpu)
-        except (OSError, Failure) as error:
-            os.write(writing, str(error).encode(errors="replace")[:4000])
+            os.write(writing, json.dumps(function()).encode())
         finally:
             os._exit(0)
     os.close(writing)
     os.waitpid(pid, 0)
     os.set_blocking(reading, False)  # Something that the library started may hold the pipe open.
     with open(reading, "rb") as pipe:
-        return (pipe.read() or b"").decode(errors="replace") or None
+        return json.loads(pipe.read() or "null")
+
+
+def _load_apart(binary: Binary, attempted: bool, gpu: bool) -> tuple[str | None, list[str]]:
+    """Loads the binary in a fork. Returns the loader's error, if any, and the GPU libraries that it found unaided.
+
+    A fork that dies has passed the linker and run the library's own code, which may expect its package to call it.
+    """
+
+    def load() -> tuple[str | None, list[str]]:
+        try:
+            _load(binary, attempted, gpu)
+        except (OSError, Failure) as error:
+            return str(error)[:4000], []
+        was_helped = not attempted and any(names.is_cuda_library(os.path.basename(path)) for path in binary.off_path)
+        return None, [] if was_helped else toolkit.mapped_libraries()
+
+    error, libraries = _in_a_fork(load) or (None, [])
+    return error, libraries
+
+
+def cudnn_version(libraries: Collection[str]) -> str | None:
+    """Returns the release that the cuDNN among these mapped libraries reports, if there is one.
+
+    A front that a wheel bundles under another name is passed over, since the parts that it opens do the work.
+    """
+
+    def ask(path: str) -> int:
+        return int(ctypes.CDLL(path).cudnnGetVersion())
+
+    paths = (path for path in sorted(libraries) if re.search(r"/libcudnn(_graph|_ops_infer)?\.so[^/]*$", path))
+    number = next(filter(None, (_in_a_fork(partial(ask, path)) for path in paths)), None)
+    if not number:
+        return None
+    major, rest = divmod(number, 10000 if number >= 10000 else 1000)  # 8907 is 8.9.7, and 91900 is 9.19.0.
+    return f"{major}.{rest // 100}.{rest % 100}"
 
 
 def _load(binary: Binary, attempted: bool, gpu: bool) -> None:

@@ -33,6 +33,8 @@ class Outcome(Value):
     not_run_because: str = ""
     notes: tuple[str, ...] = ()
     imported_torch: bool = False
+    cudnn: str | None = None
+    """The release of the cuDNN that its process mapped."""
 
     stage: Stage | None = None
     """The step that failed. The fields below describe that failure."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import glob
 import importlib
 import importlib.util
 import io
@@ -103,7 +104,7 @@ def load_jax(trial: Trial) -> None:
         name = {"cuda-runtime": "cuda_runtime", "cuda-cupti": "cupti"}.get(part, part)
         try:
             getattr(versions, f"{name}_get_version", lambda: None)()
-        except RuntimeError:
+        except (RuntimeError, SystemError):
             # Some releases need a GPU to answer, so an error alone proves nothing.
             if soname := nvidia.BY_PART[part].soname(major):
                 open_by_name(soname, trial.binaries)
@@ -113,6 +114,34 @@ def load_jax(trial: Trial) -> None:
     elif loaded // 100 < built // 100:
         wanted, found = (f"{number // 10000}.{number // 100 % 100}" for number in (built, loaded))
         raise Failure(f"it was built for cuDNN {wanted} but loaded {found}", "cudnn-version-incompatible")
+    if not trial.gpu:  # With a GPU, the operation shows whether XLA can compile.
+        _require_libdevice()
+
+
+def _require_libdevice() -> None:
+    """Raises Failure if none of the folders in which XLA may look has libdevice, the toolkit's maths library.
+
+    ptxas comes with it. It is not asked for, since newer releases can use nvJitLink in its place.
+    """
+    ptxas = os.path.realpath(shutil.which("ptxas") or "/bin/ptxas")
+    toolkits = [
+        *re.findall(r"--xla_gpu_cuda_data_dir=['\"]?([^\s'\"]+)", os.environ.get("XLA_FLAGS", "")),
+        *(os.environ.get(name) for name in ("CUDA_ROOT", "CUDA_HOME", "CUDA_DIR")),
+        *(os.path.join(root, "nvidia", wheel) for root in sys.path for wheel in ("cuda_nvcc", "cu13")),
+        os.path.dirname(os.path.dirname(ptxas)),
+        sys.prefix,
+        *glob.glob("/usr/local/cuda*"),
+        "/opt/cuda",
+    ]
+    if not any(os.path.isdir(f"{folder}/nvvm/libdevice") for folder in toolkits if folder):
+        raise Failure("XLA needs the toolkit's ptxas and libdevice, and finds none", "ptxas-missing")
+
+
+def _convolved(image: Any, weight: Any) -> Any:
+    """Returns the reference for a 3 by 3 convolution of an 8 by 8 image, with the channels first and no padding."""
+    einsum = importlib.import_module("numpy").einsum
+    windows = ((image[:, :, y : y + 6, x : x + 6], weight[:, :, y, x]) for y in range(3) for x in range(3))
+    return sum(einsum("nchw,oc->nohw", *pair) for pair in windows)
 
 
 def run_jax(trial: Trial) -> None:
@@ -121,10 +150,19 @@ def run_jax(trial: Trial) -> None:
         device = jax.devices("cuda")[0]
     except RuntimeError as error:
         raise Failure(f"JAX has no CUDA backend: {error}", "package-fell-back-to-cpu") from None
-    left, right = whole_numbers(16, 64), whole_numbers(64, 8)
-    result = jax.jit(lambda a, b: a @ b + 1)(jax.device_put(left, device), jax.device_put(right, device))
+    inputs = image, weight, matrix = whole_numbers(1, 4, 8, 8), whole_numbers(2, 4, 3, 3), whole_numbers(6, 8)
+
+    def compute(image: Any, weight: Any, matrix: Any) -> Any:
+        # These go through cuDNN, cuBLAS and libdevice.
+        return jax.numpy.exp(jax.lax.conv(image, weight, (1, 1), "VALID") @ matrix / 1024)
+
+    try:
+        result = jax.jit(compute)(*(jax.device_put(value, device) for value in inputs))
+    except Exception:
+        _require_libdevice()  # XLA says only that no candidate could be compiled.
+        raise
     trial.expect_gpu(next(iter(result.devices())).platform)
-    trial.expect_close(result, left @ right + 1)
+    trial.expect_close(result, trial.module("numpy").exp(_convolved(image, weight) @ matrix / 1024), "tf32")
 
 
 def run_tensorflow(trial: Trial) -> None:
@@ -132,11 +170,12 @@ def run_tensorflow(trial: Trial) -> None:
     if not tensorflow.config.list_physical_devices("GPU"):
         raise Failure("TensorFlow lists no GPU, and would use the CPU", "package-fell-back-to-cpu")
     tensorflow.config.set_soft_device_placement(False)
-    left, right = whole_numbers(16, 64), whole_numbers(64, 8)
+    image, weight, matrix = whole_numbers(1, 4, 8, 8), whole_numbers(2, 4, 3, 3), whole_numbers(6, 8)
     with tensorflow.device("/GPU:0"):
-        result = tensorflow.nn.relu(tensorflow.matmul(left, right))
+        features = tensorflow.nn.conv2d(image.transpose(0, 2, 3, 1), weight.transpose(2, 3, 1, 0), 1, "VALID")
+        result = tensorflow.nn.relu(tensorflow.matmul(tensorflow.transpose(features, (0, 3, 1, 2)), matrix))
     trial.expect_gpu(result.device)
-    trial.expect_close(result.numpy(), (left @ right).clip(0))
+    trial.expect_close(result.numpy(), (_convolved(image, weight) @ matrix).clip(0), "tf32")
 
 
 def load_cupy(trial: Trial) -> None:
@@ -281,16 +320,20 @@ def load_onnxruntime(trial: Trial) -> None:
     runtime = trial.module("onnxruntime")
     if _CUDA_PROVIDER not in runtime.get_available_providers():
         raise Failure("the onnxruntime that is imported has no CUDA provider", "package-fell-back-to-cpu")
-    try:
+
+    def open_cuda() -> None:
         for provider in (binary for binary in trial.binaries if binary.name == "libonnxruntime_providers_cuda.so"):
             open_needed(provider)
         for library in trial.opens:
             open_by_name(library)
+
+    try:
+        open_cuda()
     except LoadFailure:
-        if hasattr(runtime, "preload_dlls"):
-            with contextlib.redirect_stdout(io.StringIO()):
-                runtime.preload_dlls()
-            trial.notes.append("finds its CUDA libraries only after `import torch` or `onnxruntime.preload_dlls()`")
+        with contextlib.redirect_stdout(io.StringIO()):
+            getattr(runtime, "preload_dlls", lambda: None)()
+        open_cuda()
+        trial.notes.append("finds its CUDA libraries only after `import torch` or `onnxruntime.preload_dlls()`")
 
 
 def _protobuf(*fields: tuple[int, int | str | bytes]) -> bytes:
@@ -545,8 +588,8 @@ STEPS = {
         tried_on_gpu=True,
     ),
     "CTranslate2": Steps(run=run_ctranslate2, operation="a decoder of one layer", tried_on_gpu=True),
-    "JAX": Steps(load=load_jax, run=run_jax, operation="a jitted matrix product", tried_on_gpu=True),
-    "TensorFlow": Steps(run=run_tensorflow, operation="a matrix product and a ReLU"),
+    "JAX": Steps(load=load_jax, run=run_jax, operation="a jitted convolution and matrix product", tried_on_gpu=True),
+    "TensorFlow": Steps(run=run_tensorflow, operation="a convolution, a matrix product and a ReLU"),
     "CuPy": Steps(
         load=load_cupy,
         run=run_cupy,
