@@ -230,7 +230,7 @@ def test_a_conda_environment(project):
         ("pyproject.toml", "project = 3", "is not laid out as its tool expects"),
         ("uv.lock", "version = 1", "no entry for the project itself"),
         ("poetry.lock", "", "put its pyproject.toml beside it"),
-        ("pixi.toml", "[workspace]", "not a dependency file that validator reads"),
+        ("Pipfile.lock", "{}", "not a dependency file that validator reads"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(project, name, text, words):

@@ -13,6 +13,7 @@ from validator.commands.hosts import HostChoice
 from validator.matrix.model import Site
 from validator.model import CellResult, Pin, Resolved
 from validator.projects import dependencies, discovery, needs, upgrades
+from validator.projects.readings import Choices
 from validator.util.errors import UsageError
 from validator.util.tasks import Silence
 
@@ -155,14 +156,14 @@ PROJECTS = {
 
 
 def draft(source=".", driver="580", gpu="H100", folder="."):
-    return init.draft_from(Path(source), None, None, Path(folder), Site(), HostChoice([driver], [gpu]), Silence())
+    return init.draft_from(Path(source), Choices(), Path(folder), Site(), HostChoice([driver], [gpu]), Silence())
 
 
 @pytest.mark.parametrize("name", PROJECTS)
 def test_a_project_gives_its_stack_and_a_matrix_that_starts_with_it(project, name):
     files, expected = PROJECTS[name]
     folder, written = project(files), draft()
-    found = written.to_data()["found"]
+    found = written.data["found"]
     assert " ".join(map(str, [found["cuda"], found["torch"], found["python"], *found["packages"]])) == expected
     first, *candidates = cells(written.text)
     assert candidates and first.cuda == (found["cuda"] or first.cuda) and first.torch.startswith(found["torch"] or "2")
@@ -215,7 +216,9 @@ def test_files_that_disagree_are_named(project):
 def test_a_workflow_that_also_tests_todays_stack_does_not_disagree(project):
     workflow = "jobs: {a: {strategy: {matrix: {cuda: [12.8], torch: [2.8.0, 2.9.1]}}}}"
     project({".github/workflows/a.yml": workflow, "requirements.txt": "torch==2.8.0"})
-    assert discovery.read(Path()).notes == []
+    assert discovery.read(Path()).notes == [
+        "to start from another of the project's files, name it after --from: .github/workflows/a.yml"
+    ]
     project({"requirements.txt": "torch==2.7.1"})
     assert "but 2.8.0 in .github/workflows/a.yml:1 and 2.9.1 in" in discovery.read(Path()).notes[0]
 
@@ -223,10 +226,10 @@ def test_a_workflow_that_also_tests_todays_stack_does_not_disagree(project):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\r")])
 def test_a_project_reads_the_same_however_its_files_were_saved(project, encoding, newline):
     folder = project(SERVICE)
-    clean = draft().to_data()["found"]
+    clean = draft().data["found"]
     for path in map(folder.joinpath, SERVICE):
         path.write_text(f"# caf\u00e9\n{path.read_text()}", encoding, newline=newline)
-    assert draft().to_data()["found"] == clean
+    assert draft().data["found"] == clean
 
 
 def test_a_login_in_a_dockerfile_is_not_copied(project):

@@ -13,7 +13,6 @@ from validator.reports import files, gates, output_folder
 from validator.reports.formats.layout import wrap
 from validator.util.errors import Exit, UsageError
 from validator.util.tasks import Task
-from validator.util.wording import counted
 
 
 def init(
@@ -23,6 +22,7 @@ def init(
         Path | None, Option("--from", metavar="PATH", help="Start from a project's folder, or from one of its files.")
     ] = None,
     target: flags.Target = None,
+    build_arg: Annotated[flags.Texts, Option(metavar="NAME=VALUE", help="An argument of the Dockerfile.")] = None,
     job: flags.Job = None,
     site: flags.Settings = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
@@ -30,30 +30,26 @@ def init(
 ) -> None:
     """Write a first matrix for this host, for other hosts, or from a project's files."""
     from validator.commands import init as command
+    from validator.projects.readings import Choices
 
-    if (target or job) and not project:
-        raise UsageError("--target and --job say what to read in a project; name it with --from")
+    if (target or job or build_arg) and not project:
+        raise UsageError("--target, --build-arg and --job say what to read in a project; name it with --from")
     writes = str(path) != "-" and not (project and form == "json")
     if writes:
         command.check_destination(path, force)
     settings = inputs.with_settings(Matrix("the command line"), site).site
     if project:
-        found = command.draft_from(project, target, job, path.parent, settings, hosts.choice(), output.Lines())
-        for note in found.project.notes:
-            output.say("\n".join(wrap(note, "note: ")))
-        text, data, lines = found.text, found.to_data(), found.summary(path)
+        choices = Choices(target=target, job=job, arguments=command.build_arguments(build_arg or ()))
+        draft = command.draft_from(project, choices, path.parent, settings, hosts.choice(), output.Lines())
     else:
         draft = command.draft(settings, hosts.choice(), output.Lines())
-        text, choice = draft.text, draft.choice
-        written = {"path": str(path), "cells": choice.size, "cuda": choice.cudas, "torch": choice.torches}
-        data = written if writes else {"text": text}
-        lines = [
-            *wrap(f"Wrote {path}: {counted(choice.size, 'cell')} for {draft.suits}."),
-            f"Next: validator plan {path}",
-        ]
-    if writes:
-        command.write(path, text)
-    output.show(form, data, lines if writes else text.splitlines())
+    for note in draft.notes:
+        output.say("\n".join(wrap(note, "note: ")))
+    if not writes:
+        return output.show(form, draft.data if project else {"text": draft.text}, draft.text.splitlines())
+    command.write(path, draft.text)
+    lines = [*wrap(f"Wrote {path}: {draft.summary}."), *draft.details, f"Next: validator plan {path}"]
+    output.show(form, {"path": str(path), **draft.data}, lines)
 
 
 def plan(

@@ -3,16 +3,18 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from validator.commands.hosts import HostChoice
-from validator.matrix import expand, reader, spellings
+from validator.matrix import dockerfile, expand, reader, spellings
 from validator.matrix.model import Site
 from validator.model import Host
 from validator.plan import starter
-from validator.projects import files
+from validator.projects import discovery, files, matrices
+from validator.projects.matrices import Step
+from validator.projects.readings import Choices
 from validator.reports.formats.layout import wrap
 from validator.reports.views import describe_host
 from validator.resolving.stacks import Resolver
@@ -21,79 +23,78 @@ from validator.util.errors import UsageError
 from validator.util.tasks import Progress
 from validator.util.wording import counted
 
-if TYPE_CHECKING:
-    from validator.plan.project_matrix import Step
-    from validator.projects.discovery import Project
-
 
 @dataclass(frozen=True)
 class Draft:
+    """A matrix that is yet to be written."""
+
     text: str
-    choice: starter.Choice
-    suits: str
-    """The hosts that it was chosen for, in words."""
-
-
-@dataclass(frozen=True)
-class ProjectDraft:
-    text: str
-    project: "Project"
-    steps: "list[Step]"
-    """Today's stack, and then the candidates."""
-
-    def to_data(self) -> dict[str, Any]:
-        """Returns what was found in the project, and the matrix's text, as plain data.
-
-        What the files do not state is None, even where the first cell had to assume it.
-        """
-        found = {axis: self.project.stated(axis) for axis in ("cuda", "torch", "python")}
-        return {"found": {**found, "packages": self.project.package_names}, "matrix": self.text}
-
-    def summary(self, path: Path) -> list[str]:
-        today, *others = self.steps
-        lines = [f"Wrote {path}: {counted(len(self.steps), 'cell')}.", "", f"Today: {today.cell.id}"]
-        lines += [line for reason in today.reasons for line in wrap(reason, "  ")]
-        lines += [line for step in others for line in wrap(f"{step.cell.id}, {step.reasons[0]}", "Candidate: ")]
-        if not others:
-            lines.append("No other known stack suits the hosts.")
-        return [*lines, "", f"Next: validator plan {path}"]
+    data: dict[str, Any]
+    """What `--format json` says about it."""
+    summary: str
+    """What follows the file's name, once it is written."""
+    details: Sequence[str] = ()
+    notes: Sequence[str] = ()
 
 
 def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
     settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
-    if settings:
-        sources, arch = site_settings.prepare(site), hosts[0].arch
-        choice = starter.choose(hosts, published.online(sources, arch), Resolver(sources, arch))
-    else:
-        choice = starter.choose(hosts)
-    suits = _in_words(hosts)
-    return Draft(starter.render(choice, suits, hosts_wanted.targets(), settings), choice, suits)
+    choice, suits = starter.choose(hosts, *_offered(site, hosts[0].arch)), _in_words(hosts)
+    lines = matrices.of_axes(choice.cudas, choice.torches, choice.excluded, suits)
+    data = {"cells": choice.size, "cuda": choice.cudas, "torch": choice.torches}
+    return Draft(
+        matrices.whole(lines, hosts_wanted.targets(), settings), data, f"{counted(choice.size, 'cell')} for {suits}"
+    )
 
 
 def draft_from(
-    source: Path,
-    target: str | None,
-    job: str | None,
-    folder: Path,
-    site: Site,
-    hosts_wanted: HostChoice,
-    progress: Progress,
-) -> ProjectDraft:
-    """Drafts a matrix from a project's files. `folder` is where the matrix will lie."""
-    from validator.plan import project_matrix
-    from validator.projects import discovery
+    source: Path, choices: Choices, folder: Path, site: Site, hosts_wanted: HostChoice, progress: Progress
+) -> Draft:
+    """Drafts a matrix from a project's files. `folder` is where the matrix will lie.
 
+    In its data, what the files do not state is None, even where the first cell had to assume it.
+    """
     settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
-    project = discovery.read(source, target, job, hosts[0].arch)
-    sources = site_settings.prepare(site) if settings else None
-    resolver = Resolver(sources, hosts[0].arch) if sources else None
-    offered = published.online(sources, hosts[0].arch) if sources else expand.built_in
-    today = project_matrix.today(project, hosts[0].arch)
-    steps = [today, *project_matrix.candidates(today.cell, project, hosts, resolver, offered)]
-    lines = project_matrix.render(project, steps, _in_words(hosts), folder)
-    return ProjectDraft(
-        "\n".join([*lines, *starter.closing_lines(hosts_wanted.targets(), settings), ""]), project, steps
+    arch = hosts[0].arch
+    project = discovery.read(source, replace(choices, arch=arch))
+    today = matrices.today(project, arch)
+    if not (today.cell.cuda or today.cell.torch or today.cell.image or project.packages):
+        notes = "".join(f"; {note}" for note in project.notes)
+        raise UsageError(f"{source} names no CUDA and no package; name one of its files after --from{notes}")
+    rows = [Step(cell, ["The other rows of the workflow's matrix"]) for cell in matrices.other_rows(project)]
+    if bound := project.says("bound"):
+        offers = []
+        project.notes.append(
+            f"{bound.where} takes wheels that were built for one torch, so no other stack is offered; "
+            "to try one, add its row, and give it those wheels' build for it under `overrides`"
+        )
+    else:
+        offers = starter.candidates(today.cell, project, hosts, *_offered(site, arch))
+    steps = [today, *rows, *offers]
+    text = matrices.whole(
+        matrices.of_project(project, steps, _in_words(hosts), folder), hosts_wanted.targets(), settings
     )
+    found = {axis: project.stated(axis) for axis in ("cuda", "torch", "python")}
+    data = {"found": {**found, "packages": sorted(project.names - {"torch"})}, "matrix": text}
+    details = ["", f"Today: {today.cell.id}", *(line for reason in today.reasons for line in wrap(reason, "  "))]
+    details += [line for step in offers for line in wrap(f"{step.reasons[0]}, {step.cell.id}")]
+    return Draft(text, data, counted(len(steps), "cell"), [*details, ""], project.notes)
+
+
+def build_arguments(texts: Sequence[str]) -> dict[str, str]:
+    """Reads the values of `--build-arg`. They are written into the matrix, so a secret is refused."""
+    for text in (text for text in texts if "=" not in text):
+        raise UsageError(f"--build-arg {text}: write NAME=VALUE")
+    with spellings.given_as("--build-arg"):
+        return {name: dockerfile.argument(name, value) for name, value in (text.split("=", 1) for text in texts)}
+
+
+def _offered(site: Site, arch: str) -> tuple[expand.Published, Resolver | None]:
+    """Returns the versions to choose among: those of a site with settings of its own, or else the built-in ones."""
+    if site == Site():
+        return expand.built_in, None
+    sources = site_settings.prepare(site)
+    return published.online(sources, arch), Resolver(sources, arch)
 
 
 def _written_settings(site: Site) -> dict[str, str]:

@@ -36,11 +36,12 @@ def _refuse_with_advice(path: Path) -> None:
     if kind == "requirements file" and re.search(r"(?m)^\s*(matrix|cuda|torch)\s*:", files.text_of(path)):
         return
     if kind and kind != "workflow":
-        other = f"test it as it is: validator run --dockerfile {word}" if kind == "Dockerfile" else ""
-        raise UsageError(
-            f"{path} is a {kind}, not a matrix.\n  To write a matrix from it: validator init --from {word}\n  To "
-            + (other or f"install it in the cells of a matrix, list it there: packages: [{path}]")
-        )
+        advice = f"{path} is a {kind}, not a matrix.\n  To write a matrix from it: validator init --from {word}"
+        if kind == "Dockerfile":
+            advice += f"\n  To test it as it is: validator run --dockerfile {word}"
+        elif kind in files.DEPENDENCY_FILES:
+            advice += f"\n  To install it in the cells of a matrix, list it there: packages: [{path}]"
+        raise UsageError(advice)
 
 
 def _as_workflow(path: Path) -> Node | None:
@@ -48,18 +49,18 @@ def _as_workflow(path: Path) -> Node | None:
     if not path.is_file() or path.stat().st_size > document.MAX_BYTES:
         return None
     try:
-        root = workflows.load(path)
+        root = files.yaml_of(path)
     except UsageError:
         if files.kind_of(path) == "workflow":
             raise
         return None
-    top = workflows.entries(root)
+    top = files.entries(root)
     if top.keys() & {"jobs", "strategy"} or ("matrix" not in top and workflows.jobs(root)):
         return root
     beside = top.keys() - {"matrix"}
     if "matrix" not in top or beside - {"fail-fast", "max-parallel"}:
         return None
-    return root if beside or _is_in_githubs_style(workflows.plain(top["matrix"])) else None
+    return root if beside or _is_in_githubs_style(files.plain(top["matrix"])) else None
 
 
 def _is_in_githubs_style(matrix: object) -> bool:

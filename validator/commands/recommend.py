@@ -98,10 +98,10 @@ def _changes(best: Candidate, project: Path | None) -> tuple[list[LineChange] | 
         return None, []
     if not resolved.lock:
         return None, [f"{best.cell.id} is an existing image, so it calls for no change to the project's files"]
-    from validator.projects import discovery, upgrades
+    from validator.projects import discovery, readings, upgrades
 
     arch = best.trials[0][0].arch or "x86_64"
-    return upgrades.for_project(discovery.read(project, arch=arch), best.cell, arch)
+    return upgrades.for_project(discovery.read(project, readings.Choices(arch)), best.cell, arch)
 
 
 def working(report: Report, strict: bool, progress: Progress) -> list[CellResult]:

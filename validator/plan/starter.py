@@ -1,24 +1,26 @@
-"""Chooses the cells of a first matrix for some hosts, and writes that matrix."""
+"""Chooses the cells that `init` offers for some hosts, by what is predicted for them."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from validator.catalog import defects
+from validator.catalog import defects, images, wheels
 from validator.judging.hosts import models
 from validator.judging.judge import Judgement
 from validator.matrix.expand import Published, built_in
-from validator.matrix.model import Cell, Target
+from validator.matrix.model import Cell
 from validator.model import CellResult, Host
 from validator.plan import tables
 from validator.plan.forecast import forecast
+from validator.projects import matrices
+from validator.projects.discovery import Project
+from validator.projects.matrices import Step
 from validator.resolving.stacks import Resolver
 from validator.util import versions
 from validator.util.errors import CellProblem, UsageError
 
 _TORCHES_PER_CUDA = 2
-_SOUND, _LIMITED, USELESS = range(3)
+_SOUND, _LIMITED, _USELESS = range(3)
 _DEFECTS = {defect.cause for defect in defects.DEFECTS}
 
 
@@ -48,15 +50,13 @@ def choose(hosts: Sequence[Host], published: Published = built_in, resolver: Res
     """Chooses the newest CUDA that suits every host and one to fall back on, each with its newest torch releases.
 
     With `resolver`, it chooses only among the builds that its indexes have.
-
-    With `resolver`, only among the builds that its indexes have.
     """
     cudas, torches = (_minors(published(axis)) for axis in ("cuda", "torch"))
     grades = {
-        (cuda, torch): grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
+        (cuda, torch): _grade(Cell(cuda=cuda, torch=torch), hosts, resolver) for cuda in cudas for torch in torches
     }
     best = min(grade.level for grade in grades.values())
-    if best == USELESS:
+    if best == _USELESS:
         raise UsageError(f"no known combination suits {'every' if hosts[1:] else 'this'} host: {_commonest(grades)}")
     suiting = {cuda: [torch for torch in torches if grades[cuda, torch].level == best] for cuda in cudas}
     first, *older = (cuda for cuda in cudas if suiting[cuda])
@@ -82,23 +82,23 @@ def _commonest(grades: Mapping[tuple[str, str], Grade]) -> str:
     return max(dict.fromkeys(reasons), key=reasons.count)
 
 
-def grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade:
+def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grade:
     """Returns the worst grade that a cell gets on any of the hosts."""
     found = []
     for host in hosts:
         try:
             stack, problems = tables.stack(cell, host.arch)
         except CellProblem as problem:
-            return Grade(USELESS, problem.summary, exists=False)
+            return Grade(_USELESS, problem.summary, exists=False)
         for gpu in models(host):
             outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=problems)
             found.append(_grade_of_outlook(outlook, described=bool(gpu and host.driver)))
     worst = max(found, key=lambda grade: grade.level)
-    if resolver and worst.level != USELESS:
+    if resolver and worst.level != _USELESS:
         try:
             resolver.stack(cell)
         except CellProblem as problem:
-            return Grade(USELESS, problem.summary)
+            return Grade(_USELESS, problem.summary)
     return worst
 
 
@@ -109,55 +109,59 @@ def _grade_of_outlook(outlook: Judgement, described: bool) -> Grade:
     """
     limits = [finding.summary for finding in outlook.findings if finding.id in set(outlook.shown) - _DEFECTS]
     if outlook.verdict == "fail":
-        return Grade(USELESS, outlook.findings[0].summary)
+        return Grade(_USELESS, outlook.findings[0].summary)
     if outlook.verdict == "unverified" and described:
-        return Grade(USELESS, outlook.notes[0] if outlook.notes else outlook.findings[0].summary)
+        return Grade(_USELESS, outlook.notes[0] if outlook.notes else outlook.findings[0].summary)
     return Grade(_LIMITED, limits[0]) if limits else Grade(_SOUND)
 
 
-NEXT_STEPS = (
-    "# `validator plan` predicts these cells, `validator run` measures them, and `validator recommend` picks one."
-)
+def candidates(
+    start: Cell, project: Project, hosts: Sequence[Host], published: Published, resolver: Resolver | None
+) -> list[Step]:
+    """Returns the stacks that a project could move to, among those that the site has.
+
+    They are the next torch, the newest that PyPI has for today's CUDA major, and the newest of all. A project that
+    names no torch gets only other CUDA versions.
+    """
+    arch, grades = hosts[0].arch, {}
+    with_base = {versions.build_of(cuda) for cuda in published("cuda")}
+    for minor, release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.items():
+        for cuda in map(versions.cuda_of, sorted(with_base.intersection(wheels.torch_builds(release, arch)))):
+            system = start.os if images.patches(cuda, start.os) else None
+            cell = matrices.with_python(Cell(cuda, None, minor, start.python, system, start.flavor), project, arch)
+            grades[cell] = _grade(cell, hosts, resolver).level
+    pool = [cell for cell in grades if grades[cell] != _USELESS and _age(cell) != _age(start)]
+    inside = [cell for cell in pool if project.allows("torches", wheels.newest_release(str(cell.torch)) or "")]
+    pool = inside if len({cell.torch for cell in inside}) > 1 else pool  # A narrower range is a pin, and gives way.
+    pool = [cell for cell in pool if _age(cell) > _age(start)] or pool
+    pool = [cell for cell in pool if grades[cell] == min(map(grades.__getitem__, pool))]
+    if not (project.uses_torch or start.image):
+        return _other_cudas(start, pool)
+    pool.sort(key=lambda cell: (_age(cell)[0], _is_on_pypi(cell), _age(cell)))
+    newer = [cell for cell in pool if () < _age(start)[0] < _age(cell)[0]]
+    majors = [versions.trim(cell.cuda, 1) for cell in (start, *sorted(pool, key=lambda c: _age(c)[1])) if cell.cuda]
+    major = majors[0] if start.cuda else next((major for major in majors if major >= "12"), "")
+    of_major = [cell for cell in pool if versions.matches(major, str(cell.cuda)) and _is_on_pypi(cell)]
+    offers = (
+        ([cell for cell in newer if cell.torch == newer[0].torch], "the next torch that suits the hosts"),
+        (of_major, f"the newest torch that PyPI has for CUDA {major}"),
+        (pool, "the newest other stack that suits the hosts"),
+    )
+    chosen = {cells[-1]: why for cells, why in offers if cells}
+    return [Step(cell, [f"Candidate: {chosen[cell]}"]) for cell in pool if cell in chosen]
 
 
-def render(choice: Choice, suits: str, targets: Sequence[Target], settings: Mapping[str, str]) -> str:
-    lines = [
-        f"# Chosen for {suits}.",
-        NEXT_STEPS,
-        "matrix:",
-        "  # The base image, nvidia/cuda:X.Y.Z-runtime-ubuntu*. It also picks torch's build: the nearest of its major.",
-        f"  cuda: {json.dumps(choice.cudas)}",
-        '  # A release, a prefix, latest, a build such as 2.8.0+cu126, or a range such as ">=2.8".',
-        f"  torch: {json.dumps(choice.torches)}",
-        "  # The cuDNN that torch loads: its own, latest, a version such as 9.24, or the image's.",
-        "  cudnn: [bundled]",
-        '  # python: ["3.12"]',
-    ]
-    if choice.excluded:
-        lines.append("  exclude:")
-    for (cuda, torch), reason in choice.excluded.items():
-        lines += [f"    # {reason}", f'    - {{cuda: "{cuda}", torch: "{torch}"}}']
-    return "\n".join([*lines, *closing_lines(targets, settings), ""])
+def _age(cell: Cell) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Returns the minor versions of a cell's torch and CUDA, as a sort key."""
+    return versions.parts(cell.torch or "")[:2], versions.parts(cell.cuda or "")[:2]
 
 
-def closing_lines(targets: Sequence[Target], settings: Mapping[str, str]) -> list[str]:
-    """Returns what follows the cells in every matrix that `init` writes."""
-    lines = [
-        "",
-        "# quick, standard or full.",
-        "suite: standard",
-        "# Features whose failure fails a cell, where it would otherwise only limit it.",
-        "# require: [ptx, compile]",
-        "",
-        "# The hosts that the shipped cell must work on. `recommend` wants a report from each.",
-    ]
-    rows = [{"gpu": t.gpu, "driver": t.driver} | ({"arch": t.arch} if t.arch else {}) for t in targets]
-    flows = [", ".join(f"{key}: {json.dumps(value)}" for key, value in row.items()) for row in rows]
-    if flows:
-        lines += ["targets:", *(f"  - {{{flow}}}" for flow in flows)]
-    else:
-        lines += ["# targets:", '#   - {gpu: "A100", driver: "535"}']
-    if settings:
-        lines += ["", "# Where images and wheels come from."]
-        lines += [f"{key}: {json.dumps(value)}" for key, value in settings.items()]
-    return lines
+def _is_on_pypi(cell: Cell) -> bool:
+    return wheels.usual_cuda(str(cell.torch)) == cell.cuda
+
+
+def _other_cudas(start: Cell, suiting: Sequence[Cell]) -> list[Step]:
+    """Returns a cell without torch for the newest CUDA of each major that is newer than today's."""
+    newer = sorted((cell for cell in suiting if () < _age(start)[1] < _age(cell)[1]), key=lambda cell: _age(cell)[1])
+    newest = {versions.trim(str(cell.cuda), 1): replace(start, cuda=cell.cuda, os=cell.os) for cell in newer}
+    return [Step(cell, [f"Candidate: the newest CUDA {major} that suits the hosts"]) for major, cell in newest.items()]

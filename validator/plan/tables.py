@@ -13,7 +13,6 @@ from validator.matrix.model import Cell, Matrix, UserDockerfile, is_torch_source
 from validator.model import OwnBuild
 from validator.plan import rules
 from validator.projects import dockerfile_cells
-from validator.projects.discovery import Project
 from validator.resolving import base_images
 from validator.resolving.base_images import WantedBase
 from validator.resolving.stacks import Stack, assemble
@@ -163,7 +162,7 @@ def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tupl
 
     recipe = dockerfile_cells.for_cell(own, context, goal, arch, images.DEFAULT_TEMPLATE, find)
     how = OwnBuild(target=recipe.target, args=dict(recipe.arguments), bases=dict(recipe.bases))
-    after, base = Project([dockerfile_cells.reading(recipe.file, context, arch)], [], []), recipe.base
+    after, base = dockerfile_cells.reading(recipe.file, context, arch), recipe.base
     torch, build = after.says("torch"), after.says("build")
     if base.family == "pytorch" and torch and torch.where == recipe.file.where(recipe.file.final.lineage[0].start):
         release, torch_cuda = str(base.torch), str(base.cuda)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from packaging.requirements import Requirement
 
-from validator.libraries import companions
+from validator.libraries import companions, nvidia
 from validator.matrix.model import Package
 from validator.projects import needs
 from validator.projects.needs import Statement
@@ -124,6 +124,7 @@ def _of_address(url: str, where: str) -> Iterator[Statement]:
         yield Statement("torch", "nightly", where, indirect=True)
     elif "torch" in found:
         yield Statement("torch", found["torch"], where, indirect=True)
+        yield Statement("bound", found["torch"], where)
 
 
 def _of_wheel(filename: str, name: str | None, where: str) -> Iterator[Statement]:
@@ -134,6 +135,8 @@ def _of_wheel(filename: str, name: str | None, where: str) -> Iterator[Statement
     for about in ("torch", "build", "python"):
         if found.get(about):
             yield Statement(about, found[about], where, indirect=name != "torch")
+    if found["torch"] and name != "torch":
+        yield Statement("bound", found["torch"], where)
 
 
 def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterator[Statement]:
@@ -158,7 +161,11 @@ def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterato
     elif name in companions.NAMES:
         if torch := companions.torch_of(name, versions.parts(release)):
             yield Statement("torch", torch, where, indirect=True)
-    elif name.startswith("nvidia-cuda-runtime") and "." in release:
+    elif nvidia.wheel_part(name) == "cuda-runtime" and "." in release:
         yield Statement("build", versions.build_of(release), where, indirect=True)
+    elif nvidia.wheel_part(name) == "cudnn" and release and package.kind != "locked":
+        yield Statement("cudnn", release, where)
+    if re.search(r"torch|pt\d", label):
+        yield Statement("bound", label, where)
     if cuda := versions_in(label).get("cuda"):
         yield Statement("build", versions.build_of(cuda), where, indirect=name != "torch")

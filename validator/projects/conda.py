@@ -6,7 +6,6 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from validator.matrix import document
 from validator.matrix.model import Package
 from validator.projects import files, needs
 from validator.projects.needs import Needs, Statement
@@ -14,7 +13,7 @@ from validator.util import versions
 from validator.util.wording import brief
 
 _SPEC = re.compile(
-    r"(?:\S+::)?(?P<name>[\w.-]+)\s*(?P<version>[<>=!~]*\s*[^=\s]*(?:,[<>=!]+[^=\s]+)*)[=\s]*(?P<build>\S*)"
+    r"(?P<channel>\S+::)?(?P<name>[\w.-]+)\s*(?P<version>[<>=!~]*\s*[^=\s]*(?:,[<>=!]+[^=\s]+)*)[=\s]*(?P<build>\S*)"
 )
 _ON_PYPI = {
     **dict.fromkeys(("pytorch", "pytorch-gpu"), "torch"),
@@ -37,14 +36,14 @@ _NOT_PYTHON = re.compile(
     r"|g(cc|xx|fortran)(_.*)?|(c|cxx)-compiler|compilers|binutils.*|sysroot.*|ld_impl.*|make|git(-lfs)?|curl|wget|nodejs"
     r"|ffmpeg|sox|openssl|ca-certificates|readline|ncurses|sqlite|tk|xz|zlib|zstd|bzip2|jpeg|tzdata|open-?mpi|mpich"
     r"|pip|setuptools|wheel|conda.*|python_abi|pytorch-mutex|cpuonly|numpy-base|vc|vs20.*|ucrt|pywin.*|win_.*|m2w?.*"
+    r"|(sam|bcf|bed)tools|hmmer|hhsuite|kalign\d|mmseqs2|blast|aria2|awscli|colmap|cutlass|magma.*|rust|openjdk|pkg-config"
 )
 
 
 def read(path: Path) -> Needs:
-    root = document.parse(files.text_of(path), files.shown(path), foreign=True)
-    listed = [value for key, value in root.pairs("an environment") if key.value == "dependencies"]
+    listed = files.entries(files.yaml_of(path)).get("dependencies")
     specs, of_pip = [], []
-    for item in (item for node in listed for item in node.items()):
+    for item in listed.items() if listed else ():
         if item.kind == "mapping":
             of_pip += [line for _, lines in item.pairs("pip") for line in lines.items()]
         else:
@@ -74,7 +73,7 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
         elif name in _CUDA:
             if exact:
                 cudas.append((2 * _CUDA.index(name), Statement("build", versions.build_of(exact[1]), where)))
-        elif _NOT_PYTHON.fullmatch(name) or (re.fullmatch(r"h[0-9a-f]{7}_\d+|\d+", build) and name not in _ON_PYPI):
+        elif _is_a_program(name, build, spec["channel"]):
             if name not in ("pip", "setuptools", "wheel"):
                 left_out.append(name)
         else:
@@ -84,6 +83,13 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
         names = brief(left_out, 8)
         found.notes.append(f"cells are made of wheels, so conda's packages that are not Python's are left out: {names}")
     return found
+
+
+def _is_a_program(name: str, build: str, channel: str | None) -> bool:
+    """Tells whether one of conda's packages is a program or a system library, and so has no wheel."""
+    is_built_without_python = re.fullmatch(r"h[0-9a-f]{7}_\d+|\d+", build) and name not in _ON_PYPI
+    is_a_tool_for_biology = channel == "bioconda::" and not re.search("py|^bio", name)
+    return bool(_NOT_PYTHON.fullmatch(name) or is_built_without_python or is_a_tool_for_biology)
 
 
 def _specifier(version: str) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from validator.matrix.model import Package
+from validator.matrix.model import Package, in_brackets
 from validator.projects import conda, files, lock_files, needs
 from validator.projects.needs import Needs
-from validator.projects.pyprojects import Pyproject
+from validator.projects.pyprojects import Pyproject, of_setup
 from validator.util.errors import UsageError
 
 
@@ -21,16 +21,16 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
     with well_formed(path):
         if kind == "lock file":
             return lock_files.read(path, extras)
-        if kind == "pyproject.toml":
+        if kind in files.MANIFESTS:
             return Pyproject(path).read(extras)
     if extras:
         raise UsageError(f"{files.shown(path)} has no extras; only a pyproject.toml or a lock has them")
     if kind == "conda environment":
         return conda.read(path)
-    if kind in ("Dockerfile", "workflow") or (path.suffix in (".toml", ".lock", ".yml", ".yaml") and not kind):
+    if kind != "requirements file" and (kind or path.suffix in (".toml", ".lock", ".yml", ".yaml")):
         raise UsageError(
             f"{files.shown(path)} is not a dependency file that validator reads; it reads requirements, "
-            "pyproject.toml, uv.lock, poetry.lock, pylock.toml and conda environments"
+            "pyproject.toml, uv.lock, poetry.lock, pylock.toml, pixi.toml and conda environments"
         )
     return needs.read_requirements(path)
 
@@ -48,6 +48,19 @@ def well_formed(path: Path) -> Iterator[None]:
         raise UsageError(f"{files.shown(path)} is not laid out as its tool expects: {what}") from None
 
 
+def split(text: str) -> tuple[Path, list[str]]:
+    """Returns the path and the extras in a text such as `uv.lock[gpu,serving]`."""
+    found = re.fullmatch(r"(.+)\[([^/\\]*)\]", text)
+    if not found or os.path.isfile(text):
+        return Path(text), []
+    return Path(found[1]), re.findall(r"[\w.-]+", found[2])
+
+
+def joined(path: Path, extras: Sequence[str], where: str) -> Package:
+    """Returns a dependency file as a matrix would list it."""
+    return Package("requirements", f"{path.absolute()}{in_brackets(extras)}", where)
+
+
 def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
     """Returns the packages with each dependency file replaced by what it lists.
 
@@ -61,12 +74,12 @@ def flatten(packages: Sequence[Package], checked: bool = True) -> Needs:
         if package.kind != "requirements":
             found.packages.append(package)
             continue
-        name, *extras = re.split(r"\[(?=[^/\\]*\]$)", package.text)
-        path = Path(package.text if Path(package.text).is_file() else name)
+        path, extras = split(package.text)
         if not path.is_file():
             raise UsageError(f"{package.where}: cannot read {path}: there is no such file")
-        listed = read(path, re.findall(r"[\w.-]+", "".join(extras)) if str(path) == name else ())
-        found.add(replace(listed, packages=[entry.from_index(package.default_index) for entry in listed.packages]))
+        listed = read(path, extras)
+        entries = [replace(entry, no_deps=True) if package.no_deps else entry for entry in listed.packages]
+        found.add(replace(listed, packages=[entry.from_index(package.default_index) for entry in entries]))
     for number, package in enumerate(found.packages):  # It grows as projects name others.
         if package.kind != "project":
             continue
@@ -94,16 +107,26 @@ def _sources_of(project: Package, listed: Sequence[Package]) -> list[Package]:
     placed = {needs.name_of(package) for package in listed if package.index or "://" in package.text}
     found = []
     for entry in entries.packages:
-        if entry.kind in ("wheel", "project"):
-            if os.path.realpath(entry.text) not in paths:
-                found.append(entry)
-        elif entry.kind in ("index", "links"):
+        is_local = entry.kind in ("wheel", "project") and os.path.realpath(entry.text) not in paths
+        has_own_source = entry.kind == "requirement" and (entry.index or "://" in entry.text)
+        if is_local or entry.kind in ("index", "links") or (has_own_source and needs.name_of(entry) not in placed):
             found.append(entry)
-        elif entry.kind == "requirement" and needs.name_of(entry) not in placed:
-            has_own_source = entry.index or "://" in entry.text
-            if has_own_source:
-                found.append(entry)
     return found
+
+
+def of_project(folder: Path) -> Needs:
+    """Returns the dependencies that the Python project in a folder declares."""
+    found = read(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else Needs()
+    if (folder / "setup.py").is_file():
+        found.add(of_setup(folder / "setup.py"))
+    return found
+
+
+def has_any(manifest: Path) -> bool:
+    """Tells whether a pyproject.toml has dependencies or extras. Many hold only the settings of tools."""
+    with well_formed(manifest):
+        project = Pyproject(manifest)
+        return bool(project.extras or project.read().packages)
 
 
 def is_project(path: Path) -> bool:

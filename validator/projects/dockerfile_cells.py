@@ -17,11 +17,11 @@ from validator.matrix import dockerfile, variables
 from validator.matrix.dockerfile import PLACEHOLDER
 from validator.matrix.model import Cell, UserDockerfile, is_torch_source
 from validator.model import LineChange
-from validator.projects import clues, discovery, dockerfiles, files
+from validator.projects import clues, dockerfiles, files, readings
 from validator.projects.clues import BaseTag, axis_of
-from validator.projects.discovery import Project, Source
 from validator.projects.dockerfiles import Dockerfile, Instruction
 from validator.projects.files import Edits
+from validator.projects.readings import Reading
 from validator.resolving import user_files
 from validator.resolving.base_images import WantedBase
 from validator.resolving.torch_builds import newest_match
@@ -359,20 +359,20 @@ def _tag_parts(tag: str) -> list[str]:
     return re.findall(r"cudnn\d*-\w+|[^-]+", tag)
 
 
-def reading(file: Dockerfile, context: Path, arch: str) -> Source:
-    """Returns what the file installs, or an empty source if it is not understood here.
+def reading(file: Dockerfile, context: Path, arch: str) -> Reading:
+    """Returns what the file installs, or an empty reading if it is not understood here.
 
     The build may still know how to read such a file.
     """
     with suppress(UsageError):
-        return discovery.of_dockerfile(file, context, arch)
-    return Source(file.path)
+        return readings.of_dockerfile(file, context, arch)
+    return Reading(file.path)
 
 
-def as_it_stands(own: UserDockerfile, context: Path, arch: str) -> Project:
-    """Returns the Dockerfile as a project, read with only the matrix's arguments that are the same for every cell."""
+def as_it_stands(own: UserDockerfile, context: Path, arch: str) -> Reading:
+    """Returns what the Dockerfile installs with only the matrix's arguments that are the same for every cell."""
     constants = {name: value for name, value in own.args.items() if "{" not in value}
-    return Project([reading(Dockerfile(Path(own.path), constants, own.target, arch), context, arch)], [], [])
+    return reading(Dockerfile(Path(own.path), constants, own.target, arch), context, arch)
 
 
 def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Mapping[str, str], arch: str) -> Promise:
@@ -408,7 +408,7 @@ def promise(cell: Cell, goal: Goal, own: UserDockerfile, recipe: Recipe, env: Ma
     )
 
 
-def _advice(installed: Source, recipe: Recipe) -> dict[str, str]:
+def _advice(installed: Reading, recipe: Recipe) -> dict[str, str]:
     """Returns, for each part of the stack, how to change the Dockerfile so that a cell can choose it."""
     name = recipe.file.name
     torch, build = installed.says("torch"), installed.says("build")
@@ -418,7 +418,7 @@ def _advice(installed: Source, recipe: Recipe) -> dict[str, str]:
         about_torch = f"no build argument chooses torch in {name}: {opening}"
     elif carrier := next((a.name for a in recipe.file.arguments if torch.value in (a.value, f"{a.value}.0")), None):
         about_torch = f'{name} takes torch from the argument {carrier}: set `args: {{{carrier}: "{{torch}}"}}`'
-    elif re.sub(r":\d+$", "", torch.where) == name:
+    elif files.without_line(torch.where) == name:
         about_torch = f"{torch.where} pins torch {torch.value}: {opening} there"
     else:
         about_torch = (

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from validator.matrix import spellings
 from validator.matrix.document import suggest
 from validator.projects import clues, files, shell
 from validator.projects.clues import axis_of
 from validator.projects.installs import Installs
-from validator.projects.needs import Statement
+from validator.projects.needs import Needs, Statement
 from validator.projects.shell import UNKNOWN
 from validator.sources.registries import DOCKER_ARCHS
 from validator.util.errors import UsageError
@@ -91,7 +90,7 @@ class Dockerfile:
         self.lines = self.text.split("\n")
         self.arguments: list[Argument] = []
         self.stages: list[Stage] = []
-        self._given = given or {}
+        self.given, self.target = given or {}, target
         self._escape = "`" if re.match(r"(#.*\n)*?#\s*escape\s*=\s*`", self.text) else "\\"
         cpu = DOCKER_ARCHS.get(arch, arch)
         automatic = {"PLATFORM": f"linux/{cpu}", "OS": "linux", "ARCH": cpu, "VARIANT": ""}
@@ -128,7 +127,7 @@ class Dockerfile:
     def _declare(self, text: str, step: Instruction, variables: dict[str, str]) -> None:
         name, has_default, default = text.partition("=")
         inherited = self._globals.get(name) or variables.get(name, "")
-        value = self._given.get(name, shell.expand(default, variables, self._escape) if has_default else inherited)
+        value = self.given.get(name, shell.expand(default, variables, self._escape) if has_default else inherited)
         variables[name] = value
         self.arguments.append(Argument(name, default if has_default else None, value, step))
 
@@ -152,9 +151,7 @@ class Dockerfile:
 
     def where(self, step: Instruction, text: str = "") -> str:
         """Returns `FILE:LINE` for the instruction's first line that has the text, or else for its first line."""
-        whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
-        code = (n for n in step.lines if not self.lines[n - 1].lstrip().startswith("#"))
-        return f"{self.name}:{next((n for n in code if whole.search(self.lines[n - 1])), step.lines[0])}"
+        return f"{self.name}:{files.line_with(text, self.lines, step.lines) or step.lines[0]}"
 
     def buildkit_features(self) -> Iterator[str]:
         """Yields each use of a feature that the classic builder would refuse or, worse, pass over in silence."""
@@ -227,7 +224,7 @@ def _parse_with_go(text: str, name: str) -> list[Instruction]:
 _MOST_FOLDERS_UP = 3
 
 
-def installs_of(file: Dockerfile, context: Path) -> Installs:
+def installs_of(file: Dockerfile, context: Path) -> Needs:
     """Returns what the final stage, and the stages that it needs, install.
 
     System packages count only where they are shipped.
@@ -235,9 +232,9 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
     found, folders = Installs(context), dict[Stage | None, str]()
     shipped = file.final.lineage
     for stage in file.used:
+        found.is_shipped, folders[stage] = stage in shipped, folders.get(stage.parent, "/")
         if not stage.parent:
-            found.base(stage.image, file.where(stage.start), is_final=stage in shipped)
-        found.keeps_system_packages, folders[stage] = stage in shipped, folders.get(stage.parent, "/")
+            found.base(stage.image, file.where(stage.start))
         for step in stage.steps:
             texts = [shell.expand(text, step.variables) for text in step.arguments]
             if step.keyword == "WORKDIR" and texts:
@@ -259,7 +256,7 @@ def installs_of(file: Dockerfile, context: Path) -> Installs:
         if re.fullmatch(r"(PIP|UV)_\w*(INDEX|FIND_LINKS)(_URL)?", argument.name) and argument.value in ("", UNKNOWN):
             place = file.where(argument.instruction, argument.name)
             found.needs.notes.append(f"{place} may be given an index in {argument.name}; if so, list it under packages")
-    return found
+    return found.needs
 
 
 def _bind_mounts(step: Instruction) -> list[tuple[str, str]]:
@@ -290,7 +287,7 @@ def _of_variables(file: Dockerfile) -> list[Statement]:
     for name, value, step in named:
         axis = axis_of(name)
         if axis in ("python", "torch") and re.fullmatch(r"\d\.\d+(\.\d+)?", value):
-            found.append(Statement(str(axis), spellings.value(str(axis), value), file.where(step, name), indirect=True))
+            found.append(Statement(str(axis), value, file.where(step, name), indirect=True))
     return found
 
 

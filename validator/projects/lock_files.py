@@ -152,8 +152,8 @@ def _uv_source(package: Table) -> tuple[str | None, str | None]:
     source = package.get("source", {})
     if "git" in source:
         url, _, commit = source["git"].partition("#")
-        inside = re.search(r"[?&](subdirectory=[^&]+)", url)
-        return None, f"git+{url.partition('?')[0]}@{commit}" + (f"#{inside[1]}" if inside else "")
+        inside = re.search(r"[?&]subdirectory=([^&]+)", url)
+        return None, needs.git_url(url.partition("?")[0], commit, inside[1] if inside else None)
     index = source.get("registry", "")
     place = next((source[key] for key in ("url", "path", "directory", "editable") if key in source), None)
     return index or None, place
@@ -242,6 +242,5 @@ def _is_dev(package: Table) -> bool:
 def _poetry_source(package: Table) -> tuple[str | None, str | None]:
     source = package.get("source", {})
     if source.get("type") == "git":
-        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        return None, f"git+{source['url']}@{source['resolved_reference']}{inside}"
+        return None, needs.git_url(source["url"], source["resolved_reference"], source.get("subdirectory"))
     return (source["url"], None) if source.get("type") == "legacy" else (None, source.get("url"))

@@ -90,7 +90,8 @@ class Statement:
     """What one file says about one part of the stack."""
 
     about: str
-    """An axis, `build` for torch's CUDA build, or `pythons` or `torches` for a range."""
+    """An axis; `build` for torch's CUDA build; `pythons` or `torches` for a range; or `bound`, for a wheel that was
+    built against one torch."""
     value: str
     where: str
     indirect: bool = False
@@ -104,11 +105,14 @@ class Needs:
     packages: list[Package] = field(default_factory=list)
     statements: list[Statement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    system_packages: dict[str, str] = field(default_factory=dict)
+    """Each with where it is installed."""
 
     def add(self, other: "Needs") -> None:
         self.packages += other.packages
         self.statements += other.statements
         self.notes += other.notes
+        self.system_packages |= other.system_packages
 
 
 def package(text: str, where: str, folder: Path, extras: tuple[str, ...] = ()) -> Package | None:
@@ -143,6 +147,14 @@ def _name_in_url(url: str) -> str:
         return path.rpartition("/")[2].partition("-")[0]
     repository = re.split(r"@|/archive/|/releases/", path)[0].rstrip("/").rpartition("/")[2]
     return re.sub(r"(-\d.*)?\.(git|tar\.gz|zip)$", "", repository)
+
+
+def git_url(url: str, revision: str | None, subdirectory: str | None = None) -> str:
+    """Returns a place in a git repository as pip spells it."""
+    url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", url.removeprefix("git+"))
+    return (
+        f"git+{url}" + (f"@{revision}" if revision else "") + (f"#subdirectory={subdirectory}" if subdirectory else "")
+    )
 
 
 def name_of(entry: Package) -> str | None:

@@ -1,8 +1,11 @@
-"""Reads the dependencies in a pyproject.toml: the standard tables, and those of uv and Poetry."""
+"""Reads the dependencies in a pyproject.toml (the standard tables, uv, Poetry and pixi), a pixi.toml or a setup.py."""
 
+import ast
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from validator.matrix.document import suggest
 from validator.matrix.model import Package, as_one_install, in_brackets
-from validator.projects import files, needs
+from validator.projects import conda, files, needs
 from validator.projects.needs import Needs, Statement
 from validator.util import versions
 from validator.util.errors import UsageError
@@ -26,10 +29,12 @@ class Pyproject:
         self.path, self._lines = path, files.text_of(path).splitlines()
         data = files.toml_of(path)
         self._project: Table = data.get("project", {})
-        self._tools: Table = data.get("tool", {})
+        self._tools: Table = {"pixi": data} if path.name == "pixi.toml" else data.get("tool", {})
+        self._pixi: Table = self._tools.get("pixi", {})
+        self._features = _by_name(self._pixi.get("feature", {}))
         uv_file = path.with_name("uv.toml")
         uv_settings = self._tools.get("uv", {}) | (files.toml_of(uv_file) if uv_file.is_file() else {})
-        self._uv: Table = uv_settings.get("pip", {}) | uv_settings
+        self._uv: Table = self._pixi.get("pypi-options", {}) | uv_settings.get("pip", {}) | uv_settings
         self._poetry: Table = self._tools.get("poetry", {})
         self._pdm_sources: list[Table] = self._tools.get("pdm", {}).get("source", [])
         self._extras = _by_name(self._project.get("optional-dependencies", {}))
@@ -42,8 +47,9 @@ class Pyproject:
 
     @property
     def choices(self) -> list[str]:
-        """Returns the names of the extras and the groups."""
-        return list(dict.fromkeys((*self.extras, *self._groups, *_by_name(self._poetry.get("group", {})))))
+        """Returns the names of the extras, the groups and pixi's features."""
+        groups = self._groups | _by_name(self._poetry.get("group", {})) | self._features
+        return list(dict.fromkeys((*self.extras, *groups)))
 
     def read(self, chosen: Sequence[str] = ()) -> Needs:
         """Returns the main dependencies, and those of the chosen extras and groups."""
@@ -51,8 +57,9 @@ class Pyproject:
         if name := next((extra for extra in extras if extra not in self.choices), None):
             hint = suggest(name, self.choices) if self.choices else "it has none"
             raise UsageError(f"{files.shown(self.path)} has no extra or group {name!r}; {hint}")
-        found = Needs()
-        for entry in (*self._standard(extras), *self._of_poetry(extras)):
+        of_conda = self._of_pixi("dependencies", extras).items()
+        found = conda.of_specs((_conda_spec(name, value), self._where(name, name)) for name, value in of_conda)
+        for entry in (*self._standard(extras), *self._in_tables(extras)):
             if entry.kind == "requirement":
                 found.packages += self._placed(entry, extras)
             else:
@@ -73,11 +80,18 @@ class Pyproject:
     def _where(self, text: str, section: str = "") -> str:
         """Returns `FILE:LINE` for the first line that has the text, from the line on which `section` is a key."""
         key = re.compile(rf"""\s*["']?{re.escape(section)}["']?\s*=""")
-        start = next((n for n, line in enumerate(self._lines) if section and key.match(line)), 0)
-        whole = re.compile(rf"(?<![\w.-]){re.escape(text)}(?![\w.-])")
-        found = (n + 1 for n, line in enumerate(self._lines) if n >= start and whole.search(line.partition("# ")[0]))
-        number = next(found, None)
+        start = next((n for n, line in enumerate(self._lines, 1) if section and key.match(line)), 1)
+        number = files.line_with(text, self._lines, range(start, len(self._lines) + 1))
         return files.shown(self.path) + (f":{number}" if number else "")
+
+    def _of_pixi(self, key: str, features: tuple[str, ...]) -> Table:
+        """Returns one of pixi's tables, with what the chosen features and the targets for Linux add to it."""
+        merged: Table = {}
+        for feature in (self._pixi, *(self._features.get(name, {}) for name in features)):
+            targets = (feature.get("target", {}).get(name, {}) for name in ("unix", "linux", "linux-64"))
+            for table in (feature, *targets):
+                merged |= table.get(key, {})
+        return merged
 
     def _standard(self, extras: tuple[str, ...]) -> Iterator[Package]:
         sections = ["dependencies", *extras]
@@ -93,17 +107,18 @@ class Pyproject:
                     yield entry
                 sections += [name for name in map(canonicalize_name, included) if name not in sections]
 
-    def _of_poetry(self, extras: tuple[str, ...]) -> Iterator[Package]:
-        """Yields the dependencies in Poetry's tables.
+    def _in_tables(self, extras: tuple[str, ...]) -> Iterator[Package]:
+        """Yields the dependencies in Poetry's tables, and those that pixi takes from an index.
 
         Beside `project.dependencies`, Poetry's main table only says where those come from.
         """
         listed, groups = _by_name(self._poetry.get("extras", {})), _by_name(self._poetry.get("group", {}))
         switched_on = {canonicalize_name(name) for extra in extras for name in listed.get(extra, ())}
         tables = [] if "dependencies" in self._project else [self._poetry.get("dependencies", {})]
-        for table in (*tables, *(groups[name].get("dependencies", {}) for name in extras if name in groups)):
+        tables += [groups[name].get("dependencies", {}) for name in extras if name in groups]
+        for table in (*tables, self._of_pixi("pypi-dependencies", extras)):
             for name, value in table.items():
-                if name == "python":
+                if canonicalize_name(name) in ("python", self.name):
                     continue
                 for option in _several(value):
                     details = option if isinstance(option, dict) else {"version": option}
@@ -116,7 +131,8 @@ class Pyproject:
     def _placed(self, entry: Package, extras: tuple[str, ...]) -> Iterator[Package]:
         """Yields the requirement as it is when taken from each source that the project names for it."""
         name, wanted = str(needs.name_of(entry)), Requirement(entry.text)
-        sources = _by_name({**self._poetry.get("dependencies", {}), **self._uv.get("sources", {})}).get(name, [])
+        tables = self._poetry.get("dependencies", {}) | self._of_pixi("pypi-dependencies", extras)
+        sources = _by_name(tables | self._uv.get("sources", {})).get(name, [])
         left = needs.platforms_where(str(wanted.marker or ""), entry.where)
         plain = entry.text.partition(" ; ")[0]
         for source in (source for source in _several(sources) if isinstance(source, dict)):
@@ -132,7 +148,7 @@ class Pyproject:
             if not place:
                 text = plain
             elif "://" in place:
-                text = f"{_with_extras(wanted)} @ {place}"
+                text = f"{wanted.name}{in_brackets(wanted.extras)} @ {place}"
             else:
                 text = place + in_brackets(wanted.extras)
             if placed := needs.package(text + needs.marker_suffix(holds), entry.where, self.path.parent):
@@ -179,12 +195,13 @@ class Pyproject:
         """Yields the indexes and the links that any package may come from."""
         urls = [i["url"] for i in self._indexes() if not i.get("explicit") and i.get("priority") != "explicit"]
         default = self._default_index()
-        for url in (*urls, *self._uv.get("extra-index-url", ())):
+        for url in (*urls, *self._uv.get("extra-index-url", ()), *self._uv.get("extra-index-urls", ())):
             if url != default:
                 yield Package("index", self.index_url(url) or url, self._where(url))
         if default:
             yield Package.index_url(self.index_url(default) or default, self._where(default))
-        for place in self._uv.get("find-links", ()):
+        for link in self._uv.get("find-links", ()):
+            place = link if isinstance(link, str) else link.get("url") or link["path"]  # pixi's are tables.
             yield Package("links", place if "://" in place else str(self.path.parent / place), self._where(place))
 
 
@@ -196,16 +213,15 @@ def _several(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _with_extras(wanted: Requirement) -> str:
-    return wanted.name + in_brackets(wanted.extras)
+def _conda_spec(name: str, value: str | Table) -> str:
+    details = value if isinstance(value, dict) else {"version": value}
+    return f"{details.get('channel', 'any')}::{name} {details.get('version', '*')} {details.get('build', '')}"
 
 
 def _place(source: Table) -> str | None:
     if "git" in source:
         revision = source.get("rev") or source.get("tag") or source.get("branch")
-        url = re.sub(r"^([\w.-]+@[\w.-]+):", r"ssh://\1/", source["git"].removeprefix("git+"))
-        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        return f"git+{url}{f'@{revision}' if revision else ''}{inside}"
+        return needs.git_url(source["git"], revision, source.get("subdirectory"))
     return source.get("url") or (os.path.join(".", source["path"]) if "path" in source else None)
 
 
@@ -236,3 +252,23 @@ def _pep_440(constraint: str) -> str:
         else:
             bounds.append(("==" if sign in ("", "=") else sign) + version)
     return ",".join(bounds)
+
+
+def of_setup(path: Path) -> Needs:
+    """Returns the dependencies that a setup.py writes out. It is not run, so those that it computes are missed."""
+    text, name, found = files.text_of(path), files.shown(path), Needs()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError):
+        return Needs(notes=[f"{name} cannot be read as Python 3, so only a run can tell what it needs"])
+    assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
+    for given in (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "install_requires"):
+        lists = (node for node in ast.walk(assigned.get(ast.unparse(given), given)) if isinstance(node, ast.List))
+        for item in (item for listed in lists for item in listed.elts if isinstance(item, ast.Constant)):
+            with suppress(UsageError):
+                found.packages += filter(None, [needs.package(str(item.value), f"{name}:{item.lineno}", path.parent)])
+    if re.search(r"(?m)^\s*(from|import) torch\b", text):
+        found.packages.append(Package("requirement", "torch", name))
+    return found

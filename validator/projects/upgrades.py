@@ -13,7 +13,7 @@ from validator.catalog import images
 from validator.matrix.model import Package, UserDockerfile
 from validator.model import CellResult, LineChange
 from validator.projects import clues, dockerfile_cells, files, needs
-from validator.projects.discovery import Project
+from validator.projects.discovery import Project, agree
 from validator.projects.dockerfile_cells import Goal
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.files import Edits
@@ -49,8 +49,7 @@ def for_project(project: Project, cell: CellResult, arch: str) -> tuple[list[Lin
             of(found.file).lines[found.line - 1] = found.new
     installed = {pin.name: pin.version for pin in cell.resolved.lock}
     tested = {pin.name: pin.sha256 for pin in cell.resolved.lock if pin_overrides.follows_torch(pin.name)}
-    packages = [package for source in project.installed for package in source.needs.packages]
-    for package in packages:
+    for package in project.packages:
         for old, new in _replacements(package, installed, build):
             if not change(package.where, old, new) and not (file and package.where.startswith(f"{file.name}:")):
                 notes.append(f"also change {old} to {new} for {pin_overrides.described(package)}")
@@ -82,7 +81,7 @@ def _of_dockerfile(file: Dockerfile, goal: Goal, cell: CellResult, arch: str) ->
             patch = f"{versions.trim(wanted.cuda, 2)}.0"
         return base_images.reference(wanted.base_image, wanted, str(patch))
 
-    own = UserDockerfile(file.name, str(file.path), target=file.final.name)
+    own = UserDockerfile(file.name, str(file.path), target=file.final.name, args=file.given)
     if tested.os and not goal.os:
         goal = replace(goal, os=tested.os)
     return dockerfile_cells.for_cell(own, file.path.parent, goal, arch, images.DEFAULT_TEMPLATE, find).changes
@@ -105,7 +104,7 @@ def _replacements(package: Package, installed: dict[str, str], build: str) -> It
 
 def _python_notes(python: Statement | None, wanted: str | None, edits: dict[str, Edits]) -> list[str]:
     """Returns a note if the project's Python must change and no edit has changed it."""
-    if not (python and wanted) or versions.matches(python.value, wanted) or versions.matches(wanted, python.value):
+    if not (python and wanted) or agree(python.value, wanted):
         return []
     is_done = any(wanted in change.new for each in edits.values() for change in each.changes)
     return [] if is_done else [f"also move from Python {python.value} ({python.where}) to {wanted}"]

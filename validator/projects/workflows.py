@@ -11,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from validator.catalog import images, wheels
-from validator.matrix import document, spellings
+from validator.matrix import spellings
 from validator.matrix.document import Node, suggest
 from validator.matrix.expand import MAX_CELLS
 from validator.matrix.model import AXES, Matrix, WorkflowRow
-from validator.projects import clues, files
+from validator.projects import clues
 from validator.projects.clues import axis_of
+from validator.projects.files import entries, plain
 from validator.projects.installs import Installs
-from validator.projects.needs import Statement
+from validator.projects.needs import Needs, Statement
 from validator.projects.shell import UNKNOWN
 from validator.util import versions
 from validator.util.errors import UsageError
@@ -40,6 +41,11 @@ class Job:
     @property
     def matrix(self) -> Node | None:
         return entries(self.fields.get("strategy")).get("matrix") or self.fields.get("matrix")
+
+    @property
+    def builds_images(self) -> bool:
+        steps = plain(self.fields["steps"]) if "steps" in self.fields else ""
+        return bool(re.search(r"(docker|podman)( buildx)? (build|bake)|build-push-action", str(steps)))
 
     @property
     def computed(self) -> dict[str, Node]:
@@ -76,10 +82,6 @@ def _covers(wanted: Any, actual: Any) -> bool:
     return bool(wanted == actual)
 
 
-def load(path: Path) -> Node:
-    return document.parse(files.text_of(path), files.shown(path), foreign=True)
-
-
 def jobs(root: Node) -> list[Job]:
     """Returns the jobs of a whole workflow, or of a block of one: jobs by name, one job, its `strategy` or `matrix`."""
     top = entries(root)
@@ -88,18 +90,6 @@ def jobs(root: Node) -> list[Job]:
     named = {name: entries(node) for name, node in entries(top.get("jobs", root)).items()}
     found = [Job(name, own, entries(top.get("env")) | entries(own.get("env"))) for name, own in named.items()]
     return found if "jobs" in top else [job for job in found if "strategy" in job.fields]
-
-
-def entries(node: Node | None) -> dict[str, Node]:
-    """Returns a mapping's nodes by key, and nothing for any other node."""
-    return {str(key.value): value for key, value in node.pairs("")} if node and node.kind == "mapping" else {}
-
-
-def plain(node: Node) -> Any:
-    """Returns a node as plain dictionaries, lists and texts."""
-    if node.kind == "mapping":
-        return {key: plain(value) for key, value in entries(node).items()}
-    return [plain(item) for item in node.items()] if node.kind == "list" else node.value
 
 
 def leaf_values(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
@@ -236,6 +226,8 @@ def _values(leaves: Sequence[tuple[str, str]]) -> tuple[dict[str, str], set[str]
     for path, text in leaves:
         key = path.partition(".")[0]
         axis = axis_of(path.rpartition(".")[2]) or axis_of(path)
+        if axis == "torch" and not re.search(r"(?i)\d|latest|stable|nightly|pre|" + UNKNOWN, text):
+            axis = None  # As in `torch_base: small`.
         if not axis and re.fullmatch(r"cu(da)?-?1\d\.?\d(\.\d)?", text):
             axis = "cuda"
         names_a_runner = re.search(r"(?i)runner|runs.on|machine|host|label", path)  # It may build for CUDA.
@@ -275,16 +267,14 @@ def _of_image(image: str) -> dict[str, str]:
     return {"image": image} if base.brings_torch or base.cuda else {}
 
 
-def installs_of(job: Job, combination: Combination, folder: Path) -> Installs:
+def installs_of(job: Job, combination: Combination, folder: Path) -> Needs:
     """Returns what the job's steps install."""
     found = Installs(folder)
     variables = {name: filled(str(node.value), job, combination) for name, node in job.env.items()}
     container = job.fields.get("container")
     if image := container and entries(container).get("image", container):
-        found.base(filled(str(image.value), job, combination), image.where, is_final=True)
-    if "steps" not in job.fields:
-        return found
-    for step in map(entries, job.fields["steps"].items()):
+        found.base(filled(str(image.value), job, combination), image.where)
+    for step in map(entries, job.fields["steps"].items() if "steps" in job.fields else ()):
         action = str(step["uses"].value) if "uses" in step else ""
         for key, node in entries(step.get("with")).items():
             if key == "python-version":
@@ -299,7 +289,7 @@ def installs_of(job: Job, combination: Combination, folder: Path) -> Installs:
             own = {name: str(node.value) for name, node in entries(step.get("env")).items()}
             own = {name: filled(text, job, combination) for name, text in own.items()}
             found.script(filled(str(script.value), job, combination), variables | own, "/", script.where)
-    return found
+    return found.needs
 
 
 def _completed(
@@ -312,7 +302,7 @@ def _completed(
     missing = {"cuda", "torch"} - row.keys() - set(given)
     if "image" in row or not missing:
         return row, []
-    installed, notes = installs_of(job, combination, repository_of(path)).needs, []
+    installed, notes = installs_of(job, combination, repository_of(path)), []
     for statement in (*installed.statements, *clues.statements(installed.packages)):
         axis, value = statement.about, statement.value
         if axis == "build":
@@ -321,7 +311,7 @@ def _completed(
             row[axis] = value
             notes.append(f"the matrix has no {axis} axis, so {axis} is taken from {statement.where}")
     if "torch" in missing and "torch" not in row:
-        row["torch"] = _newest_torch(row.get("cuda"))
+        row["torch"] = _newest_torch(row["cuda"]) if "cuda" in row else "latest"
         notes.append("the job names no torch, so each row gets the newest for its CUDA; --torch chooses another")
     if "cuda" in missing and "cuda" not in row:
         row["cuda"] = wheels.usual_cuda(row.get("torch", "latest"))
@@ -329,10 +319,10 @@ def _completed(
     return row, notes
 
 
-def _newest_torch(cuda: str | None) -> str:
-    major = f"cu{versions.trim(cuda or '', 1)}"
+def _newest_torch(cuda: str) -> str:
+    major = f"cu{versions.trim(cuda, 1)}"
     fitting = [v for v in wheels.torch_releases() if any(b.startswith(major) for b in wheels.torch_builds(v, "x86_64"))]
-    return versions.trim(versions.newest(fitting), 2) if fitting and cuda else "latest"
+    return versions.trim(versions.newest(fitting), 2) if fitting else "latest"
 
 
 def repository_of(workflow: Path) -> Path:
