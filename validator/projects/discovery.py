@@ -19,7 +19,7 @@ from validator.projects.readings import ASIDE, FOR_GPUS, Choices, Reading
 from validator.resolving import pin_overrides
 from validator.util import versions
 from validator.util.errors import UsageError
-from validator.util.wording import brief
+from validator.util.wording import brief, some
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Project:
 
 
 def _disagreement(label: str, chosen: Statement, others: dict[str, str]) -> str:
-    rest = brief([f"{value} in {where}" for value, where in others.items()], 4)
+    rest = some([f"{value} in {where}" for value, where in sorted(others.items())])
     return f"the files disagree: {label} is {chosen.value} in {chosen.where}, which is taken, but {rest}"
 
 
