@@ -61,7 +61,7 @@ def kernel_checks(nvrtc, capability, driver_cuda):
     """What NVRTC and the driver would say."""
     cubin, ptx = events.Result("kernel-cubin", "pass"), events.Result("kernel-ptx", "pass")
     if nvrtc >= "13" and capability == "7.0":
-        cubin.fail("exception", "unknown architecture").cause = "nvrtc-arch-unsupported"
+        cubin.fail("exception", "unknown architecture").facts = {"target": "sm_70", "nvrtc_archs": [75, 80, 90]}
     elif nvrtc[:2] > driver_cuda[:2]:
         cubin.fail("exception", "refused").cause = "driver-too-old"
     elif nvrtc > driver_cuda:
