@@ -15,7 +15,7 @@ from validator.judging.causes import named
 from validator.judging.facts import Facts
 from validator.judging.installation import Installation, Policy
 from validator.judging.problems import Problem, Weight
-from validator.libraries.table import library_for
+from validator.libraries.table import RUN_TIME_COMPILERS, library_for, matches
 from validator.model import AuditKind, CellResult, Finding, Host, Loaded
 from validator.sources.images.model import ImageContents
 from validator.util import versions
@@ -86,7 +86,8 @@ class Subject:
     def has_gpu_code(self) -> bool:
         """Tells whether the subject uses the GPU, even if it only calls CUDA's libraries or compiles at run time."""
         uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in self.inventory.binaries)
-        return uses_cuda or has_known_library(self.inventory)
+        compiles = any(matches(name, RUN_TIME_COMPILERS) for name in self.installation.named)
+        return uses_cuda or compiles or has_known_library(self.inventory)
 
     @property
     def own_gpu_binaries(self) -> list[Binary]:

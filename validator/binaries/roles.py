@@ -11,14 +11,14 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Callable, Hashable, Iterable
 
-from ..libraries.table import entry_for, matches
+from ..libraries.table import entry_for, names_file
 from . import names
 from .model import Binary, Role
 
 _GENERATION = r"(?i)volta|turing|ampere|(?<![a-z])ada(?![a-z])|hopper|blackwell"
+_TAGGED = "sm|cc|compute|cu|cuda|cuda_v|jetpack|cudnn|ffmpeg|torch|py|cp|cpython|python"
 _BUILD_TAG = re.compile(
-    r"(?i)(?<![a-z])(sm|cc|compute|cu|cuda|cuda_v|jetpack|cudnn|ffmpeg|torch|py|cp|cpython|python)[_-]?\d+([._]\d+)*[af]?"
-    r"|x86_64|aarch64|arm64|amd64|(?<=\.so)(\.\d+)+$"
+    rf"(?i)[_-]?(?<![a-z])({_TAGGED})[_-]?\d+([._]\d+)*[af]?|x86_64|aarch64|arm64|amd64|(?<=\.so)(\.\d+)+$"
 )
 _NUMBER = re.compile(r"(\d+)[af]?")
 _SAMPLE = re.compile(r"/(cuda[-_]samples|nccl-tests|usr/src/tensorrt)/|-packages/.*/(tests?|benchmarks?|examples)/")
@@ -107,7 +107,7 @@ def _within_package(binaries: list[Binary], machine: str | None) -> dict[str, Ro
         is_core = core is not None and variant_key(binary) == variant_key(core)
         is_optional_kernel = has_general_code and _is_named_for_its_gpu(binary)
         if not (is_optional_kernel or _is_for_something_absent(binary, is_core, machine)):
-            roles[binary.path] = "side" if matches(binary.name, sides) else "main"
+            roles[binary.path] = "side" if names_file(binary.path, sides) else "main"
     return roles
 
 
@@ -120,7 +120,7 @@ def _is_spare(binary: Binary, package: list[Binary]) -> bool:
     library = entry_for(package_of(binary))
     if names.is_plugin(binary.name) or _SAMPLE.search(binary.path):
         return True
-    if library and matches(binary.name, library.optional):
+    if library and names_file(binary.path, library.optional):
         return True
     if binary.missing_symbols and re.search(r"torch_?\d", binary.name):
         return True  # It is named for one torch release, so its package loads it only beside that release.

@@ -9,20 +9,24 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 from validator.binaries.model import Binary, DeviceCode
+from validator.binaries.roles import package_of
 from validator.catalog import driver_symbols, gpus, toolkits
 from validator.catalog.compatibility import code_for
 from validator.judging.facts import Facts
 from validator.judging.installation import Installation, cuda_needed
 from validator.judging.problems import Problem, Problems, Weight
-from validator.libraries.table import library_for, matches
+from validator.libraries.table import entry_for, library_for, matches
+from validator.model import Remedy
 from validator.util import versions
 
 Answers = Iterable[Sequence[object]]
 """What the driver said of some samples of device code: for each a path, an index into its device code, and a status."""
 
 NO_CODE_FOR_GPU, PTX_TOO_NEW = 209, 222
+_HOPPER = 90
 _STRAY = 0.1
 """Below this share of a file's fatbins, the ones that serve a GPU are taken for strays."""
 _INVALID = {200: "CUDA_ERROR_INVALID_IMAGE", 218: "CUDA_ERROR_INVALID_PTX"}
@@ -167,15 +171,25 @@ def problems(installation: Installation, facts: Facts, answers: Answers = ()) ->
 
 
 def _unsupported(installation: Installation, facts: Facts) -> Problems:
-    """Yields a problem for each known library that does not support this GPU, however it is built."""
+    """Yields a problem for each known library that does not support this GPU, or has a trap for it."""
     for found in installation.inventory.distributions:
         library = library_for(found.name)
-        if library and facts.sm and facts.sm not in library.gpus and matches(found.name, library.distributions):
+        if not (library and facts.sm and matches(found.name, library.distributions)):
+            continue
+        who, problem = f"{found.name} {found.version}", partial(Problem, package=found.name, version=found.version)
+        if facts.sm not in library.gpus:
             too_old = facts.sm < library.gpus.start
             needs = f"needs sm_{library.gpus.start} or later" if too_old else "is only for earlier GPUs"
-            summary = f"{found.name} {found.version} is unsupported on {facts.the_gpu}: {library.name} {needs}"
+            summary = f"{who} is unsupported on {facts.the_gpu}: {library.name} {needs}"
             weight = Weight.BREAKS if installation.is_indispensable(found.name) else Weight.NOTE
-            yield Problem("gpu-unsupported-by-library", weight, summary, package=found.name, version=found.version)
+            yield problem("gpu-unsupported-by-library", weight, summary)
+        for trap in library.traps:
+            first, mended = trap.releases
+            if facts.sm in trap.gpus and first <= versions.parts(found.version) < mended:
+                later = f"{found.name}>={'.'.join(map(str, mended))}"
+                pin = Remedy(action="pin", names=(found.name,), values=(later,), made_for=f"sm_{facts.sm}")
+                summary = f"on {facts.the_gpu}, {who} {trap.says}"
+                yield problem("arch-not-in-wheel", Weight.LIMITS, summary, remedies=(pin,))
 
 
 def _weight(cover: Cover) -> Weight:
@@ -197,13 +211,25 @@ def _old_driver(binary: Binary, installation: Installation, facts: Facts) -> Pro
     return installation.problem(binary, "driver-too-old", "", summary=summary)
 
 
+def _is_for_some_gpus_only(binary: Binary, installation: Installation) -> bool:
+    """Tells whether a package's binary is meant for the newest GPUs alone, and was not merely built for too few.
+
+    Kernels for Hopper and later are often published as a package of their own, which an application then requires.
+    """
+    if binary.is_nvidias or all(map(is_specialised, binary.device_code)):
+        return not binary.is_nvidias
+    found = installation.distribution_of(binary)
+    is_a_requirement = found and found.published and found.name not in installation.top_level
+    return bool(is_a_requirement and not binary.is_torchs and min(map(oldest_target, binary.device_code)) >= _HOPPER)
+
+
 def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
     binary, weight = fit.binary, _weight(fit.cover)
-    if binary.owner and not binary.is_nvidias and all(map(is_specialised, binary.device_code)):
-        # Such code is meant for some GPUs only, and a package that has other code too picks among it.
+    if binary.owner and _is_for_some_gpus_only(binary, installation):
+        # A package that has other code too picks among it.
         beside = [b for b in installation.inventory.binaries_of(binary.owner) if b.role == "main" and b.device_code]
         has_general_code = not all(is_specialised(code) for other in beside for code in other.device_code)
-        if has_general_code and (binary.is_torchs or library_for(binary.owner)):
+        if has_general_code and entry_for(package_of(binary)):
             return
         if not installation.is_indispensable(binary.owner) or any(other.size > binary.size for other in beside):
             weight = Weight.LIMITS

@@ -70,7 +70,8 @@ def toolkit_against_driver(cuda: str, place: Facts) -> Problems:
     if place.cuda_driver.is_too_old_for(cuda):
         yield predicted("driver-too-old", "kernel-cubin")
     elif place.cuda_driver.rejects_ptx_of(cuda):
-        yield predicted("ptx-unsupported-toolchain", "kernel-ptx")
+        summary = f"CUDA {versions.trim(cuda, 2)} writes PTX that {place.the_driver} cannot compile"
+        yield predicted("ptx-unsupported-toolchain", "kernel-ptx", summary)
 
 
 def with_forward_compatibility(
@@ -98,11 +99,14 @@ def with_forward_compatibility(
         outcome = f"a data-center GPU runs as on a CUDA {cuda} driver, and a GeForce fails (804)"
         return [*on_own_driver, _depends_on_compat(f"with the image's own libcuda, {outcome}")]
     if not any(problem.weight == Weight.BREAKS for problem in mended):
-        outcome = "the NVIDIA Container Toolkit switches on the image's own libcuda, which lifts its limits"
-        return [*on_own_driver, _depends_on_compat(f"the prediction is for the host's driver, but {outcome}")]
+        unless = "unless the image's forward-compatibility libcuda is switched on, as NVIDIA's Container Toolkit does"
+        return [
+            replace(p, summary=f"{p.summary}, {unless}", conditional=True) if p in mended and p.summary else p
+            for p in on_own_driver
+        ]
     summary = (
         f"{place.the_driver} supports CUDA up to {place.driver_cuda}, so this leans on the image's "
-        f"forward-compatibility libcuda of CUDA {cuda}, which the NVIDIA Container Toolkit switches on"
+        f"forward-compatibility libcuda of CUDA {cuda}, which NVIDIA's Container Toolkit switches on"
     )
     return [Problem("needs-forward-compat", Weight.LIMITS, summary, cuda=cuda, conditional=True), *on_images_driver]
 

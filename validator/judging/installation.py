@@ -20,7 +20,7 @@ from validator.causes import CauseId
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, in_package
 from validator.libraries import nvidia
-from validator.libraries.table import Side, entry_for, library_for, matches
+from validator.libraries.table import Side, entry_for, library_for, matches, names_file
 from validator.probe.packages.outcome import is_ignored
 from validator.util import versions
 from validator.util.wording import some
@@ -131,7 +131,7 @@ class Installation:
         return _closure(packages, lambda name: self.requires.get(name, ()))
 
     @cached_property
-    def _top_level(self) -> set[str]:
+    def top_level(self) -> set[str]:
         """Returns the distributions that no other requires, apart from the system's."""
         own = {found.name for found in self.inventory.distributions if found.manager in ("pip", "conda")}
         unrequired = own.difference(*self.requires.values())
@@ -149,7 +149,7 @@ class Installation:
         started = {d.name for d in self.inventory.distributions if self._started & {d.name, *d.modules}}
         started |= {b.owner for b in self.inventory.binaries if b.owner and b.program and b.name in self._started}
         # In what validator has installed, nothing else can have brought a top-level distribution.
-        return {*map(names.normalise, self.policy.named), *started, *(() if self.policy.existing else self._top_level)}
+        return {*map(names.normalise, self.policy.named), *started, *(() if self.policy.existing else self.top_level)}
 
     @cached_property
     def with_gpu_code(self) -> set[str]:
@@ -167,7 +167,7 @@ class Installation:
             return _parts(name, self.requires) if name in self.with_gpu_code else self.requires.get(name, ())
 
         unowned = (b.path for b in self.inventory.binaries if not (package_of(b) or b.is_nvidias))
-        wanted = _closure(["torch", *self.named, *self._top_level, *unowned], passed_on)
+        wanted = _closure(["torch", *self.named, *self.top_level, *unowned], passed_on)
         # Whatever GPU code there is must be what the image is for, if nothing else is.
         return wanted if wanted & self.with_gpu_code else wanted | self.with_gpu_code
 
@@ -248,16 +248,20 @@ class Installation:
             is_asked_for = culprit in ("torch", *self.named) or (problem.can_rebuild and problem.binary)
             dispensable = problem.cause in _FOR_WANT_OF_A_SYSTEM_PACKAGE and something_works and not is_asked_for
             return replace(problem, weight=Weight.LIMITS) if dispensable else problem
+        if problem.cause == "ptx-only-from-older-toolkit":  # That is only a risk, and nobody has asked for this code.
+            return replace(problem, weight=Weight.NOTE)
         side = self._side(problem)
+        if side and problem.cause == "arch-not-in-wheel":
+            problem = replace(problem, fix=side.instead)
         if side and facts.sm and facts.sm not in side.used_on:
-            summary = f"{problem.summary}. That affects only {side.feature}, which this GPU does not use by default"
+            summary = f"{problem.summary}. That affects only {side.feature}, which is not used on this GPU by default"
             return replace(problem, weight=Weight.NOTE, summary=summary)
         return replace(problem, weight=Weight.LIMITS, summary=f"{problem.summary}{self._what_is_lost(problem, side)}")
 
     def _side(self, problem: Problem) -> Side | None:
         """Returns what the table of libraries says about a side library, or about a package that was brought along."""
-        library, file = entry_for(problem.package), posixpath.basename(problem.file or "")
-        own = [side for side in (library.sides if library else ()) if matches(file, side.files)]
+        library = entry_for(problem.package)
+        own = [side for side in (library.sides if library else ()) if names_file(problem.file or "", side.files)]
         users = filter(None, map(library_for, sorted(self.wanted & self.with_gpu_code)))
         used = [side for user in users for side in user.sides if matches(problem.package or "", side.packages)]
         return max(used or own, key=lambda side: len(side.used_on), default=None)

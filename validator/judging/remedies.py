@@ -141,7 +141,8 @@ def _no_code(problem: Problem, facts: Facts) -> Remedies:
     if not facts.sm:
         return
     gpu = f"sm_{facts.sm}"
-    if problem.package == "torch" or not (problem.package or problem.file):
+    is_torch = problem.package == "torch" and (problem.file or "libtorch_cuda.so").endswith("libtorch_cuda.so")
+    if is_torch or not (problem.package or problem.file):
         if facts.torch and (torch := fitting_torch(facts)) and not torch.startswith(facts.torch):
             yield Remedy(action="set-axis", names=("torch",), values=(torch,), made_for=gpu)
     elif problem.can_rebuild:

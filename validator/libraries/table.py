@@ -29,6 +29,18 @@ class Side:
     packages: Sequence[str] = ()
     used_on: range = EVERY_GPU
     """The GPUs on which the library uses it without being asked to."""
+    instead: str | None = None
+    """What to do on a GPU that it has no code for."""
+
+
+@dataclass(frozen=True)
+class Trap:
+    """Releases of a library that pick a kernel which crashes on some GPUs, although their files look right."""
+
+    releases: tuple[Version, Version]
+    """The first release that does so, and the first that no longer does."""
+    gpus: range
+    says: str
 
 
 @dataclass(frozen=True)
@@ -47,12 +59,13 @@ class Library:
     opens: Callable[[Version], Sequence[str]] = lambda version: ()
     """The libraries that a release opens by name. No list of needed libraries shows them."""
     optional: Sequence[str] = ()
-    """Globs for the names of binaries that the library works without, such as plugins and optional kernels."""
+    """Globs for the binaries that the library works without, such as plugins and optional kernels."""
     sides: Sequence[Side] = ()
     build_for: Callable[[Version], str] | None = None
     """If it ships a build for each CUDA and picks one by torch's, a glob for the names of those that it accepts."""
     gpus: range = EVERY_GPU
     """The GPUs that it supports, however it is built."""
+    traps: Sequence[Trap] = ()
     compiles_with: Sequence[str] = ()
     """The parts of a toolkit that it needs at run time: nvcc, ptxas or libdevice."""
     precompiled: Sequence[str] = ()
@@ -157,7 +170,7 @@ LIBRARIES = (
         ("jax-cuda1?-plugin",),
         "jax",
         parts=("jax-cuda1?-pjrt",),
-        compiles_with=("ptxas", "libdevice"),
+        compiles_with=("libdevice",),
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
         advice={
@@ -186,7 +199,7 @@ LIBRARIES = (
         "CuPy",
         ("cupy", "cupy-cuda*"),
         "cupy",
-        optional=("cutensor*", "cusparselt*", "cudnn*", "nccl*", "nvtx*"),
+        optional=("*cutensor*", "cusparselt*", "cudnn*", "nccl*", "nvtx*"),
         for_cuda={11: "cupy-cuda11x", 12: "cupy-cuda12x", 13: "cupy-cuda13x"},
         cuda_libraries=_MATH,
     ),
@@ -236,6 +249,8 @@ LIBRARIES = (
         "xformers",
         ("xformers",),
         "xformers",
+        sides=(Side("FlashAttention", ("flash_attn_3/*", "_C_flashattention*"), used_on=from_sm(80)),),
+        traps=(Trap(((0, 0, 31), (0, 0, 33)), from_sm(100), "picks its attention for Hopper, which crashes"),),
         for_torch=_xformers_for,
     ),
     Library(
@@ -250,12 +265,30 @@ LIBRARIES = (
         "vllm",
         optional=("_flash*", "_vllm_fa3*", "_deep*", "_C_extension*"),
         sides=(
-            Side("FlashAttention 2, its usual attention", ("_vllm_fa2*",), used_on=from_sm(80)),
+            Side("the models and image encoders that use FlashAttention 2", ("_vllm_fa2*",), used_on=from_sm(80)),
             Side("mixture-of-experts models", ("_moe_C*",)),
             Side("FlashInfer's kernels", packages=("flashinfer*",), used_on=from_sm(100)),
         ),
         for_cuda={12: "vllm==0.19.1", 13: "vllm>=0.20"},
     ),
+    Library(
+        "SGLang's kernels",
+        ("sgl-kernel", "sglang-kernel"),
+        "sgl_kernel",
+        optional=("flashmla_ops*", "deep_gemm/*"),
+        sides=(
+            Side("FlashAttention 3", ("flash_ops*",), used_on=range(90, 100)),
+            Side("green contexts", ("spatial_ops*",), used_on=NO_GPU),
+        ),
+    ),
+    Library("FlashAttention 3", ("flash-attn-3",), "flash_attn_interface", gpus=range(80, 100)),
+    Library("FlashMLA", ("flash-mla", "sgl-flash-mla"), "flash_mla", optional=("cuda.*",), gpus=range(90, 110)),
+    Library("DeepEP", ("deep-ep", "sgl-deep-ep"), "deep_ep", gpus=range(90, 110)),
+    Library("DeepGEMM", ("deep-gemm", "sgl-deep-gemm"), "deep_gemm", gpus=range(90, 110)),
+    Library("pplx-kernels", ("pplx-kernels",), "pplx_kernels", gpus=range(90, 110)),
+    Library("NIXL", ("nixl-cu1?",), "nixl", optional=("nixl_ep*",)),
+    Library("torchao", ("torchao",), "torchao", cpu_builds=True, optional=("*",)),  # It has Python for each kernel.
+    Library("OpenMM", ("openmm",), "openmm", optional=("*HIP*", "*OpenCL*"), writes_ptx=True),
     Library(
         "TensorRT",
         ("tensorrt-cu1?", "tensorrt"),
@@ -288,15 +321,27 @@ TORCH = Library(
     ("torch",),
     "torch",
     sides=(
-        Side("the routines of torch.linalg that use MAGMA", ("libtorch_cuda_linalg.so",)),
+        Side(
+            "the routines of torch.linalg that use MAGMA",
+            ("libtorch_cuda_linalg.so",),
+            instead="call torch.backends.cuda.preferred_linalg_library('cusolver'), or run those routines on the CPU",
+        ),
         Side("symmetric memory", ("libtorch_nvshmem.so",), used_on=NO_GPU),
     ),
 )
 """It is not in `LIBRARIES`, since torch has checks of its own."""
+RUN_TIME_COMPILERS = ("numba", "taichi", "tinygrad", "pycuda", "liger-kernel", "nvidia-cutlass-dsl*", "tilelang")
+"""Globs for the distributions that have no device code because they compile all of it at run time."""
 
 
 def matches(distribution: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(distribution, glob) for glob in globs)
+
+
+def names_file(path: str, globs: Iterable[str]) -> bool:
+    """Tells whether one of the globs matches a file's name or, if it has a slash, the end of its path."""
+    name = path.rpartition("/")[2]
+    return any(fnmatchcase(path, f"*/{glob}") if "/" in glob else fnmatchcase(name, glob) for glob in globs)
 
 
 @lru_cache(maxsize=None)

@@ -44,12 +44,12 @@ def of_stack(case: CellOnHost) -> Problems:
 def _compilers(case: CellOnHost) -> Problems:
     """Yields a problem for each locked library that compiles with a part of the toolkit that the image will lack."""
     locked = {pin.name: library_for(pin.name) for pin in case.lock}
-    has_ptxas = any(nvidia.wheel_part(name) == "cuda-nvcc" for name in locked)
-    if case.has_nvcc or has_ptxas or not case.has_images:
+    has_libdevice = any(nvidia.wheel_part(name) in ("cuda-nvcc", "nvvm") for name in locked)
+    if case.has_nvcc or has_libdevice or not case.has_images:
         return
     for name, library in locked.items():
-        if library and "ptxas" in library.compiles_with and matches(name, library.distributions):
-            summary = f"{name} compiles its kernels with ptxas and libdevice, which a {case.stack.flavor} image lacks"
+        if library and "libdevice" in library.compiles_with and matches(name, library.distributions):
+            summary = f"{name} compiles its kernels with libdevice, which a {case.stack.flavor} image lacks"
             yield Problem("ptxas-missing", Weight.BREAKS, summary, package=name)
 
 

@@ -16,7 +16,7 @@ from typing import Any, Callable, Mapping, cast
 
 from ...binaries import names
 from ...binaries.model import Binary, Value
-from ...libraries.table import Library, library_for, matches
+from ...libraries.table import Library, library_for, names_file
 from .. import toolkit
 from ..context import Failure, Mismatch
 from ..events import Result, Start, emit
@@ -121,7 +121,7 @@ class Attempt:
         library, steps = self._entry()
         self._trial.opens = library.opens(self._trial.version) if library else ()
         optional, self._advice = (library.need_not_load, library.advice) if library else ((), {})
-        binaries = [b for b in self._target.binaries if b.role != "optional" and not matches(b.name, optional)]
+        binaries = [b for b in self._target.binaries if b.role != "optional" and not names_file(b.path, optional)]
 
         def load_binaries() -> bool:
             return loading.load_binaries(binaries, tried, self._plan.gpu, self._libraries)
