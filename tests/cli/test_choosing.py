@@ -85,7 +85,7 @@ def test_every_format_says_predicted(cli, form):
 
 
 def test_only_gate_makes_a_predicted_failure_an_exit_status(cli):
-    args = ("plan", "--cuda", "13.0", "--torch", "2.11", "--driver", "535", "--gpu", "T4", "--offline")
+    args = ("plan", "--cuda", "13.0", "--torch", "2.11", "--driver", "535", "--gpu", "RTX 3090", "--offline")
     assert [cli(*args).returncode, cli(*args, "--gate").returncode] == [0, 1]
 
 
@@ -132,3 +132,10 @@ def test_a_plan_recommends_nothing(cli, tmp_path):
     (tmp_path / "plan.json").write_text(json.dumps(plan))
     done = cli("recommend", "plan.json")
     assert (done.returncode, done.stdout) == (3, "")
+
+
+def test_a_recommendation_beside_a_cell_that_ended_in_an_error_is_not_final(cli, tmp_path):
+    (tmp_path / "run.json").write_text(report(cell("error"), cell(axes={"torch": "2.10.0"})).to_json())
+    done = cli("recommend", "run.json")
+    assert (done.returncode, done.stdout.startswith("Ship cuda13.0-torch2.10.0")) == (3, True)
+    assert cli("recommend", "run.json", "--allow-incomplete").returncode == 0

@@ -52,24 +52,25 @@ def test_with_no_cell_for_all_it_gives_two_images_or_an_upgrade_that_really_make
 
 
 @pytest.mark.parametrize("columns", [80, 120])
-def test_the_answer_comes_first_then_one_grid_and_each_cause_once(cli, matrix, columns):
+def test_one_grid_has_each_cause_once_and_ends_with_the_answer(cli, matrix, columns):
     causes = {cause.id for cell in planned(matrix(SPLIT, DIVIDED)).cells for cause in cell.causes}
     text = cli("plan", "--offline", env={"COLUMNS": str(columns)}).stdout
-    assert text.startswith("No cell suits every host. The best candidate to measure is cuda12.6-torch2.10.")
-    assert "move t4 and a10g to driver 580 or later" in " ".join(text.split())
+    answer = " ".join(text.partition("No cell suits every host.")[2].split())
+    assert "Best candidate to measure: cuda12.6-torch2.10." in answer
+    assert "move t4 and a10g to driver 580 or later" in answer
     assert len(re.findall(r"^cell +t4 +a10g +h100 +b200$", text, re.M)) == 1
     assert len(causes) > 3
     assert {text.count(cause) for cause in causes} == {1}
     assert columns - 20 < max(map(len, text.splitlines())) <= columns
-    assert cli("plan", "--offline", "--details").stdout.count("driver-too-old") == 2
+    assert " ".join(cli("plan", "--offline", "--details").stdout.split()).count("cause: driver-too-old") == 2
 
 
 def test_a_cell_that_works_everywhere_is_chosen_and_its_limits_have_a_way_out(matrix):
-    report = planned(matrix("cuda: [12.6, 12.8, 13.0]\ntorch: [2.9, 2.10]\nsuite: quick\n"))
-    assert words(report).startswith(
+    text = words(planned(matrix("cuda: [12.6, 12.8, 13.0]\ntorch: [2.9, 2.10]\nsuite: quick\n")))
+    assert "The smallest driver upgrade that lifts the limits: move t4 and a10g to driver 570 or later." in text
+    assert text.endswith(
         "Best candidate to measure: cuda12.8-torch2.10. "
-        "By prediction it passes on h100 and b200, and is limited on t4 and a10g. "
-        "The smallest driver upgrade that lifts the limits: move t4 and a10g to driver 570 or later."
+        "By prediction it passes on h100 and b200, and is limited on t4 and a10g."
     )
 
 
@@ -93,9 +94,7 @@ def test_nothing_is_claimed_about_upgrades_where_the_drivers_are_not_known(matri
 
 def test_one_host_needs_no_answer_and_a_fleet_can_have_no_candidate(matrix):
     assert planned(matrix(SPLIT, {"h100": FLEET["h100"]})).fleet is None
-    assert words(planned(matrix("cuda: [13.0]\ntorch: [2.6]\n"))).startswith(
-        "No cell is predicted to work on any host."
-    )
+    assert words(planned(matrix("cuda: [13.0]\ntorch: [2.6]\n"))).endswith("No cell is predicted to work on any host.")
 
 
 @pytest.mark.parametrize("form", ["markdown", "html"])

@@ -9,7 +9,7 @@ from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Pin, Resolved
 from validator.plan import plans, tables
 from validator.plan.forecast import foresee
-from validator.reports.formats import table
+from validator.reports.formats import layout
 from validator.resolving.stacks import SystemNeeds
 
 REPORTS = json.loads(Path(__file__).with_name("failure_reports.json").read_text())
@@ -265,7 +265,7 @@ def test_a_risk_that_the_suite_does_not_test_is_shown_as_that():
         [(DEFECT, True)],
     )
     assert cell.causes[0].summary.startswith("not tested by this suite")
-    assert table.finding_lines(cell.causes[0])[0].startswith("risk:")
+    assert layout.finding_lines(cell.causes[0])[0].startswith("risk:")
     assert not predict("580", "H100", "13.0", "2.11").causes[0].untested
 
 

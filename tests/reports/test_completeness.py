@@ -111,7 +111,7 @@ def test_a_regressed_cell_is_never_picked():
     assert (answer.cell.id, answer.runners_up, answer.regressed) == (named("9.20"), [], [named("9.24")])
     with pytest.raises(NothingWorks, match="regressed"):
         build.pick(run, named("9.24"))
-    run.regressions.append(f"{named('9.20')}: pass -> limited")
+    run.regressed.append(named("9.20"))
     with pytest.raises(NothingWorks, match="regressed from the baseline"):
         api.best([run])
 

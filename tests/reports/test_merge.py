@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.builders import A100, cell, host, lock, report
 from validator.model import Audit, Report
-from validator.reports import files, views
+from validator.reports import files, wording
 from validator.reports.merge import merge, mismatched
 
 
@@ -66,7 +66,7 @@ def test_each_record_keeps_its_log_and_command(tmp_path):
         sources.append((run, tmp_path / name))
     whole = merge(sources)
     assert [files.log_tail(whole.logs, c) for c in whole.report.cells] == ["log of a", "log of b"]
-    assert [views.rerun_command(whole.report, c).split()[2] for c in whole.report.cells] == ["a.yaml", "b.yaml"]
+    assert [wording.rerun_command(whole.report, c).split()[2] for c in whole.report.cells] == ["a.yaml", "b.yaml"]
 
 
 def test_an_interrupt_survives():

@@ -93,6 +93,7 @@ def test_each_pytest_test_is_reported_and_a_lost_one_is_a_regression(with_pytest
     site.write("tests/test_x.py", tests.format("pytest.skip()"))
     second = site.again("--baseline", site.write("old.json", json.dumps(first.report)))
     assert second.code == 1
+    assert second.report["regressed"] == [second.cell["id"]]
     assert second.report["regressions"] == [
         f"{first.cell['id']}: suite: these tests are now skipped: tests.test_x::test_b"
     ]

@@ -34,6 +34,13 @@ def cell(verdict="pass", *, axes=None, **fields):
     return CellResult(verdict=verdict, **usual | fields)
 
 
+def of_packages(cuda, value, release=None, verdict="pass", **fields):
+    """A cell without torch, which has onnxruntime-gpu as an axis."""
+    asked = Cell.of({"cuda": cuda, "onnxruntime-gpu": value})
+    resolved = Resolved(versions={"onnxruntime-gpu": release or f"{value}.0"})
+    return cell(verdict, id=asked.id, requested=asked.requested, resolved=resolved, **fields)
+
+
 def report(*cells, on=None, **fields):
     on = on or host()
     placed = [cell.model_copy(update={"host": on.id, "gpu": on.gpus[0].name if on.gpus else None}) for cell in cells]

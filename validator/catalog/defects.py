@@ -50,6 +50,11 @@ class Defect:
     """False where it is not known which releases have it, so that only a sweep can name it."""
 
     @property
+    def fixes(self) -> tuple[str, ...]:
+        """Returns what can be done about it. Any one of them is enough."""
+        return tuple(filter(None, [self.fix, _NO_CUDNN_ATTENTION if self.in_attention else None]))
+
+    @property
     def description(self) -> str:
         return f"{self.summary} ({self.source})"
 
@@ -189,7 +194,7 @@ def behind_finding(finding: SweepFinding) -> Defect | None:
 def advice(found: Sequence[Defect]) -> str:
     """Returns what to do about all of these defects."""
     if len(found) == 1:
-        return ", or ".join(filter(None, [found[0].fix, _NO_CUDNN_ATTENTION if found[0].in_attention else None]))
+        return ", or ".join(found[0].fixes)
     steps = [_NO_CUDNN_ATTENTION] if any(defect.in_attention for defect in found) else []
     steps += [f"for {defect.check or defect.source}, {defect.fix}" for defect in found if defect.fix]
     return "; ".join(steps)

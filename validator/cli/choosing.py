@@ -136,6 +136,9 @@ def recommend(
     features = inputs.required(require, [name for report in reports for c in report.cells for name in c.features])
     answer = command.recommend(reports, prefer, features, allow_incomplete, project)
     output.show(form, answer.to_data(), answer.lines())
+    if answer.errors and not allow_incomplete:  # One of those cells may be the better one.
+        output.say("error: some cells could not be measured; to accept this answer anyway, pass --allow-incomplete")
+        raise typer.Exit(Exit.UNKNOWN)
 
 
 def build(

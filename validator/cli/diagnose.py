@@ -64,10 +64,10 @@ def explain(
 ) -> None:
     """Name the cause and the fix for an error log."""
     from validator.judging import logs
-    from validator.reports.formats import table
+    from validator.reports.formats import layout
 
     causes = logs.explain(_read(log), _facts(driver, cuda))
-    lines = [line for cause in causes for line in (*table.finding_lines(cause), "")]
+    lines = [line for cause in causes for line in (*layout.finding_lines(cause), "")]
     if not causes:
         lines = ["No known cause is in this log."]
     elif len(causes) == 1:

@@ -29,7 +29,7 @@ _VERDICTS = {"pass": _GREEN, "limited": _YELLOW, "fail": _RED, "error": _MAGENTA
 _OTHERS = {"ok": _GREEN, "warning": _YELLOW, "problem": _RED, "regression": _RED, "improvement": _GREEN}
 _VERDICT = "|".join(_VERDICTS)
 _PLACES = re.compile(
-    rf"""(?<=\ \ ) (?:{_VERDICT}) (?=$|\ \ |\ \()          # a value in a table
+    rf"""(?<=\ \ ) (?:{_VERDICT}) (?=$|\ [\ (\d]|,)      # a value in a table
       | (?<=\d\ ) (?:{_VERDICT}) (?=[,.;]|\ \(|$)          # a tally
       | (?<=:\ ) (?:{_VERDICT}) (?=$|\ \()                 # a cell that has finished
       | ^ (?:ok|warning|problem) (?=\ \ )                  # a line of doctor's

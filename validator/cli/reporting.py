@@ -1,5 +1,6 @@
 """The commands that read reports."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,11 +8,10 @@ import typer
 from typer import Argument, Option
 
 from validator.cli import flags, output
-from validator.matrix import spellings
 from validator.reports import diff as diffs
 from validator.reports import files, gates, merge, output_folder
 from validator.reports.changes import Thresholds
-from validator.reports.formats import github
+from validator.reports.formats import layout, markdown, rows
 from validator.util.errors import Exit, UsageError
 from validator.util.wording import brief
 
@@ -55,7 +55,7 @@ def report(
     if form == "github":
         from validator.commands.recommend import working
 
-        output.emit(github.render(working(merged.report, strict, output.Lines())))
+        output.emit(rows.as_github_matrix(working(merged.report, strict, output.Lines())))
     else:
         output.show_report(merged.report, form, merged.logs, strict, details)
     output.report_summary(merged.report, details)
@@ -98,12 +98,13 @@ def diff(
         raise UsageError("give a second report, or --across AXIS to compare the cells inside this one")
     limits = Thresholds(max_drift, max_slowdown, max_memory, time_noise_ms, memory_noise_mb, max_workload_slowdown)
     before = files.load(old)
-    found = diffs.compare(before, files.load(new) if new else before, limits, across and spellings.key(across))
+    found = diffs.compare(before, files.load(new) if new else before, limits, across)
+    shown = diffs.view(found)
     if form == "markdown":
-        output.emit(diffs.render_markdown(found))
+        output.emit(markdown.render(shown))
     else:
-        output.show(form, found.to_data(), diffs.render(found).splitlines())
-    output.step_summary(lambda _: diffs.render_markdown(found))
+        output.show(form, found.to_data(), layout.render(shown).splitlines())
+    output.step_summary(partial(markdown.render, shown))
     raise typer.Exit(found.exit_code)
 
 

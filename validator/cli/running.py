@@ -17,7 +17,7 @@ from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import Report
 from validator.reports import diff, files, formats, gates, output_folder
-from validator.reports.formats import github, layout
+from validator.reports.formats import layout, markdown, rows
 from validator.util import redact
 from validator.util.errors import Exit, UsageError, ValidatorError
 from validator.util.wording import brief, size_text
@@ -185,8 +185,8 @@ def _run_and_show(
     output.report_summary(report, details)
     if found:
         show = output.emit if form == "table" else output.say
-        show(f"\nAgainst the baseline:\n{diff.render(found)}")
-        output.step_summary(lambda _: diff.render_markdown(found))
+        show(f"\nAgainst the baseline:\n{layout.render(diff.view(found))}")
+        output.step_summary(lambda room: markdown.render(diff.view(found), room))
     for reason in report.unconfirmed:
         output.say(f"error: {reason}")
     raise typer.Exit(code)
@@ -204,7 +204,7 @@ def list_cells(
 
     report = listing(inputs.matrix_from(cells), cells.only or ())
     if form == "github":
-        output.emit(github.render(report.cells))
+        output.emit(rows.as_github_matrix(report.cells))
     else:
         output.show_report(report, form)
 
@@ -321,10 +321,10 @@ def clean(
 
     limits = clean.Limits(_amount("--older-than", older_than, _SECONDS), _amount("--max-size", max_size, _BYTES))
     items = clean.clean(backend, dry_run, limits if limits != clean.Limits() else None)
-    rows = [[item.kind, item.name, "" if item.size is None else size_text(item.size)] for item in items]
+    table = [[item.kind, item.name, "" if item.size is None else size_text(item.size)] for item in items]
     total = size_text(sum(item.size or 0 for item in items))
     lines = [
-        *layout.simple(rows, ("kind", "name", "size"), 1),
+        *layout.simple(table, ("kind", "name", "size"), 1),
         "",
         f"{'Would remove' if dry_run else 'Removed'} {total}.",
     ]

@@ -12,7 +12,6 @@ from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import CellResult, SweepFinding, standing
 from validator.reports import changes, output_folder
 from validator.reports.formats import layout
-from validator.reports.formats.table import finding_lines
 from validator.resolving.stacks import Resolver
 from validator.running.options import RunOptions
 from validator.sources import site_settings
@@ -70,7 +69,7 @@ class Bisection:
             lines += layout.wrap(self.followed.symptom, "    finding: ")
         else:
             for cause in records[self.stuck_at or self.first_bad].causes[:1]:
-                lines += finding_lines(cause, "    ")
+                lines += layout.finding_lines(cause)
         if any(record.verdict == "unverified" for record in records.values()):
             lines.append("No GPU took part, so good means only that the checks which need none pass.")
         return lines
@@ -135,11 +134,19 @@ def published(axis: str, cell: Cell, resolver: Resolver, folder: str = ".") -> l
     """
     if axis == "cuda":
         return list(dict.fromkeys(versions.trim(release, 2) for release in images.releases()))
+    if is_package(axis):
+        return _releases(cell.filled(axis), resolver)
     torch = resolver.stack(cell, folder).torch
     if axis == "python":
         return list(torch.pythons)
-    offered = resolver.indexes.main("torch" if axis == "torch" else wheels.cudnn_package(torch.cuda))
+    return _releases("torch" if axis == "torch" else wheels.cudnn_package(torch.cuda), resolver)
+
+
+def _releases(package: str, resolver: Resolver) -> list[str]:
+    offered = resolver.indexes.main(package)
     usable = {w.version for w in offered if w.runs_on(resolver.arch) and not (w.yanked or w.version.is_prerelease)}
+    if not usable:
+        raise UsageError(f"the index has no wheels of {package}; --axis takes {', '.join(AXES)}, or a package")
     return list(dict.fromkeys(version.public for version in sorted(usable)))
 
 

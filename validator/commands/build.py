@@ -224,7 +224,7 @@ def pick(
         raise UsageError(
             f"{cell.id} was not measured to work, so it will not be built; `validator recommend` picks one"
         )
-    if cell.id in report.regressed_ids():
+    if cell.id in report.regressed:
         raise ranking.NothingWorks(
             f"{cell.id} regressed from the baseline; mend that, or renew the baseline and run again"
         )

@@ -16,7 +16,7 @@ from validator.projects import discovery, files, matrices
 from validator.projects.matrices import Step
 from validator.projects.readings import Choices
 from validator.reports.formats.layout import wrap
-from validator.reports.views import describe_host
+from validator.reports.wording import describe_host
 from validator.resolving.stacks import Resolver
 from validator.sources import private_urls, published, site_settings
 from validator.util.errors import UsageError

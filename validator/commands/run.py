@@ -70,7 +70,9 @@ def run(
             uncompared = changes.lines("unknown")
             if not changes.compared:
                 uncompared.append("no cell could be compared")
-            return report.model_copy(update={"regressions": changes.lines("regression"), "uncompared": uncompared})
+            regressed = sorted({c.cell for c in changes.changes if c.cell and c.effect == "regression"})
+            compared = {"regressions": changes.lines("regression"), "regressed": regressed, "uncompared": uncompared}
+            return report.model_copy(update=compared)
 
         options = replace(
             options, resume=before, rerun_failed=request.rerun_failed, held=held, shards=shards, scope=scope

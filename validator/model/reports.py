@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from validator import __version__
 from validator.model.cells import CellResult, Finding, Record, Verdict
@@ -168,6 +168,7 @@ class Report(Record):
     scopes: list[Scope] = Field(default=[], description="One for each matrix that went into the report.")
     unconfirmed: list[str] = Field(default=[], description="Why these results may not be the current ones.")
     regressions: list[str] = Field(default=[], description="From the run's --baseline.")
+    regressed: list[str] = Field(default=[], description="The ids of the cells that `regressions` is about.")
     uncompared: list[str] = Field(default=[], description="What could not be held against the run's --baseline.")
     audits: list[Audit] = Field(default=[], description="Only in an audit: one for each thing that was read.")
     outlook: list[TargetOutlook] = Field(default=[], description="Predictions for the targets that were not measured.")
@@ -179,12 +180,12 @@ class Report(Record):
         description="For a --locked run that replaced its own lock: the pins of the cells that did not run.",
     )
 
-    def regressed_ids(self) -> set[str]:
-        """Returns the ids of the cells that regressed.
-
-        A line of `regressions` starts with its cell's id, which holds no space.
-        """
-        return {line.partition(": ")[0] for line in self.regressions}
+    @model_validator(mode="after")
+    def _with_regressed(self) -> "Report":
+        """Fills in `regressed` for a report of a release that stored an id only as the start of a regression's line."""
+        if self.regressions and "regressed" not in self.model_fields_set:
+            self.regressed = [line.partition(": ")[0] for line in self.regressions]
+        return self
 
     def to_json(self) -> str:
         return self.model_dump_json(by_alias=True, indent=1) + "\n"

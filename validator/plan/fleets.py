@@ -7,7 +7,7 @@ from validator.catalog import compatibility, gpus, toolkits, wheels
 from validator.judging.causes import fitting_torch
 from validator.judging.facts import Facts
 from validator.model import CellResult, Finding, Gpu, Host, Report, Verdict
-from validator.reports import fleet, views
+from validator.reports import axes, fleet
 from validator.util import versions
 from validator.util.wording import listed
 
@@ -104,7 +104,7 @@ Predict = Callable[[str, Host, Gpu | None], Verdict | None]
 
 def add_answer(report: Report, predict: Predict) -> None:
     """Adds the answer for the whole fleet to a report with several hosts, and warns of fixes that harm others."""
-    parts, hosts = views.sections(report), {host.id: host for host in report.hosts}
+    parts, hosts = axes.by_host(axes.placed(report)), {host.id: host for host in report.hosts}
     if len(parts) < 2:
         return
 
@@ -121,10 +121,10 @@ def add_answer(report: Report, predict: Predict) -> None:
         upgraded = host.model_copy(update={"driver": driver, "driver_cuda": toolkits.driver_cuda(driver)})
         return predict(record.id, upgraded, gpu)
 
-    effects = SideEffects({part.label: Facts.of(*where(part.cells[0])) for part in parts})
-    for part in parts:
-        for record in part.cells:
-            record.causes = [effects.warned(cause, part.label) for cause in record.causes]
+    effects = SideEffects({label: Facts.of(*where(places[0].cell)) for label, places in parts.items()})
+    for label, places in parts.items():
+        for place in places:
+            place.cell.causes = [effects.warned(cause, label) for cause in place.cell.causes]
     report.fleet = fleet.answer(report, newer_drivers, verdict_on)
 
 

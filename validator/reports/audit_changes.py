@@ -9,7 +9,7 @@ from validator.binaries.names import is_nvidias
 from validator.libraries.table import library_for
 from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
 from validator.reports.changes import Effect, Found
-from validator.reports.formats.audits import CODE, label
+from validator.reports.wording import CODE, generation
 from validator.util import versions
 from validator.util.wording import brief, listed
 
@@ -206,7 +206,7 @@ def _generations(old: Audit, new: Audit) -> Iterator[Found]:
         if reach.compute_capability not in before:
             continue
         for change in _reach(before[reach.compute_capability], reach):
-            shared.setdefault(change, []).append(f"{label(reach)} ({reach.examples})")
+            shared.setdefault(change, []).append(f"{generation(reach)} ({reach.examples})")
     for (effect, kind, text), gpus in shared.items():
         yield effect, kind, None, f"{text}: {listed(gpus)}"
 

@@ -4,19 +4,24 @@ It compares verdicts, checks, errors, times, memory, a sweep's findings, GPU pac
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from validator.libraries.table import library_for
 from validator.model import CellResult, CheckResult, GpuPackage, SweepFinding, standing
 from validator.probe.checks import CHECKS
-from validator.reports import merge, views
-from validator.reports.pairing import Placed
+from validator.reports import merge, wording
+from validator.reports.axes import Placed
 from validator.reports.speed import Timing, timing
 from validator.util.errors import UsageError
 from validator.util.wording import brief, size_text
 
+Effect = Literal["regression", "unknown", "improvement", "change"]
+Found = tuple[Effect, str, str | None, str]
+"""The effect, the kind of difference, the check that it concerns, and its wording."""
+
+_RAN = ("pass", "fail")
 ERROR_NOISE = 8 * 2.0**-24
 """Eight float32 roundoffs: the order of an atomic sum alone can move a result so far."""
 SPREADS = 3
@@ -108,10 +113,8 @@ def has_finding(check: CheckResult, wanted: SweepFinding, same_seed: bool) -> bo
     return any(found.id == wanted.id or (same_seed and is_alike(found)) for found in check.findings)
 
 
-def finding_differences(
-    old: CellResult, new: CellResult
-) -> Iterator[tuple[Literal["regression", "improvement", "change"], str, str]]:
-    """Yields the effect, the check's name and the wording for each finding that only one of the sweeps has.
+def _findings(old: CellResult, new: CellResult) -> Iterator[Found]:
+    """Yields each finding that only one of the sweeps has.
 
     A finding is a regression or an improvement only if the other run had its cases too.
     """
@@ -130,18 +133,17 @@ def finding_differences(
             text = f"the finding {found.id} is new: {found.symptom}"
             if not tried:
                 text += " (the old sweep did not have its cases)"
-            yield "regression" if tried and found.lowers_verdict else "change", now.name, text
+            yield "regression" if tried and found.lowers_verdict else "change", "finding", now.name, text
         for found, tried in only_in(was, now):
             text = "is gone" if tried else "was not seen again, but the new sweep did not have its cases"
-            yield "improvement" if tried else "change", now.name, f"the finding {found.id} {text}: {found.symptom}"
+            effect: Effect = "improvement" if tried else "change"
+            yield effect, "finding", now.name, f"the finding {found.id} {text}: {found.symptom}"
 
-
-Difference = tuple[Literal["regression", "improvement", "change"], str]
 
 _LEVELS = {"read": "only read", "loaded": "loaded", "ran": "run on the GPU"}
 
 
-def package_differences(old: CellResult, new: CellResult) -> Iterator[Difference]:
+def package_differences(old: CellResult, new: CellResult) -> Iterator[tuple[Effect, str]]:
     """Yields how the GPU packages of two records differ.
 
     Versions are left to the comparison of pins. A report from before these checks existed has nothing to compare.
@@ -193,9 +195,7 @@ def _reason(cell: CellResult, package: GpuPackage) -> str:
 _USUAL_THROTTLING = "its power limit"
 
 
-def speed_differences(
-    was: Timing, now: Timing, limits: Thresholds
-) -> Iterator[tuple[Literal["regression", "unknown", "improvement", "change"], str]]:
+def _workload(was: Timing, now: Timing, limits: Thresholds) -> Iterator[tuple[Effect, str]]:
     name = now.check.name
     if was.shape != now.shape:
         yield "change", f"{name} was not compared, because its size went from {was.shape} to {now.shape}"
@@ -204,7 +204,9 @@ def speed_differences(
         yield "unknown", f"{name} was not compared, because another process was using the GPU"
         return
     spread = max(was.spread, now.spread)
-    text = f"{name}: {views.duration(was.seconds)} -> {views.duration(now.seconds)} ({now.seconds / was.seconds:.2f}x"
+    text = (
+        f"{name}: {wording.duration(was.seconds)} -> {wording.duration(now.seconds)} ({now.seconds / was.seconds:.2f}x"
+    )
     text += f", with a spread of {spread / was.seconds:.1%})"
     if limits.workload_slowed(was.seconds, now.seconds, spread):
         # A hot GPU is no fault of the cell. The power limit is different, since the cell's own kernels reach it.
@@ -217,19 +219,12 @@ def speed_differences(
         yield "improvement", text
 
 
-Effect = Literal["regression", "unknown", "improvement", "change"]
-Found = tuple[Effect, str, str | None, str]
-"""The effect, the kind of difference, the check that it concerns, and its wording."""
-
-_RAN = ("pass", "fail")
-
-
 def is_measured(cell: CellResult) -> bool:
     return cell.was_tried and cell.verdict != "error"
 
 
 def outcome(cell: CellResult) -> str:
-    return views.verdict_text(cell) + (f" [{cell.causes[0].id}]" if cell.causes else "")
+    return wording.verdict_text(cell) + (f" [{cell.causes[0].id}]" if cell.causes else "")
 
 
 def why_untimed(old: CellResult, new: CellResult) -> str | None:
@@ -245,7 +240,7 @@ def of_pair(before: Placed, after: Placed, limits: Thresholds) -> Iterator[Found
     if is_measured(old) and is_measured(new):
         checks = list(_checks(old, new, limits))
         checks += [(effect, "package", None, text) for effect, text in package_differences(old, new)]
-        checks += [(effect, "finding", name, text) for effect, name, text in finding_differences(old, new)]
+        checks += _findings(old, new)
         yield from _verdict(old, new, lost_checks=any(kind == "lost-check" for _, kind, _, _ in checks))
         yield from checks
     else:
@@ -312,8 +307,7 @@ def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Fo
                 yield from _memory(was, now, limits, other_kernels)
                 earlier, later = timing(was), timing(now)
                 if earlier and later:
-                    for effect, text in speed_differences(earlier, later, limits):
-                        yield effect, "speed", name, text
+                    yield from ((effect, "speed", name, text) for effect, text in _workload(earlier, later, limits))
                 elif old.exclusive and new.exclusive:
                     yield from _time(was, now, limits)
         yield from _tests(was, now)
@@ -335,19 +329,14 @@ def _tests(was: CheckResult, now: CheckResult) -> Iterator[Found]:
     passed = [name for name, status in before.items() if status == "pass"]
     for status, words in (("fail", "now fail"), ("skip", "are now skipped"), (None, "no longer run")):
         if lost := [name for name in passed if after.get(name) == status]:
-            yield (
-                "regression",
-                "lost-test",
-                now.name,
-                f"{now.name}: these tests {words}: {brief(lost)}",
-            )
+            yield "regression", "lost-test", now.name, f"{now.name}: these tests {words}: {brief(lost)}"
     gained = [name for name, status in after.items() if status == "pass" and before.get(name) != "pass"]
     if before and gained:
         yield "change", "new-test", now.name, f"{now.name}: these tests newly pass: {brief(gained)}"
 
 
-def _grew(check: CheckResult, what: str, old: float, new: float, texts: tuple[str, str]) -> str:
-    return f"{check.name}: {what} {texts[0]} -> {texts[1]}" + (f" ({new / old:.1f}x)" if old else "")
+def _grew(check: CheckResult, what: str, old: float, new: float, show: Callable[[float], str]) -> str:
+    return f"{check.name}: {what} {show(old)} -> {show(new)}" + (f" ({new / old:.1f}x)" if old else "")
 
 
 def _accuracy(was: CheckResult, now: CheckResult, limits: Thresholds, other_kernels: bool) -> Iterator[Found]:
@@ -355,7 +344,7 @@ def _accuracy(was: CheckResult, now: CheckResult, limits: Thresholds, other_kern
     if old is not None and new is None:
         yield "regression", "lost-check", now.name, f"{now.name} no longer measures its error"
     elif old is not None and new is not None and limits.drifted(old, new):
-        text = _grew(now, "error", old, new, (f"{old:.1e}", f"{new:.1e}"))
+        text = _grew(now, "error", old, new, "{:.1e}".format)
         if other_kernels and now.tolerance and limits.is_usual_for_other_kernels(old, new, now.tolerance):
             yield "change", "drift", now.name, f"{text}, which is {new / now.tolerance:.0%} of its tolerance"
         else:
@@ -366,19 +355,17 @@ def _memory(was: CheckResult, now: CheckResult, limits: Thresholds, other_kernel
     old, new = was.peak_memory_bytes, now.peak_memory_bytes
     if old is not None and new is not None and limits.swelled(old, new):
         effect: Effect = "change" if other_kernels and limits.is_a_workspace(old, new) else "regression"
-        yield effect, "memory", now.name, _grew(now, "peak memory", old, new, (size_text(old), size_text(new)))
+        yield effect, "memory", now.name, _grew(now, "peak memory", old, new, size_text)
 
 
 def _time(was: CheckResult, now: CheckResult, limits: Thresholds) -> Iterator[Found]:
-    def text(what: str, old: float, new: float) -> str:
-        return _grew(now, what, old, new, (views.duration(old), views.duration(new)))
-
-    if was.steady_seconds is not None and now.steady_seconds is not None:
-        if limits.slowed(was.steady_seconds, now.steady_seconds, max(was.steady_spread or 0, now.steady_spread or 0)):
-            yield "regression", "time", now.name, text("time a call", was.steady_seconds, now.steady_seconds)
+    old, new = was.steady_seconds, now.steady_seconds
+    if old is not None and new is not None:
+        if limits.slowed(old, new, max(was.steady_spread or 0, now.steady_spread or 0)):
+            yield "regression", "time", now.name, _grew(now, "time a call", old, new, wording.duration)
     elif now.name not in CHECKS and was.seconds and now.seconds and limits.slowed(was.seconds, now.seconds, 1 / 3):
-        # A user's check runs once, so its noise is not known.
-        yield "change", "time", now.name, text("time", was.seconds, now.seconds) + ", measured only once"
+        text = _grew(now, "time", was.seconds, now.seconds, wording.duration)
+        yield "change", "time", now.name, f"{text}, measured only once"  # So its noise is not known.
 
 
 def _torch_backends(was: CheckResult, now: CheckResult) -> Iterator[Found]:
@@ -393,9 +380,5 @@ def _torch_backends(was: CheckResult, now: CheckResult) -> Iterator[Found]:
     for case, backend in chosen(now).items():
         if backend and old.get(case) not in (None, backend):
             left_cudnn = timing(now) and old[case] == "cudnn" and now.name.startswith("speed-conv")
-            yield (
-                "regression" if left_cudnn else "change",
-                "torch-backend",
-                now.name,
-                f"{case} ran on {old[case]} and now runs on {backend}",
-            )
+            text = f"{case} ran on {old[case]} and now runs on {backend}"
+            yield "regression" if left_cudnn else "change", "torch-backend", now.name, text

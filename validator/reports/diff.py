@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
-from validator.matrix.model import AXES
+from validator.matrix import spellings
+from validator.matrix.model import AXES, is_package
 from validator.model import Report
-from validator.reports import audit_changes, changes, gates, pairing, views
+from validator.reports import audit_changes, axes, changes, gates, pairing, wording
+from validator.reports.blocks import Block, Items, Text, View
 from validator.reports.changes import Effect, Thresholds
-from validator.reports.formats import layout, markdown
-from validator.reports.formats.audits import CAVEAT
 from validator.reports.scrub import printable
 from validator.util.errors import Exit, UsageError
 from validator.util.wording import counted, listed
-
-__all__ = ["Change", "Diff", "Thresholds", "compare", "render", "render_markdown"]
 
 _EFFECTS: tuple[Effect, ...] = get_args(Effect)
 
@@ -78,8 +76,7 @@ def compare(
 
     Unless `whole` is off, each report must have all the cells of its matrix.
     """
-    if across and across not in AXES:
-        raise UsageError(f"--across: unknown axis {across!r}; use one of: {', '.join(AXES)}")
+    across = across and _axis_named(across, old, new)
     limits, old, new = thresholds or Thresholds(), printable(old), printable(new)
     if audit_changes.is_audit(old) or audit_changes.is_audit(new):
         return _between_audits(old, new, limits, across)
@@ -102,8 +99,16 @@ def compare(
     if paired.missing and paired.added and not across:
         notes.append("to pair cells over a version bump, use --across with its axis")
     on_gpu = sum(before.ran_on_gpu and after.ran_on_gpu for before, after in measured)
-    many_hosts = max(len(views.sections(report)) for report in (old, new)) > 1
+    many_hosts = max(len(axes.by_host(axes.placed(report))) for report in (old, new)) > 1
     return Diff(found, len(measured), on_gpu, notes, limits, many_hosts, any(a.speed and b.speed for a, b in measured))
+
+
+def _axis_named(text: str, old: Report, new: Report) -> str:
+    known = [*dict.fromkeys([*AXES, *filter(is_package, axes.names([*axes.placed(old), *axes.placed(new)]))])]
+    axis = spellings.axis(text, known)
+    if axis not in known:
+        raise UsageError(f"--across: unknown axis {text!r}; use one of: {', '.join(known)}")
+    return axis
 
 
 def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | None) -> Diff:
@@ -183,7 +188,7 @@ def _summary(diff: Diff) -> str:
 
 def _limits(diff: Diff) -> str:
     if diff.of_audits:
-        return CAVEAT
+        return wording.AUDIT_CAVEAT
     limits = diff.thresholds
     factors = {"error": limits.max_drift, "time": limits.max_slowdown, "memory": limits.max_memory}
     if diff.has_workloads:
@@ -192,21 +197,8 @@ def _limits(diff: Diff) -> str:
     return f"Thresholds, beyond noise: {', '.join(words)}."
 
 
-def render(diff: Diff) -> str:
-    lines = []
-    for subject, group in _grouped(diff).items():
-        lines += layout.wrap(subject)
-        lines += [line for change in group for line in layout.wrap(change.text, f"    {change.effect + ':':13}")]
-    if lines:
-        lines.append("")
-    lines += [line for note in diff.notes for line in layout.wrap(note, "note: ")]
-    return "\n".join([*lines, *layout.wrap(_limits(diff)), *layout.wrap(_summary(diff))]) + "\n"
-
-
-def render_markdown(diff: Diff, most: int = 500) -> str:
-    rows = [[subject, change.effect, change.text] for subject, group in _grouped(diff).items() for change in group]
-    lines = ["## Changes", "", f"**{_summary(diff)}** {_limits(diff)}", ""]
-    if rows:
-        lines += markdown.table(("cell", "effect", "change"), rows[:most])
-    notes = [*diff.notes, f"{len(rows) - most} more rows are left out"] if len(rows) > most else diff.notes
-    return "\n".join([*lines, *(f"- **Note:** {markdown.escape(note)}" for note in notes), ""])
+def view(diff: Diff) -> View:
+    body: list[Block] = [Items([(c.effect, c.text) for c in group], name) for name, group in _grouped(diff).items()]
+    if diff.notes:
+        body.append(Items([("note", note) for note in diff.notes]))
+    return View("Changes", _summary(diff), [*body, Text(_limits(diff))])

@@ -1,16 +1,26 @@
 """The answer of a plan for several hosts: the cell to measure, and what to do if no one cell suits them all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from validator.model import CellResult, DriverMove, FleetAnswer, Placement, Report, Upgrade, Verdict
-from validator.reports import ranking, views
+from validator.reports import axes, ranking, wording
+from validator.reports.blocks import Block, Items, Text
 from validator.reports.ranking import PREFERENCES, Candidate, Setbacks
 from validator.util import versions
+from validator.util.wording import counted, listed
 
 _BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)
 _LEVELS: dict[Verdict | None, int] = {"unverified": _UNKNOWN, "limited": _LIMITED, "pass": _PASSES}
+_VERBS = {
+    "pass": "passes on",
+    "limited": "is limited on",
+    "unverified": "is unverified on",
+    "fail": "fails on",
+    "skip": "does not exist for",
+    "error": "cannot be tested on",
+}
 
 Levels = tuple[int, ...]
 """How well a cell, or a set of cells, does on each host."""
@@ -60,16 +70,27 @@ def _ranked(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: keys[row.id])
 
 
-def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -> FleetAnswer | None:
-    """Returns the plan's answer for all its hosts, or None if it has only one.
+def _rows(report: Report) -> tuple[list[str], list[Row]]:
+    """Returns the hosts' labels, and the cells that have a record on each of them, the best first."""
+    hosts = axes.by_host(axes.placed(report))
+    records: dict[str, list[CellResult]] = {}
+    for places in hosts.values():
+        for place in places:
+            records.setdefault(place.cell.id, []).append(place.cell)
+    return list(hosts), _ranked([Row(row) for row in records.values() if len(row) == len(hosts)])
 
-    Every cell must have a record on every host.
-    """
-    parts = views.sections(report)
-    if len(parts) < 2:
+
+def best_predicted(report: Report) -> str | None:
+    """Returns the id of the cell to measure first, or None if none can work."""
+    _, rows = _rows(report)
+    return rows[0].id if rows and max(rows[0].levels) > _BROKEN else None
+
+
+def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -> FleetAnswer | None:
+    """Returns the plan's answer for all its hosts, or None if it has only one."""
+    labels, rows = _rows(report)
+    if len(labels) < 2:
         return None
-    labels = [part.label for part in parts]
-    rows = _ranked([Row([*filter(None, records)]) for records in views.across_hosts(parts).values()])
     best, attainable = rows[0], tuple(map(max, zip(*(row.levels for row in rows), strict=True)))
     worst = min(best.levels)
     # Working on every host comes first. Only a cell that does is held to the standard of passing.
@@ -171,3 +192,43 @@ def _first_to_reach(
         return None
     verdicts = ((driver, verdict_on(record, driver)) for driver in drivers)
     return next((driver, verdict) for driver, verdict in verdicts if verdict and _level(verdict) >= goal)
+
+
+def in_words(answer: FleetAnswer, drivers_known: bool) -> Iterator[Block]:
+    """Yields the answer for people. It ends with the cell to measure."""
+    best = answer.best
+    if not best:
+        yield Text("No cell is predicted to work on any host.")
+    elif not set(best.verdicts.values()) <= {"pass", "limited", "unverified"}:
+        yield Text("No cell suits every host.")
+    if images := answer.fewest_images:
+        count = counted(len(images), "image")
+        title = f"{count} would have fewer limits:" if answer.suits_all else f"As the drivers are, it takes {count}:"
+        yield Items([("", f"{one.cell}, which {_outcome(one.verdicts, everywhere=False)}") for one in images], title)
+    if answer.unserved and best:
+        yield Text(f"No cell of this matrix works on {listed(answer.unserved)}.")
+    if answer.upgrade:
+        yield _upgrade_in_words(answer.upgrade, answer.suits_all)
+    elif drivers_known and best and "fail" in best.verdicts.values():
+        yield Text("No driver upgrade would let one cell of this matrix work on every host.")
+    if best:
+        yield Text(f"Best candidate to measure: {best.cell}. By prediction it {_outcome(best.verdicts)}.")
+
+
+def _upgrade_in_words(upgrade: Upgrade, works_already: bool) -> Text:
+    hosts: dict[str, list[str]] = {}
+    for move in upgrade.moves:
+        hosts.setdefault(move.driver, []).append(move.host)
+    moves = ", and ".join(f"{listed(names)} to driver {driver} or later" for driver, names in hosts.items())
+    goal = "lifts the limits" if works_already else "makes one image enough"
+    return Text(
+        f"The smallest driver upgrade that {goal}: move {moves}. Then {upgrade.cell} {_outcome(upgrade.verdicts)}."
+    )
+
+
+def _outcome(verdicts: Mapping[str, Verdict], everywhere: bool = True) -> str:
+    hosts = {verdict: [host for host, found in verdicts.items() if found == verdict] for verdict in wording.VERDICTS}
+    if everywhere and len(set(verdicts.values())) == 1:
+        return f"{_VERBS[next(iter(verdicts.values()))]} every host"
+    *first, last = (f"{_VERBS[verdict]} {listed(names)}" for verdict, names in hosts.items() if names)
+    return ", ".join([*first, f"and {last}"]) if first else last

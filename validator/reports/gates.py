@@ -3,12 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from validator.catalog import gpus
 from validator.causes import CauseId
 from validator.model import CellResult, CheckResult, Host, Report, Scope, TargetHost
+from validator.reports import axes
 from validator.util import versions
 from validator.util.errors import Exit
 from validator.util.wording import brief
@@ -21,25 +22,29 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class _HostKind:
-    """A kind of host. Hosts of one kind can stand in for each other, as the machines that run shards do."""
+class HostKind:
+    """One GPU model on a kind of host. Equal ones can stand in for each other, as the machines that run shards do."""
 
     gpu: str | None
     capability: str | None
     driver: str | None
     arch: str | None
-    has_images: bool
+    has_images: bool = True
+    machine: str | None = None
+    """The host's name, where it matters which machine it is."""
+    name: str = field(default="", compare=False)
 
     @classmethod
-    def of(cls, cell: CellResult, host: Host | None) -> "_HostKind":
-        has_images = cell.backend != "local"
-        if not host:
-            return cls(cell.gpu, None, None, None, has_images)
-        gpu = host.gpu_named(cell.gpu)
+    def of(cls, host: Host, gpu_name: str | None, has_images: bool = True, machine: str | None = None) -> "HostKind":
+        gpu = host.gpu_named(gpu_name)
         capability = gpu.compute_capability if gpu else None
-        return cls(cell.gpu, capability, host.driver, host.arch, has_images)
+        return cls(gpu_name, capability, host.driver, host.arch, has_images, machine, host.id)
 
     def __str__(self) -> str:
+        return f"{self.name} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
+
+    @property
+    def description(self) -> str:
         return f"{self.gpu} with driver {versions.trim(self.driver or '', 1) or 'unknown'}" if self.gpu else "no GPU"
 
     def stands_for(self, target: TargetHost) -> bool:
@@ -51,7 +56,7 @@ class _HostKind:
         return same_gpu and versions.matches(target.driver, self.driver or "") and target.arch in (None, self.arch)
 
 
-_Placed = list[tuple[_HostKind, CellResult]]
+_Placed = list[tuple[HostKind, CellResult]]
 
 
 def gaps(reports: Sequence[Report]) -> list[Gap]:
@@ -90,8 +95,7 @@ def unmeasured_targets(reports: Sequence[Report]) -> list[TargetHost]:
 
 
 def _placed(report: Report) -> _Placed:
-    hosts = {host.id: host for host in report.hosts}
-    return [(_HostKind.of(cell, hosts.get(cell.host or "")), cell) for cell in report.cells]
+    return [(HostKind.of(p.host, p.cell.gpu, p.cell.backend != "local"), p.cell) for p in axes.placed(report)]
 
 
 def _ids(cells: Iterator[CellResult]) -> list[str]:
@@ -110,7 +114,7 @@ def _missing_cells(
         return
     # A cell that does not exist for one CPU architecture, or without images, may well exist for another.
     skipped: dict[tuple[str | None, bool], set[str]] = defaultdict(set)
-    by_kind: dict[_HostKind, set[str]] = defaultdict(set)
+    by_kind: dict[HostKind, set[str]] = defaultdict(set)
     by_description: dict[tuple[str, str | None, bool], set[str]] = defaultdict(set)
     known = {kind for kind, cell in placed if kind.gpu or cell.verdict != "skip"}  # Skipping looks at no remote GPU.
     for kind, cell in placed:
@@ -118,7 +122,7 @@ def _missing_cells(
             skipped[kind.arch, kind.has_images].add(cell.id)
         if kind in known:
             by_kind[kind].add(cell.id)
-            by_description[str(kind), kind.arch, kind.has_images].add(cell.id)
+            by_description[kind.description, kind.arch, kind.has_images].add(cell.id)
     # Shards may be dealt out to unlike hosts. But once two kinds share a cell, each is meant to run the whole matrix.
     if sum(map(len, by_description.values())) > len({name for ids in by_description.values() for name in ids}):
         for (description, arch, has_images), ids in by_description.items():

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,9 +64,6 @@ def _pins(old: list[Pin], new: list[Pin], same_arch: bool) -> list[str]:
     return found
 
 
-_MISMATCH = "not the same stack as on "
-
-
 @dataclass(frozen=True)
 class Merged:
     report: Report
@@ -77,8 +74,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
     """Joins the sources into one report. Each is a report and the folder that its logs are relative to."""
     reports = [report for report, _ in sources]
     if len(sources) == 1:
-        if any(note.startswith(_MISMATCH) for cell in reports[0].cells for note in cell.notes):
-            _flag_mismatches(reports[0])  # A merge by an earlier release has the notes alone.
+        _flag_mismatches(reports[0])  # A merge by an earlier release does not have `differs_from`.
         return Merged(reports[0], files.logs_of(*sources[0]))
     merged = Report(
         started=min((report.started for report in reports if report.started), default=None),
@@ -99,6 +95,7 @@ def merge(sources: Sequence[tuple[Report, Path | None]]) -> Merged:
         merged.shards += report.shards
         merged.audits += report.audits
         merged.regressions += report.regressions
+        merged.regressed += report.regressed
         merged.uncompared += report.uncompared
         located, names = files.logs_of(report, folder), hosts.adopt(report)
         for original in report.cells:
@@ -151,17 +148,18 @@ class _Hosts:
 
 
 def _flag_mismatches(report: Report) -> None:
-    archs = {host.id: host.arch for host in report.hosts}
+    """Marks the records whose id stands for another stack on another host, unless an earlier merge has done so."""
+    archs, counts = {host.id: host.arch for host in report.hosts}, Counter(cell.id for cell in report.cells)
     groups: dict[str, dict[Hashable, list[CellResult]]] = defaultdict(lambda: defaultdict(list))
     for cell in report.cells:
-        cell.notes, cell.differs_from = [note for note in cell.notes if not note.startswith(_MISMATCH)], None
-        groups[cell.id][archs.get(cell.host or ""), identity(cell)].append(cell)
+        if counts[cell.id] > 1 and not cell.predicted:
+            groups[cell.id][archs.get(cell.host or ""), identity(cell)].append(cell)
     for stacks in groups.values():
-        for alike in stacks.values():
-            for other in (others[0] for others in stacks.values()):
-                same_arch = archs.get(alike[0].host or "") == archs.get(other.host or "")
-                if found := differences(other, alike[0], same_arch):
-                    for cell in alike:
-                        cell.differs_from = other.host or "an unnamed host"
-                        cell.notes.append(f"{_MISMATCH}{other.host} (there -> here): {brief(found)}")
-                    break
+        for alike, (other, *_) in itertools.permutations(stacks.values(), 2):
+            unmarked = [cell for cell in alike if not cell.differs_from]
+            same_arch = archs.get(alike[0].host or "") == archs.get(other.host or "")
+            if unmarked and (found := differences(other, alike[0], same_arch)):
+                note = f"not the same stack as on {other.host} (there -> here): {brief(found)}"
+                for cell in unmarked:
+                    cell.differs_from = other.host or "an unnamed host"
+                    cell.notes = list(dict.fromkeys([*cell.notes, note]))

@@ -23,7 +23,7 @@ from validator.util.wording import brief
 # written over one of them since the last run.
 _BEGINNINGS = {
     ".json": rb'\s*\{\s*"schema": ?\d+,\s*"tool": ?"validator ',
-    ".md": rb"## (CUDA, cuDNN and torch|Where it can run)\r?\n\r?\n\*\*",
+    ".md": rb"## (What works|Cells|CUDA, cuDNN and torch|Where it can run)\r?\n\r?\n\*\*",
     ".csv": rb'"id","host","gpu","driver","arch",|"target","kind","arch","digest","generation",',
     ".xml": rb'<\?xml [^>]*>\s*<testsuites name="validator" ',
     ".html": rb'(?s)\s*<!doctype html>.*"Content-Security-Policy".*<title>validator: ',

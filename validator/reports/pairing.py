@@ -5,19 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from validator.matrix.model import DEFAULTS
-from validator.model import CellResult, Host, Report
-from validator.reports import views
+from validator.model import CellResult, Report
+from validator.reports import axes
+from validator.reports.axes import Placed
 from validator.util import versions
-
-
-@dataclass(eq=False)
-class Placed:
-    """A record with its host."""
-
-    cell: CellResult
-    host: Host
-    label: str
-
 
 Pair = tuple[Placed, Placed]
 """The old record, and the new."""
@@ -120,12 +111,7 @@ def _one_host(report: Report) -> bool:
 
 
 def _placed(report: Report, axis: str | None) -> list[Placed]:
-    hosts = {host.id: host for host in report.hosts}
-    found = [
-        Placed(cell, hosts.get(cell.host or "") or Host(id=cell.host or "", arch=""), section.label)
-        for section in views.sections(report)
-        for cell in section.cells
-    ]
+    found = [place for places in axes.by_host(axes.placed(report)).values() for place in places]
     return sorted(found, key=lambda placed: _version(placed.cell, axis)) if axis else found
 
 
@@ -134,14 +120,12 @@ def _version(cell: CellResult, axis: str) -> tuple[int, ...]:
 
     `bundled` and `latest` stand where their version does. Values without one keep the matrix's order.
     """
-    known = (getattr(cell.resolved, axis, None), getattr(cell.loaded, axis, None), cell.requested.get(axis))
-    text = next(filter(None, known), "") if axis != "image" else ""
+    text = "" if axis == "image" else axes.got(cell, axis) or cell.axes.get(axis, "")
     return versions.parts(text.removeprefix("ubuntu"))
 
 
 def _rest(placed: Placed, axis: str | None) -> Hashable:
-    requested = placed.cell.requested.items()
-    return frozenset((key, value) for key, value in requested if key != axis and value != DEFAULTS.get(key))
+    return frozenset((key, value) for key, value in placed.axes.items() if key != axis and value != DEFAULTS.get(key))
 
 
 def _grouped(cells: Iterable[Placed], identity: Key, likeness: Key) -> dict[Hashable, list[Placed]]:

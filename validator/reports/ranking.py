@@ -4,12 +4,14 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from validator.catalog import compatibility, gpus, toolkits
+from validator.matrix.model import is_package
 from validator.model import CellResult, Host, Report
-from validator.reports import gates, merge, speed
+from validator.reports import axes, gates, merge, speed
+from validator.reports.gates import HostKind
 from validator.util import versions
 from validator.util.errors import Exit, UsageError, ValidatorError
 
@@ -69,23 +71,7 @@ def _crashes(cell: CellResult) -> bool:
     return in_sweep or any(check.ended in ("crash", "timeout") for check in failed)
 
 
-@dataclass(frozen=True)
-class HostGpu:
-    """One GPU model on one host. Host names repeat, as in cloud images, so the driver tells hosts apart too."""
-
-    host: str = field(compare=False)
-    arch: str | None
-    driver: str | None
-    gpu: str | None
-    capability: str | None
-    identity: str | None
-    """The host's name, or None if machines that are alike in the rest stand in for each other, as with shards."""
-
-    def __str__(self) -> str:
-        return f"{self.host} ({self.gpu or 'no GPU'}" + (f", driver {self.driver})" if self.driver else ")")
-
-
-Trial = tuple[HostGpu, CellResult]
+Trial = tuple[HostKind, CellResult]
 
 
 @dataclass(frozen=True)
@@ -107,24 +93,24 @@ class Candidate:
     def forward_compat(self) -> bool:
         return any(cell.loaded.forward_compat for _, cell in self.trials)
 
-    @property
-    def torch(self) -> str:
-        return self.cell.loaded.torch or self.cell.resolved.torch or self.cell.requested.get("torch", "")
+    def version(self, axis: str) -> str:
+        return axes.got(self.cell, axis) or self.cell.axes.get(axis, "")
 
     @property
     def cuda(self) -> str:
-        return self.cell.requested.get("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
+        return self.version("cuda") or self.cell.loaded.nvrtc or self.cell.loaded.torch_cuda or ""
 
     @property
-    def cudnn(self) -> str:
-        return self.cell.loaded.cudnn or self.cell.resolved.cudnn or ""
+    def leading_axes(self) -> list[str]:
+        """Returns what `newest` goes by before CUDA: what the matrix names, and then a torch that came with it."""
+        named = [axis for axis in self.cell.axes if axis == "torch" or is_package(axis)]
+        return [*named, "torch"] if self.version("torch") and "torch" not in named else named
 
     @property
     def own_cudnn(self) -> bool:
-        asked = self.cell.requested.get("cudnn", "bundled")
-        return asked == "bundled" or (
-            asked != "image" and self.cell.resolved.cudnn_pinned == (self.cell.resolved.cudnn or "")
-        )
+        """Tells whether its cuDNN is the one that its packages would install by themselves."""
+        asked, resolved = self.cell.axes.get("cudnn", "bundled"), self.cell.resolved
+        return asked == "bundled" or (asked != "image" and resolved.cudnn_pinned == (resolved.cudnn or ""))
 
     @property
     def size(self) -> int | None:
@@ -139,7 +125,7 @@ class Candidate:
 
         Each host counts once.
         """
-        by_place: dict[HostGpu, list[float]] = {place: [] for place, _ in self.trials}
+        by_place: dict[HostKind, list[float]] = {place: [] for place, _ in self.trials}
         for place, cell in self.trials:
             if seconds := speed.overall_seconds(cell):
                 by_place[place].append(seconds)
@@ -150,7 +136,7 @@ class Candidate:
     @property
     def oldest_driver(self) -> str | None:
         """Returns the oldest Linux driver on whose own libcuda this stack should do all that it did on every host."""
-        build = re.search(r"\+(cu\d{3})", self.torch)
+        build = re.search(r"\+(cu\d{3})", self.version("torch"))
         torch_cuda = self.cell.loaded.torch_cuda or (versions.cuda_of(build[1]) if build else self.cuda)
         with_ptx = not any(cell.features.get("ptx") == "fail" for _, cell in self.trials)
         floors = [compatibility.oldest_driver(self.cuda, with_ptx), compatibility.oldest_driver(torch_cuda)]
@@ -179,7 +165,8 @@ def _descending(version: str) -> tuple[int, ...]:
 
 
 def _newness(candidate: Candidate) -> tuple[int, ...]:
-    return _descending(candidate.torch) + _descending(versions.trim(candidate.cuda, 2))
+    in_order = [*map(candidate.version, candidate.leading_axes), versions.trim(candidate.cuda, 2)]
+    return tuple(number for version in in_order for number in _descending(version))
 
 
 PREFERENCES: dict[str, Callable[[Candidate], tuple[int, ...]]] = {
@@ -208,8 +195,10 @@ def ranked(
     if prefer not in PREFERENCES:
         raise UsageError(f"cannot prefer {prefer!r}; choose from {', '.join(PREFERENCES)}")
     sharded = any(report.shards for report in reports)
-    trials = [trial for report in reports for trial in _trials(report, sharded)]
-    all_gpus = [place for report in reports for place in _all_gpus(report, sharded)]
+    placed = [place for report in reports for place in axes.placed(report)]
+    # A record without a GPU, on a host that has one, ended before it reached it. The GPU counts all the same.
+    trials = [(_kind(p.host, p.cell.gpu, sharded), p.cell) for p in placed if p.cell.gpu or not p.host.gpus]
+    all_gpus = [_kind(host, gpu.name, sharded) for report in reports for host in report.hosts for gpu in host.gpus]
     places = list(dict.fromkeys([*(place for place, _ in trials), *all_gpus]))
     measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
     if not measured:
@@ -224,14 +213,15 @@ def ranked(
             raise Unmeasured(f"no cell was measured on {place}; run the matrix on a GPU there, or leave its report out")
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
-        equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), _descending(candidate.cudnn))
+        cudnn = _descending(axes.got(candidate.cell, "cudnn") or "")
+        equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), cudnn)
         return candidate.verdict != "pass", PREFERENCES[prefer](candidate), *equals, not candidate.cell.resolved.image
 
     by_id: dict[str, list[Trial]] = defaultdict(list)
     for trial in measured:
         by_id[trial[1].id].append(trial)
     candidates = sorted((candidate for same in by_id.values() for candidate in _stacks(same)), key=rank)
-    regressed = {name for report in reports for name in report.regressed_ids()}
+    regressed = {name for report in reports for name in report.regressed}
 
     def obstacles(candidate: Candidate) -> list[Obstacle]:
         found = list(_obstacles(candidate, by_id[candidate.cell.id], places, require))
@@ -289,26 +279,9 @@ def _nearest(absences: Sequence[int], cost: Callable[[int], int]) -> int:
     return cheapest[1]
 
 
-def _place(host: Host, gpu: str | None, sharded: bool) -> HostGpu:
-    model = host.gpu_named(gpu)
-    capability = model.compute_capability if model else None
-    return HostGpu(host.id, host.arch, host.driver, gpu, capability, None if sharded else host.id)
-
-
-def _trials(report: Report, sharded: bool) -> Iterator[Trial]:
-    hosts = {host.id: host for host in report.hosts}
-    for cell in report.cells:
-        host = hosts.get(cell.host or "")
-        if not host:
-            yield HostGpu(cell.host or "an unnamed host", None, None, cell.gpu, None, cell.host), cell
-        elif cell.gpu or not host.gpus:  # Else it ended before it reached one of the host's GPUs.
-            yield _place(host, cell.gpu, sharded), cell
-
-
-def _all_gpus(report: Report, sharded: bool) -> Iterator[HostGpu]:
-    """Yields every GPU of the report's hosts, since a GPU counts even if no cell reached it."""
-    for host in report.hosts:
-        yield from (_place(host, gpu.name, sharded) for gpu in host.gpus)
+def _kind(host: Host, gpu: str | None, sharded: bool) -> HostKind:
+    """Returns what a cell must have been measured on. With shards, machines that are alike count as one."""
+    return HostKind.of(host, gpu, machine=None if sharded else host.id)
 
 
 class _Stack:
@@ -352,15 +325,15 @@ def _stacks(same_id: list[Trial]) -> list[Candidate]:
     return [Candidate(trials[0][1], trials) for _, trials in groups]
 
 
-def _by_place(trials: list[Trial]) -> dict[HostGpu, list[CellResult]]:
-    grouped: dict[HostGpu, list[CellResult]] = defaultdict(list)
+def _by_place(trials: list[Trial]) -> dict[HostKind, list[CellResult]]:
+    grouped: dict[HostKind, list[CellResult]] = defaultdict(list)
     for place, cell in trials:
         grouped[place].append(cell)
     return grouped
 
 
 def _obstacles(
-    candidate: Candidate, same_id: list[Trial], places: list[HostGpu], require: Sequence[str]
+    candidate: Candidate, same_id: list[Trial], places: list[HostKind], require: Sequence[str]
 ) -> Iterator[Obstacle]:
     own = {name for _, cell in candidate.trials for name in cell.own_checks}
     this_stack, any_stack = _by_place(candidate.trials), _by_place(same_id)
@@ -383,7 +356,7 @@ def _obstacles(
                     yield obstacle
 
 
-def _lacking(feature: str, cells: list[CellResult], place: HostGpu) -> Obstacle | None:
+def _lacking(feature: str, cells: list[CellResult], place: HostKind) -> Obstacle | None:
     statuses = {cell.features.get(feature) for cell in cells}
     if "fail" in statuses:
         causes = {check.cause for cell in cells for check in cell.checks if check.feature == feature}

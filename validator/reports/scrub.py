@@ -25,7 +25,7 @@ _STRUCTURE = frozenset(
         *("script", "example", "results", "needs", "workarounds", "known_defect", "shape", "throttled_by"),
         *("requested", "resolved", "loaded", "inputs", "log", "differs_from", "regressions", "uncompared"),
         *("status", "ended", "cause", "blame", "kind", "package", "version", "verified", "built_for", "ignore"),
-        *("fleet", "binaries", "audits"),
+        *("fleet", "binaries", "audits", "regressed", "known_defects"),
     }
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")

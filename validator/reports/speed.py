@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from validator.model import CellResult, CheckResult
-from validator.reports.views import duration
+from validator.reports.wording import duration
 from validator.util.wording import size_text
 
 _PREFIX = "speed-"

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.builders import A100, cause, cell, check, host, lock, real_runs, report
 from validator.model import Resolved
-from validator.reports.diff import Thresholds, compare, render
+from validator.reports.diff import Thresholds, compare, view
+from validator.reports.formats.layout import render
 from validator.reports.merge import merge
 from validator.util.errors import UsageError
 
@@ -75,7 +76,7 @@ def test_a_short_call_may_triple_but_not_grow_twentyfold():
 
 def test_times_need_a_gpu_of_their_own_and_a_narrow_spread():
     shared = between(*planted("gru", lambda _: {"steady_seconds": 0.05}, exclusive=False))
-    assert shared.exit_code == 0 and "GPU was shared" in render(shared)
+    assert shared.exit_code == 0 and "GPU was shared" in render(view(shared))
     assert between(*planted("gru", lambda _: {"steady_seconds": 0.05, "steady_spread": 0.03})).exit_code == 0
 
 
@@ -170,7 +171,7 @@ def test_hosts_pair_by_hardware_though_their_names_swap():
 def test_another_gpu_does_not_stand_in_for_a_lost_one():
     old = fleet(report(cell(), on=host("a")), report(cell(), on=host("b", A100)))
     new = fleet(report(cell(), on=host("a")), report(cell(), on=host("b", "NVIDIA L4")))
-    assert "cuda13.0-torch2.11.0 on b\n    regression:  missing" in render(compare(old, new))
+    assert "cuda13.0-torch2.11.0 on b\n    regression: missing" in render(view(compare(old, new)))
 
 
 def test_across_two_reports():

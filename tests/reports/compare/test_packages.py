@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.builders import cause, cell, check, report
+from tests.support.builders import cause, cell, check, of_packages, report
 from validator.model import GpuPackage
 from validator.reports.diff import compare
 
@@ -50,3 +50,10 @@ def test_one_broken_file_does_not_hide_the_next():
         return with_packages(verdict="limited", causes=causes)
 
     assert found(limited_by("/a"), limited_by("/a", "/b")) == [("regression", "/b has no code")]
+
+
+def test_a_package_is_an_axis_to_compare_across():
+    newest = of_packages("12.8", "latest", "1.32.0", "fail")
+    run = report(newest, of_packages("12.8", "1.26"), of_packages("12.8", "1.9"))
+    changes = compare(run, run, across="ONNXRuntime_GPU").changes
+    assert [(c.old_cell, c.cell) for c in changes if c.effect == "regression"] == [(run.cells[1].id, run.cells[0].id)]

@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 
 from tests.support.builders import A100, AWKWARD, READABLE, awkward, cause, cell, check, host, report
 from validator.model import CellResult, CheckResult, Finding, Report
-from validator.reports import files, formats, views
+from validator.reports import files, formats, wording
+from validator.reports.blocks import Table
 from validator.reports.formats import markdown
 from validator.reports.merge import merge
 from validator.reports.scrub import printable
@@ -39,7 +40,7 @@ def inline(text):
 
 
 def test_junit_passes_only_what_worked_on_a_gpu():
-    cells = [*map(cell, views.VERDICTS), cell(predicted=True), cell("fail", expected=True)]
+    cells = [*map(cell, wording.VERDICTS), cell(predicted=True), cell("fail", expected=True)]
     xml = junit(report(*cells))
     assert outcomes(xml) == ["", "", "Error", "Failure", "Skipped", "Error", "Skipped", "Skipped"]
     assert (xml.tests, xml.failures, xml.errors, xml.skipped) == (8, 1, 2, 3)
@@ -76,7 +77,7 @@ def test_csv_runs_no_formula(tmp_path):
 
 
 def test_markdown_keeps_awkward_text(tmp_path):
-    runs = inline(formats.render(awkward(tmp_path), "markdown"))
+    runs = inline(formats.render(awkward(tmp_path), "markdown", details=True))
     assert {token.type for run in runs for token in run} == {"text", "strong_open", "strong_close"}
     assert ["".join(token.content for token in run) for run in runs].count(READABLE) == 3
 
@@ -84,7 +85,7 @@ def test_markdown_keeps_awkward_text(tmp_path):
 def test_markdown_drops_details_and_then_tables_to_fit():
     result = report(*(cell("fail", axes={"torch": f"2.{n}"}, causes=[cause()]) for n in range(50)))
     for limit, has_table in ((5000, True), (500, False)):
-        text = markdown.render(result, limit)
+        text = formats.render(result, "markdown", details=True, max_bytes=limit)
         assert len(text.encode()) <= limit and "50 fail" in text and "too long" in text
         assert ("torch2.49" in text) == has_table
 
@@ -129,11 +130,16 @@ def test_a_long_log_keeps_its_end(tmp_path):
         ("validator run m.yaml", cell(id="a b;$(c)"), ["run", "m.yaml", "--only", "a b;$(c)"]),
         ("validator check", cell(), ["check"]),
         ("", cell(requested={"image": "a/b:c"}), ["run", "--image", "a/b:c", "--backend", "docker"]),
+        (
+            "",
+            cell(requested={"versions": {"vllm": "0.19"}}, backend="local"),
+            ["run", "--versions", "vllm=0.19", "--backend", "local"],
+        ),
         ("", cell(requested={}, suite="full"), ["check", "--suite", "full"]),
     ],
 )
 def test_the_rerun_command(command, record, words):
-    assert shlex.split(views.rerun_command(report(command=command.split()), record))[1:] == words
+    assert shlex.split(wording.rerun_command(report(command=command.split()), record))[1:] == words
 
 
 @pytest.mark.parametrize(
@@ -161,7 +167,7 @@ CELLS = st.builds(
     CellResult,
     id=TEXT,
     host=st.none() | TEXT,
-    verdict=st.sampled_from(views.VERDICTS),
+    verdict=st.sampled_from(wording.VERDICTS),
     predicted=st.booleans(),
     notes=st.lists(TEXT, max_size=2),
     requested=st.dictionaries(st.sampled_from(["cuda", "cudnn", "torch", "os"]), TEXT),
@@ -201,10 +207,10 @@ def test_every_format_reads_back_with_every_cell(result):
 @given(TEXT)
 def test_any_text_stays_text_in_markdown(text):
     text = printable(f"{text}.")
-    [_, run] = inline("\n".join(markdown.table(["heading"], [[text]])))
+    [_, run] = inline("\n".join(markdown.lines([Table(["heading"], [[text]])])))
     assert [(token.type, token.content) for token in run] == [("text", " ".join(text.split()))]
 
 
 def test_users_checks_appear_like_others():
     result = report(cell(checks=[check("our smoke test")]))
-    assert [form for form in FORMS if "our smoke test" not in formats.render(result, form)] == ["table"]
+    assert [form for form in FORMS if "our smoke test" not in formats.render(result, form, details=True)] == ["table"]

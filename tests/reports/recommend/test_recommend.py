@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.builders import A100, cause, cell, check, host, lock, report
+from validator import api
 from validator.model import Loaded, Resolved, TargetHost
-from validator.reports import advice
 from validator.reports.ranking import NothingWorks, Unmeasured, best, ranked
 from validator.util.errors import UsageError
 
@@ -24,7 +24,7 @@ def test_each_preference():
 def test_limited_counts_ranks_below_pass_and_shows_its_limit():
     limited = cell("limited", axes=NEW, causes=[cause("ptx-unsupported-toolchain", "PTX is too new")])
     assert best([report(limited, cell(axes=OLD))]).verdict == "pass"
-    assert "PTX is too new" in " ".join(advice.as_lines(ranked([report(limited)]), "newest", ()))
+    assert "PTX is too new" in " ".join(api.recommend([report(limited)]).lines())
 
 
 def test_between_equals_the_hosts_libcuda_then_torchs_cudnn():

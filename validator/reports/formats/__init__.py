@@ -1,8 +1,9 @@
 """Renders a report in any format, without credentials."""
 
-from validator.model import AUDIT_SUITE, Report
+from validator.model import Report
+from validator.reports import view
 from validator.reports.files import Logs
-from validator.reports.formats import audits, fleet_table, junit, markdown, spreadsheet, table
+from validator.reports.formats import junit, layout, markdown, rows
 from validator.reports.scrub import plain, printable, redacted
 from validator.util.errors import UsageError
 from validator.util.redact import redact_name
@@ -32,26 +33,24 @@ def render(
     details: bool = False,
     max_bytes: int | None = None,
 ) -> str:
-    """Returns the report in this format. `strict` makes JUnit count as failures what `--strict` does."""
+    """Returns the report in this format.
+
+    `strict` makes JUnit count as failures what `--strict` does. `details` and `max_bytes` are for the view.
+    """
     file_name(form)
-    if report.audits and not report.cells and form not in ("json", "html"):
-        return audits.render(printable(report).audits, form, strict)
     if form in ("json", "table") and not report.audits and not any(cell.verdict for cell in report.cells):
         # A listing has only what the matrix says, which needs no walk through thousands of empty records.
-        return redact_name(report.to_json() if form == "json" else plain(table.render(report)))
+        return redact_name(report.to_json() if form == "json" else plain(layout.render(view.of(report))))
     if form == "json":
         return redacted(report).to_json()
     report = printable(report)
+    if form == "csv":
+        return rows.as_csv(report)
+    if form == "junit":
+        return junit.render(report, logs or {}, strict)
     if form == "html":
         from validator.reports.formats import page
 
         return page.render(report, logs or {})
-    if form == "junit":
-        return junit.render(report, logs or {}, strict)
-    if form == "table" and report.audits and all(cell.suite == AUDIT_SUITE for cell in report.cells):
-        return audits.as_host_tables(report)
-    if form == "table" and report.fleet and not details:
-        return fleet_table.render(report, report.fleet)
-    if form == "markdown":
-        return markdown.render(report, max_bytes)
-    return {"table": table.render, "csv": spreadsheet.render}[form](report)
+    shown = view.of(report, details)
+    return markdown.render(shown, max_bytes) if form == "markdown" else layout.render(shown)

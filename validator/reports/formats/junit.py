@@ -4,17 +4,20 @@ import re
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from validator.model import AUDIT_SUITE, CellResult, Report
-from validator.reports import files, gates, views
+from validator.model import AUDIT_SUITE, Audit, CellResult, Report
+from validator.reports import axes, files, gates, wording
 from validator.reports.gates import breaks_gate, nothing_ran
 
 
 def render(report: Report, log_files: files.Logs, strict: bool = False) -> str:
     root = Element("testsuites", name="validator")
-    for part in views.sections(report):
-        suite = SubElement(root, "testsuite", name=f"{part.label}: {part.description}")
-        for cell in part.cells:
-            case = _case(report, part, cell, files.log_tail(log_files, cell), strict)
+    if report.audits and not report.cells:
+        root.extend([_audit_suite(audit, strict) for audit in report.audits])
+        return _document(root)
+    for label, places in axes.by_host(axes.placed(report)).items():
+        suite = SubElement(root, "testsuite", name=f"{label}: {wording.describe_setting(places)}")
+        for cell in (place.cell for place in places):
+            case = _case(report, label, cell, files.log_tail(log_files, cell), strict)
             suite.append(case)
             suite.extend(list(_pytest_cases(case, cell, counts=breaks_gate(cell, strict))))
     if faults := list(_of_the_run(report)):
@@ -22,10 +25,10 @@ def render(report: Report, log_files: files.Logs, strict: bool = False) -> str:
         for name, tag, lines in faults:
             case = SubElement(suite, "testcase", classname="validator.run", name=name, time="0")
             SubElement(case, tag, message=lines[0]).text = "\n".join(lines)
-    return document(root)
+    return _document(root)
 
 
-def document(root: Element) -> str:
+def _document(root: Element) -> str:
     for element in (root, *root):
         _count(element)
     indent(root)
@@ -88,27 +91,47 @@ def _outcome(cell: CellResult, strict: bool) -> str | None:
     return None if cell.verdict in ("pass", "limited") else "skipped"
 
 
-def _case(report: Report, part: views.Section, cell: CellResult, log: str, strict: bool) -> Element:
+def _case(report: Report, label: str, cell: CellResult, log: str, strict: bool) -> Element:
     # Jenkins splits a class name at its last dot, and GitLab drops a case whose name it has seen.
-    classname = "validator." + re.sub(r"[^\w-]+", "_", part.label)
-    case = Element("testcase", classname=classname, name=f"{cell.id} [{part.label}]", time=f"{cell.seconds or 0:.3f}")
+    classname = "validator." + re.sub(r"[^\w-]+", "_", label)
+    case = Element("testcase", classname=classname, name=f"{cell.id} [{label}]", time=f"{cell.seconds or 0:.3f}")
     properties = SubElement(case, "properties")
-    for name, value in {"verdict": views.verdict_text(cell), **cell.requested}.items():
+    for name, value in {"verdict": wording.verdict_text(cell), **cell.axes}.items():
         SubElement(properties, "property", name=name, value=value)
-    lines = [f"verdict: {views.verdict_text(cell)}"]
+    lines = [f"verdict: {wording.verdict_text(cell)}"]
     for cause in cell.causes:
         lines += [f"cause: {cause.id} [{cause.blame}]: {cause.summary}", f"fix: {cause.fix}"]
     if cell.packages:
-        lines.append(f"packages: {views.packages(cell)}")
-    lines += [f"note: {note}" for note in views.notes(cell)]
+        lines.append(f"packages: {wording.packages(cell)}")
+    lines += [f"note: {note}" for note in wording.notes(cell)]
     lines += [f"failed: {check.name}: {check.detail}" for check in cell.checks if check.status == "fail"]
-    lines.append(f"rerun: {views.rerun_command(report, cell)}")
+    lines.append(f"rerun: {wording.rerun_command(report, cell)}")
     if tag := _outcome(cell, strict):
         root = cell.causes[0] if cell.causes else None
         reason = f": {root.id}: {root.summary}" if root else ""
         if not root and cell.verdict == "unverified" and not cell.gpu:
             reason = ": no GPU took part"
-        SubElement(case, tag, message=views.verdict_text(cell) + reason).text = "\n".join(lines)
+        SubElement(case, tag, message=wording.verdict_text(cell) + reason).text = "\n".join(lines)
     checks = [f"{check.status:12}{check.name}" for check in cell.checks]
     SubElement(case, "system-out").text = "\n".join([*lines, "", *checks, "", log]).rstrip()
     return case
+
+
+def _audit_suite(audit: Audit, strict: bool) -> Element:
+    """Returns the suite of an audit for no host in particular.
+
+    Only a fault on every host fails, since no GPU was asked for. A prediction is never a passed test.
+    """
+    title = wording.audit_title(audit)
+    causes = "\n".join(f"{cause.id}: {cause.summary}\nfix: {cause.fix}" for cause in audit.causes)
+    fails = audit.broken or (strict and bool(audit.causes))
+    cases = [("its files are whole", "failure" if fails else "skipped", causes or "no fault (predicted)")]
+    if audit.unjudged:
+        cases.append(("it could be judged", "error", "\n".join(audit.unjudged)))
+    for generation, _, *limits in map(wording.reach_row, audit.generations):
+        cases.append((generation, "skipped", f"{', '.join(limits)} (predicted)"))
+    suite = Element("testsuite", name=title)
+    for name, tag, text in cases:
+        case = SubElement(suite, "testcase", classname="validator.audit", name=f"{name} [{title}]", time="0")
+        SubElement(case, tag, message=text.partition("\n")[0]).text = text
+    return suite

@@ -9,14 +9,14 @@ function filter() {
   for (const cell of cells) {
     cell.hidden =
       off.includes(cell.dataset.verdict) ||
-      chosen.some((select) => cell.dataset[select.name] !== select.value) ||
+      chosen.some((select) => JSON.parse(cell.dataset.axes)[select.dataset.axis] !== select.value) ||
       !words.every((word) => cell.dataset.text.toLowerCase().includes(word));
   }
-  for (const tile of document.querySelectorAll(".tile")) {
+  for (const tile of document.querySelectorAll(".tile[href]")) {
     tile.hidden = document.getElementById(tile.hash.slice(1)).hidden;
   }
-  for (const group of document.querySelectorAll(".group")) {
-    group.hidden = !group.querySelector(".tile:not([hidden])");
+  for (const row of document.querySelectorAll("tr:has(.tile)")) {
+    row.hidden = !row.querySelector(".tile:not([hidden])");
   }
   form.elements.shown.value = `${cells.filter((cell) => !cell.hidden).length} of ${cells.length} shown`;
 }
