@@ -26,6 +26,7 @@ int main() { return launch(); }
 _OPTIONS = {
     "working": ["-arch=all-major"],
     "newer-ptx": ["--no-compress", "-gencode=arch=compute_75,code=compute_75"],
+    "relocatable": ["-arch=sm_75", "-rdc=true"],
     "extension": ["-shared", "-Xcompiler", "-fPIC", "-gencode=arch=compute_80,code=sm_80"],
 }
 
@@ -44,7 +45,7 @@ def files(folder):
     site = binaries.installed("fused-ops", "1.0", package, site="site")
     site["site/fused_ops-1.0.dist-info/METADATA"] = b"Metadata-Version: 2.1\nName: fused-ops\nVersion: 1.0\n"
     binaries.write(folder, site)
-    return {name: folder / name for name in ("working", "newer-ptx", *site)}
+    return {name: folder / name for name in ("working", "newer-ptx", "relocatable", *site)}
 
 
 def _with_newer_ptx(program):

@@ -1,5 +1,7 @@
 """Really broken images, each of a different cause, beside healthy ones. Most derive from one image with torch."""
 
+from tests.support.services import Unavailable
+from validator.catalog import gpus
 import importlib.util
 import json
 import os
@@ -67,9 +69,10 @@ HANGING = "hang-in-lstm"
 COMPILED = {
     "sm80-extension": (
         f"COPY site /tmp/site\nRUN cp -r /tmp/site/* {SITE}/ && rm -r /tmp/site",
-        "limited arch-not-in-wheel",
+        "fail arch-not-in-wheel",
     ),
-    "newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "limited ptx-unsupported-toolchain"),
+    "newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "fail ptx-unsupported-toolchain"),
+    "rdc-program": ("COPY relocatable /opt/app/solver", "pass"),
     "only-a-program": ("COPY working /opt/app/solver", "pass"),
     "only-a-newer-ptx-program": ("COPY newer-ptx /opt/app/solver", "fail ptx-unsupported-toolchain"),
 }
@@ -272,3 +275,23 @@ def test_audit_agrees_with_run_where_the_files_tell(host, runs, gallery, compile
     answers = {tag: " ".join([c["verdict"], *(cause["id"] for cause in c["causes"][:1])]) for tag, c in by_tag.items()}
     ran = dict(zip([*NAMES, *COMPILED], [*gallery.verdicts, *compiled_gallery.verdicts], strict=True))
     assert answers == {name: ran[name] for name in TOLD_BY_FILES}
+
+
+def test_audit_is_no_bolder_than_run_about_forward_compatibility(host, gallery):
+    """VALIDATOR_TEST_COMPAT names a folder with the libraries of conda-forge's cuda-compat-impl 590, for CUDA 13.1."""
+    (here,) = gallery.report["hosts"]
+    if not (folder := os.environ.get("VALIDATOR_TEST_COMPAT")):
+        raise Unavailable("VALIDATOR_TEST_COMPAT is not set")
+    if versions.parts(here["driver_cuda"]) != (13, 0) or here["gpus"][0]["brand"] not in gpus.DATA_CENTER_BRANDS:
+        pytest.skip("it needs a data-center GPU whose driver is for CUDA 13.0")
+    libraries = {f"compat/{path.name}": path for path in Path(folder).glob("*.so.590*")}
+    steps = f"""{BROKEN["newer-toolkit"][0]}
+COPY compat /usr/local/cuda/compat
+RUN ldconfig -n /usr/local/cuda/compat
+ENV LD_LIBRARY_PATH=/usr/local/cuda/compat:$LD_LIBRARY_PATH"""
+    image = derive(host, "with-compat", steps, libraries)
+    ran = host.run_images("with-compat", [image]).cell
+    place = ("--gpu", here["gpus"][0]["name"], "--driver", here["driver"], "--attach", here["gpu_route"])
+    (predicted,) = json.loads(host.cli("audit", image, *place, "--format", "json").stdout)["cells"]
+    assert (ran["verdict"], ran["loaded"]["forward_compat"]) == ("pass", True)
+    assert (predicted["verdict"], "forward-compatibility" in predicted["causes"][0]["summary"]) == ("limited", True)

@@ -3,6 +3,8 @@
 A run finds these faults by loading and compiling.
 """
 
+from validator.catalog import wheels
+from validator.libraries import nvidia
 import posixpath
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -30,6 +32,7 @@ def problems(subject: Subject, facts: Facts) -> list[Problem]:
     found = [*subject.known_faults, *binaries.problems(subject.installation, subject.arch), *_nothing_to_run(subject)]
     if subject.kind in ("image", "folder"):
         found += [*_incomplete_libraries(subject.installation), *_known_libraries(subject), *_from_the_host(subject)]
+        found += _cudnn_release(subject)
         found += _of_the_variables(subject, facts)
     return on_host(subject, facts, [*found, *_without_its_cuda(subject)])
 
@@ -77,6 +80,23 @@ def _cudnn(front: Binary, installation: Installation) -> Problems:
         yield installation.problem(part, "cudnn-sublibrary-mismatch", says, weight=weight)
 
 
+def _cudnn_release(subject: Subject) -> Problems:
+    """Yields a problem if a published torch would refuse the cuDNN wheel beside it."""
+    inventory, cuda = subject.inventory, subject.installation.torch_cuda
+    torch = inventory.distribution("torch")
+    if not (torch and torch.published and torch.manager == "pip" and cuda):
+        return
+    build = wheels.known_build(torch.version.partition("+")[0], versions.build_of(cuda), subject.arch or "x86_64")
+    fronts = (b for b in inventory.binaries if b.name.startswith("libcudnn.so") and b.path.startswith(torch.site))
+    cudnn = next((found for found in map(subject.installation.distribution_of, fronts) if found), None)
+    if build and cudnn and nvidia.wheel_part(cudnn.name) == "cudnn":
+        for problem in hosts.cudnn_against_torch(cudnn.version, torch.version, build.cudnn_compiled, build.cudnn):
+            if problem.weight == Weight.BREAKS:
+                pinned, made_for = f"{cudnn.name}=={build.cudnn}", f"torch {torch.version}"
+                pin = Remedy(action="pin", names=(cudnn.name,), values=(pinned,), made_for=made_for)
+                yield replace(problem, fix=None, remedies=(pin,)) if build.cudnn else problem
+
+
 def _known_libraries(subject: Subject) -> Problems:
     """Yields a problem for each known library that lacks a CUDA library that it opens, a tool, or a build."""
     inventory = subject.inventory
@@ -90,7 +110,7 @@ def _known_libraries(subject: Subject) -> Problems:
             continue
         who = f"{package.name} {package.version}"
         problem = partial(Problem, package=package.name, version=package.version)
-        opened = library.opens(versions.parts(package.version))
+        opened = library.opened_by(package.name, versions.parts(package.version))
         if missing := [name for name in opened if name not in present and names.is_cuda_library(name)]:
             # A folder may take from the system what it has in no version at all.
             weight, lack = _lack(subject.complete or any(names.stem(name) in stems for name in missing))

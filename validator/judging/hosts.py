@@ -13,6 +13,8 @@ from validator.util.errors import UsageError
 
 LENIENT_ROUTES: dict[str | None, str] = {"cdi": "CDI", APPTAINER_ROUTE: "Apptainer"}
 """Those that start an image whatever it demands of the driver."""
+_WIDEST_PIN_GAP = 2
+"""In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
 UNUSED_PTX = "NVRTC writes PTX that is too new for the driver, which matters only to code that asks it for PTX"
 
 
@@ -199,3 +201,20 @@ def toolkit_against_gpu(cuda: str, place: Facts, has_nvcc: bool = False) -> Prob
         yield predicted("nvrtc-arch-unsupported", "nvcc" if has_nvcc else None, summary)
     else:
         yield predicted("nvrtc-arch-unsupported", "kernel-cubin", summary)
+
+
+def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
+    """Yields a problem if torch would refuse this cuDNN, and a gap where that is not known for sure."""
+    loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
+    if not loaded:
+        return
+    if not floor:
+        yield gap(f"the cuDNN that torch {torch} was compiled against is not known")
+    elif not compatibility.torch_accepts_cudnn(str(compiled or pinned), cudnn):
+        certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
+        against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
+        summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
+        fix = f"use cuDNN {floor[0]}.{floor[1]} or a later {floor[0]}.x, such as the bundled one"
+        yield predicted("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
+        if not certain:
+            yield gap("this torch may have been compiled against an older cuDNN than it pins")

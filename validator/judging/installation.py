@@ -167,7 +167,11 @@ class Installation:
             return _parts(name, self.requires) if name in self.with_gpu_code else self.requires.get(name, ())
 
         unowned = (b.path for b in self.inventory.binaries if not (package_of(b) or b.is_nvidias))
-        wanted = _closure(["torch", *self.named, *self.top_level, *unowned], passed_on)
+        # A plugin of a known library is installed beside it, and nothing requires it.
+        libraries = filter(None, map(library_for, self.requires))
+        plugins = [glob for library in libraries for side in library.sides for glob in side.packages]
+        unrequired = (name for name in self.top_level if not matches(name, plugins))
+        wanted = _closure(["torch", *self.named, *unrequired, *unowned], passed_on)
         # Whatever GPU code there is must be what the image is for, if nothing else is.
         return wanted if wanted & self.with_gpu_code else wanted | self.with_gpu_code
 
@@ -187,7 +191,7 @@ class Installation:
         linked = [name for b in own if (package_of(b) or b.path) in self.wanted for name in b.needed]
         for found in self.inventory.distributions:
             if found.name in self.wanted and (library := library_for(found.name)):
-                linked += library.opens(versions.parts(found.version))
+                linked += library.opened_by(found.name, versions.parts(found.version))
         return _closure(linked, lambda name: needs.get(name, ()))
 
     def is_wanted(self, problem: Problem) -> bool:

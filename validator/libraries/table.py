@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Callable, Iterable, Mapping, Sequence, Tuple
 
-from . import companions
+from . import companions, nvidia
 
 Version = Tuple[int, ...]
 
@@ -58,6 +59,8 @@ class Library:
 
     opens: Callable[[Version], Sequence[str]] = lambda version: ()
     """The libraries that a release opens by name. No list of needed libraries shows them."""
+    opens_for_its_cuda: Sequence[str] = ()
+    """More of those, by their `part` in `nvidia.py`, in the CUDA that the distribution is named for."""
     optional: Sequence[str] = ()
     """Globs for the binaries that the library works without, such as plugins and optional kernels."""
     sides: Sequence[Side] = ()
@@ -81,6 +84,12 @@ class Library:
     """NVIDIA's libraries that it uses, by their `part` in `nvidia.py`, for when they have to be added."""
     advice: Mapping[str, str] = field(default_factory=dict)
     """Fixes for faults of this library alone, by a regular expression that the error's text must contain."""
+
+    def opened_by(self, distribution: str, version: Version) -> list[str]:
+        """Returns the names of all the libraries that one of its distributions opens by name."""
+        tag = re.search(r"-cu(?:da)?(\d\d)", distribution)
+        of_its_cuda = (nvidia.BY_PART[part].soname(int(tag[1])) for part in self.opens_for_its_cuda if tag)
+        return [*self.opens(version), *filter(None, of_its_cuda)]
 
     @property
     def need_not_load(self) -> Sequence[str]:
@@ -170,6 +179,7 @@ LIBRARIES = (
         ("jax-cuda1?-plugin",),
         "jax",
         parts=("jax-cuda1?-pjrt",),
+        opens_for_its_cuda=("cuda-runtime", "cublas", "cufft", "cusolver", "cusparse", "cudnn"),
         compiles_with=("libdevice",),
         for_cuda={12: "jax[cuda12]", 13: "jax[cuda13]>=0.7.2"},
         cuda_libraries=(*_MATH, "cuda-cupti", "cudnn"),
@@ -199,6 +209,7 @@ LIBRARIES = (
         "CuPy",
         ("cupy", "cupy-cuda*"),
         "cupy",
+        opens_for_its_cuda=("cublas", "cuda-nvrtc"),
         optional=("*cutensor*", "cusparselt*", "cudnn*", "nccl*", "nvtx*"),
         for_cuda={11: "cupy-cuda11x", 12: "cupy-cuda12x", 13: "cupy-cuda13x"},
         cuda_libraries=_MATH,
@@ -268,6 +279,7 @@ LIBRARIES = (
             Side("the models and image encoders that use FlashAttention 2", ("_vllm_fa2*",), used_on=from_sm(80)),
             Side("mixture-of-experts models", ("_moe_C*",)),
             Side("FlashInfer's kernels", packages=("flashinfer*",), used_on=from_sm(100)),
+            Side("the connector to LMCache", packages=("lmcache",)),
         ),
         for_cuda={12: "vllm==0.19.1", 13: "vllm>=0.20"},
     ),

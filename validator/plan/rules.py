@@ -53,10 +53,6 @@ def _compilers(case: CellOnHost) -> Problems:
             yield Problem("ptxas-missing", Weight.BREAKS, summary, package=name)
 
 
-_WIDEST_PIN_GAP = 2
-"""In minors, between the cuDNN that a torch pins and the one it was compiled against: 2.8 pins 9.10, and has 9.8."""
-
-
 def _torch_build(case: CellOnHost, torch: TorchBuild) -> Problems:
     if not case.build:
         yield gap(f"the built-in facts do not describe this torch, {torch.label}")
@@ -97,24 +93,7 @@ def _kernels(case: CellOnHost, torch: TorchBuild) -> Problems:
 def _cudnn_version(case: CellOnHost, torch: TorchBuild) -> Problems:
     if case.stack.cudnn != "bundled" and case.cudnn:
         compiled = case.build.cudnn_compiled if case.build else None
-        yield from cudnn_against_torch(case.cudnn, torch.label, compiled, case.cudnn_pinned)
-
-
-def cudnn_against_torch(cudnn: str, torch: str, compiled: str | None, pinned: str | None) -> Problems:
-    """Yields a problem if torch would refuse this cuDNN, and a gap where that is not known for sure."""
-    loaded, floor = versions.parts(cudnn)[:2], versions.parts(compiled or pinned or "")[:2]
-    if not loaded:
-        return
-    if not floor:
-        yield gap(f"the cuDNN that torch {torch} was compiled against is not known")
-    elif not compatibility.torch_accepts_cudnn(str(compiled or pinned), cudnn):
-        certain = bool(compiled) or loaded[0] != floor[0] or floor[1] - loaded[-1] > _WIDEST_PIN_GAP
-        against = f"was compiled against {compiled}" if compiled else f"pins {pinned}"
-        summary = f"torch {torch} {against}, and this cell loads cuDNN {cudnn}"
-        fix = f"use cuDNN {floor[0]}.{floor[1]} or a later {floor[0]}.x, such as the bundled one"
-        yield predicted("cudnn-version-incompatible", "cudnn-load", summary, fix, certain)
-        if not certain:
-            yield gap("this torch may have been compiled against an older cuDNN than it pins")
+        yield from hosts.cudnn_against_torch(case.cudnn, torch.label, compiled, case.cudnn_pinned)
 
 
 def _cudnn_origin(case: CellOnHost, torch: TorchBuild) -> Problems:
