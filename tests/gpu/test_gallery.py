@@ -1,7 +1,5 @@
 """Really broken images, each of a different cause, beside healthy ones. Most derive from one image with torch."""
 
-from tests.support.services import Unavailable
-from validator.catalog import gpus
 import importlib.util
 import json
 import os
@@ -15,7 +13,9 @@ import pytest
 from tests.gpu import compiled
 from tests.gpu.conftest import BASE, SABOTAGE
 from tests.support import standins
+from tests.support.services import Unavailable
 from validator.backends.docker import containers
+from validator.catalog import gpus
 from validator.probe.checks import CHECKS, extra_of
 from validator.resolving.locks import find_uv
 from validator.util import versions

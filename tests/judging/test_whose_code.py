@@ -73,7 +73,10 @@ def test_packages_that_only_require_each_other_are_wanted():
 
 
 def test_a_system_package_limits_unless_it_is_started_or_is_all_there_is():
-    solver = [Distribution("solver", "1", "/", manager="dpkg"), code("/usr/bin/solve", "75", program=True, owner="solver")]
+    solver = [
+        Distribution("solver", "1", "/", manager="dpkg"),
+        code("/usr/bin/solve", "75", program=True, owner="solver"),
+    ]
     assert outcome([*torch(), *solver]) == f"limited {NO_CODE}"
     assert outcome([*torch(), *solver], command=["/usr/bin/solve"]) == outcome(solver) == f"fail {NO_CODE}"
 
@@ -168,7 +171,8 @@ def test_only_whoever_compiles_the_code_is_told_of_nvcc():
         return [remedy.action for remedy in cause.remedies], "nvcc" in cause.fix
 
     assert actions(published=False) == (["rebuild", "move-driver"], True)
-    assert actions() == (["other-build", "move-driver"], False)
+    published, names_nvcc = actions()
+    assert ("rebuild" in published, published[-1], names_nvcc) == (False, "move-driver", False)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,6 @@
 A run finds these faults by loading and compiling.
 """
 
-from validator.catalog import wheels
-from validator.libraries import nvidia
 import posixpath
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -13,12 +11,14 @@ from functools import partial
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary, Inventory
+from validator.catalog import wheels
 from validator.judging import binaries, device_code, hosts, identity
 from validator.judging.causes import major
 from validator.judging.facts import Facts
 from validator.judging.installation import Installation, cuda_linked, cuda_needed
 from validator.judging.judge import in_suite
 from validator.judging.problems import Problem, Problems, Weight, note
+from validator.libraries import nvidia
 from validator.libraries.table import library_for, matches
 from validator.model import Remedy
 from validator.util import versions
