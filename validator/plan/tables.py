@@ -7,11 +7,10 @@ from packaging.version import Version
 
 from validator.catalog import images, toolkits, wheels
 from validator.catalog.wheels import preferred_builds
-from validator.judging import axes
+from validator.judging import axes, hosts
 from validator.judging.problems import Problem, Weight, gap, predicted
 from validator.matrix.model import Cell, Matrix, UserDockerfile, is_torch_source
 from validator.model import OwnBuild
-from validator.plan import rules
 from validator.projects import dockerfile_cells
 from validator.resolving import base_images
 from validator.resolving.base_images import WantedBase
@@ -60,7 +59,7 @@ def cudnn_clash(cell: Cell, arch: str) -> list[Problem]:
         return []
     if not (known := wheels.known_build(torch.version.public, torch.build, arch)):
         return []
-    problems = rules.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
+    problems = hosts.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
     return [problem for problem in problems if problem.weight == Weight.BREAKS]
 
 
