@@ -25,6 +25,14 @@ def test_explain_uses_the_numbers_that_it_is_given(cli, tmp_path):
     assert "CUDA 12.2" in cause["fix"] and "driver 560" in cause["fix"]
 
 
+def test_explain_takes_a_gpu(cli):
+    log = "RuntimeError: FlashInfer requires GPUs with sm75 or higher"
+    causes = [cli("explain", "-", "--gpu", gpu, "--format", "json", input=log) for gpu in ("V100", "RTX 5090")]
+    found = [json.loads(done.stdout)["causes"][0]["id"] for done in causes]
+    assert found == ["gpu-unsupported-by-library", "nvrtc-arch-unsupported"]
+    assert cli("explain", "-", "--gpu", "Voodoo", input=log).returncode == 2
+
+
 def test_explain_reads_stdin_and_finds_nothing_in_a_healthy_log(cli):
     assert "ptx-unsupported-toolchain" in cli("explain", "-", input=PTX).stdout
     assert json.loads(cli("explain", "-", "--format", "json", input="epoch 1 loss 0.3").stdout) == {"causes": []}

@@ -42,7 +42,7 @@ def test_every_cause_is_worded_in_one_line(facts):
 
 
 def test_every_template_uses_only_placeholders_that_exist():
-    known = {*placeholders(EVERYTHING), *placeholders(replace(EVERYTHING, capability="9.0"))}
+    known = {*placeholders(EVERYTHING, "vllm"), *placeholders(replace(EVERYTHING, capability="9.0"))}
     for cause in CAUSES.values():
         assert set(re.findall(r"\{(\w+)\}", f"{cause.summary} {cause.fix}")) <= known, cause.id
 

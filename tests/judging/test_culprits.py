@@ -50,7 +50,7 @@ def test_ctranslate2_beside_cuda_13_needs_the_wheel_and_a_way_to_find_it(known):
 def test_a_build_that_the_driver_cannot_run_is_never_advised():
     log = f"Failed to load library libonnxruntime_providers_cuda.so with error: libcublasLt.so.{{}}: {ABSENT}"
     assert "1.27" not in first(log.format(12), Facts(driver="550.54")).fix
-    assert first(log.format(13), Facts(driver="550.54")).fix.startswith("replace it with 'onnxruntime-gpu>=1.19")
+    assert first(log.format(13), Facts(driver="550.54")).remedies[0].values == ("onnxruntime-gpu>=1.19,<=1.26.0",)
 
 
 @pytest.mark.parametrize("known", [TORCH_13, ""])
@@ -84,3 +84,23 @@ def test_signs_of_a_driver_put_its_path_before_a_missing_gpu():
 def test_the_wording_of_every_sign_can_be_filled_in_without_any_facts():
     worded = [sign for cause in CAUSES.values() for sign in cause.signs if sign.fix]
     assert all(fill(words, placeholders(Facts())) for sign in worded for words in (sign.summary, sign.fix))
+
+
+NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
+
+
+@pytest.mark.parametrize(
+    ("log", "package"),
+    [
+        (f"Fail: [ONNXRuntimeError] : 1 : FAIL : {NO_KERNEL}", "onnxruntime-gpu"),
+        (f'File "{SITE}/faster_whisper/transcribe.py", line 3\nRuntimeError: {NO_KERNEL}', "ctranslate2"),
+        (f"File {SITE}/transformers/a.py\n{NO_KERNEL}\nCUDA kernel errors might be asynchronously reported", None),
+        (f"PyTorch version: 2.8.0+cu128\nGPU 0: Tesla P40 (UUID: 1)\nFile {SITE}/timm/a.py\n{NO_KERNEL}", "torch"),
+        ("nvcc fatal : Unknown option '--threads'\nERROR: Failed building wheel for mamba-ssm", "mamba-ssm"),
+        (f"File {SITE}/old_llm/a.py\nImportError: cannot import name 'cuda' from 'cuda'", "old-llm"),
+    ],
+)
+def test_the_package_at_fault_is_named_as_data_and_in_the_fix(log, package):
+    finding = first(log)
+    assert finding.package == package
+    assert (package or "") in finding.fix

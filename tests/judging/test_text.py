@@ -1,6 +1,7 @@
 """`error_messages.jsonl` holds what tools printed, each with its public source and with private paths shortened.
 
-Its causes are model-labelled. `ambiguous` marks a text that does not tell its cause by itself.
+Its causes are model-labelled. `ambiguous` marks a text that does not tell its cause by itself, and `told` one
+that needs the versions in it or beside it.
 """
 
 import html
@@ -12,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from validator.judging.facts import Facts
-from validator.judging.logs import explain, match
+from validator.judging.logs import examine, explain, match
 
 REPORTS = [json.loads(line) for line in Path(__file__).with_name("error_messages.jsonl").read_text().splitlines()]
-CLEAR = [report for report in REPORTS if not report.get("ambiguous")]
+CLEAR = [report for report in REPORTS if not report.get("ambiguous") and "told" not in report]
+TOLD = [report for report in REPORTS if "told" in report]
 AMBIGUOUS = [report for report in REPORTS if report.get("ambiguous")]
 NOISE = "".join(f"epoch 1 step {step} loss 0.{step} device cuda:0\n" for step in range(20))
 
@@ -101,6 +103,9 @@ HEALTHY = [
     "Version Compatibility for use with this container but was unavailable:\n"
     "[[Forward compatibility was attempted on non supported HW "
     "(CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE) cuInit()=804]]",
+    "RuntimeError: CUDA error: an illegal memory access was encountered",
+    "AttributeError: module 'torch' has no attribute 'tensr'",
+    "Please NOTE: device: 0, GPU Compute Capability: 8.6, Driver API Version: 12.9, Runtime API Version: 12.6",
     "ImportError: libtorch_python.so: undefined symbol: _ZN5torch4cuda4nccl13get_max_countEv",
 ]
 
@@ -118,6 +123,11 @@ def test_a_report_gets_its_cause_first_however_it_is_pasted(report):
 @pytest.mark.parametrize("report", AMBIGUOUS, ids=name)
 def test_an_ambiguous_report_lists_its_cause(report):
     assert report["cause"] in match(report["log"], Facts())
+
+
+@pytest.mark.parametrize("report", TOLD, ids=name)
+def test_versions_find_the_cause_of_a_report(report):
+    assert match(report["log"], Facts(**report["told"]))[0] == report["cause"]
 
 
 @pytest.mark.parametrize("log", HEALTHY)
@@ -231,6 +241,7 @@ RuntimeError: No CUDA GPUs are available"""
 
 INSUFFICIENT = "cudaErrorInsufficientDriver"
 MISMATCH = "cuInit: CUDA_ERROR_SYSTEM_DRIVER_MISMATCH (803)"
+TOO_OLD_FOR_FLASHINFER = "RuntimeError: FlashInfer requires GPUs with sm75 or higher"
 NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this computation"
 
 
@@ -240,6 +251,13 @@ NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this comp
         (INSUFFICIENT, Facts(driver="570.26", torch_cuda="13.0"), "driver-too-old"),
         (INSUFFICIENT, Facts(driver="570.26", cuda="12.9", cuda_python="13.0.3"), "cuda-python-newer-than-driver"),
         (INSUFFICIENT, Facts(driver="580.65.06", torch_cuda="12.8"), "gpu-not-attached"),
+        (INSUFFICIENT, Facts(driver="580.65.06"), "gpu-not-attached"),
+        ("Torch is not able to use GPU", Facts(driver="550.54", torch_cuda="13.0"), "driver-too-old"),
+        (NO_ENGINE, Facts(capability="12.0", torch_cuda="12.4", torch_archs=("sm_90",)), "arch-not-in-wheel"),
+        (TOO_OLD_FOR_FLASHINFER, Facts(capability="7.0"), "gpu-unsupported-by-library"),
+        (TOO_OLD_FOR_FLASHINFER, Facts(capability="12.0"), "nvrtc-arch-unsupported"),
+        ("CUDA error 36", Facts(driver="525.60", cuda="12.8"), "driver-too-old"),
+        ("CUDA error 36", Facts(driver="580.65", cuda="12.8"), "driver-too-new-for-package"),
         (MISMATCH, Facts(libcuda="/usr/local/cuda/compat/libcuda.so.1"), "compat-libcuda-shadows-driver"),
         (MISMATCH, Facts(libcuda="/usr/lib/libcuda.so.1"), "nvml-version-mismatch"),
         (NO_ENGINE, Facts(capability="6.1", cudnn="9.11.0"), "cudnn-arch-dropped"),
@@ -247,6 +265,46 @@ NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this comp
 )
 def test_facts_decide_between_causes(log, facts, cause):
     assert match(log, facts)[0] == cause
+
+
+@pytest.mark.parametrize(
+    ("log", "facts", "cause"),
+    [
+        (INSUFFICIENT, Facts(driver="580.65.06"), "driver-too-old"),
+        (NO_ENGINE, Facts(capability="8.6"), "cudnn-arch-dropped"),
+        ("Torch is not able to use GPU", Facts(torch_cuda="12.8"), "torch-cpu-only"),
+    ],
+)
+def test_a_cause_that_the_versions_rule_out_is_not_listed(log, facts, cause):
+    assert cause not in match(log, facts)
+
+
+def test_what_follows_a_kernels_assertion_is_no_cause():
+    error = "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"
+    assertion = "indexSelectLargeIndex: block: [44,0,0], thread: [96,0,0] Assertion `srcIndex < size` failed."
+    judged = examine(f"{assertion}\n{error}", Facts(driver="535.104", cuda="12.4"))
+    assert (judged.findings, ["assertion" in note for note in judged.notes]) == ([], [True])
+
+
+def test_a_generic_error_names_the_command_that_can_tell():
+    judged = examine("CUDA error: unspecified launch failure", Facts(driver="580.65", cuda="12.8", capability="9.0"))
+    assert (judged.findings, ["validator check" in note for note in judged.notes]) == ([], [True])
+
+
+@pytest.mark.parametrize(("size", "cause"), [("2.00 GiB", "gpu-out-of-memory"), ("131071.75 GiB", "arch-not-in-wheel")])
+def test_an_allocation_that_no_gpu_could_make_is_not_a_lack_of_memory(size, cause):
+    assert match(f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {size}.", Facts()) == [cause]
+
+
+def test_a_missing_driver_during_a_build_is_the_builds_fault():
+    error = "RuntimeError: Found no NVIDIA driver on your system."
+    assert match(f"{error}\nerror: subprocess-exited-with-error", Facts())[0] == "no-driver-at-build-time"
+
+
+def test_this_host_stands_in_only_for_a_log_that_names_no_other():
+    host = Facts(driver="580.65.06", driver_cuda="13.0")
+    assert examine(INSUFFICIENT, Facts(), host).findings[0].id == "gpu-not-attached"
+    assert examine(f"Driver Version: 470.57\n{INSUFFICIENT}", Facts(), host).findings[0].id == "driver-too-old"
 
 
 def test_a_guess_says_so_and_can_be_left_out():

@@ -11,7 +11,7 @@ from validator.binaries.model import Binary, Inventory, Listing
 from validator.binaries.scan import take_inventory
 from validator.binaries.trees import ListedTree, Tree
 from validator.catalog import requirements, toolkits
-from validator.judging.causes import named
+from validator.causes import named
 from validator.judging.facts import Facts
 from validator.judging.installation import Installation, Policy
 from validator.judging.problems import Problem, Weight

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.catalog import compatibility, toolkits
+from validator.causes import CAUSES, CauseId, named
 from validator.judging import logs
-from validator.judging.causes import CAUSES, describe, named
+from validator.judging.causes import describe
 from validator.judging.evidence import Transcript
 from validator.judging.facts import Facts
 from validator.model import Finding, Gpu, Host
 from validator.probe.events import Device as Device
 from validator.probe.events import Survey
 from validator.util import versions
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
 
 _ARCHS = {"amd64": "x86_64", "arm64": "aarch64"}

@@ -64,7 +64,7 @@ CAUSES = (
             likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
             likely("0 active drivers \\(\\[\\]\\)"),
             possible(*messages.NO_DEVICE, *messages.CUDA_UNAVAILABLE, "nvidia-smi:? (?:command)? not found"),
-            possible(*messages.INSUFFICIENT_DRIVER),
+            possible(*messages.INSUFFICIENT_DRIVER).claiming("driver-covers-runtime"),
             likely(messages.unloadable(_VIDEO_DRIVER), *messages.missing(_VIDEO_DRIVER)).worded(
                 "the driver's video libraries are not in the container",
                 "start the container with a GPU and NVIDIA_DRIVER_CAPABILITIES=compute,utility,video",
@@ -80,6 +80,28 @@ CAUSES = (
             ),
         ),
         explains=("no-gpu", "driver-too-old", "libcuda-dev-link-missing"),
+    ),
+    Cause(
+        "no-driver-at-build-time",
+        "image",
+        summary="a build looks for a GPU, and has none, as is so in every `docker build`",
+        fix="name the GPUs to build for in TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES, set FORCE_CUDA=1, and "
+        "leave what must run on a GPU until the container starts",
+        signs=(
+            certain(r"libcuda\.so\.1, needed by .{1,250}, not found").worded(
+                "the linker looks for the driver's libcuda.so.1, which a build does not have",
+                "link the toolkit's stub under that name (`ln -s libcuda.so /usr/local/cuda/lib64/stubs/libcuda.so.1`) "
+                "and put that folder on LD_LIBRARY_PATH for this step alone, or pass -Wl,--allow-shlib-undefined",
+            ),
+            certain(
+                r"arch_list\[-1\] \+= '\+ptx' .{0,100} indexerror",
+                'is set to "native", but no (?:nvidia)? gpu was detected',
+                "please specify the target gpu architectures",
+                r"unknown compute capability\. specify the target compute capabilities",
+            ),
+            likely(*messages.NO_DRIVER, *messages.NO_DEVICE, beside=messages.BUILDING),
+        ),
+        explains=("gpu-not-attached", "no-gpu", "driver-not-on-library-path"),
     ),
     Cause(
         "daemon-cannot-see-driver",

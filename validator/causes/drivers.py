@@ -5,7 +5,7 @@ The driver and the CUDA software above it do not go together.
 
 from . import messages
 from .messages import cuda_error
-from .model import Cause, certain, likely, possible
+from .model import Cause, certain, if_versions_agree, likely, possible
 
 _BINDINGS = (r"cuda[./\\]bindings", r"cudaerror_t\.cuda", "<cudevice \\d", "cutlass_dsl", "dslcudaruntimeerror")
 _NEWER_DRIVER_FUNCTIONS = (
@@ -34,6 +34,11 @@ CAUSES = (
                 *cuda_error(222, "compiled with an unsupported toolchain", "cuda_?error_?unsupported_?ptx_?version")
             ),
             certain(messages.PTX_TOO_NEW, without=messages.TRITON_PTXAS),
+            certain("call to culinkadd(?:data|file) results in cuda_error_unsupported_ptx_version").worded(
+                "Numba compiles with a toolkit whose PTX is too new for {the_driver}",
+                "install numba-cuda with its extra for your CUDA, such as 'numba-cuda[cu12]', which links through "
+                "nvJitLink and not the driver; or use a toolkit no newer than {drivers_cuda}",
+            ),
             possible(*messages.INVALID_PTX),
         ),
     ),
@@ -48,18 +53,31 @@ CAUSES = (
         signs=(
             certain(
                 "nvidia driver on your system is too old",
-                *cuda_error(36, "api call is not supported in the installed cuda driver"),
-                "cuda_?error_?call_?requires_?newer_?driver",
                 "cudnn_status_not_supported_incompatible_cuda_driver",
                 r"this container was built for nvidia driver release [\d.]+ or later, but .{0,120} unavailable",
             ),
             likely(*messages.INSUFFICIENT_DRIVER),
+            likely(*messages.CALL_NOT_SUPPORTED).claiming("driver-lacks-function"),
+            if_versions_agree(*messages.CUDA_UNAVAILABLE, *messages.NO_DEVICE, *messages.HANDLE_FAILED).claiming(
+                "runtime-beyond-driver"
+            ),
+            if_versions_agree(*messages.GENERIC)
+            .worded(
+                "{the_driver} is older than the CUDA that this build is for",
+                "use a build no newer than {drivers_cuda}, or {update_for_toolkit}",
+            )
+            .claiming("driver-older-than-build"),
+            certain("does not support the required nvenc api version").worded(
+                "this FFmpeg was built for a newer video encoder interface than {the_driver} has",
+                "move to the driver that the message names, or use an older build of FFmpeg or of the image",
+            ),
             likely(
                 r"libcuda\.so[.\d]{0,16} : undefined symbol: cu[a-z]",
                 "symbol lookup for cu[a-z_\\d]{1,40} failed",
-                "nvidia driver (?:is)? too old",
+                "(?:nvidia|cuda) driver (?:version)? (?:[\\d.]{3,12})? (?:is)? too old",
                 "requires cuda driver [\\d.]+ or (?:higher|newer|later)",
                 "insufficient cuda driver",
+                r"requires (?:an?)? (?:nvidia)? driver (?:version)? (?:>=|of at least) \d{3}",
                 r"cuda [\d.]+ is not supported by your driver",
                 "please update your gpu driver by downloading",
                 without=messages.NO_DRIVER,
@@ -74,6 +92,30 @@ CAUSES = (
             possible("dnn library initialization failed"),
         ),
         explains=("no-gpu",),
+    ),
+    Cause(
+        "driver-too-new-for-package",
+        "combination",
+        summary="{the_package} calls the driver in a way that {the_driver} no longer accepts",
+        fix="upgrade {the_package}; if no release of it knows this driver, go back to an earlier branch of the driver",
+        signs=(
+            likely("failed to get driver entry point 'cudevicegetuuid"),
+            likely(r"undefined symbol: nvmldeviceget\w{1,30}runningprocesses_v2"),
+            if_versions_agree(*messages.CALL_NOT_SUPPORTED, "driver entry point was not found").claiming(
+                "driver-of-later-major"
+            ),
+        ),
+        explains=("driver-too-old",),
+    ),
+    Cause(
+        "cuda-python-too-new-for-package",
+        "combination",
+        summary="{the_package} imports modules that cuda-python 13 has removed",
+        fix="install 'cuda-python<13' 'cuda-bindings<13', or upgrade {the_package}",
+        signs=(
+            certain("cannot import name '(?:cuda|cudart|nvrtc)' from 'cuda'"),
+            likely(r"no module named 'cuda\.(?:cuda|cudart|ccudart|ccuda|nvrtc)'"),
+        ),
     ),
     Cause(
         "cuda-python-newer-than-driver",

@@ -10,6 +10,7 @@ from .model import Cause, certain, likely, possible
 _NO_USABLE_GPU = ("no-gpu", "gpu-not-attached")
 _RAN_OUT = "(?:error|failed|failure) .{0,60} (?:out of|not (?:have)? enough|insufficient) (?:free)?"
 _BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
+_FULL_AT_START = ("cuinit .{0,40} out_?of_?memory", r"already set an error\? error 2: out of memory")
 _UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
 
 CAUSES = (
@@ -105,6 +106,14 @@ CAUSES = (
                 "module nvidia not found in directory",
                 "could not insert 'nvidia'",
             ),
+            certain(r"supported through the nvidia [\d.x]{3,8} legacy drivers").worded(
+                "the installed branch of the driver has dropped {the_gpu}",
+                "install the legacy branch that the message names; 580 is the last for Maxwell, Pascal and Volta",
+            ),
+            certain("requires use of the nvidia open kernel modules").worded(
+                "{the_gpu} works only with the driver's open kernel modules",
+                "install the driver's open variant (nvidia-open) in place of the proprietary one",
+            ),
             possible(*messages.NO_DRIVER),
         ),
         explains=(*_NO_USABLE_GPU, "driver-too-old"),
@@ -150,6 +159,14 @@ CAUSES = (
         spares_other_checks=True,
     ),
     Cause(
+        "peer-access-unsupported",
+        "host",
+        summary="a library tries to reach one GPU's memory from another, which these GPUs or this machine do not allow",
+        fix="set NCCL_P2P_DISABLE=1 in every worker; if the error stays, set NCCL_CUMEM_HOST_ENABLE=0 too",
+        signs=(likely(*cuda_error(217, "peer access is not supported between", "cudaerrorpeeraccessunsupported")),),
+        spares_other_checks=True,
+    ),
+    Cause(
         "gpu-busy-exclusive",
         "host",
         summary="{the_gpu} is busy or unavailable, usually because another process holds it in exclusive mode",
@@ -171,7 +188,6 @@ CAUSES = (
                 "cuda (?:runtime)? (?:error|failure|failed with error)? [:']* out of memory",
                 r"cuda\]: out of memory",
                 "cudamalloc failed: out of memory",
-                "error 2: out of memory",
                 r"torch\.(?:cuda\.)?outofmemoryerror (?::|-? exception message)",
                 r"tried to allocate [\d.]+ [kmg]ib [.(] gpu",
                 r"gpu \d* has a total capaci?ty of",
@@ -193,12 +209,19 @@ CAUSES = (
                 "unable to allocate cuda\\d+ buffer",
                 r"allocator \(gpu_\d+_bfc\) ran out of memory trying to allocate .{0,300} current allocation summary",
                 "allocation on device (?:\\d+ would exceed allowed memory|this error means you ran out of memory)",
+                without=(*messages.SIZE_IS_GARBAGE, *_FULL_AT_START),
+            ),
+            likely(*_FULL_AT_START).worded(
+                "CUDA reports a lack of memory as it starts, before the program has asked for any",
+                "make one GPU visible with CUDA_VISIBLE_DEVICES, which helps under WSL with several; otherwise lift "
+                "`ulimit -v`, or reload the driver's nvidia_uvm module",
             ),
             likely(
                 "bfcarena.{0,200} failed to allocate memory for requested buffer",
                 f"{_RAN_OUT} (?:gpu|device) memory",
                 r"resourceexhaustederror .{0,200} (?:oom when allocating|failed to allocate memory)",
                 r"cu(?:da)?(?:malloc|memalloc|ctxcreate|deviceprimaryctxretain|memgetinfo) .{0,80} out of memory",
+                without=messages.SIZE_IS_GARBAGE,
             ),
             possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),
         ),

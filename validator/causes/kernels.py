@@ -4,6 +4,7 @@ Device code is not there for this GPU, or cannot be compiled for it.
 """
 
 from . import messages
+from .messages import cuda_error
 from .model import Cause, certain, if_versions_agree, likely, possible, warned
 
 _ARCH_WARNING = (
@@ -25,6 +26,15 @@ _JIT_FROM_PTX = "not built with cuda kernel binaries compatible with compute cap
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 _BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 
+_LATER_OPTIONS = (
+    "compress-mode|generate-dependencies-with-compile|threads|forward-unknown-to-host|static-global-template-stub"
+    "|split-compile|extended-lambda|diag-suppress|device-entity-has-hidden|std'"
+)
+_LATER_NAMES = (
+    "__nv_(?:fp8|fp4|bfloat16)|__cvta_generic|cutensormap|cuda_r_(?:8f|4f|16bf)|cudalaunch(?:attribute|config)"
+    "|cublas_compute_|cublaslt_matmul_|cudamallocasync|cudagriddependency"
+)
+
 CAUSES = (
     Cause(
         "arch-not-in-wheel",
@@ -36,13 +46,32 @@ CAUSES = (
         fix=(
             "{torch_with_kernels} has them: rebuild your extensions for {sm}, or unset CUDA_FORCE_PTX_JIT",
             "use a build with kernels for {sm}, such as torch {fitting_torch}, and rebuild extensions for it",
-            "use a build of torch and of each extension with kernels for {sm}, which CUDA {gpu_toolkits} can compile",
-            "use a build that lists this GPU: a newer CUDA build for a new GPU, an older one for an old GPU",
+            "use a build of each GPU package with kernels for {sm}, which CUDA {gpu_toolkits} can compile",
+            "use a release of {the_package} that lists this GPU: a newer one for a new GPU, an older one for an old "
+            "GPU. If no release does, use another GPU",
         ),
         signs=(
             certain(*messages.NO_KERNEL_IMAGE, "pytorch no longer supports this gpu because it is too old"),
             warned(*_ARCH_WARNING, without=_JUST_ABOVE_RANGE).claiming("torch-lacks-kernels"),
-            likely("cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction"),
+            likely(*cuda_error(98, "cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")),
+            likely(*messages.SIZE_IS_GARBAGE).worded(
+                "the size that was asked for cannot be right: an extension's kernels did not run on {the_gpu}",
+                "delete the extensions' build folders, and build them again with this GPU in TORCH_CUDA_ARCH_LIST; "
+                "if no extension is involved, check the shapes of your tensors",
+            ),
+            if_versions_agree(*messages.GENERIC, *messages.HANDLE_FAILED, *messages.NO_ENGINE).claiming(
+                "build-lacks-gpu"
+            ),
+            if_versions_agree(r"please note: device: \d")
+            .worded(
+                "this Paddle was built for a CUDA that does not know {the_gpu}, and may return empty results",
+                "install Paddle's build for a CUDA that knows this GPU",
+            )
+            .claiming("build-lacks-gpu"),
+            possible(r"faiss assertion .{0,600} cublas failed \(13\)").worded(
+                "this faiss carries a cuBLAS that is older than {the_gpu}",
+                "install a faiss that was built for a CUDA that knows this GPU, such as conda's faiss-gpu",
+            ),
             likely(
                 r"fatal: kernel .{0,120} for sm\d+-sm\d+, but",
                 r"your gpu has capability \(\d+, \d\) \(too new\)",
@@ -65,15 +94,6 @@ CAUSES = (
                 "use a TensorRT that lists this GPU: 8.6 for Pascal, 10.4 or older for Volta, 10.8 or later for "
                 "Blackwell",
             ),
-            likely(
-                "flashattention only supports (?:ampere|turing) gpus or newer",
-                "flashinfer requires (?:gpus with)? sm\\d",
-            ).worded(
-                "{the_gpu} is too old for these attention kernels",
-                "use another attention backend, such as torch's own (attn_implementation='sdpa'); "
-                "FlashAttention 2 needs "
-                "sm_80, and rebuilding it does not help",
-            ),
             likely("no supported gpu\\(s\\) detected to run this container").worded(
                 "this NGC image does not support {the_gpu}",
                 "use an NGC release that lists this GPU: an older one for an old GPU, a newer one for a new GPU",
@@ -85,16 +105,33 @@ CAUSES = (
             ),
             likely(
                 r"kernel \w{1,80} has no device code compatible with cuda arch",
-                "no supported cuda architectures found for major versions",
             ),
         ),
-        explains=("benign-arch-warning", "cudnn-no-execution-plan"),
+        explains=("benign-arch-warning", "cudnn-no-execution-plan", "host-out-of-memory"),
     ),
     Cause(
         "gpu-unsupported-by-library",
         "combination",
         summary="a library does not support {the_gpu}, however it is built",
         fix="use another library or backend for this work, or a GPU that the library supports",
+        signs=(
+            likely("flashattention only supports (?:ampere|turing) gpus or newer").worded(
+                "{the_gpu} is too old for FlashAttention",
+                "use another attention backend, such as torch's own (attn_implementation='sdpa'); FlashAttention 2 "
+                "needs sm_80, and rebuilding it does not help",
+            ),
+            certain("too old to be supported by the triton gpu compiler").worded(
+                "{the_gpu} is too old for Triton, which torch.compile uses",
+                "switch torch.compile off, as with TORCHDYNAMO_DISABLE=1",
+            ),
+            likely(*messages.FLASHINFER_FINDS_NO_TARGET).claiming("gpu-before-blackwell"),
+            likely(
+                r"(?:error|exception): .{0,80} requires .{0,40} compute capability (?:of)? (?:at least|>=)? \d",
+                r"(?:error|exception): .{0,80} only support(?:s|ed on) .{0,40} (?:ampere|hopper|sm_?[789]\d)",
+                "unsupported cuda architecture: sm",
+                r"a gpu with nvidia \w{1,12} .{0,40} or newer architecture is required",
+            ),
+        ),
     ),
     Cause(
         "ptx-only-from-older-toolkit",
@@ -118,8 +155,9 @@ CAUSES = (
         "combination",
         summary="the CUDA compiler that was loaded does not know {the_gpu}",
         fix=(
-            "use an image and a torch build of CUDA {gpu_toolkits}, whose compilers accept {sm}",
-            "use an image and a torch build whose CUDA knows this GPU: newer for a new GPU, older for an old one",
+            "use a toolkit and builds of CUDA {gpu_toolkits}, whose compilers accept {sm}; if you have no such GPU, "
+            "take it off the build's list of architectures",
+            "use a toolkit and builds whose CUDA knows this GPU: newer for a new GPU, older for an old one",
         ),
         signs=(
             certain("invalid value for --gpu-architecture", "unsupported gpu architecture '?(?:compute|sm)_"),
@@ -132,6 +170,7 @@ CAUSES = (
             ),
             possible("nvrtc_error_invalid_option").claiming("toolkit-lacks-gpu"),
             likely(r"sm 1\d[.\dx+]{1,4} requires cuda >= [\d.]+"),
+            if_versions_agree(*messages.FLASHINFER_FINDS_NO_TARGET).claiming("gpu-from-blackwell"),
         ),
     ),
     Cause(
@@ -265,6 +304,10 @@ CAUSES = (
                 r"/bin/nvcc: (?:not found|no such file)",
                 "no cmake_cuda_compiler could be found",
                 "failed to find nvcc",
+                "cuda toolkit not found",
+                "cuda_toolkit_root_dir not found or specified",
+                "no cuda toolset found",
+                "cmake_cuda_compiler-notfound",
                 "could not find nvcc, please set cudatoolkit_root",
                 "could not find `nvcc` executable in",
                 "the nvcc binary could not be located in your",
@@ -303,6 +346,72 @@ CAUSES = (
         ),
     ),
     Cause(
+        "nvcc-too-old",
+        "combination",
+        summary="{the_package} needs a newer CUDA toolkit than the one whose nvcc compiles it",
+        fix="point CUDA_HOME and PATH at a newer toolkit, best that of {torchs_cuda}, or install an older release "
+        "of {the_package}; `nvcc --version` shows which toolkit is used now",
+        signs=(
+            likely(
+                f"nvcc fatal : unknown option '-{{0,2}}(?:{_LATER_OPTIONS})",
+                r"nvcc fatal : value '(?:c\+\+\d\d|native|all|all-major)' is not defined for option",
+                rf"error: identifier \"(?:{_LATER_NAMES})\w{{0,60}}\" is undefined",
+                rf"error: '(?:{_LATER_NAMES})\w{{0,60}}' (?:was not declared|does not name|has not been declared)",
+                r"fatal error: (?:cuda_(?:bf16|fp8|fp4)\.h|cuda/std/[\w/]{1,30}): no such file",
+                r"is only supported on cuda [\d.]+ and above",
+                r"(?:error|exception): .{0,80} cuda [\d.]{2,6} or (?:higher|later|newer|above) is required",
+                r"(?:error|exception): .{0,80} requires (?:cuda|nvcc) (?:toolkit|version)? (?:>=|at least) 1\d",
+                r"nvcc version (?:should|must) be >=",
+                r"could not find cuda(?:toolkit)?: found unsuitable version",
+                r"requires the language dialect \"cuda\d\d\"",
+            ),
+            possible("nvcc fatal : unknown option"),
+        ),
+    ),
+    Cause(
+        "nvcc-too-new",
+        "combination",
+        summary="{the_package} uses parts of CUDA that the toolkit which compiles it has removed",
+        fix="upgrade {the_package}, or point CUDA_HOME and PATH at a toolkit of an earlier major version",
+        signs=(
+            likely(
+                r"cudadeviceprop['\"] has no member (?:named)? ['\"](?:(?:memory)?clockrate|computemode|deviceov)",
+                "clockrate': is not a member of 'cudadeviceprop",
+                r"namespace \"cub\" has no member \"(?:sum|max|min|transforminputiterator|countinginputiterator)\"",
+                r"namespace \"thrust\" has no member",
+                "too few arguments to function 'curesult cuctxcreate_v4",
+                "error: texture is not a template",
+                r"identifier \"cuda(?:un)?bindtexture\w{0,8}\" is undefined",
+                r"triton only support cuda 10\.0 or higher, but got cuda version: 1\d",
+            ),
+        ),
+    ),
+    Cause(
+        "host-compiler-unsupported",
+        "combination",
+        summary="nvcc does not work with this release of the C++ compiler or of its library",
+        fix="install a compiler that this toolkit supports, and name it in CC, CXX and CUDAHOSTCXX; or use a "
+        "newer toolkit",
+        signs=(
+            certain(
+                "unsupported (?:gnu|clang|microsoft visual studio) version!",
+                "is greater than the maximum required version by cuda",
+            ),
+            likely(
+                r"std_function\.h:[\d:]{1,12} error: parameter packs not expanded",
+                r"error: identifier \"_float(?:32|64|128)x?\" is undefined",
+                r"exception specification is incompatible with that of previous function \"(?:cospi|sinpi|rsqrt)",
+                "stl1002: unexpected compiler version",
+                "you're trying to build pytorch with a too old version of gcc",
+            ),
+            certain(r"cannot find compiler 'cl\.exe' in path", r"gcc: (?:fatal)? error.{0,30} 'cc1plus'").worded(
+                "nvcc finds no C++ compiler to work with",
+                "install g++ in the version of gcc; on Windows, put Visual Studio's cl.exe on PATH",
+            ),
+        ),
+        explains=("nvcc-too-old",),
+    ),
+    Cause(
         "nvcc-differs-from-torch",
         "combination",
         summary="the nvcc that compiles extensions is of another CUDA than {the_torch}",
@@ -315,7 +424,6 @@ CAUSES = (
             ),
             likely(
                 "cuda compiler and cuda toolkit headers are incompatible",
-                r"flashattention(?:-\d)? is only supported on cuda [\d.]+ and above",
                 "undefined symbol: __cuda(?:registerfatbinaryend|popcallconfiguration|pushcallconfiguration)",
             ),
         ),

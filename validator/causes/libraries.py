@@ -294,6 +294,14 @@ CAUSES = (
         worded_by_evidence=True,
     ),
     Cause(
+        "two-cuda-runtimes",
+        "image",
+        summary="cuDNN's frontend can open the CUDA runtimes of two major versions, and refuses to choose",
+        fix="take the toolkit that is not {torchs_cuda} off LD_LIBRARY_PATH and ld.so.conf, or name the right file in "
+        "CUDNN_FRONTEND_CUDART_LIB_NAME, which newer frontends read",
+        signs=(certain("multiple libcudart libraries found"),),
+    ),
+    Cause(
         "torch-cpu-only",
         "image",
         summary="{the_torch} was built without CUDA",
@@ -325,7 +333,13 @@ CAUSES = (
         "image",
         summary="this Python has no torch",
         fix="install torch in it, or put the Python that has torch first on PATH",
-        signs=(certain("no module named '?torch'", "importerror: no module named torch (?![a-z_.])"),),
+        signs=(
+            certain("no module named '?torch'", "importerror: no module named torch (?![a-z_.])"),
+            certain("no module named '?torch'", beside=messages.BUILDING).worded(
+                "a package imports torch in order to build, and the build's own environment has none",
+                "install torch first, and then the package with --no-build-isolation",
+            ),
+        ),
         worded_by_evidence=True,
     ),
     Cause(

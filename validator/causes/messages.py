@@ -5,15 +5,17 @@ from __future__ import annotations
 INIT_FAILED = "(?:failed|unable) to init(?:iali[sz]e)? (?:the)? cuda"
 
 
-def cuda_error(number: int, *wordings: str) -> tuple[str, ...]:
+def cuda_error(number: int | str, *wordings: str) -> tuple[str, ...]:
     """Returns a CUDA status in its own `wordings`, and in the ways that tools print its bare number."""
-    code = rf"[:=(\[\x23]* {number} (?!\d|\.\d)"
+    code = rf"[:=(\[\x23]* (?:{number}) (?!\d|\.\d)"
     return (
         *wordings,
         rf"cuda (?:(?:runtime|driver)? (?:api|library init)? (?:error|failure) (?:code|status)?"
         r"|_error_t|error in [\w:]{1,60}:|initialization failure with error|failed with error"
         r"|(?:get|set|malloc|runtimeget|driverget)[a-z]{0,16} (?:\(\))? (?:returned|failed) (?:with)? (?:error)?"
         rf"|check fail .{{0,200}} error=|success (?=\(\d+ vs)) {code}",
+        rf"cuda (?:error|failure) (?:in file|at) .{{1,150}} (?:line \d+:|code=|error code) {code}",
+        rf"(?:cudaerror(?:_t)?|curesult|cudastatus) [:=(] {code}",
         rf"already set an error\? error {code}",
         rf"{INIT_FAILED} (?:driver|runtime)? [:,.]? (?:error)? (?:code)? {code}",
         rf"cuinit (?:\(0?\))? :? (?:failed|returned|err) (?:with)? (?:error)? (?:code)? {code}",
@@ -83,11 +85,15 @@ NO_KERNEL_IMAGE = cuda_error(
     "no kernel image is available",
     "cuda_?error_?no_?binary_?for_?gpu",
     "cudaerrornokernelimagefordevice",
+    "no binary for gpu",
 )
 INVALID_IMAGE = cuda_error(
     200, "device kernel image is invalid", "cuda_error_invalid_image", "cudaerrorinvalidkernelimage"
 )
 INVALID_PTX = cuda_error(218, "a ptx jit compilation failed", "cuda_?error_?invalid_?ptx")
+CALL_NOT_SUPPORTED = cuda_error(
+    36, "api call is not supported in the installed cuda driver", "cuda_?error_?call_?requires_?newer_?driver"
+)
 NO_DRIVER = (
     "found no nvidia driver on your system",
     "check that you have an nvidia gpu and installed a driver",
@@ -113,6 +119,9 @@ CUDA_UNAVAILABLE = (
     "only supported with gpus, no gpus found",
     r"torch\.cuda\.is_available\(\) should be true but is false",
     "cannot access accelerator device when none is available",
+    "no compatible cuda device is available",
+    r"cuda (?:is)? (?:not |un)available (?:[.,]|but|invalid device)",
+    "requested a cuda device .{0,40} but cuda is not available",
 )
 NO_PLAN = (
     "no execution plans support the graph",
@@ -169,3 +178,46 @@ TORCH_SYMBOL = (
     r"|_z\d\dthpvariable|thpvariable|aoti_torch_|torch_[a-z])"
 )
 OTHER_TORCHCODEC_FAULTS = (TORCH_SYMBOL, *missing(r"lib(?:python3|npp|nvrtc|cudart|torch|c10)[\w.]{0,12}\.so"))
+GENERIC = (
+    *cuda_error(
+        "700|715|716|719",
+        "an illegal (?:memory access|instruction) was encountered",
+        "unspecified launch failure",
+        "cuda_?error_?(?:illegal_?(?:address|instruction)|launch_?fail)",
+        "cuda error:? (?:misaligned address|invalid argument|operation not supported|invalid resource handle)",
+    ),
+    "cu(?:blas|sparse|solver)_status_(?:execution_failed|internal_error)",
+    "cudnn_status_(?:execution_failed|mapping_error)",
+    r"cublas failed \(13\)",
+    "cufft_(?:internal_error|exec_failed)",
+    "cusolver internal error",
+    "blas (?:sgemm|gemm|xgemm[a-z]{0,16}) launch failed",
+    "unhandled cuda error",
+    r"segmentation fault \(core dumped\)",
+    "fatal python error: (?:segmentation fault|aborted|illegal instruction)",
+)
+"""Errors that a bug in the program brings about as readily as a wrong stack does."""
+ASSERTION = (
+    *cuda_error(710, "device-side assert triggered", "cuda_?error_?assert"),
+    r"thread: \[[\d,]{5,14}\] assertion",
+)
+"""A kernel found its input wrong. Every later call to CUDA in that process fails, each in its own way."""
+SIZE_IS_GARBAGE = (
+    r"tried to allocate (?:\d{5,}[.\d]{0,3} gib|[\d.]{1,12} [tp]ib|more than 1eb)",
+    r"rasterize_gaussians .{0,400} tried to allocate (?:[3-9]\d|\d{3,4})\.\d\d gib",
+    "memoryerror: std::bad_alloc: cudaerrormemoryallocation",
+)
+"""An extension asks for as much memory as a kernel has counted. Where that kernel never ran, the count is garbage."""
+BUILDING = (
+    "did not complete successfully: exit code",
+    "' returned a non-zero code:",
+    "subprocess-exited-with-error",
+    "running (?:bdist_wheel|build_ext|egg_info)",
+    "the build backend returned an error",
+    r"setup\.py\", line \d+, in",
+    "cmake error",
+)
+FLASHINFER_FINDS_NO_TARGET = (
+    r"flashinfer requires (?:gpus with)? sm\d",
+    "no supported cuda architectures found for major versions",
+)

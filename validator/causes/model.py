@@ -18,6 +18,7 @@ _PHRASES = {
     "the_gpu": "this GPU",
     "the_torch": "torch",
     "the_cudnn": "cuDNN",
+    "the_package": "the package",
     "drivers_cuda": "the CUDA version that nvidia-smi shows",
     "torchs_cuda": "torch's CUDA",
     "cudnn_package": "cuDNN",

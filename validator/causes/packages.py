@@ -22,6 +22,11 @@ _JAX_PLUGIN = "install 'jax[cuda12]' or 'jax[cuda13]'; beside torch, take the on
 _DRIVER_IS_THERE = (r"gke[-./]", r"nvidia-smi \d{3}\.\d")
 _NO_LIBCUDA = (*messages.missing(r"libcuda\.so\.1"), *messages.VLLM_FINDS_NO_GPU)
 
+_CAME_OR_WENT = (
+    r"float[48]_e|u?int(?:1|16|32|64)'|xpu'|compiler?'|accelerator'|custom_op|register_fake|register_pytree_node"
+    "|get_default_device|rmsnorm|gradscaler|scaled_dot_product|(?:list|set|get)_audio_backend|audiometadata"
+)
+
 CAUSES = (
     Cause(
         "extension-built-for-other-torch",
@@ -55,6 +60,21 @@ CAUSES = (
             ),
         ),
         explains=("package-lacks-cuda-build", "library-not-found"),
+    ),
+    Cause(
+        "package-needs-other-torch",
+        "combination",
+        summary="{the_package} uses a name that the installed torch, or its Triton, torchvision or torchaudio, lacks",
+        fix="install releases of {the_package} and torch from about the same time, and the Triton that torch pins",
+        signs=(
+            likely(
+                r"importerror: cannot import name '\w{1,60}' from '(?:torch|torchvision|torchaudio|triton)[.']",
+                rf"attributeerror: module 'torch[\w.]{{0,30}}' has no attribute '(?:{_CAME_OR_WENT})",
+                r"error: no module named '(?:torch\._six|torchvision\.transforms\.functional_tensor|triton\.ops)'",
+                r"fatal error: thc/thc\w{0,20}\.h: no such file",
+                "cannot find a working triton installation",
+            ),
+        ),
     ),
     Cause(
         "package-overwritten",
@@ -95,11 +115,17 @@ CAUSES = (
                 "upgrade bitsandbytes; if it has a binary for an earlier minor of that CUDA, BNB_CUDA_VERSION picks it "
                 "(130 for 13.0)",
             ),
+            certain("this ctranslate2 package was not compiled with cuda support").worded(
+                "this CTranslate2 has no CUDA code, like its wheels for aarch64 and macOS and its CPU build on conda",
+                "on x86_64, install ctranslate2 from PyPI; elsewhere, build it and its Python binding from source with "
+                "-DWITH_CUDA=ON",
+            ),
             certain(
                 r"could not run 'torch(?:vision|audio|_[a-z]{1,10})::\w{1,40}' with arguments from the 'cuda' backend",
-                "this ctranslate2 package was not compiled with cuda support",
                 r"_impl: implementation for device cuda:\d not found",
                 "error: (?:detectron2 is|pytorch3d is)? not compiled with (?:gpu|cuda) support",
+                "error: (?!this ctranslate2|torch) .{0,80} not (?:compiled|built) with (?:cuda|gpu) support",
+                "the library is compiled without cuda support",
                 "xgboost version not compiled with gpu support",
                 "(?:gpu|cuda) tree learner was not enabled in this build",
                 "cannot use gpu because you have installed cpu version paddlepaddle",
@@ -198,7 +224,7 @@ CAUSES = (
                 r"_scaled_mm is only supported on cuda devices with compute capability",
                 r"device compute capability [\d.]+ or higher required for fp8",
             ),
-            likely(r"feature '[^']{1,60}' requires \.target sm_"),
+            likely(r"feature '[^']{1,60}' requires \.target sm_", r"' not supported on \.target 'sm_"),
             likely(
                 r"bf16 is only supported on a100\+ gpus",
                 r"your gpu has capability \(\d+, \d\) \(too old\)",

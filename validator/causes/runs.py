@@ -29,6 +29,12 @@ CAUSES = (
         fix="add a package or a check that uses the library, or remove that axis",
     ),
     Cause(
+        "cuda-not-given",
+        "infrastructure",
+        summary="the cell names no CUDA, and its packages do not tell which one they were built for",
+        fix="give the matrix a `cuda` axis, or pass --cuda",
+    ),
+    Cause(
         "not-a-cuda-cell",
         "nobody",
         summary="this cell asks for a CPU build, so there is nothing to test on a GPU",
@@ -83,13 +89,6 @@ CAUSES = (
         "unknown",
         summary="the process crashed, and nothing that it printed says why",
         fix="read the end of the log, and look for Xid lines in dmesg",
-        signs=(
-            possible(
-                r"segmentation fault \(core dumped\)",
-                "fatal python error: (?:segmentation fault|aborted|illegal instruction)",
-            ),
-        ),
-        catch_all=True,
         vague=True,
         worded_by_evidence=True,
     ),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Iterable, Mapping, NamedTuple
 
-from . import CAUSES
+from . import CAUSES, messages
 from .cleaning import blocks, clean, squeeze
 from .model import Cause, Certainty, Sign
 from .sieve import Sieve
@@ -18,7 +18,7 @@ _LOOKAHEAD = 64
 """A match that ends this close to the end of a block may be undone by what follows."""
 _BEFORE, _AFTER = 1200, 800
 _SIGNS = [sign for cause in CAUSES.values() for sign in cause.signs]
-_PATTERNS = frozenset(pattern for sign in _SIGNS for pattern in (*sign.patterns, *sign.beside, *sign.without))
+_PATTERNS = frozenset(messages.ASSERTION).union(*((*sign.patterns, *sign.beside, *sign.without) for sign in _SIGNS))
 
 
 class Place(NamedTuple):
@@ -100,10 +100,13 @@ _compiled = lru_cache(None)(re.compile)  # `re` itself keeps fewer patterns than
 def ranked(found: Scan, by_versions: Mapping[str, Certainty]) -> list[Hit]:
     """Returns the hits that are worth telling, the root first.
 
-    `by_versions` has the causes and claims that the known versions speak for or against.
+    `by_versions` has the causes and claims that the known versions speak for or against. After a kernel's assertion,
+    only text that points to a cause by itself counts.
     """
     best_hits = (_best_hit(cause, found, by_versions) for cause in CAUSES.values())
     hits = [hit for hit in best_hits if hit]
+    if found.first(messages.ASSERTION):
+        hits = [hit for hit in hits if hit.sign.certainty >= Certainty.LIKELY]
     roots = [hit for hit in hits if not hit.is_guess]
     faults = [hit for hit in roots if hit.cause.blame != "nobody"]
 

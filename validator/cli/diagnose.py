@@ -4,7 +4,7 @@ import codecs
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -59,6 +59,7 @@ def doctor(
 def explain(
     log: Annotated[str, Argument(metavar="FILE|-", help="The log, or - to read stdin.")],
     driver: Annotated[str | None, Option(metavar="VERSION", help="The driver of the host that failed.")] = None,
+    gpu: Annotated[str | None, Option("--gpu", metavar="GPU", help="Its GPU, such as A100 or 8.6.")] = None,
     cuda: Annotated[str | None, Option(metavar="X.Y", help="The CUDA toolkit that was in use.")] = None,
     form: flags.Format = "table",
 ) -> None:
@@ -66,15 +67,16 @@ def explain(
     from validator.judging import logs
     from validator.reports.formats import layout
 
-    causes = logs.explain(_read(log), _facts(driver, cuda))
-    lines = [line for cause in causes for line in (*layout.finding_lines(cause), "")]
-    if not causes:
-        lines = ["No known cause is in this log."]
-    elif len(causes) == 1:
-        lines.pop()  # Nothing follows the blank line.
-    else:
-        lines.append("The likeliest root cause is first.")
-    output.show(form, {"causes": [cause.model_dump() for cause in causes]}, lines)
+    told = _told(driver, gpu, cuda)
+    judged = logs.examine(_read(log), told, None if driver or gpu else _this_host())
+    paragraphs = [layout.finding_lines(cause) for cause in judged.findings] or [["No known cause is in this log."]]
+    if len(paragraphs) > 1:
+        paragraphs.append(["The likeliest root cause is first."])
+    paragraphs += [layout.wrap(note, "note:  ") for note in judged.notes]
+    data: dict[str, object] = {"causes": [cause.model_dump() for cause in judged.findings]}
+    if judged.notes:
+        data["notes"] = judged.notes
+    output.show(form, data, [line for lines in paragraphs for line in ("", *lines)][1:])
 
 
 def _read(name: str) -> Iterator[str]:
@@ -96,22 +98,26 @@ def _read(name: str) -> Iterator[str]:
         raise UsageError(f"{name}: cannot read the log: {error.strerror}") from None
 
 
-def _facts(driver: str | None, cuda: str | None) -> "Facts":
-    """Returns the facts that a log is explained with: those of the given driver, or else those of this host."""
+def _told(driver: str | None, gpu: str | None, cuda: str | None) -> "Facts":
+    """Returns the facts that the flags give."""
+    from validator.judging.facts import Facts
+    from validator.judging.hosts import described
+
+    host = described("the host", driver and inputs.driver(driver), gpu, None)
+    facts = Facts.of(host, next(iter(host.gpus), None))
+    return replace(facts, cuda=cuda and inputs.single("cuda", cuda), arch=facts.arch if gpu else None)
+
+
+def _this_host() -> "Facts | None":
     from validator.backends import processes
     from validator.backends.machine import this_machine
-    from validator.catalog import toolkits
     from validator.judging.facts import Facts
 
-    cuda = inputs.single("cuda", cuda) if cuda else None
-    if driver:
-        return Facts(driver=inputs.driver(driver), driver_cuda=toolkits.driver_cuda(inputs.driver(driver)), cuda=cuda)
     try:
         host = this_machine().with_survey(processes.survey()).host
     except HostError:
-        return Facts(cuda=cuda)
-    gpu, capability = (host.gpus[0].name, host.gpus[0].compute_capability) if len(host.gpus) == 1 else (None, None)
-    return Facts(host.driver, host.driver_cuda, gpu, capability, wsl=host.wsl, cuda=cuda)
+        return None
+    return Facts.of(host, host.gpus[0] if len(host.gpus) == 1 else None)
 
 
 COMMANDS: flags.Commands = {"doctor": doctor, "explain": explain}

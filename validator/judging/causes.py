@@ -9,12 +9,14 @@ from validator.model import Finding
 from validator.util import versions
 
 
-def describe(cause_id: CauseId, facts: Facts, summary: str | None = None, fix: str | None = None) -> Finding:
+def describe(
+    cause_id: CauseId, facts: Facts, summary: str | None = None, fix: str | None = None, package: str | None = None
+) -> Finding:
     """Returns a cause as a finding, worded with whatever numbers are known.
 
     `summary` and `fix` replace the stock wording.
     """
-    cause, values = CAUSES[cause_id], placeholders(facts)
+    cause, values = CAUSES[cause_id], placeholders(facts, package)
     return Finding(
         id=cause.id,
         blame=cause.blame,
@@ -35,9 +37,9 @@ def torch_code(facts: Facts) -> compatibility.Code | None:
     return compatibility.code_for(facts.torch_archs, str(facts.capability), facts.torch_cuda)
 
 
-def placeholders(facts: Facts) -> dict[str, str]:
+def placeholders(facts: Facts, package: str | None = None) -> dict[str, str]:
     """Returns the values that templates may name, without those that are not known."""
-    values = {**_driver(facts), **_gpu(facts), **_libraries(facts)}
+    values = {"the_package": package, **_driver(facts), **_gpu(facts), **_libraries(facts)}
     return {name: value for name, value in values.items() if value}
 
 

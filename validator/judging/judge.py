@@ -146,7 +146,7 @@ def _worded(problem: Problem, facts: Facts) -> Finding:
     found = problem.remedies or remedies.of(problem, facts)
     has_culprit = problem.package or problem.file or problem.more_packages or problem.remedies
     fix = problem.fix or (remedies.in_words(found, problem, facts) if has_culprit else None)
-    finding = describe(problem.cause, facts, problem.summary, fix)
+    finding = describe(problem.cause, facts, problem.summary, fix, problem.package)
     # NVIDIA's libraries follow the packages that brought them.
     more = [*(name for name in problem.more_packages if not is_nvidias("", name)), *map(in_package, problem.more_files)]
     if more:

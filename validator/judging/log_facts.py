@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import Any
 
-from validator.catalog import compatibility, toolkits, wheels
+from validator.catalog import compatibility, gpus, toolkits, wheels
 from validator.causes import Certainty
 from validator.judging.causes import major, torch_code
 from validator.judging.facts import Facts
@@ -19,6 +19,7 @@ _TUPLE = r"\(?(\d{1,5}(?:[,.] ?\d{1,3}){0,2})"
 _PATTERNS = {
     "driver": (
         r"driver version ?: (\d{3}\.\d+(?:\.\d+)?)",
+        r"nvidia-smi (\d{3}\.\d+(?:\.\d+)?) ",
         r"kmd version: (\d{3}\.\d+(?:\.\d+)?)",
         r"kernel reported version is: (\d{3}\.\d+(?:\.\d+)?)",
     ),
@@ -26,9 +27,17 @@ _PATTERNS = {
         r"too old \(found version (\d{4,5})\)",
         rf"driver version ?: [\d.]{{1,12}} cuda version ?: {_VERSION}",
         rf"cuda umd version: {_VERSION}",
+        rf"driver api version: {_VERSION}",
+        rf"cuda toolkit:? [\d.]{{3,6}}, driver:? {_VERSION}",
+        rf"cuda driver version / runtime version {_VERSION}",
     ),
     "cuda": (
         r"unsatisfied condition: cuda ?>= ?(\d+\.\d+)",
+        rf"the detected cuda version \({_VERSION}",
+        rf"runtime api version: {_VERSION}",
+        rf"cuda toolkit:? {_VERSION}, driver",
+        rf"cuda driver version / runtime version [\d.]{{3,6}} / {_VERSION}",
+        rf"cuda compiler identification is nvidia {_VERSION}",
         rf"cuda compilation tools, release {_VERSION}",
         rf"cuda runtime version: {_VERSION}",
         rf"== cuda version {_VERSION}",
@@ -61,12 +70,16 @@ _PATTERNS = {
         r"withcudacapabilitysm_(\d{2,3})",
         r"whichisof(?:cuda|compute)capability(?:\(cc\))?(\d{1,2}\.\d)",
         r"value'sm_(\d{2,3})[af]?'isnotdefined",
+        r"yourdeviceisofcudacapability(\d{1,2}\.\d)",
+        r"unsupportedgpuarchitecture'(?:compute|sm)_(\d{2,3})[af]?'",
         r"computecapability:?(\d{1,2}\.\d)(?:,|vmm|core)",
     ),
     "gpu": (
         r"found gpu ?\d+ ([\w -]{1,60}?) which is of",
         r"((?:(?:nvidia|geforce|tesla|quadro) (?:[\w-]{1,20} ){0,4})?[\w-]{1,20}) with cuda capability sm_",
         r"gpu 0: ([\w -]{1,60}?) (?:\(uuid|gpu 1:|nvidia driver)",
+        r"((?:nvidia geforce|geforce|nvidia|tesla|quadro) "
+        r"(?:[rg]tx (?:pro )?a?\d{3,4}|[a-z]{1,2}\d{1,3}[gs]?)(?: ada)?)\b",
     ),
     "torch_archs": (
         r"supports cuda capabilities((?: (?:sm|compute)_\d+a?){1,40})",
@@ -78,7 +91,8 @@ _PATTERNS = {
 QUESTIONS = frozenset(chain(*_PATTERNS.values()))
 _WARNINGS_ABOUT_A_GPU = _PATTERNS["capability"][:2]
 # Fields that describe one thing, and so must not come partly from the caller and partly from the log.
-_GROUPS = (("driver", "driver_cuda"), ("gpu", "capability"), ("torch", "torch_cuda", "torch_archs"))
+_DRIVER = ("driver", "driver_cuda")
+_GROUPS = (_DRIVER, ("gpu", "capability"), ("torch", "torch_cuda", "torch_archs"))
 
 
 def complete(facts: Facts, values: Mapping[str, str]) -> Facts:
@@ -97,6 +111,17 @@ def complete(facts: Facts, values: Mapping[str, str]) -> Facts:
     return replace(facts, **{name: value for name, value in found.items() if not getattr(facts, name)})
 
 
+def on_host(facts: Facts, host: Facts) -> Facts:
+    """Returns `facts` with this host's driver and GPU, unless they tell of a driver or a GPU that it does not have."""
+    if not all(_same_thing(host, _known(facts), group) for group in (_DRIVER, ("capability",))):
+        return facts
+    return replace(facts, **{name: value for name, value in _known(host).items() if not getattr(facts, name)})
+
+
+def _known(facts: Facts) -> dict[str, Any]:
+    return {name: value for name, value in asdict(facts).items() if value}
+
+
 def _same_thing(facts: Facts, found: dict[str, Any], group: tuple[str, ...]) -> bool:
     """Tells whether nothing says that the log is about another driver, GPU or torch than the caller's."""
     known = {name: getattr(facts, name) for name in group if getattr(facts, name)}
@@ -113,6 +138,11 @@ def _read(values: Mapping[str, str]) -> dict[str, Any]:
         stated = [values[pattern] for pattern in patterns if pattern in values]
         if stated:
             found[name] = _SPELLINGS.get(name, str)(stated[0])
+    model = gpus.identify(found.get("gpu", ""))
+    if model:
+        found.setdefault("capability", model.capability)
+    if "capability" not in found or (model and model.capability != found["capability"]):
+        found.pop("gpu", None)  # The name is no GPU's, or the error is about another GPU.
     if build := re.search(r"\+(cu\d{2,3})", found.get("torch", "")):
         found.setdefault("torch_cuda", versions.cuda_of(build[1]))
         found.setdefault("torch_archs", _published_archs(found["torch"]))
@@ -126,10 +156,10 @@ def _listed_archs(text: str) -> tuple[str, ...]:
 
 
 def _published_archs(torch: str) -> tuple[str, ...]:
-    """Returns the architectures of a build that the catalog knows for both CPUs."""
+    """Returns the architectures of a build that the catalog knows, on whichever CPU."""
     release, _, build = torch.partition("+")
-    x86, arm = (wheels.pypi_torch(release, arch) for arch in ("x86_64", "aarch64"))
-    return tuple(dict.fromkeys(x86.archs + arm.archs)) if x86 and arm and x86.build == arm.build == build else ()
+    known = (wheels.pypi_torch(release, arch) for arch in ("x86_64", "aarch64"))
+    return tuple(dict.fromkeys(arch for wheel in known if wheel and wheel.build == build for arch in wheel.archs))
 
 
 def _cuda_version(text: str) -> str:
@@ -173,15 +203,23 @@ def _shown(is_so: bool) -> Certainty:
 
 def _by_driver(facts: Facts) -> dict[str, Certainty]:
     driver, said = facts.cuda_driver, {}
-    runtime_too_new = driver.is_too_old_for(facts.torch_cuda) or driver.is_too_old_for(facts.cuda)
-    if runtime_too_new or (driver.cuda and major(facts.torch_cuda)):
-        said["driver-too-old"] = _shown(runtime_too_new)
-    elif driver.cuda and major(facts.cuda):  # A package may bring a newer runtime than the toolkit's.
-        said["driver-too-old"] = Certainty.POSSIBLE
-    if runtime_too_new or major(driver.cuda) >= major(toolkits.known()[-1]):
+    build = facts.torch_cuda or facts.cuda
+    runs_every_major = major(driver.cuda) >= major(toolkits.known()[-1])
+    if driver.is_too_old_for(facts.torch_cuda) or driver.is_too_old_for(facts.cuda):
+        said["driver-too-old"] = Certainty.CERTAIN
         said["cuda-python-newer-than-driver"] = Certainty.NONE
-    elif facts.cuda_python:
-        said["cuda-python-newer-than-driver"] = _shown(driver.is_too_old_for(facts.cuda_python))
+    elif runs_every_major or (driver.cuda and major(build)):
+        # Below the newest major, a package may still bring a runtime that is newer than the one that is known.
+        said["driver-too-old"] = Certainty.NONE if runs_every_major else Certainty.POSSIBLE
+        said["driver-covers-runtime"] = Certainty.NONE if facts.libcuda else Certainty.LIKELY
+    if runs_every_major or facts.cuda_python:
+        said.setdefault("cuda-python-newer-than-driver", _shown(driver.is_too_old_for(facts.cuda_python)))
+    if driver.is_too_old_for(build):
+        said["runtime-beyond-driver"] = said["driver-older-than-build"] = Certainty.LIKELY
+    elif driver.is_older_than(build):
+        said["driver-older-than-build"] = Certainty.POSSIBLE
+    elif major(driver.cuda) > major(build) > 0 and runs_every_major:
+        said["driver-of-later-major"] = Certainty.LIKELY
     if driver.rejects_ptx_of(facts.cuda):
         said["ptx-unsupported-toolchain"] = Certainty.LIKELY
     if facts.libcuda:
@@ -205,7 +243,19 @@ def _by_gpu(facts: Facts) -> dict[str, Certainty]:
         said["tf32-tolerance"] = Certainty.NONE
     if facts.sm and compatibility.toolkit_lacks_gpu(facts.cuda, facts.capability):
         said["toolkit-lacks-gpu"] = Certainty.CERTAIN
+    if facts.sm >= 100:  # FlashInfer leaves out a GPU that its toolkit does not know, and then calls it too old.
+        said["gpu-before-blackwell"], said["gpu-from-blackwell"] = Certainty.NONE, Certainty.LIKELY
+    build = facts.torch_cuda or facts.cuda
+    if torch_code(facts) in ("ptx", "none"):
+        said["build-lacks-gpu"] = Certainty.LIKELY
+    elif facts.sm and _is_unknown_to(build, facts):
+        said["build-lacks-gpu"] = Certainty.POSSIBLE  # Its PTX, or code for an earlier minor, may do.
     return said
+
+
+def _is_unknown_to(cuda: str | None, facts: Facts) -> bool:
+    before_the_table = 0 < major(cuda) < major(toolkits.known()[0])
+    return facts.sm >= 80 if before_the_table else compatibility.toolkit_lacks_gpu(cuda, facts.capability)
 
 
 def _by_torch(facts: Facts) -> dict[str, Certainty]:

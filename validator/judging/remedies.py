@@ -43,7 +43,8 @@ def cuda_needed(problem: Problem) -> int:
 def _missing_cuda_library(problem: Problem, facts: Facts) -> Remedies:
     needed = cuda_needed(problem)
     usable = _usable_cuda(facts, needed)
-    if release := _release_for_torch(problem, facts) or _release_for_cuda(problem, usable):
+    has_right_build = usable == needed and not problem.version  # A log does not tell the release.
+    if release := _release_for_torch(problem, facts) or _release_for_cuda(problem, 0 if has_right_build else usable):
         yield release
     elif problem.library_folder:
         yield from _missing_library(problem, facts)
@@ -120,7 +121,9 @@ def _newer_than_driver(problem: Problem, facts: Facts) -> Remedies:
         yield from _no_code(problem, facts)
     elif not (problem.package or problem.file):
         yield from _older_toolkit(facts)
-    if cuda := problem.cuda or facts.cuda:
+    elif problem.package and facts.cuda_driver.cuda:
+        yield _other_build(problem, f"CUDA {facts.cuda_driver.cuda}")
+    if cuda := problem.cuda or next(filter(facts.cuda_driver.is_older_than, [facts.cuda]), None):
         yield _driver_for(cuda)
 
 

@@ -71,6 +71,8 @@ class Library:
     traps: Sequence[Trap] = ()
     compiles_with: Sequence[str] = ()
     """The parts of a toolkit that it needs at run time: nvcc, ptxas or libdevice."""
+    lowest_nvcc: Callable[[Version, int], Version] = lambda release, sm: ()
+    """The oldest CUDA whose nvcc compiles a release's kernels for a GPU. The GPU is 0 if there is none."""
     precompiled: Sequence[str] = ()
     """Globs for the distributions that spare it those."""
     writes_ptx: bool = False
@@ -140,6 +142,12 @@ def _torchcodec_for(torch: Version) -> str | None:
 
 def _xformers_for(torch: Version) -> str | None:
     return f"xformers=={_XFORMERS[torch]}" if torch in _XFORMERS else None
+
+
+def _nvcc_for_flashinfer(release: Version, sm: int) -> Version:
+    if sm // 10 == 12 and release >= (0, 6, 7) and not (sm == 120 and release >= (0, 7, 1)):
+        return (12, 9)
+    return (12, 8) if release >= (0, 6, 18) else ()  # It passes --compress-mode.
 
 
 LIBRARIES = (
@@ -323,6 +331,7 @@ LIBRARIES = (
         optional=("*",),  # A binary for each kernel and GPU, of which it loads those that it needs.
         gpus=from_sm(75),
         compiles_with=("nvcc",),
+        lowest_nvcc=_nvcc_for_flashinfer,
         precompiled=("flashinfer-jit-cache",),
         advice=_BUILD_TOOLS,
     ),

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from validator.backends.bundle import ProbePlan
 from validator.backends.interface import Backend
 from validator.backends.machine import Device, Machine
+from validator.causes import named
 from validator.judging import axes, verdict
-from validator.judging.causes import named
 from validator.model import CellResult, Host
 from validator.probe import resources
 from validator.running import records

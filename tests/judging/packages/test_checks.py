@@ -27,7 +27,8 @@ from types import SimpleNamespace as Names
 for name in ("../nvidia/cusparse/lib/{CUSPARSE}", "lib/libc10.so"):
     ctypes.CDLL(os.path.join(os.path.dirname(__file__), name), ctypes.RTLD_GLOBAL)
 __version__, version = "2.11.0+cu130", Names(cuda="13.0")
-cuda, _C = Names(is_initialized=lambda: False), Names(_cuda_getArchFlags=lambda: "sm_90")
+cuda = Names(is_initialized=lambda: False, get_device_capability=lambda: (9, 0))
+_C = Names(_cuda_getArchFlags=lambda: "sm_90")
 """
 
 
@@ -224,6 +225,23 @@ def test_a_library_that_compiles_needs_the_toolkit_of_torch(environment, tmp_pat
     home = binaries.write(tmp_path / "cuda", tools)
     environment.install("flashinfer-python", {"flashinfer/__init__.py": ""})
     cell = environment.judged(env={"CUDA_HOME": str(home), "PATH": str(home / "bin"), "CXX": "c++"})
+    assert outcome(cell).removesuffix(":flashinfer-python") == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "targets", "expected"),
+    [
+        ("0.6.17", "compute_90", "pass"),
+        ("0.6.18", "compute_90", "fail nvcc-too-old"),
+        ("0.6.17", "compute_80", "fail nvrtc-arch-unsupported"),
+    ],
+)
+def test_a_library_that_compiles_needs_an_nvcc_for_its_release_and_the_gpu(bare, tmp_path, version, targets, expected):
+    nvcc = f"#!/bin/sh\n[ $1 = --version ] && echo 'release 12.6, V12.6.1' || echo {targets}\n"
+    home = binaries.write(tmp_path / "cuda", {"bin/c++": b"", "bin/ninja": b"", "bin/nvcc": nvcc.encode()})
+    bare.with_torch().install("flashinfer-python", {"flashinfer/__init__.py": ""}, version)
+    (bare.site / "torch/__init__.py").write_text(TORCH.replace("13.0", "12.6"))
+    cell = bare.judged(env={"CUDA_HOME": str(home), "PATH": str(home / "bin"), "CXX": "c++"})
     assert outcome(cell).removesuffix(":flashinfer-python") == expected
 
 

@@ -23,6 +23,7 @@ from validator.backends.apptainer.program import Apptainer, Container
 from validator.backends.docker.engine import Engine, engine_faults
 from validator.backends.interface import Base
 from validator.backends.launch import for_another_cpu
+from validator.causes import CauseId
 from validator.matrix import image_names
 from validator.matrix.image_names import IN_ENGINE, Reference
 from validator.resolving import base_images, user_files
@@ -33,7 +34,6 @@ from validator.sources.registries import Registries, is_loopback, saved_login
 from validator.sources.site_settings import Login, Sources
 from validator.util import caches, redact
 from validator.util.caching import Once, fingerprint
-from validator.util.cause_ids import CauseId
 from validator.util.disk import write_atomically
 from validator.util.errors import CellProblem, HostError
 from validator.util.tasks import Deadline, Task

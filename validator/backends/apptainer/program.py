@@ -14,8 +14,8 @@ from pathlib import Path
 from validator.backends.launch import FOLDER, START_SECONDS, Launch
 from validator.backends.machine import as_host_error
 from validator.backends.processes import HERE, Place
+from validator.causes import CAUSES
 from validator.judging import logs
-from validator.judging.causes import CAUSES
 from validator.judging.facts import Facts
 from validator.util.errors import CellProblem, HostError
 from validator.util.tasks import Task

@@ -17,11 +17,11 @@ import urllib3
 from docker.context import ContextAPI
 from docker.utils.config import load_general_config
 
+from validator.causes import CauseId
 from validator.judging import logs
 from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.matrix.image_names import Reference
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, HostError, UsageError
 
 STORE_LABEL = "validator.store"

@@ -15,8 +15,8 @@ import yaml
 from kubernetes import client, config
 
 from validator.backends.interface import longest_wait
+from validator.causes import CauseId
 from validator.matrix.model import Cluster
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, HostError
 from validator.util.tasks import Task
 

@@ -16,9 +16,9 @@ from validator.backends.kubernetes.api import Api, Object, Refused, Unreachable
 from validator.backends.kubernetes.manifests import CONTAINER, JOB_LABEL, RUN_LABEL, Request
 from validator.backends.launch import ENTRYPOINT_SECONDS
 from validator.backends.machine import StartRefused
+from validator.causes import CauseId
 from validator.matrix.model import Cluster
 from validator.sources.registries import transfer_cause
-from validator.util.cause_ids import CauseId
 from validator.util.errors import Cancelled, CellProblem
 from validator.util.tasks import POLL_SECONDS, Deadline, Task
 

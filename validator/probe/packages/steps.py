@@ -22,6 +22,7 @@ from typing import Any, Callable, Sequence
 
 from ...binaries.model import Binary
 from ...libraries import nvidia
+from ...libraries.table import library_for
 from .. import toolkit
 from ..context import Failure, Mismatch, numbers, tolerance
 from ..driver import Ctypes
@@ -274,20 +275,36 @@ def _check_toolkit(trial: Trial, home: str | None) -> None:
     if not (home and os.access(nvcc, os.X_OK)):
         where = f"{nvcc} does not exist" if home else "there is no CUDA toolkit"
         raise Failure(f"it compiles its kernels with nvcc, and {where}", "nvcc-missing")
-    said = subprocess.run(
-        [nvcc, "--version"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-    ).stdout
+    said = _output_of(nvcc, "--version")
     release, wanted = re.search(r"release (\d+\.\d+)", said), trial.torch.version.cuda
     if not release:
         raise Failure(f"it compiles its kernels with {nvcc}, which does not start: {said.strip()}", "nvcc-missing")
     if wanted and numbers(release[1])[0] != numbers(wanted)[0]:
         message = f"it compiles with {nvcc}, which is CUDA {release[1]}, and torch was built for CUDA {wanted}"
         raise Failure(message, "nvcc-differs-from-torch")
+    _check_nvcc_release(trial, nvcc, release[1])
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.path.dirname(sys.executable), *os.get_exec_path()])
     for tool, what in ((os.environ.get("CXX", "c++").split(" ")[0], "C++ compiler"), ("ninja", "ninja")):
         if not shutil.which(tool, path=path):
             raise Failure(f"it compiles its kernels with nvcc, and there is no {what} to go with it", "nvcc-missing")
     trial.notes.append(f"will compile with {nvcc} (CUDA {release[1]})")
+
+
+def _check_nvcc_release(trial: Trial, nvcc: str, cuda: str) -> None:
+    """Raises Failure if this nvcc is older than the library needs, or does not know the GPU."""
+    major, minor = trial.torch.cuda.get_device_capability() if trial.gpu else (0, 0)
+    sm, library = major * 10 + minor, library_for(trial.package)
+    uses = f"it compiles with {nvcc}, which is CUDA {cuda}"
+    targets = re.findall(r"compute_(\d+)", _output_of(nvcc, "--list-gpu-arch")) if sm else []
+    if targets and str(sm) not in targets:
+        raise Failure(f"{uses} and does not know sm_{sm}", "nvrtc-arch-unsupported")
+    lowest = library.lowest_nvcc(trial.version, sm) if library else ()
+    if numbers(cuda) < lowest:
+        raise Failure(f"{uses}, and needs CUDA {lowest[0]}.{lowest[1]} or later", "nvcc-too-old")
+
+
+def _output_of(*command: str) -> str:
+    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace").stdout
 
 
 def load_flashinfer(trial: Trial) -> None:
