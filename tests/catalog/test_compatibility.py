@@ -10,8 +10,9 @@ from validator.judging.facts import Facts
 from validator.judging.problems import Problem
 from validator.matrix.model import Cell
 from validator.model import CellResult, CheckResult
-from validator.plan import rules, tables
+from validator.plan import rules
 from validator.plan.cell_on_host import CellOnHost
+from validator.resolving import tables
 from validator.util import versions
 
 GPUS = ("K80", "GTX 1080", "V100", "T4", "A100", "L4", "H100", "B200", "RTX 5090", "GB10", "Jetson Orin", "Thor")
@@ -82,7 +83,7 @@ def cases(gpu):
         host = hosts.described("host", driver, gpu, None)
         for release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.values():
             for build in wheels.torch_builds(release, host.arch):
-                stack, _ = tables.stack(Cell(cuda=versions.cuda_of(build), torch=f"{release}+{build}"), host.arch)
+                stack = tables.stack(Cell(cuda=versions.cuda_of(build), torch=f"{release}+{build}"), host.arch)
                 yield CellOnHost.of(CellResult(id="cell"), stack, Facts.of(host, host.gpus[0]), has_images=False)
 
 

@@ -7,9 +7,10 @@ import pytest
 from validator.judging import hosts
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Pin, Resolved
-from validator.plan import plans, tables
+from validator.plan import plans
 from validator.plan.forecast import foresee
 from validator.reports.formats import layout
+from validator.resolving import tables
 from validator.resolving.stacks import SystemNeeds
 
 REPORTS = json.loads(Path(__file__).with_name("failure_reports.json").read_text())
@@ -218,7 +219,7 @@ def test_says_what_the_outcome_depends_on():
 def test_foresee_takes_the_records_own_facts():
     host = hosts.described("host", "580.178.04", "H100", None)
     host.gpu_route = "hook"
-    stack, _ = tables.stack(Cell(cuda="13.0", torch="2.14.1", cudnn="image"), host.arch)
+    stack = tables.stack(Cell(cuda="13.0", torch="2.14.1", cudnn="image"), host.arch)
 
     def causes(requested=None, **resolved):
         record = CellResult(id="cell", suite="quick", requested=requested or {}, resolved=Resolved(**resolved))
@@ -279,7 +280,7 @@ def test_a_torch_that_needs_a_c_compiler_gets_one_and_says_so(torch, needs_one):
 
 def test_such_a_torch_is_predicted_to_fail_in_an_image_that_was_pinned_without_a_compiler():
     host = hosts.described("host", "580", "A100", None)
-    stack = replace(tables.stack(Cell(cuda="13.0", torch="2.14"), host.arch)[0], system=SystemNeeds())
+    stack = replace(tables.stack(Cell(cuda="13.0", torch="2.14"), host.arch), system=SystemNeeds())
     prediction = foresee(CellResult(id="cell", suite="quick"), stack, host, host.gpus[0], True)
     assert (prediction.verdict, prediction.causes) == ("fail", ["triton-no-c-compiler"])
 
@@ -287,7 +288,7 @@ def test_such_a_torch_is_predicted_to_fail_in_an_image_that_was_pinned_without_a
 @pytest.mark.parametrize(("tag", "expected"), [("", ["fail", "cublas-library-mix"]), ("-3", ["pass"])])
 def test_the_locked_wheel_of_torch_2_10_settles_whether_cublas_is_mixed(tag, expected):
     host = hosts.described("host", "575", "A100", None)
-    stack, _ = tables.stack(Cell(cuda="12.9", torch="2.10.0+cu128"), host.arch)
+    stack = tables.stack(Cell(cuda="12.9", torch="2.10.0+cu128"), host.arch)
     pin = Pin(name="torch", version="2.10.0", url=f"https://wheels.example/torch-2.10.0{tag}-cp312-cp312-linux.whl")
     record = CellResult(id="cell", suite="quick", resolved=Resolved(lock=[pin]))
     prediction = foresee(record, stack, host, host.gpus[0], True)

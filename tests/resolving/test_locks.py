@@ -14,7 +14,7 @@ from validator.matrix.model import Cell
 from validator.model import Pin
 from validator.resolving import user_files, wheel_files
 from validator.resolving.locks import Locker, Platform, filename
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.sources.site_settings import Sources
 from validator.store.client import package_key
 from validator.util.errors import CellProblem

@@ -13,7 +13,7 @@ from tests.support import fakes, services
 from validator.matrix.model import Cell, Site
 from validator.resolving import torch_builds
 from validator.resolving.locks import Locker, Platform, filename
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.sources import indexes, site_settings
 from validator.sources.site_settings import Sources
 from validator.util import redact
@@ -85,7 +85,7 @@ def stack(where, cuda="13.0", torch="2.11", arch=X86, **more):
 
 def locks(where, cuda="13.0", torch="2.11", platform=PLATFORM, **more):
     resolver = Resolver(where, platform.arch)
-    return resolver.locks(resolver.stack(Cell(cuda=cuda, torch=torch, **more)), platform, nvrtc_wheel=cuda == "13.0")
+    return resolver.locks(resolver.stack(Cell(cuda=cuda, torch=torch, **more)), platform, has_no_image=cuda == "13.0")
 
 
 def ending(work, *args, **more):
@@ -154,7 +154,7 @@ def test_pypis_cpu_wheel_for_arm_is_never_taken(public):
     assert ending(stack, public.sources, "12.8", "2.10", ARM) == "skip no-matching-wheel"
     torch(public.root / "cu128", "2.10.0+cu128", ARM)
     found = locks(public.sources, "12.8", "2.10", Platform("3.12", ARM, "2.39"))
-    assert [filename(pin.url) for pin in found.torch if pin.name == "torch"] == [
+    assert [filename(pin.url) for pin in found.main if pin.name == "torch"] == [
         "torch-2.10.0+cu128-cp312-cp312-manylinux_2_28_aarch64.whl"
     ]
 
@@ -163,7 +163,7 @@ def test_an_unlabelled_arm_build_is_locked_from_the_pytorch_index(public):
     torch(public.folder, "2.5.1", tag="cp312-cp312-manylinux2014_aarch64")
     cuda_wheel = torch(public.root / "cu124", "2.5.1", tag="cp312-cp312-linux_aarch64")
     found = locks(public.sources, "12.4", "2.5", Platform("3.12", ARM, "2.39"))
-    assert cuda_wheel.name in [filename(pin.url) for pin in found.torch]
+    assert cuda_wheel.name in [filename(pin.url) for pin in found.main]
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_a_folder_serves_labelled_builds_and_nightlies(site):
     for page in ("cu126", "nightly/cu132"):
         shutil.copytree(site.root / page, site.folder, dirs_exist_ok=True)
     folder = Sources(index=None, torch_index=None, wheelhouse=site.folder)
-    assert pinned(locks(folder, "12.6", "2.11").torch)["torch"] == "2.11.0+cu126"
+    assert pinned(locks(folder, "12.6", "2.11").main)["torch"] == "2.11.0+cu126"
     assert stack(folder, "13.2", "nightly").torch.label == "2.17.0.dev20261224+cu132"
     assert site.main.requests + site.whl.requests == []
 
@@ -266,7 +266,7 @@ def test_the_pytorch_index_says_access_denied_for_what_it_lacks(public):
 def test_cudnn_is_the_only_difference_between_locks(site, wanted, release):
     found = locks(site.sources, cudnn=wanted)
     cudnn = {"nvidia-cudnn-cu13": release} if release else {}
-    assert (pinned(found.torch), found.cudnn_pinned) == ({"torch": "2.11.0", "numpy": "2.2.6", **cudnn}, "9.19.0.56")
+    assert (pinned(found.main), found.cudnn_pinned) == ({"torch": "2.11.0", "numpy": "2.2.6", **cudnn}, "9.19.0.56")
     assert pinned(found.kernel) == {"cuda-bindings": "13.0.3", "nvidia-cuda-nvrtc": "13.0.88"}
 
 
@@ -274,7 +274,7 @@ def test_cudnn_is_the_only_difference_between_locks(site, wanted, release):
 def test_a_lock_has_each_wheels_hash(site, kind):
     site.main.json_pages = kind == "json"
     found = locks(Sources(index=None, torch_index=None, wheelhouse=site.folder) if kind == "folder" else site.sources)
-    pins = found.torch + found.kernel
+    pins = found.pins
     assert [p.sha256 for p in pins] == [
         hashlib.sha256((site.folder / filename(p.url)).read_bytes()).hexdigest() for p in pins
     ]
@@ -297,7 +297,7 @@ def test_a_stray_cpu_wheel_does_not_get_in(site, monkeypatch):
             monkeypatch.setenv(name, str(stray))
         monkeypatch.setenv("UV_CONFIG_FILE", str(site.root / "uv.toml"))
         found = locks(site_settings.prepare(Site(index_url=site.main.url, torch_index_url=site.whl.torch_url)))
-    assert (pinned(found.torch)["torch"], found.cudnn_pinned, cpu.requests) == ("2.11.0", "9.19.0.56", [])
+    assert (pinned(found.main)["torch"], found.cudnn_pinned, cpu.requests) == ("2.11.0", "9.19.0.56", [])
 
 
 @pytest.mark.parametrize(
@@ -353,7 +353,7 @@ def test_a_mirror_that_lacks_a_dependency_for_this_cpu_is_an_error(site):
 
 def test_a_build_is_locked_although_its_index_refuses_other_names(site):
     site.whl.fail("numpy|nvidia", status=403)
-    assert pinned(locks(site.sources, "12.6", "2.11").torch)["torch"] == "2.11.0+cu126"
+    assert pinned(locks(site.sources, "12.6", "2.11").main)["torch"] == "2.11.0+cu126"
 
 
 def test_each_wheel_in_a_folder_keeps_its_own_requirements(tmp_path):
@@ -376,5 +376,5 @@ def test_real_metadata(site, monkeypatch, arch, cuda, wanted, cudnn):
     monkeypatch.delenv("UV_HTTP_RETRIES")
     real = site_settings.prepare(Site(torch_index_url=site.whl.torch_url))
     found = locks(real, cuda, wanted, Platform("3.12", arch, "2.39"), cudnn="9.24.0")
-    assert (found.cudnn_pinned, pinned(found.torch)[f"nvidia-cudnn-cu{cuda[:2]}"]) == (cudnn, "9.24.0.43")
-    assert all(pin.sha256 and (arch in pin.url or "-any.whl" in pin.url) for pin in found.torch + found.kernel)
+    assert (found.cudnn_pinned, pinned(found.main)[f"nvidia-cudnn-cu{cuda[:2]}"]) == (cudnn, "9.24.0.43")
+    assert all(pin.sha256 and (arch in pin.url or "-any.whl" in pin.url) for pin in found.pins)

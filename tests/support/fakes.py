@@ -37,6 +37,7 @@ PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 TORCH_PINS = {"2.11.0": "9.19.0.56", "2.14.1": "9.24.0.43"}
 CUDNNS = [v for v in cudnn_releases("13.0", "x86_64") if (9, 19) <= versions.parts(v)[:2] <= (9, 29)]
 TOOLKITS = ("13.0.88", "13.1.80")
+_TOOLKIT_EXTRAS = {"nvrtc": "nvrtc", "runtime": "cudart"}
 
 _BLANK = 0x7A6B5C4D  # Stands for the version in a compiled library, so that one compilation serves them all.
 _C = {
@@ -185,6 +186,34 @@ def wheel(folder, name, version, files=None, requires=(), tag="py3-none-any"):
     return path
 
 
+_BACKEND = """
+import glob, os, shutil
+
+def build_wheel(folder, *_, **__):
+    for module in {imports!r}:
+        __import__(module)
+    return os.path.basename(shutil.copy(glob.glob("*.whl")[0], folder))
+"""
+
+
+def source_archive(folder, name, version, files=None, requires=(), stated=None, build_requires=(), more=None):
+    """Writes a source archive whose build gives a wheel with `files` and `requires`. Its PKG-INFO has `stated`."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    with tempfile.TemporaryDirectory() as scratch:
+        project = Path(scratch, stem)
+        wheel(project, name, version, files, requires)
+        fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {text}" for text in stated or ())]
+        system = f'requires = {list(build_requires)}\nbuild-backend = "backend"\nbackend-path = ["."]'
+        texts = {
+            "PKG-INFO": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
+            "pyproject.toml": f"[build-system]\n{system}\n",
+            "backend.py": _BACKEND.format(imports=list(build_requires)),
+        }
+        for member, text in {**texts, **(more or {})}.items():
+            (project / member).write_text(text)
+        return Path(shutil.make_archive(str(Path(folder, stem)), "gztar", scratch, stem))
+
+
 def linux_tag(python=None, arch=ARCH):
     abi = f"cp{python.replace('.', '')}" if python else None
     return f"{abi or 'py3'}-{abi or 'none'}-manylinux_2_28_{arch}"
@@ -229,6 +258,8 @@ def stack(folder):
         files = {"nvidia/cu13/lib/libnvrtc.so.13": library("libnvrtc.so.13", version)}
         wheel(folder, "nvidia-cuda-nvrtc", version, files, tag=linux_tag())
         wheel(folder, "nvidia-cuda-runtime", version, {"nvidia/cu13/include/cuda_runtime.h": ""}, tag=linux_tag())
+        extras = [f'nvidia-cuda-{part}=={version} ; extra == "{extra}"' for part, extra in _TOOLKIT_EXTRAS.items()]
+        wheel(folder, "cuda-toolkit", version, requires=extras)
     modules = {"__init__": "", "driver": "", "nvrtc": _NVRTC_BINDINGS}
     wheel(folder, "cuda-bindings", "13.0.3", {f"cuda/bindings/{name}.py": text for name, text in modules.items()})
     wheel(folder, "numpy", "2.2.6", {"numpy/__init__.py": _NUMPY})
@@ -332,7 +363,7 @@ class Index:
             found = re.fullmatch(f"/{re.escape(prefix)}/(?:files/([^/]+)|([^/]+)/)", request.path)
             if found and found[1] and Path(folder, found[1]).is_file():
                 return self._file(request, Path(folder, found[1]).read_bytes())
-            if found and found[2] and (paths := sorted(Path(folder).glob(f"{found[2].replace('-', '_')}-*.whl"))):
+            if found and found[2] and (paths := sorted(Path(folder).glob(f"{found[2].replace('-', '_')}-*"))):
                 return self._page(request, found[2], paths)
         return 404, {}, b"not found"
 

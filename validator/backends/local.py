@@ -68,7 +68,7 @@ class LocalBackend(Launcher):
             raise CellProblem("needs-docker", "`cudnn: image` tests an image's cuDNN, and this backend has no images")
         python = HostPython.running()
         if not stack.fits(python.version):
-            python = self._once((stack.python, stack.torch.pythons), lambda: self._other_python(stack, task))
+            python = self._once((stack.python, stack.pythons), lambda: self._other_python(stack, task))
         described = f"{python.path} {versions.trim(python.version, 2)}"
         return Base(python.path, self._platform(python.version), described, python.path, notes=(NO_IMAGE,))
 
@@ -76,7 +76,7 @@ class LocalBackend(Launcher):
         """Returns a Python for the stack: one that this machine has, or else one that uv fetches."""
         wanted = [stack.best_python]
         if not stack.python:
-            wanted += reversed(stack.torch.pythons)
+            wanted += reversed(stack.pythons)
         for version in wanted:
             if present := self._pythons.find(version):
                 return present

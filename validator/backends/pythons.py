@@ -83,7 +83,7 @@ class ExpectedPlatforms:
 
     def _file(self, stack: Stack) -> Path:
         bases = base_images.possible(stack.base_image or self._sources.base_image, stack)
-        key = fingerprint(bases, stack.python, stack.torch.pythons, self._arch, self._backend)
+        key = fingerprint(bases, stack.python, stack.pythons, self._arch, self._backend)
         return caches.folder("platforms") / key
 
     def of(self, stack: Stack) -> Platform:

@@ -12,7 +12,7 @@ from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import CellResult, SweepFinding, standing
 from validator.reports import changes, output_folder
 from validator.reports.formats import layout
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.running.options import RunOptions
 from validator.sources import site_settings
 from validator.util import versions

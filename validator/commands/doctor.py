@@ -28,7 +28,7 @@ from validator.matrix.model import Cell, Slurm
 from validator.probe import toolkit
 from validator.probe.events import Survey
 from validator.resolving import base_images
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.sources.indexes import path_of
 from validator.sources.registries import Registries
 from validator.sources.remote_files import http_problem, network_problem
@@ -139,7 +139,8 @@ def observe_network(
     for cell in (cell for cell in cells if cell.torch and not cell.torch.endswith(".whl")):
         try:
             stacks.append(resolver.stack(cell))
-            found.append(Observation("index", "ok", f"{stacks[-1].torch.index or resolver.indexes.main_name} answers"))
+            torch = stacks[-1].torch
+            found.append(Observation("index", "ok", f"{(torch and torch.index) or resolver.indexes.main_name} answers"))
         except DoesNotExist:
             continue
         except CellProblem as problem:

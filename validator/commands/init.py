@@ -17,7 +17,7 @@ from validator.projects.matrices import Step
 from validator.projects.readings import Choices
 from validator.reports.formats.layout import wrap
 from validator.reports.wording import describe_host
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.sources import private_urls, published, site_settings
 from validator.util.errors import UsageError
 from validator.util.tasks import Progress

@@ -122,8 +122,8 @@ def from_tree(root: Node, source: str, folder: Path) -> Matrix:
     )
     if matrix.dockerfile and (rows.packages or any(added.packages or added.system_packages for added in matrix.extras)):
         raise top["dockerfile"].error(
-            "a Dockerfile decides what is in its image, so packages, versions and system_packages would have no effect; "
-            "remove them, or remove `dockerfile`"
+            "a Dockerfile decides what is in its image, so packages, versions and system_packages would have no "
+            "effect; remove them, or remove `dockerfile`"
         )
     own = [check.name for added in matrix.extras for check in added.checks]
     matrix = replace(matrix, expect=tuple(_expectation(node, rows, own) for node in entries("expect")))

@@ -52,7 +52,7 @@ class CellOnHost:
             build,
             resolved.cudnn or named,
             pinned,
-            resolved.python or expected_python(stack),
+            resolved.python or stack.expected_python,
             tuple(requirement) if has_images else (),
             tuple(record.required),
             resolved.env,
@@ -103,11 +103,6 @@ class CellOnHost:
             cudnn=self.cudnn,
             cudnn_compiled=self.build.cudnn_compiled if self.build else None,
         )
-
-
-def expected_python(stack: Stack) -> str:
-    system = images.SYSTEMS.get(stack.os)
-    return system.python if system and stack.fits(system.python) else stack.best_python
 
 
 def _build_tag(url: str) -> int:

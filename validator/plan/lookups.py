@@ -9,32 +9,30 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from validator.audit import answers
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.catalog import images, requirements, wheels
+from validator.judging import axes, hosts
 from validator.judging.facts import Facts
-from validator.judging.problems import Problem, gap, note
+from validator.judging.problems import Problem, Weight, gap, note
 from validator.matrix import image_names
 from validator.matrix.image_names import Reference
-from validator.matrix.model import Cell, Matrix, Package
-from validator.model import Pin, Resolved
-from validator.plan import tables
-from validator.plan.cell_on_host import expected_python
-from validator.projects import dependencies
-from validator.resolving import absent_versions, base_images, pin_overrides, user_packages
-from validator.resolving.locks import Platform, in_parallel, local_path
-from validator.resolving.stacks import Resolver, Stack, compiler_notes, with_system_needs
-from validator.resolving.user_packages import Source, UserPackages
+from validator.matrix.model import Cell, Matrix, Package, UserDockerfile
+from validator.model import OwnBuild, Pin, Resolved
+from validator.projects import dependencies, dockerfile_cells
+from validator.resolving import absent_versions, base_images, cuda_needs, pin_overrides, tables
+from validator.resolving.base_images import WantedBase
+from validator.resolving.locks import in_parallel, is_source, local_path
+from validator.resolving.resolver import BuiltCell, Request, Resolver, Unknowable
+from validator.resolving.stacks import Stack
 from validator.resolving.wheel_files import LARGE_BYTES
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.caching import Once
 from validator.util.cause_ids import CauseId
-from validator.util.errors import CellProblem, DoesNotExist, ValidatorError
+from validator.util.errors import CellProblem, CombinationFault, DoesNotExist, ValidatorError
 from validator.util.tasks import Task
 from validator.util.wording import some
 
@@ -70,7 +68,8 @@ class Files:
         readings = [r for r in results if isinstance(r, Subject) and r.has_gpu_code]
         failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
         if lock:
-            majors = {versions.trim(cuda, 1) for cuda in cudas} | {*filter(None, map(_cuda_of, lock))}
+            of_nvidia = [cuda_needs.built_for(pin) for pin in lock if pin.name.startswith("nvidia-")]
+            majors = {versions.trim(cuda, 1) for cuda in cudas} | {str(major) for major in of_nvidia if major}
             readings = [replace(wheel, cudas=tuple(sorted(majors))) for wheel in readings]
         return readings, failures
 
@@ -87,26 +86,20 @@ class Files:
         return self._once(key, attempt)
 
 
-def _cuda_of(pin: Pin) -> str | None:
-    """Returns the CUDA major that one of NVIDIA's wheels is for.
-
-    From CUDA 13 on, NVIDIA's wheels have it in their version and not in their name.
-    """
-    if found := re.fullmatch(r"nvidia-.*-cu(\d\d)", pin.name):
-        return found[1]
-    return versions.trim(pin.version, 1) if pin.name in ("nvidia-cuda-runtime", "nvidia-cublas") else None
-
-
 def problems(readings: Sequence[Subject], place: Facts) -> list[Problem]:
     """Returns what the files add to the built-in facts."""
     return [found for reading in readings for found in answers.problems(reading, place)]
 
 
-_DEFINITE_ERRORS: tuple[CauseId, ...] = ("wheel-not-found", "mirror-incomplete", "download-corrupt", "hash-mismatch")
+_DEFINITE_ERRORS: tuple[CauseId, ...] = (
+    "wheel-not-found",
+    "mirror-incomplete",
+    "download-corrupt",
+    "hash-mismatch",
+    "cuda-not-given",
+)
 """Errors about the user's packages that the built-in facts cannot make up for."""
 _MOST_FETCHED_BYTES = 64 << 20
-_RECENT_GLIBC = "2.39"
-"""Assumed where the system is not known."""
 _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
 
 
@@ -166,12 +159,12 @@ class Finder:
             if cell.image:
                 self._existing(image_names.located(cell.image, self._matrix.folder), found)
             elif own := self._matrix.dockerfile:
-                found.stack, found.resolved.dockerfile, notes = tables.expected(cell, own, self._matrix, self._arch)
-                found.resolved.torch = found.stack.torch.label if found.stack else None
+                found.stack, found.resolved.dockerfile, notes = _from_dockerfile(cell, own, self._matrix, self._arch)
+                found.resolved.torch = found.stack.torch.label if found.stack and found.stack.torch else None
                 found.problems += [gap("only a run can tell what the Dockerfile builds"), *map(note, notes)]
             else:
                 self._provisioned(cell, found)
-        except tables.Unknowable as problem:
+        except Unknowable as problem:
             found.problems.append(gap(problem.summary))
         except CellProblem as problem:
             found.problem = problem
@@ -179,39 +172,71 @@ class Finder:
                 indexes = self._resolver.indexes if self._resolver else None
                 found.problem = absent_versions.explained(problem, cell, indexes)
             if problem.cause == "no-matching-wheel":
-                found.besides = tables.cudnn_clash(cell, self._arch)
+                found.besides = _cudnn_clash(cell, self._arch)
         return found
 
     def _provisioned(self, cell: Cell, found: Lookup) -> None:
         """Fills in `found` for a cell whose environment validator would install."""
-        stack, to_build, added = self._from_indexes(cell, found) or (self._from_tables(cell, found), [], None)
-        found.stack = stack = with_system_needs(stack, cell, self._matrix, self._has_images, to_build)
         extras = self._matrix.extras_for(cell)
-        found.env, found.resolved.compiler = dict(extras.env), stack.system.compiler
-        found.problems += map(note, compiler_notes(stack, found.env, self._has_images))
-        found.resolved.torch, found.resolved.python = stack.torch.label, expected_python(stack)
-        if listed := self._listed(cell):
-            platform = Platform(expected_python(stack), self._arch, _RECENT_GLIBC)
-            wheels_named = stack.local_wheels([package.text for package in listed if package.kind == "wheel"], platform)
-            cudas = [stack.torch.cuda, stack.cuda] if self._has_images else [stack.torch.cuda]
-            fetched, gaps = self._fetched(listed, to_build, added)
-            found.readings, failures = self._files.packages([*wheels_named, *fetched], found.resolved.lock, cudas)
-            found.problems += map(gap, (*gaps, *failures))
+        packages = self._once(extras.packages, lambda: dependencies.flatten(extras.packages).packages)
+        request = Request(cell, self._matrix, packages, self._has_images)
+        built = self._from_indexes(request, found) or self._from_tables(request, found)
+        found.stack, found.env = built.stack, dict(extras.env)
+        found.resolved = found.resolved.model_copy(update=built.recorded())
+        found.problems += [*built.stack.doubts, *map(note, built.all_notes)]
+        if packages:
+            self._read_packages(built, found)
         if extras.packages or extras.checks:
             found.problems.append(note("only a run can tell whether the matrix's own packages and checks work"))
         if self._has_images:
-            self._base(stack, found)
+            self._base(built.stack, found)
 
-    def _fetched(
-        self, listed: Sequence[Package], to_build: Sequence[Source], added: Sequence[Pin] | None
-    ) -> tuple[list[Path], list[str]]:
+    def _from_indexes(self, request: Request, found: Lookup) -> BuiltCell | None:
+        """Returns the cell as a run would resolve it, or None if the indexes do not answer."""
+        if not self._resolver:
+            return None
+        definite: Sequence[CauseId] = ()
+        try:
+            if request.cell.torch:
+                self._resolver.stack(request.cell, self._matrix.folder)
+            definite = _DEFINITE_ERRORS if request.packages else ()
+            return self._resolver.lock(self._resolver.choose(request))
+        except CellProblem as problem:
+            if problem.verdict != "error" or problem.cause in definite or isinstance(problem, Unknowable):
+                raise
+            found.problems.append(note(f"the wheels are taken from the built-in facts: {problem.summary}"))
+            return None
+
+    def _from_tables(self, request: Request, found: Lookup) -> BuiltCell:
+        resolver = tables.TableResolver(self._arch)
+        built = resolver.lock(resolver.choose(request))
+        torch, cudnn, resolved = built.stack.torch, built.stack.cudnn, found.resolved
+        if torch and (known := wheels.known_build(torch.version.public, torch.build, self._arch)):
+            resolved.cudnn_pinned, resolved.download_bytes = known.cudnn, known.download_bytes
+        resolved.cudnn = {"bundled": resolved.cudnn_pinned, "image": None}.get(cudnn, cudnn)
+        return built
+
+    def _read_packages(self, built: BuiltCell, found: Lookup) -> None:
+        """Reads the wheels that the packages add to the cell, and names those that it cannot read."""
+        stack, packages = built.stack, built.request.packages
+        assert built.platform
+        local = stack.local_wheels([package.text for package in packages if package.kind == "wheel"], built.platform)
+        cudas = [stack.torch.cuda] if stack.torch else []
+        if self._has_images or not stack.torch:
+            cudas.append(stack.cuda)
+        fetched, gaps = self._fetched(built)
+        found.readings, failures = self._files.packages([*local, *fetched], found.resolved.lock, cudas)
+        found.problems += map(gap, (*gaps, *failures))
+
+    def _fetched(self, built: BuiltCell) -> tuple[list[Path], list[str]]:
         """Returns the wheels that the packages add to torch, and what keeps the others from being read."""
-        if added is None or not self._resolver:
-            asked = [package.text for package in listed if _needs_resolving(package)]
+        if not (built.locks and self._resolver):
+            asked = [package.text for package in built.request.packages if _needs_resolving(package, built.stack)]
             gap = f"these packages were not resolved, since no index was asked or answered: {some(asked, 8)}"
             return [], [gap] if asked else []
-        gaps = [f"only a run can build {some([source.name for source in to_build], 8)}"] if to_build else []
-        pins = [pin for pin in added if not names.is_nvidias("", pin.name)]
+        to_build = [build.source.name for build in built.unbuilt]
+        gaps = [f"only a run can build {some(to_build, 8)}"] if to_build else []
+        pins = [pin for pin in built.locks.added if not (is_source(pin) or names.is_nvidias("", pin.name))]
         remote = [pin for pin in pins if not local_path(pin)]
         large = [pin for pin in remote if not 0 < (pin.size or 0) <= LARGE_BYTES]
         if large or sum(pin.size or 0 for pin in remote) > _MOST_FETCHED_BYTES:
@@ -220,43 +245,6 @@ class Finder:
             pins = [pin for pin in pins if local_path(pin)]
         files = self._resolver.locker.files
         return in_parallel(lambda pin: files.on_disk(pin, Task()), pins), gaps
-
-    def _listed(self, cell: Cell) -> list[Package]:
-        """Returns the matrix's packages for this cell, with each dependency file read."""
-        packages = self._matrix.extras_for(cell).packages
-        return self._once(("listed", packages), lambda: dependencies.flatten(packages).packages)
-
-    def _from_indexes(self, cell: Cell, found: Lookup) -> tuple[Stack, list[Source], Sequence[Pin]] | None:
-        """Returns the stack, what a run would build for it, and the wheels that the packages add.
-
-        Returns None if the indexes do not answer.
-        """
-        if not (resolver := self._resolver):
-            return None
-        packages, stack = self._matrix.extras_for(cell).packages, None
-        try:
-            stack = resolver.stack(cell, self._matrix.folder)
-            glibc = images.glibc(stack.os) if self._has_images else None
-            platform = Platform(expected_python(stack), self._arch, glibc or _RECENT_GLIBC)
-            own = self._once(("sorted", packages), lambda: user_packages.sort(self._listed(cell), resolver.indexes))
-            local = own.requirements_for(stack.local_wheels(own.wheel_patterns, platform))
-            locks = resolver.locks(stack, platform, not self._has_images, local, own=_without_builds(own))
-        except CellProblem as problem:
-            if problem.verdict != "error" or (stack and packages and problem.cause in _DEFINITE_ERRORS):
-                raise
-            found.problems.append(note(f"the wheels are taken from the built-in facts: {problem.summary}"))
-            return None
-        found.resolved = found.resolved.model_copy(update=locks.as_recorded())
-        found.problems += map(note, (*stack.torch.notes, *locks.notes))
-        return stack, own.sources, locks.added
-
-    def _from_tables(self, cell: Cell, found: Lookup) -> Stack:
-        stack, problems = tables.stack(cell, self._arch)
-        found.problems += problems
-        if known := wheels.known_build(stack.torch.version.public, stack.torch.build, self._arch):
-            found.resolved.cudnn_pinned, found.resolved.download_bytes = known.cudnn, known.download_bytes
-        found.resolved.cudnn = {"bundled": found.resolved.cudnn_pinned, "image": None}.get(stack.cudnn, stack.cudnn)
-        return stack
 
     def _base(self, stack: Stack, found: Lookup) -> None:
         """Fills in the base image, from the registry if it answers and else from the tables."""
@@ -321,25 +309,73 @@ class Finder:
             flavor = "devel" if tag[3] == "devel" else "base"
             cell = Cell(cuda=tag[2], torch=f"{tag[1]}+{versions.build_of(tag[2])}", flavor=flavor)
             with suppress(DoesNotExist):
-                found.stack, _ = tables.stack(cell, self._arch)
-                found.resolved.torch = found.stack.torch.label
+                found.stack = tables.stack(cell, self._arch)
+                found.resolved.torch = cell.torch
 
 
-def _needs_resolving(package: Package) -> bool:
+def _needs_resolving(package: Package, stack: Stack) -> bool:
     """Tells whether only an index or the package's own files can say what it installs.
 
     The built-in facts cover torch and its libraries, and nothing else.
     """
     if package.is_requirement:
-        return not pin_overrides.is_of_the_stack(pin_overrides.name_of(package))
+        is_covered = stack.torch and pin_overrides.is_of_the_stack(pin_overrides.name_of(package))
+        return not is_covered or bool(package.axis)
     return package.kind in ("wheel", "project")
 
 
-def _without_builds(own: UserPackages) -> UserPackages:
-    """Returns those of the user's packages that can be resolved without building anything.
+def _cudnn_clash(cell: Cell, arch: str) -> list[Problem]:
+    """Returns why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
+    if cell.image or not versions.parts(cell.cudnn or ""):
+        return []
+    try:
+        torch = tables.stack(replace(cell, cudnn=None), arch).torch
+    except CellProblem:
+        return []
+    if not (torch and (known := wheels.known_build(torch.version.public, torch.build, arch))):
+        return []
+    problems = hosts.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
+    return [problem for problem in problems if problem.weight == Weight.BREAKS]
 
-    Beside a local project that is none, since its requirements are known only once it is built.
+
+def _from_dockerfile(
+    cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str
+) -> tuple[Stack | None, OwnBuild, list[str]]:
+    """Returns a Dockerfile cell's stack if the file tells it, how the cell will be built, and notes.
+
+    Raises the fault of an axis that the file pins.
     """
-    built = {canonicalize_name(source.name.rpartition("-")[0]) for source in own.sources if not source.local}
-    published = [entry for entry in own.requirements if pin_overrides.name_of(entry) not in built]
-    return replace(own, requirements=[] if any(source.local for source in own.sources) else published)
+    context = dockerfile_cells.context_for(own, matrix.folder)
+    before = dockerfile_cells.as_it_stands(own, context, arch).says("torch")
+    goal = dockerfile_cells.goal_of(cell, before.value if before else None, arch, None)
+
+    def find(wanted: WantedBase) -> str:
+        template = images.DEFAULT_TEMPLATE if not matrix.site.base_image else wanted.base_image
+        tables.base_image(template, wanted)  # It raises for a tag that NVIDIA never published.
+        if known := base_images.known(wanted.base_image, wanted):
+            return known[0]
+        return base_images.possible(wanted.base_image, wanted)[-1]
+
+    recipe = dockerfile_cells.for_cell(own, context, goal, arch, images.DEFAULT_TEMPLATE, find)
+    how = OwnBuild(target=recipe.target, args=dict(recipe.arguments), bases=dict(recipe.bases))
+    after, base = dockerfile_cells.reading(recipe.file, context, arch), recipe.base
+    torch, build = after.says("torch"), after.says("build")
+    if base.family == "pytorch" and torch and torch.where == recipe.file.where(recipe.file.final.lineage[0].start):
+        release, torch_cuda = str(base.torch), str(base.cuda)
+    elif torch and not torch.indirect and (build or not after.has_unknown_index):
+        release = torch.value
+        torch_cuda = versions.cuda_of(build.value) if build else wheels.usual_cuda(torch.value)
+    else:
+        return None, how, recipe.notes
+    promise = dockerfile_cells.promise(Cell(cell.cuda, None, cell.torch), goal, own, recipe, {}, arch)
+    held = axes.Contents(wheels.newest_release(release) or release, torch_cuda, is_predicted=True)
+    miss = next(axes.misses(promise, held), None)
+    if miss and (promise.toolkit or not cell.cuda):
+        raise CombinationFault("axis-not-in-image", str(miss.summary), miss.fix)
+    with suppress(CellProblem):
+        flavor = base.flavor if base.family == "cuda" or base.flavor == "devel" else "base"
+        like = Cell(
+            base.cuda or torch_cuda, None, f"{release}+{versions.build_of(torch_cuda)}", cell.python, base.os, flavor
+        )
+        return tables.stack(like, arch), how, recipe.notes
+    return None, how, recipe.notes

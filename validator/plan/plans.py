@@ -92,7 +92,7 @@ def _outlook(record: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has
     of_files = partial(lookups.problems, found.readings)
     if found.stack:
         # PyTorch's runtime images are not built on NVIDIA's, so nothing of those applies.
-        on_nvidia_base = has_images and ("image" not in record.requested or found.stack.flavor == "devel")
+        on_nvidia_base = has_images and ("image" not in record.axes or found.stack.flavor == "devel")
         with_env = record.model_copy(update={"resolved": record.resolved.model_copy(update={"env": found.env})})
         return forecast(with_env, found.stack, host, gpu, on_nvidia_base, found.problems, of_files)
     of_host = [*hosts.gate(place, tuple(found.resolved.image_requirement)), *hosts.host(place)]

@@ -10,12 +10,12 @@ from validator.judging.judge import Judgement
 from validator.matrix.expand import Published, built_in
 from validator.matrix.model import Cell
 from validator.model import CellResult, Host
-from validator.plan import tables
 from validator.plan.forecast import forecast
 from validator.projects import matrices
 from validator.projects.discovery import Project
 from validator.projects.matrices import Step
-from validator.resolving.stacks import Resolver
+from validator.resolving import tables
+from validator.resolving.resolver import Resolver
 from validator.util import versions
 from validator.util.errors import CellProblem, UsageError
 
@@ -87,11 +87,11 @@ def _grade(cell: Cell, hosts: Sequence[Host], resolver: Resolver | None) -> Grad
     found = []
     for host in hosts:
         try:
-            stack, problems = tables.stack(cell, host.arch)
+            stack = tables.stack(cell, host.arch)
         except CellProblem as problem:
             return Grade(_USELESS, problem.summary, exists=False)
         for gpu in models(host):
-            outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=problems)
+            outlook = forecast(CellResult(id=cell.id), stack, host, gpu, has_images=True, more=stack.doubts)
             found.append(_grade_of_outlook(outlook, described=bool(gpu and host.driver)))
     worst = max(found, key=lambda grade: grade.level)
     if resolver and worst.level != _USELESS:

@@ -13,7 +13,7 @@ from validator.model import Pin
 from validator.resolving import pin_overrides, user_files
 from validator.resolving.locks import Platform
 from validator.resolving.wheel_files import WheelFiles
-from validator.sources.indexes import filename, wheel_at
+from validator.sources.indexes import file_at, filename
 from validator.util.disk import digest_of
 from validator.util.errors import CellProblem
 from validator.util.tasks import Task
@@ -27,8 +27,9 @@ def in_url(url: str) -> tuple[str, ...]:
 
 def check_file(path: Path, hashes: Collection[str], where: str) -> None:
     """Raises CellProblem unless the file has one of the hashes, or there are none."""
-    if hashes and f"sha256:{user_files.digest(path)}" not in hashes and not _matches_other_hash(path, hashes):
-        raise _mismatch(path.name, user_files.digest(path), where)
+    sha256 = user_files.digest(path) if hashes else None
+    if sha256 and f"sha256:{sha256}" not in hashes and not _matches_other_hash(path, hashes):
+        raise _mismatch(path.name, sha256, where)
 
 
 def check_lock(
@@ -40,7 +41,7 @@ def check_lock(
     downloaded, and a wheel that would have to be is passed over.
     """
     for pin, package in _pinned(pins, packages, platform):
-        wheel = wheel_at(pin.url)
+        wheel = file_at(pin.url)
         sha256 = pin.sha256 or (files.sha256(wheel, task) if wheel and task else None)
         if not sha256 or f"sha256:{sha256}" in package.hashes:
             continue

@@ -19,10 +19,9 @@ from packaging.markers import Marker
 from validator.causes import CauseId
 from validator.model import Pin
 from validator.resolving import relay
-from validator.resolving.extra_indexes import ExtraIndexes
-from validator.resolving.relay import Relay
+from validator.resolving.relay import Relay, UserChoices
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
-from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, path_of, wheel_at
+from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, file_at, path_of
 from validator.sources.indexes import filename as filename
 from validator.sources.site_settings import PARALLEL_REQUESTS, Sources
 from validator.util import caches, versions
@@ -104,6 +103,10 @@ def local_path(pin: Pin) -> Path | None:
     return path_of(pin.url)
 
 
+def is_source(pin: Pin) -> bool:
+    return not filename(pin.url).endswith(".whl")
+
+
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return list(pool.map(work, items))
@@ -139,7 +142,7 @@ class _Question:
     places: tuple[str, ...]
     """The indexes, the one that wins a tie first."""
     unneeded: str | None
-    extras: ExtraIndexes | None
+    user: UserChoices | None
 
 
 class Locker:
@@ -161,9 +164,11 @@ class Locker:
         *,
         task: Task | None = None,
         unneeded: str | None = None,
-        extras: ExtraIndexes | None = None,
+        user: UserChoices | None = None,
     ) -> list[Pin]:
         """Returns a pin for each wheel that the requirements need on the platform.
+
+        With `user`, a pin may be a source archive, whose own requirements are a guess until it has been built.
 
         A pin has no hash if its index gives none and the wheel has never been downloaded; see `with_hashes`.
 
@@ -172,7 +177,7 @@ class Locker:
         """
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
         places = self._places(extra_index, requirements)
-        question = _Question(tuple(requirements), lists, platform, places, unneeded, extras)
+        question = _Question(tuple(requirements), lists, platform, places, unneeded, user)
         key = fingerprint(question, self._sources.wheelhouse)
         return self._once((key, bool(task)), lambda: self._saved(key) or self._resolve(key, question, task))
 
@@ -180,7 +185,7 @@ class Locker:
         """Downloads each wheel that has no hash yet. The store takes that download, and does not fetch it again."""
 
         def hashed(pin: Pin) -> Pin:
-            wheel = None if pin.sha256 else wheel_at(pin.url)
+            wheel = None if pin.sha256 else file_at(pin.url)
             return pin.model_copy(update={"sha256": self.files.sha256(wheel, task)}) if wheel else pin
 
         return list(pins) if all(pin.sha256 for pin in pins) else in_parallel(hashed, pins)
@@ -206,20 +211,20 @@ class Locker:
             return None
 
     def _is_unchanged(self, url: str, listed: bool, stamp: str | None) -> bool:
-        wheel = wheel_at(url)
+        wheel = file_at(url)
         return bool(wheel and stamp and stamp == self.files.stamp(replace(wheel, listed=listed)))
 
     def _pin_again(self, pin: Pin) -> Pin:
-        wheel = None if pin.sha256 else wheel_at(pin.url)
+        wheel = None if pin.sha256 else file_at(pin.url)
         return pin.model_copy(update={"sha256": self.files.known_sha256(wheel)}) if wheel else pin
 
     def _resolve(self, key: str, question: _Question, task: Task | None) -> list[Pin]:
         """Makes a new lock, and saves it with the state of the pages and wheels that it depends on."""
-        make = partial(Relay, self._indexes, self.files, question.places, question.extras, question.platform.tags())
+        make = partial(Relay, self._indexes, self.files, question.places, question.user, question.platform.tags())
         while True:
             with relay.serving(make) as served:
                 chosen = [served.wheel(url) for url in self._compile(question, served)]
-            unread = [wheel for wheel in chosen if wheel in served.unread]
+            unread = [wheel for wheel in chosen if wheel in served.unread and (task or not wheel.is_source)]
             needed = [wheel for wheel in unread if not (question.unneeded and wheel.name.startswith(question.unneeded))]
             if not needed:
                 break

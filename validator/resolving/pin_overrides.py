@@ -35,6 +35,17 @@ def is_torch_index(url: str, mirror: str | None = None) -> bool:
     return bool(re.fullmatch(r"download(-\w+)?\.pytorch\.org", parts.netloc) or is_mirror or by_name)
 
 
+def build_asked_for(packages: Sequence[Package], mirror: str | None) -> str | None:
+    """Returns the build of torch, such as `cu126`, that the packages name in a version or in an index's address."""
+    for package in packages:
+        is_torch = package.is_requirement and name_of(package) == "torch"
+        urls = [package.text if package.kind in ("index", "links") else None, package.index if is_torch else None]
+        texts = [url for url in urls if url and is_torch_index(url, mirror)] + ([package.text] if is_torch else [])
+        if found := re.search(r"(?:[+/]|%2B)(cu\d{3}|cpu)\b", " ".join(texts)):
+            return found[1]
+    return None
+
+
 def name_of(package: Package) -> str:
     return canonicalize_name(Requirement(package.text).name)
 
@@ -68,10 +79,11 @@ class Adapted:
     """As the project wrote them."""
 
 
-def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) -> Adapted:
+def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int | None) -> Adapted:
     """Decides which of the user's packages stay, and which give way to the cell's own versions.
 
-    `stack` is what torch brings by itself. An NVIDIA library that torch does not use is the project's own choice.
+    `stack` is what torch brings by itself, and `cuda_major` is torch's, or None if the cell has no torch of its own.
+    An NVIDIA library that torch does not use is the project's own choice. Any pin gives way to an axis.
 
     What the matrix itself pins is what the user wants tested, so it gives way only to a package of `stack`. With the
     project's own torch, its companions keep their versions: a mismatch among those is the project's fault.
@@ -85,10 +97,19 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
         for p in own_pins
         for s in Requirement(p.text).specifier
     )
+    axes = {name_of(package) for package in packages if package.axis}
     kept, yielded = [], []
     for package in packages:
         name, wanted = name_of(package), Requirement(package.text)
         library, is_pinned = _CUDA_LIBRARY.fullmatch(name), bool(wanted.specifier or wanted.url)
+        if name in axes and not package.axis:
+            yielded.append(package)
+            if package.is_requirement:
+                kept.append(replace(loosened(package), hashes=(), no_deps=False))
+            continue
+        if cuda_major is None:
+            kept.append(_without_build(package) if name in ("torch", *COMPANIONS) else package)
+            continue
         other_cuda = library and int(library[2] or max(cuda_major, 13)) != cuda_major
         replaced = library and (library[1] == "nvidia-cudnn" or (is_pinned and (library[1] in libraries or other_cuda)))
         if package.in_matrix and name not in ("torch", *_TRITONS, *brought):
@@ -106,9 +127,9 @@ def adapt(packages: Sequence[Package], stack: Sequence[Pin], cuda_major: int) ->
     return Adapted(kept, yielded)
 
 
-def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str) -> list[str]:
+def note(yielded: Iterable[Package], pins: Sequence[Pin], torch_label: str | None) -> list[str]:
     """Returns a note that names the pins that the cell does not meet, if there are any."""
-    installed = {pin.name: pin.version for pin in pins} | {"torch": torch_label}
+    installed = {pin.name: pin.version for pin in pins} | ({"torch": torch_label} if torch_label else {})
     unmet = []
     for package in yielded:
         wanted, version = Requirement(package.text), installed.get(name_of(package))

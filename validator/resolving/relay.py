@@ -13,14 +13,17 @@ import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from math import inf
 from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.tags import Tag
 from packaging.version import Version
 
+from validator.resolving import pin_overrides
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.sources.indexes import Indexes, Wheel, filename, wheel_at
@@ -38,10 +41,28 @@ class _Names(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 15)
-def _names(url: str) -> _Names:
-    """Returns a wheel's key and file name. They are cached, as every cell's lock lists the same thousands of wheels."""
-    file = filename(url)
-    return _Names(fingerprint(url), file, quote(file))
+def _names(wheel: Wheel) -> _Names:
+    """Returns a wheel's key and file name. They are cached, as every cell's lock lists the same thousands of wheels.
+
+    uv would run a source archive's code to learn its requirements, so one goes by the name of a wheel for any Python.
+    """
+    file = (
+        f"{wheel.name.replace('-', '_')}-{wheel.version}-py3-none-any.whl" if wheel.is_source else filename(wheel.url)
+    )
+    return _Names(fingerprint(wheel.url), file, quote(file))
+
+
+@dataclass(frozen=True)
+class UserChoices:
+    """What the user's packages change about the files that uv is offered. With these, source archives count too."""
+
+    indexes: ExtraIndexes
+    wheels_only: tuple[str, ...] = ()
+    """The packages that are never built from source, apart from those that follow torch."""
+    no_deps: tuple[str, ...] = ()
+    """The packages that are said to require nothing."""
+    built: tuple[tuple[str, str], ...] = ()
+    """The URL of each source archive that has been built, with that of the wheel that takes its place."""
 
 
 class Relay:
@@ -52,7 +73,7 @@ class Relay:
         indexes: Indexes,
         files: WheelFiles,
         places: Sequence[str],
-        extras: ExtraIndexes | None,
+        user: UserChoices | None,
         tags: Sequence[Tag],
         root: str,
     ) -> None:
@@ -60,11 +81,12 @@ class Relay:
 
         `places` are the site's indexes, and `tags` those of the wheels that can be installed, the best first.
 
-        Without `extras`, none of the user's packages is asked for, and each of the places may serve any package.
+        Without `user`, none of the user's packages is asked for, and each of the places may serve any package.
         """
         self._indexes, self._files, self._root = indexes, files, root
         self._ranks = {tag: rank for rank, tag in reversed(list(enumerate(tags)))}
-        self._site, self._extras = places, extras
+        extras = user.indexes if user else None
+        self._site, self._user, self._extras = places, user, extras
         self._places = [*dict.fromkeys((*places, *(extras.places if extras else ())))]
         self._pinned_files = set(extras.pinned_files if extras else ())
         self._wheels: dict[str, Wheel] = {}
@@ -110,40 +132,50 @@ class Relay:
     def _places_for(self, project: str) -> Sequence[str]:
         if not self._extras:
             return self._site
-        places = self._extras.places_for(project, self._site, lambda place: any(self._offered(place, project)))
+        places = self._extras.places_for(project, self._site, lambda place: bool(self._offered(place, project)))
         if not set(self._site) <= set(places):
             self.withheld[project] = places
         return places
 
-    def _offered(self, place: str, project: str) -> tuple[list[Wheel], list[str]]:
+    def _offered(self, place: str, project: str) -> list[Wheel]:
         found = self._indexes.offered(place, project, may_be_a_bucket=place in self._site)
         self.pages_read.add((place, project))
         return found
 
     def _url_of(self, wheel: Wheel) -> str:
-        names = _names(wheel.url)
+        names = _names(wheel)
         self._wheels[names.key] = wheel
         return f"{self._root}/file/{names.key}/{names.quoted}"
 
     def _page(self, place: str, project: str) -> bytes | None:
-        wheels, archives = self._offered(place, project)
+        offered, user = self._offered(place, project), self._user
+        may_build = bool(user and project not in user.wheels_only and not pin_overrides.follows_torch(project))
         files = [
             {
-                "filename": _names(wheel.url).file,
+                "filename": _names(wheel).file,
                 "url": self._url_of(wheel),
-                "hashes": {"sha256": _names(wheel.url).key.ljust(64, "0")},
+                "hashes": {"sha256": _names(wheel).key.ljust(64, "0")},
                 "core-metadata": True,
                 "requires-python": wheel.requires_python,
                 "yanked": wheel.yanked,
             }
-            for wheel in self._best_of_each_release(wheels)
+            for wheel in map(
+                self._built, self._best_of_each_release([f for f in offered if may_build or not f.is_source])
+            )
         ]
         # uv never asks for these, but with them it can say that a release exists and has no wheel.
+        archives = [filename(file.url) for file in offered if file.is_source and not may_build]
         files += [{"filename": name, "url": quote(name), "hashes": {}} for name in archives]
         return json.dumps({"meta": {"api-version": "1.0"}, "name": project, "files": files}).encode() if files else None
 
+    def _built(self, file: Wheel) -> Wheel:
+        """Returns the wheel that was built from this source archive, if there is one, and else the file itself."""
+        built = dict(self._user.built).get(file.url) if self._user and file.is_source else None
+        wheel = wheel_at(built) if built else None
+        return replace(wheel, yanked=file.yanked) if wheel else file
+
     def _best_of_each_release(self, wheels: Sequence[Wheel]) -> Iterator[Wheel]:
-        """Yields each release's best wheel as pip chooses it: the closest tag, and then the highest build number.
+        """Yields each release's best file as pip chooses it: by the closest tag and the build number, and source last.
 
         If none fits, it yields them all, so that uv can tell why.
         """
@@ -151,22 +183,25 @@ class Relay:
         for wheel in wheels:
             releases.setdefault(wheel.version, []).append(wheel)
         for release in releases.values():
-            fitting = [wheel for wheel in release if not self._ranks.keys().isdisjoint(wheel.tags)]
+            fitting = [wheel for wheel in release if wheel.is_source or not self._ranks.keys().isdisjoint(wheel.tags)]
             if fitting:
                 yield max(fitting, key=self._merit)
             else:
                 yield from release
 
     def _merit(self, wheel: Wheel) -> tuple[object, ...]:
-        closeness = -min(self._ranks[tag] for tag in wheel.tags if tag in self._ranks)
+        closeness = -min((self._ranks[tag] for tag in wheel.tags if tag in self._ranks), default=inf)
         return wheel.sha256 in self._pinned_files, not wheel.yanked, closeness, wheel.build
 
     def _metadata(self, wheel: Wheel) -> str:
+        bare = f"Metadata-Version: 2.1\nName: {wheel.name}\nVersion: {wheel.version}\n"
+        if self._user and wheel.name in self._user.no_deps:
+            return bare
         try:
             text = self._files.metadata(wheel)
         except NeedsDownload:
             self.unread.add(wheel)
-            return f"Metadata-Version: 2.1\nName: {wheel.name}\nVersion: {wheel.version}\n"
+            return bare
         self.wheels_read.add(wheel)
         return re.sub(r"(?m)^Requires-Dist:.*", lambda line: self.redirect(line[0]), text)
 

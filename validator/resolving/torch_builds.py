@@ -84,14 +84,17 @@ class TorchFinder:
     def __init__(self, indexes: Indexes, locker: Locker, arch: str) -> None:
         self._indexes, self._locker, self._arch = indexes, locker, arch
 
-    def find(self, cuda: str, torch: str, task: Task | None = None) -> TorchBuild:
+    def find(self, cuda: str | None, torch: str, task: Task | None = None) -> TorchBuild:
+        """Returns the build that is nearest to the CUDA. Without one, it is the build that `pip install` gives."""
         wanted, _, spelled = torch.partition("+")
-        builds = [spelled] if spelled else catalog.preferred_builds(cuda)
         channel = "nightly" if wanted == "nightly" or ".dev" in wanted else ""
         main = self._usable(self._indexes.folder("torch") if wanted == "nightly" else self._indexes.main("torch"))
         release = _newest(wanted, main)
         on_main = self._by_build([wheel for wheel in main if release and wheel.version.public == release.public], task)
         known = catalog.torch_builds(str(release or self._known_release(wanted)), self._arch)
+        plain = next((build for build in (spelled, *on_main) if build.startswith("cu")), None)
+        cuda = cuda or versions.cuda_of(plain or max(known or catalog.build_lines()))
+        builds = [spelled] if spelled else catalog.preferred_builds(cuda)
         unanswered: list[tuple[str, CellProblem]] = []
         for build in builds:
             offered, index = on_main.get(build), None
@@ -209,7 +212,7 @@ class LocalTorch(TorchBuild):
     wheels: tuple[Path, ...] = ()
 
 
-def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
+def from_wheel(pattern: str, cuda: str | None, arch: str) -> LocalTorch:
     """Returns the torch in the local wheels that match the pattern."""
     paths = user_packages.matching_wheels(pattern, user_packages.placeholders(None, cuda))
     uris = {path.as_uri(): path for path in paths}
@@ -229,15 +232,16 @@ def from_wheel(pattern: str, cuda: str, arch: str) -> LocalTorch:
     return LocalTorch(offered[0].version, versions.build_of(built_for[1]), pythons_of(offered), wheels=wheels)
 
 
-def from_index(url: str, cuda: str, arch: str, indexes: Indexes) -> TorchBuild:
+def from_index(url: str, cuda: str | None, arch: str, indexes: Indexes) -> TorchBuild:
     """Returns the newest torch in an index, pre-releases included.
 
     The index may have a folder for each build, as PyTorch's has.
     """
-    for build in preferred_builds(cuda):
+    for build in preferred_builds(cuda) if cuda else sorted(catalog.build_lines(), reverse=True):
         for index in (url, f"{url}/{build}"):
             offered = [w for w in indexes.page(index, "torch") if w.version.local == build and not w.yanked]
             if offered := [wheel for wheel in offered if wheel.runs_on(arch) and wheel.pythons]:
                 newest = max(wheel.version for wheel in offered)
                 return TorchBuild(newest, build, pythons_of([w for w in offered if w.version == newest]), index)
-    raise DoesNotExist("no-matching-wheel", f"{url} has no torch for CUDA {versions.parts(cuda)[0]} on {arch}")
+    wanted = f"CUDA {versions.trim(cuda or '', 1)}".strip()
+    raise DoesNotExist("no-matching-wheel", f"{url} has no torch for {wanted} on {arch}")

@@ -1,10 +1,10 @@
-"""Adds the user's packages to a cell's torch, which they may never move or replace.
+"""Locks the user's packages beside a cell's torch, if it has one, which they may never move or replace.
 
 Where the two cannot be installed together, it finds the pins that are to blame.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email import message_from_string
@@ -17,16 +17,18 @@ from validator.matrix.model import Package
 from validator.model import Pin
 from validator.resolving import pin_overrides
 from validator.resolving.locks import Platform, Unavailable, local_path
+from validator.resolving.relay import UserChoices
 from validator.resolving.torch_builds import TorchBuild
 from validator.resolving.user_packages import UserPackages
 from validator.resolving.wheel_files import WheelFiles
-from validator.sources.indexes import wheel_at
+from validator.sources.indexes import file_at
+from validator.util import versions
 from validator.util.errors import CellProblem, CombinationFault
 
 
 def needed_by_roots(roots: Iterable[str], pins: Sequence[Pin], platform: Platform, files: WheelFiles) -> set[str]:
     """Returns the names of the requirements and of all that they need. It leaves out what NVIDIA's libraries need."""
-    wheels = {pin.name: wheel_at(pin.url, sha256=pin.sha256) for pin in pins}
+    wheels = {pin.name: file_at(pin.url, sha256=pin.sha256) for pin in pins}
     waiting = [wanted for wanted in map(Requirement, roots) if platform.meets(wanted.marker)]
     seen: set[tuple[str, frozenset[str]]] = set()
     for wanted in waiting:  # It grows as dependencies are found.
@@ -50,7 +52,9 @@ _MOST_ATTEMPTS = 12
 Resolve = Callable[[Sequence[Package]], list[Pin]]
 
 
-def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolve, torch: str) -> CombinationFault:
+def explained(
+    problem: Unavailable, packages: Sequence[Package], resolve: Resolve, torch: str | None
+) -> CombinationFault:
     """Returns the conflict as a fault that names the user's pins behind it.
 
     A pin is blamed only if the packages can be installed without it, and not with it.
@@ -61,7 +65,8 @@ def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolv
         culprits, pins = [], []
     if not culprits:
         involved = [pin_overrides.described(package) for package in _mentioned(problem.summary, packages)]
-        fix = f"drop or replace {' or '.join(involved[:4])}, or choose a torch that it supports" if involved else None
+        otherwise = ", or choose a torch that it supports" if torch else ""
+        fix = f"drop or replace {' or '.join(involved[:4])}{otherwise}" if involved else None
         return CombinationFault("dependency-conflict", problem.summary, fix)
     names = {pin_overrides.name_of(package) for package in culprits}
     fitting = " and ".join(f"{pin.name} {pin.version}" for pin in pins if pin.name in names)
@@ -71,6 +76,8 @@ def explained(problem: Unavailable, packages: Sequence[Package], resolve: Resolv
     if fitting:
         fix += f": {fitting} can be installed with it"
     summary = f"{named} {verb} the project back from torch {torch}. {problem.summary}"
+    if not torch:
+        summary = f"{named} cannot be installed with the other packages. {problem.summary}"
     return CombinationFault("dependency-conflict", summary, fix)
 
 
@@ -117,45 +124,54 @@ CUDNN = "nvidia-cudnn-cu"
 
 @dataclass(frozen=True)
 class BareCell:
-    """A cell's torch without the user's packages."""
+    """A cell's torch, if it has one, without the user's packages."""
 
-    torch: TorchBuild
-    requirements: list[str]
-    overrides: tuple[str, ...]
-    pins: list[Pin]
     lock: Callable[..., list[Pin]]
     """`Locker.lock`, for the cell's platform."""
     needed_by: Callable[[Iterable[str], Sequence[Pin]], set[str]]
     """`needed_by_roots`, for the cell's platform."""
+    torch: TorchBuild | None = None
+    requirements: Sequence[str] = ()
+    overrides: tuple[str, ...] = ()
+    pins: Sequence[Pin] = ()
 
 
-def held(pins: list[Pin], loose: Pin | None) -> tuple[str, ...]:
+def held(pins: Sequence[Pin], loose: Container[str] = ()) -> tuple[str, ...]:
     """Returns constraints that hold the pins at their versions, except for `loose` and for local wheels."""
-    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin is not loose and not local_path(pin))
+    return tuple(f"{pin.name}=={pin.version}" for pin in pins if pin.name not in loose and not local_path(pin))
 
 
-def with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
+def with_user_packages(
+    cell: BareCell, more: Sequence[str], user: UserPackages, is_pypi: bool
+) -> tuple[list[Pin], list[str]]:
     """Returns the cell's pins with the user's packages added, and notes on what gave way.
 
     `more` are requirements that no file of the user's states.
     """
     try:
-        return _with_own(cell, more, own, is_pypi)
+        return _with_user_packages(cell, more, user, is_pypi)
     except CombinationFault as conflict:
         # A companion that the matrix pins and that cannot be installed beside this torch gives way.
-        pinned = [p for p in own.requirements if p.in_matrix and pin_overrides.name_of(p) in pin_overrides.COMPANIONS]
-        as_in_files = [replace(p, in_matrix=False) if p in pinned else p for p in own.requirements]
+        pinned = [
+            p for p in user.requirements if p.in_matrix and not p.axis and pin_overrides.name_of(p) in companions.NAMES
+        ]
+        as_in_files = [replace(p, in_matrix=False) if p in pinned else p for p in user.requirements]
         if conflict.package or not pinned:
             raise
-        return _with_own(cell, more, replace(own, requirements=as_in_files), is_pypi)
+        return _with_user_packages(cell, more, replace(user, requirements=as_in_files), is_pypi)
 
 
-def _with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: bool) -> tuple[list[Pin], list[str]]:
-    adapted = pin_overrides.adapt(own.requirements, cell.pins, int(cell.torch.cuda.partition(".")[0]))
+def _with_user_packages(
+    cell: BareCell, more: Sequence[str], user: UserPackages, is_pypi: bool
+) -> tuple[list[Pin], list[str]]:
+    adapted = pin_overrides.adapt(
+        user.requirements, cell.pins, versions.parts(cell.torch.cuda)[0] if cell.torch else None
+    )
+    label = cell.torch.label if cell.torch else None
     kept, yielded = adapted.kept, adapted.yielded
 
-    def resolve(packages: Sequence[Package]) -> list[Pin]:
-        return _resolve(cell, more, replace(own, requirements=list(packages)))
+    def attempt(packages: Sequence[Package]) -> list[Pin]:
+        return resolve(cell, more, replace(user, requirements=list(packages)))
 
     # A lock's versions of what torch itself needs were chosen for the lock's torch. They stay only if they can.
     brought = {pin.name for pin in cell.pins} - {"numpy"}
@@ -166,48 +182,59 @@ def _with_own(cell: BareCell, more: Sequence[str], own: UserPackages, is_pypi: b
     ]
     try:
         try:
-            pins = resolve(kept)
+            pins = attempt(kept)
         except Unavailable:
             if not for_torch:
                 raise
             kept, yielded = [package for package in kept if package not in for_torch], yielded + for_torch
-            pins = resolve(kept)
+            pins = attempt(kept)
     except Unavailable as problem:
         if problem.fix or (not is_pypi and "was not found in" in problem.summary):  # An index lacks it.
             raise
-        raise explained(problem, kept, resolve, cell.torch.label) from None
+        raise explained(problem, kept, attempt, label) from None
     _check_stack_is_kept(cell, pins)
-    return pins, [*own.notes, *pin_overrides.note(yielded, pins, cell.torch.label)]
+    return pins, [*user.notes, *pin_overrides.note(yielded, pins, label)]
 
 
-def _resolve(cell: BareCell, more: Sequence[str], own: UserPackages) -> list[Pin]:
+def resolve(cell: BareCell, more: Sequence[str], user: UserPackages) -> list[Pin]:
     def texts(*kinds: str) -> tuple[str, ...]:
-        return tuple(package.text for package in own.requirements if package.kind in kinds)
+        return tuple(package.text for package in user.requirements if package.kind in kinds)
 
-    pinned = {pin_overrides.name_of(p) for p in own.requirements if p.in_matrix and Requirement(p.text).specifier}
-    torch = cell.torch.version.release
-    paired = tuple(companions.constraint(name, torch) for name in companions.NAMES if name not in pinned)
-    wanted, overrides = [*more, *texts("requirement", "indirect")], texts("override")
-    limits = {"overrides": cell.overrides + overrides, "constraints": paired + texts("constraint", "locked")}
-    indexes = replace(own.indexes, public=tuple(sorted(pin.name for pin in cell.pins)))
+    pinned = {pin_overrides.name_of(p) for p in user.requirements if p.in_matrix and Requirement(p.text).specifier}
+    wanted, constraints = [*more, *texts("requirement", "indirect")], texts("constraint", "locked")
+    overrides = (*texts("override"), *(package.text for package in user.requirements if package.no_deps))
+    if cell.torch:
+        release = cell.torch.version.release
+        constraints += tuple(companions.constraint(name, release) for name in companions.NAMES if name not in pinned)
+    brought = sorted(pin.name for pin in cell.pins)
+    named = {pin_overrides.name_of(package) for package in user.requirements if Requirement(package.text).specifier}
+    choices = UserChoices(
+        replace(user.indexes, public=tuple(brought)),
+        wheels_only=tuple(name for name in brought if name not in named),
+        no_deps=tuple(user.no_deps),
+        built=tuple((build.origin, build.wheel.as_uri()) for build in user.builds if build.wheel and not build.package),
+    )
     while True:  # What a confined package needs is known only from a lock, and is confined in the next one.
-        pins = cell.lock(cell.requirements + wanted, **limits, extras=indexes)
-        confined = _confined(cell, own, pins) | dict(indexes.confined)
-        if len(confined) == len(indexes.confined):
+        pins = cell.lock(
+            [*cell.requirements, *wanted], overrides=cell.overrides + overrides, constraints=constraints, user=choices
+        )
+        confined = _confined(cell, user, pins) | dict(choices.indexes.confined)
+        if len(confined) == len(choices.indexes.confined):
             break
-        indexes = replace(indexes, confined=tuple(sorted(confined.items())))
+        choices = replace(choices, indexes=replace(choices.indexes, confined=tuple(sorted(confined.items()))))
     if cell.overrides and wanted:  # An override silences every requirement on cuDNN, and only torch's was meant.
-        constraints = (*held(pins, None), *cell.overrides)
-        cell.lock(wanted, overrides=overrides, constraints=constraints, excludes=("torch",), extras=indexes)
+        cell.lock(
+            wanted, overrides=overrides, constraints=(*held(pins), *cell.overrides), excludes=("torch",), user=choices
+        )
     return pins
 
 
-def _confined(cell: BareCell, own: UserPackages, pins: list[Pin]) -> dict[str, str]:
+def _confined(cell: BareCell, user: UserPackages, pins: list[Pin]) -> dict[str, str]:
     """Returns the default index of each package that a confined requirement needs, apart from what torch needs."""
     added = [pin for pin in pins if pin.name not in {brought.name for brought in cell.pins}]
     found: dict[str, str] = {}
-    for index in dict.fromkeys(index for _, index in own.confined):
-        names = cell.needed_by([text for text, its_index in own.confined if its_index == index], added)
+    for index in dict.fromkeys(index for _, index in user.confined):
+        names = cell.needed_by([text for text, its_index in user.confined if its_index == index], added)
         found = {pin.name: index for pin in added if pin.name in names} | found
     return found
 
@@ -215,6 +242,8 @@ def _confined(cell: BareCell, own: UserPackages, pins: list[Pin]) -> dict[str, s
 def _check_stack_is_kept(cell: BareCell, pins: list[Pin]) -> None:
     """Raises CombinationFault if the pins replace the cell's torch or cuDNN, or have a companion of another build."""
     torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
+    if not torch:
+        return
     cudnn = next((name for name in before if name.startswith(CUDNN)), None)
     for pin in pins:
         if pin.name.startswith(CUDNN) and cudnn and pin.name != cudnn:

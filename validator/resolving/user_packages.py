@@ -1,7 +1,6 @@
 """Sorts the user's packages into requirements, wheels and sources to build, and finds and reads local wheels."""
 
 import re
-import tarfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,37 +10,38 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from validator.matrix.model import Package, in_brackets
-from validator.resolving import extra_indexes, hashes, pin_overrides, source_archives, user_files
+from validator.resolving import extra_indexes, hashes, pin_overrides, source_archives, source_code, user_files
 from validator.resolving.extra_indexes import ExtraIndexes
 from validator.resolving.locks import Platform, in_parallel
-from validator.sources.indexes import Indexes
+from validator.resolving.source_code import Source
 from validator.sources.site_settings import Sources
 from validator.util import versions
-from validator.util.disk import encoding_of, tomllib
-from validator.util.errors import CellProblem, CombinationFault, UsageError
+from validator.util.errors import CellProblem, CombinationFault
 
-_NATIVE = re.compile(r".*\.(c|cc|cpp|cxx|cu|pyx)|(.*/)?(CMakeLists\.txt|meson\.build)")
-
-_CODE = re.compile(rf"{_NATIVE.pattern}|.*\.(py|pxd|h|hh|hpp|cuh|rs|cmake|toml|cfg|in)|requirements[^/]*\.txt")
 _NO_LIBRARY = ("tests", "test", "setup", "docs", "examples", "scripts", "benchmarks")
 """Often packed by mistake, and not meant to be imported."""
 
 
 @dataclass(frozen=True)
-class Source:
-    """A project or a source archive that is built inside the cell."""
+class Build:
+    """A project or a source archive that a cell needs, with its wheel once that has been built."""
 
-    name: str
-    files: Mapping[str, Path]
-    archive: str | None
-    """Set if `files` is one source archive."""
-    build_requirements: tuple[str, ...]
-    native: bool
-    local: bool = True
+    source: Source
+    package: Package | None = None
+    """The entry that names it by its path or its URL. An index's source archive has none."""
     origin: str = ""
     """Its URL, or a fingerprint of a local project's code. A lock of its wheel stands for this origin alone."""
-    default_index: str | None = None
-    extras: tuple[str, ...] = ()
+    wheel: Path | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.package and self.package.kind == "project")
+
+    def requirements(self, platform: Platform) -> list[str]:
+        """Returns what it will probably require on the platform, with the extras that were asked for."""
+        extras = self.package.extras if self.package else ()
+        stated = [text for text in self.source.requirements if platform.meets(Requirement(text).marker, extras)]
+        return [text.partition(";")[0] for text in stated]
 
 
 @dataclass
@@ -51,19 +51,42 @@ class UserPackages:
     requirements: list[Package] = field(default_factory=list)
     """Constraints and overrides too."""
     wheel_patterns: list[str] = field(default_factory=list)
-    sources: list[Source] = field(default_factory=list)
+    builds: list[Build] = field(default_factory=list)
     indexes: ExtraIndexes = field(default_factory=ExtraIndexes)
     notes: list[str] = field(default_factory=list)
     confined: list[tuple[str, str]] = field(default_factory=list)
     """The requirements that are kept off the main index with all that they need, each with its default index."""
     wheel_extras: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By the name of a local wheel's package."""
+    no_deps: list[str] = field(default_factory=list)
+    """The names of those whose requirements are not installed."""
+    torch_build: str | None = None
+    """The build of torch that they ask for, as in `cu126` or `cpu`."""
 
-    def requirements_for(self, wheels: Sequence[Path]) -> list[str]:
-        """Returns the requirements that install these local wheels, with the extras that were asked for."""
-        return [
-            requirement_for(wheel, self.wheel_extras.get(parse_wheel_filename(wheel.name)[0], ())) for wheel in wheels
-        ]
+    def unbuilt(self, platform: Platform) -> list[Build]:
+        """Returns the projects and the archives that still have to be built for the platform."""
+        return [build for build in self.builds if not build.wheel and _applies(build, platform)]
+
+    def with_wheels(self, wheels: Sequence[Path]) -> tuple[list[str], "UserPackages"]:
+        """Returns the requirements that install these local wheels and the built ones, and the packages with them."""
+        lines = [requirement_for(wheel, self.wheel_extras.get(_name_of(wheel), ())) for wheel in wheels]
+        confined, no_deps = list(self.confined), list(self.no_deps)
+        for build in self.builds:
+            if build.wheel and build.package:
+                lines.append(requirement_for(build.wheel, build.package.extras))
+                if build.package.default_index is not None:
+                    confined.append((lines[-1], build.package.default_index))
+                if build.package.no_deps:
+                    no_deps.append(_name_of(build.wheel))
+        return lines, replace(self, confined=confined, no_deps=no_deps)
+
+
+def _name_of(wheel: Path) -> str:
+    return parse_wheel_filename(wheel.name)[0]
+
+
+def _applies(build: Build, platform: Platform) -> bool:
+    return not build.package or build.is_local or platform.meets(Requirement(build.package.text).marker)
 
 
 def places_of(packages: Sequence[Package], sources: Sources) -> UserPackages:
@@ -80,46 +103,41 @@ def places_of(packages: Sequence[Package], sources: Sources) -> UserPackages:
     return UserPackages(indexes=replace(extras, confined=tuple(sorted(names.items()))), notes=notes, confined=confined)
 
 
-def sort(packages: Sequence[Package], indexes: Indexes) -> UserPackages:
-    """Sorts the packages by how they are installed, and fetches the source of those that must be built.
+def sort(packages: Sequence[Package], sources: Sources) -> UserPackages:
+    """Sorts the packages by how they are installed, and fetches the source that any of them names by its URL.
 
     `packages` have their dependency files read already.
     """
     packages = list(map(extra_indexes.without_logins, packages))
-    own = places_of(packages, indexes.sources)
-    packages = extra_indexes.with_confining_indexes(packages, indexes.sources)
-    locked = {pin_overrides.name_of(p): p.hashes for p in packages if p.kind in ("locked", "constraint") and p.hashes}
+    user = places_of(packages, sources)
+    user.torch_build = pin_overrides.build_asked_for(packages, sources.torch_index)
+    packages = extra_indexes.with_confining_indexes(packages, sources)
 
     def source_of(package: Package) -> Path | None:
-        if not package.is_requirement:
-            return None
-        name = pin_overrides.name_of(package)
-        if pin_overrides.follows_torch(name):
-            return None
-        is_one_release = "==" in package.text.partition(";")[0]
-        pinned = replace(package, hashes=package.hashes or (locked.get(name, ()) if is_one_release else ()))
-        return source_archives.fetch(pinned, indexes, own.indexes)
+        if package.kind == "project":
+            return Path(package.text)
+        url = package.is_requirement and Requirement(package.text).url
+        if url and not pin_overrides.follows_torch(pin_overrides.name_of(package)):
+            return source_archives.fetch(url, package, sources)
+        return None
 
     for package, source in zip(packages, in_parallel(source_of, packages), strict=True):
         if package.kind in ("wheel", "project") and Path(package.text).is_file():
             hashes.check_file(Path(package.text), package.hashes, package.where)
+        if package.no_deps and (text := _asked_by(package)):
+            user.no_deps.append(canonicalize_name(Requirement(text).name))
         if package.kind == "wheel":
-            own.wheel_patterns.append(package.text)
-            own.wheel_extras[canonicalize_name(_asked_by(package) or "")] = package.extras
-        elif package.kind == "project":
-            own.sources.append(_source(Path(package.text), package))
+            user.wheel_patterns.append(package.text)
+            user.wheel_extras[canonicalize_name(_asked_by(package) or "")] = package.extras
         elif source:
-            own.sources.append(_source(source, package))
-            wanted = Requirement(package.text)  # A bare URL's name is a guess, which must not be asked of an index.
-            if not wanted.url:
-                own.requirements.append(package)
-            elif wanted.extras:
-                own.requirements.append(pin_overrides.loosened(package))
+            user.builds.append(Build(source_code.read(source, source.name), package, origin_of(package)))
+            # A bare URL's name is a guess, which must not be asked of an index.
+            if package.is_requirement and Requirement(package.text).extras:
+                user.requirements.append(pin_overrides.loosened(package))
         elif package.kind not in ("index", "links"):
-            own.requirements.append(
-                replace(package, hashes=package.hashes or hashes.in_url(package.text.split(" ;")[0]))
-            )
-    return own
+            pinned = package.hashes or hashes.in_url(package.text.split(" ;")[0])
+            user.requirements.append(replace(package, hashes=pinned))
+    return user
 
 
 def _asked_by(package: Package) -> str | None:
@@ -135,37 +153,10 @@ def origin_of(package: Package) -> str:
         return Requirement(package.text).url or ""
     path = Path(package.text)
     if path.is_dir():
-        code = {name: file for name, file in user_files.of_project(path).items() if _CODE.fullmatch(name)}
+        code = {name: file for name, file in user_files.of_project(path).items() if source_code.CODE.fullmatch(name)}
     else:
         code = {"": path}
     return user_files.digest_of_all(code) + in_brackets(package.extras)
-
-
-def _source(path: Path, package: Package) -> Source:
-    try:
-        if path.is_dir():
-            files = user_files.of_project(path)
-            names = list(files)
-            settings = files["pyproject.toml"].read_bytes() if "pyproject.toml" in files else b""
-        else:
-            with tarfile.open(path) as archive:
-                files, names = {path.name: path}, archive.getnames()
-                found = next((archive.extractfile(n) for n in names if re.fullmatch(r"[^/]+/pyproject\.toml", n)), None)
-                settings = found.read() if found else b""
-        needs = (
-            tomllib.loads(settings.decode(encoding_of(settings)))
-            .get("build-system", {})
-            .get("requires", ["setuptools"])
-        )
-    except (ValueError, tarfile.TarError, EOFError) as error:
-        raise UsageError(f"{path}: its archive or its pyproject.toml cannot be read: {error}") from None
-    native = any(map(_NATIVE.fullmatch, names))
-    archive_name = None if path.is_dir() else path.name
-    local = package.kind == "project"
-    origin = origin_of(package)
-    return Source(
-        path.name, files, archive_name, tuple(needs), native, local, origin, package.default_index, package.extras
-    )
 
 
 def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[Path]:
@@ -182,10 +173,12 @@ def matching_wheels(pattern: str, values: Mapping[str, Sequence[str]]) -> list[P
     raise CellProblem("wheel-not-found", f"no file matches {patterns[0]}")
 
 
-def placeholders(torch: str | None, cuda: str) -> dict[str, list[str]]:
+def placeholders(torch: str | None, cuda: str | None) -> dict[str, list[str]]:
     """Returns the spellings of `{cuda}` and `{torch}` in a wheel pattern, the most exact first."""
-    minor = versions.trim(cuda, 2)
-    found = {"cuda": [minor, minor.replace(".", ""), versions.build_of(minor)]}
+    found = {}
+    if cuda:
+        minor = versions.trim(cuda, 2)
+        found["cuda"] = [minor, minor.replace(".", ""), versions.build_of(minor)]
     if torch:
         short = versions.trim(torch, 2)
         found["torch"] = [torch, short, short.replace(".", "")]
@@ -217,7 +210,7 @@ def choose_wheels(paths: Sequence[Path], platform: Platform) -> list[Path]:
 
 
 def requirement_for(wheel: Path, extras: Sequence[str] = ()) -> str:
-    return f"{parse_wheel_filename(wheel.name)[0]}{in_brackets(extras)} @ {wheel.as_uri()}"
+    return f"{_name_of(wheel)}{in_brackets(extras)} @ {wheel.as_uri()}"
 
 
 def modules_of(wheel: Path) -> list[str]:

@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from validator.model import Pin
-from validator.resolving import user_files
+from validator.resolving import source_code, user_files
 from validator.sources import remote_files
-from validator.sources.indexes import Wheel, filename, path_of, wheel_at
+from validator.sources.indexes import Wheel, file_at, filename, path_of
 from validator.sources.remote_files import Description, NoRanges, RangeReader
 from validator.sources.site_settings import Sources
 from validator.util import caches
@@ -151,8 +151,9 @@ class WheelFiles:
     def _stamp(self, wheel: Wheel, found: Description) -> str | None:
         if found.etag and not found.etag.startswith("W/"):
             return fingerprint(found.size, found.etag)
-        with suppress(NoRanges):
-            return self._read_parts(wheel, found, _checksums)
+        if not wheel.is_source:
+            with suppress(NoRanges):
+                return self._read_parts(wheel, found, _checksums)
         # An index is meant never to reuse a file's name, so a large wheel is not fetched each time to make sure.
         if found.modified or (wheel.listed and (found.size or 0) > LARGE_BYTES):
             return fingerprint(found.size, found.modified, found.etag)
@@ -164,7 +165,7 @@ class WheelFiles:
         Raises NeedsDownload until `download` has been called, if it must be.
         """
         if path := path_of(wheel.url):
-            return _read_zip(path, wheel, _metadata)
+            return _metadata_at(path, wheel)
         if wheel.url in self._downloads:
             return self._downloads[wheel.url].metadata
         stamp = self.known_sha256(wheel) or self.stamp(wheel)
@@ -181,6 +182,8 @@ class WheelFiles:
 
     def _metadata_alone(self, wheel: Wheel) -> str | None:
         """Returns the METADATA file if the server gives it without the whole wheel, or else None."""
+        if wheel.is_source:
+            return None
         if wheel.has_metadata:
             address, mark, query = wheel.url.partition("?")
             with remote_files.fetching(self._sources, f"{address}.metadata{mark}{query}") as response:
@@ -205,7 +208,7 @@ class WheelFiles:
 
     def on_disk(self, pin: Pin, task: Task) -> Path:
         """Returns the path of a pin's wheel, and downloads it first if it is not on this machine."""
-        if (wheel := wheel_at(pin.url)) and not path_of(pin.url):
+        if (wheel := file_at(pin.url)) and not path_of(pin.url):
             if is_waiting(pin):
                 return download_of(pin.url, pin.sha256)
             return download_of(pin.url, self.download(replace(wheel, sha256=pin.sha256), task))
@@ -226,7 +229,7 @@ class WheelFiles:
                     raise CellProblem("download-corrupt", f"{wheel.url} does not match its hash")
                 if stamp and not wheel.sha256 and stamp != WheelFiles(self._sources).stamp(wheel):
                     stamp = None  # It changed meanwhile, so the stamp says nothing about this copy.
-                metadata = _read_zip(draft, wheel, _metadata)
+                metadata = _metadata_at(draft, wheel)
                 for replaced in folder.glob("*.whl"):
                     replaced.unlink(missing_ok=True)
                 draft.replace(download_of(wheel.url, sha256))
@@ -249,6 +252,10 @@ class WheelFiles:
                 hashed.update(part)
                 task.stage(f"downloading {name}: {size_text(file.tell())}{total}", passing=True)
         return hashed.hexdigest()
+
+
+def _metadata_at(path: Path, wheel: Wheel) -> str:
+    return source_code.likely_metadata(path, wheel) if wheel.is_source else _read_zip(path, wheel, _metadata)
 
 
 def _read_zip(file: Path | IO[bytes], wheel: Wheel, read: Callable[[zipfile.ZipFile], T]) -> T:

@@ -11,6 +11,8 @@ from validator.backends.bundle import UserRun
 from validator.matrix import spellings, variables
 from validator.matrix.model import Cell, Matrix, Package, UserCheck, is_torch_source
 from validator.model import CellResult
+from validator.probe import checks
+from validator.probe.registry import Check
 from validator.projects import dependencies
 from validator.resolving import extra_indexes, user_files
 from validator.running import records
@@ -37,6 +39,13 @@ def has_secrets(public: Mapping[str, str]) -> bool:
     return any(redact.VARIABLE.search(value) for value in public.values())
 
 
+def checks_for(record: CellResult) -> list[Check]:
+    """Returns the built-in checks that a resolved cell gets. One without torch gets none of torch's."""
+    selected = checks.select(str(record.suite), record.required, record.extras)
+    lacks_torch = record.is_built and not record.resolved.torch
+    return [check for check in selected if not (lacks_torch and check.group == "torch")]
+
+
 class CellInputs:
     def __init__(self, matrix: Matrix, pinned: Mapping[str, CellResult] | None) -> None:
         """Gathers the inputs of the matrix's cells.
@@ -56,7 +65,7 @@ class CellInputs:
         written = {**(pinned.resolved.env if pinned else {}), **extras.env}
         record.resolved.env = variables.public_env(written)
         env = variables.fill(written, "env").values
-        checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
+        user_checks = tuple(self._once(check, partial(self._check, check)) for check in extras.checks)
         packages = extras.packages
         if cell.torch and is_torch_source(cell.torch) and "://" not in cell.torch:
             packages += (Package("wheel", spellings.path(cell.torch, Path(matrix.folder)), matrix.source),)
@@ -64,14 +73,14 @@ class CellInputs:
             [__version__, backend, record.suite, matrix.require, public_settings(matrix), env, extras.system_packages],
             [
                 (replace(check, files={}), self._once(id(check), partial(user_files.digest_of_all, check.files)))
-                for check in checks
+                for check in user_checks
             ],
             self._once(packages, partial(_state_of, packages)),
             pinned and pinned.resolved.model_dump(),
             *matrix.ignore,
             *([(record.sweep, record.seed, record.speed)] if record.extras else []),
         )
-        return Requested(record, cell, extras, checks, env, pinned)
+        return Requested(record, cell, extras, user_checks, env, pinned)
 
     def _check(self, check: UserCheck) -> UserRun:
         timeout = check.timeout or self._matrix.timeout or DEFAULT_TIMEOUT
@@ -90,6 +99,8 @@ def _state_of(packages: tuple[Package, ...]) -> list[object]:
         if package.kind in ("wheel", "project"):
             paths = user_files.matching(Path(re.sub(r"\{\w+\}", "*", package.text)))
         state.append((package.kind, package.text, package.index, package.default_index, package.hashes, package.extras))
+        if package.no_deps:
+            state.append("--no-deps")
         for path in paths:
             files = user_files.of_project(path) if path.is_dir() else {path.name: path}
             state.append(user_files.digest_of_all(files))

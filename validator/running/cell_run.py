@@ -10,7 +10,6 @@ from validator.resolving import absent_versions
 from validator.running import forecasts, records
 from validator.running.probing import Prober
 from validator.running.provisioning import Provisioner
-from validator.running.resolution import CellResolver
 from validator.running.stages import Finished, GpusProven, Requested, Resolved, Stage
 from validator.util.errors import CellProblem, DoesNotExist
 from validator.util.tasks import Task
@@ -23,7 +22,6 @@ class Pipeline:
     """The stages, with the parts that all the cells of one host share."""
 
     backend: Backend
-    resolver: CellResolver
     provisioner: Provisioner
     prober: Prober
 
@@ -33,14 +31,14 @@ class Pipeline:
         This is the one place that has their order. A stage that fails raises CellProblem.
         """
         try:
-            chosen = self.resolver.choose(requested, task)
+            chosen = self.provisioner.choose(requested, task)
             yield chosen
-            resolved = forecasts.with_outlook(self.resolver.lock(requested, chosen, task), self.backend)
+            resolved = forecasts.with_outlook(self.provisioner.lock(requested, chosen, task), self.backend)
             yield resolved
-            on_base = self.provisioner.fetch_base(requested, resolved, task)
+            on_base = self.provisioner.fetch_base(requested, resolved.record, resolved.subject, task)
             yield on_base
         except DoesNotExist as skip:
-            raise absent_versions.explained(skip, requested.cell, self.resolver.indexes) from None
+            raise absent_versions.explained(skip, requested.cell, self.provisioner.resolver.indexes) from None
         self.backend.prove_gpus(on_base.base, task)
         yield GpusProven(on_base.record)
         on_base = self.provisioner.build_packages(requested, on_base, task)

@@ -7,12 +7,12 @@ from validator.backends.machine import as_host_error
 from validator.matrix.model import Matrix
 from validator.model import Host
 from validator.resolving import wheel_files
-from validator.resolving.stacks import Resolver
+from validator.resolving.locks import is_source
+from validator.resolving.resolver import Resolver
 from validator.running import resume
 from validator.running.cell_run import CellRun, Pipeline
 from validator.running.probing import GpuSlots, Prober
 from validator.running.provisioning import Provisioner
-from validator.running.resolution import CellResolver
 from validator.running.stages import BuiltCell, GpusProven, Requested
 from validator.store.installer import UNPACKED_PER_PACKED
 from validator.util.errors import CellProblem, HostError
@@ -31,10 +31,9 @@ class HostRun:
         self.measured_earlier: list[CellRun] = []
         """On a queued host, the cells whose kept results are still to be held against the GPU that the job gets."""
         self.cells: list[CellRun] = []
-        resolving = CellResolver(matrix, backend, resolver)
         self._slots = GpuSlots(jobs, may_spread=not self.is_queued)
         prober = Prober(backend, None if backend.schedules_probes else self._slots)
-        self._pipeline = Pipeline(backend, resolving, Provisioner(matrix, backend, resolving), prober)
+        self._pipeline = Pipeline(backend, Provisioner(matrix, backend, resolver), prober)
 
     def add(self, requested: Requested, task: Task) -> CellRun:
         self.cells.append(CellRun(self._pipeline, requested, task))
@@ -83,7 +82,7 @@ class HostRun:
         cells = [cell for host_run in (self, *sharing) for cell in host_run.remaining]
         subjects = [cell.resolved.subject for cell in cells if cell.resolved]
         locks = [subject.locks for subject in subjects if isinstance(subject, BuiltCell) and subject.locks]
-        pins = [pin for lock in locks for pin in (*lock.torch, *lock.kernel)]
+        pins = [pin for lock in locks for pin in lock.pins if not is_source(pin)]
         if not pins:
             return
         try:

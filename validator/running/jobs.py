@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from validator.backends.bundle import ProbePlan
 from validator.backends.interface import Queued, Workload
-from validator.probe import checks
+from validator.running import cell_inputs
 from validator.running.cell_run import CellRun
 from validator.running.host_run import HostRun
 from validator.running.stages import BuiltCell, OnBase, Provisioned
@@ -20,7 +20,13 @@ def prepare(host_run: HostRun, cell: CellRun) -> None:
     """Does all that needs no GPU, so that no job holds one during a download."""
     subject = cell.reach(OnBase).subject
     # A build from source compiles for the GPU, which only the job will show, unless the matrix says what to build for.
-    if not (isinstance(subject, BuiltCell) and subject.own.sources) or "TORCH_CUDA_ARCH_LIST" in cell.requested.env:
+    if (
+        not (
+            isinstance(subject, BuiltCell)
+            and any(build.package or build.source.has_cuda_code for build in subject.unbuilt)
+        )
+        or "TORCH_CUDA_ARCH_LIST" in cell.requested.env
+    ):
         cell.reach(Provisioned)
     cell.task.stage("waiting for its job", passing=True)
 
@@ -48,5 +54,5 @@ def run(host_run: HostRun, task: Task, started: Callable[[], None], finish: Call
 def _workload(cells: Sequence[CellRun]) -> Workload:
     ready = [cell.reached(Provisioned) for cell in cells]
     seconds = sum(stage.plan.deadline if stage else _BUILD_SECONDS + ProbePlan().deadline for stage in ready)
-    asked = [(str(cell.record.suite), cell.record.required, cell.record.extras) for cell in cells]
-    return Workload(len(cells), seconds, {check.name for each in asked for check in checks.select(*each)})
+    names = {check.name for cell in cells for check in cell_inputs.checks_for(cell.record)}
+    return Workload(len(cells), seconds, names)

@@ -12,6 +12,7 @@ from validator.model import CellResult, Host, KeptPins, Report
 from validator.probe.registry import SUITES
 from validator.resolving import user_files
 from validator.resolving.locks import local_path
+from validator.resolving.resolver import BuiltCell, Request, Resolver
 from validator.resolving.stacks import Locks, Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
 from validator.sources import private_urls
@@ -20,7 +21,7 @@ from validator.util.errors import CellProblem, CombinationFault, DoesNotExist, U
 
 
 def cell_of(record: CellResult) -> Cell:
-    return Cell.of(record.requested, record.included)
+    return Cell.of(record.axes, record.included)
 
 
 def site_of(report: Report) -> Site:
@@ -87,7 +88,7 @@ def locked_matrix(report: Report, matrix: Matrix | None) -> tuple[Matrix, list[C
 
 
 def expectation_of(record: CellResult) -> Expectation:
-    return Expectation(record.requested, **(record.expectation or {}))
+    return Expectation(record.axes, **(record.expectation or {}))
 
 
 def _added_since(report: Report, matrix: Matrix, locked: Sequence[Cell]) -> list[Cell]:
@@ -98,7 +99,7 @@ def _added_since(report: Report, matrix: Matrix, locked: Sequence[Cell]) -> list
     axes = {}
     for axis, values in matrix.axes.items():
         if any(map(spellings.is_range, values)):
-            locked_values = [cell.requested[axis] for cell in locked if cell.requested.get(axis)]
+            locked_values = [cell.axes[axis] for cell in locked if axis in cell.axes]
             axes[axis] = tuple(dict.fromkeys(locked_values))
     known = {*(cell.id for cell in locked), *(name for scope in report.scopes for name in scope.left_out)}
     everything = expand.expand(replace(matrix, axes={**matrix.axes, **axes}))
@@ -119,21 +120,22 @@ def pins_by_cell(report: Report, arch: str, has_images: bool) -> dict[str, CellR
     return {record.id: record for record in sorted(alike, key=has_pins)}
 
 
-def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | None]:
-    resolved = record.resolved
+def pinned_cell(request: Request, record: CellResult, resolver: Resolver) -> BuiltCell | None:
+    """Returns the cell as the record pins it, or None for an image. Raises what ended the cell then, if anything."""
+    cell, resolved = request.cell, record.resolved
     if record.verdict == "skip" and record.causes:
         raise DoesNotExist(named(record.causes[0].id).id, record.causes[0].summary, record.causes[0].fix)
     if missed := next((cause for cause in record.causes if cause.id == "axis-not-in-image"), None):
         raise CombinationFault("axis-not-in-image", missed.summary, missed.fix)  # The same image still lacks it.
     if (cell.image or cell.dockerfile) and resolved.image_pinned:
-        return None, None
-    if not (record.checks and resolved.torch and resolved.python):
+        return None
+    if not (record.checks and resolved.kernel_lock and resolved.python):
         raise CellProblem(
             "not-locked", "the report given to --locked has no pins for this cell, which did not run then"
         )
     check_local_wheels(record)
     fill_tokens(record)
-    public, _, build = resolved.torch.partition("+")
+    public, _, build = (resolved.torch or "").partition("+")
     python = versions.trim(resolved.python, 2)
     if cell.cudnn == "image":
         cudnn = "image"
@@ -142,8 +144,9 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
     else:
         cudnn = "bundled"
     stack = Stack(
-        cuda=str(cell.cuda),
-        torch=TorchBuild(Version(public), build, (python,)),
+        cuda=str(cell.cuda or resolved.cuda),
+        torch=TorchBuild(Version(public), build, (python,)) if public else None,
+        pythons=(python,),
         cudnn=cudnn,
         python=cell.python,
         os=cell.os or "",
@@ -151,7 +154,9 @@ def pinned_stack(cell: Cell, record: CellResult) -> tuple[Stack | None, Locks | 
         system=SystemNeeds(resolved.compiler, tuple(resolved.system_packages)),
         base_image=resolved.image_pinned,
     )
-    return stack, Locks(resolved.lock, resolved.kernel_lock, resolved.cudnn_pinned)
+    platform = replace(resolver.platform(stack, request), python=resolved.python)
+    locks = Locks(resolved.lock, resolved.kernel_lock, resolved.cudnn_pinned)
+    return BuiltCell(request, stack, locks=locks, platform=platform)
 
 
 def check_local_wheels(record: CellResult) -> None:

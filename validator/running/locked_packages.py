@@ -7,19 +7,21 @@ store would go on serving a wheel that was replaced, so a run would vouch for by
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from validator.matrix.model import Extras, Package, in_brackets
-from validator.model import CellResult, Pin, Resolved
-from validator.projects import dependencies, files, needs
+from validator.libraries import companions
+from validator.matrix.model import Package, in_brackets
+from validator.model import Pin, Resolved
+from validator.projects import files, needs
 from validator.resolving import extra_indexes, hashes, pin_overrides, user_files, user_locks, user_packages
 from validator.resolving.locks import Platform, in_parallel, local_path
-from validator.resolving.stacks import Resolver, Stack
+from validator.resolving.resolver import BuiltCell, Resolver
+from validator.resolving.stacks import Stack
 from validator.resolving.wheel_files import WheelFiles
 from validator.sources.indexes import Wheel, wheel_at
 from validator.util import caches, versions
@@ -28,10 +30,11 @@ from validator.util.tasks import Task
 from validator.util.wording import listed
 
 
-def check_unchanged(pins: Sequence[Pin], stack: Stack, resolver: Resolver, task: Task) -> list[str]:
+def check_unchanged(cell: BuiltCell, resolver: Resolver, task: Task) -> list[str]:
     """Raises CellProblem for a wheel that has been replaced. Returns a note if a wheel's source did not answer."""
-    channel = "nightly" if ".dev" in stack.torch.label else ""
-    indexes = [resolver.indexes.sources.index, resolver.indexes.torch_index(stack.torch.build, channel)]
+    torch, indexes = cell.stack.torch, [resolver.sources.index]
+    if torch:
+        indexes.append(resolver.indexes.torch_index(torch.build, "nightly" if torch.version.is_devrelease else ""))
 
     def problem_with(pin: Pin) -> CellProblem | None:
         for index in filter(None, indexes):
@@ -49,7 +52,7 @@ def check_unchanged(pins: Sequence[Pin], stack: Stack, resolver: Resolver, task:
         fix = "put the earlier wheel back, or run without --locked to test the new one"
         raise CellProblem("wheel-not-found", f"{pin.url} has been replaced by another wheel since the report", fix)
 
-    remote = [pin for pin in pins if pin.sha256 and not local_path(pin)]
+    remote = [pin for pin in (cell.locks.pins if cell.locks else ()) if pin.sha256 and not local_path(pin)]
     problems = [problem for problem in in_parallel(problem_with, remote) if problem]
     return [f"not every locked wheel could be compared with its source: {problems[0].summary}"] if problems else []
 
@@ -66,51 +69,41 @@ def _is_the_same(pin: Pin, resolver: Resolver, task: Task) -> bool:
 _LIMITS = ("constraint", "locked", "override")
 
 
-@dataclass(frozen=True)
-class Asked:
-    extras: Extras
-    tools: Sequence[str]
-    """What the matrix's checks need, such as pytest."""
-    stack: Stack
-    platform: Platform
-
-
-def check_coverage(record: CellResult, asked: Asked, resolver: Resolver, task: Task) -> None:
+def check_coverage(cell: BuiltCell, resolved: Resolved, resolver: Resolver, task: Task) -> None:
     """Raises CellProblem if the pins do not give all that is asked for, and names the first thing that they lack."""
-    resolved, wheel_files = record.resolved, resolver.locker.files
-    packages = [*map(extra_indexes.without_logins, dependencies.flatten(asked.extras.packages).packages)]
+    request, platform, wheel_files = cell.request, cell.platform, resolver.locker.files
+    assert platform
+    packages = [*map(extra_indexes.without_logins, request.packages)]
     with_extras = [f"{needs.name_of(p)}{in_brackets(p.extras)}" for p in packages if p.kind == "wheel" and p.extras]
-    packages += [Package("requirement", text, "the matrix") for text in (*asked.tools, *with_extras)]
+    packages += [Package("requirement", text, "the matrix") for text in (*request.test_tools, *with_extras)]
     named = [
-        p
-        for p in packages
-        if (p.is_requirement or p.kind in _LIMITS) and asked.platform.meets(Requirement(p.text).marker)
+        p for p in packages if (p.is_requirement or p.kind in _LIMITS) and platform.meets(Requirement(p.text).marker)
     ]
-    lacking = [name for name in asked.extras.system_packages if name not in resolved.system_packages]
-    wheels = asked.stack.local_wheels([p.text for p in packages if p.kind == "wheel"], asked.platform)
-    own = {user_files.digest(wheel): str(wheel) for wheel in wheels}
-    lacking += [own[digest] for digest in own if all(pin.sha256 != digest for pin in resolved.lock)]
+    system_packages = request.matrix.extras_for(request.cell).system_packages
+    lacking = [name for name in system_packages if name not in resolved.system_packages]
+    wheels = cell.stack.local_wheels([p.text for p in packages if p.kind == "wheel"], platform)
+    local = {user_files.digest(wheel): str(wheel) for wheel in wheels}
+    lacking += [local[digest] for digest in local if all(pin.sha256 != digest for pin in resolved.lock)]
     lacking += [p.text for p in packages if p.kind == "project" and not _was_built(p, resolved)]
-    lacking += _unmet_requirements(named, record, asked, wheel_files)
-    lacking += _from_the_wrong_index(packages, resolved.lock, asked.platform, resolver)
+    lacking += _unmet_requirements(named, resolved, cell.stack, platform, wheel_files)
+    lacking += _from_the_wrong_index(packages, resolved.lock, platform, resolver)
     if lacking:
         raise CellProblem("not-locked", f"the matrix asks for {lacking[0]}, which the report's pins do not give")
-    published = [pin for pin in resolved.lock if not (_is_a_build(pin) or pin.sha256 in own)]
-    hashes.check_lock(published, named, asked.platform, wheel_files, task)
+    published = [pin for pin in resolved.lock if not (_is_a_build(pin) or pin.sha256 in local)]
+    hashes.check_lock(published, named, platform, wheel_files, task)
 
 
 def _unmet_requirements(
-    packages: Sequence[Package], record: CellResult, asked: Asked, wheels: WheelFiles
+    packages: Sequence[Package], resolved: Resolved, stack: Stack, platform: Platform, wheels: WheelFiles
 ) -> Iterator[str]:
-    resolved = record.resolved
     pins = {pin.name: pin for pin in resolved.lock}
     of_the_stack = [pin for pin in resolved.lock if pin_overrides.is_of_the_stack(pin.name)]
-    kept = pin_overrides.adapt(packages, of_the_stack, versions.parts(asked.stack.cuda)[0]).kept
+    kept = pin_overrides.adapt(packages, of_the_stack, versions.parts(stack.cuda)[0] if stack.torch else None).kept
     overridden = {pin_overrides.name_of(package) for package in kept if package.kind == "override"}
 
     @cache
     def needed_by(*roots: str) -> set[str]:
-        return user_locks.needed_by_roots(roots, resolved.lock, asked.platform, wheels)
+        return user_locks.needed_by_roots(roots, resolved.lock, platform, wheels)
 
     for package in kept:
         name, wanted = pin_overrides.name_of(package), Requirement(package.text)
@@ -124,15 +117,22 @@ def _unmet_requirements(
             fits = not is_installed
         else:
             fits = wanted.specifier.contains(pin.version, prereleases=True)
-            # A lock's versions of what torch needs may have given way, and so may a companion, as a note then says.
+            # A lock's versions of what torch needs may have given way, and so may a companion.
             fits = fits or (package.kind in ("locked", "indirect") and name in needed_by("torch"))
-            fits = fits or (
-                name in pin_overrides.COMPANIONS and any(f"{package.text} (" in note for note in record.notes)
-            )
-        if fits and wanted.extras and is_installed:
+            fits = fits or (not package.axis and _is_for_another_torch(wanted, pin))
+        if fits and wanted.extras and is_installed and not package.no_deps:
             fits = all(other in pins or pin_overrides.is_of_the_stack(other) for other in needed_by(package.text))
         if not fits:
             yield package.text
+
+
+def _is_for_another_torch(wanted: Requirement, pin: Pin) -> bool:
+    """Tells whether the pin is a companion of torch, and no release that goes with the same torch is wanted."""
+    if pin.name not in companions.NAMES:
+        return False
+    has_one_release = companions.torch_of(pin.name, versions.parts(pin.version))
+    series = [f"{versions.trim(pin.version, 2)}.{patch}" for patch in range(10)]
+    return bool(has_one_release) or not any(wanted.specifier.filter(series))
 
 
 def _from_the_wrong_index(
@@ -148,7 +148,7 @@ def _from_the_wrong_index(
         places = replace(places, public=tuple(public))
         for pin in pins:
             now = places.places_for(pin.name, [main], partial(indexes.has, project=pin.name))
-            offered = [wheel for place in now for wheel in indexes.offered(place, pin.name)[0]]
+            offered = [wheel for place in now for wheel in indexes.offered(place, pin.name)]
             is_there = any(wheel.url == pin.url or wheel.sha256 == pin.sha256 for wheel in offered)
             if now and not is_there and any(wheel.url == pin.url for wheel in indexes.page(main, pin.name)):
                 yield f"{pin.name} from {listed(now)}"

@@ -4,9 +4,10 @@ from collections.abc import Set
 
 from validator.backends.machine import Machine
 from validator.model import CellResult, Host, Report
-from validator.probe import checks
 from validator.reports.gates import breaks_gate, meets_expectation
+from validator.resolving.locks import is_source
 from validator.resolving.user_packages import UserPackages
+from validator.running import cell_inputs
 from validator.running.cell_run import CellRun
 from validator.running.stages import BuiltCell, Chosen
 from validator.util.errors import CellProblem, UsageError
@@ -70,21 +71,23 @@ def outdated(kept: list[CellResult], anew: CellRun, problem: CellProblem | None)
         return True
     pairs = [(getattr(kept[0].resolved, name), getattr(fresh.resolved, name)) for name in ("digest", "torch", "cudnn")]
     # Local packages join a lock only once they are built or chosen, and may then move its versions.
-    own = chosen.subject.own if chosen and isinstance(chosen.subject, BuiltCell) else UserPackages()
-    settled, before = not (own.sources or own.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
+    user = chosen.subject.user if chosen and isinstance(chosen.subject, BuiltCell) else UserPackages()
+    settled, before = not (user.builds or user.wheel_patterns), {p.name: p for p in kept[0].resolved.lock}
     if settled and before and {pin.name for pin in fresh.resolved.lock} - before.keys():
         return True
     for pin in fresh.resolved.lock:
         earlier = before.get(pin.name)
         if earlier and (settled or earlier.version == pin.version):
-            pairs += [(earlier.version, pin.version), (earlier.sha256, pin.sha256 or "not known")]
+            pairs.append((earlier.version, pin.version))
+            if not is_source(pin):  # The record has the wheel that was built from it.
+                pairs.append((earlier.sha256, pin.sha256 or "not known"))
     return any(old and new and old != new for old, new in pairs)
 
 
 def _stands(record: CellResult, fresh: CellResult, rerun_failed: bool) -> bool:
     if record.inputs != fresh.inputs or record.verdict in (None, "error") or record.predicted:
         return False
-    due = {check.name for check in checks.select(str(fresh.suite), fresh.required, fresh.extras)}
+    due = {check.name for check in cell_inputs.checks_for(record)}
     if record.checks and not due <= {check.name for check in record.checks}:  # An earlier release had fewer checks.
         return False
     return not (rerun_failed and record.verdict == "fail" and not meets_expectation(record))

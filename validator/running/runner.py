@@ -17,7 +17,7 @@ from validator.model import CellResult, Report, standing
 from validator.projects import dockerfile_cells
 from validator.reports import output_folder
 from validator.reports.gates import breaks_gate
-from validator.resolving.stacks import Resolver
+from validator.resolving.resolver import Resolver
 from validator.running import cell_inputs, forecasts, jobs, locked, records, resume
 from validator.running.cell_run import CellRun
 from validator.running.checkpoint import Checkpoint

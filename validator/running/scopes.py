@@ -36,7 +36,7 @@ class Shard:
         """Returns this shard's cells. Cells of one torch stay together, since torch is most of the download."""
         if self.count > len(cells):
             raise UsageError(f"--shard {self}: there are only {len(cells)} cells, so a shard would be empty; use fewer")
-        ordered = sorted(cells, key=lambda cell: (cell.torch or "", cell.cuda or "", cell.id))
+        ordered = sorted(cells, key=lambda cell: (cell.torch or "", cell.versions, cell.cuda or "", cell.id))
         return ordered[len(cells) * (self.index - 1) // self.count : len(cells) * self.index // self.count]
 
 
@@ -65,6 +65,8 @@ def of(matrix: Matrix, everything: Sequence[Cell], covered: Sequence[Cell], lock
     )
     if matrix.sweep_cases:
         asked += (("sweep", matrix.sweep_cases, matrix.seed),)
+    if matrix.axis_extras:
+        asked += (matrix.axis_extras,)
     own = matrix.dockerfile
     if own and not lock:
         asked += ((own.target, own.args, shared and user_files.digest(Path(own.path))),)
@@ -86,7 +88,7 @@ def _portable(extras: Extras, with_packages: bool, with_checks: bool) -> list[ob
         if package.kind in ("index", "links"):
             continue  # Like a mirror, it may differ between machines.
         if package.kind not in ("wheel", "project"):
-            parts.append(package.text)
+            parts.append(package.text + " --no-deps" * package.no_deps)
         elif with_packages and (found := user_files.matching(path)):  # One with a placeholder matches nothing here.
             parts += [_contents(user_files.of_project(each) if each.is_dir() else {each.name: each}) for each in found]
         elif package.kind == "wheel":

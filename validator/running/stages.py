@@ -16,17 +16,7 @@ from validator.judging.evidence import Transcript, Wanted
 from validator.matrix.model import Cell, Extras, UserDockerfile
 from validator.model import CellResult, Verdict
 from validator.projects.dockerfile_cells import Goal
-from validator.resolving.stacks import Locks, Stack
-from validator.resolving.user_packages import UserPackages
-
-
-@dataclass(frozen=True)
-class BuiltCell:
-    """A cell that validator puts together from a base image and wheels."""
-
-    stack: Stack
-    own: UserPackages
-    locks: Locks | None = None
+from validator.resolving.resolver import BuiltCell as BuiltCell
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class ExistingCell:
 class DockerfileCell:
     """A cell that is built from the user's own Dockerfile, and then tested as an existing image."""
 
-    own: UserDockerfile
+    dockerfile: UserDockerfile
     context: Path
     goal: Goal
     template: str
@@ -129,4 +119,5 @@ class Finished(Stage):
 
 def with_resolved(record: CellResult, notes: Sequence[str] = (), **resolved: Any) -> CellResult:
     """Returns a copy of the record with more notes, and with more of its `resolved` fields set."""
-    return record.fork(resolved=record.resolved.model_copy(update=resolved), notes=[*record.notes, *notes])
+    all_notes = list(dict.fromkeys([*record.notes, *notes]))
+    return record.fork(resolved=record.resolved.model_copy(update=resolved), notes=all_notes)

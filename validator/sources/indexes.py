@@ -14,7 +14,7 @@ from urllib.request import url2pathname
 
 import requests
 from packaging.tags import Tag
-from packaging.utils import BuildTag, InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from validator.sources import private_urls
@@ -80,7 +80,7 @@ def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list
 
     One version of each page is kept.
     """
-    file = caches.folder("locks/pages") / fingerprint(page.url, project)
+    file = caches.folder("locks/pages") / fingerprint(page.url, project, "files")
     # Relative links depend on where a redirect ended.
     version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -104,6 +104,8 @@ It also marks the addresses of single files, with spaces between them.
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel, or the source archive that one can be built from."""
+
     name: str
     version: Version
     tags: frozenset[Tag]
@@ -117,6 +119,10 @@ class Wheel:
     """The index offers its METADATA as a file of its own."""
     listed: bool = False
     """It was found on an index's page."""
+
+    @property
+    def is_source(self) -> bool:
+        return not self.tags
 
     def runs_on(self, arch: str) -> bool:
         return any(tag.platform == "any" or re.fullmatch(f"(many)?linux.*_{arch}", tag.platform) for tag in self.tags)
@@ -137,26 +143,30 @@ def path_of(url: str) -> Path | None:
     return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
 
 
-def wheel_at(url: str, **details: Any) -> Wheel | None:
-    """Returns the wheel that a URL names, or None if it names none.
+def file_at(url: str, **details: Any) -> Wheel | None:
+    """Returns the wheel or the source archive that a URL names, or None if it names neither.
 
-    A login in it is dropped, and a hash after `#` is taken over.
-
-    `details` are further fields of the Wheel.
+    A login in it is dropped, and a hash after `#` is taken over. `details` are further fields of the Wheel.
     """
     address, _, fragment = private_urls.concealed(redact.without_login(url)).partition("#")
+    if hashed := re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower()):
+        details = {"sha256": hashed[1], **details}
     try:
+        if not filename(address).endswith(".whl"):
+            return Wheel(*parse_sdist_filename(filename(address)), frozenset(), address, **details)
         name, version, build, tags = parse_wheel_filename(filename(address))
-    except (InvalidWheelFilename, ValueError):
+    except ValueError:
         return None
-    hashed = re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower())
-    return Wheel(name, version, tags, address, build=build, **{"sha256": hashed and hashed[1], **details})
+    return Wheel(name, version, tags, address, build=build, **details)
 
 
-def _link(file: "DistributionPackage") -> Link | None:
-    """Returns the arguments of `wheel_at` for a file, or None if it is a source archive."""
-    if file.package_type == "sdist":
-        return None
+def wheel_at(url: str) -> Wheel | None:
+    found = file_at(url)
+    return found if found and not found.is_source else None
+
+
+def _link(file: "DistributionPackage") -> Link:
+    """Returns the arguments of `file_at` for a file."""
     return private_urls.concealed(redact.without_login(file.url)), {
         "yanked": file.is_yanked,
         "sha256": file.digests.get("sha256", "").lower() or None,
@@ -192,6 +202,11 @@ class Indexes:
     def main_name(self) -> str:
         return "PyPI" if self.main_is_pypi else self.sources.index or f"the folder {self.sources.wheelhouse}"
 
+    @property
+    def site(self) -> list[str]:
+        """Returns the site's own places: its folder of wheels and its main index, if it has them."""
+        return [place for place in (self.sources.wheelhouse and WHEELHOUSE, self.sources.index) if place]
+
     def main(self, project: str) -> list[Wheel]:
         """Returns the project's wheels in the folder of wheels and in the main index."""
         return self.folder(project) + (self.page(self.sources.index, project) if self.sources.index else [])
@@ -208,37 +223,33 @@ class Indexes:
 
         The list is empty only on a definite answer. Silence and refusals raise CellProblem.
         """
-        return self._once((index, project), lambda: self._wheels(index, project))
+        return [file for file in self._files(index, project) if not file.is_source]
 
-    def _wheels(self, index: str, project: str) -> list[Wheel]:
-        """Reads the project's wheels from its page in an index.
+    def _files(self, index: str, project: str) -> list[Wheel]:
+        """Returns the project's wheels and source archives in one index.
 
         The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time.
         """
-        if not (page := self._unparsed(index, project)):
-            return []
-        links = remembered(page, project, lambda: [*filter(None, map(_link, self.files(index, project)))])
-        return _of_project(project, (wheel_at(url, **details) for url, details in links))
 
-    def files(self, index: str, project: str) -> "list[DistributionPackage]":
-        """Returns all the project's files in one index, source archives too."""
-        page = self._unparsed(index, project)
-        return self._once((index, project, "files"), lambda: parse(page, project)) if page else []
+        def read() -> list[Wheel]:
+            if not (page := self._unparsed(index, project)):
+                return []
+            links = remembered(page, project, lambda: [*map(_link, parse(page, project))])
+            return _of_project(project, (file_at(url, **details) for url, details in links))
 
-    def offered(self, place: str, project: str, may_be_a_bucket: bool = False) -> tuple[list[Wheel], list[str]]:
-        """Returns the wheels that a lock may take from an index or from WHEELHOUSE, and its source archives' names.
+        return self._once((index, project), read)
+
+    def offered(self, place: str, project: str, may_be_a_bucket: bool = False) -> list[Wheel]:
+        """Returns the wheels and source archives that a lock may take from an index or from WHEELHOUSE.
 
         A refusal is an error, unless the index `may_be_a_bucket`: a lapsed login must not send a package elsewhere.
         """
         if place == WHEELHOUSE:
-            return self.folder(project), []
-        if may_be_a_bucket and self._withholds(place, project):
-            return [], []
-        archives = [file.filename for file in self.files(place, project) if file.package_type == "sdist"]
-        return self.page(place, project), archives
+            return self.folder(project)
+        return [] if may_be_a_bucket and self._withholds(place, project) else self._files(place, project)
 
     def has(self, place: str, project: str) -> bool:
-        return any(self.offered(place, project))
+        return bool(self.offered(place, project))
 
     def state(self, place: str, project: str) -> str:
         """Returns a text that changes whenever the answer of `offered` would.

@@ -7,11 +7,12 @@ from functools import cache
 from validator.catalog import toolkits, wheels
 from validator.matrix.expand import Published, built_in
 from validator.matrix.image_names import Reference
+from validator.matrix.model import CUDA_MAJOR, is_package
 from validator.sources.indexes import Indexes, Wheel
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
-from validator.util.errors import CellProblem
+from validator.util.errors import CellProblem, UsageError
 
 _OLDEST_CUDA = 11
 _FIELDS = {"cuda": r"(\d+\.\d+\.\d+)", "cuda_short": r"(\d+\.\d+)", "flavor": r"[\w-]+", "os": r"[\w.]+"}
@@ -27,18 +28,25 @@ def online(
     `unanswered` is told of each axis that got no answer, and may raise.
     """
     indexes, registries = Indexes(sources), Registries(sources)
+    majors = range(_OLDEST_CUDA, versions.parts(toolkits.known()[-1])[0] + 2)
 
     def released(project: str) -> list[Wheel]:
         return [w for w in indexes.main(project) if w.runs_on(arch) and w.version.major and not _withheld(w)]
 
     def ask(axis: str) -> list[str]:
+        if is_package(axis):
+            names = {axis.replace(CUDA_MAJOR, str(major)) for major in majors}
+            files = [file for name in names for place in indexes.site for file in indexes.offered(place, name)]
+            usable = [file for file in files if (file.is_source or file.runs_on(arch)) and not _withheld(file)]
+            if not usable:
+                raise UsageError(f"{indexes.main_name} has no release of {axis} for a range to choose from")
+            return [file.version.public for file in usable]
         if axis == "torch":
             return [wheel.version.public for wheel in released("torch") if wheel.pythons]
         if axis == "python":
             return [python for wheel in released("torch") for python in wheel.pythons]
         if axis == "cudnn":
-            next_major = versions.parts(toolkits.known()[-1])[0] + 1
-            packages = (wheels.cudnn_package(str(major)) for major in range(_OLDEST_CUDA, next_major + 1))
+            packages = (wheels.cudnn_package(str(major)) for major in majors)
             return [wheel.version.public for package in packages for wheel in released(package)]
         return cuda_tags(sources.base_image, registries) if axis == "cuda" else []
 

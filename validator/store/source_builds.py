@@ -8,7 +8,7 @@ from validator.causes import CAUSES
 from validator.judging import logs
 from validator.judging.facts import Facts
 from validator.resolving import user_files
-from validator.resolving.user_packages import Source
+from validator.resolving.source_code import Source
 from validator.util import caches
 from validator.util.caching import fingerprint
 from validator.util.errors import CellProblem, CombinationFault

@@ -209,7 +209,7 @@ class Needs:
         The Python of the base's own system is preferred, since that is what the Docker backend would test.
         """
         usual = [SYSTEMS[stack.os].python] if stack.os in SYSTEMS else []
-        others = [*filter(stack.fits, usual), stack.best_python, *reversed(stack.torch.pythons)]
+        others = [*filter(stack.fits, usual), stack.best_python, *reversed(stack.pythons)]
         preferred = [stack.python] if stack.python else list(dict.fromkeys(others))
         return cls(stack.fits, preferred, stack.python or "", stack.system)
 

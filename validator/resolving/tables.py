@@ -1,66 +1,73 @@
 """What a cell resolves to by the built-in facts alone."""
 
-from contextlib import suppress
+import re
 from dataclasses import replace
 
 from packaging.version import Version
 
 from validator.catalog import images, toolkits, wheels
 from validator.catalog.wheels import preferred_builds
-from validator.judging import axes, hosts
-from validator.judging.problems import Problem, Weight, gap, predicted
-from validator.matrix.model import Cell, Matrix, UserDockerfile, is_torch_source
-from validator.model import OwnBuild
-from validator.projects import dockerfile_cells
+from validator.judging.problems import Problem, gap, predicted
+from validator.matrix.model import Cell, is_torch_source
 from validator.resolving import base_images
-from validator.resolving.base_images import WantedBase
-from validator.resolving.stacks import Stack, assemble
+from validator.resolving.locks import Platform
+from validator.resolving.resolver import (
+    BaseResolver,
+    BuiltCell,
+    Request,
+    Unknowable,
+    require_cuda,
+    require_python,
+    with_system_needs,
+)
+from validator.resolving.stacks import PYTHONS, Stack
 from validator.resolving.torch_builds import TorchBuild
 from validator.util import versions
 from validator.util.caching import Once
-from validator.util.errors import CellProblem, CombinationFault, DoesNotExist
+from validator.util.errors import DoesNotExist
+from validator.util.tasks import Task
 
-_ANY_PYTHON = tuple(f"3.{minor}" for minor in range(8, 20))
 _INDEX_FULLY_KNOWN_BEFORE = (2, 9)
 _TAGS_FULLY_KNOWN_BEFORE = (13,)
 _once = Once()
 
 
-class Unknowable(CellProblem):
-    """The problem that only an index, or the wheel itself, can tell what a cell is."""
+class TableResolver(BaseResolver):
+    """Finds the stacks of cells in the built-in facts, which know torch and cuDNN, and no other package."""
 
+    def choose(self, request: Request) -> BuiltCell:
+        return with_system_needs(BuiltCell(request, self.stack(request.cell)))
 
-def stack(cell: Cell, arch: str) -> tuple[Stack, list[Problem]]:
-    """Returns a cell's stack by the built-in facts, and the doubts about it."""
-    doubts: list[Problem] = []
+    def lock(self, cell: BuiltCell, platform: Platform | None = None) -> BuiltCell:
+        return replace(cell, platform=platform or self.platform(cell.stack, cell.request))
 
-    def find_torch(cuda: str, wanted: str) -> TorchBuild:
-        if is_torch_source(wanted) or wanted == "nightly":
+    def stack(self, cell: Cell, folder: str = ".", task: Task | None = None) -> Stack:
+        require_cuda(cell)
+        wanted, torch = cell.torch, None
+        doubts: tuple[Problem, ...] = ()
+        if wanted and (is_torch_source(wanted) or not re.match(r"latest|\d", wanted)):
             raise Unknowable("unknown", f"the built-in facts do not describe this torch, {wanted}")
-        torch, said = _once(("torch", cuda, wanted, arch), lambda: _torch(versions.trim(cuda, 2), wanted, arch))
-        doubts.extend(said)
-        return torch
-
-    def find_cudnn(wanted: str, torch: TorchBuild) -> str:
-        cudnn, said = _cudnn(wanted, torch, arch)
-        doubts.extend(said)
-        return cudnn
-
-    return assemble(cell, find_torch, find_cudnn), doubts
+        if wanted:
+            cuda = versions.trim(cell.cuda or _usual_cuda(wanted), 2)
+            torch, doubts = _once(("torch", cuda, wanted, self.arch), lambda: _torch(cuda, wanted, self.arch))
+            require_python(cell, f"torch {torch.label}", torch.pythons)
+        elif not cell.cuda:
+            raise Unknowable("unknown", "only an index can tell which torch and which CUDA the packages need")
+        cudnn, more = _cudnn(cell.cudnn or "bundled", torch, torch.cuda if torch else str(cell.cuda), self.arch)
+        return replace(self._assemble(cell, torch, cudnn), doubts=doubts + more)
 
 
-def cudnn_clash(cell: Cell, arch: str) -> list[Problem]:
-    """Returns why torch would refuse this cuDNN wherever it came from, for a cell that no wheel can give."""
-    if cell.image or not versions.parts(cell.cudnn or ""):
-        return []
-    try:
-        torch = stack(replace(cell, cudnn=None), arch)[0].torch
-    except CellProblem:
-        return []
-    if not (known := wheels.known_build(torch.version.public, torch.build, arch)):
-        return []
-    problems = hosts.cudnn_against_torch(str(cell.cudnn), torch.label, known.cudnn_compiled, known.cudnn)
-    return [problem for problem in problems if problem.weight == Weight.BREAKS]
+def stack(cell: Cell, arch: str) -> Stack:
+    return TableResolver(arch).stack(cell)
+
+
+def _usual_cuda(torch: str) -> str:
+    release, _, build = torch.partition("+")
+    return (
+        versions.cuda_of(build)
+        if build
+        else wheels.usual_cuda(wheels.torch_releases()[-1] if release == "latest" else release)
+    )
 
 
 def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, ...]]:
@@ -71,7 +78,7 @@ def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, 
         within_table = versions.parts(releases[0]) <= versions.parts(wanted) < versions.parts(releases[-1])[:2]
         if within_table and wanted == versions.trim(wanted, 3):
             raise DoesNotExist("no-matching-wheel", f"there is no torch {wanted}", "choose a torch release that exists")
-        return TorchBuild(Version(wanted), spelled or versions.build_of(cuda), _ANY_PYTHON), ()
+        return TorchBuild(Version(wanted), spelled or versions.build_of(cuda), PYTHONS), ()
     release, builds = matching[-1], wheels.torch_builds(matching[-1], arch)
     candidates = [spelled] if spelled else preferred_builds(cuda)
     for build in candidates:
@@ -84,7 +91,7 @@ def _torch(cuda: str, text: str, arch: str) -> tuple[TorchBuild, tuple[Problem, 
         cpu_only = "" if wheels.pypi_torch(release, arch) else ", and PyPI's wheel is CPU-only"
         raise DoesNotExist("no-matching-wheel", f"there is no torch {what} on {arch}{cpu_only}", fix)
     doubt = predicted("no-matching-wheel", "torch-import", f"no torch {what} is known; the index can tell", fix, False)
-    return TorchBuild(Version(release), spelled, _ANY_PYTHON), (doubt,)
+    return TorchBuild(Version(release), spelled, PYTHONS), (doubt,)
 
 
 def _may_exist(release: str, build: str, arch: str) -> bool:
@@ -101,16 +108,16 @@ def _may_exist(release: str, build: str, arch: str) -> bool:
     return release == releases[-1] or carried_on or min(known) <= build <= max(known)
 
 
-def _cudnn(wanted: str, torch: TorchBuild, arch: str) -> tuple[str, tuple[Problem, ...]]:
+def _cudnn(wanted: str, torch: TorchBuild | None, cuda: str, arch: str) -> tuple[str, tuple[Problem, ...]]:
     if wanted == "bundled":
         return wanted, ()
-    known = wheels.known_build(torch.version.public, torch.build, arch)
-    if known and not known.on_pypi and torch.version.release < (2, 2):
+    known = torch and wheels.known_build(torch.version.public, torch.build, arch)
+    if torch and known and not known.on_pypi and torch.version.release < (2, 2):
         summary = f"torch {torch.label} has its cuDNN built in, so no other can take its place"
         raise DoesNotExist("no-matching-wheel", summary, "use cudnn: bundled with this torch")
     if wanted == "image":
         return wanted, ()
-    major = versions.trim(torch.cuda, 1)
+    major = versions.trim(cuda, 1)
     return _once(("cudnn", wanted, major, arch), lambda: _cudnn_release(wanted, major, arch))
 
 
@@ -137,48 +144,9 @@ def base_image(template: str, stack: Stack | base_images.WantedBase) -> tuple[st
     if template != images.DEFAULT_TEMPLATE:
         return None, []
     old = versions.parts(toolkits.known()[0]) <= versions.parts(stack.cuda) < _TAGS_FULLY_KNOWN_BEFORE
-    listed_patch = len(versions.parts(stack.cuda)) < 3 or versions.parts(stack.cuda)[0] >= 12
+    # NVIDIA adds patches to old releases too, so one past the newest that is known may exist by now.
+    patches, wanted = images.patches(versions.trim(stack.cuda, 2)), versions.parts(stack.cuda)
+    listed_patch = len(wanted) < 3 or (wanted[0] >= 12 and (not patches or wanted <= versions.parts(patches[0])))
     if (old and listed_patch and stack.os in images.SYSTEMS) or (stack.cudnn, stack.flavor) == ("image", "base"):
         raise base_images.missing(template, stack)
     return None, [gap(f"no CUDA {stack.cuda} image for {stack.os} is known; the registry can tell")]
-
-
-def expected(cell: Cell, own: UserDockerfile, matrix: Matrix, arch: str) -> tuple[Stack | None, OwnBuild, list[str]]:
-    """Returns a Dockerfile cell's stack if the file tells it, how the cell will be built, and notes.
-
-    Raises the fault of an axis that the file pins.
-    """
-    context = dockerfile_cells.context_for(own, matrix.folder)
-    before = dockerfile_cells.as_it_stands(own, context, arch).says("torch")
-    goal = dockerfile_cells.goal_of(cell, before.value if before else None, arch, None)
-
-    def find(wanted: WantedBase) -> str:
-        template = images.DEFAULT_TEMPLATE if not matrix.site.base_image else wanted.base_image
-        base_image(template, wanted)  # It raises for a tag that NVIDIA never published.
-        if known := base_images.known(wanted.base_image, wanted):
-            return known[0]
-        return base_images.possible(wanted.base_image, wanted)[-1]
-
-    recipe = dockerfile_cells.for_cell(own, context, goal, arch, images.DEFAULT_TEMPLATE, find)
-    how = OwnBuild(target=recipe.target, args=dict(recipe.arguments), bases=dict(recipe.bases))
-    after, base = dockerfile_cells.reading(recipe.file, context, arch), recipe.base
-    torch, build = after.says("torch"), after.says("build")
-    if base.family == "pytorch" and torch and torch.where == recipe.file.where(recipe.file.final.lineage[0].start):
-        release, torch_cuda = str(base.torch), str(base.cuda)
-    elif torch and not torch.indirect and (build or not after.has_unknown_index):
-        release = torch.value
-        torch_cuda = versions.cuda_of(build.value) if build else wheels.usual_cuda(torch.value)
-    else:
-        return None, how, recipe.notes
-    promise = dockerfile_cells.promise(Cell(cell.cuda, None, cell.torch), goal, own, recipe, {}, arch)
-    held = axes.Contents(wheels.newest_release(release) or release, torch_cuda, is_predicted=True)
-    miss = next(axes.misses(promise, held), None)
-    if miss and (promise.toolkit or not cell.cuda):
-        raise CombinationFault("axis-not-in-image", str(miss.summary), miss.fix)
-    with suppress(CellProblem):
-        flavor = base.flavor if base.family == "cuda" or base.flavor == "devel" else "base"
-        like = Cell(
-            base.cuda or torch_cuda, None, f"{release}+{versions.build_of(torch_cuda)}", cell.python, base.os, flavor
-        )
-        return stack(like, arch)[0], how, recipe.notes
-    return None, how, recipe.notes
