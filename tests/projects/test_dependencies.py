@@ -137,7 +137,6 @@ def test_a_poetry_project_and_its_lock(project):
         f"locked torch==2.4.1+cu121 {index}",
         "requirement uvicorn[standard]",
         "locked uvicorn==0.30.6",
-        "indirect sympy==1.13.1",
         "locked sympy==1.13.1",
     ]
 

@@ -340,3 +340,16 @@ def test_an_extra_can_be_named_and_a_project_with_nothing_to_test_is_refused(pro
     assert draft("pyproject.toml[convert]").data["found"]["torch"] == "2.8.0"
     with pytest.raises(UsageError, match=r"names no CUDA and no package.*only extras"):
         draft()
+
+
+def test_an_unpinned_torch_is_left_to_the_packages_that_may_hold_it_back(project):
+    project({"Dockerfile": "FROM python:3.12\nRUN pip install 'torch>=2.4' vllm==0.8.5"})
+    text = draft().text
+    today, *candidates = cells(text)
+    assert (today.torch, today.cuda) == (None, None) and all(cell.torch for cell in candidates)
+    assert [package.text for package in matrix(text).extras[0].packages] == ["torch>=2.4", "vllm==0.8.5"]
+
+
+def test_a_compose_file_that_cannot_be_read_is_named(project):
+    project({"Dockerfile": SWITCHED, "compose.yaml": "services:\n\tapp: {}"})
+    assert "passed over a file: compose.yaml:2: not valid YAML" in draft().notes[-1]

@@ -183,8 +183,10 @@ class _Folder:
         self._notes: list[str] = []
         self._declared: list[variants.Variant] = []
         for path in self._paths(("compose file", "bake file"), _OWN, _OTHER_PART):
-            with suppress(UsageError):
+            try:
                 self._declared += variants.declared_in(path)
+            except UsageError as error:
+                self._notes.append(f"passed over a file: {error}")
 
     def project(self) -> Project:
         images: list[Reading] = []

@@ -33,7 +33,6 @@ class _Entry:
     name: str
     version: str | None
     platforms: Platforms
-    has_wheel: bool
     index: str | None = None
     place: str | None = None
     """The URL or the path of a package that comes from no index."""
@@ -62,7 +61,7 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
         if entry.index and "://" not in entry.index:  # uv locks a folder of wheels by its path.
             index = LINKS + (path.parent / entry.index).resolve().as_uri()
         at = f"{where}:{line}" if line else where
-        if entry.name in direct and entry.has_wheel and not entry.place:
+        if entry.name in direct and not entry.place:
             platforms = by_name.pop(entry.name, None)  # It is asked for once, for all its locked versions.
             if platforms:
                 text = entry.name + direct[entry.name] + needs.marker_suffix(platforms)
@@ -76,9 +75,9 @@ def read(path: Path, extras: Sequence[str] = ()) -> Needs:
 
 
 def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> Iterator[Package]:
-    """Yields a pin that holds the entry at its version, and a requirement too if it must be built.
+    """Yields a pin that holds the entry at its version.
 
-    An entry with a URL or a path yields only that. `direct` has the extras of the project's own dependencies.
+    An entry with a URL or a path yields that in its place. `direct` has the extras of the project's own dependencies.
     """
     marker, wanted = needs.marker_suffix(entry.platforms), entry.name + direct.get(entry.name, "")
     if entry.place:
@@ -90,8 +89,6 @@ def _packages(entry: _Entry, direct: dict[str, str], where: str, lock: Path) -> 
             yield replace(found, hashes=entry.hashes)
         return
     pin = f"=={entry.version}" if entry.version else ""
-    if not entry.has_wheel:
-        yield Package("requirement" if entry.name in direct else "indirect", wanted + pin + marker, where, entry.index)
     yield Package("locked", entry.name + pin + marker, where, entry.index, hashes=entry.hashes)
 
 
@@ -140,7 +137,7 @@ def _of_uv(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str, st
                 if all(packages[other].get(key) == edge[key] for key in edge.keys() & {"version", "source"}):
                     waiting += [(other, its_part, holds) for its_part in ("", *edge.get("extra", ()))]
     entries = [
-        _Entry(p["name"], p.get("version"), reached[number, ""], _has_wheel(p), *_uv_source(p), _hashes(p))
+        _Entry(p["name"], p.get("version"), reached[number, ""], *_uv_source(p), _hashes(p))
         for number, p in enumerate(packages)
         if reached[number, ""] and not any(p is root for root in roots) and "virtual" not in p.get("source", {})
     ]
@@ -157,10 +154,6 @@ def _uv_source(package: Table) -> tuple[str | None, str | None]:
     index = source.get("registry", "")
     place = next((source[key] for key in ("url", "path", "directory", "editable") if key in source), None)
     return index or None, place
-
-
-def _has_wheel(package: Table) -> bool:
-    return "sdist" not in package or "wheels" in package
 
 
 def _hashes(package: Table) -> tuple[str, ...]:
@@ -189,7 +182,7 @@ def _of_pylock(data: Table, where: str, extras: Sequence[str]) -> tuple[dict[str
             needed |= {str(canonicalize_name(other["name"])) for other in package.get("dependencies", ())}
             name, version = canonicalize_name(package["name"]), package.get("version")
             index = package.get("index") or _own_files(name, package)
-            entries.append(_Entry(name, version, platforms, _has_wheel(package), index, place, _hashes(package)))
+            entries.append(_Entry(name, version, platforms, index, place, _hashes(package)))
     needed |= {entry.name for entry in entries if entry.name != "torch" and pin_overrides.is_of_the_stack(entry.name)}
     return {entry.name: "" for entry in entries if entry.name not in needed}, entries
 
@@ -226,9 +219,7 @@ def _of_poetry(
                 marker = next((marker[group] for group in ("main", *extras) if group in marker), None)
             if platforms := needs.platforms_where(marker, where, extras) - taken:
                 taken |= platforms
-                built = [file["file"].endswith(".whl") for file in package.get("files", ())]
-                has_wheel, source = any(built) or not built, _poetry_source(package)
-                entries.append(_Entry(name, package["version"], platforms, has_wheel, *source, _hashes(package)))
+                entries.append(_Entry(name, package["version"], platforms, *_poetry_source(package), _hashes(package)))
                 names += [
                     other for other in map(canonicalize_name, package.get("dependencies", ())) if other not in names
                 ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.catalog import images, wheels
+from validator.libraries import companions
 from validator.matrix.model import Cell, Package, Target, in_brackets
 from validator.projects import needs
 from validator.projects.discovery import Project, agree
@@ -38,10 +39,13 @@ def today(project: Project, arch: str) -> Step:
     reasons = {axis: statement.where for axis, statement in said.items() if statement}
     for axis in filter(project.is_undecided, reasons):
         reasons[axis] += ", as the newest of several"
-    if project.uses_torch:
-        cell = _with_torch(cell, project, arch, reasons)
-    else:
+    is_open = not (cell.torch or _build(project) or any(each.is_for_cpu for each in project.installed))
+    if not project.uses_torch:
         reasons["torch"] = "the files name none, so a cell has the one that its packages require, if any"
+    elif is_open and project.names - {"torch", *companions.NAMES}:
+        reasons["torch"] = "not pinned, so the cell has the newest that its packages allow"
+    else:
+        cell = _with_torch(cell, project, arch, reasons)
     if not cell.cuda:
         reasons["cuda"] = "not stated, so it is the one that the packages were built for"
     if cell.os and cell.cuda and reasons["os"] != reasons["cuda"] and not images.patches(cell.cuda, cell.os):
@@ -172,7 +176,7 @@ def of_project(project: Project, steps: Sequence[Step], suits: str, folder: Path
     for previous, step in zip(steps, others, strict=False):
         lines += [*(_comment(step.reasons[0], "  # ") if step.reasons != previous.reasons else ()), *_row(step.cell)]
     listed = list({(p.kind, p.text): p for each in project.installed for p in each.listed}.values())
-    shared = list(_beside_torch(listed)) if project.uses_torch else listed
+    shared = list(_beside_torch(listed)) if first.cell.torch or first.cell.image else listed
     if packages := list(dict.fromkeys(_entries(shared, folder))):
         lines += ["", "# Pins of torch, its companions and NVIDIA's libraries give way to each cell's own versions."]
         lines += ["packages:", *packages]

@@ -29,7 +29,7 @@ class Pyproject:
         self.path, self._lines = path, files.text_of(path).splitlines()
         data = files.toml_of(path)
         self._project: Table = data.get("project", {})
-        self._tools: Table = {"pixi": data} if path.name == "pixi.toml" else data.get("tool", {})
+        self._tools: Table = {"pixi": data} if files.kind_of(path) == "pixi manifest" else data.get("tool", {})
         self._pixi: Table = self._tools.get("pixi", {})
         self._features = _by_name(self._pixi.get("feature", {}))
         uv_file = path.with_name("uv.toml")
