@@ -6,7 +6,6 @@ A run finds these faults by loading and compiling.
 import posixpath
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
 
 from validator.audit.subject import Subject
 from validator.binaries import names
@@ -15,11 +14,11 @@ from validator.catalog import wheels
 from validator.judging import binaries, device_code, hosts, identity
 from validator.judging.causes import major
 from validator.judging.facts import Facts
-from validator.judging.installation import Installation, cuda_linked, cuda_needed
+from validator.judging.installation import Installation, cuda_linked, cuda_needed, of_package
 from validator.judging.judge import in_suite
 from validator.judging.problems import Problem, Problems, Weight, note
 from validator.libraries import nvidia
-from validator.libraries.table import library_for, matches
+from validator.libraries.table import matches
 from validator.model import Remedy
 from validator.util import versions
 from validator.util.wording import some
@@ -31,9 +30,10 @@ def problems(subject: Subject, facts: Facts) -> list[Problem]:
     """Returns the weighed problems of a subject's files, on one GPU and driver."""
     found = [*subject.known_faults, *binaries.problems(subject.installation, subject.arch), *_nothing_to_run(subject)]
     if subject.kind in ("image", "folder"):
-        found += [*_incomplete_libraries(subject.installation), *_known_libraries(subject), *_from_the_host(subject)]
-        found += _cudnn_release(subject)
-        found += _of_the_variables(subject, facts)
+        found += [*_incomplete_libraries(subject.installation), *_lacking_libraries(subject), *_from_the_host(subject)]
+        found += [*_cudnn_release(subject), *_of_the_variables(subject, facts)]
+    if subject.kind == "folder" or subject.complete:
+        found += _lacking_tools(subject)
     return on_host(subject, facts, [*found, *_without_its_cuda(subject)])
 
 
@@ -97,37 +97,34 @@ def _cudnn_release(subject: Subject) -> Problems:
                 yield replace(problem, fix=None, remedies=(pin,)) if build.cudnn else problem
 
 
-def _known_libraries(subject: Subject) -> Problems:
-    """Yields a problem for each known library that lacks a CUDA library that it opens, a tool, or a build."""
-    inventory = subject.inventory
+def _lacking_libraries(subject: Subject) -> Problems:
+    """Yields a problem for each known library that lacks a CUDA library that it opens, or a build for torch's CUDA."""
+    inventory, torch_cuda = subject.inventory, subject.installation.torch_cuda
     present = {name for binary in inventory.binaries for name in (binary.name, binary.soname or "")}
     stems = set(map(names.stem, present))
-    for package in inventory.distributions:
-        library, own = library_for(package.name), inventory.binaries_of(package.name)
-        if not (library and matches(package.name, library.distributions)):
-            continue
-        if library.cpu_builds and not any(binary.device_code for binary in own):
-            continue
-        who = f"{package.name} {package.version}"
-        problem = partial(Problem, package=package.name, version=package.version)
+    for package, library in subject.installation.known_libraries:
+        own = inventory.binaries_of(package.name)
         opened = library.opened_by(package.name, versions.parts(package.version))
         if missing := [name for name in opened if name not in present and names.is_cuda_library(name)]:
             # A folder may take from the system what it has in no version at all.
             weight, lack = _lack(subject.complete or any(names.stem(name) in stems for name in missing))
-            summary = f"{who} opens {some(missing)} by name, {lack}"
-            cuda = next(filter(None, map(cuda_needed, own)), None)
-            yield problem("cuda-library-not-found", weight, summary, library=missing[0], cuda=cuda)
-        is_precompiled = any(matches(other.name, library.precompiled) for other in inventory.distributions)
+            problem = of_package(package, "cuda-library-not-found", weight, f"opens {some(missing)} by name, {lack}")
+            yield replace(problem, library=missing[0], cuda=next(filter(None, map(cuda_needed, own)), None))
+        build = library.build_for(versions.parts(torch_cuda)) if library.build_for and torch_cuda else None
+        if build and not any(fnmatchcase(binary.name, build) for binary in own):
+            says = f"has no build for CUDA {torch_cuda}, which torch uses"
+            yield of_package(package, "package-lacks-cuda-build", Weight.BREAKS, says)
+
+
+def _lacking_tools(subject: Subject) -> Problems:
+    """Yields a problem for each known library that compiles its kernels with a tool that is not there."""
+    inventory = subject.inventory
+    for package, library in subject.installation.known_libraries:
         tools = [tool for tool in library.compiles_with if not _has_tool(inventory, tool)]
-        if tools and not is_precompiled:
+        if tools and not any(matches(other.name, library.precompiled) for other in inventory.distributions):
             weight, lack = _lack(subject.complete)
             cause = "nvcc-missing" if "nvcc" in tools else "ptxas-missing"
-            yield problem(cause, weight, f"{who} compiles its kernels with {some(tools)}, {lack}")
-        cuda = subject.installation.torch_cuda
-        build = library.build_for(versions.parts(cuda)) if library.build_for and cuda else None
-        if build and not any(fnmatchcase(binary.name, build) for binary in own):
-            summary = f"{who} has no build for CUDA {cuda}, which torch uses"
-            yield problem("package-lacks-cuda-build", Weight.BREAKS, summary)
+            yield of_package(package, cause, weight, f"compiles its kernels with {some(tools)}, {lack}")
 
 
 def _lack(is_certain: bool) -> tuple[Weight, str]:

@@ -191,6 +191,7 @@ def of_cell(cell: CellResult, host: Host) -> Subject:
         inventory,
         host.arch,
         Policy(not cell.is_built, cell.ignore, (cell.binaries or {}).get("named", ())),
+        complete="named" in (cell.binaries or {}),  # Release 0.1 recorded neither that nor the tools.
         digest=cell.resolved.digest,
         measured=cell.loaded,
         requirement=tuple(cell.resolved.image_requirement),

@@ -21,7 +21,12 @@ _BUILD_TAG = re.compile(
     rf"(?i)[_-]?(?<![a-z])({_TAGGED})[_-]?\d+([._]\d+)*[af]?|x86_64|aarch64|arm64|amd64|(?<=\.so)(\.\d+)+$"
 )
 _NUMBER = re.compile(r"(\d+)[af]?")
-_SAMPLE = re.compile(r"/(cuda[-_]samples|nccl-tests|usr/src/tensorrt)/|-packages/.*/(tests?|benchmarks?|examples)/")
+_SAMPLE = re.compile(
+    r"/(cuda[-_]samples|nccl-tests|usr/src/tensorrt|opt/amazon|CMakeFiles|build/(temp|lib)\.linux[^/]*)/"
+    r"|-packages/.*/(tests?|benchmarks?|examples)/"
+    r"|/(gdrcopy_\w+|(all_?\w+|broadcast|reduce\w*|sendrecv|scatter|gather|hypercube)_perf\w*|\w*ucx_perftest[^/]*)$"
+)
+"""Vendors' samples and benchmarks, packages' tests, and what a build leaves behind."""
 
 
 def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:

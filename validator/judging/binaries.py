@@ -173,7 +173,7 @@ def for_the_report(installation: Installation, loaded: Collection[str]) -> dict[
         for found in inventory.distributions
         if found.name in packages
     ]
-    recorded = replace(inventory, binaries=tuple(binaries), distributions=tuple(distributions), tools=())
+    recorded = replace(inventory, binaries=tuple(binaries), distributions=tuple(distributions))
     return {**recorded.to_json(), "named": sorted(installation.named & packages)}
 
 

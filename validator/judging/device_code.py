@@ -9,16 +9,15 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
 
 from validator.binaries.model import Binary, DeviceCode
 from validator.binaries.roles import package_of
 from validator.catalog import driver_symbols, gpus, toolkits
 from validator.catalog.compatibility import code_for
 from validator.judging.facts import Facts
-from validator.judging.installation import Installation, cuda_needed
+from validator.judging.installation import Installation, cuda_needed, of_package
 from validator.judging.problems import Problem, Problems, Weight
-from validator.libraries.table import entry_for, library_for, matches
+from validator.libraries.table import entry_for
 from validator.model import Remedy
 from validator.util import versions
 
@@ -172,24 +171,22 @@ def problems(installation: Installation, facts: Facts, answers: Answers = ()) ->
 
 def _unsupported(installation: Installation, facts: Facts) -> Problems:
     """Yields a problem for each known library that does not support this GPU, or has a trap for it."""
-    for found in installation.inventory.distributions:
-        library = library_for(found.name)
-        if not (library and facts.sm and matches(found.name, library.distributions)):
-            continue
-        who, problem = f"{found.name} {found.version}", partial(Problem, package=found.name, version=found.version)
+    if not facts.sm:
+        return
+    for package, library in installation.known_libraries:
         if facts.sm not in library.gpus:
             too_old = facts.sm < library.gpus.start
             needs = f"needs sm_{library.gpus.start} or later" if too_old else "is only for earlier GPUs"
-            summary = f"{who} is unsupported on {facts.the_gpu}: {library.name} {needs}"
-            weight = Weight.BREAKS if installation.is_indispensable(found.name) else Weight.NOTE
-            yield problem("gpu-unsupported-by-library", weight, summary)
+            weight = Weight.BREAKS if installation.is_indispensable(package.name) else Weight.NOTE
+            says = f"is unsupported on {facts.the_gpu}: {library.name} {needs}"
+            yield of_package(package, "gpu-unsupported-by-library", weight, says)
         for trap in library.traps:
             first, mended = trap.releases
-            if facts.sm in trap.gpus and first <= versions.parts(found.version) < mended:
-                later = f"{found.name}>={'.'.join(map(str, mended))}"
-                pin = Remedy(action="pin", names=(found.name,), values=(later,), made_for=f"sm_{facts.sm}")
-                summary = f"on {facts.the_gpu}, {who} {trap.says}"
-                yield problem("arch-not-in-wheel", Weight.LIMITS, summary, remedies=(pin,))
+            if facts.sm in trap.gpus and first <= versions.parts(package.version) < mended:
+                later = f"{package.name}>={'.'.join(map(str, mended))}"
+                pin = Remedy(action="pin", names=(package.name,), values=(later,), made_for=f"sm_{facts.sm}")
+                problem = of_package(package, "arch-not-in-wheel", Weight.LIMITS, f"{trap.says} on {facts.the_gpu}")
+                yield replace(problem, remedies=(pin,))
 
 
 def _weight(cover: Cover) -> Weight:

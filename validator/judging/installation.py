@@ -20,7 +20,7 @@ from validator.causes import CauseId
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, in_package
 from validator.libraries import nvidia
-from validator.libraries.table import Side, entry_for, library_for, matches, names_file
+from validator.libraries.table import Library, Side, entry_for, library_for, matches, names_file
 from validator.probe.packages.outcome import is_ignored
 from validator.util import versions
 from validator.util.wording import some
@@ -60,6 +60,12 @@ def cuda_needed(binary: Binary) -> str | None:
     return max(filter(None, [cuda_linked(binary), compiler]), key=versions.parts, default=None)
 
 
+def of_package(package: Distribution, cause: CauseId, weight: Weight, says: str) -> Problem:
+    """Returns a problem of a package as a whole. `says` is what follows its name in the summary."""
+    summary = f"{package.name} {package.version} {says}"
+    return Problem(cause, weight, summary, package=package.name, version=package.version)
+
+
 def _closure(start: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
     """Returns these names, and all that can be reached from them."""
     reached: set[str] = set()
@@ -87,16 +93,31 @@ class Installation:
         found = self.distribution_of(binary)
         return f"{found.name} {found.version}" if found else package_of(binary) or binary.path
 
+    def is_users_build(self, package: str | None) -> bool:
+        """Tells whether a package, or a file that none owns, was compiled by the user and not taken from an index."""
+        found = self.inventory.distribution(package)
+        return not (entry_for(package) or (found and found.published))
+
     def problem(self, binary: Binary, cause: CauseId, says: str, **fields: Any) -> Problem:
         """Returns a problem that keeps a binary from working. `says` is what follows its name in the summary."""
         package, found = package_of(binary), self.distribution_of(binary)
         who = f"{self.culprit(binary)} ({in_package(binary.path).lstrip('/')})" if package else binary.path
         about = {"package": package, "file": binary.path, "version": found.version if found else None}
-        is_published = (
-            binary.is_torchs or binary.is_nvidias or library_for(package or "") or (found and found.published)
-        )
-        known = {**about, "binary": binary, "cuda": cuda_needed(binary), "can_rebuild": not is_published}
+        can_rebuild = not binary.is_nvidias and self.is_users_build(package)
+        known = {**about, "binary": binary, "cuda": cuda_needed(binary), "can_rebuild": can_rebuild}
         return Problem(cause, **{"weight": Weight.BREAKS, "summary": f"{who} {says}", **known, **fields})
+
+    @cached_property
+    def known_libraries(self) -> list[tuple[Distribution, Library]]:
+        """Returns the distributions that the table of libraries knows, without their parts and their CPU builds."""
+        with_code = {binary.owner for binary in self.inventory.binaries if binary.device_code}
+        entries = ((found, library_for(found.name)) for found in self.inventory.distributions)
+        return [
+            (found, library)
+            for found, library in entries
+            if library and matches(found.name, library.distributions)
+            if found.name in with_code or not library.cpu_builds
+        ]
 
     @cached_property
     def torch_cuda(self) -> str | None:
@@ -156,8 +177,7 @@ class Installation:
         """Returns the packages that have GPU code of their own, and the paths of such files that no package owns."""
         own = (b for b in self.inventory.binaries if b.role != "optional" and not b.is_nvidias)
         found = {package_of(b) or b.path for b in own if b.device_code or b.links_cuda}
-        known = {name for name in self.requires if (library := library_for(name)) and not library.cpu_builds}
-        return found | known
+        return found | {package.name for package, _ in self.known_libraries}
 
     @cached_property
     def wanted(self) -> set[str]:
@@ -168,17 +188,20 @@ class Installation:
 
         unowned = (b.path for b in self.inventory.binaries if not (package_of(b) or b.is_nvidias))
         # A plugin of a known library is installed beside it, and nothing requires it.
-        libraries = filter(None, map(library_for, self.requires))
-        plugins = [glob for library in libraries for side in library.sides for glob in side.packages]
+        plugins = [glob for _, library in self.known_libraries for side in library.sides for glob in side.packages]
         unrequired = (name for name in self.top_level if not matches(name, plugins))
         wanted = _closure(["torch", *self.named, *unrequired, *unowned], passed_on)
         # Whatever GPU code there is must be what the image is for, if nothing else is.
         return wanted if wanted & self.with_gpu_code else wanted | self.with_gpu_code
 
     @cached_property
+    def _wanted_entries(self) -> list[Library]:
+        return [library for found, library in self.known_libraries if found.name in self.wanted]
+
+    @cached_property
     def needs_ptx(self) -> bool:
         """Tells whether wanted code has NVRTC write PTX. Unknown code that no package owns may do so."""
-        if any(library and library.writes_ptx for library in map(library_for, self.wanted)):
+        if any(library.writes_ptx for library in self._wanted_entries):
             return True
         unowned = (b for b in self.inventory.binaries if b.path in self.wanted)
         return any(name.startswith("libnvrtc") for binary in unowned for name in binary.needed)
@@ -189,8 +212,8 @@ class Installation:
         needs = {binary.soname or binary.name: binary.needed for binary in self.inventory.binaries}
         own = (b for b in self.inventory.binaries if b.role == "main" and not b.is_nvidias)
         linked = [name for b in own if (package_of(b) or b.path) in self.wanted for name in b.needed]
-        for found in self.inventory.distributions:
-            if found.name in self.wanted and (library := library_for(found.name)):
+        for found, library in self.known_libraries:
+            if found.name in self.wanted:
                 linked += library.opened_by(found.name, versions.parts(found.version))
         return _closure(linked, lambda name: needs.get(name, ()))
 
@@ -249,7 +272,7 @@ class Installation:
         if problem.weight > Weight.LIMITS or not culprit or problem.cause == "package-overwritten":
             return problem
         if self.is_wanted(problem):
-            is_asked_for = culprit in ("torch", *self.named) or (problem.can_rebuild and problem.binary)
+            is_asked_for = culprit in ("torch", *self.named) or problem.can_rebuild
             dispensable = problem.cause in _FOR_WANT_OF_A_SYSTEM_PACKAGE and something_works and not is_asked_for
             return replace(problem, weight=Weight.LIMITS) if dispensable else problem
         if problem.cause == "ptx-only-from-older-toolkit":  # That is only a risk, and nobody has asked for this code.
@@ -266,8 +289,8 @@ class Installation:
         """Returns what the table of libraries says about a side library, or about a package that was brought along."""
         library = entry_for(problem.package)
         own = [side for side in (library.sides if library else ()) if names_file(problem.file or "", side.files)]
-        users = filter(None, map(library_for, sorted(self.wanted & self.with_gpu_code)))
-        used = [side for user in users for side in user.sides if matches(problem.package or "", side.packages)]
+        sides = (side for user in self._wanted_entries for side in user.sides)
+        used = [side for side in sides if matches(problem.package or "", side.packages)]
         return max(used or own, key=lambda side: len(side.used_on), default=None)
 
     def _what_is_lost(self, problem: Problem, side: Side | None) -> str:

@@ -38,7 +38,7 @@ def problems(
 ) -> list[Problem]:
     """Returns the weighed problems of the packages and the files, and sets the outcome of their checks by them."""
     packages = [check for check in checks if check.is_of_a_package]
-    tried = [problem for check in packages for problem in _of_package(check, transcript, facts)]
+    tried = [problem for check in packages for problem in _of_package(check, installation, transcript, facts)]
     reading = next(check for check in checks if check.name == "binaries")
     answers = reading.facts.get("driver_answers", [])
     read = [*binaries.problems(installation, facts.arch), *device_code.problems(installation, facts, answers)]
@@ -112,7 +112,7 @@ def _the_weightiest(found: Sequence[Problem]) -> list[Problem]:
     return [*kept, more] if left_out else kept
 
 
-def _of_package(check: CheckResult, transcript: Transcript, facts: Facts) -> list[Problem]:
+def _of_package(check: CheckResult, installation: Installation, transcript: Transcript, facts: Facts) -> list[Problem]:
     """Returns the problem of a package's failed check, or the notes of one that passed."""
     outcome = Outcome.from_json(check.facts)
     if check.status == "fail" and not facts.gpu and _wanted_a_gpu(check, outcome):
@@ -134,6 +134,7 @@ def _of_package(check: CheckResult, transcript: Transcript, facts: Facts) -> lis
         cuda=outcome.built_for,
         library=outcome.missing,
         library_folder=outcome.missing_is_at,
+        can_rebuild=installation.is_users_build(outcome.package),
         check=check.name,
     )
     summary = f"{outcome.package} {outcome.version}{_what_happened(problem, check, outcome, facts)}"

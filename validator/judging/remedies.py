@@ -283,6 +283,8 @@ def _in_words(remedy: Remedy, problem: Problem, facts: Facts) -> str:
             return f"add {quoted}{_how_to_load(remedy, problem, facts)}"
         case "remove":
             return f"remove {names}"
+        case "other-build" if remedy.made_for == f"sm_{facts.sm}" and toolkits.last_branch(facts.sm):
+            return f"install an older release of {names}, which still has code for sm_{facts.sm}"
         case "other-build":
             return f"install a build of {names} for {remedy.made_for}{source}"
         case "rebuild":

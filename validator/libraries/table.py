@@ -308,6 +308,7 @@ LIBRARIES = (
     Library("pplx-kernels", ("pplx-kernels",), "pplx_kernels", gpus=range(90, 110)),
     Library("NIXL", ("nixl-cu1?",), "nixl", optional=("nixl_ep*",)),
     Library("torchao", ("torchao",), "torchao", cpu_builds=True, optional=("*",)),  # It has Python for each kernel.
+    Library("Warp", ("warp-lang",), "warp", cpu_builds=True),
     Library("OpenMM", ("openmm",), "openmm", optional=("*HIP*", "*OpenCL*"), writes_ptx=True),
     Library(
         "TensorRT",
