@@ -7,7 +7,7 @@ are counted, leaving out those that are specialised for another GPU.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from validator.binaries.model import Binary, DeviceCode
