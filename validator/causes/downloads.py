@@ -122,6 +122,8 @@ CAUSES = (
                 "no solution found when resolving",
                 "requirements are unsatisfiable",
                 "version solving failed",
+                "is used but incompatible. please install",
+                r"numba needs numpy [\d.]+ or less",
             ),
             likely(r"but it is not compatible with the installed jaxlib version").worded(
                 "JAX ignores its CUDA plugin, which is of another version than jaxlib",

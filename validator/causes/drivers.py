@@ -73,6 +73,7 @@ CAUSES = (
             ),
             likely(
                 r"libcuda\.so[.\d]{0,16} : undefined symbol: cu[a-z]",
+                r"undefined symbol: nvml(?!deviceget\w{1,30}runningprocesses_v2)",
                 "symbol lookup for cu[a-z_\\d]{1,40} failed",
                 "(?:nvidia|cuda) driver (?:version)? (?:[\\d.]{3,12})? (?:is)? too old",
                 "requires cuda driver [\\d.]+ or (?:higher|newer|later)",

@@ -64,6 +64,7 @@ CAUSES = (
                 "cuda unknown error - this may be due to an incorrectly set up environment",
                 "setting the available devices to be zero",
                 "runtimeerror: cuda unknown error",
+                "initialization error: cuda error: unknown error",
                 *messages.at_start("999|30", r"cuda_error_unknown|unknown error (?!\(\d)"),
                 "error 999: unknown error",
                 r"cudasuccess \((?:999|30) vs\. 0\) unknown error",
@@ -126,7 +127,8 @@ CAUSES = (
         signs=(
             certain("wsl environment detected but no adapters were found"),
             likely(*messages.NO_DEVICE, "nvidia-smi .{0,20} no devices were found"),
-            possible("no devices were found", *messages.CUDA_UNAVAILABLE),
+            possible("no devices were found"),
+            possible(*messages.CUDA_UNAVAILABLE).claiming("host-has-no-gpu"),
         ),
     ),
     Cause(

@@ -53,7 +53,7 @@ CAUSES = (
         signs=(
             certain(*messages.NO_KERNEL_IMAGE, "pytorch no longer supports this gpu because it is too old"),
             warned(*_ARCH_WARNING, without=_JUST_ABOVE_RANGE).claiming("torch-lacks-kernels"),
-            likely(*cuda_error(98, "cuda .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")),
+            likely(*cuda_error(98, "(?:cuda|error) .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")),
             likely(*messages.SIZE_IS_GARBAGE).worded(
                 "the size that was asked for cannot be right: an extension's kernels did not run on {the_gpu}",
                 "delete the extensions' build folders, and build them again with this GPU in TORCH_CUDA_ARCH_LIST; "
@@ -75,6 +75,11 @@ CAUSES = (
             likely(
                 r"fatal: kernel .{0,120} for sm\d+-sm\d+, but",
                 r"your gpu has capability \(\d+, \d\) \(too new\)",
+                "cutlassf: no kernel found to launch",
+                r"error: sm\d{2,3} kernel is not available",
+                "could not find compatible tinycudann extension",
+                r"error named symbol not found at line \d+ in file",
+                r"hopper/flash_fwd_launch_template\.h .{0,12} invalid argument",
                 "ggml was (?:not compiled with any cuda arch|compiled for:)",
             ),
             warned(
@@ -129,6 +134,8 @@ CAUSES = (
                 r"(?:error|exception): .{0,80} requires .{0,40} compute capability (?:of)? (?:at least|>=)? \d",
                 r"(?:error|exception): .{0,80} only support(?:s|ed on) .{0,40} (?:ampere|hopper|sm_?[789]\d)",
                 "unsupported cuda architecture: sm",
+                "cuda gpu is too old",
+                "cannot select: intrinsic %llvm.nvvm",
                 r"a gpu with nvidia \w{1,12} .{0,40} or newer architecture is required",
             ),
         ),
@@ -201,6 +208,7 @@ CAUSES = (
         signs=(
             certain(*_PTXAS_REJECTS_GPU, beside=messages.TRITON),
             certain(messages.PTX_TOO_NEW, beside=messages.TRITON_PTXAS),
+            likely("computecapability not supported"),
             likely(r"'sm_\d+a?' is not a recognized processor for this target", beside=messages.TRITON),
             likely(*_PTXAS_REJECTS_GPU, without=_NOT_TRITON),
             possible(r"/ptxas[a-z-]{0,10}', .{0,300} returned non-zero exit status 255", beside=messages.TRITON),
@@ -279,6 +287,7 @@ CAUSES = (
                 "cannot find -lcuda (?!rt|devrt|_)",
                 "unable to find library -lcuda (?!rt|devrt|_)",
                 r"libcuda\.so cannot (?:be)? found",
+                "undefined reference to [`']cu(?:mem|device|ctx|geterror|init|module|launch)",
                 r"please create a symlink of libcuda\.so",
             ),
             certain(r"libcuda\.so: cannot open shared object", without=messages.missing(r"libcuda\.so\.1")),
@@ -307,6 +316,7 @@ CAUSES = (
                 "cuda toolkit not found",
                 "cuda_toolkit_root_dir not found or specified",
                 "no cuda toolset found",
+                "failed to detect a default cuda architecture",
                 "cmake_cuda_compiler-notfound",
                 "could not find nvcc, please set cudatoolkit_root",
                 "could not find `nvcc` executable in",
@@ -317,12 +327,15 @@ CAUSES = (
             likely(
                 r"cannot open source file \"(?:cuda_fp16|cuda_runtime|cuda_bf16|vector_types)\.h",
                 r"fatal error: (?:cuda_runtime(?:_api)?|cuda|cusparse|cublas_v2|cublaslt"
-                r"|curand(?:_kernel)?|nvrtc)\.h: no such",
+                r"|curand(?:_kernel)?|nvrtc|cudnn|cusolverdn|nccl|cuda_fp16|(?:thrust|crt)/\w{1,30})\.h: no such",
+                "fatal error: (?:nv/target|cub/cub.cuh): no such",
+                "cannot find -l(?:cudart|cudadevrt|curand|cublas|cudnn|nvrtc)",
+                "could not find cudnn \\(missing",
                 "failed to find cuda headers",
                 "failed to auto-detect cuda root directory",
                 "missing libdevice file",
             ).worded(
-                "a package compiles kernels, and does not find the CUDA toolkit's headers or device library",
+                "a package compiles kernels, and does not find the CUDA toolkit's headers or libraries",
                 "use a devel image, or install the toolkit of torch's CUDA and point CUDA_HOME and CUDA_PATH at it",
             ),
         ),
@@ -402,11 +415,16 @@ CAUSES = (
                 r"error: identifier \"_float(?:32|64|128)x?\" is undefined",
                 r"exception specification is incompatible with that of previous function \"(?:cospi|sinpi|rsqrt)",
                 "stl1002: unexpected compiler version",
+                r"c\+\+\d\d or later compatible compiler is required",
                 "you're trying to build pytorch with a too old version of gcc",
             ),
-            certain(r"cannot find compiler 'cl\.exe' in path", r"gcc: (?:fatal)? error.{0,30} 'cc1plus'").worded(
-                "nvcc finds no C++ compiler to work with",
-                "install g++ in the version of gcc; on Windows, put Visual Studio's cl.exe on PATH",
+            certain(
+                r"cannot find compiler 'cl\.exe' in path",
+                r"gcc: (?:fatal)? error.{0,30} 'cc1plus'",
+                r"microsoft visual c\+\+ [\d.]+ or greater is required",
+            ).worded(
+                "the build finds no C++ compiler",
+                "install g++ in the version of gcc; on Windows, install Visual Studio's C++ tools, with cl.exe on PATH",
             ),
         ),
         explains=("nvcc-too-old",),

@@ -138,7 +138,7 @@ CAUSES = (
             certain(r"is not compatible with devices with sm < 7\.5"),
             likely("cudnn_status_(?:not_supported_)?arch_mismatch").claiming("gpu-before-turing"),
             possible("cudnn_status_execution_failed", *messages.NO_ENGINE),
-            if_versions_agree(*messages.NO_PLAN, "cudnn_status_(?:not_supported|arch_mismatch)"),
+            if_versions_agree(*messages.NO_PLAN, "cudnn_(?:status_(?:not_supported|arch_mismatch)|backend_api_failed)"),
         ),
         explains=("cudnn-no-execution-plan",),
     ),
@@ -191,6 +191,7 @@ CAUSES = (
         signs=(
             certain(
                 f"{_UNDEFINED} _{{0,2}}nvjitlink",
+                "may need newer version of nvjitlink",
                 "symbol _{0,2}nvjitlink\\w{1,40},? version",
                 r"version libnvjitlink\.so[.\d]{0,8} not defined",
             ),
@@ -258,7 +259,7 @@ CAUSES = (
                 "(?:cudnn|nvrtc|curand|cublas|cudart) shared object not found",
                 r"could not find module 'nvvm(?:64_\w{1,8})?\.dll",
             ),
-            likely(r"importerror: libnvinfer\w{0,20}\.so[.\d]{0,12} : cannot open shared object").worded(
+            likely(r"(?:importerror|with error): libnvinfer\w{0,20}\.so[.\d]{0,12} : cannot open shared object").worded(
                 "TensorRT's libraries are missing, or are there only in another major version",
                 "install the TensorRT whose major version the message names, and put its lib folder on LD_LIBRARY_PATH",
             ),
@@ -277,6 +278,10 @@ CAUSES = (
         fix="remove the other copy, or take it out of LD_LIBRARY_PATH, LD_PRELOAD and ld.so.conf",
         signs=(
             likely(r"undefined symbol: \w{1,200}, version lib(?:cudart|cupti|cusparse|cusolver|cufft)\.so"),
+            likely("undefined symbol: ijit_notifyevent").worded(
+                "conda's {the_torch} needs a function that MKL has removed in 2024.1",
+                "install 'mkl<2024.1' with conda, or install torch with pip",
+            ),
             likely(
                 rf"outdated {_JAX_CHECKS} installation found",
                 rf"found {_JAX_CHECKS} version \d+, but jax was built against",
@@ -370,6 +375,7 @@ CAUSES = (
                 r"numpy\.dtype size changed, may indicate binary incompatibility\. expected 96",
                 "module compiled against a[bp]i version",
                 r"numpy\.core\.multiarray failed to import",
+                r"was removed in the numpy 2\.0 release",
                 r"expected np\.ndarray \(got numpy\.ndarray\)",
             ),
             likely(
@@ -405,6 +411,10 @@ CAUSES = (
                 "torchcodec finds the libraries of no FFmpeg release that it supports",
                 "install FFmpeg with its shared libraries (`apt-get install ffmpeg`)",
             ),
+            possible(
+                r"(?:importerror|oserror|error while loading shared libraries): "
+                r"lib(?!cu|nv|python)[\w+.-]{1,40}: cannot open shared"
+            ),
             possible("could not load libtorchcodec").worded(
                 "torchcodec cannot load a library that it needs, such as FFmpeg's or libpython",
                 "install FFmpeg's shared libraries and libpython; the end of the message names the library that "
@@ -423,5 +433,6 @@ CAUSES = (
         "image",
         summary="a program or a library was built for another CPU architecture",
         fix="use a build for this host's CPU architecture",
+        signs=(possible("exec format error"),),
     ),
 )

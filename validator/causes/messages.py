@@ -24,13 +24,16 @@ def cuda_error(number: int | str, *wordings: str) -> tuple[str, ...]:
 
 def at_start(number: int | str, words: str) -> tuple[str, ...]:
     """Returns the ways in which tools say that CUDA failed to start, with this status or in these words."""
-    start = (
-        f"(?:{INIT_FAILED}|initialize cuda|cuinit|cudagetdevicecount|library init failure|initialization failure"
-        "|already set an error)"
+    starts = (
+        INIT_FAILED,
+        "initialize cuda",
+        "cuinit",
+        "cudagetdevicecount",
+        "(?:library init|cuda initialization) failure",
     )
     return (
-        rf"{start} .{{0,40}} (?:{words})",
-        rf"{start} [^\d]{{0,24}} (?:{number}) (?!\d|\.\d)",
+        *(rf"{start} (?:.{{0,40}} (?:{words})|[^\d]{{0,24}} (?:{number}) (?!\d|\.\d))" for start in starts),
+        rf"already set an error\? error (?:{number}) (?!\d)",
         rf"(?:{words}) \(error (?:{number})\)",
         rf"\(?(?:{number})\)? : (?:{words}) .{{0,300}} (?:thcgeneral|cuda[gs]etdevice)",
     )
@@ -120,8 +123,8 @@ CUDA_UNAVAILABLE = (
     r"torch\.cuda\.is_available\(\) should be true but is false",
     "cannot access accelerator device when none is available",
     "no compatible cuda device is available",
-    r"cuda (?:is)? (?:not |un)available (?:[.,]|but|invalid device)",
-    "requested a cuda device .{0,40} but cuda is not available",
+    "error: .{0,60} cuda (?:is)? (?:not |un)available",
+    "no compatible gpus were discovered",
 )
 NO_PLAN = (
     "no execution plans support the graph",
@@ -189,6 +192,9 @@ GENERIC = (
     "cu(?:blas|sparse|solver)_status_(?:execution_failed|internal_error)",
     "cudnn_status_(?:execution_failed|mapping_error)",
     r"cublas failed \(13\)",
+    "cublas_status_not_supported when calling",
+    "cublaslt ran into an error",
+    "cudnn_backend_api_failed",
     "cufft_(?:internal_error|exec_failed)",
     "cusolver internal error",
     "blas (?:sgemm|gemm|xgemm[a-z]{0,16}) launch failed",

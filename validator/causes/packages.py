@@ -22,8 +22,13 @@ _JAX_PLUGIN = "install 'jax[cuda12]' or 'jax[cuda13]'; beside torch, take the on
 _DRIVER_IS_THERE = (r"gke[-./]", r"nvidia-smi \d{3}\.\d")
 _NO_LIBCUDA = (*messages.missing(r"libcuda\.so\.1"), *messages.VLLM_FINDS_NO_GPU)
 
+_NO_EXTENSION = (
+    r"no module named '(?:\w{1,30}\.(?:_c|_ext)|\w{1,40}_cuda)'",
+    "cannot import name '_c' from '(?!torch')",
+    "name '_c' is not defined",
+)
 _CAME_OR_WENT = (
-    r"float[48]_e|u?int(?:1|16|32|64)'|xpu'|compiler?'|accelerator'|custom_op|register_fake|register_pytree_node"
+    r"float[48]_e|u?int(?:1|16|32|64)'|xpu'|compiler?'|accelerator'|custom_op|register_fake|register_(?:pytree|const)"
     "|get_default_device|rmsnorm|gradscaler|scaled_dot_product|(?:list|set|get)_audio_backend|audiometadata"
 )
 
@@ -54,6 +59,7 @@ CAUSES = (
             ),
             possible(
                 "could not load libtorchcodec",
+                r"dll load failed while importing (?:_c|_ext|\w{1,30}_cuda):",
                 r"could not load this library: .{0,200} \.so",
                 "partially initialized module 'torchvision' .{0,200} has no attribute 'extension'",
                 r"'_opnamespace' '(?:_c\w{0,12}|_moe_c|torchvision|torchaudio|xformers)' object has no attribute",
@@ -72,6 +78,8 @@ CAUSES = (
                 rf"attributeerror: module 'torch[\w.]{{0,30}}' has no attribute '(?:{_CAME_OR_WENT})",
                 r"error: no module named '(?:torch\._six|torchvision\.transforms\.functional_tensor|triton\.ops)'",
                 r"fatal error: thc/thc\w{0,20}\.h: no such file",
+                r"attributeerror: module 'triton[\w.]{0,30}' has no attribute",
+                r"deprecatedtypeproperties['\"] to ['\"]c10::scalartype",
                 "cannot find a working triton installation",
             ),
         ),
@@ -143,6 +151,11 @@ CAUSES = (
                 "backend 'cuda' is not in the list of known backends",
                 without=(*messages.NO_DRIVER, *messages.NO_DEVICE, "unable to load cu", "installation found"),
             ).worded("JAX was asked for a GPU, and has no CUDA plugin that finds one", _JAX_PLUGIN),
+            possible(*_NO_EXTENSION).worded(
+                "{the_package} was installed without its compiled extension, as happens where its build finds no nvcc",
+                "install the wheel of {the_package} for your torch and CUDA, or build it again with CUDA_HOME set and "
+                "--no-build-isolation; do not run from inside its source folder",
+            ),
             possible("cuda setup failed despite (?:gpu|cuda) being available"),
         ),
         explains=("package-fell-back-to-cpu",),
@@ -225,6 +238,10 @@ CAUSES = (
                 r"device compute capability [\d.]+ or higher required for fp8",
             ),
             likely(r"feature '[^']{1,60}' requires \.target sm_", r"' not supported on \.target 'sm_"),
+            likely("out of resource: shared memory, required").worded(
+                "a Triton kernel needs more shared memory than {the_gpu} has",
+                "lower the kernel's block sizes or num_stages, or use another backend or release of the package",
+            ),
             likely(
                 r"bf16 is only supported on a100\+ gpus",
                 r"your gpu has capability \(\d+, \d\) \(too old\)",

@@ -78,7 +78,7 @@ _PATTERNS = {
         r"found gpu ?\d+ ([\w -]{1,60}?) which is of",
         r"((?:(?:nvidia|geforce|tesla|quadro) (?:[\w-]{1,20} ){0,4})?[\w-]{1,20}) with cuda capability sm_",
         r"gpu 0: ([\w -]{1,60}?) (?:\(uuid|gpu 1:|nvidia driver)",
-        r"((?:nvidia geforce|geforce|nvidia|tesla|quadro) "
+        r"((?:geforce|nvidia|tesla|quadro) "
         r"(?:[rg]tx (?:pro )?a?\d{3,4}|[a-z]{1,2}\d{1,3}[gs]?)(?: ada)?)\b",
     ),
     "torch_archs": (
@@ -222,6 +222,10 @@ def _by_driver(facts: Facts) -> dict[str, Certainty]:
         said["driver-of-later-major"] = Certainty.LIKELY
     if driver.rejects_ptx_of(facts.cuda):
         said["ptx-unsupported-toolchain"] = Certainty.LIKELY
+    elif driver.cuda and major(build) and not driver.is_older_than(build):
+        said["ptx-unsupported-toolchain"] = Certainty.NONE
+    if driver.cuda or facts.sm:
+        said["host-has-no-gpu"] = Certainty.NONE
     if facts.libcuda:
         is_compat = compatibility.is_forward_compat(facts.libcuda, facts.driver)
         said["compat-libcuda-shadows-driver"] = _shown(is_compat)
@@ -235,10 +239,11 @@ def _by_gpu(facts: Facts) -> dict[str, Certainty]:
     said = {}
     if facts.sm >= 75:
         said["gpu-before-turing"] = said["cudnn-arch-dropped"] = Certainty.NONE
-    elif major(facts.cudnn):
-        support = compatibility.cudnn_support(str(facts.cudnn), str(facts.capability) if facts.sm else "7.0")
-        if facts.sm or support != "gpu-too-old":
-            said["cudnn-arch-dropped"] = _shown(support == "gpu-too-old")
+    elif facts.sm and major(facts.cudnn):
+        support = compatibility.cudnn_support(str(facts.cudnn), str(facts.capability))
+        said["cudnn-arch-dropped"] = _shown(support == "gpu-too-old")
+    elif facts.sm:
+        said["cudnn-arch-dropped"] = Certainty.POSSIBLE
     if 0 < facts.sm < 80:
         said["tf32-tolerance"] = Certainty.NONE
     if facts.sm and compatibility.toolkit_lacks_gpu(facts.cuda, facts.capability):
