@@ -97,7 +97,7 @@ def test_torch_is_asked_whether_it_picks_cudnn_attention(torch, choices, prefers
 @pytest.mark.parametrize(("plain", "outcome"), [("Cudnn", Unsupported), ("Slow2d", Failure)])
 def test_a_convolution_off_cudnn_fails_only_if_a_plain_one_is_off_it_too(torch, monkeypatch, plain, outcome):
     backends = iter(["Slow2d", plain])
-    monkeypatch.setattr(layers, "default_backend", lambda *_: next(backends))
+    monkeypatch.setattr(layers, "convolution_backend", lambda *_: next(backends))
     monkeypatch.setattr(layers, "compare", lambda ctx, function, inputs, **_: function(*inputs.values()))
     with pytest.raises(outcome):
         CHECKS["conv-bf16"].body(context())

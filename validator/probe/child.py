@@ -13,9 +13,11 @@ import socket
 import struct
 import subprocess
 import time
-from typing import Any
+from dataclasses import replace
+from typing import Any, Callable
 
 from . import events
+from .events import Result, Start
 
 LONGEST_LINE = 1 << 18
 _POLL_SECONDS = 0.2
@@ -80,6 +82,29 @@ class Child:
         line, _, self._buffer = self._buffer.partition(b"\n")
         return line.decode("utf-8", "replace")
 
+    def next_result(
+        self, check: str, token: str, output: Output, deadline: float, on_start: Callable[[str], None] = lambda _: None
+    ) -> Result:
+        """Returns the next result that the child reports, or a failure of `check` if it ends or hangs before that.
+
+        `on_start` is told of each check or stage that the child begins.
+        """
+        began = time.monotonic()
+        try:
+            while (line := self.read_line(deadline)) is not None:
+                text, event = events.split(token, line)
+                if text.strip():
+                    output.add(text)
+                if isinstance(event, Start):
+                    on_start(event.check)
+                elif isinstance(event, Result):
+                    return replace(event, output=output.tail()) if event.status == "fail" else event
+        except TimeoutError:
+            detail = f"no result after {time.monotonic() - began:.0f} s"
+            return Result(check, "fail", ended="timeout", detail=detail, output=output.tail())
+        code = self.returncode or 0
+        return Result(check, "fail", facts={"exit": code}, output=output.tail()).fail("crash", describe_exit(code))
+
 
 RUNNING: set[Child] = set()
 
@@ -91,8 +116,8 @@ TAIL_LINES = 60
 class Output:
     """The output of one check. Its start goes to the log, and its end is kept for diagnosis."""
 
-    def __init__(self, label: str) -> None:
-        self._label, self._room = label, LOG_BYTES_PER_CHECK
+    def __init__(self, label: str, logged: bool = True) -> None:
+        self._label, self._room = label, LOG_BYTES_PER_CHECK if logged else 0
         self._tail: collections.deque[str] = collections.deque(maxlen=TAIL_LINES)
 
     def add(self, line: str) -> None:

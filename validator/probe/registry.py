@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Callable, Iterable, Literal, Optional
 
 from .needs import Need
@@ -21,58 +22,42 @@ Part = Literal["cudnn", "nvrtc", "nvcc", "triton"]
 """A part of the stack that only some checks go through. `nvrtc` and `nvcc` are the toolkit's, not torch's."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Check:
+    """What both sides know about a check. As a decorator, it registers the function that does the work."""
+
     name: str
-    body: Body
-    group: Group
+    group: Group = "torch"
     """The process and the environment that it runs in."""
-    suite: str
-    gpu: bool
-    feature: str | None
-    optional: bool
+    suite: str = "quick"
+    gpu: bool = True
+    feature: str | None = None
+    optional: bool = False
     """Its failure limits a cell, and fails it only if the feature is required."""
-    gate: bool
+    gate: bool = False
     """The group's later checks are pointless if it fails."""
-    uses: Part | None
-    needs: Need | None
+    uses: Part | None = None
+    needs: Need | None = None
     """For which GPUs and releases it applies. None means for all."""
-    obstacle: Obstacle | None
+    obstacle: Obstacle | None = None
     """Says why it cannot apply where only the cell can tell, as when the image has no nvcc."""
-    cause: str
+    cause: str = "wrong-results"
     """The cause to report if its numbers are wrong."""
-    slow: bool
+    slow: bool = False
     """It runs a compiler, and gets a longer deadline."""
-    apart: bool
+    apart: bool = False
     """It keeps a core busy while a library compiles its kernels, and may run in a process of its own meanwhile."""
+
+    def __call__(self, body: Body) -> Body:
+        self.body = body
+        CHECKS[self.name] = self
+        return body
 
 
 CHECKS: dict[str, Check] = {}
-
-
-def check(
-    name: str,
-    *,
-    group: Group = "torch",
-    suite: str = "quick",
-    gpu: bool = True,
-    feature: str | None = None,
-    optional: bool = False,
-    gate: bool = False,
-    uses: Part | None = None,
-    needs: Need | None = None,
-    obstacle: Obstacle | None = None,
-    cause: str = "wrong-results",
-    slow: bool = False,
-    apart: bool = False,
-) -> Callable[[Body], Body]:
-    def register(body: Body) -> Body:
-        CHECKS[name] = Check(
-            name, body, group, suite, gpu, feature, optional, gate, uses, needs, obstacle, cause, slow, apart
-        )
-        return body
-
-    return register
+check = Check
+cudnn_check = partial(Check, uses="cudnn", cause="cudnn-wrong-results")
+"""A check that calls cuDNN by name, so that wrong numbers are cuDNN's."""
 
 
 def part_used(name: str) -> Part | None:

@@ -14,7 +14,7 @@ import time
 
 from . import child, events, resources
 from .checks import CHECKS, extra_of
-from .child import Output, describe_exit
+from .child import Output
 from .events import NEEDS_A_GPU, Result, Start
 from .plan import SLOW_FACTOR, Plan
 from .registry import EXTRAS
@@ -175,47 +175,32 @@ class Group:
     def _follow(self, worker: child.Child) -> None:
         """Passes on the worker's results until it is of no more use, with at least one more check accounted for."""
         may_stop = False
-        while self._todo:
-            name, output, started = self._todo[0], Output(self._todo[0]), False
-            seconds = check_seconds(self._plan, name)
-            began = time.monotonic()
-            try:
-                while (line := worker.read_line(min(began + seconds, self._deadline))) is not None:
-                    text, event = events.split(self._plan.token, line)
-                    if text.strip():
-                        output.add(text)
-                    if isinstance(event, Result) and event.check == name:
-                        break
-                    if event == Start(name):
-                        started = True
-                        events.emit(self._plan.token, Start(name))
-                else:
-                    if may_stop and not started:
-                        return
-                    self._finish(_crash(name, worker.returncode or 0), output)
-                    return
-            except TimeoutError:
-                detail = f"no result after {time.monotonic() - began:.0f} s"
-                self._finish(Result(name, "fail", ended="timeout", detail=detail), output)
-                return
-            self._finish(event, output)
-            may_stop = event.status == "fail"
+        started: list[str] = []
 
-    def _finish(self, result: Result, output: Output) -> None:
+        def on_start(name: str) -> None:
+            started.append(name)
+            events.emit(self._plan.token, Start(name))
+
+        while self._todo:
+            name = self._todo[0]
+            deadline = min(time.monotonic() + check_seconds(self._plan, name), self._deadline)
+            result = worker.next_result(name, self._plan.token, Output(name), deadline, on_start)
+            if result.ended == "crash" and may_stop and name not in started:
+                return  # It has made way for a new worker.
+            self._finish(result)
+            if result.ended in ("crash", "timeout"):
+                return
+            may_stop = result.status == "fail"
+
+    def _finish(self, result: Result) -> None:
         name, failed = result.check, result.status == "fail"
         self._todo.remove(name)
-        if failed:
-            result.output = output.tail()
         events.emit(self._plan.token, result)
         if failed and CHECKS[name].gate:
             self.failed_gate = name
             pointless = [later for later in self._todo if CHECKS[later].gpu or not CHECKS[name].gpu]
             self._leave_out(pointless, f"{name} failed")
         self._note_progress()
-
-
-def _crash(name: str, code: int) -> Result:
-    return Result(name, "fail", ended="crash", detail=describe_exit(code), facts={"exit": code})
 
 
 def supervise(plan: Plan, archive: str) -> None:

@@ -6,7 +6,7 @@ import faulthandler
 import sys
 import time
 import traceback
-from typing import Any
+from typing import Any, Callable
 
 from . import checks, toolkit
 from .context import Context, Failure, Mismatch, Unsupported
@@ -21,7 +21,7 @@ def work(plan: Plan, names: list[str]) -> None:
     reported: list[str] = []
     for name in names:
         emit(plan.token, Start(name))
-        result = _run(checks.CHECKS[name], Context(name, plan, shared))
+        result = _run_and_measure(checks.CHECKS[name], Context(name, plan, shared))
         if not checks.extra_of(name):  # What a timing loads must not change the verdict.
             result.libraries = [path for path in toolkit.mapped_libraries() if path not in reported]
         reported += result.libraries
@@ -33,17 +33,28 @@ def work(plan: Plan, names: list[str]) -> None:
             return
 
 
-def _run(check: Check, context: Context) -> Result:
-    started = time.perf_counter()
-    result, held_before = context.result, 0
+def _run_and_measure(check: Check, context: Context) -> Result:
+    started, cuda, held_before = time.perf_counter(), _torch_cuda(), 0
+    if cuda:
+        cuda.reset_peak_memory_stats()
+        held_before = cuda.memory_allocated()
+    result = run_check(check, context, sys.stderr.write)
+    if result.status == "unsupported":
+        return result
+    cuda = _torch_cuda()
+    if cuda and check.gpu and result.ended != "exception":
+        # Without what earlier checks left behind, which depends on how the checks were shared among processes.
+        result.peak_memory_bytes = cuda.max_memory_allocated() - held_before
+    result.seconds = time.perf_counter() - started
+    return result
+
+
+def run_check(check: Check, context: Context, log: Callable[[str], object]) -> Result:
+    """Runs one check in this process. `log` gets the traceback of an unexpected error."""
+    result = context.result
     try:
-        reason = _why_unsupported(check, context)
-        if reason:
-            return Result(check.name, "unsupported", detail=reason)
-        cuda = _torch_cuda()
-        if cuda:
-            cuda.reset_peak_memory_stats()
-            held_before = cuda.memory_allocated()
+        if obstacle := _why_unsupported(check, context):
+            raise Unsupported(obstacle)
         check.body(context)
         cuda = _torch_cuda()
         if cuda and check.gpu:
@@ -58,13 +69,9 @@ def _run(check: Check, context: Context) -> Result:
         result.fail("exception", str(error))
         result.cause = error.cause
     except Exception as error:
-        traceback.print_exc()
+        log(traceback.format_exc())
         result.fail("exception", f"{type(error).__name__}: {error}")
-    cuda = _torch_cuda()
-    if cuda and check.gpu and result.ended != "exception":
-        # Without what earlier checks left behind, which depends on how the checks were shared among processes.
-        result.peak_memory_bytes = cuda.max_memory_allocated() - held_before
-    result.detail, result.seconds = result.detail[:4000], time.perf_counter() - started
+    result.detail = result.detail[:4000]
     return result
 
 

@@ -10,8 +10,8 @@ from typing import Any, Sequence
 from .. import needs
 from ..context import Context, Failure, Unsupported, numbers
 from ..driver import Ctypes
-from ..registry import check
-from .compare import Function, attention_backend, compare, random, require_cudnn
+from ..registry import check, cudnn_check
+from .compare import Function, compare, random, require_cudnn
 from .kernel import SOURCE
 
 
@@ -36,17 +36,18 @@ def through_cudnn(ctx: Context, q: Any, k: Any, v: Any, mask: Any = None, causal
     return output
 
 
-def reference(q: Any, k: Any, v: Any, causal: bool) -> Any:
+def reference(q: Any, k: Any, v: Any, causal: bool = False) -> Any:
+    """Computes attention plainly. k and v may have fewer heads than q."""
+    k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], 1) for tensor in (k, v))
     scores = q @ k.transpose(-2, -1) / q.shape[-1] ** 0.5
     if causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:]).triu(1).bool(), float("-inf"))
     return scores.softmax(-1) @ v
 
 
-def grouped_reference(q: Any, k: Any, v: Any) -> Any:
-    """Computes the reference attention for k and v with fewer heads than q."""
-    k, v = (tensor.repeat_interleave(q.shape[1] // tensor.shape[1], 1) for tensor in (k, v))
-    return reference(q, k, v, causal=False)
+def random_inputs(ctx: Context, queries: Sequence[int] = SHAPE, keys: Sequence[int] | None = None) -> dict[str, Any]:
+    """Returns q of the first shape, and k and v of the second, which by default is the same."""
+    return {"q": random(ctx, *queries), **{name: random(ctx, *(keys or queries)) for name in "kv"}}
 
 
 def _nvrtc_trouble(ctx: Context) -> str | None:
@@ -64,26 +65,11 @@ def _nvrtc_trouble(ctx: Context) -> str | None:
 
 
 def compare_attention(
-    ctx: Context,
-    attend: Function,
-    inputs: dict[str, Any],
-    precision: str,
-    expected: Function,
-    finite_only: Sequence[str] = (),
-    backward: bool = True,
+    ctx: Context, attend: Function, inputs: dict[str, Any], precision: str, expected: Function, **options: Any
 ) -> None:
+    """Calls `compare`, and records whether NVRTC works if the attention raises an error."""
     try:
-        terms = inputs["k"].shape[2]
-        compare(
-            ctx,
-            attend,
-            inputs,
-            terms=terms,
-            precision=precision,
-            reference=expected,
-            finite_only=finite_only,
-            backward=backward,
-        )
+        compare(ctx, attend, inputs, terms=inputs["k"].shape[2], precision=precision, reference=expected, **options)
     except RuntimeError:
         ctx.facts["nvrtc_trouble"] = _nvrtc_trouble(ctx)
         raise
@@ -91,25 +77,24 @@ def compare_attention(
 
 def _compare_cudnn_attention(ctx: Context, precision: str, causal: bool) -> None:
     attend, expected = partial(through_cudnn, ctx, causal=causal), partial(reference, causal=causal)
-    compare_attention(ctx, attend, {name: random(ctx, *SHAPE) for name in "qkv"}, precision, expected)
+    compare_attention(ctx, attend, random_inputs(ctx), precision, expected)
 
 
-@check(
-    "attention", feature="attention", needs=needs.cudnn_attention, uses="cudnn", cause="cudnn-wrong-results", apart=True
-)
+def _compare_default_attention(ctx: Context, inputs: dict[str, Any], causal: bool) -> None:
+    def attend(q: Any, k: Any, v: Any) -> Any:
+        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+        ctx.facts["backend"] = attention_backend(output)
+        return output
+
+    compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=causal))
+
+
+@cudnn_check("attention", feature="attention", needs=needs.cudnn_attention, apart=True)
 def attention(ctx: Context) -> None:
     _compare_cudnn_attention(ctx, "bfloat16", causal=True)
 
 
-@check(
-    "attention-fp16",
-    suite="standard",
-    feature="attention",
-    needs=needs.cudnn_attention,
-    uses="cudnn",
-    cause="cudnn-wrong-results",
-    apart=True,
-)
+@cudnn_check("attention-fp16", suite="standard", feature="attention", needs=needs.cudnn_attention, apart=True)
 def attention_fp16(ctx: Context) -> None:
     _compare_cudnn_attention(ctx, "float16", causal=False)
 
@@ -117,14 +102,7 @@ def attention_fp16(ctx: Context) -> None:
 @check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
 def attention_default(ctx: Context) -> None:
     """Checks attention on whichever backend torch picks by itself, which differs by GPU and release."""
-
-    def attend(q: Any, k: Any, v: Any) -> Any:
-        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        ctx.facts["backend"] = attention_backend(output)
-        return output
-
-    inputs = {name: random(ctx, *SHAPE) for name in "qkv"}
-    compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=True))
+    _compare_default_attention(ctx, random_inputs(ctx), causal=True)
     ctx.result.detail = f"the default attention backend is {ctx.facts['backend']}"
 
 
@@ -139,11 +117,8 @@ def _attend_with(ctx: Context, backends: list[str], q: Any, k: Any, v: Any, **op
 
 
 def _causal(ctx: Context, backend: str) -> None:
-    attend, inputs = (
-        partial(_attend_with, ctx, [backend], is_causal=True),
-        {name: random(ctx, *SHAPE) for name in "qkv"},
-    )
-    compare(ctx, attend, inputs, terms=SHAPE[2], precision="float16", reference=partial(reference, causal=True))
+    attend, expected = partial(_attend_with, ctx, [backend], is_causal=True), partial(reference, causal=True)
+    compare(ctx, attend, random_inputs(ctx), terms=SHAPE[2], precision="float16", reference=expected)
 
 
 @check("attention-flash", suite="standard", feature="flash-attention", needs=needs.flash_attention)
@@ -162,14 +137,7 @@ def attention_odd_length(ctx: Context) -> None:
 
     A length that fills no whole tile needs other code.
     """
-
-    def attend(q: Any, k: Any, v: Any) -> Any:
-        output = ctx.torch.nn.functional.scaled_dot_product_attention(q, k, v)
-        ctx.facts["backend"] = attention_backend(output)
-        return output
-
-    inputs = {"q": random(ctx, *SHAPE), **{name: random(ctx, *SHAPE[:2], 77, SHAPE[3]) for name in "kv"}}
-    compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=False))
+    _compare_default_attention(ctx, random_inputs(ctx, keys=(*SHAPE[:2], 77, SHAPE[3])), causal=False)
 
 
 @check("attention-decode", suite="standard", needs=needs.grouped_attention)
@@ -179,5 +147,5 @@ def attention_decode(ctx: Context) -> None:
     `defect-attention-decode` does this through cuDNN.
     """
     attend = partial(_attend_with, ctx, ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH"], enable_gqa=True)
-    inputs = {"q": random(ctx, 1, 28, 1, 128), **{name: random(ctx, 1, 4, 333, 128) for name in "kv"}}
-    compare(ctx, attend, inputs, terms=333, precision="float16", reference=grouped_reference, backward=False)
+    inputs = random_inputs(ctx, (1, 28, 1, 128), (1, 4, 333, 128))
+    compare(ctx, attend, inputs, terms=333, precision="float16", reference=reference, backward=False)

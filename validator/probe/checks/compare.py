@@ -11,6 +11,13 @@ from .. import needs
 from ..context import TF32_DRIFT_FACTOR, Context, Failure, Mismatch, Unsupported, tolerance
 
 
+def convolution_backend(torch: Any, x: Any, weight: Any, groups: int = 1) -> str:
+    """Returns the backend that torch picks for this convolution, and for its backward pass."""
+    ones, zeros = [1] * (x.dim() - 2), [0] * (x.dim() - 2)
+    padding = [size // 2 for size in weight.shape[2:]]
+    return str(torch._C._select_conv_backend(x, weight, None, ones, padding, ones, False, zeros, groups).name)
+
+
 def attention_backend(output: Any) -> str:
     """Returns the name of the attention kernel that gave this output, which must need a gradient."""
     node = type(output.grad_fn).__name__

@@ -10,8 +10,8 @@ from typing import Any, Callable
 
 from .. import needs
 from ..context import Context, Mismatch
-from ..registry import check
-from .attention import compare_attention, force_cudnn, reference, through_cudnn
+from ..registry import cudnn_check
+from .attention import compare_attention, force_cudnn, random_inputs, reference, through_cudnn
 from .compare import DEVICE, random
 from .layers import convolve
 
@@ -23,14 +23,12 @@ def defect(name: str, trigger: str, need: needs.Need | None = None) -> Callable[
     """Registers `case(ctx, triggered)`, which runs once as the control and once with the trigger."""
 
     def register(case: Case) -> Case:
-        @check(
+        @cudnn_check(
             name,
             suite="standard",
             feature="no-defects",
             optional=True,
             needs=need,
-            uses="cudnn",
-            cause="cudnn-wrong-results",
             apart=name.startswith("defect-attention"),
         )
         def body(ctx: Context) -> None:
@@ -88,13 +86,8 @@ def attention_decode(ctx: Context, triggered: bool) -> None:
     It runs one step of text generation, with the heads of a model that was reported to go wrong.
     """
     heads, shared_heads = (28, 4) if triggered else (32, 8)
-
-    def expected(q: Any, k: Any, v: Any) -> Any:
-        k, v = (tensor.repeat_interleave(heads // shared_heads, 1) for tensor in (k, v))
-        return reference(q, k, v, causal=False)
-
-    inputs = {"q": random(ctx, 1, heads, 1, 128), **{name: random(ctx, 1, shared_heads, 333, 128) for name in "kv"}}
-    compare_attention(ctx, partial(force_cudnn, ctx, grouped=True), inputs, "bfloat16", expected, backward=False)
+    inputs = random_inputs(ctx, (1, heads, 1, 128), (1, shared_heads, 333, 128))
+    compare_attention(ctx, partial(force_cudnn, ctx, grouped=True), inputs, "bfloat16", reference, backward=False)
 
 
 def _attend_and_merge(ctx: Context, length: int, merge_heads: bool) -> None:
@@ -109,7 +102,7 @@ def _attend_and_merge(ctx: Context, length: int, merge_heads: bool) -> None:
     compare_attention(
         ctx,
         lambda q, k, v: finish(through_cudnn(ctx, q, k, v)),
-        {name: random(ctx, 2, 4, length, WIDTH) for name in "qkv"},
+        random_inputs(ctx, (2, 4, length, WIDTH)),
         "float16",
         lambda q, k, v: finish(reference(q, k, v, False)),
     )

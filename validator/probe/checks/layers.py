@@ -8,15 +8,8 @@ from typing import Any
 
 from .. import needs
 from ..context import Context, Failure, Unsupported
-from ..registry import check
-from .compare import DEVICE, compare, random, require_cudnn
-
-
-def default_backend(ctx: Context, x: Any, weight: Any, groups: int = 1) -> str:
-    """Returns the backend that torch picks for this convolution, and for its backward pass."""
-    ones, zeros = [1] * (x.dim() - 2), [0] * (x.dim() - 2)
-    padding = [size // 2 for size in weight.shape[2:]]
-    return str(ctx.torch._C._select_conv_backend(x, weight, None, ones, padding, ones, False, zeros, groups).name)
+from ..registry import check, cudnn_check
+from .compare import DEVICE, compare, convolution_backend, random, require_cudnn
 
 
 def _plain_case_uses_cudnn(ctx: Context) -> bool:
@@ -25,7 +18,7 @@ def _plain_case_uses_cudnn(ctx: Context) -> bool:
     If it does, torch has a rule of its own for the case at hand. If not, cuDNN is switched off altogether.
     """
     plain_x, plain_weight = (ctx.torch.zeros(shape, device=DEVICE) for shape in ((2, 8, 8, 8), (8, 8, 3, 3)))
-    return default_backend(ctx, plain_x, plain_weight) == "Cudnn"
+    return convolution_backend(ctx.torch, plain_x, plain_weight) == "Cudnn"
 
 
 def convolve(
@@ -47,7 +40,7 @@ def convolve(
     def through_cudnn(x: Any, weight: Any) -> Any:
         if channels_last:
             x, weight = (value.to(memory_format=torch.channels_last) for value in (x, weight))
-        backend = ctx.facts["backend"] = default_backend(ctx, x, weight, groups)
+        backend = ctx.facts["backend"] = convolution_backend(ctx.torch, x, weight, groups)
         if prove_backward and backend != "Cudnn":
             if _plain_case_uses_cudnn(ctx):
                 raise Unsupported(f"this torch runs such a convolution as {backend}, not through cuDNN")
@@ -73,7 +66,7 @@ def _register_convolution(
     need: needs.Need | None = None,
     channels_last: bool = False,
 ) -> None:
-    @check(name, suite=suite, feature=feature, needs=need, uses="cudnn", cause="cudnn-wrong-results")
+    @cudnn_check(name, suite=suite, feature=feature, needs=need)
     def body(ctx: Context) -> None:
         convolve(ctx, shape, filters, precision, channels_last=channels_last)
 
@@ -90,7 +83,7 @@ _register_convolution("conv-depthwise", "float16", filters=(32, 1, 3, 3), channe
 _register_convolution("conv-3d", "float32", shape=(2, 8, 6, 10, 10), filters=(16, 8, 3, 3, 3))
 
 
-@check("batch-norm", uses="cudnn", cause="cudnn-wrong-results")
+@cudnn_check("batch-norm")
 def batch_norm(ctx: Context) -> None:
     def normalise(x: Any, weight: Any, bias: Any) -> Any:
         mean, variance = x.new_zeros(x.shape[1]), x.new_ones(x.shape[1])
@@ -117,7 +110,7 @@ def conv_default(ctx: Context) -> None:
                 torch.zeros(shape, dtype=getattr(torch, dtype), device=DEVICE, requires_grad=True)
                 for shape in ((2, 16) + (8,) * dims, (32, 16) + (3,) * dims)
             )
-            backends[f"conv{dims}d {dtype}"] = default_backend(ctx, x, weight)
+            backends[f"conv{dims}d {dtype}"] = convolution_backend(ctx.torch, x, weight)
     ctx.facts["backends"] = backends
     fallen = [f"{case} ({backend})" for case, backend in backends.items() if backend != "Cudnn"]
     if fallen:
@@ -159,7 +152,7 @@ def _register_rnn(
     feature: str | None = None,
     need: needs.Need | None = None,
 ) -> None:
-    @check(name, suite=suite, feature=feature, needs=need, uses="cudnn", cause="cudnn-wrong-results")
+    @cudnn_check(name, suite=suite, feature=feature, needs=need)
     def body(ctx: Context) -> None:
         _recur(ctx, name.split("-")[0], precision, packed=name.endswith("packed"))
 

@@ -7,13 +7,14 @@ import importlib.util
 import os
 import shutil
 import sys
+from functools import partial
 from typing import Any
 
 from .. import needs, toolkit
 from ..compatibility import NO_EAGER_TRITON, eager_torch_needs_c_compiler
 from ..context import Context, Failure, Mismatch, numbers, tolerance
 from ..events import ONE_GPU
-from ..registry import check
+from ..registry import check, cudnn_check
 from .compare import DEVICE, Function, compare, random, relative_error
 
 _LARGE_INPUT = (32, 64, 112, 112)
@@ -21,7 +22,7 @@ _SAMPLES_AT_ONCE = 2
 _COPIED_VALUES = 1 << 22
 
 
-@check("conv-large", suite="standard", feature="fp16", uses="cudnn", cause="cudnn-wrong-results")
+@cudnn_check("conv-large", suite="standard", feature="fp16")
 def conv_large(ctx: Context) -> None:
     """Checks a convolution of production size, for which cuDNN picks other kernels.
 
@@ -88,9 +89,7 @@ def autocast(ctx: Context) -> None:
             raise Failure(f"autocast left a linear layer in {output.dtype}", "wrong-results")
         return output
 
-    def exact(*inputs: Any) -> Any:
-        return _small_network(ctx, *inputs)
-
+    exact = partial(_small_network, ctx)
     compare(ctx, mixed, _network_inputs(ctx), terms=32 * 16 * 16, precision="float16", reference=exact)
 
 
@@ -119,9 +118,7 @@ def cuda_graph(ctx: Context) -> None:
         graph.replay()
         return output.clone()
 
-    def exact(*values: Any) -> Any:
-        return _small_network(ctx, *values)
-
+    exact = partial(_small_network, ctx)
     compare(ctx, replay, inputs, terms=32 * 16 * 16, precision="float16", reference=exact, backward=False)
 
 

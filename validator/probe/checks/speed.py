@@ -18,7 +18,7 @@ from .. import needs
 from ..context import Context, Unsupported
 from ..driver import Monitor
 from ..registry import check
-from .compare import DEVICE, attention_backend, avoided_cudnn
+from .compare import DEVICE, attention_backend, avoided_cudnn, convolution_backend
 
 WARM_SECONDS = 0.2
 TIMED_SECONDS = 1.25
@@ -105,12 +105,6 @@ def _with_backward(bench: Bench, forward: Callable[[], Any], leaves: list[Any]) 
     return lambda: bench.torch.autograd.grad(forward(), leaves, upstream)
 
 
-def _convolution_backend(bench: Bench, x: Any, weight: Any) -> str:
-    ones = [1] * (x.dim() - 2)
-    backend = bench.torch._C._select_conv_backend(x, weight, None, ones, ones, ones, False, [0] * len(ones), 1)
-    return str(backend.name).lower()
-
-
 def convolution(bench: Bench, dims: int) -> Workload:
     torch = bench.torch
     shape = (bench.batch(256), 256, 56, 56) if dims == 2 else (bench.batch(8), 128, 16, 64, 64)
@@ -120,7 +114,9 @@ def convolution(bench: Bench, dims: int) -> Workload:
         bench, lambda: getattr(torch.nn.functional, f"conv{dims}d")(x, weight, padding=1), [x, weight]
     )
     operations = _BACKWARD_TOO * 2 * math.prod(shape) * shape[1] * 3**dims
-    return Workload(call, operations, f"{shape}, kernel 3, channels-last", _convolution_backend(bench, x, weight))
+    return Workload(
+        call, operations, f"{shape}, kernel 3, channels-last", convolution_backend(torch, x, weight).lower()
+    )
 
 
 def attention(bench: Bench, backend: str | None) -> Workload:
@@ -173,33 +169,20 @@ def lstm(bench: Bench) -> Workload:
     return Workload(call, operations, f"{layers} layers of {width}, {steps} steps, batch {batch}", backend)
 
 
-def _training_step(bench: Bench, loss: Callable[[], Any], optimiser: Any) -> Callable[[], object]:
+def _training_step(bench: Bench, loss: Callable[[], Any], model: Any) -> Callable[[], object]:
+    """Returns a step of plain gradient descent. torch's optimisers import its compiler, which takes too long."""
+    torch, weights = bench.torch, list(model.parameters())
+
     def step() -> None:
-        optimiser.zero_grad()
-        with bench.torch.autocast(bench.device, bench.dtype):
+        for weight in weights:
+            weight.grad = None
+        with torch.autocast(bench.device, bench.dtype):
             value = loss()
         value.backward()
-        optimiser.step()
+        with torch.no_grad():
+            torch._foreach_add_(weights, [weight.grad for weight in weights], alpha=-1e-4)
 
     return step
-
-
-class _Descent:
-    """A plain optimiser by gradient descent.
-
-    torch's optimisers import its compiler, which takes longer than the timing does.
-    """
-
-    def __init__(self, torch: Any, model: Any) -> None:
-        self._torch, self._weights = torch, list(model.parameters())
-
-    def zero_grad(self) -> None:
-        for weight in self._weights:
-            weight.grad = None
-
-    def step(self) -> None:
-        with self._torch.no_grad():
-            self._torch._foreach_add_(self._weights, [weight.grad for weight in self._weights], alpha=-1e-4)
 
 
 def resnet(bench: Bench) -> Workload:
@@ -232,8 +215,8 @@ def resnet(bench: Bench) -> Workload:
             x = (branch(x) + shortcut(x)).relu()
         return nn.functional.cross_entropy(head(x.mean((2, 3))), labels)
 
-    backend = _convolution_backend(bench, images, stem[0][0].weight.to(bench.dtype))
-    step = _training_step(bench, loss, _Descent(torch, model))
+    backend = convolution_backend(torch, images, stem[0][0].weight.to(bench.dtype)).lower()
+    step = _training_step(bench, loss, model)
     return Workload(step, _BACKWARD_TOO * 2 * batch * sum(products), f"ResNet-18, {batch} images of 224", backend)
 
 
@@ -261,7 +244,7 @@ def transformer(bench: Bench) -> Workload:
             x = x + narrow(nn.functional.gelu(widen(second_norm(x))))
         return nn.functional.cross_entropy(head(x).flatten(0, 1), tokens.roll(-1, 1).flatten())
 
-    step = _training_step(bench, loss, _Descent(torch, nn.ModuleList([embedding, *blocks, head])))
+    step = _training_step(bench, loss, nn.ModuleList([embedding, *blocks, head]))
     step()
     per_token = _BACKWARD_TOO * 2 * (layers * 12 * width * width + width * words) + layers * 7 * length * width
     shape = f"{layers} layers of {width}, {batch} sequences of {length}"

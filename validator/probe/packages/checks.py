@@ -18,7 +18,7 @@ from ...libraries import nvidia
 from ...libraries.table import library_for, matches
 from .. import child, events, resources
 from ..checks import CHECKS
-from ..child import Output, describe_exit
+from ..child import Output
 from ..events import NEEDS_A_GPU, Result, Start
 from ..plan import Plan
 from .attempt import Target, outcome_before_trying
@@ -183,40 +183,28 @@ class PackageChecks:
         with tempfile.NamedTemporaryFile("w", dir=self._env["TMPDIR"], encoding="utf-8", delete=False) as job:
             json.dump(target.to_json(), job)
         command = [*self._command, "package", job.name, "after-torch" if after_torch else "alone"]
-        output, stage = Output(f"{name}, after torch" if after_torch else name), "import"
+        output, stages = Output(f"{name}, after torch" if after_torch else name), ["import"]
+        deadline = min(began + self._plan.check_timeout, self._deadline)
         with child.Child(command, self._env, cwd=self._env["TMPDIR"]) as process:
-            try:
-                while (line := process.read_line(min(began + self._plan.check_timeout, self._deadline))) is not None:
-                    text, event = events.split(self._plan.token, line)
-                    if text.strip():
-                        output.add(text)
-                    if isinstance(event, Start):
-                        stage = event.check
-                    elif isinstance(event, Result):
-                        return self._reported(event, output)
-                result = Result(name, "fail", ended="crash", detail=describe_exit(process.returncode or 0))
-            except TimeoutError:
-                if time.monotonic() > self._deadline:
-                    return out_of_time
-                result = Result(
-                    name, "fail", ended="timeout", detail=f"no result after {time.monotonic() - began:.0f} s"
-                )
-        outcome = replace(before, stage=cast(Stage, stage), verified="loaded" if stage == "run" else "read")
-        exit_code = {"exit": process.returncode} if result.ended == "crash" else {}
-        return replace(result, facts={**outcome.to_json(), **exit_code}, output=output.tail())
+            result = process.next_result(name, self._plan.token, output, deadline, stages.append)
+        if result.ended not in ("crash", "timeout"):
+            return self._reported(result)
+        if result.ended == "timeout" and time.monotonic() > self._deadline:
+            return out_of_time
+        outcome = replace(before, stage=cast(Stage, stages[-1]), verified="loaded" if stages[-1] == "run" else "read")
+        return replace(result, facts={**outcome.to_json(), **result.facts})
 
-    def _reported(self, result: Result, output: Output) -> Result:
+    def _reported(self, result: Result) -> Result:
         if result.status == "pass":
             return result
         missing = result.facts.get("missing", "")
+        excused = replace(result, status="unsupported", ended=None, output="")
         if not self._plan.gpu and names.is_driver_library(missing):
-            return replace(result, status="not-run", ended=None, detail=NEEDS_A_GPU)
+            return replace(excused, status="not-run", detail=NEEDS_A_GPU)
         if missing.startswith(nvidia.VIDEO_LIBRARIES):
             detail = f"it needs the driver's {missing}, which a container gets only with the `video` capability"
-            return replace(result, status="unsupported", ended=None, detail=detail)
+            return replace(excused, detail=detail)
         if result.facts.get("for_torch_only") and result.detail.startswith("ModuleNotFoundError"):
             # Triton before 3.2 does not declare setuptools. The `compile` check is the one to fail for that.
-            return replace(
-                result, status="unsupported", ended=None, detail=f"only torch.compile needs it: {result.detail}"
-            )
-        return replace(result, output=output.tail())
+            return replace(excused, detail=f"only torch.compile needs it: {result.detail}")
+        return result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import importlib
 import time
 from dataclasses import dataclass
@@ -72,9 +71,6 @@ class Search:
             return self._described(grouping.problems(self._family, failures, self._run))
         finally:
             self._pool.patience = patience
-
-    def tally(self) -> dict[str, int]:
-        return dict(collections.Counter(outcome.kind for outcome in self.outcomes))
 
     def _run(self, cases: list[Case], again: bool) -> list[Outcome]:
         family, by_key = self._family, {repr(sorted(case.items())): case for case in cases}
