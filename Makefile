@@ -61,6 +61,7 @@ schemas: .venv/.installed
 
 docs: .venv/.installed
 	$(BIN)/python scripts/document_causes.py > docs/causes.md
+	$(BIN)/python scripts/document_fields.py
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -168,12 +168,12 @@ def missing(reports: Sequence[Report]) -> list[str]:
     return [gap.text for gap in gates.gaps(reports)]
 
 
-def render(report: Report, form: str = "table", folder: PathLike | None = None) -> str:
+def render(report: Report, form: str = "table", folder: PathLike | None = None, details: bool = False) -> str:
     """Returns the report as text in the given format.
 
     `folder` is where the report's logs are, for the formats that show them.
     """
-    return formats.render(report, form, files.logs_of(report, Path(folder) if folder else None), False)
+    return formats.render(report, form, files.logs_of(report, Path(folder) if folder else None), details=details)
 
 
 def explain(log: str) -> list[Finding]:

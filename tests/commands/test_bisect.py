@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 import zipfile
 
 import pytest
@@ -61,3 +62,16 @@ def test_a_local_torch_is_looked_for_beside_the_matrix(local_site):
     local_site.matrix(torch="torch-*.whl").rename(local_site.folder / "project/matrix.yaml")
     done = local_site.cli("bisect", "project/matrix.yaml", "--axis", "cudnn", "--good", "9.24", "--bad", "9.99")
     assert "--bad 9.99 is not a published version; they run from 9.19" in done.stderr
+
+
+def test_a_package_is_an_axis_in_a_cell_without_torch(local_site, wheel_folder, tmp_path):
+    folder = local_site.index.folders["simple"] = shutil.copytree(wheel_folder, tmp_path / "index")
+    for minor in range(4):
+        fakes.wheel(folder, "plain", f"1.{minor}.0", {"plain.py": "raise ImportError('no')" if minor >= 2 else ""})
+    local_site.matrix(torch=None, checks=[{"name": "import", "run": "python -c 'import plain'"}])
+    ends = ["--axis", "Plain", "--good", "1.0", "--bad", "1.3"]
+    done = local_site.cli("bisect", *ends, *local_site.flags, "--format", "json")
+    found = json.loads(done.stdout)
+    assert (found["axis"], found["last_good"], found["first_bad"]) == ("plain", "1.1.0", "1.2.0"), done.stderr
+    mistyped = local_site.cli("bisect", "--axis", "cudn", *ends[2:], *local_site.flags)
+    assert (mistyped.returncode, "no release of cudn" in mistyped.stderr) == (2, True)

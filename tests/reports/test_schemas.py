@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,10 @@ def test_the_schema_has_exactly_the_readers_keys(place, path):
     for key in filter(None, path.split(".")):
         part = part[key]
     assert set(part["properties"]) == set(re.search("use one of: (.*)", str(refusal.value))[1].split(", "))
+
+
+def test_the_manual_has_the_current_fields_of_a_report():
+    page = runpy.run_path(ROOT / "scripts/document_fields.py")["page"]()
+    assert page == (ROOT / "docs/reports.md").read_text("utf-8"), "run: make docs"
+    names = {name for model in report_schema()["$defs"].values() for name in model["properties"]}
+    assert [name for name in names if not re.search(rf"`{name}(\[\])?`", page)] == []

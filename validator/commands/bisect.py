@@ -10,13 +10,14 @@ from validator.commands import run
 from validator.matrix import spellings
 from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import CellResult, SweepFinding, standing
+from validator.projects import dependencies
 from validator.reports import changes, output_folder
 from validator.reports.formats import layout
-from validator.resolving.resolver import Resolver
+from validator.resolving.resolver import Request, Resolver
 from validator.running.options import RunOptions
-from validator.sources import site_settings
+from validator.sources import published, site_settings
 from validator.util import versions
-from validator.util.errors import UsageError
+from validator.util.errors import CellProblem, UsageError
 from validator.util.tasks import Progress
 
 AXES = ("cuda", "cudnn", "torch", "python")
@@ -109,8 +110,7 @@ def search(
     choices = list(dict.fromkeys(with_value(cell, good) for cell in cells if cell.is_built or cell.torch))
     if len(choices) != 1:
         raise UsageError(f"bisect needs one value on every other axis, but has {len(choices)} combinations; use --only")
-    resolver = Resolver(site_settings.prepare(matrix.site), this_machine().host.arch)
-    candidates = span(published(axis, choices[0], resolver, matrix.folder), good, bad)
+    candidates = span(_published(axis, choices[0], matrix), good, bad)
     build = good.partition("+")[2]
 
     def measure(version: str) -> list[CellResult]:
@@ -127,27 +127,26 @@ def search(
     return follow(candidates, measure, finding) if finding else bisect(candidates, measure)
 
 
-def published(axis: str, cell: Cell, resolver: Resolver, folder: str = ".") -> list[str]:
-    """Returns the published versions of the axis.
-
-    `cell` has the good value on the axis. The path of a local torch wheel starts at `folder`.
-    """
+def _published(axis: str, cell: Cell, matrix: Matrix) -> Sequence[str]:
+    """Returns the published versions of the axis. `cell` has the good value on it."""
     if axis == "cuda":
         return list(dict.fromkeys(versions.trim(release, 2) for release in images.releases()))
-    if is_package(axis):
-        return _releases(cell.filled(axis), resolver)
-    torch = resolver.stack(cell, folder).torch
+
+    def give_up(_: str, problem: CellProblem) -> None:  # The built-in list may lack the very version that broke.
+        raise problem
+
+    sources, arch = site_settings.prepare(matrix.site), this_machine().host.arch
+    releases_of, resolver = published.online(sources, arch, give_up), Resolver(sources, arch)
+    if axis == "torch" or is_package(axis):
+        return releases_of(cell.filled(axis))
+    if cell.torch:
+        stack = resolver.stack(cell, matrix.folder)
+    else:
+        packages = dependencies.flatten(matrix.extras_for(cell).packages).packages
+        stack = resolver.choose(Request(cell, matrix, packages)).stack
     if axis == "python":
-        return list(torch.pythons)
-    return _releases("torch" if axis == "torch" else wheels.cudnn_package(torch.cuda), resolver)
-
-
-def _releases(package: str, resolver: Resolver) -> list[str]:
-    offered = resolver.indexes.main(package)
-    usable = {w.version for w in offered if w.runs_on(resolver.arch) and not (w.yanked or w.version.is_prerelease)}
-    if not usable:
-        raise UsageError(f"the index has no wheels of {package}; --axis takes {', '.join(AXES)}, or a package")
-    return list(dict.fromkeys(version.public for version in sorted(usable)))
+        return stack.pythons
+    return releases_of(wheels.cudnn_package(stack.torch.cuda if stack.torch else stack.cuda))
 
 
 def span(released: Sequence[str], good: str, bad: str) -> list[str]:

@@ -147,13 +147,16 @@ class CheckResult(Record):
     error: float | None = Field(
         default=None, description="The largest error over the float64 reference's largest value."
     )
-    tolerance: float | None = None
-    first_seconds: float | None = None
+    tolerance: float | None = Field(default=None, description="The limit for `error`.")
+    first_seconds: float | None = Field(default=None, description="The time of the first call.")
     steady_seconds: float | None = Field(default=None, description="The median of the calls after the first.")
     steady_spread: float | None = Field(default=None, description="The interquartile range of those calls, in seconds.")
     peak_memory_bytes: int | None = None
     seconds: float | None = Field(default=None, description="The whole check, its reference included.")
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = Field(
+        default={},
+        description="For `speed-*`: tflops, backend, shape, shared, throttled_by and clock_mhz.",
+    )
     output: str = Field(default="", description="The end of what a failed check printed.")
     tests: list[PytestResult] = Field(default=[], description="For a check of the user's that ran pytest.")
     findings: list[SweepFinding] = Field(default=[], description="For a check of the sweep.")
@@ -203,6 +206,8 @@ class OwnBuild(Record):
 
 
 class Resolved(Record):
+    """The image and the packages that were chosen for a cell."""
+
     image: str | None = None
     digest: str | None = None
     image_pinned: str | None = Field(default=None, description="By digest, or by id for an image from no registry.")
@@ -214,7 +219,7 @@ class Resolved(Record):
     cudnn: str | None = None
     cudnn_pinned: str | None = Field(default=None, description="The cuDNN that this torch build asks for.")
     lock: list[Pin] = []
-    kernel_lock: list[Pin] = []
+    kernel_lock: list[Pin] = Field(default=[], description="The kernel checks' own wheels.")
     download_bytes: int | None = Field(default=None, description="Of the wheels, with nothing in the store.")
     image_user: str | None = None
     imports: list[str] = Field(default=[], description="The modules of the local packages.")
@@ -244,7 +249,7 @@ class Loaded(Record):
     cuda_python: str | None = None
     libcuda: str | None = None
     driver_cuda: str | None = None
-    forward_compat: bool | None = None
+    forward_compat: bool | None = Field(default=None, description="The image's libcuda ran, not the host's.")
     libraries: dict[str, list[str]] = Field(default={}, description="Paths, for each process of the probe.")
 
 
@@ -271,18 +276,18 @@ class CellResult(Record):
     sweep: int = Field(default=0, description="The number of random cases that were asked for.")
     seed: int = Field(default=0, description="Of those cases.")
     speed: bool = Field(default=False, description="The production-size workloads were asked for.")
-    predicted: bool = False
-    verdict: Verdict | None = None
+    predicted: bool = Field(default=False, description="The verdict is only a prediction.")
+    verdict: Verdict | None = Field(default=None, description="It is null in what `list` prints.")
     prediction: Prediction | None = None
     expected: bool = Field(default=False, description="The matrix expects this verdict, for this cause.")
-    expectation: dict[str, str] | None = None
+    expectation: dict[str, str] | None = Field(default=None, description="The matrix's `expect` row for this cell.")
     included: bool = Field(default=False, description="An include row named this cell.")
     absent_version: str | None = Field(
         default=None, description="For a skip: the axis and the value that exist nowhere, as in `torch 2.41`."
     )
-    required: list[str] = []
+    required: list[str] = Field(default=[], description="The features that must pass.")
     ignore: list[str] = Field(default=[], description="The matrix's patterns for packages and files to ignore.")
-    features: dict[str, Status] = {}
+    features: dict[str, Status] = Field(default={}, description="Each feature's status.")
     notes: list[str] = []
     requested: dict[str, Any] = Field(
         default={}, description="The value on each axis. Those of packages stand under `versions`."
@@ -291,12 +296,12 @@ class CellResult(Record):
     loaded: Loaded = Field(default_factory=Loaded)
     checks: list[CheckResult] = []
     packages: list[GpuPackage] = []
-    causes: list[Finding] = []
+    causes: list[Finding] = Field(default=[], description="The root cause comes first.")
     binaries: dict[str, Any] | None = Field(
         default=None, description="The device code and the needs of its GPU binaries, which `audit` reads."
     )
     inputs: str | None = Field(default=None, description="A hash of all that the matrix and its files say of it.")
-    ran_on_gpu: bool = False
+    ran_on_gpu: bool = Field(default=False, description="Work was seen to run on the GPU.")
     exclusive: bool = Field(default=False, description="No other cell or process used the GPU while it was timed.")
     seconds: float | None = None
     scope: str | None = Field(default=None, description="The id of the scope that it was run for.")

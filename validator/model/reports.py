@@ -160,7 +160,7 @@ class Report(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     tool: str = f"validator {__version__}"
     started: str | None = None
-    interrupted: bool = False
+    interrupted: bool = Field(default=False, description="The run did not finish.")
     command: list[str] = Field(default=[], description="Runs these cells again; add --only ID for one of them.")
     settings: dict[str, str] = Field(default={}, description="The matrix's site settings, without logins.")
     targets: list[TargetHost] = []
@@ -174,7 +174,7 @@ class Report(Record):
     outlook: list[TargetOutlook] = Field(default=[], description="Predictions for the targets that were not measured.")
     fleet: FleetAnswer | None = Field(default=None, description="Only in a plan for several hosts.")
     hosts: list[Host] = []
-    cells: list[CellResult] = []
+    cells: list[CellResult] = Field(default=[], description="One for each cell, host and GPU model.")
     kept_pins: KeptPins | None = Field(
         default=None,
         description="For a --locked run that replaced its own lock: the pins of the cells that did not run.",

@@ -65,6 +65,10 @@ def _outside(box: _Box, position: _Position) -> set[str]:
 
 def _boxes(having: Iterable[_Position], without: Sequence[_Position]) -> list[_Box]:
     """Returns a few boxes that together hold all of `having` and none of `without`, or no box if it finds none."""
+    by_value: dict[tuple[str, str], list[_Position]] = {}
+    for other in without:
+        for axis_and_value in other.items():
+            by_value.setdefault(axis_and_value, []).append(other)
     boxes: list[_Box] = []
     for position in having:
         if any(not _outside(box, position) for box in boxes):
@@ -72,7 +76,9 @@ def _boxes(having: Iterable[_Position], without: Sequence[_Position]) -> list[_B
         empty: _Box = {axis: set() for axis in position}
         for box in [*boxes, empty]:
             grown = {axis: {*values, position[axis]} for axis, values in box.items() if axis in position}
-            if all(_outside(grown, other) for other in without):
+            # A box that keeps its axes can take in only the positions that have one of its new values.
+            newly_near = (near for axis in _outside(box, position) for near in by_value.get((axis, position[axis]), ()))
+            if all(_outside(grown, other) for other in (newly_near if len(grown) == len(box) else without)):
                 boxes = [*(other for other in boxes if other is not box), grown]
                 break
         else:

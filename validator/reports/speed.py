@@ -115,8 +115,8 @@ class Comparison:
     @property
     def title(self) -> str:
         if len(self.cells) == 1:
-            return f"Speed of {self.cells[0].id}, for one call forward and backward:"
-        return "Speed, as the time of one call forward and backward, relative to the fastest cell:"
+            return f"Speed of {self.cells[0].id}, for one call forward and backward"
+        return "Speed, as the time of one call forward and backward, relative to the fastest cell"
 
 
 def _figures(found: Timing) -> list[str]:

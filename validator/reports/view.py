@@ -314,7 +314,7 @@ def _speed(places: Sequence[Placed]) -> Iterator[Block]:
     for label, same in hosts.items():
         comparison = speed.Comparison([place.cell for place in same])
         if comparison.cells:
-            yield Text(f"{label}: {comparison.title}" if len(hosts) > 1 else comparison.title)
+            yield Heading(f"{label}: {comparison.title}" if len(hosts) > 1 else comparison.title)
             yield Table(*comparison.table(), stub=1)
 
 
@@ -389,16 +389,11 @@ def _audit(audit: Audit, report: Report, is_wide: bool) -> Iterator[Block]:
         drivers = _drivers(audit, report) if is_wide else []
         rows: list[list[str | Square]] = []
         for reach in audit.generations:
-            name, examples, *limits = wording.reach_row(reach)
-            rows.append([name, examples, *(_on_driver(audit, reach, driver) for driver in drivers), *limits])
-        headers = [
-            "GPU",
-            "such as",
-            *(f"driver {driver}" for driver in drivers),
-            "code",
-            "oldest driver",
-            "what sets the limits",
-        ]
+            name, examples, code, oldest, limits = wording.reach_row(reach)
+            squares = [_on_driver(audit, reach, driver) for driver in drivers]
+            rows.append([name, examples, code, *(squares or [oldest]), limits])
+        by_driver = [f"driver {driver}" for driver in drivers] or ["oldest driver"]
+        headers = ["GPU", "such as", "code", *by_driver, "what sets the limits"]
         yield Table(headers, rows, stretch=len(headers) - 1)
     if notes := wording.audit_notes(audit):
         yield Items([("note", note) for note in notes])

@@ -115,7 +115,7 @@ def test_an_audit_is_a_grid_of_gpus_by_drivers(browser, show, tmp_path):
     path = tmp_path / "<img src=x>.so"
     path.write_bytes(elf(fatbin("sm_80", "compute_80", toolkit="12.8", ptx="8.7"), needs=("libcudart.so.12",)))
     show(audit([str(path)], HostChoice(arch="x86_64"), Matrix("test"), Silence()))
-    drivers = [text.split()[1] for text in browser.visible("thead th")[2:-3]]
+    drivers = [text.split()[1] for text in browser.visible("thead th")[3:-1]]
     gpus = [text.split()[1] for text in browser.visible("tbody th")]
     squares = dict(zip(itertools.product(gpus, drivers), browser.visible(".square"), strict=True))
     assert [squares["sm_80", driver] for driver in ("470", "525", "580")] == ["✗ old driver", "✓ runs", "✓ runs"]
