@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from validator.libraries.nvidia import wheel_part
+from validator.libraries.table import library_for
 from validator.model import Pin
 from validator.resolving import wheel_files
 from validator.resolving.locks import download_problem, in_parallel, local_path
@@ -66,6 +68,14 @@ class Environment:
     pins: Sequence[Pin]
     all_bytecode: bool = False
     """Compiling everything takes longer than the download, so it is done only where more than the probe runs."""
+    modules: Sequence[str] = ()
+    """What the probe will import, besides torch and the known libraries."""
+
+    @property
+    def imports(self) -> list[str] | None:
+        """Returns the modules that get bytecode, with all that they import. None stands for every module."""
+        known = [library.module for pin in self.pins if (library := library_for(pin.name))]
+        return None if self.all_bytecode else ["torch", "numpy", *known, *self.modules]
 
     @property
     def key(self) -> str:
@@ -91,6 +101,11 @@ class Inventory:
         """Returns the wheels that the store lacks, each of them once."""
         by_key = {package_key(pin): pin for pin in pins}
         return [pin for key, pin in by_key.items() if key not in self.packages]
+
+
+def _described(pin: Pin) -> dict[str, Any]:
+    """Returns a wheel as the installer's job lists it."""
+    return {"key": package_key(pin), "is_library": bool(wheel_part(pin.name)), **pin.model_dump()}
 
 
 RunInstaller = Callable[[dict[str, Any], dict[str, Path]], Iterable[str]]
@@ -133,11 +148,11 @@ class Store:
         task.stage(
             f"installing {counted(len(missing), 'new wheel')} ({size})" if missing else "linking the environment"
         )
-        job = {e.key: [{"key": package_key(pin), **pin.model_dump()} for pin in e.pins] for e in todo}
+        job = {e.key: [_described(pin) for pin in e.pins] for e in todo}
         local = {package_key(pin): path for pin in missing if (path := local_path(pin))}
         uploads = {key: f"wheels/{key}/{path.name}" for key, path in local.items()}
         lines = run(
-            {"environments": job, "uploads": uploads, "all_bytecode": any(e.all_bytecode for e in todo)},
+            {"environments": job, "uploads": uploads, "imports": {e.key: e.imports for e in todo}},
             {uploads[key]: path for key, path in local.items()},
         )
         self._follow(lines, len(missing), task)

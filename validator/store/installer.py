@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
+import importlib.util
 import json
 import os
 import re
@@ -32,11 +33,12 @@ DOWNLOADS = 8
 UNPACKED_PER_PACKED = 1.6
 """CUDA wheels take about this many times their download's size once they are unpacked."""
 BYTECODE = f".{sys.implementation.cache_tag}.pyc"
-# Most of the Python in a cell, and none that the quick or the standard suite imports.
-SELDOM_IMPORTED = (
-    "/site/(sympy|mpmath|networkx|triton|setuptools|torch/(_inductor|_dynamo|onnx|testing/_internal|_vendor|"
-    "distributed/(tensor|checkpoint|fsdp|elastic|pipelining|_shard|_tools)))/"
+_STATEMENT = re.compile(
+    r"^ *from +(?P<origin>[\w.]+) +import +(?P<names>\([^)]*\)|.*)|^ *import +(?P<modules>.*)"
+    r"|^(?P<not_run>def |class |async |if .*(TYPE_CHECKING|__main__))|^(try|if|else|elif|except|with)\b",
+    re.MULTILINE,
 )
+"""An import, or the start of a block at a module's top level."""
 
 
 class InstallError(Exception):
@@ -73,7 +75,8 @@ def uv(job: dict[str, Any], *arguments: object) -> None:
         raise InstallError(done.stdout.strip() or f"uv ended with status {done.returncode}")
 
 
-def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
+def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> Path:
+    """Unpacks a wheel into the store, unless it is there, and returns its folder."""
     package, staging = store / "packages" / pin["key"], store / "staging" / pin["key"]
     with locked(store, pin["key"]):
         if not package.exists():
@@ -82,19 +85,9 @@ def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> None:
                 _unpack(job, pin, staging).rename(package)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
-        everything = job["all_bytecode"]
-        compiled = package / f"compiled-{'all' if everything else 'common'}{BYTECODE}"
-        if not compiled.exists():
-            # Environments are read-only, so without this every import would compile. A file that fails is no loss.
-            left_out = "/tests?/" if everything else f"/tests?/|{SELDOM_IMPORTED}"
-            command = [sys.executable, "-I", "-m", "compileall", "-qq", "-x", left_out, str(package / "site")]
-            sources = sum(1 for path in (package / "site").rglob("*.py") if path.lstat().st_size)
-            workers = ["-j", str(min(8, len(os.sched_getaffinity(0))))] if sources > 500 else []
-            if sources:
-                subprocess.run(command + workers, capture_output=True)
-            compiled.touch()
     sys.stdout.write(f"stored {pin['key']}\n")
     sys.stdout.flush()
+    return package
 
 
 def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
@@ -115,7 +108,66 @@ def _unpack(job: dict[str, Any], pin: dict[str, Any], staging: Path) -> Path:
     return prefix.parent
 
 
-def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
+def add_bytecode(sites: list[Path], modules: list[str] | None) -> None:
+    """Compiles what importing these modules runs, or with None everything but tests.
+
+    Environments are read-only, so each import would otherwise compile again. A file that fails is no loss.
+    """
+    found = _all_but_tests(sites) if modules is None else _imported(sites, modules)
+    sources = [str(path) for path in found if not os.path.exists(importlib.util.cache_from_source(str(path)))]
+    workers = min(DOWNLOADS, len(os.sched_getaffinity(0)), (len(sources) + 99) // 100)
+
+    def compile_share(number: int) -> None:
+        command = [sys.executable, "-I", "-m", "compileall", "-qq", "-i", "-"]
+        subprocess.run(command, input=os.fsencode("\n".join(sources[number::workers])), capture_output=True)
+
+    with ThreadPoolExecutor(DOWNLOADS) as pool:
+        list(pool.map(compile_share, range(workers)))
+
+
+def _all_but_tests(sites: list[Path]) -> Iterator[Path]:
+    for site in sites:
+        yield from (path for path in site.rglob("*.py") if not {"test", "tests"} & {*path.relative_to(site).parts})
+
+
+def _imported(sites: list[Path], modules: list[str]) -> Iterator[Path]:
+    """Yields the source files that importing these modules is likely to run. It reads their text, and runs none."""
+    places: dict[str, list[Path]] = {}
+    for site in sites:
+        for entry in site.iterdir():
+            places.setdefault(entry.name.partition(".")[0], []).append(site)
+    ahead, seen = list(modules), {""}
+    while ahead:
+        module = ahead.pop()
+        if module in seen:
+            continue
+        seen.add(module)
+        parent = module.rpartition(".")[0]
+        ahead.append(parent)
+        for site in places.get(module.partition(".")[0], ()):
+            stem = os.path.join(site, *module.split("."))
+            for path, package in ((f"{stem}/__init__.py", module), (f"{stem}.py", parent)):
+                if os.path.isfile(path):
+                    yield Path(path)
+                    ahead += _imports_in(Path(path).read_text("utf-8", "replace"), package)
+
+
+def _imports_in(source: str, package: str) -> Iterator[str]:
+    """Yields the names that a module imports as it is loaded. Those in its functions and classes are left out."""
+    is_run = True
+    for found in _STATEMENT.finditer(source):
+        if not found[0].startswith(" "):
+            is_run = not found["not_run"]
+        if is_run and found["modules"]:
+            yield from re.findall(r"[\w.]+", found["modules"].partition("#")[0])
+        elif is_run and found["origin"]:
+            with contextlib.suppress(ImportError, ValueError):
+                origin = importlib.util.resolve_name(found["origin"], package)
+                yield from (origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", found["names"])))
+
+
+def add_environment(store: Path, job: dict[str, Any], key: str, packages: Iterable[Path]) -> None:
+    """Makes an environment from its packages, each as soon as it has arrived."""
     environment, keys = store / "envs" / key, [pin["key"] for pin in job["environments"][key]]
     with locked(store, key):
         if (environment / MARKER).exists():
@@ -123,7 +175,7 @@ def add_environment(store: Path, job: dict[str, Any], key: str) -> None:
         shutil.rmtree(environment, ignore_errors=True)
         uv(job, "venv", "--no-project", "--cache-dir", job["starting_cache"], environment)
         site = next(environment.glob("lib/python*/site-packages"))
-        for package in (store / "packages" / key for key in keys):
+        for package in packages:
             _add_scripts(package, environment)
             _tell_of_clash(store, job["environments"][key], package, _link(package / "site", site))
             _link(package / "prefix", environment)
@@ -193,15 +245,21 @@ def install(store: Path, job: dict[str, Any]) -> None:
         raise InstallError(
             f"No space left on device for these wheels: they need about {needed} MB, and {free} MB is free"
         )
-    # torch goes first, so that its bytecode is compiled while the rest arrives.
-    ordered = sorted(pins.values(), key=lambda pin: (pin["name"] != "torch", -(pin["size"] or 0)))
+    # The wheels that have Python in them go first, so that it is compiled while NVIDIA's libraries arrive.
+    ordered = sorted(pins.values(), key=lambda pin: (pin["is_library"], -(pin["size"] or 0)))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(DOWNLOADS) as pool:
         # uv asks the interpreter about itself once for each cache, and every wheel gets a cache of its own.
         job = {**job, "starting_cache": Path(scratch, "cache")}
         uv(job, "venv", "--no-project", "--cache-dir", job["starting_cache"], Path(scratch, "unused"))
-        list(pool.map(lambda pin: add_package(store, job, pin), ordered))
-        for key in job["environments"]:
-            add_environment(store, job, key)
+        adding = {pin["key"]: pool.submit(add_package, store, job, pin) for pin in ordered}
+        try:
+            for key, wanted in job["environments"].items():
+                with_python = [pin["key"] for pin in wanted if not pin["is_library"]]
+                add_bytecode([adding[name].result() / "site" for name in with_python], job["imports"][key])
+                add_environment(store, job, key, (adding[pin["key"]].result() for pin in wanted))
+        finally:
+            for waiting in adding.values():
+                waiting.cancel()
 
 
 def entries(store: Path, folder: str) -> list[Path]:
