@@ -201,16 +201,16 @@ class Provisioner:
             return Provisioned(record, base, plan, Wanted(), cell.promise if isinstance(cell, DockerfileCell) else None)
 
         stack = cell.stack
-        imports_more = requested.checks or requested.extras.packages or resolved.imports
-        all_bytecode = bool(imports_more or record.extras or {"compile", "training"} & set(names))
+        listed = [pin_overrides.name_of(entry) for entry in cell.user.requirements if entry.kind == "requirement"]
+        modules = [*resolved.imports, *(name.replace("-", "_") for name in listed)]
+        all_bytecode = bool(requested.checks or record.extras or {"compile", "training"} & set(names))
         environments = {
-            "torch": Environment(base.python, cell.locks.main, all_bytecode),
-            "kernel": Environment(base.python, cell.locks.kernel),
+            "torch": Environment(base.python, cell.locks.main, all_bytecode, modules),
+            "kernel": Environment(base.python, cell.locks.kernel, all_bytecode=True),
         }
         self._backend.install(base, list(environments.values()), task)
         paths = {group: environment.path(self._backend.store_path) for group, environment in environments.items()}
         imports = [UserRun(f"import {module}", "import", module, plan.check_timeout) for module in resolved.imports]
-        listed = [pin_overrides.name_of(entry) for entry in cell.user.requirements if entry.kind == "requirement"]
         plan = replace(
             plan,
             own=(*imports, *plan.own),
