@@ -390,7 +390,7 @@ def _audit(audit: Audit, report: Report, is_wide: bool) -> Iterator[Block]:
         rows: list[list[str | Square]] = []
         for reach in audit.generations:
             name, examples, code, oldest, limits = wording.reach_row(reach)
-            squares = [_on_driver(audit, reach, driver) for driver in drivers]
+            squares: list[str | Square] = [_on_driver(audit, reach, driver) for driver in drivers]
             rows.append([name, examples, code, *(squares or [oldest]), limits])
         by_driver = [f"driver {driver}" for driver in drivers] or ["oldest driver"]
         headers = ["GPU", "such as", "code", *by_driver, "what sets the limits"]

@@ -77,7 +77,8 @@ def uv(job: dict[str, Any], *arguments: object) -> None:
 
 def add_package(store: Path, job: dict[str, Any], pin: dict[str, Any]) -> Path:
     """Unpacks a wheel into the store, unless it is there, and returns its folder."""
-    package, staging = store / "packages" / pin["key"], store / "staging" / pin["key"]
+    package: Path = store / "packages" / pin["key"]
+    staging = store / "staging" / pin["key"]
     with locked(store, pin["key"]):
         if not package.exists():
             shutil.rmtree(staging, ignore_errors=True)

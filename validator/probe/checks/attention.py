@@ -11,7 +11,7 @@ from .. import needs
 from ..context import Context, Failure, Unsupported, numbers
 from ..driver import Ctypes
 from ..registry import check, cudnn_check
-from .compare import Function, compare, random, require_cudnn
+from .compare import Function, attention_backend, compare, random, require_cudnn
 from .kernel import SOURCE
 
 
