@@ -20,6 +20,7 @@ from validator.backends.interface import BackendOptions
 from validator.backends.machine import Machine, hardware_present, survey_fault, this_machine
 from validator.backends.slurm import backend_under, fleet
 from validator.catalog.compatibility import Driver
+from validator.causes import CauseId
 from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.matrix import image_names
@@ -33,7 +34,6 @@ from validator.sources.indexes import path_of
 from validator.sources.registries import Registries
 from validator.sources.remote_files import http_problem, network_problem
 from validator.sources.site_settings import Sources
-from validator.util.cause_ids import CauseId
 from validator.util.disk import home
 from validator.util.errors import CellProblem, DoesNotExist, HostError
 from validator.util.tasks import Silence, Task

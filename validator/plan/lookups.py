@@ -13,6 +13,7 @@ from validator.audit import answers
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.catalog import images, requirements, wheels
+from validator.causes import CauseId
 from validator.judging import axes, hosts
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Weight, gap, note
@@ -31,7 +32,6 @@ from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.caching import Once
-from validator.util.cause_ids import CauseId
 from validator.util.errors import CellProblem, CombinationFault, DoesNotExist, ValidatorError
 from validator.util.tasks import Task
 from validator.util.wording import some
