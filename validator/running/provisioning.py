@@ -206,7 +206,7 @@ class Provisioner:
         all_bytecode = bool(requested.checks or record.extras or {"compile", "training"} & set(names))
         environments = {
             "torch": Environment(base.python, cell.locks.main, all_bytecode, modules),
-            "kernel": Environment(base.python, cell.locks.kernel, all_bytecode=True),
+            "kernel": Environment(base.python, cell.locks.kernel),
         }
         self._backend.install(base, list(environments.values()), task)
         paths = {group: environment.path(self._backend.store_path) for group, environment in environments.items()}

@@ -4,12 +4,12 @@ import hashlib
 import html
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, TypeVar
+from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import url2pathname
 
 import requests
@@ -25,10 +25,13 @@ from validator.util.caching import Once, fingerprint
 from validator.util.disk import write_atomically
 from validator.util.errors import CellProblem
 
-if TYPE_CHECKING:
-    from pypi_simple import DistributionPackage
+T = TypeVar("T")
 
 ACCEPT = {"Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"}
+
+_FOREIGN_WHEEL = re.compile(
+    r"-(?:pp\d+-[^-]+-[^-]+|(?:win|macosx|musllinux|ios|android|pyodide)[^-]*|[^-]*_(?:i686|armv7l|s390x|riscv64))\.whl$"
+)
 
 Link = tuple[str, dict[str, Any]]
 """A file's address, and what the page says about it."""
@@ -59,23 +62,85 @@ def linking_to(urls: Sequence[str], address: str = "") -> Page:
     return Page(address, "".join(links).encode())
 
 
-def parse(page: Page, project: str) -> "list[DistributionPackage]":
+def links_in(page: Page, project: str) -> list[Link]:
     """Returns the files that a project's page lists.
 
     A login page or a proxy's notice raises CellProblem, since it must not pass for an index that has nothing.
     """
+    try:
+        if page.response is not None and "json" in page.response.headers.get("Content-Type", ""):
+            return _links_in_json(page.body, page.response.url)
+        return _remembered(page, project, lambda: _links_in_html(page, project))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index") from None
+
+
+def _links_in_json(body: bytes, address: str) -> list[Link]:
+    """Reads a page in the form of PEP 691. A large lock lists 150,000 files, too many to make a model of each."""
+    page = json.loads(body)
+    if not page["meta"]["api-version"].startswith("1."):
+        raise ValueError("the page has a newer format")
+    return [
+        _link(
+            file["url"] if file["url"].startswith("https://") else urljoin(address, file["url"]),
+            file["hashes"],
+            yanked=file.get("yanked", False) is not False,
+            size=file.get("size"),
+            requires_python=file.get("requires-python"),
+            has_metadata=file.get("core-metadata") not in (None, False),
+        )
+        for file in _for_linux(page["files"], lambda file: file["filename"])
+    ]
+
+
+def _links_in_html(page: Page, project: str) -> list[Link]:
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
     if page.response is None:
-        return ProjectPage.from_html(project, page.body, page.url).packages
-    with suppress(ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
-        parsed = ProjectPage.from_response(page.response, project)
-        if parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in parsed.packages):
-            return parsed.packages
-    raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index")
+        files = ProjectPage.from_html(project, page.body, page.url).packages
+    else:
+        try:
+            parsed = ProjectPage.from_response(page.response, project)
+        except (UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
+            raise ValueError(error) from None
+        files = parsed.packages
+        if not (parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in files)):
+            raise ValueError("the page links to no package")
+    return [
+        _link(
+            private_urls.concealed(redact.without_login(file.url)),
+            file.digests,
+            yanked=file.is_yanked,
+            size=file.size,
+            requires_python=file.requires_python,
+            has_metadata=bool(file.has_metadata),
+        )
+        for file in _for_linux(files, lambda file: file.filename)
+    ]
 
 
-def remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
+def _link(url: str, hashes: Mapping[str, str], **details: Any) -> Link:
+    return url, {"sha256": hashes.get("sha256", "").lower() or None, "listed": True, **details}
+
+
+def _for_linux(files: Sequence[T], name_of: Callable[[T], str]) -> list[T]:
+    """Leaves out the wheels that no cell can install, which are most of a page.
+
+    A release that has no other wheel keeps one, so that a message can say what it was built for.
+    """
+    kept, foreign, served = [], {}, set()
+    for file in files:
+        name = name_of(file)
+        release = tuple(name.split("-", 2)[:2])
+        if _FOREIGN_WHEEL.search(name):
+            foreign[release] = file
+        else:
+            kept.append(file)
+            served.add(release)
+    return kept + [file for release, file in foreign.items() if release not in served]
+
+
+def _remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> list[Link]:
     """Returns what `read` gave for these very bytes, in an earlier run or now.
 
     One version of each page is kept.
@@ -135,7 +200,7 @@ class Wheel:
 
 
 def filename(url: str) -> str:
-    return unquote(urlsplit(url).path.rpartition("/")[2])
+    return unquote(url.partition("#")[0].partition("?")[0].rpartition("/")[2])
 
 
 def path_of(url: str) -> Path | None:
@@ -149,12 +214,13 @@ def file_at(url: str, **details: Any) -> Wheel | None:
     A login in it is dropped, and a hash after `#` is taken over. `details` are further fields of the Wheel.
     """
     address, _, fragment = private_urls.concealed(redact.without_login(url)).partition("#")
-    if hashed := re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower()):
+    if fragment and (hashed := re.search(r"\bsha256=([0-9a-f]{64})", fragment.lower())):
         details = {"sha256": hashed[1], **details}
+    file = filename(address)
     try:
-        if not filename(address).endswith(".whl"):
-            return Wheel(*parse_sdist_filename(filename(address)), frozenset(), address, **details)
-        name, version, build, tags = parse_wheel_filename(filename(address))
+        if not file.endswith(".whl"):
+            return Wheel(*parse_sdist_filename(file), frozenset(), address, **details)
+        name, version, build, tags = parse_wheel_filename(file)
     except ValueError:
         return None
     return Wheel(name, version, tags, address, build=build, **details)
@@ -163,18 +229,6 @@ def file_at(url: str, **details: Any) -> Wheel | None:
 def wheel_at(url: str) -> Wheel | None:
     found = file_at(url)
     return found if found and not found.is_source else None
-
-
-def _link(file: "DistributionPackage") -> Link:
-    """Returns the arguments of `file_at` for a file."""
-    return private_urls.concealed(redact.without_login(file.url)), {
-        "yanked": file.is_yanked,
-        "sha256": file.digests.get("sha256", "").lower() or None,
-        "size": file.size,
-        "requires_python": file.requires_python,
-        "has_metadata": bool(file.has_metadata),
-        "listed": True,
-    }
 
 
 def _of_project(project: str, wheels: Iterable[Wheel | None]) -> list[Wheel]:
@@ -226,16 +280,12 @@ class Indexes:
         return [file for file in self._files(index, project) if not file.is_source]
 
     def _files(self, index: str, project: str) -> list[Wheel]:
-        """Returns the project's wheels and source archives in one index.
-
-        The page is always fetched. Only parsing it is spared, while it has the same bytes as the last time.
-        """
+        """Returns the project's wheels and source archives in one index."""
 
         def read() -> list[Wheel]:
             if not (page := self._unparsed(index, project)):
                 return []
-            links = remembered(page, project, lambda: [*map(_link, parse(page, project))])
-            return _of_project(project, (file_at(url, **details) for url, details in links))
+            return _of_project(project, (file_at(url, **details) for url, details in links_in(page, project)))
 
         return self._once((index, project), read)
 

@@ -27,7 +27,7 @@ _secrets_in_addresses: set[str] = set()
 
 def without_login(address: str) -> str:
     """Removes the user and the password from a URL, or from a proxy's address that has no scheme."""
-    return _LOGIN.sub("", address)
+    return _LOGIN.sub("", address) if "@" in address else address
 
 
 def has_login_part(text: str) -> bool:
