@@ -216,7 +216,7 @@ def test_a_run_predicts_its_unmeasured_targets_and_its_report_can_be_audited(loc
     targets = [{"gpu": "A100", "driver": "580"}, {"gpu": "H100", "driver": "580"}]
     outcome = local_site.run(packages=[str(path)], targets=targets)
     assert (outcome.code, [entry["verdict"] for entry in outcome.report["outlook"]]) == (0, ["pass", "fail"]), outcome
-    assert "fail (predicted)" in outcome.stdout
+    assert re.search(r"^Predicted from the cells' binaries.*^cuda\S+ +pass +fail 1$", outcome.stdout, re.M | re.S)
     assert verdicts(audit(outcome.out, "--gpu", "A100", "--driver", "550")[1]) == ["fail driver-too-old"]
 
 
@@ -232,12 +232,11 @@ def test_plan_reads_the_wheels_at_hand_and_names_what_it_did_not(cli, tmp_path):
 def test_the_terminal_gives_each_host_a_row_and_says_once_what_holds_for_all(cli, tmp_path):
     path = wheel(tmp_path, "sm_80", "sm_90")
     text = cli("audit", path, "--gpu", "T4,A100,H100", "--driver", "570").stdout
-    rows = re.findall(r"^(\w+) on 570 +(\w+) \(predicted\)$", text, re.M)
-    assert rows == [("T4", "fail"), ("A100", "pass"), ("H100", "pass")]
-    assert text.index("T4 on 570") < text.index("arch-not-in-wheel") < text.index("A100 on 570")
-    assert text.count("libc10.so") == 1
+    rows = re.findall(r"^(\w+) on 570 +(\w+) \(predicted\) ?(\d*)$", text, re.M)
+    assert rows == [("T4", "fail", "1"), ("A100", "pass", ""), ("H100", "pass", "")]
+    assert (text.count("arch-not-in-wheel"), text.count("libc10.so")) == (1, 1)
     too_old = cli("audit", path, "--gpu", "A100,H100", "--driver", "520").stdout
-    assert too_old.index("On all of these hosts:") < too_old.index("cause: driver-too-old")
+    assert (too_old.count("1  On every host:"), too_old.count("driver-too-old")) == (1, 1)
 
 
 def test_the_api_audits_too(tmp_path):

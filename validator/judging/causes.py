@@ -1,9 +1,7 @@
 """Puts a cause into words, with the versions that are known."""
 
 from validator.catalog import compatibility, toolkits, wheels
-from validator.causes import CAUSES as CAUSES
-from validator.causes import CauseId, fill
-from validator.causes import named as named
+from validator.causes import CAUSES, CauseId, fill
 from validator.judging.facts import Facts
 from validator.model import Finding
 from validator.util import versions

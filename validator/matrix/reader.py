@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from validator.judging.causes import CAUSES
+from validator.causes import CAUSES
 from validator.matrix import dockerfile, document, extras, settings, spellings
 from validator.matrix.document import Node
 from validator.matrix.model import (
