@@ -16,7 +16,7 @@ from validator.projects import dependencies, dockerfile_cells
 from validator.resolving import pin_overrides, stacks, user_packages
 from validator.resolving.resolver import BuiltCell, Request, Resolver
 from validator.resolving.user_packages import Build
-from validator.running import cell_inputs, locked, locked_packages
+from validator.running import cell_inputs, locked
 from validator.running.options import DEFAULT_TIMEOUT
 from validator.running.stages import (
     Chosen,
@@ -71,7 +71,7 @@ class Provisioner:
         earlier, built = pinned.resolved, locked.pinned_cell(self._request(requested, task), pinned, self.resolver)
         if not built:
             return Chosen(requested.record, ExistingCell(earlier.image_pinned))
-        locked_packages.check_coverage(built, earlier, self.resolver, task)
+        locked.check_coverage(built, earlier, self.resolver, task)
         gave_way = [note for note in pinned.notes if note.startswith(pin_overrides.NOTE)]
         record = with_resolved(requested.record, gave_way, imports=earlier.imports, built_from=earlier.built_from)
         return Chosen(_described(record, built), built)
@@ -93,7 +93,7 @@ class Provisioner:
         if not isinstance(cell, BuiltCell):
             return Resolved(chosen.record, cell)
         if requested.pinned:
-            notes = locked_packages.check_unchanged(cell, self.resolver, task)
+            notes = locked.check_unchanged(cell, self.resolver, task)
         else:
             cell = self.resolver.lock(cell)
         if cell.stack.system.packages and not self._backend.has_images:
