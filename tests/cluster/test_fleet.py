@@ -8,8 +8,9 @@ import pytest
 
 from tests.cluster.cluster import gpu_labels
 from tests.cluster.simulated import SELECTOR, Node, simulated
-from validator.backends import kubernetes
+from validator.backends.kubernetes.fleet import node_targets
 from validator.matrix.model import Cluster, Target
+from validator.util.tasks import Silence
 
 pytestmark = pytest.mark.cluster
 quick = pytest.mark.cluster_quick
@@ -117,7 +118,7 @@ def test_an_unlabelled_node_is_a_class_of_its_own(run, validator, cluster):
 def test_classes_are_targets_for_plan(validator, cluster, cli, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(validator.env["KUBECONFIG"]))
     with simulated(cluster, FOUR_CLASSES):
-        targets = kubernetes.node_targets(Cluster(selector=SELECTOR))
+        targets = node_targets(Cluster(selector=SELECTOR), Silence())
         flags = ["--backend", "kubernetes", "--selector", SELECTOR, "--cuda", "13.0", "--torch", "2.11.0"]
         planned = cli("plan", *flags, "--offline", "--suite", "quick", "--format", "json", check=True)
     assert {cell["host"]: cell["verdict"] for cell in json.loads(planned.stdout)["cells"]} == {

@@ -42,7 +42,7 @@ def plan(
 
         backend = backend_under(backend)
     if backend == "kubernetes" and not (choice.describes_a_host or (offline and matrix.targets)):
-        from validator.backends.kubernetes import node_targets
+        from validator.backends.kubernetes.fleet import node_targets
 
         matrix = replace(matrix, targets=(*matrix.targets, *node_targets(matrix.cluster, progress)))
     attach = APPTAINER_ROUTE if backend == "apptainer" else attach

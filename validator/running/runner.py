@@ -9,7 +9,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
-from validator.backends import slurm
 from validator.backends.choice import choose
 from validator.backends.interface import Backend
 from validator.matrix.model import Cell, Matrix
@@ -72,10 +71,7 @@ def opened(matrix: Matrix, cells: Sequence[Cell], options: RunOptions, progress:
     if matrix.dockerfile and not options.locked and any(cell.dockerfile for cell in cells):
         dockerfile_cells.check_secrets(matrix.dockerfile)
     with ExitStack() as stack:
-        if options.slurm:
-            backends = slurm.connect(options.backend, matrix.slurm, site, options.access, options.jobs, progress)
-        else:
-            backends = choose(options.backend, site, options.access, matrix.cluster, options.jobs, progress)
+        backends = choose(options.backend, options.slurm, matrix, site, options.access, options.jobs, progress)
         for backend in backends:
             stack.enter_context(closing(backend))
         resolvers = {arch: Resolver(site, arch) for arch in [backend.open().host.arch for backend in backends]}

@@ -12,13 +12,20 @@ from typing import Any
 
 import urllib3
 import yaml
-from kubernetes import client, config
 
 from validator.backends.interface import longest_wait
 from validator.causes import CauseId
 from validator.matrix.model import Cluster
 from validator.util.errors import CellProblem, HostError
 from validator.util.tasks import Task
+
+try:
+    from kubernetes import client, config
+except ImportError:
+    raise HostError(
+        "the Kubernetes client is not installed; install validator with its `kubernetes` extra, "
+        "as in `pip install '.[kubernetes]'`"
+    ) from None
 
 
 @dataclass(frozen=True)
@@ -88,13 +95,13 @@ class Refused(CellProblem):
 class Api:
     """A connection to the API server, for one namespace."""
 
-    def __init__(self, cluster: Cluster, time_limits: TimeLimits) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self.time_limits = TimeLimits.from_environment()
         settings: Any = client.Configuration()
         own_namespace = _log_in(settings, cluster.context)
         settings.retries, settings.connection_pool_maxsize = False, 64
         self.namespace = cluster.namespace or own_namespace or "default"
         self.server: str = settings.host
-        self.time_limits = time_limits
         self._client: Any = client.ApiClient(settings)
         self._silent_since: float | None = None
 

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,8 +42,8 @@ class Shared:
     registries: Registries
     options: BackendOptions
     progress: Progress
-    release: Callable[[str], None]
-    """Each class calls it with its name when it is done."""
+    cleanup: ExitStack
+    """A run closes all of its backends at its end, so the first of them does this for all."""
 
 
 class KubernetesBackend(Backend):
@@ -217,4 +218,4 @@ class KubernetesBackend(Backend):
         return transcript, str(last.node)
 
     def close(self) -> None:
-        self._shared.release(self._class.name)
+        self._shared.cleanup.close()

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
-from validator.backends.interface import BackendOptions
+from validator.backends.interface import Backend, BackendOptions
 from validator.backends.kubernetes import manifests, nodes
 from validator.backends.kubernetes.api import Api, Object, Refused
 from validator.backends.kubernetes.backend import KubernetesBackend, Shared
@@ -25,32 +25,31 @@ _REPOSITORY = re.compile(r"[\w.\[\]:-]+(/[a-z0-9]+([._-]+[a-z0-9]+)*)+")
 
 
 def backends(
-    api: Api, cluster: Cluster, sources: Sources, options: BackendOptions, limit: int, progress: Progress
-) -> list[KubernetesBackend]:
+    cluster: Cluster, sources: Sources, options: BackendOptions, limit: int, progress: Progress
+) -> list[Backend]:
+    """Returns a backend for each class of the cluster's nodes.
+
+    The backends share one connection, one image builder and one `limit` on the Jobs in flight.
+    """
     _check(cluster, options)
-    jobs, builder = Jobs(api, cluster, limit), Builder(cluster.registry, sources, options)
-    with _fatal():
-        classes = _classes(api, cluster, options, progress)
+    with ExitStack() as stack, _fatal():
+        api = stack.enter_context(closing(Api(cluster)))
+        builder = stack.enter_context(closing(Builder(cluster.registry, sources, options)))
+        classes, jobs = _classes(api, cluster, options, progress), Jobs(api, cluster, limit)
         sample = max(classes, key=lambda found: bool(found.claim))  # One with a claim needs the most permissions.
         gpus = 0 if options.gpus == "none" else min(1, sample.gpus)
         jobs.open(Request("", sample, "validator", Launch(["true"]), gpus))
+        stack.callback(_remove_jobs, jobs, progress)
+        shared = Shared(jobs, builder, Registries(sources), options, progress, stack.pop_all())
     progress.say(f"Jobs go to the namespace {api.namespace} at {api.server}, at most {limit} at once.")
     for found in classes:
         progress.say(f"  {found.name}: {brief(found.nodes)}" + (", through DRA" if found.claim else ""))
-    in_use = {found.name for found in classes}
-
-    def release(name: str) -> None:
-        if name in in_use:
-            in_use.remove(name)
-            if not in_use:
-                _close(api, jobs, builder, progress)
-
-    shared = Shared(jobs, builder, Registries(sources), options, progress, release)
     return [KubernetesBackend(found, shared) for found in classes]
 
 
-def targets(api: Api, cluster: Cluster, progress: Progress) -> list[Target]:
-    with _fatal():
+def node_targets(cluster: Cluster, progress: Progress) -> list[Target]:
+    """Returns the cluster's classes, as hosts to predict for. It only lists the nodes."""
+    with closing(Api(cluster)) as api, _fatal():
         classes = _census(api, _nodes(api, cluster), cluster, progress).classes
     found = [Target(c.name, c.driver, c.capability, c.arch) for c in classes if c.driver and c.capability]
     if not found:
@@ -135,8 +134,6 @@ def _classes(api: Api, cluster: Cluster, options: BackendOptions, progress: Prog
     raise HostError("no node runs Linux")
 
 
-def _close(api: Api, jobs: Jobs, builder: Builder, progress: Progress) -> None:
+def _remove_jobs(jobs: Jobs, progress: Progress) -> None:
     if left := jobs.close():
         progress.say(f"{counted(len(left), 'Job')} could not be removed, and will expire: {brief(left)}.")
-    builder.close()
-    api.close()
