@@ -95,20 +95,6 @@ def _capacity(device: Device) -> int:
     return 1 if device.exclusive_mode else max(1, (device.free_bytes or device.memory_bytes or 0) // MEMORY_PER_PROBE)
 
 
-_FROM_THE_PROBE = (
-    "verdict",
-    "features",
-    "loaded",
-    "checks",
-    "causes",
-    "binaries",
-    "packages",
-    "ran_on_gpu",
-    "exclusive",
-    "seconds",
-)
-
-
 def on_devices(plan: ProbePlan, devices: Sequence[Device], machine: Machine) -> ProbePlan:
     uuids = [device.uuid for device in machine.to_name(devices)]
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} if uuids and all(uuids) else {}
@@ -138,17 +124,19 @@ class Prober:
         self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task
     ) -> CellResult:
         """Returns the cell's result on these devices. Cells that resolve to the same stack share one probe."""
-        wanted = replace(cell.wanted, cuda=versions.trim(cell.wanted.cuda or "", 2), python=None)
+        wanted = replace(cell.wanted, cuda=versions.trim(cell.wanted.cuda or "", 2), python=None, cudnn_named=False)
         key = fingerprint(cell.base.handle, replace(cell.plan, token=""), wanted, record.gpu)
-        probed = self._once(key, lambda: self._result(record, cell, devices, task))
-        notes = [*record.notes, *probed.notes]
-        if probed.id != record.id:
-            notes.append(f"the same stack as {probed.id}, so it ran once")
-            task.log(f"The checks are in {probed.log}, since that is the same stack.")
-        return record.fork(notes=notes, **{name: getattr(probed, name) for name in _FROM_THE_PROBE})
+        first, evidence = self._once(key, lambda: self._result(record, cell, devices, task))
+        if first.id == record.id:
+            return first
+        task.log(f"The checks are in {first.log}, since that is the same stack.")
+        own = self._judged(record, cell, evidence)  # A cuDNN that the cell names is held to more than a bundled one.
+        return own.fork(notes=[*own.notes, f"the same stack as {first.id}, so it ran once"])
 
-    def _result(self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task) -> CellResult:
-        """Probes the cell and judges the evidence.
+    def _result(
+        self, record: CellResult, cell: Provisioned, devices: Sequence[Device], task: Task
+    ) -> tuple[CellResult, Evidence]:
+        """Probes the cell, and returns its result with the evidence for it.
 
         Contention must not turn into a verdict: what ran out of memory or time runs again alone, in one process.
         """
@@ -156,8 +144,9 @@ class Prober:
         evidence = self._evidence(cell, devices, task, alone=bool(record.extras))
         result = self._judged(record, cell, evidence)
         if evidence.beside_others and any(named(cause.id).from_contention for cause in result.causes):
-            return self._judged(record, cell, self._evidence(cell, devices, task, alone=True, again=True))
-        return result
+            evidence = self._evidence(cell, devices, task, alone=True, again=True)
+            result = self._judged(record, cell, evidence)
+        return result, evidence
 
     def _evidence(
         self, cell: Provisioned, devices: Sequence[Device], task: Task, alone: bool, again: bool = False
@@ -182,7 +171,7 @@ class Prober:
         return Evidence(transcript, time.monotonic() - started, exclusive, beside_others)
 
     def _judged(self, record: CellResult, cell: Provisioned, evidence: Evidence) -> CellResult:
-        timed = record.fork(notes=[], seconds=evidence.seconds, exclusive=evidence.exclusive)
+        timed = record.fork(seconds=evidence.seconds, exclusive=evidence.exclusive)
         uuids = tuple(device.uuid if self._slots else "" for device in self._backend.machine.all_devices)
         wanted = replace(cell.wanted, gpu=record.gpu if self._slots else None, gpu_uuids=uuids)
         host, plan = self._backend.machine.host, cell.plan
