@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support import fakes, standins
+from tests.support import binaries, fakes, standins
 from tests.support.sites import Outcome, child_env
 
 pytestmark = pytest.mark.engine
@@ -143,3 +143,29 @@ def test_existing_images_are_tested_as_they_are(docker_site, registry):
     assert ["bypassed" in "".join(cell["notes"]) for cell in outcome.cells[:5]] == [False] * 4 + [True]
     for tag in (*tags, "validator-test/existing:0"):
         client.images.remove(tag)
+
+
+def test_a_cell_without_torch_finds_its_cudnn_in_its_shell_and_in_its_image(docker_site):
+    site, tag = docker_site, "validator-test/torchless:built"
+    kernels = {"kernels/__init__.py": "", "kernels/libkernels.so": binaries.elf(binaries.fatbin("sm_90"))}
+    wheel = fakes.wheel(site.folder, "kernels", "1.0", kernels, tag=fakes.linux_tag())
+    show = "import ctypes, os; print(ctypes.CDLL('libcudnn.so.9').cudnnGetVersion(), os.environ['LD_LIBRARY_PATH'])"
+    cell = site.run(torch=None, cudnn="9.29", packages=[wheel.name], variables={"LD_LIBRARY_PATH": "/mine"}).cell
+    in_shell = site.cli("shell", cell["id"], *site.flags, "--", "python", "-c", show, check=True).stdout
+    built = site.cli("build", "--cell", cell["id"], "--gpus", "none", "--tag", tag)
+    assert built.returncode == 0, built.stdout + built.stderr
+    in_image = site.client.containers.run(tag, ["python", "-c", show], remove=True, network_mode="none").decode()
+    site.client.images.remove(tag)
+    for said in (in_shell, in_image):
+        assert (said.split()[-2], said.split()[-1].split(":")[1:]) == ("92900", ["/mine"])
+
+
+def test_a_cell_with_no_gpu_code_can_only_be_exported(docker_site):
+    site, tag = docker_site, "validator-test/torchless:bare"
+    cell = site.run(torch=None, checks=[{"name": "mine", "run": "true"}]).cell
+    refused = site.cli("build", "--cell", cell["id"], "--gpus", "none", "--matrix", "matrix.yaml")
+    assert (refused.returncode, "--export" in refused.stderr) == (2, True)
+    site.cli("build", "--cell", cell["id"], "--export", "context", check=True)
+    assert "None" not in (site.folder / "context/Dockerfile").read_text()
+    site.client.images.build(path=str(site.folder / "context"), tag=tag, network_mode="host", rm=True)
+    site.client.images.remove(tag)

@@ -57,7 +57,7 @@ def test_neither_the_hosts_own_token_nor_the_start_of_a_secret_that_is_cut_off_i
 
 
 def test_a_value_that_an_earlier_release_saved_redacted_stays_out_of_an_image():
-    saved = cell(resolved=Resolved(env={"DB_URL": "postgres://***@db/x", "A": "b"}))
+    saved = cell(resolved=Resolved(torch="2.11.0+cu130", env={"DB_URL": "postgres://***@db/x", "A": "b"}))
     assert build.additions_of(saved, api.parse_matrix("torch: 2.11\ncuda: 13.0"), to_test=True).env == {"A": "b"}
 
 

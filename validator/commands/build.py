@@ -22,10 +22,10 @@ from validator.matrix.document import suggest
 from validator.matrix.image_names import Reference
 from validator.matrix.model import Cell, Extras, Matrix, UserCheck
 from validator.model import CellResult, Pin, Report, standing
-from validator.reports import changes, files, output_folder, ranking
+from validator.reports import axes, changes, files, output_folder, ranking
 from validator.resolving import pin_overrides
 from validator.resolving.locks import filename, local_path
-from validator.resolving.stacks import SystemNeeds, cudnn_pin
+from validator.resolving.stacks import SystemNeeds, added_cudnn_folders, cudnn_pin
 from validator.resolving.wheel_files import WheelFiles
 from validator.running import locked
 from validator.running.options import RunOptions
@@ -52,6 +52,11 @@ def additions_of(cell: CellResult, matrix: Matrix, to_test: bool) -> Additions:
 
     Raises UsageError if the image is `to_test`, and could not be tested as the cell was.
     """
+    if to_test and not (cell.resolved.torch or cell.packages):
+        raise UsageError(
+            f"{cell.id} has neither torch nor a GPU package, so its image would have no GPU code to test; "
+            "write its Dockerfile with --export, and add your program to that"
+        )
     extras = matrix.extras_for(locked.cell_of(cell))
     checks = extras.checks if to_test else ()
     if to_test and (lost := sorted(cell.own_checks - {check.name for check in checks})):
@@ -89,7 +94,7 @@ STAGE_LABEL = "validator.stage=packages"
 
 
 def replaced_cudnn(cell: CellResult) -> str | None:
-    """Returns the cuDNN that torch asks for, if the cell has another."""
+    """Returns the cuDNN that torch or the packages ask for, if the cell has another."""
     pinned = cell.resolved.cudnn_pinned
     return pinned if pinned and (pinned != cell.resolved.cudnn or cell.requested.get("cudnn") == "image") else None
 
@@ -107,17 +112,18 @@ def context(cell: CellResult, sources: Sources, arch: str, env: Mapping[str, str
     system = SystemNeeds(resolved.compiler, tuple(resolved.system_packages))
     python = cell.requested.get("python") or versions.trim(resolved.python or "", 2)
     arguments = pythons.script_variables(sources, python, system)
+    stack = {"torch": resolved.torch, **resolved.versions, "cuDNN": axes.got(cell, "cudnn"), "Python": resolved.python}
+    site = f"/opt/venv/lib/python{versions.trim(resolved.python or '', 2)}/site-packages"
     dockerfile = builds.render(
         "release.Dockerfile.jinja",
         cell=cell.id,
-        torch=resolved.torch,
-        cudnn=resolved.cudnn or cell.loaded.cudnn,
-        python=resolved.python,
+        stack=[f"{name} {version}" for name, version in stack.items() if version],
         base=resolved.image_pinned if has_digest(cell) else resolved.image,
         arguments={name: value for name, value in arguments.items() if value},
         stage_label=STAGE_LABEL,
         has_certificates=bool(sources.ca_bundle),
         env=env,
+        library_path=":".join(f"{site}/{folder}" for folder in added_cudnn_folders(resolved)),
         has_overrides=bool(replaced_cudnn(cell)),
         user=resolved.image_user,
     )
@@ -141,14 +147,15 @@ def _constraints(cell: CellResult) -> Iterator[str]:
 
 
 def _overrides(cell: CellResult) -> Iterator[str]:
-    """Yields the override that keeps torch from asking for its own cuDNN, where the cell has another."""
+    """Yields the override that keeps the packages from asking for their own cuDNN, where the cell has another."""
     if not replaced_cudnn(cell):
         return
     if pin := cudnn_pin(cell.resolved.lock):
         yield f"{pin.name}=={pin.version}"
     else:
-        package = wheels.cudnn_package(versions.cuda_of(str(cell.resolved.torch).partition("+")[2]))
-        yield f'{package} ; sys_platform == "never"'
+        build = (cell.resolved.torch or "").partition("+")[2]
+        cuda = versions.cuda_of(build) if build else cell.resolved.cuda or cell.axes["cuda"]
+        yield f'{wheels.cudnn_package(cuda)} ; sys_platform == "never"'
 
 
 def _lines(lines: Iterable[str]) -> bytes:
