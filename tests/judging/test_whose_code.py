@@ -171,8 +171,29 @@ def test_only_whoever_compiles_the_code_is_told_of_nvcc():
         return [remedy.action for remedy in cause.remedies], "nvcc" in cause.fix
 
     assert actions(published=False) == (["rebuild", "move-driver"], True)
-    published, names_nvcc = actions()
-    assert ("rebuild" in published, published[-1], names_nvcc) == (False, "move-driver", False)
+    assert actions() == (["move-driver", "other-build"], False)
+
+
+@pytest.mark.parametrize(
+    ("others", "remedy"),
+    [
+        ([], ("pin", "torch==2.10.0")),
+        (["torchvision", "bitsandbytes"], ("pin", "torch==2.10.0", "torchvision==0.25.0")),
+        (["vllm"], ("pin", "torch==2.10.0", "vllm==0.19.1")),
+        (["torchvision", "ops"], ("other-build", "torch", "torchvision", "ops")),
+    ],
+)
+def test_an_old_driver_is_one_cause_whose_remedies_each_mend_every_package(others, remedy):
+    packages = [part for name in others for part in package(name, code("libbitsandbytes_cuda130.so", toolkit="13.0"))]
+    (cause,) = audited([*torch("13.0"), *packages], driver="550").causes
+    assert cause.more_packages == others
+    assert [(one.action, *(one.values or one.names)) for one in cause.remedies] == [remedy, ("move-driver", "580")]
+
+
+def test_every_feature_that_is_lost_is_named():
+    sides = [code(name, "80 p80", ptx="8.8") for name in ("_moe_C.so", "_vllm_fa2_C.so")]
+    (cause,) = audited([*torch(), *package("vllm", code("_C.so"), *sides)], "H100", "550").causes
+    assert ("mixture-of-experts" in cause.summary, "use FlashAttention 2" in cause.summary) == (True, True)
 
 
 @pytest.mark.parametrize(

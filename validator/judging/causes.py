@@ -129,18 +129,18 @@ def _toolkits_that_know(sm: int) -> str | None:
 
 
 def fitting_torch(facts: Facts) -> str | None:
-    """Returns the newest known build that has kernels for this GPU and starts on this driver.
+    """Returns the build that `newest_torch` finds, unless the torch in `facts` has kernels for this GPU already."""
+    return None if torch_code(facts) == "cubin" else newest_torch(facts)
 
-    Returns None if there is none, or if the torch in `facts` has such kernels already.
-    """
+
+def newest_torch(facts: Facts) -> str | None:
+    """Returns PyPI's newest known build that starts on this driver and has kernels for this GPU, as in 2.10.0+cu128."""
     for release in sorted(wheels.torch_releases(), key=versions.parts, reverse=True):
         wheel = wheels.pypi_torch(release, facts.arch or "x86_64")
-        if (
-            wheel
-            and compatibility.code_for(wheel.archs, str(facts.capability), versions.cuda_of(wheel.build)) == "cubin"
-            and not facts.cuda_driver.is_too_old_for(versions.cuda_of(wheel.build))
-        ):
-            return None if torch_code(facts) == "cubin" else f"{release}+{wheel.build}"
+        if not wheel or facts.cuda_driver.is_too_old_for(cuda := versions.cuda_of(wheel.build)):
+            continue
+        if not facts.sm or compatibility.code_for(wheel.archs, str(facts.capability), cuda) == "cubin":
+            return f"{release}+{wheel.build}"
     return None
 
 

@@ -283,7 +283,7 @@ class Installation:
         if side and facts.sm and facts.sm not in side.used_on:
             summary = f"{problem.summary}. That affects only {side.feature}, which is not used on this GPU by default"
             return replace(problem, weight=Weight.NOTE, summary=summary)
-        return replace(problem, weight=Weight.LIMITS, summary=f"{problem.summary}{self._what_is_lost(problem, side)}")
+        return replace(problem, weight=Weight.LIMITS, costs=(side.feature,) if side else self._users_of(problem))
 
     def _side(self, problem: Problem) -> Side | None:
         """Returns what the table of libraries says about a side library, or about a package that was brought along."""
@@ -293,12 +293,11 @@ class Installation:
         used = [side for side in sides if matches(problem.package or "", side.packages)]
         return max(used or own, key=lambda side: len(side.used_on), default=None)
 
-    def _what_is_lost(self, problem: Problem, side: Side | None) -> str:
-        if side:
-            return f". That affects only {side.feature}"
+    def _users_of(self, problem: Problem) -> tuple[str, ...]:
+        """Returns what is lost with a package that was brought along and that the table does not describe."""
         users = sorted(name for name, required in self.requires.items() if problem.package in required)
         is_brought = users and problem.package not in self.wanted
-        return f". That affects only the features of {some(users)} that use it" if is_brought else ""
+        return (f"the features of {some(users)} that use {problem.package}",) if is_brought else ()
 
 
 def _parts(name: str, installed: Iterable[str]) -> list[str]:

@@ -119,8 +119,10 @@ def _joined(same: Sequence[Problem]) -> Problem:
         return replace(first, summary=summary, fix=defects.advice(known), defects=known)
     # An old driver concerns a package as a whole, and not some of its files.
     files = [other.file for other in others if not (other.package and first.cause == "driver-too-old")]
+    costs = [cost for problem in same for cost in problem.costs] if all(problem.costs for problem in same) else []
     return replace(
         first,
+        costs=tuple(dict.fromkeys(costs)),
         more_packages=_beside(first.package, [other.package for other in others]),
         more_files=_beside(first.file, files),
     )
@@ -152,6 +154,8 @@ def _worded(problem: Problem, facts: Facts) -> Finding:
     if more:
         also = "Also too new for it" if problem.cause == "driver-too-old" else "Also at fault"
         finding.summary += f". {also}: {some(more, _MOST_NAMED)}"
+    if problem.costs:
+        finding.summary += f". That affects only {', and '.join(problem.costs)}"
     if problem.weight == Weight.UNTESTED:
         finding.summary, finding.untested = f"{_UNTESTED_RISK}: {finding.summary}", True
     data = {

@@ -48,6 +48,8 @@ class Problem:
     """Tells apart the problems of one cause that have no culprit and are listed one by one, as a sweep's are."""
     more_packages: tuple[str, ...] = ()
     more_files: tuple[str, ...] = ()
+    costs: tuple[str, ...] = ()
+    """The features that are lost, where it is known that nothing else is."""
 
     version: str | None = None
     """The package's version."""

@@ -13,14 +13,14 @@ from packaging.version import InvalidVersion, Version
 
 from validator.binaries.names import is_nvidias
 from validator.catalog import compatibility, toolkits, wheels
-from validator.judging.causes import fitting_torch, major, move_driver
+from validator.judging.causes import fitting_torch, major, move_driver, newest_torch
 from validator.judging.facts import Facts
 from validator.judging.problems import Problem
 from validator.libraries import nvidia
 from validator.libraries.table import library_for
 from validator.model import Remedy
 from validator.util import versions
-from validator.util.wording import listed
+from validator.util.wording import some
 
 Remedies = Iterator[Remedy]
 
@@ -99,20 +99,43 @@ def _old_driver(problem: Problem, facts: Facts) -> Remedies:
     """Yields the releases or the CUDA that suit the driver, and the driver that suits the cell."""
     cuda = major(facts.cuda_driver.cuda)
     needed = problem.cuda or next(filter(facts.cuda_driver.is_too_old_for, (facts.torch_cuda, facts.cuda)), None)
-    culprits = [problem, *(Problem(problem.cause, problem.weight, package=name) for name in problem.more_packages)]
-    releases = [release for culprit in culprits if (release := _release_for_cuda(culprit, cuda))]
-    if releases and cuda != major(needed):
-        names = tuple(name for release in releases for name in release.names)
-        values = tuple(value for release in releases for value in release.values)
-        yield Remedy(action="pin", names=names, values=values, made_for=f"CUDA {cuda}")
-    elif not (problem.package or problem.file):
+    culprits = [name for name in (problem.package, *problem.more_packages) if name and not is_nvidias("", name)]
+    if culprits and facts.cuda_driver.is_too_old_for(facts.torch_cuda):
+        culprits = list(dict.fromkeys(["torch", *culprits]))
+    is_same_major = cuda == major(needed)
+    made_for = f"CUDA {facts.cuda_driver.cuda if is_same_major else cuda}"
+    if culprits and not is_same_major and (releases := _releases_for_driver(culprits, facts)):
+        values = tuple(" ".join(releases.values()).split())
+        yield Remedy(action="pin", names=tuple(releases), values=values, made_for=made_for)
+    elif cuda and (culprits or problem.file):
+        yield Remedy(action="other-build", names=tuple(culprits) or (str(problem.file),), made_for=made_for)
+    elif not problem.file:
         yield from _older_toolkit(facts)
-    elif cuda:
-        yield _other_build(problem, f"CUDA {facts.cuda_driver.cuda if cuda == major(needed) else cuda}")
     if needed:
         floor = compatibility.oldest_driver(needed)
         is_a_patch = facts.branch == major(floor) and facts.cuda_driver.is_too_old_for(needed)
-        yield _driver_for(needed if cuda == major(needed) else f"{major(needed)}.0", floor if is_a_patch else None)
+        yield _driver_for(needed if is_same_major else f"{major(needed)}.0", floor if is_a_patch else None)
+
+
+def _releases_for_driver(packages: Sequence[str], facts: Facts) -> dict[str, str] | None:
+    """Returns what replaces each of these packages on the driver's CUDA, or None if that is not known for them all."""
+    torch = newest_torch(facts) if "torch" in packages else None
+    release = versions.parts(versions.trim(torch or "", 3))
+    found = {}
+    for package in packages:
+        library = library_for(package)
+        if torch and package == "torch":
+            requirement: str | None = f"torch=={versions.trim(torch, 3)}"
+        elif torch and library and library.build_for:
+            continue  # It takes the build for whichever torch is there.
+        elif torch and library and library.for_torch:
+            requirement = library.for_torch(release)
+        else:
+            requirement = library.for_cuda.get(major(facts.cuda_driver.cuda)) if library else None
+        if not requirement:
+            return None
+        found[package] = requirement
+    return found
 
 
 def _newer_than_driver(problem: Problem, facts: Facts) -> Remedies:
@@ -121,10 +144,10 @@ def _newer_than_driver(problem: Problem, facts: Facts) -> Remedies:
         yield from _no_code(problem, facts)
     elif not (problem.package or problem.file):
         yield from _older_toolkit(facts)
-    elif problem.package and facts.cuda_driver.cuda:
-        yield _other_build(problem, f"CUDA {facts.cuda_driver.cuda}")
     if cuda := problem.cuda or next(filter(facts.cuda_driver.is_older_than, [facts.cuda]), None):
         yield _driver_for(cuda)
+    if problem.package and not problem.can_rebuild and facts.cuda_driver.cuda:  # There may be no such release.
+        yield _other_build(problem, f"CUDA {facts.cuda_driver.cuda}")
 
 
 def _own_driver(problem: Problem, facts: Facts) -> Remedies:
@@ -268,7 +291,7 @@ def in_words(remedies: Sequence[Remedy], problem: Problem, facts: Facts) -> str 
 
 
 def _in_words(remedy: Remedy, problem: Problem, facts: Facts) -> str:
-    names = listed(remedy.names) if remedy.names else ""
+    names = some(remedy.names, 8) if remedy.names else ""
     value, quoted = " ".join(remedy.values), " ".join(f"'{value}'" for value in remedy.values)
     source = f", from PyTorch's {remedy.index} index" if remedy.index else ""
     match remedy.action:
@@ -285,8 +308,12 @@ def _in_words(remedy: Remedy, problem: Problem, facts: Facts) -> str:
             return f"remove {names}"
         case "other-build" if remedy.made_for == f"sm_{facts.sm}" and toolkits.last_branch(facts.sm):
             return f"install an older release of {names}, which still has code for sm_{facts.sm}"
+        case "other-build" if remedy.made_for == f"sm_{facts.sm}":
+            return f"install a release of {names} that has native code for sm_{facts.sm}"
+        case "other-build" if remedy.made_for == f"CUDA {facts.cuda_driver.cuda}":
+            return f"install a release of {names} that was built with {remedy.made_for} or earlier"
         case "other-build":
-            return f"install a build of {names} for {remedy.made_for}{source}"
+            return f"install {'builds' if remedy.names[1:] else 'a build'} of {names} for {remedy.made_for}{source}"
         case "rebuild":
             return f"build it again for {remedy.made_for}, with {value}"
         case "set-variable":
