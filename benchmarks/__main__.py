@@ -2,11 +2,13 @@
 
 import sys
 
-from benchmarks import audit, cold, controller, explaining, fleet, warm
+from benchmarks import audit, cold, controller, explaining, fleet, serving, warm
 from benchmarks.stage import stage
 
 PARTS = {
     "cold": cold.measure,
+    "pip": cold.against_pip,
+    "serving": serving.measure,
     "warm": warm.without_gpu,
     "commands": controller.commands,
     "memory": controller.memory,

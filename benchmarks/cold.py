@@ -54,10 +54,11 @@ def measure(stage: Stage) -> Iterator[str]:
     layered = seconds(lambda: _layered(stage, report))
     _remove_images(stage)
     yield f"uv, shared layers, parallel builds {layered:.0f} s: validator is {layered / ours:.1f}x faster"
-    looped = 0.0
-    for torch, cudnn in CELLS:
-        looped += _with_pip(stage, torch, cudnn)
-    yield f"a pip Dockerfile per cell {looped:.0f} s: validator is {looped / ours:.1f}x faster"
+
+
+def against_pip(stage: Stage) -> Iterator[str]:
+    looped = sum(_with_pip(stage, torch, cudnn) for torch, cudnn in CELLS)
+    yield f"a pip Dockerfile per cell {looped:.0f} s"
 
 
 def _disk(stage: Stage) -> tuple[int, int]:
