@@ -16,6 +16,8 @@ _UNDEFINED = "undefined (?:symbol|reference to) :? ['\"`]?"
 _OPTIONAL_LOAD = ("dso_loader", "could not load dynamic library")
 _JAX_CHECKS = "cu(?:da|blas|solver|sparse|fft|pti)"
 _NO_FFMPEG = messages.missing(r"lib(?:av[a-z]{4,6}|swscale|swresample)\.so")
+_TRIES_EACH_FFMPEG = r"failed to load ffmpeg\d extension"
+"""torchaudio logs the error of each release that it tries, and goes on to the next."""
 
 CAUSES = (
     Cause(
@@ -413,7 +415,8 @@ CAUSES = (
             ),
             possible(
                 r"(?:importerror|oserror|error while loading shared libraries): "
-                r"lib(?!cu|nv|python)[\w+.-]{1,40}: cannot open shared"
+                r"lib(?!cu|nv|python)[\w+.-]{1,40}: cannot open shared",
+                without=(_TRIES_EACH_FFMPEG,),
             ),
             possible("could not load libtorchcodec").worded(
                 "torchcodec cannot load a library that it needs, such as FFmpeg's or libpython",
