@@ -20,7 +20,13 @@ from validator.model import AuditKind, CellResult, Finding, Host, Loaded
 from validator.sources.images.model import ImageContents
 from validator.util import versions
 
-_FROM_THE_FILES = ("arch-not-in-wheel", "ptx-unsupported-toolchain", "driver-too-old", "cudnn-arch-dropped")
+_FROM_THE_FILES = (
+    "arch-not-in-wheel",
+    "ptx-unsupported-toolchain",
+    "driver-too-old",
+    "cudnn-arch-dropped",
+    "gpu-unsupported-by-library",
+)
 
 
 @dataclass(frozen=True)
