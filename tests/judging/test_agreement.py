@@ -11,6 +11,8 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from tests.commands.test_audit import saved
+from tests.judging import test_verdict as recorded
 from tests.support import fakes
 from tests.support.binaries import TORCH_SYMBOL, elf, fatbin, system, torch, write
 from validator import api
@@ -87,8 +89,8 @@ class Environment:
         return [self.run(host, is_built) for host in self.hosts]
 
     def audits_of_the_report(self, is_built):
-        saved = CellResult.model_validate_json(self.run(self.measured, is_built).model_dump_json())
-        return [answers.record(subject.of_cell(saved, self.measured), host, host.gpus[0]) for host in self.hosts]
+        kept = CellResult.model_validate_json(self.run(self.measured, is_built).model_dump_json())
+        return [answers.record(subject.of_cell(kept, self.measured), host, host.gpus[0]) for host in self.hosts]
 
 
 def answer(cell):
@@ -135,3 +137,24 @@ def test_a_plan_agrees_with_a_run_on_what_each_wheel_tells_by_itself(environment
         assert foreseen == {one for one in found - by_linking if one[1] != "torch"}
         if not by_linking:
             assert expected == ("fail" if measured == "fail" else "unverified")
+
+
+REFUSED_PTX = {"kernel-ptx": recorded.raised("CUDA_ERROR_UNSUPPORTED_PTX_VERSION")}
+UNKNOWN_GPU = {"kernel-cubin": recorded.raised("invalid value", facts={"target": "sm_120"})}
+
+
+@pytest.mark.parametrize(
+    ("folder", "cuda", "gpu", "probe", "expected"),
+    [
+        (f"{SITE}/nvidia/cu13/lib", "13.1", "9.0", REFUSED_PTX, "pass"),
+        ("/usr/local/cuda/lib64", "13.1", "9.0", REFUSED_PTX, "limited ptx-unsupported-toolchain"),
+        ("/usr/local/cuda/lib64", "12.4", "12.0", UNKNOWN_GPU, "limited nvrtc-arch-unsupported"),
+    ],
+)
+def test_an_audit_agrees_with_a_run_on_an_environments_nvrtc(tmp_path, folder, cuda, gpu, probe, expected):
+    names = (f"libnvrtc.so.{cuda[:2]}", f"libnvrtc-builtins.so.{cuda}")
+    image = saved(tmp_path, torch() | {f"{folder}/{name}": elf(soname=name) for name in names})
+    (audited,) = api.audit(image, gpu=gpu, driver="580").cells
+    mapped = {"libraries": [f"{folder}/{names[0]}"], "facts": {"nvrtc": cuda, "nvrtc_archs": [90]}}
+    ran = recorded.outcome(probe | {"driver": mapped, "nvrtc": mapped}, capability=gpu, wanted=Wanted())
+    assert " ".join([audited.verdict, *(cause.id for cause in audited.causes)]) == ran == expected

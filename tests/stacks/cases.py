@@ -30,6 +30,8 @@ class Answer:
     source: str
     gpus: tuple[str, ...] = GPUS
     driver: str | None = None
+    added: str | None = None
+    """Marks an answer that was written or corrected after validator had judged the stack."""
 
     def fits(self, cause):
         blamed = [cause.id, cause.package, cause.file, *cause.more_packages, *cause.more_files]

@@ -2,6 +2,8 @@
 
 Healthy environments are full of binaries that cannot load: a build for another CUDA or FFmpeg, a TensorRT provider
 without TensorRT, a plugin for a network that is not there. Only the table of libraries makes a file a side library.
+
+Variants are builds of one binary, of which any one is enough. A package's core is its most important binary.
 """
 
 from __future__ import annotations
@@ -38,10 +40,11 @@ def assign(binaries: list[Binary], machine: str | None) -> list[Binary]:
     for package in grouped((binary for binary in binaries if not binary.is_nvidias), package_key):
         roles.update(_within_package(package, machine))
     needed = _needed_by([binary for binary in binaries if roles.get(binary.path, "optional") != "optional"], binaries)
-    for binary in binaries:
-        if binary.is_nvidias:
-            is_needed = (binary.soname or binary.name) in needed and binary.machine in (machine or binary.machine, "")
-            roles[binary.path] = "main" if is_needed else "optional" if binary.missing or binary.program else "side"
+    for binary in (binary for binary in binaries if binary.is_nvidias):
+        if (binary.soname or binary.name) in needed and not _is_for_another_cpu(binary, machine):
+            roles[binary.path] = "main"
+        else:  # Something may still open it by name, if it can be loaded at all.
+            roles[binary.path] = "optional" if binary.missing or binary.program else "side"
     return [replace(binary, role=roles[binary.path]) for binary in binaries]
 
 
@@ -95,14 +98,14 @@ def grouped(binaries: Iterable[Binary], key: Callable[[Binary], Hashable]) -> li
 
 def _within_package(binaries: list[Binary], machine: str | None) -> dict[str, Role]:
     def obstacles(binary: Binary) -> int:
-        foreign = machine is not None and binary.machine not in (machine, "")
-        return 100 * foreign + len(binary.missing) + len(binary.missing_symbols) + len(binary.missing_versions)
+        lacking = len(binary.missing) + len(binary.missing_symbols) + len(binary.missing_versions)
+        return 100 * _is_for_another_cpu(binary, machine) + lacking
 
-    families = []
+    chosen = []
     for variants in grouped(binaries, variant_key):
         # One variant that loads is enough. If none does, the newest of those that come closest stands for them all.
-        families.append([b for b in variants if not obstacles(b)] or [min(reversed(variants), key=obstacles)])
-    loadable = [b for family in families for b in family if not _is_spare(b, binaries)]
+        chosen += [b for b in variants if not obstacles(b)] or [min(reversed(variants), key=obstacles)]
+    loadable = [binary for binary in chosen if not _is_never_needed(binary, binaries)]
     core = max(loadable, key=_importance, default=None)
     has_general_code = any(binary.device_code and not _is_named_for_its_gpu(binary) for binary in loadable)
     library = entry_for(package_of(binaries[0]))
@@ -120,7 +123,11 @@ def _importance(binary: Binary) -> tuple[int, ...]:
     return binary.name == "libtorch_cuda.so", bool(binary.device_code), binary.size
 
 
-def _is_spare(binary: Binary, package: list[Binary]) -> bool:
+def _is_for_another_cpu(binary: Binary, machine: str | None) -> bool:
+    return machine is not None and binary.machine not in (machine, "")
+
+
+def _is_never_needed(binary: Binary, package: list[Binary]) -> bool:
     """Tells whether a binary is a plugin, a sample, a package's tool, or a build for another Python or torch."""
     library = entry_for(package_of(binary))
     if names.is_plugin(binary.name) or _SAMPLE.search(binary.path):
@@ -143,12 +150,13 @@ def _is_for_something_absent(binary: Binary, is_core: bool, machine: str | None)
         return only_add_ons and not (binary.device_code or binary.program)
     if binary.is_torchs and ".cpython-" not in binary.name:  # torch loads all but its modules for add-ons.
         return False
-    if machine and binary.machine not in (machine, ""):
+    if _is_for_another_cpu(binary, machine) or any(map(names.is_add_on_library, binary.missing)):
         return True
-    if any(map(names.is_add_on_library, binary.missing)):
-        return True
+    if binary.device_code:
+        return False
+    # Without kernels of its own, it only binds a library such as FFmpeg or cuDNN for those who have installed that.
     extras = (name for name in binary.missing if not (names.is_cuda_library(name) or names.is_torch_library(name)))
-    return not binary.device_code and (any(extras) or any(name.startswith("libcudnn") for name in binary.missing))
+    return any(extras) or any(name.startswith("libcudnn") for name in binary.missing)
 
 
 def _needed_by(users: list[Binary], binaries: list[Binary]) -> set[str]:

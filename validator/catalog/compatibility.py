@@ -170,6 +170,12 @@ def eager_torch_needs_c_compiler(torch: str, env: Mapping[str, str]) -> bool:
     return shared_with_probe.eager_torch_needs_c_compiler(versions.parts(torch), env)
 
 
+def torchs_magma_lacks_gpu(torch: str, torch_cuda: str, capability: str) -> bool:
+    """Tells whether the MAGMA in PyTorch's own wheels has no code for a GPU that the rest of the wheel serves."""
+    has_magma = _minor(torch) < (2, 16)
+    return has_magma and _minor(torch_cuda) >= (13, 0) and sm(capability) < 80
+
+
 def torch_finds_own_nvrtc_for_cudnn(torch: str) -> bool:
     """Tells whether cuDNN finds the NVRTC of this torch's own wheel.
 

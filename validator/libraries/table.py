@@ -338,18 +338,13 @@ LIBRARIES = (
     ),
     Library("DeepSpeed", ("deepspeed",), "deepspeed", compiles_with=("nvcc",), advice=_BUILD_TOOLS),
 )
+MAGMA = Side(
+    "the routines of torch.linalg that use MAGMA",
+    ("libtorch_cuda_linalg.so",),
+    instead="call torch.backends.cuda.preferred_linalg_library('cusolver'), or run those routines on the CPU",
+)
 TORCH = Library(
-    "PyTorch",
-    ("torch",),
-    "torch",
-    sides=(
-        Side(
-            "the routines of torch.linalg that use MAGMA",
-            ("libtorch_cuda_linalg.so",),
-            instead="call torch.backends.cuda.preferred_linalg_library('cusolver'), or run those routines on the CPU",
-        ),
-        Side("symmetric memory", ("libtorch_nvshmem.so",), used_on=NO_GPU),
-    ),
+    "PyTorch", ("torch",), "torch", sides=(MAGMA, Side("symmetric memory", ("libtorch_nvshmem.so",), used_on=NO_GPU))
 )
 """It is not in `LIBRARIES`, since torch has checks of its own."""
 RUN_TIME_COMPILERS = ("numba", "taichi", "tinygrad", "pycuda", "liger-kernel", "nvidia-cutlass-dsl*", "tilelang")

@@ -7,7 +7,7 @@ from validator.judging import hosts
 from validator.judging.problems import Problem, Problems, Weight, gap, note, predicted
 from validator.judging.verdict import on_shipped_cudnn
 from validator.libraries import nvidia
-from validator.libraries.table import library_for, matches
+from validator.libraries.table import MAGMA, library_for, matches
 from validator.plan import cell_on_host
 from validator.plan.cell_on_host import CellOnHost
 from validator.resolving.torch_builds import TorchBuild
@@ -84,6 +84,9 @@ def _kernels(case: CellOnHost, torch: TorchBuild) -> Problems:
         newest = max(versions.parts(target.rpartition("_")[2])[0] for target in case.build.archs)
         if case.place.sm > newest and (2, 8) <= case.release < (2, 11):
             yield Problem("benign-arch-warning", Weight.HARMLESS)
+        if compatibility.torchs_magma_lacks_gpu(torch.label, torch.cuda, capability):
+            summary = f"torch {torch.label} has a library with no code for {case.place.the_gpu}"
+            yield Problem("arch-not-in-wheel", Weight.LIMITS, summary, MAGMA.instead, "torch", costs=(MAGMA.feature,))
     elif code == "ptx":
         yield gap(f"torch has only PTX for sm_{case.place.sm}, and the libraries beside it may have nothing")
     else:

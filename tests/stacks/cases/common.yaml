@@ -60,6 +60,13 @@ answers:
     by: [ptx-unsupported-toolchain]
     why: FlashAttention 2 and Marlin are PTX from a newer CUDA on these GPUs, so vision and quantized models crash.
     source: https://github.com/vllm-project/vllm/issues/31700
+  vllm-ptx-13.2:
+    gpus: [H100, B200]
+    is: limited
+    by: [_vllm_fa2_C]
+    why: In 0.36.0 the PTX of FlashAttention 2 is from CUDA 13.2, which driver 580 cannot compile. Vision models crash.
+    source: https://github.com/vllm-project/vllm/issues/31700
+    added: after the first verdicts
   vllm-moe-on-t4:
     gpus: [T4]
     is: pass or limited

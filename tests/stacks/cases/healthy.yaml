@@ -4,7 +4,7 @@
 vllm:
   build: pip vllm==0.36.0
   source: vllm
-  except: [cuda-13, linalg-on-t4, vllm-moe-on-t4, flashinfer-compiles, no-ffmpeg]
+  except: [cuda-13, linalg-on-t4, vllm-moe-on-t4, flashinfer-compiles, no-ffmpeg, vllm-ptx-13.2]
 vllm-0.19:
   build: pip vllm==0.19.1
   source: vllm

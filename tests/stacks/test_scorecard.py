@@ -1,0 +1,49 @@
+"""Real stacks get the answers that are expected of them, from the listings that capture.py has kept."""
+
+import pytest
+
+from tests.stacks import listings, scorecard
+from tests.stacks.cases import GPUS, Answer, stacks
+from validator import api
+from validator.model import CellResult, Finding
+
+
+@pytest.mark.parametrize("name", [name for name in stacks() if listings.file_of(name).exists()])
+def test_a_stack_gets_its_answer_on_every_host(name):
+    stack = stacks()[name]
+    found = scorecard.results(stack)
+    wrong = scorecard.misses(stack, found)
+    assert not wrong, scorecard.explained(stack, found, wrong)
+
+
+@pytest.mark.parametrize(
+    ("expected", "verdict", "cause", "mistake"),
+    [
+        ((), "pass", None, None),
+        ((), "unverified", None, "no verdict"),
+        ((), "limited", "ptx", "needless limit"),
+        (("pass", "limited"), "fail", "ptx", "false fail"),
+        (("limited", "fail"), "pass", None, "false pass"),
+        (("fail",), "limited", "ptx", "too mild"),
+        (("fail",), "fail", "driver", "wrong cause"),
+        (("fail",), "fail", "ptx", None),
+    ],
+)
+def test_the_scorecard_tells_each_kind_of_mistake(expected, verdict, cause, mistake):
+    answers = [Answer(expected, ["ptx"], "why", "source")] if expected else []
+    causes = [Finding(id=cause, blame="combination", summary="", fix="")] if cause else []
+    assert scorecard.miss(answers, CellResult(id="it", verdict=verdict, causes=causes)) == mistake
+
+
+@pytest.mark.parametrize(
+    ("name", "cuda", "torch"),
+    [("transformers", "13.0", "2.16.0"), ("cupy", "13.0", "2.14.1"), ("easyocr", "12.8", "2.8.0")],
+)
+def test_the_tables_agree_with_the_files_of_a_real_torch(name, cuda, torch):
+    def answer(cell):
+        return cell.verdict, [cause.id for cause in cell.causes if cause.id != "benign-arch-warning"]
+
+    matrix = api.parse_matrix(f"{{cuda: '{cuda}', torch: '{torch}', suite: quick}}")
+    planned = api.plan(matrix, gpu=GPUS, driver="580.95.05", backend="local", offline=True).cells
+    audited = scorecard.results(stacks()[name])
+    assert list(map(answer, planned)) == [answer(audited[gpu, "new"]) for gpu in GPUS]
