@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import audit, cold, controller, explaining, fleet, serving, warm
+from benchmarks import audit, cold, controller, explaining, fleet, preflight, serving, warm
 from benchmarks.stage import stage
 
 PARTS = {
@@ -16,9 +16,10 @@ PARTS = {
     "explain": explaining.measure,
     "fleet": fleet.measure,
     "gpu": warm.on_gpu,
+    "preflight": preflight.measure,
 }
 
-chosen = sys.argv[1:] or [name for name in PARTS if name != "gpu"]
+chosen = sys.argv[1:] or [name for name in PARTS if name not in ("gpu", "preflight")]
 if unknown := set(chosen) - PARTS.keys():
     sys.exit(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
 with stage() as place:

@@ -9,15 +9,18 @@ from validator.backends.interface import BackendOptions
 from validator.commands import audit as audit_command
 from validator.commands import loading
 from validator.commands import plan as plan_command
+from validator.commands import preflight as preflight_command
 from validator.commands import run as run_command
 from validator.commands.cells import expanded
 from validator.commands.hosts import HostChoice
+from validator.commands.preflight import PreflightError
 from validator.commands.recommend import Recommendation, recommend
 from validator.judging import logs as text
 from validator.judging.facts import Facts
 from validator.matrix import document, expand, reader
 from validator.matrix.model import Cell, Matrix
 from validator.model import CellResult, Finding, Report
+from validator.probe.preflight import TIMEOUT
 from validator.probe.registry import SUITES
 from validator.reports import files, formats, gates, output_folder
 from validator.reports.changes import Thresholds
@@ -31,6 +34,7 @@ from validator.util.tasks import Silence
 __all__ = [
     "CellResult",
     "HostError",
+    "PreflightError",
     "Recommendation",
     "Report",
     "Thresholds",
@@ -47,6 +51,7 @@ __all__ = [
     "missing",
     "parse_matrix",
     "plan",
+    "preflight",
     "recommend",
     "render",
     "run",
@@ -144,6 +149,15 @@ def audit(
     return audit_command.audit(
         [os.fspath(target) for target in targets], hosts, matrix or Matrix("the arguments"), Silence()
     )
+
+
+def preflight(devices: object = None, *, timeout: float = TIMEOUT) -> str:
+    """Checks GPUs with this process's torch, and returns a line that says what has passed.
+
+    `devices` is one of torch's CUDA devices or several, and by default the current one. Raises PreflightError if one
+    cannot be used. torch's settings and random state stay as they were.
+    """
+    return preflight_command.check_in_this_process(devices, timeout)
 
 
 def _several(values: Sequence[str]) -> Sequence[str]:

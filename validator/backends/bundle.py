@@ -58,7 +58,7 @@ class ProbePlan(Plan):
         paths = dict.fromkeys(path for own in self.own for path in own.files.values())
         members = {path: Path("own", str(number)) for number, path in enumerate(paths)}
         packed = [replace(own, files={name: members[path] for name, path in own.files.items()}) for own in self.own]
-        buffer = io.BytesIO(_code())
+        buffer = io.BytesIO(code("main"))
         with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
             archive.writestr("plan.json", replace(self, own=tuple(packed)).to_json())
             for path, member in members.items():
@@ -76,12 +76,13 @@ class ProbePlan(Plan):
 
 
 @cache
-def _code() -> bytes:
+def code(entry: str, *more: str) -> bytes:
+    """Returns a zip archive that starts the probe's module `entry`. `more` names further packages to bundle."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", f"from {_PACKAGE}.probe.main import main\nmain()\n")
+        archive.writestr("__main__.py", f"from {_PACKAGE}.probe.{entry} import main\nmain()\n")
         archive.writestr(f"{_PACKAGE}/__init__.py", (_FOLDER / "__init__.py").read_bytes())
-        for path in sorted(path for package in _BUNDLED for path in (_FOLDER / package).rglob("*.py")):
+        for path in sorted(path for package in (*_BUNDLED, *more) for path in (_FOLDER / package).rglob("*.py")):
             archive.writestr(f"{_PACKAGE}/{path.relative_to(_FOLDER).as_posix()}", path.read_bytes())
     return buffer.getvalue()
 

@@ -112,8 +112,31 @@ def check(
     _run_and_show(matrix, [Cell()], Request(), options, strict, form, details)
 
 
+def preflight(
+    command: Annotated[
+        list[str] | None, Argument(metavar="[-- COMMAND...]", help="The job, which starts if every GPU passes.")
+    ] = None,
+    export: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the preflight as one file that needs only a Python.")
+    ] = None,
+    python: Annotated[str | None, Option(metavar="PATH", help="The interpreter that the job uses.")] = None,
+    timeout: Annotated[int, Option(metavar="SECONDS", min=1, help="The time for each check.")] = 120,
+    no_torch: Annotated[bool, Option("--no-torch", help="Run only the kernel check, even beside a torch.")] = False,
+) -> None:
+    """Check every visible GPU in seconds, and then start a job."""
+    from validator.commands import preflight as checking
+    from validator.probe.preflight import TIMEOUT, finish
+
+    if not export:
+        finish(checking.check(_current_python(python), timeout, not no_torch), command or ())
+    if command or python or no_torch or timeout != TIMEOUT:
+        raise UsageError("--export only writes the file; give the command and the other flags when you run that")
+    checking.export(export)
+    output.say(f"Wrote {export}. Run it with the job's Python: python3 {export} -- COMMAND")
+
+
 def _current_python(chosen: str | None) -> str:
-    """Returns the interpreter that `check` tests.
+    """Returns the interpreter that `check` and `preflight` test.
 
     Unless one is chosen, it is validator's own if that has torch, and else the one on PATH. Installed as a tool,
     validator has an environment of its own, which is not the one that the user means.
@@ -335,6 +358,7 @@ def clean(
 COMMANDS: flags.Commands = {
     "run": run,
     "check": check,
+    "preflight": preflight,
     "list": list_cells,
     "shell": shell,
     "bisect": bisect,

@@ -67,6 +67,8 @@ class Plan:
     """For tests of the sweep: the fields of its `Target`."""
     peer: str | None = None
     """The UUID of a second GPU, which only the built-in torch checks get to see."""
+    keeps_settings: bool = False
+    """The checks run inside the user's own program, and must not change torch's settings."""
     scratch: str | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(6))
 

@@ -47,12 +47,14 @@ Function = Callable[..., Any]
 def random(ctx: Context, *shape: int) -> Any:
     """Returns a random float64 tensor that is the same in every cell and every run, whichever checks came before."""
     seed = zlib.crc32(repr((next(ctx.draws), shape)).encode())
-    return ctx.torch.randn(shape, dtype=ctx.torch.float64, generator=ctx.torch.Generator().manual_seed(seed))
+    generator = ctx.torch.Generator().manual_seed(seed)
+    return ctx.torch.randn(shape, dtype=ctx.torch.float64, device="cpu", generator=generator)
 
 
 @contextlib.contextmanager
 def tf32(ctx: Context, allowed: bool) -> Iterator[None]:
-    backends = (ctx.torch.backends.cudnn, ctx.torch.backends.cuda.matmul)
+    """Switches TF32 on or off meanwhile, unless the settings belong to the user's program."""
+    backends = () if ctx.plan.keeps_settings else (ctx.torch.backends.cudnn, ctx.torch.backends.cuda.matmul)
     before = [backend.allow_tf32 for backend in backends]
     for backend in backends:
         backend.allow_tf32 = allowed
@@ -117,6 +119,8 @@ def _tf32_forced_by(ctx: Context) -> str | None:
     """Returns the variable that keeps TF32 on although it has just been switched off, if there is one."""
     if needs.ampere(ctx.setup):
         return None
+    if ctx.plan.keeps_settings:  # Even reading the flags raises an error once a program has used torch's newer ones.
+        return "the program"
     if os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):
         return f"NVIDIA_TF32_OVERRIDE={os.environ['NVIDIA_TF32_OVERRIDE']}"
     # From torch 2.0 this variable sets only the initial value, and the flag reads as off here.

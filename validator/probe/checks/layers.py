@@ -45,7 +45,7 @@ def convolve(
             if _plain_case_uses_cudnn(ctx):
                 raise Unsupported(f"this torch runs such a convolution as {backend}, not through cuDNN")
             raise Failure(f"the backward pass would run as {backend}, not through cuDNN", "cudnn-not-used")
-        allow_tf32 = torch.backends.cudnn.allow_tf32
+        allow_tf32 = not ctx.plan.keeps_settings and torch.backends.cudnn.allow_tf32
         return torch.cudnn_convolution(x, weight, padding, ones, ones, groups, False, False, allow_tf32)
 
     def reference(x: Any, weight: Any) -> Any:
