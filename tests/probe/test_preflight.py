@@ -3,7 +3,6 @@
 import os
 import pickle
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -152,8 +151,8 @@ def test_a_command_that_does_not_exist_ends_as_in_a_shell(machine):
 
 
 def test_the_oldest_python_runs_the_file(machine):
-    python = shutil.which("python3.8")
-    found = python and subprocess.run([python, "-c", "import sys; print(sys.executable)"], capture_output=True).stdout
+    ask = "PYENV_VERSION=3.8 python3.8 -c 'import sys; print(sys.executable)'"
+    found = subprocess.run(ask, shell=True, capture_output=True).stdout
     if not found:
         pytest.skip("there is no Python 3.8 on PATH")
     done = run(machine, python=found.decode().strip(), FAULT="ecc")

@@ -18,7 +18,7 @@ _SPELLINGS_OF_ESCAPE = ("^[", "\u241b", "\ufffd", "\u2190", "#033")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]")
 _BARE_COLOUR = re.compile(r"\[[0-9;]{1,20}m")
 _PLAIN = {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "&gt;": ">", "&lt;": "<", "&quot;": '"'}
-_PLAIN |= {"&#39;": "'", "\x00": "", "\ufeff": "", "\u200b": "", "%20": " ", "&#x27;": "'", "&nbsp;": " "}
+_PLAIN.update({"&#39;": "'", "\x00": "", "\ufeff": "", "\u200b": "", "%20": " ", "&#x27;": "'", "&nbsp;": " "})
 _MARKUP = re.compile(r"\*\*|</?(?:b|strong|code|pre)>|\\(?=[_*\[\]])")
 _SOURCE_COLUMN = re.compile(r"  \w{1,60}\.py:\d{1,5} *$", re.MULTILINE)  # Rich puts it amid a wrapped message.
 _LINE_BREAK = re.compile(r"<br ?/?>|#012")

@@ -200,7 +200,7 @@ class Attempt:
 def _is_a_changed_interface(error: Exception) -> bool:
     """Tells whether a line of ours asked for a name, or passed an argument, that this release of the library lacks."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    ours = frames[-1].f_globals.get("__package__") == f"{__package__}.libraries"
+    ours = frames[-1].f_globals.get("__name__") == Trial.__module__
     return ours and isinstance(error, (AttributeError, TypeError))
 
 
