@@ -2,8 +2,10 @@
 
 import importlib.util
 import re
+import secrets
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import docker
@@ -55,18 +57,19 @@ def image(host, wheel_source):
 
 def contained(host, image, command, routes=ROUTES, **options):
     """Gives the exit code and the output of a container, whose GPUs come by the first route that the engine has."""
-    options = {"network_mode": "none", **options}
-    container = host.client.containers.create(image, command, device_requests=routes[:1], **options)
+    name = f"validator-test-{secrets.token_hex(6)}"
     try:
-        try:
-            container.start()
-        except docker.errors.APIError:
-            if len(routes) < 2:
-                raise
-            return contained(host, image, command, routes[1:], **options)
+        container = host.client.containers.run(
+            image, command, name=name, detach=True, network_mode="none", device_requests=routes[:1], **options
+        )
         code, said = container.wait(timeout=300)["StatusCode"], container.logs().decode()
+    except docker.errors.APIError:
+        if len(routes) < 2:
+            raise
+        return contained(host, image, command, routes[1:], **options)
     finally:
-        container.remove(force=True)
+        with suppress(docker.errors.NotFound):
+            host.client.api.remove_container(name, force=True)
     print(said)
     return code, said
 

@@ -13,7 +13,7 @@ CUBLAS = "/usr/local/cuda/lib64/libcublas.so.13"
 CUDNN = "/env/site-packages/nvidia/cudnn/lib/libcudnn.so.9"
 
 
-def outcome(mapped=None, cudnn="9.19.0", named=True, verified="ran", kernel="pass"):
+def judged(mapped=None, cudnn="9.19.0", named=True, verified="ran", kernel="pass", **asked):
     """`mapped` has the libraries in the process of the cell's one package. None stands for no package."""
     inventory = Inventory(distributions=(Distribution("jax-cuda13-plugin", "1", "/env"),) if mapped is not None else ())
     planned = [
@@ -26,7 +26,12 @@ def outcome(mapped=None, cudnn="9.19.0", named=True, verified="ran", kernel="pas
     for event in (*planned, *packages, events.End()):
         transcript.feed(events.line_of("token", event))
     wanted = Wanted("H100", "/env", None, "9.19.0.56", "wheel", "13.0", cudnn_named=named)
-    cell = verdict.judged(CellResult(id="c", gpu="H100"), HOST, transcript, [r.check for r in planned], wanted)
+    record = CellResult(id="c", gpu="H100", **asked)
+    return verdict.judged(record, HOST, transcript, [r.check for r in planned], wanted)
+
+
+def outcome(**options):
+    cell = judged(**options)
     return " ".join([cell.verdict, *(f"{cause.id}:{cause.axis}" for cause in cell.causes)])
 
 
@@ -48,3 +53,9 @@ def outcome(mapped=None, cudnn="9.19.0", named=True, verified="ran", kernel="pas
 )
 def test_an_axis_passes_only_if_a_process_loaded_it(options, expected):
     assert outcome(**options) == expected
+
+
+@pytest.mark.parametrize(("asked", "expected"), [({"sweep": 100}, "unverified"), ({"speed": True}, "pass")])
+def test_a_sweep_or_timings_that_need_torch_are_not_dropped_in_silence(asked, expected):
+    plain, cell = judged([CUBLAS, CUDNN]), judged([CUBLAS, CUDNN], **asked)
+    assert (cell.verdict, len(cell.notes)) == (expected, len(plain.notes) + 1)

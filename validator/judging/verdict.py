@@ -60,6 +60,7 @@ def judged(
     cell.checks = [identified, *checks] if identified else checks
     cell.features = _features(cell.checks)
     cell.ran_on_gpu, about_gpu = _gpu_work(cell, installation)
+    about_gpu += _extras_without_torch(cell)
 
     all_answered = all(name in transcript.results for name in planned)
     problems = _beside_a_broken_host([*_lacking_features(cell, all_answered), *_of_checks(cell, found, facts)])
@@ -144,6 +145,17 @@ def _diagnosed(name: str, transcript: Transcript, facts: Facts) -> CheckResult:
 
 def _is_torchs(check: CheckResult) -> bool:
     return check.name in CHECKS and CHECKS[check.name].group == "torch"
+
+
+def _extras_without_torch(cell: CellResult) -> list[Problem]:
+    """Returns a gap for a sweep, and a note for timings, that were asked of a cell without torch."""
+    if any(map(_is_torchs, cell.checks)):
+        return []
+    lost = {
+        "sweep": gap("the sweep needs torch, so none of its cases was run"),
+        "speed": note("the timed workloads need torch, so nothing was timed"),
+    }
+    return [lost[extra] for extra in cell.extras]
 
 
 def _gpu_work(cell: CellResult, installation: Installation | None) -> tuple[bool, list[Problem]]:

@@ -8,7 +8,6 @@ import itertools
 import math
 import os
 import re
-import statistics
 import sys
 import tempfile
 import time
@@ -114,6 +113,8 @@ class Context:
 
         The first work that a check times is repeated, and gives the check's first-call and steady time.
         """
+
+        import statistics  # It is slow to import, and most of the probe's processes time nothing.
 
         def once() -> tuple[T, float]:
             started = time.perf_counter()

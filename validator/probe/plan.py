@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import secrets
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Mapping
@@ -70,7 +70,7 @@ class Plan:
     keeps_settings: bool = False
     """The checks run inside the user's own program, and must not change torch's settings."""
     scratch: str | None = None
-    token: str = field(default_factory=lambda: secrets.token_hex(6))
+    token: str = field(default_factory=lambda: os.urandom(6).hex())
 
     @property
     def group_deadline(self) -> float:

@@ -280,7 +280,7 @@ def _fault_of_checks(gpu: str, results: Sequence[Result], driver: str | None = N
         return replace(fault, summary="no kernel could be compiled, so the GPU was not tested")
     if last.status != "fail":
         return None
-    values = {name: facts[name] for name in ("cudnn", "cudnn_compiled") if name in facts}
+    values: dict[str, str] = {name: facts[name] for name in ("cudnn", "cudnn_compiled") if name in facts}
     versions = {"torch": facts.get("torch"), "cuDNN": facts.get("cudnn"), "driver": driver}
     values.update({f"the_{name.lower()}": f"{name} {version}" for name, version in versions.items() if version})
     error = f"in {last.check}, {last.detail}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import glob
 import os
@@ -55,6 +56,16 @@ def load_nvrtc(path: str) -> ctypes.CDLL:
     for builtins in glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "libnvrtc-builtins.so.*")):
         ctypes.CDLL(builtins, ctypes.RTLD_GLOBAL)
     return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+
+
+def installed_version(*distributions: str) -> str | None:
+    """Returns the version of the first of these distributions that is installed."""
+    from importlib import metadata  # It is slow to import, and few of the probe's processes get here.
+
+    for name in distributions:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            return metadata.version(name)
+    return None
 
 
 def find_nvcc() -> str | None:

@@ -184,6 +184,12 @@ def test_an_operation_from_an_entry_point(environment, run, tried, expected):
     assert outcome(environment.with_entry(run, tried_on_gpu=tried).judged()) == expected
 
 
+def test_an_operation_that_asks_for_a_name_which_the_release_lacks_does_not_fail_the_cell(environment):
+    """The stand-in torch has none of the functions that the operation for torchaudio calls."""
+    cell = environment.install("torchaudio", {"torchaudio/__init__.py": "import torch"}, "2.11.0").judged()
+    assert outcome(cell) == "limited unknown:torchaudio"
+
+
 def test_an_entry_that_cannot_be_used_is_reported(environment):
     cell = environment.with_entry("pass", mistyped=1).judged()
     assert outcome(cell) == "fail package-import-failed:solver"

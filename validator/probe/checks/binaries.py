@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
 import time
 from ctypes import c_void_p
-from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...binaries.model import Binary, DeviceCode, Inventory
 from ..compatibility import cubin_runs_on
 from ..context import Context
 from ..driver import Ctypes, CudaError, open_device
 from ..registry import check
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 SECONDS = 15
 _LARGEST_FATBIN = 64 << 20
@@ -35,6 +36,8 @@ def ask_driver(inventory: Inventory, seconds_to_start: float) -> list[Answer]:
     torch and NVIDIA's libraries are left out, as checks run them. The time limit counts from the first answer, because
     on a busy host CUDA alone can take longer than that to start.
     """
+    import multiprocessing  # Every process of the probe imports this module, and only one gets here.
+
     binaries = inventory.own_device_code()
     # Every file's commonest kind comes before any file's second.
     questions = sorted(((kind, b) for b in binaries for kind in range(len(b.device_code))), key=lambda pair: pair[0])

@@ -8,7 +8,6 @@ import os
 import subprocess
 import tempfile
 from ctypes import byref, c_float, c_int, c_uint64, c_void_p
-from importlib import metadata
 from typing import Any
 
 from .. import toolkit
@@ -24,13 +23,6 @@ extern "C" __global__ void axpy(float a, const float *x, float *y, int n) {
 }
 """
 LENGTH, BLOCK, SCALE = 4099, 128, 2.5
-
-
-def _bindings_version() -> str | None:
-    for name in ("cuda-bindings", "cuda-python"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            return metadata.version(name)
-    return None
 
 
 def _nvrtc_path(ctx: Context) -> str | None:
@@ -64,7 +56,7 @@ def _compiler(ctx: Context) -> Api:
             raise Failure("the image's toolkit has no libnvrtc", "cuda-library-not-found")
         library, major, minor = toolkit.load_nvrtc(path), c_int(), c_int()
         library.nvrtcVersion(byref(major), byref(minor))
-        bindings = _bindings_version()
+        bindings = toolkit.installed_version("cuda-bindings", "cuda-python")
         # Bindings of another major would fetch an NVRTC of their own.
         usable = "kernel" in ctx.plan.pythons or numbers(bindings)[:1] == (major.value,)
         usable = usable and (not ctx.plan.gpu or _bindings_find_the_driver())

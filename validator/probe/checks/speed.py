@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import math
-import statistics
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -39,6 +38,8 @@ class Timing:
 
 
 def measure(call: Callable[[], object], wait: Callable[[], object], monitor: Monitor) -> Timing:
+    import statistics  # It is slow to import, and few of the probe's processes get here.
+
     def calls_for(seconds: float) -> list[float]:
         times: list[float] = []
         while sum(times) * (1 + REST_FACTOR) < seconds:

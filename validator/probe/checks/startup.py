@@ -8,9 +8,8 @@ import importlib.util
 import os
 import re
 import sys
-from importlib import metadata
 
-from .. import needs
+from .. import needs, toolkit
 from ..compatibility import torch_accepts_cudnn
 from ..context import Context, Failure
 from ..registry import check
@@ -18,18 +17,13 @@ from .compare import DEVICE, compare, random
 
 
 def _pinned_cudnn() -> str | None:
+    from importlib import metadata  # It is slow to import, and few of the probe's processes get here.
+
     with contextlib.suppress(metadata.PackageNotFoundError):
         for requirement in metadata.requires("torch") or []:
             found = re.match(r"nvidia[-_]cudnn[-_]cu\d+\s*\(?==\s*([\d.]+)", requirement)
             if found:
                 return found[1]
-    return None
-
-
-def _installed_cudnn() -> str | None:
-    for major in (13, 12, 11):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            return metadata.version(f"nvidia-cudnn-cu{major}")
     return None
 
 
@@ -46,7 +40,8 @@ def _cuda_wheels() -> dict[str, list[str]]:
 
 @check("torch-import", gpu=False, gate=True)
 def torch_import(ctx: Context) -> None:
-    ctx.facts.update(python=sys.version.split()[0], cudnn_wheel=_installed_cudnn(), cudnn_pinned=_pinned_cudnn())
+    cudnn_wheel = toolkit.installed_version("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "nvidia-cudnn-cu11")
+    ctx.facts.update(python=sys.version.split()[0], cudnn_wheel=cudnn_wheel, cudnn_pinned=_pinned_cudnn())
     ctx.facts["cuda_wheels"] = _cuda_wheels()
     if not importlib.util.find_spec("torch"):
         raise Failure(f"{sys.executable} has no torch", "torch-not-installed")
