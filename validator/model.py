@@ -402,7 +402,7 @@ class TargetHost(Record):
     arch: str | None = None
 
 
-AuditKind = Literal["image", "wheel", "folder", "file", "cell"]
+AuditKind = Literal["image", "wheel", "folder", "file", "cell", "lock"]
 AUDIT_SUITE = "audit"
 """The suite of a record that comes from reading files, and not from running checks."""
 

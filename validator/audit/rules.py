@@ -29,10 +29,10 @@ _CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompile
 def problems(subject: Subject, facts: Facts) -> list[Problem]:
     """Returns the weighed problems of a subject's files, on one GPU and driver."""
     found = [*subject.known_faults, *binaries.problems(subject.installation, subject.arch), *_nothing_to_run(subject)]
-    if subject.kind in ("image", "folder"):
+    if subject.kind in ("image", "folder", "lock"):
         found += [*_incomplete_libraries(subject.installation), *_lacking_libraries(subject), *_from_the_host(subject)]
         found += [*_cudnn_release(subject), *_of_the_variables(subject, facts)]
-    if subject.kind == "folder" or subject.complete:
+    if subject.kind in ("folder", "lock") or subject.complete:
         found += _lacking_tools(subject)
     return on_host(subject, facts, [*found, *_without_its_cuda(subject)])
 
@@ -211,6 +211,6 @@ def _toolkit(subject: Subject, facts: Facts) -> Problems:
         found += hosts.toolkit_against_driver(cuda, facts)
     for problem in in_suite(found, {"kernel-cubin": True, "kernel-ptx": False}):
         most = Weight.BREAKS
-        if subject.policy.existing:
+        if subject.policy.existing or subject.kind == "lock":
             most = hosts.weight_of_unasked_toolkit(problem.cause, path, facts, subject.installation.needs_ptx)
         yield note(hosts.UNUSED_PTX) if most == Weight.NOTE else replace(problem, weight=max(problem.weight, most))

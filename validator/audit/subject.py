@@ -31,7 +31,7 @@ _FROM_THE_FILES = (
 
 @dataclass(frozen=True)
 class Subject:
-    """An image, a wheel, a folder, a file or a recorded cell, with the inventory of its binaries."""
+    """An image, a wheel, a folder, a file, a lock or a recorded cell, with the inventory of its binaries."""
 
     name: str
     """As the user gave it."""
@@ -73,7 +73,8 @@ class Subject:
         if self.measured:
             mapped = (path for path in self.measured.libraries.get("kernel", ()) if "/libnvrtc" in path)
             return self.measured.nvrtc, next(mapped, None)
-        return _nvrtc(self.inventory, not self.complete) if self.kind in ("image", "folder") else (None, None)
+        is_environment = self.kind in ("image", "folder", "lock")
+        return _nvrtc(self.inventory, not self.complete) if is_environment else (None, None)
 
     @property
     def toolkit(self) -> str | None:

@@ -17,7 +17,7 @@ from validator.util.errors import CellProblem, Exit, ValidatorError
 JOBS = {
     "Test an image, an environment or a matrix": ("run", "check", "audit"),
     "Guard a job": ("preflight",),
-    "Choose a base image and ship it": ("init", "list", "plan", "recommend", "build"),
+    "Choose a base image and ship it": ("solve", "init", "list", "plan", "recommend", "build"),
     "Gate a release": ("report", "diff", "schema"),
     "Find out what is wrong": ("doctor", "explain", "bisect", "shell"),
     "Get the disk back": ("clean",),

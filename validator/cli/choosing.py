@@ -10,6 +10,7 @@ from typer import Argument, Option
 from validator.cli import flags, inputs, output
 from validator.matrix.model import Matrix
 from validator.reports import files, gates, output_folder
+from validator.reports.formats import layout
 from validator.reports.formats.layout import wrap
 from validator.util.errors import Exit, UsageError
 from validator.util.tasks import Task
@@ -117,6 +118,40 @@ def audit(
     raise typer.Exit(command.exit_code(report, strict))
 
 
+def solve(
+    hosts: Annotated[flags.Hosts, "gpu", "driver", "arch"],
+    access: Annotated[flags.Access, "gpus", "allow_no_gpu", "attach"],
+    packages: Annotated[
+        flags.Texts, Argument(metavar="[PACKAGE]...", help="A requirement, such as vllm or 'transformers>=5'.")
+    ] = None,
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="PATH", help="Mend a project, a dependency file, an environment or a run's report."),
+    ] = None,
+    cell: Annotated[str | None, Option(metavar="ID", help="The report's cell to mend, if several have failed.")] = None,
+    python: Annotated[str | None, Option(metavar="X.Y", help="The Python.  [default: 3.12 if that will do]")] = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Run the answer on this host, and try the next if it fails.")
+    ] = False,
+    backend: Annotated[flags.BackendName, Option(help="Where --verify runs.")] = "auto",
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a lock, a Dockerfile and a matrix there.")] = None,
+    site: flags.Settings = None,
+    form: flags.Format = "table",
+) -> None:
+    """Find the newest versions of your packages whose GPU code runs on every host."""
+    from validator.commands import solve as command
+    from validator.running.options import RunOptions
+    from validator.solving import answers
+
+    matrix = inputs.with_settings(command.matrix_of(packages or ()), site)
+    options = RunOptions(backend, access.options()) if verify else None
+    request = command.Request(hosts.choice(), python, source, cell, options, out)
+    with output.progress() as progress:
+        answer = command.solve(matrix, request, progress)
+    output.show(form, answer.model_dump(), layout.lines(answers.blocks(answer)))
+    raise typer.Exit(answer.exit_code)
+
+
 def recommend(
     paths: Annotated[
         list[Path] | None, Argument(metavar="[REPORT]...", help="A report from each host.  [default: validator-out]")
@@ -198,4 +233,11 @@ def build(
     output.say(f"\nBuilt {name} from {cell.id}" + (f", and pushed it as {built.digest}" if push else "") + ".")
 
 
-COMMANDS: flags.Commands = {"init": init, "plan": plan, "audit": audit, "recommend": recommend, "build": build}
+COMMANDS: flags.Commands = {
+    "init": init,
+    "solve": solve,
+    "plan": plan,
+    "audit": audit,
+    "recommend": recommend,
+    "build": build,
+}

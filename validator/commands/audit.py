@@ -45,7 +45,7 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
         return [wheel(target, path, task)]
     if saved.looks_like_saved_image(path):
         return _saved(target, path, archs, task)
-    if _is_report(path):
+    if is_report(path):
         beside = _wheels_in(path) if path.is_dir() else []
         return [*_report(target, path), *(wheel(name, Path(name), task) for name in beside)]
     if path.is_dir():
@@ -130,7 +130,7 @@ def wheel(name: str, path: Path, task: Task) -> Subject:
     return subjects.of_wheel(name, path, *wheel_contents.read(path, task))
 
 
-def _is_report(path: Path) -> bool:
+def is_report(path: Path) -> bool:
     return path.suffix == ".json" if path.is_file() else (path / files.NAME).is_file() and (path / "logs").is_dir()
 
 

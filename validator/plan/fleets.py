@@ -114,7 +114,7 @@ def add_answer(report: Report, predict: Predict) -> None:
 
     def newer_drivers(record: CellResult) -> list[str]:
         host, gpu = where(record)
-        return _newer_drivers(host.driver, gpu.compute_capability if gpu else None)
+        return newer_drivers_for(host.driver, gpu.compute_capability if gpu else None)
 
     def verdict_on(record: CellResult, driver: str) -> Verdict | None:
         host, gpu = where(record)
@@ -129,7 +129,7 @@ def add_answer(report: Report, predict: Predict) -> None:
 
 
 @cache
-def _newer_drivers(driver: str | None, capability: str | None) -> list[str]:
+def newer_drivers_for(driver: str | None, capability: str | None) -> list[str]:
     """Returns the newer driver branches that support this GPU.
 
     A full version is given only for a move within the host's own branch.

@@ -39,27 +39,39 @@ def forecast(
     `more` is what the look-ups found, and `of_files` gives what the files that were read show on a host.
     """
     case, suite = CellOnHost.of(record, stack, Facts.of(host, gpu), has_images), record.suite or "standard"
+    return judge(problems(case, suite, record.sweep, more, of_files), case.facts(), brief=suite == "quick")
+
+
+def problems(
+    case: CellOnHost,
+    suite: str,
+    sweep: int,
+    more: Sequence[Problem],
+    of_files: Callable[[Facts], Sequence[Problem]],
+    forward_compat: bool = True,
+) -> list[Problem]:
+    """Returns a cell's problems on a host, each weighed as the suite's checks would count it."""
     obstacles = cell_on_host.obstacles(case)
     planned = {name: fatal for name, fatal in _selected(suite, case.required).items() if name not in obstacles}
     if not case.prefers_cudnn_attention and "attention" not in case.required:
         planned |= {name: False for name in planned if checks.CHECKS[name].feature == "attention"}
-    if record.sweep >= _CASES_TO_MEET_A_DEFECT:
+    if sweep >= _CASES_TO_MEET_A_DEFECT:
         # The sweep will meet these defects too, so it counts as their checks would.
         swept = [defect.check for defect in defects.DEFECTS if defect.in_sweep and defect.check]
         fatal = "sweep" in case.required
         planned |= {name: fatal or planned.get(name, False) for name in swept if name not in obstacles}
 
-    def weighed(problems: Iterable[Problem]) -> list[Problem]:
-        return in_suite((problem for problem in problems if problem.check not in obstacles), planned)
+    def weighed(found: Iterable[Problem]) -> list[Problem]:
+        return in_suite((problem for problem in found if problem.check not in obstacles), planned)
 
     def on(place: Facts) -> list[Problem]:
         return [*weighed(rules.of_stack(replace(case, place=place))), *of_files(place)]
 
-    compat = versions.trim(stack.cuda, 2) if has_images else None  # NVIDIA's images have their toolkit's libcuda.
+    # NVIDIA's images have their toolkit's libcuda.
+    compat = versions.trim(case.stack.cuda, 2) if case.has_images and forward_compat else None
     of_stack = hosts.with_forward_compatibility(case.place, compat, on)
     others = [*rules.of_gate(case), *_of_features(case, planned, obstacles)]
-    problems = [*weighed([*more, *hosts.host(case.place)]), *of_stack, *weighed(others)]
-    return judge(problems, case.facts(), brief=suite == "quick")
+    return [*weighed([*more, *hosts.host(case.place)]), *of_stack, *weighed(others)]
 
 
 def _of_features(case: CellOnHost, planned: Collection[str], obstacles: Mapping[str, str]) -> Problems:

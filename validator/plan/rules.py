@@ -4,12 +4,16 @@ from dataclasses import replace
 
 from validator.catalog import compatibility, defects, gpus, images, toolkits, wheels
 from validator.judging import hosts
+from validator.judging.facts import Facts
 from validator.judging.problems import Problem, Problems, Weight, gap, note, predicted
 from validator.judging.verdict import on_shipped_cudnn
 from validator.libraries import nvidia
 from validator.libraries.table import MAGMA, library_for, matches
+from validator.model import Pin
 from validator.plan import cell_on_host
 from validator.plan.cell_on_host import CellOnHost
+from validator.resolving import cuda_needs
+from validator.resolving.stacks import cudnn_pin
 from validator.resolving.torch_builds import TorchBuild
 from validator.util import versions
 
@@ -39,6 +43,23 @@ def of_stack(case: CellOnHost) -> Problems:
         yield from hosts.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
         yield from hosts.toolkit_against_driver(case.stack.cuda, case.place)
     yield from _compilers(case)
+    if not torch and (cudnn := cudnn_pin(case.lock)) and cuda_needs.cudnn_loaded(case.lock, case.stack.cuda):
+        yield from (problem for problem in of_release(cudnn, case.place) if problem.cause == "cudnn-arch-dropped")
+
+
+def of_release(pin: Pin, place: Facts) -> Problems:
+    """Yields what rules out a package's release on a host, by its name and its version alone."""
+    release, cuda = f"{pin.name} {pin.version}", cuda_needs.built_for(pin)
+    if cuda and place.cuda_driver.is_too_old_for(f"{cuda}.0"):
+        summary = f"{release} was built for CUDA {cuda}, and {place.the_driver} supports CUDA up to {place.driver_cuda}"
+        yield Problem("driver-too-old", Weight.BREAKS, summary, package=pin.name, version=pin.version, cuda=f"{cuda}.0")
+    elif cuda and (first := toolkits.toolkit(f"{cuda}.0")) and 0 < place.sm < min(first.archs):
+        summary = f"{release} was built for CUDA {cuda}, which has dropped {place.the_gpu}"
+        yield Problem("arch-not-in-wheel", Weight.BREAKS, summary, package=pin.name, version=pin.version)
+    elif cudnn_pin([pin]) and place.capability:
+        if compatibility.cudnn_support(pin.version, place.capability) == "gpu-too-old":
+            summary = f"{release} no longer supports {place.the_gpu}"
+            yield Problem("cudnn-arch-dropped", Weight.BREAKS, summary, package=pin.name, version=pin.version)
 
 
 def _compilers(case: CellOnHost) -> Problems:

@@ -12,6 +12,7 @@ from validator.util import versions
 from validator.util.wording import counted, listed
 
 _BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)
+WORKS = _LIMITED
 _LEVELS: dict[Verdict | None, int] = {"unverified": _UNKNOWN, "limited": _LIMITED, "pass": _PASSES}
 _VERBS = {
     "pass": "passes on",
@@ -95,17 +96,23 @@ def answer(report: Report, newer_drivers: NewerDrivers, verdict_on: VerdictOn) -
     worst = min(best.levels)
     # Working on every host comes first. Only a cell that does is held to the standard of passing.
     working = tuple(min(level, _LIMITED) for level in attainable)
-    cover = _fewest(rows, attainable if worst >= _LIMITED else working)
+    fewest = _fewest(rows, attainable if worst >= _LIMITED else working)
     goals = {_BROKEN: (_LIMITED, _UNKNOWN), _UNKNOWN: (_LIMITED,), _LIMITED: (_PASSES,), _PASSES: ()}[worst]
-    upgrades = (_smallest_upgrade(rows, labels, goal, newer_drivers, verdict_on) for goal in goals)
+    upgrades = (smallest_upgrade(rows, labels, goal, newer_drivers, verdict_on) for goal in goals)
     return FleetAnswer(
         best=_placement(best, labels, range(len(labels))) if max(best.levels) > _BROKEN else None,
         suits_all=worst >= _LIMITED,
-        fewest_images=_placements(cover, labels) if cover != [best] else [],
+        fewest_images=_placements(fewest, labels) if fewest != [best] else [],
         unserved=[label for label, level in zip(labels, attainable, strict=True) if level == _BROKEN],
         upgrade=next(filter(None, upgrades), None),
         ranking=[row.id for row in rows],
     )
+
+
+def cover(rows: Sequence[Row], labels: Sequence[str]) -> list[Placement]:
+    """Returns the fewest of the rows that together work on each host on which any of them does."""
+    goal = tuple(min(max(levels), _LIMITED) for levels in zip(*(row.levels for row in rows), strict=True))
+    return _placements(_fewest(rows, goal), labels)
 
 
 def _placement(row: Row, labels: Sequence[str], places: Sequence[int]) -> Placement:
@@ -149,7 +156,7 @@ def _reaches(levels: Levels, goal: Levels) -> bool:
     return all(level >= wanted for level, wanted in zip(levels, goal, strict=True))
 
 
-def _smallest_upgrade(
+def smallest_upgrade(
     ranked: Sequence[Row], labels: Sequence[str], goal: int, newer_drivers: NewerDrivers, verdict_on: VerdictOn
 ) -> Upgrade | None:
     """Returns the smallest driver upgrade with which one cell reaches the goal everywhere, if there is one.

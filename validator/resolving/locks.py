@@ -165,6 +165,7 @@ class Locker:
         task: Task | None = None,
         unneeded: str | None = None,
         user: UserChoices | None = None,
+        preferred: tuple[str, ...] = (),
     ) -> list[Pin]:
         """Returns a pin for each wheel that the requirements need on the platform.
 
@@ -174,8 +175,11 @@ class Locker:
 
         A large wheel whose requirements cannot be read otherwise is downloaded only for a `task` that will install it,
         and never if its name starts with `unneeded`. Without a task, such a wheel raises NeedsDownload.
+
+        Each of `preferred`, as in `numpy==2.1.0`, is kept unless it stands in the way.
         """
         lists = {"overrides": overrides, "constraints": constraints, "excludes": excludes}
+        lists |= {"preferred": preferred} if preferred else {}
         places = self._places(extra_index, requirements)
         question = _Question(tuple(requirements), lists, platform, places, unneeded, user)
         key = fingerprint(question, self._sources.wheelhouse)
@@ -246,7 +250,7 @@ class Locker:
     def _compile(self, question: _Question, served: Relay) -> list[str]:
         """Runs uv, and returns the relay's address for each wheel that it chooses."""
         platform, (*first, last) = question.platform, served.urls
-        command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--format", "pylock.toml", "--no-cache"]
+        command = [find_uv(), "pip", "compile", "wanted.in", "--quiet", "--output-file", "pylock.toml", "--no-cache"]
         command += ["--only-binary", ":all:", "--python", sys.executable, "--no-python-downloads"]
         command += ["--python-version", versions.trim(platform.python, 2)]
         command += ["--python-platform", f"{platform.arch}-manylinux_2_{platform.manylinux}"]
@@ -259,7 +263,9 @@ class Locker:
             Path(folder, "wanted.in").write_text("\n".join(map(served.redirect, question.requirements)), "utf-8")
             for kind, lines in question.lists.items():
                 Path(folder, f"{kind}.txt").write_text("\n".join(map(served.redirect, lines)), "utf-8")
-                if lines:
+                if kind == "preferred":  # uv keeps what it can of the lock that it is about to replace.
+                    Path(folder, "pylock.toml").write_text(_as_pylock(lines), "utf-8")
+                elif lines:
                     command += [f"--{kind}", f"{kind}.txt"]
             try:
                 done = subprocess.run(
@@ -267,14 +273,20 @@ class Locker:
                 )
             except subprocess.TimeoutExpired:
                 raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
-        if done.returncode:
-            raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch, served.withheld)
-        packages: list[dict[str, Any]] = tomllib.loads(done.stdout).get("packages", [])
+            if done.returncode:
+                raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch, served.withheld)
+            lock = tomllib.loads(Path(folder, "pylock.toml").read_text("utf-8"))
+        packages: list[dict[str, Any]] = lock.get("packages", [])
         return [(package.get("wheels") or [package["archive"]])[0]["url"] for package in packages]
 
     def _pin(self, wheel: Wheel) -> Pin:
         size, sha256 = self.files.size(wheel), self.files.known_sha256(wheel)
         return Pin(name=wheel.name, version=str(wheel.version), url=wheel.url, sha256=sha256, size=size)
+
+
+def _as_pylock(pins: Sequence[str]) -> str:
+    tables = ('[[packages]]\nname = "{}"\nversion = "{}"'.format(*pin.split("==")) for pin in pins)
+    return "\n".join(['lock-version = "1.0"', 'created-by = "validator"', *tables])
 
 
 def _saved_lock(key: str) -> Path:

@@ -164,6 +164,14 @@ def require_python(cell: Cell, what: str, pythons: Sequence[str]) -> None:
         raise DoesNotExist("no-matching-wheel", summary, f"use Python {', '.join(pythons)}")
 
 
+def undeclared_by_torch(release: tuple[int, ...]) -> list[str]:
+    """Returns what a release of torch needs and does not require.
+
+    Before 2.3 it was built against NumPy 1, and only warns when it meets NumPy 2. Before 2.7 Triton needs setuptools.
+    """
+    return ["numpy<2" if release < (2, 3) else "numpy", *(["setuptools"] if release < (2, 7) else [])]
+
+
 def _torch_needs_compiler(stack: Stack, request: Request) -> bool:
     if not (stack.torch and request.has_images):
         return False
@@ -269,7 +277,7 @@ class Resolver(BaseResolver):
             if package.axis or (is_pinned and not cell.python):
                 offered = self.files_of(name, user)
                 release = _newest_release(wanted.specifier, [f for f in offered if f.is_source or f.runs_on(self.arch)])
-                supported = _pythons_of(release, self.arch)
+                supported = supported_pythons(release, self.arch)
                 pythons = [python for python in pythons if python in supported] or pythons
                 if package.axis:
                     _require_release(cell, package, release, offered, supported, self.arch)
@@ -308,6 +316,21 @@ class Resolver(BaseResolver):
             with suppress(Unavailable):
                 return user_locks.resolve(bare, lines, replace(user, requirements=[*user.requirements, limit]))
         return user_locks.with_user_packages(bare, lines, user, self.indexes.main_is_pypi)[0]
+
+    def free_lock(
+        self, user: UserPackages, platform: Platform, task: Task, build: str | None, preferred: Sequence[str]
+    ) -> list[Pin]:
+        """Locks the user's packages with whichever torch they lead to. With `build`, PyTorch's index may serve it.
+
+        A project that is not built yet stands for the requirements that it states.
+        """
+        wheels = (user_packages.matching_wheels(pattern, {}) for pattern in user.wheel_patterns)
+        lines, user = user.with_wheels([w for paths in wheels for w in user_packages.choose_wheels(paths, platform)])
+        lines += [text for project in user.unbuilt(platform) for text in project.requirements(platform)]
+        bare = self._bare(None, platform, task, user)
+        index = self.indexes.torch_index(build) if build else None
+        lock = partial(bare.lock, extra_index=index, preferred=tuple(preferred))
+        return user_locks.resolve(replace(bare, lock=lock), lines, user)
 
     def lock(self, cell: BuiltCell, platform: Platform | None = None) -> BuiltCell:
         """Returns the cell with its locks, and with the source archives in them among what must be built.
@@ -420,10 +443,7 @@ class Resolver(BaseResolver):
         wanted = [f"torch==={torch.version}"]
         if isinstance(torch, torch_builds.LocalTorch):
             wanted = [user_packages.requirement_for(user_packages.choose_wheels(torch.wheels, platform)[0])]
-        # torch before 2.3 was built against NumPy 1, and only warns when it meets NumPy 2.
-        wanted.append("numpy<2" if torch.version.release < (2, 3) else "numpy")
-        if torch.version.release < (2, 7):  # Its Triton needs setuptools, and does not say so.
-            wanted.append("setuptools")
+        wanted += undeclared_by_torch(torch.version.release)
         pins = bare.lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
         pinned = cudnn_pin(pins)
         linked_to_image = stack.cudnn == "image" and isinstance(torch, torch_builds.LocalTorch)
@@ -488,7 +508,7 @@ def _newest_release(wanted: SpecifierSet, files: Sequence[Wheel]) -> list[Wheel]
     return []
 
 
-def _pythons_of(release: Sequence[Wheel], arch: str) -> list[str]:
+def supported_pythons(release: Sequence[Wheel], arch: str) -> list[str]:
     """Returns the Pythons that a release has wheels for or, if it comes only as source, that it accepts."""
     files = [file for file in release if not file.is_source] or release
 

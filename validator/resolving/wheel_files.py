@@ -202,6 +202,15 @@ class WheelFiles:
             raise NoRanges
         return _read_zip(RangeReader(self._sources, wheel.url, found.size), wheel, read)
 
+    def read(self, pin: Pin, read: Callable[[zipfile.ZipFile], T], task: Task) -> T:
+        """Returns what `read` makes of a pin's wheel. Only the parts that it touches are fetched, if that can be."""
+        wheel = file_at(pin.url)
+        assert wheel
+        if pin.size and not (path_of(pin.url) or is_waiting(pin)):
+            with suppress(NoRanges):
+                return _read_zip(RangeReader(self._sources, pin.url, pin.size), wheel, read)
+        return _read_zip(self.on_disk(pin, task), wheel, read)
+
     def download(self, wheel: Wheel, task: Task) -> str:
         """Downloads the wheel, leaves it in the cache for the store to take, and returns its hash."""
         return self._download_once(wheel, task).sha256

@@ -50,7 +50,7 @@ def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:
 
 
 _AS_STORED = {"Accept-Encoding": "identity", **UNCACHED}
-_SMALLEST_PART = 64 << 10
+_SMALLEST_PART, _LARGEST_PART = 64 << 10, 4 << 20
 
 
 class NoRanges(Exception):
@@ -112,12 +112,15 @@ def _description(response: requests.Response) -> Description:
 
 
 class RangeReader(io.BytesIO):
-    """A file on a server, for zipfile to seek in. Only the parts that are read are fetched."""
+    """A file on a server, for zipfile to seek in. Only the parts that are read are fetched, and one is kept.
+
+    The parts grow for as long as the reader goes straight on, so a large member takes few requests.
+    """
 
     def __init__(self, sources: Sources, url: str, size: int) -> None:
         self._sources, self._url, self._size = sources, url, size
-        self._position = 0
-        self._parts: dict[int, bytes] = {}
+        self._position = self._start = 0
+        self._part = b""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._size)[whence])
@@ -129,14 +132,18 @@ class RangeReader(io.BytesIO):
     def read(self, size: int | None = -1) -> bytes:
         start = min(self._position, self._size)
         self._position = end = self._size if size is None or size < 0 else min(start + size, self._size)
-        held = next((at for at, part in self._parts.items() if at <= start and end <= at + len(part)), None)
-        if held is None:
-            held = max(0, min(start, self._size - _SMALLEST_PART))
-            self._parts[held] = self._fetch(held, min(max(end, held + _SMALLEST_PART), self._size))
-        return self._parts[held][start - held : end - held]
+        held_end = self._start + len(self._part)
+        if start < self._start or start > held_end:
+            self._start = max(0, min(start, self._size - _SMALLEST_PART))
+            self._part = self._fetch(self._start, max(end, self._start + _SMALLEST_PART))
+        elif end > held_end:
+            ahead = max(_SMALLEST_PART, min(2 * len(self._part), _LARGEST_PART))
+            self._part = self._part[start - self._start :] + self._fetch(held_end, max(end, held_end + ahead))
+            self._start = start
+        return self._part[start - self._start : end - self._start]
 
     def _fetch(self, start: int, end: int) -> bytes:
-        with fetching(self._sources, self._url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+        with fetching(self._sources, self._url, {"Range": f"bytes={start}-{min(end, self._size) - 1}"}) as response:
             if succeeded(response, self._url).status_code != 206:
                 raise NoRanges
-            return response.content
+            return b"".join(response.iter_content(_LARGEST_PART))

@@ -4,6 +4,7 @@ import errno
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from validator.binaries import names, reading, trees
@@ -27,11 +28,11 @@ def read(path: Path, task: Task) -> tuple[str, Listing]:
     """
     try:
         with zipfile.ZipFile(path) as wheel:
-            _refuse_if_hostile(wheel, path)
+            refuse_if_hostile(wheel, str(path), path.stat().st_size)
             digest = f"sha256:{sha256_of(path)}"
             listing = cache.load(digest, Listing.from_json)
             if listing is None:
-                listing = _list(wheel, task)
+                listing = listing_of(wheel, [name for name in wheel.namelist() if not name.endswith("/")], task)
                 cache.save(digest, listing.to_json())
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not a readable wheel ({error}); build or download it again") from None
@@ -47,19 +48,20 @@ def read(path: Path, task: Task) -> tuple[str, Listing]:
     return digest, listing
 
 
-def _refuse_if_hostile(wheel: zipfile.ZipFile, path: Path) -> None:
+def refuse_if_hostile(wheel: zipfile.ZipFile, path: str, size: int) -> None:
     members = wheel.infolist()
     if len(members) > MOST_FILES:
         raise UsageError(f"{path} has {len(members):,} files, and at most {MOST_FILES:,} are read")
     for member in members:
         if re.search(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)", member.filename):
             raise UsageError(f"{path} is refused, because its member {member.filename!r} lies outside the wheel")
-    streams.check_inflation(sum(member.file_size for member in members), path.stat().st_size)
+    streams.check_inflation(sum(member.file_size for member in members), size)
 
 
-def _list(wheel: zipfile.ZipFile, task: Task) -> Listing:
+def listing_of(wheel: zipfile.ZipFile, wanted: Sequence[str], task: Task) -> Listing:
+    """Returns the listing of those of a wheel's members that have these names."""
     binaries, texts = [], []
-    members = [member for member in wheel.infolist() if not member.is_dir()]
+    members = [wheel.getinfo(name) for name in wanted]
     total, done = sum(member.compress_size for member in members), 0
     task.stage(f"reading {size_text(total)}", passing=total < 50e6)
     for member in members:

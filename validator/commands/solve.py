@@ -1,0 +1,257 @@
+"""`validator solve`: finds the versions that run on some hosts, proves them here, and writes them out."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from validator.audit.locks import LockReader
+from validator.commands import audit
+from validator.commands.hosts import HostChoice
+from validator.judging.facts import Facts
+from validator.judging.hosts import models
+from validator.matrix import document, expand, reader, spellings
+from validator.matrix.model import Extras, Matrix, Package
+from validator.model import CellResult, Host, Report, Resolved, standing
+from validator.projects import dependencies
+from validator.reports import files
+from validator.resolving import extra_indexes, pin_overrides, user_packages
+from validator.resolving.resolver import Resolver
+from validator.running.options import RunOptions
+from validator.solving import repairs
+from validator.solving.answers import Answer, Solution
+from validator.solving.repairs import Today
+from validator.solving.search import Choices, Question
+from validator.solving.solver import Solver
+from validator.solving.stacks import Judged, Places
+from validator.sources import site_settings
+from validator.sources.site_settings import Sources
+from validator.util import versions
+from validator.util.errors import UsageError
+from validator.util.tasks import Progress, Task
+from validator.util.wording import some
+
+MOST_RUNS = 3
+"""So many stacks are run before `--verify` gives up."""
+_IMAGES_LIBRARY_PATH = "/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to solve for, apart from the packages, and what to do with the answer."""
+
+    hosts: HostChoice
+    python: str | None = None
+    source: Path | None = None
+    """A project, a dependency file, an environment or a report to start from."""
+    cell: str | None = None
+    """The id of the report's cell to mend."""
+    verify: RunOptions | None = None
+    out: Path | None = None
+
+
+def matrix_of(packages: Sequence[str]) -> Matrix:
+    """Returns a matrix that has only these entries under `packages`."""
+    if not packages:
+        return Matrix("the packages")
+    tree = document.parse(json.dumps({"packages": list(packages)}, ensure_ascii=False), "the packages")
+    return reader.from_tree(tree, "the packages", Path.cwd())
+
+
+def solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
+    """Returns the answer for the matrix's packages, by its site's settings."""
+    packages = dependencies.flatten([package for extras in matrix.extras for package in extras.packages]).packages
+    if not (packages or request.source):
+        raise UsageError("name a package, as in `validator solve vllm`, or start from a project with --from")
+    if request.out and request.out.exists() and (not request.out.is_dir() or any(request.out.iterdir())):
+        raise UsageError(f"--out {request.out} is not an empty folder; name a new one, so that nothing is lost")
+    sources = site_settings.prepare(matrix.site)
+    today, ran = _today(request, sources, progress) if request.source else (Today(()), None)
+    hosts = ran[0] if ran and not request.hosts.describes_a_host else request.hosts.hosts(progress, matrix)
+    if not all(host.gpus for host in hosts):
+        raise UsageError("solve needs a GPU to solve for; describe each host, as in: --gpu A100 --driver 535")
+    sources = extra_indexes.with_logins(sources, [*packages, *today.packages])
+    question, notes = _question(packages, today, request, Resolver(sources, hosts[0].arch))
+    solver, places, start = Solver(question, sources, progress), places_of(hosts), Choices()
+    answer = solver.answer(places, start)
+    if ran and (suspect := _unseen_culprit(ran[1], answer)):
+        notes.append(f"the files of {' '.join(suspect)} do not show what the run found, so that release is passed over")
+        start = start.without(suspect[0], [suspect[1]])
+        answer = solver.answer(places, start)
+    if request.verify:
+        answer = _verified(answer, solver, places, start, matrix, request, progress)
+    answer.notes += notes
+    if request.source:
+        answer.solutions = [repairs.with_diff(solution, today) for solution in answer.solutions]
+    for number, solution in enumerate(answer.solutions if request.out else ()):
+        folder = Path(str(request.out), f"stack-{number + 1}" if answer.solutions[1:] else "")
+        _write(folder, solution, solver.chosen[number], matrix, request.hosts, sources)
+        answer.notes.append(f"wrote requirements.txt, matrix.yaml and a Dockerfile to {folder}")
+    return answer
+
+
+def places_of(hosts: Sequence[Host]) -> Places:
+    return {
+        f"{host.id}, {gpu.name}" if gpu and host.gpus[1:] else host.id: Facts.of(host, gpu)
+        for host in hosts
+        for gpu in models(host)
+    }
+
+
+def _question(
+    packages: Sequence[Package], today: Today, request: Request, resolver: Resolver
+) -> tuple[Question, list[str]]:
+    """Returns the question, and a note on the installed packages that had to be left out of it."""
+    with spellings.given_as("--python"):
+        python = versions.trim(spellings.value("python", request.python), 2) if request.python else today.python
+    user = user_packages.sort([*packages, *today.packages], resolver.sources)
+    asked = [package for package in user.requirements if package.kind == "requirement"]
+    own = [p for p in asked if today.is_installed and p in today.packages and not resolver.files_of(p.text, user)]
+    user.requirements = [package for package in user.requirements if package not in own]
+    named = [pin_overrides.name_of(package) for package in asked if package not in own]
+    builds = [version.partition("+")[2] for name, version in today.versions.items() if name == "torch"]
+    user.torch_build = user.torch_build or next(filter(None, builds), None)
+    kept = {name: version for name, version in today.versions.items() if name not in [p.text for p in own]}
+    question = Question(user, list(dict.fromkeys(named)), python, kept, today.cuda, is_repair=bool(request.source))
+    return question, [f"left out, since no index has them: {some([p.text for p in own], 8)}"] if own else []
+
+
+def _today(
+    request: Request, sources: Sources, progress: Progress
+) -> tuple[Today, tuple[list[Host], CellResult] | None]:
+    """Returns what the user has today. For a report, it also returns its hosts and the cell that is to be mended."""
+    from validator.projects import discovery, readings
+
+    path = Path(str(request.source))
+    if audit.is_report(path):
+        report = files.load(path)
+        cell = _failed_cell(report, request.cell, path)
+        hosts = [host for host in report.hosts if any((one.host, one.id) == (host.id, cell.id) for one in report.cells)]
+        locks = LockReader(Resolver(sources, hosts[0].arch if hosts else "x86_64"), progress)
+        top_level = locks.subject(cell.id, cell.resolved.lock, (), only=()).installation.top_level
+        today = repairs.of_cell(cell, sorted(top_level))
+        if not today.packages:
+            raise UsageError(f"{path} does not say which packages {cell.id} has; start from the project's files")
+        return today, (hosts, cell)
+    if request.cell:
+        raise UsageError("--cell names a cell of the report after --from")
+    if path.is_dir() and (
+        any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")) or any(path.glob("*.dist-info"))
+    ):
+        if today := repairs.of_environment(audit.sandbox(str(path), Task(str(path), progress))):
+            return today, None
+        raise UsageError(f"--from {path}: no Python package is installed there")
+    today = repairs.of_project(discovery.read(path, readings.Choices(request.hosts.arch or "x86_64")))
+    if not today.packages:
+        raise UsageError(f"--from {path}: its files name no package")
+    return today, None
+
+
+def _failed_cell(report: Report, wanted: str | None, path: Path) -> CellResult:
+    cells = [cell for cell in report.cells if cell.id == wanted or (not wanted and cell.verdict in ("fail", "limited"))]
+    if not cells:
+        raise UsageError(f"{path} has no cell {wanted}" if wanted else f"{path} has no cell that failed")
+    worst = min(cells, key=lambda cell: standing(cell.verdict))
+    if others := sorted({cell.id for cell in cells if cell.verdict == worst.verdict} - {worst.id}):
+        raise UsageError(f"{path} has several cells to mend; choose one with --cell: {some([worst.id, *others], 8)}")
+    return worst
+
+
+def _unseen_culprit(cell: CellResult, answer: Answer) -> tuple[str, str] | None:
+    """Returns the release that failed in a run, if the answer would leave everything as it is."""
+    if cell.verdict != "fail" or len(answer.solutions) != 1 or answer.solutions[0].changes:
+        return None
+    pins = answer.solutions[0].pins
+    return next(((cause.package, pins[cause.package]) for cause in cell.causes if cause.package in pins), None)
+
+
+def _verified(
+    answer: Answer, solver: Solver, places: Places, start: Choices, matrix: Matrix, request: Request, progress: Progress
+) -> Answer:
+    """Runs the answer on this host, and goes on to the next for as long as a package fails there."""
+    from validator.commands import run
+
+    assert request.verify
+    failures: list[str] = []
+    while len(answer.solutions) == 1:
+        solution = answer.solutions[0]
+        own = _as_matrix(solution, solver.chosen[0], solver.question, matrix)
+        report = run.run(own, expand.expand(own), run.Request(), request.verify, progress).report
+        cell = min(report.cells, key=lambda cell: standing(cell.verdict))
+        solution.verified = cell.verdict
+        solution.causes += [cause for cause in cell.causes if cause.id not in [one.id for one in solution.causes]]
+        if (cell.was_measured_on_gpu and set(places) == set(places_of(report.hosts))) or (
+            not request.hosts.describes_a_host and not request.source
+        ):
+            solution.verdict, solution.predicted = cell.verdict or "error", False
+        blamed = (
+            cause.package or "torch" for cause in cell.causes if cause.blame in ("combination", "image", "unknown")
+        )
+        culprit = next((name for name in blamed if name in solution.pins), None)
+        if cell.verdict != "fail" or not culprit or len(failures) + 1 == MOST_RUNS:
+            break
+        failures.append(f"{culprit} {solution.pins[culprit]} was run here, and failed: {cell.causes[0].summary}")
+        start = start.without(culprit, [solution.pins[culprit]])
+        try:
+            answer = solver.answer(places, start)
+        except UsageError:  # The requirements allow no other release.
+            break
+    answer.notes += failures
+    return answer
+
+
+def _cell_values(solution: Solution, judged: Judged) -> dict[str, str]:
+    values = {"cuda": solution.cuda, "torch": solution.torch, "python": solution.python, "os": judged.stack.os}
+    return {axis: value for axis, value in (values | {"flavor": judged.stack.flavor}).items() if value}
+
+
+def _as_matrix(solution: Solution, judged: Judged, question: Question, site: Matrix) -> Matrix:
+    """Returns a matrix whose one cell is the solution."""
+    places = [package for extras in site.extras for package in extras.packages if not package.is_requirement]
+    asked = [Package("requirement", text, "the answer", in_matrix=True) for text in solution.install]
+    rest = [Package("locked", f"{name}=={version}", "the answer") for name, version in solution.pins.items()]
+    own = [pin_overrides.loosened(package) for package in question.user.requirements if package.is_requirement]
+    kept = [package for package in own if pin_overrides.name_of(package) in solution.pins]
+    extras = Extras(packages=(*places, *asked, *kept, *rest), system_packages=judged.stack.system.packages)
+    axes = {axis: (value,) for axis, value in _cell_values(solution, judged).items()}
+    return Matrix("the answer", site.folder, axes, suite="quick", site=site.site, extras=(extras,))
+
+
+def _write(
+    folder: Path, solution: Solution, judged: Judged, matrix: Matrix, hosts: HostChoice, sources: Sources
+) -> None:
+    """Writes the lock, a matrix that tests it, and all that its image is built from."""
+    from validator.commands import build
+    from validator.running.cell_inputs import public_settings
+
+    lock, values = judged.lock, _cell_values(solution, judged)
+    resolved = Resolved(
+        image=solution.image,
+        torch=solution.torch,
+        python=solution.python,
+        lock=list(lock.pins),
+        compiler=judged.stack.system.compiler,
+        system_packages=list(judged.stack.system.packages),
+    )
+    folders = [f"/opt/venv/lib/python{lock.python}/site-packages/{one}" for one in solution.library_path]
+    env = {"LD_LIBRARY_PATH": ":".join([*folders, _IMAGES_LIBRARY_PATH])} if folders else {}
+    cell = CellResult(id=" ".join(solution.install[:3]), requested=values, resolved=resolved)
+    context = build.context(cell, sources, str(next(iter(judged.cases.values())).place.arch), env, Task())
+    index = [f"--extra-index-url {solution.torch_index}"] if solution.torch_index else []
+    pins = [*index, *(f"{name}=={version}" for name, version in sorted(solution.pins.items()))]
+    keys = {
+        **values,
+        "packages": [*solution.install, "-c requirements.txt"],
+        "system_packages": list(judged.stack.system.packages),
+        "targets": [
+            {key: value for key, value in asdict(target).items() if value}
+            for target in hosts.targets()
+            if target.name in solution.hosts
+        ],
+        **public_settings(matrix),
+    }
+    own = {
+        "requirements.txt": "".join(f"{line}\n" for line in pins),
+        "matrix.yaml": "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items() if value),
+    }
+    build.export({**context, **{name: text.encode() for name, text in own.items()}}, folder)

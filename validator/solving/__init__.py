@@ -1,0 +1,1 @@
+"""From requirements and hosts to the versions that run."""

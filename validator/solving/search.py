@@ -1,0 +1,393 @@
+"""The search for the best lock: it resolves, judges, rules out what is at fault, and resolves again.
+
+A fault may have several ways out, such as an older extension or an older torch. Each way is resolved, which is cheap,
+and the most promising lock is judged next, which is not.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from validator.audit.locks import LockReader, torch_build
+from validator.binaries import names
+from validator.catalog import images, wheels
+from validator.judging import device_code
+from validator.judging.installation import cuda_needed
+from validator.judging.problems import Problem, Weight
+from validator.libraries import nvidia
+from validator.libraries.table import LIBRARIES, library_for
+from validator.matrix.model import Package, in_brackets
+from validator.model import Pin
+from validator.plan import rules
+from validator.resolving.locks import Platform, Unavailable, is_source
+from validator.resolving.pin_overrides import name_of
+from validator.resolving.resolver import Resolver, supported_pythons, undeclared_by_torch
+from validator.resolving.stacks import PYTHONS
+from validator.resolving.user_packages import UserPackages
+from validator.solving.stacks import Judge, Judged, Lock, Places, newest_cuda
+from validator.sources.indexes import Wheel
+from validator.util import versions
+from validator.util.errors import CellProblem, CombinationFault
+from validator.util.tasks import Task
+from validator.util.wording import some
+
+MOST_LOCKS, MOST_BYTES = 60, 10e9
+"""A search gives up after it has judged so many locks, or read so many bytes of wheels."""
+_MORE_LOCKS, _MORE_BYTES = 4, 1e9
+"""How much further it looks for a better lock, once it has one that works with limits or only from PTX."""
+_USUAL_PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.9", "3.14", "3.8")
+_LARGE_WHEEL = 100e6
+_BETWEEN_PACKAGES = ("cuda-library-not-found", "extension-built-for-other-torch", "package-lacks-cuda-build")
+"""The causes that another torch may mend, although they show in another package."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is to be installed."""
+
+    user: UserPackages
+    named: Sequence[str]
+    """The packages whose newness counts, the most important first."""
+    python: str | None = None
+    today: Mapping[str, str] = field(default_factory=dict)
+    """The versions that the user has now. As few as possible are changed."""
+    cuda: str | None = None
+    """The CUDA of the base image that the user has now."""
+    is_repair: bool = False
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the search has decided so far, on the way to one lock."""
+
+    ruled_out: frozenset[tuple[str, str]] = frozenset()
+    """The name and the version of each release that may not be taken."""
+    added: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    build: str | None = None
+    """The build of torch to take from PyTorch's index."""
+    devel: bool = False
+
+    def without(self, name: str, releases: Sequence[str]) -> "Choices":
+        return replace(self, ruled_out=self.ruled_out | {(name, release.partition("+")[0]) for release in releases})
+
+    def adding(self, texts: Sequence[str]) -> "Choices":
+        return replace(self, added=tuple(dict.fromkeys((*self.added, *texts))))
+
+
+@dataclass
+class Outcome:
+    """The best lock that a search has found, if any works, and those that it has passed over."""
+
+    best: Judged | None = None
+    choices: Choices = Choices()
+    passed_over: list[Judged] = field(default_factory=list)
+    gave_up: bool = False
+    """It reached its limit before it found a lock that works."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Search:
+    """One search, for hosts that have the same CPU architecture."""
+
+    def __init__(self, question: Question, places: Places, resolver: Resolver, reader: LockReader, task: Task) -> None:
+        self._question, self._places, self._resolver, self._task = question, places, resolver, task
+        self.judge = Judge(reader, resolver.arch, question.named, question.cuda)
+        self._outcome = Outcome()
+        self._glibc = images.SYSTEMS[images.systems(newest_cuda(places))[0]].glibc
+
+    def run(self, start: Choices) -> Outcome:
+        """Returns the outcome. Raises CellProblem if the requirements cannot be installed on any host at all."""
+        start = replace(start.adding([*self._gpu_extras()]), build=self._question.user.torch_build)
+        outcome, reader = self._outcome, self.judge.reader
+        waiting, tried, seen = [self._resolved(start)], {start}, set()
+        locks_left, last_byte = MOST_LOCKS, reader.bytes_read + MOST_BYTES
+        while waiting and locks_left and reader.bytes_read < last_byte:
+            waiting.sort(key=lambda entry: self._promise(*entry))
+            choices, lock = waiting.pop()
+            if (key := (lock.devel, *(pin.url for pin in lock.pins))) in seen:
+                continue
+            seen.add(key)
+            self._task.stage(f"judging {self.label(lock, sorted(name for name, _ in choices.ruled_out))}")
+            judged, locks_left = self._judged(lock, choices), locks_left - 1
+            if not judged.fails and (not outcome.best or self._rank(judged) < self._rank(outcome.best)):
+                outcome.best, outcome.choices = judged, choices
+                if self._rank(judged) == (False, False):
+                    break
+                locks_left, last_byte = min(locks_left, _MORE_LOCKS), min(last_byte, reader.bytes_read + _MORE_BYTES)
+            outcome.passed_over.append(judged)
+            for way in (way for way in self._ways_out(judged, choices) if way not in tried):
+                tried.add(way)
+                with suppress(Unavailable, CombinationFault):
+                    waiting.append(self._resolved(way))
+        outcome.gave_up = bool(waiting) and not outcome.best
+        return outcome
+
+    def _gpu_extras(self) -> Iterator[str]:
+        """Yields the extras that bring the GPU's part of a named library, where the user has chosen none."""
+        newest = versions.parts(newest_cuda(self._places))[0]
+        asked = [Requirement(package.text) for package in self._question.user.requirements if package.is_requirement]
+        for library in LIBRARIES:
+            major = max((major for major in library.for_cuda if major <= newest), default=0)
+            own, *others = library.for_cuda.get(major, "none").split()
+            wanted = Requirement(own)
+            same = [one for one in asked if names.normalise(one.name) == wanted.name]
+            has_part = any(library_for(name) is library and name != wanted.name for name in self._question.named)
+            if wanted.extras and same and not (has_part or any(one.extras for one in same)):
+                yield from (wanted.name + in_brackets(wanted.extras), *others)
+
+    def label(self, lock: Lock, more: Sequence[str] = ()) -> str:
+        shown = dict.fromkeys([*self._question.named[:3], *more, "torch"])
+        return some([f"{pin.name} {pin.version}" for pin in map(lock.pin, shown) if pin] or ["the packages"], 6)
+
+    def _promise(self, choices: Choices, lock: Lock) -> tuple[object, ...]:
+        """Returns a key that is greatest for the lock that changes least, and then for the newest."""
+        got, today = lock.versions, self._question.today
+        changes = sum(got.get(name) != version for name, version in today.items()) + len(choices.added)
+        newness = [Version(Version(got.get(name, "0")).public) for name in (*self._question.named, "torch")]
+        return -changes if today else 0, newness, -len(choices.added), not choices.build, not lock.devel
+
+    def _rank(self, judged: Judged) -> tuple[bool, bool]:
+        """Returns whether a lock that works is limited, and whether it has only PTX for one of the GPUs."""
+        return bool(judged.faults), not self._question.is_repair and bool(self.by_ptx(judged))
+
+    def by_ptx(self, judged: Judged) -> list[str]:
+        """Returns the wanted packages that have only PTX for one of the GPUs."""
+        assert judged.subject
+        installation = judged.subject.installation
+        found = (b for case in judged.cases.values() for b in device_code.served_by_ptx(installation, case.place))
+        return sorted({binary.owner for binary in found if binary.owner and binary.owner in installation.wanted})
+
+    def _judged(self, lock: Lock, choices: Choices) -> Judged:
+        """Judges a lock. A package that has gone back to a release without GPU code has not been mended."""
+        judged = self.judge(lock, self._places)
+        for name in {name for name, _ in choices.ruled_out} & set(self._question.named) if judged.subject else ():
+            had_code = any(
+                problem.package == name and problem.binary
+                for old in self._outcome.passed_over
+                for _, problem in old.faults
+            )
+            if had_code and judged.subject and not judged.subject.inventory.binaries_of(name):
+                summary = f"{name} {lock.versions[name]} has no GPU code"
+                problem = Problem("package-lacks-cuda-build", Weight.BREAKS, summary, package=name)
+                return replace(judged, problems={host: [problem] for host in self._places})
+        return judged
+
+    # From choices to a lock
+
+    def releases(self, name: str) -> dict[Version, list[Wheel]]:
+        """Returns the files of each release of a package that the user's requirements allow, the newest first."""
+        user, found = self._question.user, dict[Version, list[Wheel]]()
+        limits = [Requirement(package.text).specifier for package in user.requirements if name_of(package) == name]
+        for file in sorted(self._resolver.files_of(name, user), key=lambda file: file.version, reverse=True):
+            if file.is_source or file.runs_on(self._resolver.arch):
+                found.setdefault(file.version, []).append(file)
+        return {v: files for v, files in found.items() if all(limit.contains(v, prereleases=True) for limit in limits)}
+
+    def newest(self, name: str) -> Version | None:
+        released = (v for v, files in self.releases(name).items() if not (v.is_prerelease or files[0].yanked))
+        return next((Version(version.public) for version in released), None)
+
+    def why_not(self, name: str, version: Version, choices: Choices) -> tuple[str, str]:
+        """Returns the cause and the reason for which a newer release was in none of the locks that were judged."""
+        for place in self._places.values():
+            for problem in rules.of_release(Pin(name=name, version=str(version), url=""), place):
+                return problem.cause, str(problem.summary)
+        try:
+            self._resolved(choices.adding([f"{name}=={version}"]))
+        except (Unavailable, CombinationFault) as conflict:
+            return "dependency-conflict", f"it cannot be installed with the rest: {conflict.summary}"
+        return "dependency-conflict", "it would hold back a package that was named before it, or need another Python"
+
+    def _resolved(self, choices: Choices) -> tuple[Choices, Lock]:
+        """Returns the lock that follows from the choices, for the first Python that has one."""
+        question, excluded = self._question, dict[str, list[str]]()
+        for name, release in sorted(choices.ruled_out):
+            excluded.setdefault(name, []).append(f"!={release}")
+        limits = [Package("constraint", name + ",".join(bounds), "the hosts") for name, bounds in excluded.items()]
+        limits += [Package("constraint", "torch>=2", "the hosts")] if "torch" in excluded else []
+        kept = [package for package in question.user.requirements if name_of(package) not in choices.dropped]
+        added = [Package("requirement", text, "the hosts") for text in choices.added]
+        user = replace(question.user, requirements=[*kept, *added, *limits])
+        preferred = [f"{name}=={version}" for name, version in sorted(question.today.items())]
+        failures = []
+        for python in self._pythons(choices):
+            platform = Platform(python, self._resolver.arch, self._glibc)
+            try:
+                lock = Lock(
+                    self._resolver.free_lock(user, platform, self._task, choices.build, preferred),
+                    python,
+                    choices.devel,
+                )
+            except Unavailable as problem:
+                failures.append(problem)
+                if "Python" in problem.summary:
+                    continue
+                break
+            if (torch := lock.pin("torch")) and (
+                lacking := _unmet(undeclared_by_torch(versions.parts(torch.version)), lock)
+            ):
+                with suppress(Unavailable):  # The user may have pinned another NumPy.
+                    if not set(lacking) <= set(choices.added):
+                        return self._resolved(choices.adding(lacking))
+            return choices, lock
+        raise failures[0]
+
+    def _pythons(self, choices: Choices) -> list[str]:
+        """Returns the Pythons to try, first those for which the newest releases that are left have wheels."""
+        if self._question.python:
+            return [self._question.python]
+        order = list(dict.fromkeys((*_USUAL_PYTHONS, *PYTHONS)))
+        for name in reversed(dict.fromkeys([*self._question.named, *sorted(name for name, _ in choices.ruled_out)])):
+            left = {v: files for v, files in self.releases(name).items() if (name, v.public) not in choices.ruled_out}
+            kept = [files for version, files in left.items() if str(version) == self._question.today.get(name)]
+            release = next(iter(kept or [files for version, files in left.items() if not version.is_prerelease]), [])
+            supported = supported_pythons(release, self._resolver.arch)
+            order.sort(key=lambda python, supported=supported: python not in supported)  # type: ignore[misc]
+        return order[: len(_USUAL_PYTHONS)]
+
+    # From a fault to the choices that may mend it
+
+    def _ways_out(self, judged: Judged, choices: Choices) -> Iterator[Choices]:
+        """Yields the choices that may mend a lock's weightiest fault."""
+        lock, torch = judged.lock, judged.lock.pin("torch")
+        if not judged.faults:
+            yield self._without(self.by_ptx(judged)[0], None, judged, choices)
+            return
+        problem = judged.faults[0][1]
+        culprit = culprit_of(problem, judged)
+        if problem.check == "driver" or not culprit:
+            return
+        if added := [
+            text for _, fault in judged.faults for text in _lacking(fault, judged) if text not in choices.added
+        ]:
+            if any(_lacking(problem, judged)):
+                yield choices.adding(added)
+                if not judged.fails:
+                    return
+        if problem.cause in ("nvcc-missing", "ptxas-missing"):
+            yield replace(choices, devel=True)
+            return
+        if problem.cause == "package-overwritten" and self._question.is_repair:
+            yield replace(choices, dropped=(*choices.dropped, culprit))
+        if culprit != "torch" and problem.cause != "package-overwritten":
+            yield self._without(culprit, problem, judged, choices)
+        is_torchs_library = problem.cause == "package-overwritten" and nvidia.wheel_part(culprit)
+        if torch and (culprit == "torch" or problem.cause in _BETWEEN_PACKAGES or is_torchs_library):
+            yield from self._other_torches(problem, culprit, judged, choices)
+        elif problem.cause == "package-overwritten" and (pin := lock.pin(culprit)):
+            yield choices.without(culprit, [pin.version, *map(str, self.releases(culprit))])
+
+    def _without(self, name: str, problem: Problem | None, judged: Judged, choices: Choices) -> Choices:
+        """Rules out a package's release, with the others that the tables rule out and those that have no wheel.
+
+        Releases of one minor version are built for the same GPUs. So once a large package has lacked code for a GPU
+        three times, only the newest of each further minor version is read.
+        """
+        pin = judged.lock.pin(name)
+        assert pin
+        faults = (fault for old in self._outcome.passed_over for _, fault in old.faults[:1])
+        misses = sum((fault.package, fault.cause) == (name, "arch-not-in-wheel") for fault in faults)
+        skips = misses > 3 and (pin.size or 0) > _LARGE_WHEEL and versions.trim(pin.version, 2) != "0.0"
+
+        def is_no_better(version: Version, files: Sequence[Wheel]) -> bool:
+            other = Pin(name=name, version=str(version), url="")
+            if skips and version.release[:2] == versions.parts(pin.version)[:2]:
+                return True
+            if problem and problem.cause == "ptx-unsupported-toolchain" and nvidia.wheel_part(name) == "cuda-nvrtc":
+                return any(place.cuda_driver.rejects_ptx_of(str(version)) for place in self._places.values())
+            by_tables = any(any(rules.of_release(other, p)) for p in self._places.values())
+            return by_tables or (not is_source(pin) and all(file.is_source for file in files))
+
+        others = [str(version) for version, files in self.releases(name).items() if is_no_better(version, files)]
+        return choices.without(name, [pin.version, *others])
+
+    def _other_torches(self, problem: Problem, culprit: str, judged: Judged, choices: Choices) -> Iterator[Choices]:
+        """Yields choices that leave only the releases of torch that may do better, for each build that has some."""
+        arch, torch = self._resolver.arch, judged.lock.pin("torch")
+        assert torch
+        own = torch_build(torch, arch) or ""
+
+        def may_do_better(release: str, build: str | None) -> bool:
+            pin = Pin(name="torch", version=f"{release}+{build}" if build else release, url="")
+            found = torch_build(pin, arch) or ""
+            if (release, found) == (torch.version.partition("+")[0], own) or not wheels.known_build(
+                release, found, arch
+            ):
+                return False
+            if problem.cause == "extension-built-for-other-torch":
+                is_alike = versions.trim(release, 2) == versions.trim(torch.version, 2)
+            else:
+                is_alike = culprit != "torch" and found[:4] == own[:4]
+            other = self.judge(Lock([pin], judged.lock.python), self._places, reads=False)
+            return not (is_alike or other.fails or (other.faults and not judged.fails and culprit == "torch"))
+
+        releases = wheels.torch_releases()
+        builds = {choices.build: [release for release in releases if may_do_better(release, choices.build)]}
+        for release in reversed(releases) if not self._question.user.torch_build else ():
+            if not any(release in good for good in builds.values()):
+                fitting = [build for build in wheels.torch_builds(release, arch) if may_do_better(release, build)]
+                if fitting and self._is_served(fitting[-1]):
+                    builds[fitting[-1]] = [other for other in releases if may_do_better(other, fitting[-1])]
+        for build, good in builds.items():
+            start = choices
+            if build != choices.build:
+                start = replace(
+                    choices, build=build, ruled_out=frozenset(r for r in choices.ruled_out if r[0] != "torch")
+                )
+            if good:
+                yield start.without(
+                    "torch", [torch.version] * (build == choices.build) + [r for r in releases if r not in good]
+                )
+
+    def _is_served(self, build: str) -> bool:
+        """Tells whether PyTorch's index has this build. If it does not answer, the search goes on without it."""
+        index = self._resolver.indexes.torch_index(build)
+        try:
+            return bool(index and self._resolver.indexes.page(index, "torch"))
+        except CellProblem as problem:
+            note = f"PyTorch's own index was left out, and may have a newer torch that suits: {problem.summary}"
+            self._outcome.notes[:] = [note]
+            return False
+
+
+def culprit_of(problem: Problem, judged: Judged) -> str | None:
+    """Returns the package to move for a problem. One that names none lies with the code that chose the CUDA."""
+    got = judged.lock.versions
+    if problem.package or problem.cause == "package-lacks-cuda-build":
+        return problem.package if problem.package in got else None
+    compilers = [name for name in got if nvidia.wheel_part(name) == "cuda-nvrtc"]
+    if compilers and problem.cause == "ptx-unsupported-toolchain" and not problem.check:
+        return compilers[0]
+    installation = judged.subject.installation if judged.subject else None
+    wanted = sorted(installation.wanted & installation.with_gpu_code) if installation else []
+    return next((name for name in ("torch", *wanted) if name in got), None)
+
+
+def _unmet(texts: Sequence[str], lock: Lock) -> list[str]:
+    wanted, got = map(Requirement, texts), lock.versions
+    return [str(one) for one in wanted if one.name not in got or not one.specifier.contains(got[one.name])]
+
+
+def _lacking(problem: Problem, judged: Judged) -> Iterator[str]:
+    """Yields the wheels that have the CUDA libraries which a package needs and does not require.
+
+    An extension of torch must take its libraries from torch, and a second cuDNN or NCCL would overwrite torch's.
+    """
+    torch, binary, library = judged.stack.torch, problem.binary, library_for(problem.package or "")
+    if problem.cause != "cuda-library-not-found" or (torch and binary and binary.links_torch):
+        return
+    files = [problem.library or "", *(binary.missing + binary.from_outside if binary else ())]
+    tag = re.search(r"-cu(?:da)?(1\d)", problem.package or "")
+    built_for = versions.parts((tag[1] if tag else binary and cuda_needed(binary)) or problem.cuda or judged.stack.cuda)
+    cuda = next(filter(None, map(nvidia.cuda_of, files)), built_for[0])
+    parts = {part.part: file for file in files if (part := nvidia.library_of(file))}
+    parts = dict.fromkeys(library.cuda_libraries if library else (), "") | parts
+    for part, file in parts.items():
+        if not (torch and nvidia.BY_PART[part].apart) and (cuda > 11 or part != "nvjitlink"):
+            major = re.search(r"libcudnn\w*\.so\.(\d+)", file)
+            yield nvidia.BY_PART[part].wheel(cuda) + (f"=={major[1]}.*" if major else "")
