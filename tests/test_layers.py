@@ -11,8 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "validator"
 # Each may import only from those after it.
 LAYERS = """
-__main__ cli api commands solving running backends store plan audit projects resolving sources reports matrix judging catalog
-model probe binaries libraries util causes __init__ __version__
+__main__ cli api commands solving running backends store plan audit projects resolving sources reports matrix judging
+catalog model probe binaries libraries util causes __init__ __version__
 """
 RANKS = {name: rank for rank, name in enumerate(LAYERS.split())}
 

@@ -28,10 +28,12 @@ from validator.reports.diff import compare
 from validator.reports.gates import measured_exit_code as exit_code
 from validator.reports.ranking import best
 from validator.running.options import RunOptions, default_jobs
+from validator.solving.answers import Answer
 from validator.util.errors import HostError, UsageError, ValidatorError
 from validator.util.tasks import Silence
 
 __all__ = [
+    "Answer",
     "CellResult",
     "HostError",
     "PreflightError",
@@ -55,6 +57,7 @@ __all__ = [
     "recommend",
     "render",
     "run",
+    "solve",
 ]
 
 PathLike = str | os.PathLike[str]
@@ -158,6 +161,26 @@ def preflight(devices: object = None, *, timeout: float = TIMEOUT) -> str:
     cannot be used. torch's settings and random state stay as they were.
     """
     return preflight_command.check_in_this_process(devices, timeout)
+
+
+def solve(
+    *packages: str,
+    driver: Sequence[str] = (),
+    gpu: Sequence[str] = (),
+    arch: str | None = None,
+    python: str | None = None,
+    source: PathLike | None = None,
+    matrix: Matrix | None = None,
+) -> Answer:
+    """Returns the newest versions of the packages whose GPU code runs on every host.
+
+    With `source`, it mends that project, environment or report. `matrix` gives the site settings and the targets.
+    """
+    from validator.commands import solve as command
+
+    asked = replace(matrix or Matrix("the arguments"), extras=command.matrix_of(packages).extras)
+    hosts = HostChoice.of(_several(driver), _several(gpu), arch)
+    return command.solve(asked, command.Request(hosts, python, Path(source) if source else None), Silence())
 
 
 def _several(values: Sequence[str]) -> Sequence[str]:

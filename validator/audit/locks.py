@@ -61,7 +61,7 @@ class Member(NamedTuple):
 
 
 def torch_build(pin: Pin, arch: str) -> str | None:
-    """Returns the build of a locked torch, such as `cu128` or `cpu`, or None if neither its name nor the tables tell."""
+    """Returns the build of a locked torch, such as `cu128` or `cpu`, or None if only its files can tell."""
     release, _, build = pin.version.partition("+")
     if build or release not in wheels.torch_releases():
         return build or None

@@ -4,18 +4,20 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from validator.audit.locks import LockReader
 from validator.commands import audit
 from validator.commands.hosts import HostChoice
+from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.judging.hosts import models
 from validator.matrix import document, expand, reader, spellings
-from validator.matrix.model import Extras, Matrix, Package
+from validator.matrix.model import Extras, Matrix, Package, Site
 from validator.model import CellResult, Host, Report, Resolved, standing
 from validator.projects import dependencies
 from validator.reports import files
-from validator.resolving import extra_indexes, pin_overrides, user_packages
+from validator.resolving import cuda_needs, extra_indexes, pin_overrides, user_packages
 from validator.resolving.resolver import Resolver
 from validator.running.options import RunOptions
 from validator.solving import repairs
@@ -27,9 +29,12 @@ from validator.solving.stacks import Judged, Places
 from validator.sources import site_settings
 from validator.sources.site_settings import Sources
 from validator.util import versions
-from validator.util.errors import UsageError
+from validator.util.errors import CellProblem, HostError, UsageError
 from validator.util.tasks import Progress, Task
 from validator.util.wording import some
+
+if TYPE_CHECKING:
+    from validator.projects.discovery import Project
 
 MOST_RUNS = 3
 """So many stacks are run before `--verify` gives up."""
@@ -59,7 +64,18 @@ def matrix_of(packages: Sequence[str]) -> Matrix:
 
 
 def solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
-    """Returns the answer for the matrix's packages, by its site's settings."""
+    """Returns the answer for the matrix's packages, by its site's settings.
+
+    Raises ValidatorError if an index does not answer, since that says nothing about the packages.
+    """
+    try:
+        return _solve(matrix, request, progress)
+    except CellProblem as problem:
+        found = describe(problem.cause, Facts(), problem.summary, problem.fix)
+        raise HostError(f"{found.summary} [{found.id}]\n  fix: {found.fix}", problem) from None
+
+
+def _solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
     packages = dependencies.flatten([package for extras in matrix.extras for package in extras.packages]).packages
     if not (packages or request.source):
         raise UsageError("name a package, as in `validator solve vllm`, or start from a project with --from")
@@ -88,6 +104,17 @@ def solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
         _write(folder, solution, solver.chosen[number], matrix, request.hosts, sources)
         answer.notes.append(f"wrote requirements.txt, matrix.yaml and a Dockerfile to {folder}")
     return answer
+
+
+def newest_for(project: "Project", hosts: Sequence[Host], site: Site, progress: Progress) -> Answer:
+    """Returns the newest stack for a project, whose pins of torch and other GPU packages give way."""
+    today = repairs.of_project(project)
+    sources = extra_indexes.with_logins(site_settings.prepare(site), today.packages)
+    others = {name: version for name, version in today.versions.items() if not cuda_needs.decides_stack(name)}
+    user = user_packages.sort(today.packages, sources)
+    user.torch_build = None
+    named = sorted(project.names, key=lambda name: (not cuda_needs.decides_stack(name), name == "torch", name))
+    return Solver(Question(user, named, today=others), sources, progress).answer(places_of(hosts), Choices())
 
 
 def places_of(hosts: Sequence[Host]) -> Places:

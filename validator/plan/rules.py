@@ -49,17 +49,16 @@ def of_stack(case: CellOnHost) -> Problems:
 
 def of_release(pin: Pin, place: Facts) -> Problems:
     """Yields what rules out a package's release on a host, by its name and its version alone."""
-    release, cuda = f"{pin.name} {pin.version}", cuda_needs.built_for(pin)
+    release, cuda, gpu = f"{pin.name} {pin.version}", cuda_needs.built_for(pin), str(place.capability)
     if cuda and place.cuda_driver.is_too_old_for(f"{cuda}.0"):
         summary = f"{release} was built for CUDA {cuda}, and {place.the_driver} supports CUDA up to {place.driver_cuda}"
         yield Problem("driver-too-old", Weight.BREAKS, summary, package=pin.name, version=pin.version, cuda=f"{cuda}.0")
     elif cuda and (first := toolkits.toolkit(f"{cuda}.0")) and 0 < place.sm < min(first.archs):
         summary = f"{release} was built for CUDA {cuda}, which has dropped {place.the_gpu}"
         yield Problem("arch-not-in-wheel", Weight.BREAKS, summary, package=pin.name, version=pin.version)
-    elif cudnn_pin([pin]) and place.capability:
-        if compatibility.cudnn_support(pin.version, place.capability) == "gpu-too-old":
-            summary = f"{release} no longer supports {place.the_gpu}"
-            yield Problem("cudnn-arch-dropped", Weight.BREAKS, summary, package=pin.name, version=pin.version)
+    elif cudnn_pin([pin]) and place.sm and compatibility.cudnn_support(pin.version, gpu) == "gpu-too-old":
+        summary = f"{release} no longer supports {place.the_gpu}"
+        yield Problem("cudnn-arch-dropped", Weight.BREAKS, summary, package=pin.name, version=pin.version)
 
 
 def _compilers(case: CellOnHost) -> Problems:

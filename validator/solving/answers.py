@@ -93,8 +93,7 @@ def blocks(answer: Answer) -> Iterator[Block]:
         found = "The search reached its limit before it found a stack that runs" if answer.gave_up else "No stack runs"
         yield Items([row for cause in answer.causes for row in wording.cause_items(cause)[:1]], f"{found} on {where}.")
         if answer.upgrade:
-            goal = f"Then {answer.upgrade.cell} runs on {'every host' if answer.upgrade.verdicts.keys() - {where} else 'it'}"
-            yield Heading(f"The smallest upgrade is {_moves(answer.upgrade.moves)}. {goal}.")
+            yield Heading(f"The smallest upgrade is {_moves(answer.upgrade.moves)}, for {answer.upgrade.cell}.")
         if answer.solutions:
             lost = f", and none runs on {listed(answer.unserved)}" if answer.unserved else ""
             yield Heading(f"As the drivers are, it takes {counted(len(answer.solutions), 'stack')}{lost}.")
@@ -124,7 +123,7 @@ def _solution(solution: Solution) -> Iterator[Block]:
         folders = ":".join(f"$site/{folder}" for folder in solution.library_path)
         yield Code(f'site={site}\n    export LD_LIBRARY_PATH="{folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
     rows = [("image", solution.image), ("python", solution.python), ("system", " ".join(solution.system_packages))]
-    rows += [("held back", _held_back(held, solution)) for held in solution.held_back]
+    rows += [("held back", _held_back(held)) for held in solution.held_back]
     rows += [row for cause in solution.causes for row in wording.cause_items(cause)]
     rows += [("defect", f"{defect.summary}. Fix: {defect.fix}") for defect in solution.known_defects]
     rows += [("note", note) for note in solution.notes]
@@ -135,10 +134,10 @@ def _lines_of(change: Change) -> list[str]:
     return [f"{sign}{change.package}=={version}" for sign, version in (("-", change.old), ("+", change.new)) if version]
 
 
-def _held_back(held: HeldBack, solution: Solution) -> str:
-    where = f" on {held.host}" if held.host and solution.hosts[1:] else ""
-    words = f"{held.package} {held.newest} is the newest, but{where} {held.summary}."
-    return f"{words} It would take {_moves(held.drivers)}." if held.drivers else words
+def _held_back(held: HeldBack) -> str:
+    where = f" for {held.host}" if held.host else ""
+    words = f"{held.package} {held.newest}, the newest, is ruled out{where}: {held.summary}."
+    return f"{words} With {_moves(held.drivers)}, it would be allowed." if held.drivers else words
 
 
 def _moves(moves: list[DriverMove]) -> str:

@@ -149,7 +149,13 @@ class Search:
         got, today = lock.versions, self._question.today
         changes = sum(got.get(name) != version for name, version in today.items()) + len(choices.added)
         newness = [Version(Version(got.get(name, "0")).public) for name in (*self._question.named, "torch")]
-        return -changes if today else 0, newness, -len(choices.added), not choices.build, not lock.devel
+        return (
+            -changes if self._question.is_repair else 0,
+            newness,
+            -len(choices.added),
+            not choices.build,
+            not lock.devel,
+        )
 
     def _rank(self, judged: Judged) -> tuple[bool, bool]:
         """Returns whether a lock that works is limited, and whether it has only PTX for one of the GPUs."""
@@ -262,13 +268,11 @@ class Search:
         culprit = culprit_of(problem, judged)
         if problem.check == "driver" or not culprit:
             return
-        if added := [
-            text for _, fault in judged.faults for text in _lacking(fault, judged) if text not in choices.added
-        ]:
-            if any(_lacking(problem, judged)):
-                yield choices.adding(added)
-                if not judged.fails:
-                    return
+        lacking = {text for _, fault in judged.faults for text in _lacking(fault, judged)}.difference(choices.added)
+        if lacking.intersection(_lacking(problem, judged)):
+            yield choices.adding(sorted(lacking))
+            if not judged.fails:
+                return
         if problem.cause in ("nvcc-missing", "ptxas-missing"):
             yield replace(choices, devel=True)
             return

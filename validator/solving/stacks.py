@@ -125,7 +125,7 @@ class Judge:
         return Judged(lock, stack, cases, found, subject)
 
     def _stack(self, lock: Lock, places: Places, subject: Subject | None) -> Stack:
-        """Returns the lock's stack, on the base that suits the hosts and is nearest to what the wheels were built for."""
+        """Returns the lock's stack, on the base that suits the hosts and is nearest to the wheels' own CUDA."""
         pin, torch = lock.pin("torch"), None
         read = subject.installation.torch_cuda if subject else None
         if pin and (build := torch_build(pin, self.arch) or (read and versions.build_of(f"{read}.0"))):
