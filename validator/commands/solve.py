@@ -165,8 +165,8 @@ def _today(
     if path.is_dir() and (
         any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")) or any(path.glob("*.dist-info"))
     ):
-        if today := repairs.of_environment(audit.sandbox(str(path), Task(str(path), progress))):
-            return today, None
+        if installed := repairs.of_environment(audit.sandbox(str(path), Task(str(path), progress))):
+            return installed, None
         raise UsageError(f"--from {path}: no Python package is installed there")
     today = repairs.of_project(discovery.read(path, readings.Choices(request.hosts.arch or "x86_64")))
     if not today.packages:

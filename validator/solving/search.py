@@ -389,7 +389,7 @@ def _lacking(problem: Problem, judged: Judged) -> Iterator[str]:
     tag = re.search(r"-cu(?:da)?(1\d)", problem.package or "")
     built_for = versions.parts((tag[1] if tag else binary and cuda_needed(binary)) or problem.cuda or judged.stack.cuda)
     cuda = next(filter(None, map(nvidia.cuda_of, files)), built_for[0])
-    parts = {part.part: file for file in files if (part := nvidia.library_of(file))}
+    parts = {found.part: file for file in files if (found := nvidia.library_of(file))}
     parts = dict.fromkeys(library.cuda_libraries if library else (), "") | parts
     for part, file in parts.items():
         if not (torch and nvidia.BY_PART[part].apart) and (cuda > 11 or part != "nvjitlink"):
