@@ -11,7 +11,7 @@ from validator.cli import app
 from validator.probe import checks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -42,4 +42,17 @@ def test_every_check_and_feature_is_listed():
 
 def test_the_readme_leads_to_every_page():
     text = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text] == []
+    assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in text] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [path for folder in ("validator", "benchmarks", "scripts") for path in (ROOT / folder).rglob("*.py")]
+    named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_architecture_names_every_package_and_only_files_that_exist():
+    text, package = (ROOT / "docs/architecture.md").read_text("utf-8"), ROOT / "validator"
+    assert [path.parent.name for path in package.glob("*/__init__.py") if f"`{path.parent.name}`" not in text] == []
+    paths = re.findall(r"`([\w.]+/[\w./]*)`", text)
+    assert [path for path in paths if not ((package / path).exists() or (ROOT / path).exists())] == []

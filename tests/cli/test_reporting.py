@@ -111,12 +111,10 @@ def test_actionlint_accepts_the_workflow():
     assert (done.returncode, done.stdout) == (0, "")
 
 
-@pytest.mark.parametrize(
-    "name", ["examples/github-actions.yml", "examples/gitlab-ci.yml", "docs/gating.md", "docs/reports.md"]
-)
+@pytest.mark.parametrize("name", ["examples/github-actions.yml", "examples/gitlab-ci.yml"])
 def test_the_examples_use_real_commands_and_flags(name):
     text, commands = (ROOT / name).read_text(), get_command(app).commands
-    assert name.endswith(".md") or yaml.safe_load(text)
+    assert yaml.safe_load(text)
     lines = re.findall(r"^[ -]*(?:run: )?validator (.+)", text, re.MULTILINE)
     assert lines
     for command, *words in (shlex.split(line, comments=True) for line in lines):

@@ -209,7 +209,7 @@ def test_every_check_that_computes_on_the_gpu_can_fail(runs):
 
 @pytest.mark.long
 def test_beside_the_usual_smoke_test_and_env_doctor(host, gallery):
-    """Writes the table of docs/gallery.md to the file that VALIDATOR_TEST_TABLE names."""
+    """Writes the table of docs/measurements.md to the file that VALIDATOR_TEST_TABLE names."""
     if not importlib.util.find_spec("env_doctor"):
         pytest.skip("env-doctor is not installed")
     files = {"smoke.py": SMOKE_TEST.encode()}

@@ -28,8 +28,9 @@ def libraries(cell):
 
 def test_the_built_image_passes_with_the_cells_libraries(host):
     tag = f"{host.env['VALIDATOR_STORE']}/shipped:1"
-    commands = re.findall(r"^validator (.*)", (ROOT / "docs/choosing.md").read_text().replace("my-base:1", tag), re.M)
-    for words in map(shlex.split, commands):
+    guide = (ROOT / "docs/running.md").read_text().partition("## From a matrix to an image")[2].partition("\n## ")[0]
+    for command in re.findall(r"^validator (.*)", guide.replace("my-base:1", tag), re.M):
+        words = shlex.split(command, comments=True)
         process = host.cli(*words, *ADDED_FLAGS.get(words[0], []))
         assert process.returncode == 0 or words[0] == "plan", process.stderr
         assert process.stdout

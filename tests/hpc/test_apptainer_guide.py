@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.hpc, pytest.mark.wheels, pytest.mark.xdist_group("whee
 def test_the_guides_commands_run_a_matrix_with_a_real_torch(apptainer_site, bare_bases):
     site = apptainer_site
     images = site.empty_home()
-    section = (ROOT / "docs/hpc.md").read_text().partition("## Apptainer")[2].partition("\n## ")[0]
+    section = (ROOT / "docs/clusters.md").read_text().partition("## Apptainer")[2].partition("\n## ")[0]
     done = {}
     for name, *words in map(shlex.split, re.findall(r"^validator (.*)", section, re.M)):
         here = ["--gpus", "none", "--set", f"base_image={bare_bases}"] if name in ("run", "shell") else []

@@ -15,7 +15,7 @@ H100 = Gpu(name="NVIDIA H100 80GB HBM3", compute_capability="9.0")
 HOST = Host(id="h", arch="x86_64", driver="580.178.04", driver_cuda="13.0", gpus=[H100])
 LINES = Path(__file__).with_name("h100_gallery.jsonl").read_text().splitlines()
 RECORDED = {row["image"]: row["results"] for row in map(json.loads, LINES)}
-PAGE = (Path(__file__).parents[2] / "docs/gallery.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/measurements.md").read_text()
 
 
 def judged(name):

@@ -1,4 +1,4 @@
-"""Follows docs/upgrading.md, and builds Dockerfiles with real wheels."""
+"""Follows docs/projects.md, and builds Dockerfiles with real wheels."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from tests.support.sites import ROOT, Outcome
 
 pytestmark = pytest.mark.engine
 
-GUIDE = (ROOT / "docs/upgrading.md").read_text("utf-8")
+GUIDE = (ROOT / "docs/projects.md").read_text("utf-8").partition("## What can my project")[2].partition("\n## ")[0]
 
 
 def follow(site, guide):
@@ -25,7 +25,8 @@ def follow(site, guide):
         "plan": ["--gpu", "H100"],
         "run": site.flags,
     }
-    for command, *words in map(shlex.split, re.findall(r"^validator (.*)", guide, re.M)):
+    for line in re.findall(r"^validator (.*)", guide, re.M):
+        command, *words = shlex.split(line, comments=True)
         done = site.cli(command, *words, *more.get(command, ()))
         print(done.stderr[-1000:], done.stdout)
         assert done.returncode == (1 if command == "run" else 0), done.stderr + done.stdout

@@ -1,4 +1,4 @@
-"""What a probe tells the controller. docs/probe.md describes the order of the events.
+"""What a probe tells the controller. docs/architecture.md describes the order of the events.
 
 They travel as prefixed JSON lines, which survive banners, warnings and a crash half way.
 """

@@ -159,7 +159,7 @@ def test_a_plan_takes_the_gpus_from_slurm_and_the_driver_from_the_user(slurm_sit
 
 
 def test_the_commands_of_the_manual(slurm_site, slurm):
-    site, page = slurm_site, (ROOT / "docs/hpc.md").read_text().partition("\n## Slurm")[2].partition("\n## ")[0]
+    site, page = slurm_site, (ROOT / "docs/clusters.md").read_text().partition("\n## Slurm")[2].partition("\n## ")[0]
     site.matrix()
     commands = re.findall(r"^validator (.*)", "".join(re.findall(r"```sh\n(.*?)```", page, re.S)), re.M)
     assert len(commands) >= 4

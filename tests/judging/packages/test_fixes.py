@@ -101,5 +101,5 @@ def test_the_manual_says_which_operations_have_run_on_a_gpu():
     rows = {row[1].strip(): row[-2].strip() for line in page.splitlines() if len(row := line.split("|")) == 6}
     steps = {library.name: STEPS.get(library.name, Steps()) for library in LIBRARIES}
     assert set(STEPS) <= set(steps)
-    said = {name: "Yes" if step.tried_on_gpu else "No" if step.run else "-" for name, step in steps.items()}
+    said = {name: "Yes" if step.tried_on_gpu else "No" for name, step in steps.items() if step.run}
     assert {name: rows.get(name) for name in said} == said

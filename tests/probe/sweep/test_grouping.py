@@ -87,7 +87,7 @@ def test_the_cases_cover_every_choice_and_each_is_a_short_program_for_torch_alon
 
 
 def test_a_seed_means_the_same_cases_in_every_release():
-    """`diff` takes a case's number to mean one case. If this must change, say so in docs/sweep.md."""
+    """`diff` takes a case's number to mean one case. If this must change, say so in docs/checks.md."""
     cases = [sorted(family.case(0, number).items()) for family in FAMILIES.values() for number in range(50)]
     assert hashlib.sha256(repr(cases).encode()).hexdigest()[:12] == "7bcc2fb74352"
     assert ATTENTION.case(0, 1) != ATTENTION.case(1, 1)

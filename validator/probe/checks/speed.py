@@ -1,4 +1,4 @@
-"""The checks that time workloads of production size. docs/speed.md describes the method.
+"""The checks that time workloads of production size. docs/checks.md describes the method.
 
 Each workload is one call, forward and backward, that keeps a large GPU busy for milliseconds.
 """

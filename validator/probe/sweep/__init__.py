@@ -1,1 +1,1 @@
-"""Seeded random cases that look for wrong results. docs/sweep.md describes the method."""
+"""Seeded random cases that look for wrong results. docs/checks.md describes the method."""
