@@ -32,11 +32,12 @@ TF32_DRIFT_FACTOR = 4
 
 
 def tolerance(precision: str, terms: int) -> float:
+    """Returns the relative error that is allowed for a sum of `terms` products in this precision."""
     return ROUNDINGS * UNIT_ROUNDOFF[precision] + ALGORITHM_FACTOR * UNIT_ROUNDOFF["float32"] * math.sqrt(terms)
 
 
 _LONGEST_WAIT_SECONDS = 2
-"""A process that hangs during its turn must not take the others' checks with it."""
+"""A process waits only this long for its turn at the GPU, since the one that has the turn may hang."""
 
 
 @contextlib.contextmanager
@@ -79,16 +80,20 @@ class Unsupported(Exception):
 
 
 def numbers(version: object) -> tuple[int, ...]:
+    """Returns the numbers at the start of a version: 2.11.0+cu130 gives (2, 11, 0)."""
     found = re.match(r"\d+(\.\d+)*", str(version))
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 class Context:
+    """What one check is given: the plan, torch, and the result that it fills in."""
+
     def __init__(self, check: str, plan: Plan, shared: dict[str, Any]) -> None:
         self.plan = plan
         self.shared = shared
         """Lives as long as the process, for what several checks use."""
         self.draws = itertools.count()
+        """Counts the check's random tensors, so that each gets a seed of its own."""
         self.result = Result(check, "not-run")
         self.facts = self.result.facts
 
@@ -101,7 +106,7 @@ class Context:
         capability = tuple(self.torch.cuda.get_device_capability())
         return Setup(capability, numbers(self.torch.__version__), sys.version_info[:2])
 
-    def turn_on_the_gpu(self) -> ContextManager[None]:
+    def gpu_turn(self) -> ContextManager[None]:
         """Returns a context in which this process has its turn at the GPU, if several processes share it.
 
         It is for work that is timed, or that keeps the GPU busy for long.
@@ -124,7 +129,7 @@ class Context:
 
         value, first = once()
         if self.result.first_seconds is None:
-            with self.turn_on_the_gpu():
+            with self.gpu_turn():
                 steady = [once()[1] for _ in range(STEADY_CALLS)]
             low, median, high = statistics.quantiles(steady, n=4)
             self.result.first_seconds, self.result.steady_seconds, self.result.steady_spread = first, median, high - low

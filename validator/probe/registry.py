@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 SUITES = ("quick", "standard", "full")
 EXTRAS = ("speed", "sweep")
-"""These stand in the place of a suite for checks that only a flag adds. They run last, in this order, and alone."""
+"""The `suite` of the checks that only --speed or --sweep adds. They run last, in this order, and alone."""
 
 Body = Callable[["Context"], None]
 Obstacle = Callable[["Context"], Optional[str]]
@@ -44,9 +44,9 @@ class Check:
     cause: str = "wrong-results"
     """The cause to report if its numbers are wrong."""
     slow: bool = False
-    """It runs a compiler, and gets a longer deadline."""
-    apart: bool = False
-    """It keeps a core busy while a library compiles its kernels, and may run in a process of its own meanwhile."""
+    """It gets a longer deadline, as for running nvcc or Triton's compiler."""
+    compiles: bool = False
+    """A library compiles its kernels on first use, which keeps a core busy, so it may get a process of its own."""
 
     def __call__(self, body: Body) -> Body:
         self.body = body

@@ -21,21 +21,35 @@ from .registry import EXTRAS
 from .sweep.families import shares
 from .user_checks import UserChecks
 
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_AS_IN_NVIDIA_SMI = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+_LISTING_SECONDS = 60
+_OF_ANOTHER_PYTHON = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "__PYVENV_")
+_JIT_CACHES = (
+    "CUDA_CACHE_PATH",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCH_EXTENSIONS_DIR",
+)
+
 
 def check_seconds(plan: Plan, name: str) -> float:
+    """Returns how long the check may take before it counts as hung."""
     if extra_of(name) == "sweep":  # It stops by itself, and then still has to try its scripts.
         return plan.sweep_seconds(shares(plan.sweep)[name.partition("-")[2]]) + SLOW_FACTOR * plan.check_timeout + 60
     return plan.check_timeout * (SLOW_FACTOR if CHECKS[name].slow else 1)
 
 
 def group_seconds(plan: Plan, extra: str | None) -> float:
+    """Returns the time for a group of ordinary checks, or for all the checks of `extra`, which is speed or sweep."""
     if not extra:
         return plan.group_deadline
     return sum(check_seconds(plan, name) for name in plan.checks if extra_of(name) == extra)
 
 
 def planned(plan: Plan, group: str, extra: str | None = None) -> list[str]:
-    """Returns the names of the group's ordinary checks, or with `extra` those of the sweep or of speed."""
+    """Returns the names of the group's ordinary checks, or those of `extra`, which is speed or sweep."""
     return [name for name in plan.checks if (CHECKS[name].group, extra_of(name)) == (group, extra)]
 
 
@@ -45,22 +59,21 @@ def torch_shares(plan: Plan) -> list[list[str]]:
     The first share has the gates and all the checks that compile nothing. The rest are dealt out to the others.
     """
     names = planned(plan, "torch")
-    apart = [name for name in names if CHECKS[name].apart]
+    compiling = [name for name in names if CHECKS[name].compiles]
     # The controller counted its own cores and memory, and the engine may be on a smaller machine.
     processes = min(plan.processes, resources.room_for_processes()) if plan.gpu and not plan.serial else 1
-    others = min(processes - 1, len(apart))
+    others = min(processes - 1, len(compiling))
     if others < 1:
         return [names]
-    return [[name for name in names if name not in apart], *(apart[first::others] for first in range(others))]
+    leading = [name for name in names if name not in compiling]
+    return [leading, *(compiling[first::others] for first in range(others))]
 
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
-_AS_IN_NVIDIA_SMI = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-_SECONDS = 60
+def with_gpus_by_number(env: dict[str, str], archive: str) -> dict[str, str]:
+    """Returns variables that select the same GPUs by number, or by no variable if those are all that there are.
 
-
-def numbered(env: dict[str, str], archive: str) -> dict[str, str]:
-    """Returns variables that select the same GPUs by number, or by no variable if those are all that there are."""
+    Some packages and users' programs read CUDA_VISIBLE_DEVICES as numbers, and fail on a UUID.
+    """
     wanted = env.get(_VISIBLE, "").split(",")
     if not all(name.startswith(("GPU-", "MIG-")) for name in wanted):
         return env
@@ -81,12 +94,10 @@ def _uuids(archive: str, env: tuple[tuple[str, str], ...]) -> list[str]:
     """
     command = [sys.executable, "-I", "-B", archive, "uuids"]
     try:
-        return subprocess.run(command, env=dict(env), capture_output=True, text=True, timeout=_SECONDS).stdout.split()
+        done = subprocess.run(command, env=dict(env), capture_output=True, text=True, timeout=_LISTING_SECONDS)
     except subprocess.TimeoutExpired:
         return []
-
-
-_OF_ANOTHER_PYTHON = ("PYTHON", "PYTEST_", "VIRTUAL_ENV", "CONDA_", "__PYVENV_")
+    return done.stdout.split()
 
 
 def drop_inherited(plan: Plan) -> None:
@@ -99,16 +110,9 @@ def drop_inherited(plan: Plan) -> None:
             del os.environ[name]
 
 
-_JIT_CACHES = (
-    "CUDA_CACHE_PATH",
-    "PYTORCH_KERNEL_CACHE_PATH",
-    "TRITON_CACHE_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-)
-
-
 class Group:
+    """Checks that run one after another in a worker process, which is replaced if it crashes or hangs."""
+
     def __init__(self, plan: Plan, archive: str, env: dict[str, str], name: str, checks: list[str]) -> None:
         """Prepares to run `checks`, which are some of the group `name`.
 
@@ -117,7 +121,7 @@ class Group:
         extra = extra_of(checks[0]) if checks else None
         self._plan, self._archive, self._env = plan, archive, env
         if name == "torch" and plan.peer and not extra:
-            self._env = {**env, "CUDA_VISIBLE_DEVICES": f"{env['CUDA_VISIBLE_DEVICES']},{plan.peer}"}
+            self._env = {**env, _VISIBLE: f"{env[_VISIBLE]},{plan.peer}"}
         python = plan.pythons.get("torch" if name == "binaries" else name)
         # The matrix's PYTHONPATH counts as it does for the user's checks. The kernel checks' environment is only ours.
         isolation = "-I" if name == "kernel" else "-s"
@@ -157,7 +161,7 @@ class Group:
         if finds_packages:
             from .packages.checks import check_packages  # Imported while the other groups are already at work.
 
-            check_packages(self._plan, self._probe, numbered(self._env, self._archive), self._deadline)
+            check_packages(self._plan, self._probe, with_gpus_by_number(self._env, self._archive), self._deadline)
 
     def _worker(self) -> child.Child:
         return child.Child([*self._probe, "work", *self._todo], self._env)
@@ -174,7 +178,7 @@ class Group:
 
     def _follow(self, worker: child.Child) -> None:
         """Passes on the worker's results until it is of no more use, with at least one more check accounted for."""
-        may_stop = False
+        last_failed = False
         started: list[str] = []
 
         def on_start(name: str) -> None:
@@ -185,12 +189,12 @@ class Group:
             name = self._todo[0]
             deadline = min(time.monotonic() + check_seconds(self._plan, name), self._deadline)
             result = worker.next_result(name, self._plan.token, Output(name), deadline, on_start)
-            if result.ended == "crash" and may_stop and name not in started:
-                return  # It has made way for a new worker.
+            if result.ended == "crash" and last_failed and name not in started:
+                return  # A worker ends itself after a failure that spoils its CUDA context. That is no crash.
             self._finish(result)
             if result.ended in ("crash", "timeout"):
                 return
-            may_stop = result.status == "fail"
+            last_failed = result.status == "fail"
 
     def _finish(self, result: Result) -> None:
         name, failed = result.check, result.status == "fail"
@@ -204,6 +208,7 @@ class Group:
 
 
 def supervise(plan: Plan, archive: str) -> None:
+    """Runs the built-in groups side by side, then the user's checks, and last the timings and the sweep."""
     scratch = tempfile.mkdtemp(prefix="validator-", dir=plan.scratch)
 
     def stop(number: int, _: object) -> None:
@@ -221,11 +226,11 @@ def supervise(plan: Plan, archive: str) -> None:
     env.setdefault("OMP_NUM_THREADS", "2")  # The CPU references are small, and cells run side by side.
     for variable in _JIT_CACHES:  # A kernel from an earlier run would hide a compiler that no longer works.
         env[variable] = tempfile.mkdtemp(dir=scratch)
-    leading, *apart = torch_shares(plan)
+    leading, *other_shares = torch_shares(plan)
     torch = Group(plan, archive, env, "torch", leading)
     kernel, binaries = (Group(plan, archive, env, name, planned(plan, name)) for name in ("kernel", "binaries"))
     threads = [threading.Thread(target=group.run) for group in (kernel, torch, binaries)]
-    for checks in apart:
+    for checks in other_shares:
         threads.append(threading.Thread(target=Group(plan, archive, env, "torch", checks).run_beside, args=(torch,)))
     for thread in threads:
         thread.start()
@@ -234,7 +239,7 @@ def supervise(plan: Plan, archive: str) -> None:
     for thread in threads:
         thread.join()
     if plan.own:
-        UserChecks(plan, archive, numbered(env, archive)).run()
+        UserChecks(plan, archive, with_gpus_by_number(env, archive)).run()
     for extra in EXTRAS:
         Group(plan, archive, env, "torch", planned(plan, "torch", extra)).run(torch.failed_gate)
     shutil.rmtree(scratch, ignore_errors=True)

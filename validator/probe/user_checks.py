@@ -29,6 +29,8 @@ _STRAYS = {
 
 
 class CheckWatch:
+    """Finds out which Python and which torch one of the user's checks has used, and which tests it has run."""
+
     def __init__(self, python: str, provisioned: bool, folder: str, scratch: str) -> None:
         """Prepares the files that watch one check. `folder` is where the check runs."""
         self._folder, self._own = folder, tempfile.mkdtemp(dir=scratch)
@@ -128,7 +130,7 @@ class UserChecks:
         self._confined = False
 
     def run(self) -> None:
-        if self._plan.own and self._plan.protect:
+        if self._plan.protect:
             self._confined = not subprocess.run(self._confine(False, ["true"]), capture_output=True).returncode
             if not self._confined:
                 self._copy_environment()
@@ -182,11 +184,9 @@ class UserChecks:
         words = shlex.split(text)
         if kind == "pytest":
             return [self._python, "-m", "pytest", "-p", "no:cacheprovider", "--color=no", *words]
-        return (
-            [self._python, *words]
-            if words[0].endswith(".py")
-            else ["/bin/sh", "-c", '"$@"', "sh", f"./{words[0]}", *words[1:]]
-        )
+        if words[0].endswith(".py"):
+            return [self._python, *words]
+        return ["/bin/sh", "-c", '"$@"', "sh", f"./{words[0]}", *words[1:]]
 
     def _run(self, check: UserRun) -> Iterator[Event]:
         folder, output = self._unpack(check), Output(check.name)

@@ -16,6 +16,7 @@ from .registry import Check
 
 
 def work(plan: Plan, names: list[str]) -> None:
+    """Runs the checks and reports each. It stops after a failure that leaves this process of no use to the rest."""
     faulthandler.enable()
     shared: dict[str, Any] = {}
     reported: list[str] = []

@@ -20,7 +20,7 @@ def problems(family, gpu, count, seed=0, at_first=None):
 
     cases = [family.case(seed, number) for number in range(count)]
     outcomes = map(at_first or gpu, cases)
-    failures = [grouping.Failure(n, cases[n], outcome) for n, outcome in enumerate(outcomes) if outcome.is_fault]
+    failures = [grouping.FailedCase(n, cases[n], outcome) for n, outcome in enumerate(outcomes) if outcome.is_fault]
     return grouping.problems(family, failures, run), failures
 
 

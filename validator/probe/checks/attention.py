@@ -89,17 +89,17 @@ def _compare_default_attention(ctx: Context, inputs: dict[str, Any], causal: boo
     compare_attention(ctx, attend, inputs, "float16", partial(reference, causal=causal))
 
 
-@cudnn_check("attention", feature="attention", needs=needs.cudnn_attention, apart=True)
+@cudnn_check("attention", feature="attention", needs=needs.cudnn_attention, compiles=True)
 def attention(ctx: Context) -> None:
     _compare_cudnn_attention(ctx, "bfloat16", causal=True)
 
 
-@cudnn_check("attention-fp16", suite="standard", feature="attention", needs=needs.cudnn_attention, apart=True)
+@cudnn_check("attention-fp16", suite="standard", feature="attention", needs=needs.cudnn_attention, compiles=True)
 def attention_fp16(ctx: Context) -> None:
     _compare_cudnn_attention(ctx, "float16", causal=False)
 
 
-@check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
+@check("attention-default", suite="standard", uses="cudnn", needs=needs.torch_2, compiles=True)
 def attention_default(ctx: Context) -> None:
     """Checks attention on whichever backend torch picks by itself, which differs by GPU and release."""
     _compare_default_attention(ctx, random_inputs(ctx), causal=True)
@@ -131,7 +131,7 @@ def attention_efficient(ctx: Context) -> None:
     _causal(ctx, "EFFICIENT_ATTENTION")
 
 
-@check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2, apart=True)
+@check("attention-odd-length", suite="standard", uses="cudnn", needs=needs.torch_2, compiles=True)
 def attention_odd_length(ctx: Context) -> None:
     """Checks cross-attention to the 77 tokens of a text encoder.
 

@@ -115,13 +115,17 @@ def compare(
         ctx.result.cause, ctx.facts["tf32_forced_by"] = "tf32-tolerance", forced_by
 
 
+def environment_forces_tf32() -> bool:
+    return os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", "")
+
+
 def _tf32_forced_by(ctx: Context) -> str | None:
-    """Returns the variable that keeps TF32 on although it has just been switched off, if there is one."""
+    """Returns what keeps TF32 on although it has just been switched off, if anything does."""
     if needs.ampere(ctx.setup):
         return None
     if ctx.plan.keeps_settings:  # Even reading the flags raises an error once a program has used torch's newer ones.
         return "the program"
-    if os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):
+    if environment_forces_tf32():
         return f"NVIDIA_TF32_OVERRIDE={os.environ['NVIDIA_TF32_OVERRIDE']}"
     # From torch 2.0 this variable sets only the initial value, and the flag reads as off here.
     return "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1" if ctx.torch.backends.cuda.matmul.allow_tf32 else None
@@ -134,6 +138,7 @@ def _label(name: str) -> str:
 def _errors(
     ctx: Context, function: Function, reference: Function | None, inputs: dict[str, Any], dtype: str, backward: bool
 ) -> dict[str, float]:
+    """Returns the relative error of the output and of each gradient, as the worse of the first and a later call."""
     torch = ctx.torch
 
     def gradients(output: Any, of: list[Any], upstream: Any) -> Any:
@@ -165,6 +170,7 @@ def _errors(
 
 
 def _compare_tf32(ctx: Context, measure: Callable[[], dict[str, float]], terms: int) -> None:
+    """Judges the errors with TF32 on against a wide tolerance, and those with it off against float32's."""
     if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         raise Unsupported("NVIDIA_TF32_OVERRIDE=0 keeps TF32 off")
     with tf32(ctx, True):

@@ -11,7 +11,7 @@ from ..context import Context, Failure
 from ..registry import check
 
 _PARTS = ("Graph", "Ops", "Adv", "Cnn", "OpsInfer", "OpsTrain", "AdvInfer", "AdvTrain", "CnnInfer", "CnnTrain")
-# The files of a whole cuDNN, by its major. Some are opened only for certain work, and nothing names them if they lack.
+# The files of a whole cuDNN, by its major. Some are opened only for certain work, so their absence may not show.
 _FILES = {
     "8": ("ops_infer", "ops_train", "cnn_infer", "cnn_train", "adv_infer", "adv_train"),
     "9": ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled"),
@@ -45,7 +45,7 @@ def _loads(name: str) -> bool:
 def cudnn_parts(ctx: Context) -> None:
     """Checks that cuDNN has all its parts, and that it accepts their versions.
 
-    It runs last, so that what it maps cannot help another check. Without a GPU it is what opens the parts.
+    It runs last, so that what it maps cannot help another check. Without a GPU, no other check opens the parts.
     """
     path = toolkit.find_mapped(r"libcudnn[.-]")[0]
     missing = ctx.facts["missing_files"] = _missing_files(path)

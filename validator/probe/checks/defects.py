@@ -29,7 +29,7 @@ def defect(name: str, trigger: str, need: needs.Need | None = None) -> Callable[
             feature="no-defects",
             optional=True,
             needs=need,
-            apart=name.startswith("defect-attention"),
+            compiles=name.startswith("defect-attention"),
         )
         def body(ctx: Context) -> None:
             try:

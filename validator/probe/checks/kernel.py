@@ -50,6 +50,7 @@ def _bindings_find_the_driver() -> bool:
 
 
 def _compiler(ctx: Context) -> Api:
+    """Loads NVRTC once, and returns the interface to it and to the driver: cuda-python if that fits, else ctypes."""
     if "api" not in ctx.shared:
         path = _nvrtc_path(ctx)
         if not path:

@@ -70,7 +70,7 @@ def cusparse(ctx: Context) -> None:
     )
 
 
-@check("torch-nvrtc", suite="standard", apart=True)
+@check("torch-nvrtc", suite="standard", compiles=True)
 def torch_nvrtc(ctx: Context) -> None:
     """Checks operators for which torch ships no kernel, and which it compiles on first use."""
 

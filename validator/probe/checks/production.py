@@ -48,7 +48,7 @@ def conv_large(ctx: Context) -> None:
 
     got = ctx.timed(lambda: both_passes(through_cudnn, x, weight, upstream), torch.cuda.synchronize)
     distances, scales, weight_gradient = [], [], 0
-    with ctx.turn_on_the_gpu():
+    with ctx.gpu_turn():
         for start in range(0, len(x), _SAMPLES_AT_ONCE):  # All at once would need over a GB.
             part = slice(start, start + _SAMPLES_AT_ONCE)
             *exact, share = both_passes(
@@ -166,7 +166,7 @@ def _record_build_tools(ctx: Context) -> None:
 
 @check("triton-tools", gpu=False, uses="triton")
 def triton_tools(ctx: Context) -> None:
-    """Finds without a GPU what `outer-product` would run into on one."""
+    """Checks for the C compiler and the headers that some releases of torch need for ordinary operators."""
     release = ctx.torch.__version__
     if not (eager_torch_needs_c_compiler(numbers(release), os.environ) and importlib.util.find_spec("triton")):
         ctx.result.detail = "this torch needs no C compiler outside torch.compile"

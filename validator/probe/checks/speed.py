@@ -259,6 +259,7 @@ _SETTLING_SECONDS = 1.5
 
 
 def _has_the_gpu(ctx: Context) -> bool:
+    """Tells whether no other process is working on the GPU, after waiting a while for that."""
     if "monitor" not in ctx.shared:
         ctx.shared["monitor"] = Monitor()
         ctx.shared["alone"] = ctx.shared["monitor"].wait_until_idle(ctx.plan.check_timeout * _WAIT_SHARE)

@@ -28,6 +28,8 @@ from .steps import STEPS, CannotRun, Step, Steps, Trial
 
 @dataclass(frozen=True)
 class Target(Value):
+    """An installed distribution that gets a check, with the binaries that it owns."""
+
     name: str
     version: str
     site: str
@@ -72,6 +74,7 @@ def _steps_of(library: Library | None) -> Steps:
 
 
 def outcome_before_trying(target: Target) -> Outcome:
+    """Returns what is known of the package from its files alone."""
     library = library_for(target.name)
     toolkits = {binary.toolkit for binary in target.binaries if binary.toolkit and binary.role == "main"}
     built_for = toolkits.pop() if len(toolkits) == 1 else None  # Some packages hold a build for each CUDA.

@@ -154,6 +154,7 @@ class PackageChecks:
         events.emit(self._plan.token, replace(result, check=name, seconds=time.monotonic() - started))
 
     def _both_ways(self, name: str, target: Target) -> Result:
+        """Tries the package alone, and again after importing torch where that may change the result."""
         alone = self._attempt(name, target, after_torch=False)
         first = Outcome.from_json(alone.facts)
         if alone.status == "pass":
@@ -188,13 +189,14 @@ class PackageChecks:
         with child.Child(command, self._env, cwd=self._env["TMPDIR"]) as process:
             result = process.next_result(name, self._plan.token, output, deadline, stages.append)
         if result.ended not in ("crash", "timeout"):
-            return self._reported(result)
+            return self._excused(result)
         if result.ended == "timeout" and time.monotonic() > self._deadline:
             return out_of_time
         outcome = replace(before, stage=cast(Stage, stages[-1]), verified="loaded" if stages[-1] == "run" else "read")
         return replace(result, facts={**outcome.to_json(), **result.facts})
 
-    def _reported(self, result: Result) -> Result:
+    def _excused(self, result: Result) -> Result:
+        """Returns the result, changed to `unsupported` or `not-run` if its failure is no fault of the package."""
         if result.status == "pass":
             return result
         missing = result.facts.get("missing", "")

@@ -34,6 +34,8 @@ class CannotRun(Exception):
 
 
 class Trial:
+    """What a library's steps are given: the package, and the means to check a result."""
+
     def __init__(self, package: str, version: str, binaries: Sequence[Binary], gpu: bool, wanted: bool) -> None:
         self.package, self.version = package, numbers(version)
         self.binaries = binaries
@@ -318,16 +320,8 @@ def load_deepspeed(trial: Trial) -> None:
     if trial.gpu:
         trial.expect_gpu(trial.module("deepspeed.accelerator").get_accelerator().device_name())
     if not any(binary.device_code for binary in trial.binaries):  # Otherwise its operators were built beforehand.
-        _check_toolkit(trial, _cuda_home_of_torch(trial))
-
-
-def _cuda_home_of_torch(trial: Trial) -> str | None:
-    """Returns the toolkit that torch builds extensions with.
-
-    Some releases of torch leave CUDA_HOME unset where they see no GPU, so its finder is asked directly.
-    """
-    home: str | None = trial.module("torch.utils.cpp_extension")._find_cuda_home()
-    return home
+        # Some releases of torch leave CUDA_HOME unset where they see no GPU, so its finder is asked directly.
+        _check_toolkit(trial, trial.module("torch.utils.cpp_extension")._find_cuda_home())
 
 
 _CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -588,7 +582,7 @@ class Steps:
     """What the probe does with a library once it has imported it."""
 
     load: Step | None = None
-    """Runs after the import, and needs no GPU. It raises if the library's own loader is not content."""
+    """Runs after the import, and needs no GPU. It raises if the library's own loader reports a fault."""
     run: Step | None = None
     """One small operation on the GPU, with a checked result."""
     operation: str = ""

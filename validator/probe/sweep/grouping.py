@@ -22,7 +22,7 @@ CLEAR_EXCESS = 4
 
 
 @dataclass(frozen=True)
-class Need:
+class Condition:
     """A condition on one trait, without which the fault did not show."""
 
     trait: Trait
@@ -44,6 +44,7 @@ def attempt(family: Family, case: Case, changes: Sequence[Case]) -> Steps[list[t
 
 
 def shrink(family: Family, case: Case, outcome: Outcome) -> Steps[tuple[Case, Outcome]]:
+    """Returns the simplest case that still fails in the same way, with its outcome."""
     least_excess = min(CLEAR_EXCESS, outcome.excess / 2)
 
     def still_fails(new: Outcome) -> bool:
@@ -80,7 +81,9 @@ def _merged(changes: Iterable[Case]) -> Case:
     return {name: value for change in changes for name, value in change.items()}
 
 
-def find_needs(family: Family, case: Case, outcome: Outcome, original: Case) -> Steps[tuple[list[Need], list[Case]]]:
+def find_needs(
+    family: Family, case: Case, outcome: Outcome, original: Case
+) -> Steps[tuple[list[Condition], list[Case]]]:
     """Finds what the fault needs, by changing one trait of the shrunk case at a time.
 
     `original` is the case as it was before shrinking. Besides the needs, it returns those of the changed cases that
@@ -96,9 +99,10 @@ def find_needs(family: Family, case: Case, outcome: Outcome, original: Case) -> 
         clean = {value for value, new in own if new.kind not in ("declined", "unjudged")} - failing
         goes_without_saying = trait is PASSES and any(name.endswith(".grad") for name in outcome.results)
         if clean and not goes_without_saying:
-            found.append(
-                choice_need(trait, clean, failing) if isinstance(trait, Choice) else _size_need(trait, clean, failing)
-            )
+            if isinstance(trait, Choice):
+                found.append(_choice_condition(trait, clean, failing))
+            else:
+                found.append(_size_condition(trait, clean, failing))
     return found, [neighbour for _, neighbour, new in tried if new.symptom == outcome.symptom]
 
 
@@ -108,15 +112,15 @@ def _other_values(trait: Trait, value: Any, original: Any) -> list[Any]:
     return sorted({*_simpler_values(trait, value), value + 1, 2 * value, 3 * value, original} - {value})
 
 
-def choice_need(trait: Choice, clean: AbstractSet[Any], failing: AbstractSet[Any]) -> Need:
+def _choice_condition(trait: Choice, clean: AbstractSet[Any], failing: AbstractSet[Any]) -> Condition:
     def worded(values: AbstractSet[Any]) -> str:
         return trait.phrase.format(_either([value for value in trait.values if value in values]))
 
     text = f"anything but {worded(clean)}" if len(failing) > 2 and len(clean) == 1 else worded(failing)
-    return Need(trait, text, lambda value: value not in clean, failing)
+    return Condition(trait, text, lambda value: value not in clean, failing)
 
 
-def _size_need(trait: Size, clean: set[int], failing: set[int]) -> Need:
+def _size_condition(trait: Size, clean: set[int], failing: set[int]) -> Condition:
     """Returns the simplest rule for a size that fits all the values that were tried."""
     least, most = min(failing), max(failing)
     rules: list[tuple[str, Callable[[int], bool]]] = [
@@ -130,7 +134,7 @@ def _size_need(trait: Size, clean: set[int], failing: set[int]) -> Need:
         (f"such as {_either(sorted(failing))}", lambda value: value in failing),
     ]
     words, holds = next(rule for rule in rules if all(map(rule[1], failing)) and not any(map(rule[1], clean)))
-    return Need(trait, f"{trait.noun} {words}", holds, failing)
+    return Condition(trait, f"{trait.noun} {words}", holds, failing)
 
 
 def _no_multiple_of(step: int) -> Callable[[int], bool]:
@@ -151,7 +155,7 @@ GROSS_EXCESS = 10
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCase:
     number: int
     case: Case
     outcome: Outcome
@@ -159,13 +163,15 @@ class Failure:
 
 @dataclass
 class Problem:
+    """One fault: its smallest case, the conditions under which it shows, and the failed cases that it explains."""
+
     case: Case
     outcome: Outcome
-    needs: list[Need] | None
+    needs: list[Condition] | None
     """None if the case was not shrunk."""
     neighbours: list[Case] = field(default_factory=list)
     """Cases that differ from it in one trait, and fail alike."""
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[FailedCase] = field(default_factory=list)
     workarounds: list[str] = field(default_factory=list)
 
     def explains(self, case: Case, outcome: Outcome) -> bool:
@@ -181,6 +187,7 @@ class Problem:
         return any(self.explains(case, other.outcome) for case in (other.case, *other.neighbours))
 
     def conditions(self) -> list[str]:
+        """Returns in words what the fault needs in order to show."""
         if self.outcome.kind != "imprecise":
             return [need.text for need in self.needs or ()]
         texts = []
@@ -188,7 +195,7 @@ class Problem:
             if isinstance(trait := need.trait, Choice):
                 failing = {*need.failing, *(f.case[trait.name] for f in self.failures if trait.applies(f.case))}
                 if clean := {value for value in trait.values if not need.holds(value)} - failing:
-                    texts.append(choice_need(trait, clean, failing).text)
+                    texts.append(_choice_condition(trait, clean, failing).text)
         if any(isinstance(need.trait, Size) for need in self.needs or ()):
             texts.append("sizes for which cuDNN picks the same algorithm")
         return texts
@@ -201,7 +208,7 @@ class Problem:
 
 
 def problems(
-    family: Family, failures: Sequence[Failure], run: Callable[[list[Case], bool], list[Outcome]]
+    family: Family, failures: Sequence[FailedCase], run: Callable[[list[Case], bool], list[Outcome]]
 ) -> list[Problem]:
     """Groups the failures into problems, and returns those with the most failures first.
 
@@ -234,7 +241,7 @@ def _is_gross(outcome: Outcome) -> bool:
     return outcome.kind != "hang" and outcome.excess >= GROSS_EXCESS
 
 
-def _most_typical(family: Family, group: list[Failure]) -> list[Failure]:
+def _most_typical(family: Family, group: list[FailedCase]) -> list[FailedCase]:
     """Returns the few failures of the group that are the most typical of it.
 
     A case that shares its choices with many others leads to what they all need, where an odd one would mislead.
@@ -242,7 +249,7 @@ def _most_typical(family: Family, group: list[Failure]) -> list[Failure]:
     choices = [trait.name for trait in family.traits if isinstance(trait, Choice)]
     counts = collections.Counter((name, failure.case[name]) for failure in group for name in choices)
 
-    def oddness(failure: Failure) -> tuple[bool, int]:
+    def oddness(failure: FailedCase) -> tuple[bool, int]:
         marginal = failure.outcome.excess < CLEAR_EXCESS
         return marginal, -math.prod(counts[name, failure.case[name]] for name in choices)
 
@@ -259,23 +266,23 @@ def _without_repeats(found: Sequence[Problem]) -> list[Problem]:
     return kept
 
 
-def _by_symptom(failures: Sequence[Failure]) -> list[list[Failure]]:
-    groups: dict[tuple[str, ...], list[Failure]] = {}
+def _by_symptom(failures: Sequence[FailedCase]) -> list[list[FailedCase]]:
+    groups: dict[tuple[str, ...], list[FailedCase]] = {}
     for failure in failures:
         groups.setdefault(failure.outcome.symptom, []).append(failure)
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _unexplained(failures: Sequence[Failure], found: Sequence[Problem]) -> list[Failure]:
+def _unexplained(failures: Sequence[FailedCase], found: Sequence[Problem]) -> list[FailedCase]:
     """Returns the failures that no problem explains, and adds the others to their problems."""
-    left: list[Failure] = []
+    left: list[FailedCase] = []
     for failure in failures:
         home = next((problem for problem in found if problem.explains(failure.case, failure.outcome)), None)
         (home.failures if home else left).append(failure)
     return left
 
 
-def _study(family: Family, example: Failure) -> Steps[Problem]:
+def _study(family: Family, example: FailedCase) -> Steps[Problem]:
     case, outcome = yield from shrink(family, example.case, example.outcome)
     needs, neighbours = yield from find_needs(family, case, outcome, example.case)
     return Problem(case, outcome, needs, neighbours)

@@ -6,11 +6,10 @@ import contextlib
 import importlib
 import io
 import math
-import os
 import re
 from typing import Any, Callable, Dict
 
-from ..checks.compare import avoided_cudnn
+from ..checks.compare import avoided_cudnn, environment_forces_tf32
 from ..context import TF32_DRIFT_FACTOR, tolerance
 from .family import Case, Family, Kind, Outcome, Target, definition, dtype_of, precision
 
@@ -30,6 +29,7 @@ Run = Callable[..., Results]
 
 
 def judge(family: Family, case: Case, target: Target) -> Outcome:
+    """Runs the case through cuDNN, and compares its results with float64's and with those of torch's own kernel."""
     torch = importlib.import_module("torch")
     run, dtype = _compiled(definition(family, case, target)), getattr(torch, dtype_of(case))
     try:
@@ -63,7 +63,8 @@ def is_default(family: Family, case: Case, target: Target) -> bool:
     return bool(run(getattr(torch, dtype_of(case)), cudnn=True))
 
 
-def script_fails(text: str) -> Outcome:
+def run_script(text: str) -> Outcome:
+    """Runs a finding's script, and returns `error` if it fails as it should."""
     try:
         with contextlib.redirect_stdout(io.StringIO()):
             exec(text, {"__name__": "__main__"})
@@ -107,7 +108,7 @@ def _own_kernel_runs(run: Run, dtype: Any, error: Exception) -> bool:
 def _tolerance(family: Family, case: Case) -> float:
     terms = min(family.terms(case), MOST_TERMS)
     usual = tolerance(precision(case), terms) * (FLOAT32_MARGIN if precision(case) == "float32" else 1)
-    if precision(case) == "tf32" or os.environ.get("NVIDIA_TF32_OVERRIDE", "0") not in ("0", ""):
+    if precision(case) == "tf32" or environment_forces_tf32():
         return max(usual, TF32_DRIFT_FACTOR * tolerance("tf32", terms))
     return usual
 

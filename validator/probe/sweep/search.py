@@ -63,7 +63,7 @@ class Search:
         cases = [self._family.case(seed, number) for number in range(count)]
         self.outcomes = self._run(cases, again=True)
         self._deadline, patience = self._end, self._pool.patience
-        failures = [grouping.Failure(n, cases[n], end) for n, end in enumerate(self.outcomes) if end.is_fault]
+        failures = [grouping.FailedCase(n, cases[n], end) for n, end in enumerate(self.outcomes) if end.is_fault]
         # Shrinking a hang waits for many more, and by now it is known how long a healthy case takes.
         slowest = max((outcome.seconds for outcome in self.outcomes), default=0)
         self._pool.patience = min(patience, max(patience / 6, 3 * slowest))
@@ -73,11 +73,14 @@ class Search:
             self._pool.patience = patience
 
     def _run(self, cases: list[Case], again: bool) -> list[Outcome]:
+        """Returns the outcome of each case. One that has run before runs a second time only with `again`."""
         family, by_key = self._family, {repr(sorted(case.items())): case for case in cases}
         new = {key: case for key, case in by_key.items() if again or key not in self._known}
         if self._setup.gpu_is_before(8, 0):
             lacking = [key for key, case in new.items() if precision(case) in ("tf32", "bfloat16")]
-            self._known.update({key: Outcome("declined") for key in lacking if new.pop(key)})
+            for key in lacking:
+                self._known[key] = Outcome("declined")
+                del new[key]
         jobs = [
             Job(
                 _judge,
@@ -93,7 +96,7 @@ class Search:
     def _described(self, problems: list[grouping.Problem]) -> list[dict[str, Any]]:
         family, target = self._family, self._target
         scripts = [script(family, problem.case, target, problem.outcome) for problem in problems]
-        jobs = [Job(judging.script_fails, (text,), fresh=True) for text in scripts]
+        jobs = [Job(judging.run_script, (text,), fresh=True) for text in scripts]
         # The smallest case may be one that torch keeps off cuDNN for its size, so others are asked about too.
         asked = [[problem.case, *(failure.case for failure in problem.failures[-8:])] for problem in problems]
         jobs += [Job(_is_default, (family.name, case, target)) for cases in asked for case in cases]
