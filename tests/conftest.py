@@ -90,9 +90,16 @@ def wheel_folder(tmp_path_factory):
     return fakes.stack(tmp_path_factory.mktemp("wheels"))
 
 
-@pytest.fixture
-def index(wheel_folder):
+@pytest.fixture(scope="session")
+def session_index(wheel_folder):
     with fakes.Index(wheel_folder) as serving:
+        yield serving
+
+
+@pytest.fixture
+def index(session_index, wheel_folder):
+    """An index with no history and no faults, at the same address for every test."""
+    with fakes.Index(wheel_folder).in_place_of(session_index) as serving:
         yield serving
 
 
@@ -115,10 +122,20 @@ def stocked_folder(quick_command, wheel_folder):
     return stores.stocked_folder(quick_command, wheel_folder)
 
 
+@pytest.fixture(scope="session")
+def saved_locks(tmp_path_factory, quick_command, session_index, stocked_folder, wheel_folder):
+    with fakes.Index(wheel_folder).in_place_of(session_index) as index:
+        return stores.saved_locks(quick_command, index, stocked_folder, tmp_path_factory.mktemp("locks"))
+
+
 @pytest.fixture
-def stocked_store(stocked_folder):
-    """Gives the test's home a copy of a local store that has the usual cells."""
-    shutil.copytree(stocked_folder, Path(os.environ["VALIDATOR_HOME"], "store"), symlinks=True)
+def stocked_store(stocked_folder, saved_locks):
+    """Gives the test's home a copy of a local store that has the usual cells, and their locks."""
+    home = Path(os.environ["VALIDATOR_HOME"])
+    shutil.copytree(stocked_folder, home / "store", symlinks=True)
+    (home / "cache/locks").mkdir(parents=True, exist_ok=True)
+    for lock in saved_locks:
+        shutil.copy(lock, home / "cache/locks")
 
 
 @pytest.fixture(scope="session")

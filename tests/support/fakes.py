@@ -21,6 +21,7 @@ import subprocess
 import tempfile
 import threading
 import zipfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -308,11 +309,7 @@ class Index:
         self.closing, self._lock = threading.Event(), threading.Lock()
 
     def __enter__(self):
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.index = self
-        self.address = f"127.0.0.1:{self._server.server_port}"
-        self.root = f"http://{self.address}"
-        self.url, self.torch_url = f"{self.root}/simple", f"{self.root}/whl"
+        self._answer_for(_Server(("127.0.0.1", 0), _Handler))
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -320,6 +317,23 @@ class Index:
         self.closing.set()
         self._server.shutdown()
         self._server.server_close()
+
+    def _answer_for(self, server):
+        self._server, server.index = server, self
+        self.address = f"127.0.0.1:{server.server_port}"
+        self.root = f"http://{self.address}"
+        self.url, self.torch_url = f"{self.root}/simple", f"{self.root}/whl"
+
+    @contextmanager
+    def in_place_of(self, running):
+        """Answers at the address of another index, so that the locks which were saved for that one apply."""
+        before = running._server.index
+        self._answer_for(running._server)
+        try:
+            yield self
+        finally:
+            self.closing.set()
+            self._server.index = before
 
     @property
     def login_url(self):

@@ -1,6 +1,7 @@
-"""Stores that have the stand-in wheels already. Installing those is more than half of a small run's work."""
+"""Stores and locks that have the stand-in wheels already. Resolving and installing them is half of a small run."""
 
 import os
+import shutil
 import sys
 import tempfile
 from functools import partial
@@ -10,7 +11,7 @@ from tests.support import fakes, standins
 from tests.support.sites import ROOT, Site, run_command
 from validator.util.caching import fingerprint
 
-_USUAL_CELLS = {"cudnn": ["9.20", "9.24", "9.29"], "include": [{"cuda": "13.0", "torch": "2.11.0"}]}
+_USUAL_CELLS = {"cudnn": ["9.20", "9.24", "9.29", "bundled"], "include": [{"cuda": "13.0", "torch": "2.11.0"}]}
 
 
 @standins.cache_lock("store.lock")
@@ -24,9 +25,17 @@ def stocked_folder(command, wheels):
             site = Site(partial(run_command, command, cwd=home), Path(home), index, "local", {"VALIDATOR_HOME": home})
             for checks in ([], [{"name": "any", "run": "true"}]):  # A cell with checks gets another environment.
                 outcome = site.run("--suite", "quick", checks=checks, **_USUAL_CELLS)
-                assert outcome.verdicts[1:] == ["unverified"] * 3, outcome
+                assert outcome.verdicts[1:] == ["unverified"] * 4, outcome
             Path(home, "store").rename(store)
     return store
+
+
+def saved_locks(command, index, store, home):
+    """Resolves the usual cells against this index, and gives the files in which their locks are saved."""
+    shutil.copytree(store, home / "store", symlinks=True)
+    site = Site(partial(run_command, command, cwd=home), home, index, "local", {"VALIDATOR_HOME": home})
+    site.run("--suite", "quick", **_USUAL_CELLS)
+    return list(home.glob("cache/locks/*.json"))
 
 
 def remove_from_engine(client, store, keep_layers):

@@ -106,7 +106,7 @@ class Launch:
 
 def installer_launch(python: str, job: Mapping[str, Any], store: str = STORE) -> Launch:
     """Returns the launch that runs the store's installer on a job."""
-    command = [python, "-I", f"{FOLDER}/installer.py", store, f"{FOLDER}/job.json"]
+    command = [python, "-I", "-S", f"{FOLDER}/installer.py", store, f"{FOLDER}/job.json"]
     files: Files = {"installer.py": INSTALLER, "job.json": json.dumps(job).encode()}
     return Launch(command, INSTALL_SECONDS, files, writes_store=True)
 

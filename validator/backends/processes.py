@@ -80,7 +80,7 @@ def run_probe(python: str, plan: ProbePlan, task: Task, place: Place = HERE) -> 
         archive = folder / "probe.pyz"
         scratch = None if place.shared else str(folder)  # A compute node's own disk is faster than a shared one.
         archive.write_bytes(with_bytecode(replace(plan, scratch=scratch).archive()))
-        isolation = ["-I"] if plan.pythons or plan.survey else []
+        isolation = ["-I", "-S"] if plan.pythons or plan.survey else []
         command = [python, *isolation, "-B", str(archive)]
         return plan.transcribe(place.lines(command, place.environ, Deadline(plan.deadline + GRACE_SECONDS), task), task)
 

@@ -115,6 +115,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    # Typer would build the flags of every command, which takes longer than many a command's work.
+    if named := [command for command in app.registered_commands if [command.name] == sys.argv[1:2]]:
+        app.registered_commands = named
     try:
         app(prog_name="validator")
     except ValidatorError as error:
