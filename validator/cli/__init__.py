@@ -24,11 +24,11 @@ JOBS = {
 }
 
 FLAG_TOPICS = {
-    "Everyday flags": "--cuda --cudnn --torch --versions --image --only --suite --details --format --out "
-    "--gpu --driver --axis --good --bad",
-    "Other cells, and your own Dockerfile": "--packages --python --job --dockerfile --target --build-arg --secret",
+    "Everyday flags": "--axis --good --bad --gpu --driver --cuda --cudnn --torch --versions --packages --image "
+    "--only --suite --backend --details --format --out",
+    "Other cells, and your own Dockerfile": "--python --job --dockerfile --target --build-arg --secret",
     "What to check": "--require --ignore --sweep --seed --finding --speed --timeout",
-    "Where cells run": "--backend --gpus --arch --attach --allow-no-gpu --every-node --jobs --pull --offline --set",
+    "Where cells run": "--gpus --allow-no-gpu --jobs --set --pull --offline --arch --attach --every-node",
     "Long runs": "--resume --rerun-failed --locked --shard --fail-fast --skip-predicted-failures",
     "Gating a release": "--gate --strict --baseline --max-drift --save",
     "Slurm": "--slurm --partition --gpu-type --account --srun-option",
@@ -59,13 +59,19 @@ class PlainHelp(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", *FLAG_TOPICS, "Options")}
-        for parameter in self.get_params(ctx):
+        for parameter in sorted(self.get_params(ctx), key=self._position):
             if record := parameter.get_help_record(ctx):
-                sections[self._heading(parameter)].append((_plain(parameter.param_type_name, record[0]), record[1]))
+                name, text = _plain(parameter.param_type_name, record[0]), record[1].removesuffix("  [x>=1]")
+                sections[self._heading(parameter)].append((name, text))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
+
+    def _position(self, parameter: Any) -> int:
+        """Returns a flag's place under its topic. Other parameters keep the order in which they are declared."""
+        names = FLAG_TOPICS.get(self._heading(parameter), "").split()
+        return names.index(parameter.opts[0]) if names else 0
 
     def _heading(self, parameter: Any) -> str:
         if parameter.param_type_name == "argument":

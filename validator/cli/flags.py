@@ -62,7 +62,7 @@ class Cells:
     versions: Annotated[
         Texts, Option(metavar="NAME=VERSION", help="Any package as an axis, as in onnxruntime-gpu=1.26,1.32.")
     ] = None
-    packages: Annotated[Texts, Option(metavar="PACKAGE", help="One more entry for the matrix's `packages`.")] = None
+    packages: Annotated[Texts, Option(metavar="PACKAGE", help="A package, wheel or requirements file to add.")] = None
     python: Annotated[Texts, Option(metavar="X.Y", help="Python versions.")] = None
     image: Annotated[Texts, Option(metavar="REF", help="An existing image, tested as it is.")] = None
     only: Annotated[

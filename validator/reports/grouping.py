@@ -9,12 +9,15 @@ from validator.causes import named
 from validator.model import CellResult, CheckResult, Finding
 from validator.reports import axes
 from validator.reports.axes import Placed
+from validator.util import versions
 from validator.util.wording import brief, counted, listed
 
 # How far a cell with this verdict got. One that stopped sooner cannot show that it lacks another cell's cause.
 _PROGRESS: dict[str | None, int] = {"fail": 1, "unverified": 2, "limited": 3, "pass": 3}
 _HOST, _CELL = "the host", "the cell"  # They count as axes, under names that no package can have.
 _MOST_BOXES = 4
+_MOST_BOXES_IN_WORDS = 2
+"""More than these are harder to read than the numbers in the grid."""
 
 _Position = dict[str, str]
 """A record's value on each axis."""
@@ -38,15 +41,16 @@ def deciding_values(having: Sequence[Placed], everywhere: Sequence[Placed]) -> s
         if place.label in hosts and _PROGRESS.get(place.cell.verdict, 0) < progress:
             stopped.append(place)
         else:  # Nothing is claimed of a host on which no cell has it.
-            without.append(_position(place))
-    boxes = _boxes(map(_position, having), without)
-    if not boxes:
+            without.append(place)
+    ways = [(position, _boxes(map(position, having), [*map(position, without)])) for position in (_as_asked, _as_got)]
+    position, boxes = min(ways, key=lambda way: len(way[1]) or _MOST_BOXES + 1)
+    if not 0 < len(boxes) <= _MOST_BOXES_IN_WORDS:
         return _counted(having, several_hosts=len({place.label for place in everywhere}) > 1)
-    unproven = {place.cell.verdict for place in stopped if any(not _outside(box, _position(place)) for box in boxes)}
+    unproven = {place.cell.verdict for place in stopped if any(not _outside(box, position(place)) for box in boxes)}
     condition = "runs" if progress > _PROGRESS["fail"] else "could be tested"
     if not any(boxes):
         return f"Every cell that {condition}" if unproven else _everything(everywhere)
-    words = "; ".join(dict.fromkeys(map(_in_words, boxes)))
+    words = "; ".join(map(_in_words, boxes))
     return f"{words}, where the cell {condition}" if unproven - {"skip"} else words
 
 
@@ -54,8 +58,14 @@ def _everything(places: Sequence[Placed]) -> str:
     return "Every cell" if len({place.cell.id for place in places}) > 1 else "On every host"
 
 
-def _position(place: Placed) -> _Position:
+def _as_asked(place: Placed) -> _Position:
     return {**(place.axes or {_CELL: place.cell.id}), _HOST: place.label}
+
+
+def _as_got(place: Placed) -> _Position:
+    """Returns the record's position with the cuDNN that it got, since `bundled` stands for several releases."""
+    cudnn = axes.got(place.cell, "cudnn") if "cudnn" in place.axes else None
+    return _as_asked(place) | ({"cudnn": versions.trim(cudnn, 2)} if cudnn else {})
 
 
 def _outside(box: _Box, position: _Position) -> set[str]:
@@ -85,7 +95,8 @@ def _boxes(having: Iterable[_Position], without: Sequence[_Position]) -> list[_B
             return []
         if len(boxes) > _MOST_BOXES:
             return []
-    return [_with_deciding_axes(box, without) for box in boxes]
+    deciding = [_with_deciding_axes(box, without) for box in boxes]
+    return [box for number, box in enumerate(deciding) if box not in deciding[:number]]
 
 
 def _with_deciding_axes(box: _Box, without: Sequence[_Position]) -> _Box:
@@ -142,13 +153,19 @@ class Cause:
     wordings: dict[Placed, Worded] = field(default_factory=dict)
     rank: int = 3
 
+    @property
+    def is_only_of_skips(self) -> bool:
+        return all(place.cell.verdict == "skip" for place in self.wordings)
+
 
 def causes(places: Sequence[Placed]) -> list[Cause]:
     """Returns each cause once: first those that stop a cell, and last those of cells that do not exist."""
     found: dict[Hashable, Cause] = {}
     for place in places:
-        verdict = place.cell.verdict
-        for position, (key, worded) in enumerate(dict(_causes_of(place.cell)).items()):
+        verdict, own = place.cell.verdict, dict(_causes_of(place.cell))
+        if verdict == "skip" and len(places) > 1:  # Among others, it matters only which of its parts does not exist.
+            own = {worded: worded for worded in [*own.values()][:1]}
+        for position, (key, worded) in enumerate(own.items()):
             cause = found.setdefault(key, Cause())
             cause.wordings[place] = worded
             if position == 0 and verdict in ("fail", "error"):

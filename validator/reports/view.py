@@ -138,8 +138,8 @@ class _Results:
         remarks = [f"{axes.title(axis)} {version}" for axis, version in got.items()]
         return Square(text, cell.verdict, cell, [*remarks, *(f"{number} {name}" for number, name in marks.items())])
 
-    def _list(self, places: Sequence[Placed]) -> Table:
-        """Returns a row for each record, with the versions that it had."""
+    def _list(self, places: Sequence[Placed]) -> Iterator[Block]:
+        """Yields a table with a row for each record, and the versions that it had."""
         columns = {"cell": [place.cell.id for place in places]}
         if len(self._hosts) > 1:
             columns["host"] = [place.label for place in places]
@@ -151,7 +151,9 @@ class _Results:
             [*names, *(stack.get(title, "-") for title in titles), self._square(place, in_grid=False)]
             for place, stack, *names in zip(places, stacks, *columns.values(), strict=True)
         ]
-        return Table([*columns, *titles, "verdict"], rows)
+        if any(version.startswith("(") for stack in stacks for version in stack.values()):
+            yield Text("A version in brackets was chosen for the cell, but never loaded.")
+        yield Table([*columns, *titles, "verdict"], rows)
 
     def _across_hosts(self, places: Sequence[Placed]) -> Iterator[Block]:
         rows: dict[str, dict[str, Placed]] = {}
@@ -159,7 +161,7 @@ class _Results:
             rows.setdefault(place.cell.id, {})[place.label] = place
         is_one_audit = len(rows) == 1 and not places[0].axes and self._is_predicted
         if is_one_audit or sum(map(len, rows.values())) < len(places):  # No square could hold two records.
-            yield self._list(places)
+            yield from self._list(places)
             return
         # An id tells a version well enough, unless it is a package's or says only `latest`.
         vague = [a for a in axes.names(places) if is_package(a) or {"latest", "nightly"} & {*axes.values(places, a)}]
@@ -176,7 +178,7 @@ class _Results:
         grid = list(_grid(alike, self._square))
         yield from grid
         if rest := [place for place in places if not grid or place.axes.keys() != usual]:
-            yield self._list(rest)
+            yield from self._list(rest)
 
     def _causes_and_fixes(self) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
         """Returns the numbered causes, and the fixes that mend several of them."""
@@ -187,7 +189,9 @@ class _Results:
                 mended.setdefault(fix, []).append(str(number))
         rows = []
         for number, cause in self.causes.items():
-            worded, where = cause.wordings[examples[number]], grouping.deciding_values([*cause.wordings], self._places)
+            worded = cause.wordings[examples[number]]
+            # A skip's summary names the very thing that does not exist.
+            where = "" if cause.is_only_of_skips else grouping.deciding_values([*cause.wordings], self._places)
             if len(set(cause.wordings.values())) > 1:
                 where, self.leaves_out = f"{where}. For {self.name(examples[number])}", True
             sentences = [f"{_prefixed(where, worded.summary)} [{worded.id}]"]
@@ -199,10 +203,8 @@ class _Results:
         return rows, [("fix", f"for {listed(numbers)}, {fix}") for fix, numbers in mended.items() if len(numbers) > 1]
 
     def _example(self, cause: grouping.Cause) -> Placed:
-        """Returns the record in whose words the cause is told: one that it stops if any, or else the best cell's."""
-        return min(
-            cause.wordings, key=lambda p: (cause.rank == 0 and p.cell.verdict == "skip", p.cell.id != self._best)
-        )
+        """Returns the record in whose words the cause is told: the best cell's, or else the first."""
+        return min(cause.wordings, key=lambda place: place.cell.id != self._best)
 
     def _notes(self) -> list[tuple[str, str]]:
         """Returns each note once.
@@ -240,7 +242,7 @@ class _Results:
 
 
 def _prefixed(where: str, text: str) -> str:
-    return f"{where}: {text}" if where else text
+    return text if not where or text.startswith(f"{where} ") else f"{where}: {text}"
 
 
 def _grid(places: Sequence[Placed], square: Callable[[Placed, Mapping[str, str]], Square]) -> Iterator[Block]:
@@ -300,11 +302,11 @@ def _versions_got(places: Sequence[Placed], axis: str) -> list[str]:
 
 
 def _stack(cell: CellResult) -> dict[str, str]:
-    """Returns the versions that the cell had, by title. One that was resolved but never loaded is in brackets."""
+    """Returns the versions that the cell had, by title. One that a run resolved but never loaded is in brackets."""
     found = {}
     for axis in ("torch", *filter(is_package, cell.axes), "cudnn"):
         if version := axes.got(cell, axis):
-            found[axes.title(axis)] = axes.loaded(cell, axis) or f"({version})"
+            found[axes.title(axis)] = version if cell.predicted else axes.loaded(cell, axis) or f"({version})"
     others = {"CUDA": cell.resolved.cuda, "NVRTC": cell.loaded.nvrtc}
     return found | {title: version for title, version in others.items() if version}
 

@@ -65,7 +65,7 @@ def test_a_real_matrix_tells_which_axis_causes_what_and_what_to_ship():
         "cuDNN 9.19, where the cell runs",
         "Every cell that runs",
         "torch 2.11.0",
-        "CUDA 13.1",
+        "CUDA 13.1 writes PTX that driver 580 cannot compile [ptx-unsupported-toolchain]. Fix",
     ]
     lines = api.render(result).splitlines()
     assert len(lines) <= 36 and max(map(len, lines)) <= 100
@@ -112,6 +112,25 @@ def test_a_cause_in_two_corners_names_both():
         torch=["2.8", "2.9"],
     )
     assert deciders(result) == ["torch 2.9 with CUDA 12.8; torch 2.8 with CUDA 13.0"]
+
+
+def test_a_cause_that_follows_the_bundled_cudnn_is_told_by_the_release_that_the_cells_got():
+    def record(cudnn, torch):
+        got = {"2.8": "9.10", "2.11": "9.19"}[torch] if cudnn == "bundled" else cudnn
+        fields = {"axes": {"cudnn": cudnn, "torch": torch}, "resolved": Resolved(cudnn=f"{got}.0")}
+        return cell("limited", causes=[cause()], **fields) if got == "9.10" else cell(**fields)
+
+    cells = itertools.starmap(record, itertools.product(["bundled", "9.10", "9.19"], ["2.8", "2.11"]))
+    assert deciders(report(*cells)) == ["cuDNN 9.10"]
+
+
+def test_each_thing_that_does_not_exist_is_a_cause_and_says_nothing_of_the_cells_that_do():
+    cells = [
+        cell("skip", axes={"torch": "2.8"}, causes=[cause("no-matching-wheel", "no such torch")]),
+        cell("skip", axes={"torch": "2.9"}, causes=[cause("no-matching-wheel", "no such cuDNN"), cause("a")]),
+        cell("fail", axes={"torch": "2.10"}, causes=[cause("a")]),
+    ]
+    assert [row[-1] for row in tables(report(*cells))[0][1:]] == ["skip 2", "skip 3", "fail 1"]
 
 
 def test_nothing_is_claimed_of_a_cell_that_ended_in_an_error():
