@@ -18,6 +18,7 @@ from validator.probe.events import Device as Device
 from validator.probe.events import Survey
 from validator.util import versions
 from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
+from validator.util.groups import grouped
 
 _ARCHS = {"amd64": "x86_64", "arm64": "aarch64"}
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -33,10 +34,8 @@ class Machine:
     """All of the host's GPUs, including those that `--gpus` left out."""
 
     def models(self) -> dict[str, list[Device]]:
-        grouped: dict[str, list[Device]] = {}
-        for device in self.devices:
-            grouped.setdefault(device.name, []).append(device)
-        return grouped
+        """Returns the devices by the name of their model."""
+        return grouped(self.devices, lambda device: device.name)
 
     def to_name(self, devices: Sequence[Device]) -> Sequence[Device]:
         """Returns the devices that must be asked for by UUID.

@@ -2,25 +2,17 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from posixpath import basename
 
 from validator.binaries.names import is_nvidias
-from validator.libraries.table import library_for
 from validator.model import AUDIT_SUITE, Audit, CellResult, GpuPart, Reach, Report, standing
-from validator.reports.changes import Effect, Found
+from validator.reports.changes import Effect, Found, library_of
 from validator.reports.wording import CODE, generation
 from validator.util import versions
+from validator.util.groups import grouped, paired
 from validator.util.wording import brief, listed
 
 _CODE_RANKS = {"none": 0, "run-time": 1, "ptx": 2, "native": 3}
-
-
-@dataclass
-class Pairing:
-    pairs: list[tuple[Audit, Audit]] = field(default_factory=list)
-    missing: list[Audit] = field(default_factory=list)
-    added: list[Audit] = field(default_factory=list)
 
 
 def is_audit(report: Report) -> bool:
@@ -52,38 +44,29 @@ _LIKENESSES: tuple[Callable[[Audit], Hashable], ...] = (
 )
 
 
-def pair(old: Report, new: Report) -> Pairing:
-    """Pairs each old audit with the new one of the same thing.
+def pair(old: Report, new: Report) -> tuple[list[tuple[Audit, Audit]], list[Audit], list[Audit]]:
+    """Returns the pairs of an old and a new audit of one thing, the audits that are missing, and the added ones.
 
     Two audits of one thing each are compared whatever their names.
     """
     if len(old.audits) == len(new.audits) == 1:
-        return Pairing([(old.audits[0], new.audits[0])])
-    found = Pairing([], list(old.audits), list(new.audits))
-    for likeness in _LIKENESSES:
-        waiting: dict[Hashable, list[Audit]] = {}
-        for audit in found.missing:
-            waiting.setdefault(likeness(audit), []).append(audit)
-        unpaired = []
-        for audit in found.added:
-            if alike := waiting.get(likeness(audit)):
-                found.pairs.append((alike.pop(0), audit))
-            else:
-                unpaired.append(audit)
-        found.missing, found.added = [audit for alike in waiting.values() for audit in alike], unpaired
+        return [(old.audits[0], new.audits[0])], [], []
+    pairs, unpaired, added = paired(old.audits, new.audits, _LIKENESSES)
     # One wheel for the stable ABI may take the place of those for each Python.
-    stable = {(_package(a), *_build(a), a.arch): a for a in new.audits if a.kind == "wheel" and "-abi3-" in a.target}
-    for audit in [audit for audit in found.missing if audit.kind == "wheel"]:
-        if successor := stable.get((_package(audit), *_build(audit), audit.arch)):
-            found.pairs.append((audit, successor))
-            found.missing.remove(audit)
-            found.added = [other for other in found.added if other is not successor]
-    found.missing = [audit for audit in found.missing if not audit.skipped]
-    return found
+    stable = {_wheel(audit): audit for audit in new.audits if audit.kind == "wheel" and "-abi3-" in audit.target}
+    missing = []
+    for audit in unpaired:
+        if audit.kind == "wheel" and (successor := stable.get(_wheel(audit))):
+            pairs.append((audit, successor))
+            added = [other for other in added if other is not successor]
+        elif not audit.skipped:
+            missing.append(audit)
+    return pairs, missing, added
 
 
-def _package(wheel: Audit) -> str:
-    return re.split(r"[/\\]", wheel.target)[-1].partition("-")[0].lower()
+def _wheel(audit: Audit) -> Hashable:
+    """Returns what the wheels of one build have in common, whichever Python they are for."""
+    return re.split(r"[/\\]", audit.target)[-1].partition("-")[0].lower(), *_build(audit), audit.arch
 
 
 def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
@@ -125,8 +108,8 @@ def _lost_code(old: Audit, new: Audit) -> Iterator[Found]:
         return
     after = _by_owner(new.parts)
     if old.parts is None:  # Release 0.1 recorded only which packages had GPU binaries.
-        still_there = set(map(_library, new.packages))
-        names = [name for name in old.packages if not is_nvidias("", name) and _library(name) not in still_there]
+        still_there = set(map(library_of, new.packages))
+        names = [name for name in old.packages if not is_nvidias("", name) and library_of(name) not in still_there]
         yield from (("regression", "lost-code", None, f"{name} has no GPU code any more") for name in names)
         return
     for owner, parts in _by_owner(old.parts).items():
@@ -159,19 +142,7 @@ def _by_owner(parts: Sequence[GpuPart]) -> dict[str | None, list[GpuPart]]:
 
     The files that no package owns are kept together, so that renaming one loses nothing.
     """
-    grouped: dict[str | None, list[GpuPart]] = {}
-    for part in parts:
-        grouped.setdefault(part.package and _library(part.package), []).append(part)
-    return grouped
-
-
-def _library(package: str) -> str:
-    """Returns the name of the library that a package is a build of.
-
-    The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name.
-    """
-    known = library_for(package)
-    return known.name if known else re.sub(r"-(cu|cuda)\d+x?\b", "", package)
+    return grouped(parts, lambda part: part.package and library_of(part.package))
 
 
 def _file_name(part: GpuPart) -> str:

@@ -8,6 +8,7 @@ from functools import cached_property
 from validator.matrix.model import is_package
 from validator.model import CellResult, Host, Report
 from validator.util import versions
+from validator.util.groups import grouped
 
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python", "os": "OS", "dockerfile": "Dockerfile"}
 
@@ -48,10 +49,7 @@ def placed(report: Report) -> list[Placed]:
 
 def by_host(places: Iterable[Placed]) -> dict[str, list[Placed]]:
     """Groups the records by the label of their host."""
-    groups: dict[str, list[Placed]] = {}
-    for place in places:
-        groups.setdefault(place.label, []).append(place)
-    return groups
+    return grouped(places, lambda place: place.label)
 
 
 def names(places: Sequence[Placed]) -> list[str]:

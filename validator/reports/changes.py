@@ -4,6 +4,7 @@ It compares verdicts, checks, errors, times, memory, a sweep's findings, GPU pac
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -150,7 +151,7 @@ def package_differences(old: CellResult, new: CellResult) -> Iterator[tuple[Effe
     """
     if not all(any(check.name == "binaries" for check in cell.checks) for cell in (old, new)):
         return
-    before, after = _by_library(old), _by_library(new)
+    before, after = ({library_of(package.name): package for package in cell.packages} for cell in (old, new))
     for key, was in before.items():
         now = after.get(key)
         if not now:
@@ -174,16 +175,13 @@ def package_differences(old: CellResult, new: CellResult) -> Iterator[tuple[Effe
         yield from (("regression", cause.summary) for cause in files if (cause.id, cause.file) not in known)
 
 
-def _by_library(cell: CellResult) -> dict[str, GpuPackage]:
-    """Returns the cell's GPU packages by the name of their library.
+def library_of(package: str) -> str:
+    """Returns the name of the library that a package is a build of.
 
-    A library's builds for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, count as one package.
+    The builds of one library for two CUDAs, such as cupy-cuda12x and cupy-cuda13x, have one name.
     """
-    packages = {}
-    for package in cell.packages:
-        library = library_for(package.name)
-        packages[library.name if library else package.name] = package
-    return packages
+    known = library_for(package)
+    return known.name if known else re.sub(r"-(cu|cuda)\d+x?\b", "", package)
 
 
 def _reason(cell: CellResult, package: GpuPackage) -> str:

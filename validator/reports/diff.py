@@ -14,6 +14,7 @@ from validator.reports.blocks import Block, Items, Text, View
 from validator.reports.changes import Effect, Thresholds
 from validator.reports.scrub import printable
 from validator.util.errors import Exit, UsageError
+from validator.util.groups import grouped
 from validator.util.wording import counted, listed
 
 _EFFECTS: tuple[Effect, ...] = get_args(Effect)
@@ -117,16 +118,17 @@ def _between_audits(old: Report, new: Report, limits: Thresholds, across: str | 
     if not (audit_changes.is_audit(old) and audit_changes.is_audit(new)):
         mixed = Change("unknown", "incomplete", None, "only one report is an audit; audit both, or run both")
         return Diff([mixed], 0, 0, [], limits, many_hosts=False)
-    paired, found = audit_changes.pair(old, new), []
-    for before, after in paired.pairs:
+    pairs, missing, added = audit_changes.pair(old, new)
+    found = []
+    for before, after in pairs:
         differences = [*audit_changes.of_pair(before, after), *audit_changes.on_hosts(old, before, new, after)]
         old_name = before.target if before.target != after.target else None
         found += [Change(*difference, after.target, None, old_name) for difference in differences]
-    found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in paired.missing]
-    found += [Change(*audit_changes.of_added(new, one), one.target) for one in paired.added]
+    found += [Change("regression", "missing", None, "missing from the new audit", one.target) for one in missing]
+    found += [Change(*audit_changes.of_added(new, one), one.target) for one in added]
     alone = {host.id for host in old.hosts} ^ {host.id for host in new.hosts}
     notes = [f"only one of the audits names {listed(sorted(alone))}"] if alone else []
-    return Diff(found, len(paired.pairs), 0, notes, limits, many_hosts=False, of_audits=True)
+    return Diff(found, len(pairs), 0, notes, limits, many_hosts=False, of_audits=True)
 
 
 def _of_hosts(paired: pairing.Pairing) -> Iterator[Change]:
@@ -161,17 +163,11 @@ def _of_unpaired(paired: pairing.Pairing, interrupted: bool) -> Iterator[Change]
             yield Change("unknown", "verdict", None, changes.outcome(lone.cell), lone.cell.id, lone.label)
 
 
-def _grouped(diff: Diff) -> dict[str, list[Change]]:
-    """Groups the changes by subject, the worst first."""
-    groups: dict[str, list[Change]] = {}
-    for change in sorted(diff.changes, key=lambda change: _EFFECTS.index(change.effect)):
-        subject = " -> ".join(filter(None, [change.old_cell, change.cell]))
-        if not subject:
-            subject = f"host {change.host}" if change.host else "the run"
-        elif diff.many_hosts:
-            subject += f" on {change.host}"
-        groups.setdefault(subject, []).append(change)
-    return groups
+def _subject(change: Change, many_hosts: bool) -> str:
+    cells = " -> ".join(filter(None, [change.old_cell, change.cell]))
+    if not cells:
+        return f"host {change.host}" if change.host else "the run"
+    return f"{cells} on {change.host}" if many_hosts else cells
 
 
 def _summary(diff: Diff) -> str:
@@ -198,7 +194,10 @@ def _limits(diff: Diff) -> str:
 
 
 def view(diff: Diff) -> View:
-    body: list[Block] = [Items([(c.effect, c.text) for c in group], name) for name, group in _grouped(diff).items()]
+    """Returns the changes by subject, the worst first."""
+    worst_first = sorted(diff.changes, key=lambda change: _EFFECTS.index(change.effect))
+    by_subject = grouped(worst_first, lambda change: _subject(change, diff.many_hosts))
+    body: list[Block] = [Items([(c.effect, c.text) for c in group], name) for name, group in by_subject.items()]
     if diff.notes:
         body.append(Items([("note", note) for note in diff.notes]))
     return View("Changes", _summary(diff), [*body, Text(_limits(diff))])

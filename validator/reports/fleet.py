@@ -9,6 +9,7 @@ from validator.reports import axes, ranking, wording
 from validator.reports.blocks import Block, Items, Text
 from validator.reports.ranking import PREFERENCES, Candidate, Setbacks
 from validator.util import versions
+from validator.util.groups import grouped
 from validator.util.wording import counted, listed
 
 _BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)
@@ -61,11 +62,8 @@ def _ranked(rows: Sequence[Row]) -> list[Row]:
 
     Setbacks are compared only between rows with the same verdicts, since a cell that fails shows few of its own.
     """
-    alike: dict[Levels, list[Row]] = {}
-    for row in rows:
-        alike.setdefault(row.levels, []).append(row)
     keys = {}
-    for rivals in alike.values():
+    for rivals in grouped(rows, lambda row: row.levels).values():
         ranks = ranking.setback_ranks([Setbacks.of(enumerate(row.records)) for row in rivals])
         keys.update({row.id: row.rank(rank) for row, rank in zip(rivals, ranks, strict=True)})
     return sorted(rows, key=lambda row: keys[row.id])
@@ -74,10 +72,7 @@ def _ranked(rows: Sequence[Row]) -> list[Row]:
 def _rows(report: Report) -> tuple[list[str], list[Row]]:
     """Returns the hosts' labels, and the cells that have a record on each of them, the best first."""
     hosts = axes.by_host(axes.placed(report))
-    records: dict[str, list[CellResult]] = {}
-    for places in hosts.values():
-        for place in places:
-            records.setdefault(place.cell.id, []).append(place.cell)
+    records = grouped((place.cell for places in hosts.values() for place in places), lambda cell: cell.id)
     return list(hosts), _ranked([Row(row) for row in records.values() if len(row) == len(hosts)])
 
 
@@ -223,10 +218,8 @@ def in_words(answer: FleetAnswer, drivers_known: bool) -> Iterator[Block]:
 
 
 def _upgrade_in_words(upgrade: Upgrade, works_already: bool) -> Text:
-    hosts: dict[str, list[str]] = {}
-    for move in upgrade.moves:
-        hosts.setdefault(move.driver, []).append(move.host)
-    moves = ", and ".join(f"{listed(names)} to driver {driver} or later" for driver, names in hosts.items())
+    by_driver = grouped(upgrade.moves, lambda move: move.driver).items()
+    moves = ", and ".join(f"{listed(m.host for m in same)} to driver {driver} or later" for driver, same in by_driver)
     goal = "lifts the limits" if works_already else "makes one image enough"
     return Text(
         f"The smallest driver upgrade that {goal}: move {moves}. Then {upgrade.cell} {_outcome(upgrade.verdicts)}."

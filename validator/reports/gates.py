@@ -12,6 +12,7 @@ from validator.model import CellResult, CheckResult, Host, Report, Scope, Target
 from validator.reports import axes
 from validator.util import versions
 from validator.util.errors import Exit
+from validator.util.groups import grouped
 from validator.util.wording import brief
 
 
@@ -73,11 +74,9 @@ def gaps(reports: Sequence[Report]) -> list[Gap]:
     if shards := missing_shards([*set(names)] if all(cell.scope for _, cell in placed) else names):
         found.append(Gap("cells", f"there is no report of shard {brief(shards)}"))
     scopes = {scope.id: scope for report in reports for scope in report.scopes}
-    by_scope: dict[str | None, _Placed] = defaultdict(list)
-    for kind, cell in placed:
-        by_scope[cell.scope].append((kind, cell))
+    by_scope = grouped(placed, lambda pair: pair[1].scope)
     for scope in scopes.values():
-        found += _missing_cells(scope, by_scope[scope.id], targets, several_matrices=len(scopes) > 1)
+        found += _missing_cells(scope, by_scope.get(scope.id, []), targets, several_matrices=len(scopes) > 1)
     for target in unmeasured_targets(reports):
         about = f"the target {target.name!r} (GPU {target.gpu}, driver {target.driver})"
         found.append(Gap("target", f"{about} is unmeasured; run the matrix on such a host and add its report"))

@@ -74,7 +74,11 @@ def _outside(box: _Box, position: _Position) -> set[str]:
 
 
 def _boxes(having: Iterable[_Position], without: Sequence[_Position]) -> list[_Box]:
-    """Returns a few boxes that together hold all of `having` and none of `without`, or no box if it finds none."""
+    """Returns a few boxes that together hold all of `having` and none of `without`, or no box if it finds none.
+
+    Each position joins the first box that can take it in, or else starts a new one. So torch 2.8 and 2.9 with CUDA 13.0
+    share a box, but torch 2.8 with CUDA 12.8 joins it only if `without` does not have torch 2.9 with CUDA 12.8.
+    """
     by_value: dict[tuple[str, str], list[_Position]] = {}
     for other in without:
         for axis_and_value in other.items():
@@ -151,15 +155,15 @@ class Cause:
     """One cause, with all the records that have it."""
 
     wordings: dict[Placed, Worded] = field(default_factory=dict)
-    rank: int = 3
+    stops_a_cell: bool = False
 
     @property
-    def is_only_of_skips(self) -> bool:
-        return all(place.cell.verdict == "skip" for place in self.wordings)
+    def verdicts(self) -> set[str | None]:
+        return {place.cell.verdict for place in self.wordings}
 
 
 def causes(places: Sequence[Placed]) -> list[Cause]:
-    """Returns each cause once: first those that stop a cell, and last those of cells that do not exist."""
+    """Returns each cause once: first those that stop a cell, and last those of cells that pass or do not exist."""
     found: dict[Hashable, Cause] = {}
     for place in places:
         verdict, own = place.cell.verdict, dict(_causes_of(place.cell))
@@ -168,10 +172,8 @@ def causes(places: Sequence[Placed]) -> list[Cause]:
         for position, (key, worded) in enumerate(own.items()):
             cause = found.setdefault(key, Cause())
             cause.wordings[place] = worded
-            if position == 0 and verdict in ("fail", "error"):
-                cause.rank = 0
-            cause.rank = min(cause.rank, {"pass": 2, "skip": 3}.get(str(verdict), 1))
-    return sorted(found.values(), key=lambda cause: cause.rank)
+            cause.stops_a_cell |= position == 0 and verdict in ("fail", "error")
+    return sorted(found.values(), key=lambda c: (not c.stops_a_cell, c.verdicts == {"skip"}, c.verdicts == {"pass"}))
 
 
 def _causes_of(cell: CellResult) -> Iterator[tuple[Hashable, Worded]]:
@@ -179,27 +181,27 @@ def _causes_of(cell: CellResult) -> Iterator[tuple[Hashable, Worded]]:
 
     Known defects and a sweep's findings share a few ids, and come with different versions, so each counts by itself.
     """
-    apart: dict[str, dict[Hashable, Worded]] = {}
-    first_check: dict[str | None, CheckResult] = {}
+    shown_by_checks: dict[str, dict[Hashable, Worded]] = {}
+    first_other_check: dict[str | None, CheckResult] = {}
     for check in cell.checks:
         if check.status != "fail":
             continue
         if shown := list(_shown_by(check)):
             for key, worded in shown:
-                apart.setdefault(worded.id, {})[key] = worded
+                shown_by_checks.setdefault(worded.id, {})[key] = worded
         else:
-            first_check.setdefault(check.cause, check)
-    seen: Counter[Hashable] = Counter()
+            first_other_check.setdefault(check.cause, check)
+    occurrences: Counter[Hashable] = Counter()
     for cause in cell.causes:
         known = [defect for defect in defects.DEFECTS if defect.source in cause.known_defects]
         if cell.predicted and known:
             yield from (_predicted(defect, cause, alone=len(known) == 1) for defect in known)
-        elif cause.id in apart and cause.id not in first_check:
-            yield from apart[cause.id].items()
+        elif cause.id in shown_by_checks and cause.id not in first_other_check:
+            yield from shown_by_checks[cause.id].items()
         else:
-            key = (cause.id, cause.package, cause.file, cause.untested, _culprit_check(first_check.get(cause.id)))
-            seen[key] += 1
-            yield (key, seen[key]), _as_it_is(cause)
+            key = (cause.id, cause.package, cause.file, cause.untested, _culprit_check(first_other_check.get(cause.id)))
+            occurrences[key] += 1
+            yield (key, occurrences[key]), _as_it_is(cause)
 
 
 def _culprit_check(check: CheckResult | None) -> str | None:

@@ -1,6 +1,5 @@
 """Decides which record is compared with which."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ from validator.model import CellResult, Report
 from validator.reports import axes
 from validator.reports.axes import Placed
 from validator.util import versions
+from validator.util.groups import grouped, paired
 
 Pair = tuple[Placed, Placed]
 """The old record, and the new."""
@@ -36,6 +36,7 @@ _SAME_HOST: tuple[Key, ...] = (
 
 
 def between(old: Report, new: Report, axis: str | None) -> Pairing:
+    """Pairs the records of two reports by their ids, and with `axis` also by all their other values."""
     before, after = _placed(old, axis), _placed(new, axis)
     likenesses: list[Key] = list(_SAME_HOST)
     if _one_host(old) and _one_host(new):
@@ -43,28 +44,19 @@ def between(old: Report, new: Report, axis: str | None) -> Pairing:
     identities: list[Key] = [lambda p: p.cell.id]
     if axis:
         identities.append(lambda p: _rest(p, axis))
-    partner: dict[Placed, Placed] = {}
-    for identity in identities:
-        for likeness in likenesses:
-            taken = set(partner.values())
-            free = _grouped((p for p in before if p not in taken), identity, likeness)
-            for placed in after:
-                if placed in partner:
-                    continue
-                waiting = free.get((identity(placed), likeness(placed)))
-                if waiting:
-                    partner[placed] = waiting.pop(0)
-    pairs = [(partner[placed], placed) for placed in after if placed in partner]
+    keys = [_both(identity, likeness) for identity in identities for likeness in likenesses]
+    pairs, missing, _ = paired(before, after, keys)
     if axis:  # Its partner may be a value that never worked, so a new value is also held against the nearest old one.
+        partner = {new: old for old, new in pairs}
         newcomers = [p for p in after if p not in partner or partner[p].cell.id != p.cell.id]
         nearest = _nearest(newcomers, before, axis, likenesses)
         pairs += [(old, new) for old, new in nearest if partner.get(new) is not old]
-    taken, paired = set(partner.values()), {new for _, new in pairs}
-    return Pairing(
-        pairs=pairs,
-        missing=[placed for placed in before if placed not in taken],
-        added=[placed for placed in after if placed not in paired],
-    )
+    compared = {new for _, new in pairs}
+    return Pairing(pairs, missing, added=[placed for placed in after if placed not in compared])
+
+
+def _both(first: Key, second: Key) -> Key:
+    return lambda placed: (first(placed), second(placed))
 
 
 def _nearest(newcomers: list[Placed], before: list[Placed], axis: str, likenesses: list[Key]) -> Iterator[Pair]:
@@ -89,24 +81,24 @@ def within(report: Report, axis: str) -> Pairing:
             if older := [old for old in group if ranks[old.cell.id] < ranks[new.cell.id]]:
                 pairs.append((max(older, key=lambda old: (ranks[old.cell.id], old.host.id == new.host.id)), new))
                 break
-    paired = {placed for pair in pairs for placed in pair}
-    return Pairing(pairs, alone=[placed for placed in cells if placed not in paired])
+    compared = {placed for pair in pairs for placed in pair}
+    return Pairing(pairs, alone=[placed for placed in cells if placed not in compared])
 
 
 class _Relatives:
     """Records that exist and differ from a given one only in the axis, on hosts that are less and less like its own."""
 
     def __init__(self, cells: list[Placed], axis: str, likenesses: Iterable[Key]) -> None:
-        self._identity: Key = lambda placed: _rest(placed, axis)
         existing = [placed for placed in cells if placed.cell.verdict != "skip"]
-        self._groups = [(likeness, _grouped(existing, self._identity, likeness)) for likeness in likenesses]
+        keys = [_both(lambda placed: _rest(placed, axis), likeness) for likeness in likenesses]
+        self._groups = [(key, grouped(existing, key)) for key in keys]
 
     def of(self, placed: Placed) -> Iterator[list[Placed]]:
-        return filter(None, (groups.get((self._identity(placed), like(placed))) for like, groups in self._groups))
+        return (groups[key(placed)] for key, groups in self._groups if key(placed) in groups)
 
 
 def _one_host(report: Report) -> bool:
-    repeated = any(count > 1 for count in Counter(cell.id for cell in report.cells).values())
+    repeated = len({cell.id for cell in report.cells}) < len(report.cells)
     return not repeated and len({cell.host for cell in report.cells}) == 1
 
 
@@ -125,11 +117,5 @@ def _version(cell: CellResult, axis: str) -> tuple[int, ...]:
 
 
 def _rest(placed: Placed, axis: str | None) -> Hashable:
+    """Returns the record's values on the other axes."""
     return frozenset((key, value) for key, value in placed.axes.items() if key != axis and value != DEFAULTS.get(key))
-
-
-def _grouped(cells: Iterable[Placed], identity: Key, likeness: Key) -> dict[Hashable, list[Placed]]:
-    groups: dict[Hashable, list[Placed]] = {}
-    for placed in cells:
-        groups.setdefault((identity(placed), likeness(placed)), []).append(placed)
-    return groups

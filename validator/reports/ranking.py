@@ -2,7 +2,6 @@
 
 import re
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +13,7 @@ from validator.reports import axes, gates, merge, speed
 from validator.reports.gates import HostKind
 from validator.util import versions
 from validator.util.errors import Exit, UsageError, ValidatorError
+from validator.util.groups import grouped
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ def _crashes(cell: CellResult) -> bool:
 
 
 Trial = tuple[HostKind, CellResult]
+"""A record, with the kind of host that it is from."""
 
 
 @dataclass(frozen=True)
@@ -125,13 +126,13 @@ class Candidate:
 
         Each host counts once.
         """
-        by_place: dict[HostKind, list[float]] = {place: [] for place, _ in self.trials}
-        for place, cell in self.trials:
+        by_host: dict[HostKind, list[float]] = {host: [] for host, _ in self.trials}
+        for host, cell in self.trials:
             if seconds := speed.overall_seconds(cell):
-                by_place[place].append(seconds)
-        if not all(by_place.values()):
+                by_host[host].append(seconds)
+        if not all(by_host.values()):
             return None
-        return statistics.geometric_mean(map(statistics.median, by_place.values()))
+        return statistics.geometric_mean(map(statistics.median, by_host.values()))
 
     @property
     def oldest_driver(self) -> str | None:
@@ -199,37 +200,35 @@ def ranked(
     # A record without a GPU, on a host that has one, ended before it reached it. The GPU counts all the same.
     trials = [(_kind(p.host, p.cell.gpu, sharded), p.cell) for p in placed if p.cell.gpu or not p.host.gpus]
     all_gpus = [_kind(host, gpu.name, sharded) for report in reports for host in report.hosts for gpu in host.gpus]
-    places = list(dict.fromkeys([*(place for place, _ in trials), *all_gpus]))
-    measured = [(place, cell) for place, cell in trials if cell.was_measured_on_gpu]
+    hosts = list(dict.fromkeys([*(host for host, _ in trials), *all_gpus]))
+    measured = [(host, cell) for host, cell in trials if cell.was_measured_on_gpu]
     if not measured:
         raise Unmeasured(
             "no cell was measured on a GPU, and predictions do not count; use `validator run` on a GPU host"
         )
     if not allow_incomplete:
         refuse_incomplete(reports)
-    covered = {place for place, _ in measured}
-    for place in places:
-        if place not in covered:
-            raise Unmeasured(f"no cell was measured on {place}; run the matrix on a GPU there, or leave its report out")
+    covered = {host for host, _ in measured}
+    for host in hosts:
+        if host not in covered:
+            raise Unmeasured(f"no cell was measured on {host}; run the matrix on a GPU there, or leave its report out")
 
     def rank(candidate: Candidate) -> tuple[object, ...]:
         cudnn = _descending(axes.got(candidate.cell, "cudnn") or "")
         equals = (candidate.forward_compat, not candidate.own_cudnn, _newness(candidate), cudnn)
         return candidate.verdict != "pass", PREFERENCES[prefer](candidate), *equals, not candidate.cell.resolved.image
 
-    by_id: dict[str, list[Trial]] = defaultdict(list)
-    for trial in measured:
-        by_id[trial[1].id].append(trial)
+    by_id = grouped(measured, lambda trial: trial[1].id)
     candidates = sorted((candidate for same in by_id.values() for candidate in _stacks(same)), key=rank)
     regressed = {name for report in reports for name in report.regressed}
 
     def obstacles(candidate: Candidate) -> list[Obstacle]:
-        found = list(_obstacles(candidate, by_id[candidate.cell.id], places, require))
+        found = list(_obstacles(candidate, by_id[candidate.cell.id], hosts, require))
         if candidate.cell.id in regressed:
             found.append((3, "it regressed from the baseline; mend that, or accept it by renewing the baseline"))
         return found
 
-    absences = [len(places) - len({place for place, _ in candidate.trials}) for candidate in candidates]
+    absences = [len(hosts) - len({host for host, _ in candidate.trials}) for candidate in candidates]
     if working := [c for c, absent in zip(candidates, absences, strict=True) if not absent and not obstacles(c)]:
         return _in_order(working, by_speed=prefer == "fastest")
     nearest = _nearest(absences, lambda index: sum(cost for cost, _ in obstacles(candidates[index])))
@@ -301,6 +300,11 @@ class _Stack:
         )
         self.hashes = frozenset(pin.sha256 for pin in resolved.lock) if all(p.sha256 for p in resolved.lock) else None
 
+    @property
+    def key(self) -> Hashable:
+        """Returns a value that is equal for records that compare alike with any other."""
+        return self.arch, self.image, self.outline, merge.identity(self.cell)
+
     def is_same_as(self, other: "_Stack") -> bool:
         same_arch = self.arch == other.arch
         if same_arch and (self.image != other.image or (self.hashes and other.hashes and self.hashes != other.hashes)):
@@ -309,61 +313,53 @@ class _Stack:
 
 
 def _stacks(same_id: list[Trial]) -> list[Candidate]:
+    """Returns a candidate for each distinct stack that ran under one id."""
     groups: list[tuple[list[_Stack], list[Trial]]] = []
-    known: dict[Hashable, list[Trial]] = {}
-    for trial in same_id:
-        stack = _Stack(trial)
-        key = (stack.arch, stack.image, stack.outline, merge.identity(stack.cell))
-        if key not in known:
-            group = next((group for group in groups if all(map(stack.is_same_as, group[0]))), None)
-            if not group:
-                group = ([], [])
-                groups.append(group)
-            group[0].append(stack)
-            known[key] = group[1]
-        known[key].append(trial)
+    for identical in grouped(same_id, lambda trial: _Stack(trial).key).values():
+        stack = _Stack(identical[0])
+        for stacks, trials in groups:
+            if all(map(stack.is_same_as, stacks)):
+                stacks.append(stack)
+                trials.extend(identical)
+                break
+        else:
+            groups.append(([stack], identical))
     return [Candidate(trials[0][1], trials) for _, trials in groups]
 
 
-def _by_place(trials: list[Trial]) -> dict[HostKind, list[CellResult]]:
-    grouped: dict[HostKind, list[CellResult]] = defaultdict(list)
-    for place, cell in trials:
-        grouped[place].append(cell)
-    return grouped
-
-
 def _obstacles(
-    candidate: Candidate, same_id: list[Trial], places: list[HostKind], require: Sequence[str]
+    candidate: Candidate, same_id: list[Trial], hosts: list[HostKind], require: Sequence[str]
 ) -> Iterator[Obstacle]:
+    """Yields what keeps the candidate from being shipped. `same_id` has the trials of every stack with its id."""
     own = {name for _, cell in candidate.trials for name in cell.own_checks}
-    this_stack, any_stack = _by_place(candidate.trials), _by_place(same_id)
-    for place in places:
-        cells = this_stack[place]
+    this_stack, any_stack = (grouped(trials, lambda trial: trial[0]) for trials in (candidate.trials, same_id))
+    for host in hosts:
+        cells, namesakes = ([cell for _, cell in trials.get(host, ())] for trials in (this_stack, any_stack))
         # One that failed before its image was known cannot be told from this stack.
-        unplaced = [cell for cell in any_stack[place] if not (cell.resolved.image or cell.checks or cells)]
+        unplaced = [cell for cell in namesakes if not (cell.resolved.image or cell.checks or cells)]
         if failed := [cell for cell in (*cells, *unplaced) if cell.verdict == "fail"]:
             root = "".join(f" ({cause.id}): {cause.fix}" for cause in failed[0].causes[:1])
-            yield 3 + len(failed[0].causes), f"it fails on {place}{root}"
-        elif not cells and any_stack[place]:
-            yield 1, f"{place} ran another image or other wheels under this id; repeat it there with `run --locked`"
+            yield 3 + len(failed[0].causes), f"it fails on {host}{root}"
+        elif not cells and namesakes:
+            yield 1, f"{host} ran another image or other wheels under this id; repeat it there with `run --locked`"
         elif not cells:
-            yield 1, f"it was not measured on {place}; run it there"
+            yield 1, f"it was not measured on {host}; run it there"
         else:
             for name in sorted(own.difference(*(cell.own_checks for cell in cells))):
-                yield 1, f"your check {name!r} did not run on {place}; run the same matrix there"
+                yield 1, f"your check {name!r} did not run on {host}; run the same matrix there"
             for feature in require:
-                if obstacle := _lacking(feature, cells, place):
+                if obstacle := _lacking(feature, cells, host):
                     yield obstacle
 
 
-def _lacking(feature: str, cells: list[CellResult], place: HostKind) -> Obstacle | None:
+def _lacking(feature: str, cells: list[CellResult], host: HostKind) -> Obstacle | None:
     statuses = {cell.features.get(feature) for cell in cells}
     if "fail" in statuses:
         causes = {check.cause for cell in cells for check in cell.checks if check.feature == feature}
         fixes = [cause.fix for cell in cells for cause in cell.causes if cause.id in causes]
-        return 2, f"{feature} fails on {place}; stop requiring it" + "".join(f", or {fix}" for fix in fixes[:1])
+        return 2, f"{feature} fails on {host}; stop requiring it" + "".join(f", or {fix}" for fix in fixes[:1])
     if "pass" in statuses:
         return None
     if "unsupported" in statuses:
-        return 2, f"{feature} is unsupported on {place}; stop requiring it"
-    return 1, f"{feature} was not tested on {place}; run it there with --require {feature}"
+        return 2, f"{feature} is unsupported on {host}; stop requiring it"
+    return 1, f"{feature} was not tested on {host}; run it there with --require {feature}"

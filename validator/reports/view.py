@@ -191,7 +191,7 @@ class _Results:
         for number, cause in self.causes.items():
             worded = cause.wordings[examples[number]]
             # A skip's summary names the very thing that does not exist.
-            where = "" if cause.is_only_of_skips else grouping.deciding_values([*cause.wordings], self._places)
+            where = "" if cause.verdicts == {"skip"} else grouping.deciding_values([*cause.wordings], self._places)
             if len(set(cause.wordings.values())) > 1:
                 where, self.leaves_out = f"{where}. For {self.name(examples[number])}", True
             sentences = [f"{_prefixed(where, worded.summary)} [{worded.id}]"]

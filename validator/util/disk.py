@@ -13,21 +13,11 @@ from typing import IO
 from validator.util.errors import UsageError
 
 if sys.version_info >= (3, 11):
-    import tomllib
+    import tomllib as tomllib
 else:
-    import tomli as tomllib
+    import tomli
 
-__all__ = [
-    "digest_of",
-    "encoding_of",
-    "home",
-    "lock",
-    "read_limited",
-    "remove_tree",
-    "sha256_of",
-    "tomllib",
-    "write_atomically",
-]
+    tomllib = tomli
 
 
 def home() -> Path:

@@ -14,6 +14,7 @@ from validator.backends.machine import Device, Machine, normal_arch
 from validator.catalog import toolkits
 from validator.model import Gpu, Host
 from validator.util import versions
+from validator.util.groups import grouped
 
 DRIVER = "gpu.nvidia.com"
 API_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
@@ -217,11 +218,9 @@ def all_offer(nodes: Sequence[Node], resource: str) -> bool:
 
 def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
     """Returns a class with no GPUs for each CPU architecture. Windows nodes are left out."""
-    groups: dict[str, list[str]] = {}
-    for node in sorted(nodes, key=_name):
-        if node["status"].get("nodeInfo", {}).get("operatingSystem") != "windows":
-            groups.setdefault(_arch(node), []).append(_name(node))
-    return [NodeClass(f"no-gpu-{arch}", arch, tuple(names)) for arch, names in sorted(groups.items())]
+    on_linux = (node for node in nodes if node["status"].get("nodeInfo", {}).get("operatingSystem") != "windows")
+    groups = grouped(on_linux, _arch)
+    return [NodeClass(f"no-gpu-{arch}", arch, tuple(sorted(map(_name, groups[arch])))) for arch in sorted(groups)]
 
 
 def _name(node: Node) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from validator.backends.slurm import client
 from validator.catalog import gpus
 from validator.util.errors import CellProblem
+from validator.util.groups import grouped
 from validator.util.wording import brief
 
 _FIELDS = "NPalGtcmf"
@@ -147,9 +148,7 @@ def _model_in(features: Iterable[str]) -> str | None:
 
 def without_gpus(nodes: Sequence[Node]) -> list[NodeClass]:
     """Returns a class with no GPUs for each partition of these nodes."""
-    groups: dict[Partition, list[Node]] = {}
-    for node in nodes:
-        groups.setdefault(node.partition, []).append(node)
+    groups = grouped(nodes, lambda node: node.partition)
     return [NodeClass(f"{where.name}-no-gpu", where, tuple(members)) for where, members in groups.items()]
 
 
