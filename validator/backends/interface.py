@@ -52,7 +52,7 @@ class Base:
     platform: Platform | None = None
     """None for an existing image or environment, into which nothing is installed."""
     python: str | None = None
-    """The Python's real path and minor version, by which the store tells its environments apart."""
+    """No command, but the key by which the store tells environments apart: the Python's path and minor version."""
     interpreter: str = PYTHON
     """The command that starts that Python."""
     image: str | None = None
@@ -100,7 +100,7 @@ class Backend(ABC):
 
     @abstractmethod
     def base(self, stack: Stack, task: Task) -> Base:
-        """Returns the base, with a Python, that the stack's wheels are installed for."""
+        """Returns the base of a cell that validator builds. It has a Python, for which the wheels are installed."""
 
     @abstractmethod
     def existing(self, image: str | None, task: Task) -> Base:

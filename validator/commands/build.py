@@ -39,6 +39,8 @@ from validator.util.wording import listed
 
 @dataclass(frozen=True)
 class Additions:
+    """What a cell's image gets besides its packages."""
+
     env: dict[str, str]
     """The variables that go into the image."""
     left_out: list[str]
@@ -217,6 +219,7 @@ def pick(
     require: Sequence[str] = (),
     allow_incomplete: bool = False,
 ) -> CellResult:
+    """Returns the cell that is named, or else the recommended one. Raises an error if it should not be built."""
     if cell_id:
         records = [record for record in report.cells if record.id == cell_id]
         if not records:
@@ -274,6 +277,7 @@ def release(
     options: RunOptions,
     progress: Progress,
 ) -> Release:
+    """Builds the cell's image and probes it. Only if it does as the cell did is it named, and with `push` pushed."""
     progress.expect(1)
     if options.out:
         output_folder.refuse_to_replace(options.out, [files.NAME, "build.log"])
@@ -329,6 +333,7 @@ def _matrix_for(cell: CellResult, matrix: Matrix, checks: tuple[UserCheck, ...])
 
 
 def _differences(cell: CellResult, built: CellResult) -> list[str]:
+    """Returns the ways in which the built image did not do as its cell did."""
     if built.verdict not in _BUILDABLE:
         return [f"its verdict is {built.verdict}" + "".join(f": {cause.summary}" for cause in built.causes[:1])]
     found = []

@@ -42,6 +42,8 @@ from validator.util.wording import brief, size_text
 
 @dataclass(frozen=True)
 class Observation:
+    """One line of what `doctor` prints."""
+
     name: str
     status: Literal["ok", "warning", "problem"]
     detail: str
@@ -192,6 +194,7 @@ def _reach(sources: Sources, url: str) -> None:
 
 
 def examine(sources: Sources, cells: list[Cell], backend: str) -> list[Observation]:
+    """Checks this machine's driver and nvcc, the backend, the disk, and the network as far as the cells need it."""
     survey = processes.survey()
     machine = this_machine().with_survey(survey)
     facts = Facts(driver=machine.host.driver, driver_cuda=machine.host.driver_cuda, wsl=machine.host.wsl)

@@ -130,6 +130,7 @@ def working(report: Report, strict: bool, progress: Progress) -> list[CellResult
 
 
 def _reason(ranking: Sequence[Candidate], prefer: str, require: Sequence[str]) -> str:
+    """Says why the first of the ranking is the one to ship."""
     best, preference = ranking[0], PREFERENCES[prefer]
     keys = soundness(ranking)
     alike = [other for other in ranking if other.verdict == best.verdict]

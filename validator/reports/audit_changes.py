@@ -70,6 +70,7 @@ def _wheel(audit: Audit) -> Hashable:
 
 
 def of_pair(old: Audit, new: Audit) -> Iterator[Found]:
+    """Yields all that differs between an old and a new audit of one thing."""
     if old.skipped and new.skipped:
         return
     yield from _faults(old, new)
@@ -183,6 +184,7 @@ def _generations(old: Audit, new: Audit) -> Iterator[Found]:
 
 
 def _reach(old: Reach, new: Reach) -> Iterator[tuple[Effect, str, str]]:
+    """Yields the changes in what one GPU generation is offered."""
     served_before, served_now = (reach.code != "none" and bool(reach.oldest_driver) for reach in (old, new))
     if served_before and not served_now:
         yield "regression", "lost-gpu", f"no longer runs{_because(new.code_set_by or new.driver_set_by)}"

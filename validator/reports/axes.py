@@ -20,7 +20,7 @@ class Placed:
     cell: CellResult
     host: Host
     label: str
-    """Names the host, and the GPU model and the backend if the host has several. It is unique in its report."""
+    """The host as people see it: its name, and the GPU model and the backend if it has several."""
 
     @cached_property
     def axes(self) -> dict[str, str]:

@@ -194,6 +194,7 @@ _USUAL_THROTTLING = "its power limit"
 
 
 def _workload(was: Timing, now: Timing, limits: Thresholds) -> Iterator[tuple[Effect, str]]:
+    """Yields how a timing of `--speed` has changed, or why it cannot be compared."""
     name = now.check.name
     if was.shape != now.shape:
         yield "change", f"{name} was not compared, because its size went from {was.shape} to {now.shape}"
@@ -234,6 +235,7 @@ def why_untimed(old: CellResult, new: CellResult) -> str | None:
 
 
 def of_pair(before: Placed, after: Placed, limits: Thresholds) -> Iterator[Found]:
+    """Yields all that differs between an old and a new record."""
     old, new = before.cell, after.cell
     if is_measured(old) and is_measured(new):
         checks = list(_checks(old, new, limits))
@@ -279,6 +281,7 @@ def _verdict(old: CellResult, new: CellResult, lost_checks: bool) -> Iterator[Fo
 
 
 def _checks(old: CellResult, new: CellResult, limits: Thresholds) -> Iterator[Found]:
+    """Yields the checks that no longer run, those that newly do, and the changes in those that ran both times."""
     before, after = ({check.name: check for check in cell.checks} for cell in (old, new))
     ran_before, ran_after = (
         [c.name for c in cell.checks if c.status in _RAN and not c.is_of_a_package] for cell in (old, new)

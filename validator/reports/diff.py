@@ -22,6 +22,8 @@ _EFFECTS: tuple[Effect, ...] = get_args(Effect)
 
 @dataclass(frozen=True)
 class Change:
+    """One difference between two reports."""
+
     effect: Effect
     kind: str
     check: str | None
@@ -35,6 +37,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff:
+    """All the differences between two reports."""
+
     changes: list[Change]
     compared: int
     """Pairs of records with a measurement on both sides."""

@@ -18,6 +18,8 @@ from validator.util.wording import brief
 
 @dataclass(frozen=True)
 class Gap:
+    """Something that is missing from a set of reports."""
+
     kind: Literal["interrupted", "unconfirmed", "cells", "target"]
     text: str
 
@@ -104,6 +106,8 @@ def _ids(cells: Iterator[CellResult]) -> list[str]:
 def _missing_cells(
     scope: Scope, placed: _Placed, targets: Sequence[TargetHost], several_matrices: bool
 ) -> Iterator[Gap]:
+    """Yields the scope's cells that have no result: at all, on one kind of host, or on one of the targets."""
+
     def lacking(present: set[str]) -> str:
         return brief([name for name in scope.cells if name not in present])
 
@@ -204,6 +208,7 @@ def surprising_pass(cell: CellResult) -> bool:
 
 
 def breaks_gate(cell: CellResult, strict: bool) -> bool:
+    """Tells whether the cell's result makes a run exit with 1."""
     if strict and (cell.verdict in ("unverified", "skip") or surprising_pass(cell)):
         return True
     if cell.expected:

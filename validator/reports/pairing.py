@@ -16,6 +16,8 @@ Pair = tuple[Placed, Placed]
 
 @dataclass
 class Pairing:
+    """The records that are compared, and those that have no partner."""
+
     pairs: list[Pair] = field(default_factory=list)
     missing: list[Placed] = field(default_factory=list)
     added: list[Placed] = field(default_factory=list)

@@ -154,6 +154,8 @@ Obstacle = tuple[int, str]
 
 
 class NothingWorks(ValidatorError):
+    """The results are complete, and no cell works on every host."""
+
     exit_code = Exit.FAILED
 
 

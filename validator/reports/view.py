@@ -156,6 +156,7 @@ class _Results:
         yield Table([*columns, *titles, "verdict"], rows)
 
     def _across_hosts(self, places: Sequence[Placed]) -> Iterator[Block]:
+        """Yields a grid with a row for each cell and a column for each host."""
         rows: dict[str, dict[str, Placed]] = {}
         for place in places:
             rows.setdefault(place.cell.id, {})[place.label] = place
@@ -409,6 +410,8 @@ def _drivers(audit: Audit, report: Report) -> list[str]:
 
 
 def _on_driver(audit: Audit, reach: Reach, driver: str) -> Square:
+    """Returns what the audit predicts for one GPU generation on one driver branch."""
+
     def is_before(other: str | None) -> bool:
         return not other or versions.parts(driver) < versions.parts(other)[:1]
 

@@ -76,6 +76,7 @@ def expectation_notes(cell: CellResult) -> list[str]:
 
 
 def summary(report: Report) -> str:
+    """Returns the report's tally of verdicts, and how many of them a GPU has verified."""
     counts = Counter(str(cell.verdict) for cell in report.cells)
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]) or "No verdicts"
     predicted = sum(cell.predicted for cell in report.cells)
@@ -93,6 +94,7 @@ def summary(report: Report) -> str:
 
 
 def rerun_command(report: Report, cell: CellResult) -> str:
+    """Returns a command line that runs this one cell again."""
     command = cell.command or report.command
     if command[1:2] in (["check"], ["audit"]):
         return shlex.join(command)

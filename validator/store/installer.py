@@ -119,7 +119,7 @@ def add_bytecode(sites: list[Path], modules: list[str] | None) -> None:
     workers = min(DOWNLOADS, len(os.sched_getaffinity(0)), (len(sources) + 99) // 100)
 
     def compile_share(number: int) -> None:
-        command = [sys.executable, "-I", "-m", "compileall", "-qq", "-i", "-"]
+        command = [sys.executable, "-I", "-S", "-m", "compileall", "-qq", "-i", "-"]
         subprocess.run(command, input=os.fsencode("\n".join(sources[number::workers])), capture_output=True)
 
     with ThreadPoolExecutor(DOWNLOADS) as pool:

@@ -19,6 +19,8 @@ POLL_SECONDS = 0.1
 
 
 class Progress(Protocol):
+    """Where a command shows what it is doing."""
+
     def expect(self, total: int) -> None:
         """Says how many cells will finish."""
 
@@ -32,6 +34,8 @@ class Progress(Protocol):
 
 
 class Silence:
+    """Progress that shows nothing."""
+
     def expect(self, total: int) -> None:
         pass
 
@@ -46,6 +50,8 @@ class Silence:
 
 
 class Deadline:
+    """A time limit that starts when it is made."""
+
     def __init__(self, seconds: float) -> None:
         self.reset(seconds)
 
@@ -58,6 +64,8 @@ class Deadline:
 
 
 class Task:
+    """One piece of work, such as a cell, with its line of progress, its log and the signal to stop."""
+
     def __init__(
         self,
         name: str = "",

@@ -158,6 +158,7 @@ class Pulls:
         return pulled if self.root(pulled.digest).exists() else None
 
     def pull(self, name: str, task: Task) -> Pulled:
+        """Asks the registry what the name stands for, and pulls that image unless the cache has it."""
         try:
             image = remote.find(name, self.registries, self._arch)
         except BadImage as error:
@@ -253,6 +254,7 @@ class Images:
         return self.named(name, task)
 
     def _fetch(self, name: str, task: Task) -> Image:
+        """Returns the image from a registry, from the Docker engine or from disk, whichever its name says."""
         if name.startswith("sha256:"):  # The Docker backend pins an image that is in no registry by its id.
             name = f"{IN_ENGINE}{name}"
         if image_names.in_registry(name):

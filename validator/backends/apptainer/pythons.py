@@ -233,6 +233,7 @@ class Pythons:
         self._once = Once()
 
     def provide(self, image: Image, needs: Needs, task: Task) -> tuple[Image, Python]:
+        """Returns the image with a Python that meets the needs, and that Python."""
         key = (image.handle, tuple(needs.preferred), needs.asked, needs.system)
         given, python = self._once(key, lambda: self._provide(image, needs, task))
         return replace(image, handle=given.handle, container=given.container), python

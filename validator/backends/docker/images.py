@@ -52,6 +52,7 @@ class Images:
         self._promised: dict[str, _Promised] = {}
 
     def existing(self, image: str, task: Task) -> Base:
+        """Returns the image as the engine has it, and pulls it first if it has none."""
         return self._once(image, lambda: self._fetch(image, task))
 
     def current(self, image: str, task: Task) -> Base:
@@ -116,6 +117,7 @@ class Images:
         return self._described(image, details, transfers.pinned(self._engine, image, details, self._registries, pulled))
 
     def base(self, stack: Stack | base_images.WantedBase, task: Task) -> Base:
+        """Returns the newest of the stack's possible base images that the engine or the registry has."""
         template = stack.base_image or self._sources.base_image
         options = base_images.possible(template, stack)
         local = self._once(tuple(options), lambda: [option for option in options if self._engine.inspect(option)])

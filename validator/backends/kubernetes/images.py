@@ -142,6 +142,7 @@ class Builder:
         return self._once(tag, make)
 
     def _commit(self, parent: str, command: Sequence[str], tag: str, task: Task) -> None:
+        """Runs the command on the parent image with the store mounted, and commits the result under the tag."""
         engine = self.docker().engine
         config = engine.api.inspect_image(parent)["Config"]
         # A commit keeps the container's variables, except those that it is given other values for.

@@ -307,6 +307,7 @@ class Jobs:
         return self._time_limits.queue_again if request.node_class.name in self._stuck else self._time_limits.queue
 
     def _create(self, request: Request, task: Task) -> str:
+        """Creates the Job with its files and its claim, and returns its name. It waits while a quota is full."""
         limit, pause, conflicts = Deadline(self._queue_seconds(request)), 0.5, 0
         while True:
             task.check()
@@ -353,6 +354,7 @@ class Jobs:
         return state
 
     def _await_start(self, name: str, request: Request, task: Task) -> State:
+        """Waits until the Job's pod has a node and its container runs. Raises what keeps it from that."""
         ours, look = request.node_class.name, _FIRST_LOOK_SECONDS
         queue, next_look = Deadline(self._queue_seconds(request)), Deadline(look)
         trouble: CellProblem | None = None
@@ -377,6 +379,7 @@ class Jobs:
         return self._await_container(name, task)
 
     def _await_container(self, name: str, task: Task) -> State:
+        """Waits for the container of a pod that has a node. A fault gets a while to pass by itself."""
         look, troubled_since = _FIRST_LOOK_SECONDS, None
         limit, next_look = Deadline(self._time_limits.start), Deadline(look)
         while (state := self._state(name)).step < Step.RUNNING:

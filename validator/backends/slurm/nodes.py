@@ -119,6 +119,7 @@ def offered_gpus(gres: str) -> dict[str | None, int]:
 
 
 def classes(nodes: Sequence[Node], every_node: bool) -> list[NodeClass]:
+    """Groups the nodes by partition and GPU model. With `every_node`, each node is a class of its own."""
     groups: dict[tuple[str, str | None, str, str], list[Node]] = {}
     for node in nodes:
         for gpu_type in node.gpus:

@@ -153,6 +153,7 @@ def _without_caches(files: Sequence[Change]) -> Iterator[Change]:
 
 
 def _apply(root: Folder, changes: Sequence[Change]) -> None:
+    """Lays one layer's changes on the files of the layers below it."""
     # A whiteout hides only what lower layers have, wherever in its own layer it stands.
     for change in changes:
         if change.kind == "emptied":

@@ -192,6 +192,8 @@ def members(file: ForwardFile) -> Iterator[tuple[tarfile.TarInfo, Callable[[], I
 
 
 class Meter:
+    """Shows how many bytes of a total have been read, by any number of threads."""
+
     def __init__(self, task: Task, total: int) -> None:
         self._task, self._total, self._done = task, total, 0
         self._lock = threading.Lock()
