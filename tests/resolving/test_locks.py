@@ -85,7 +85,7 @@ def test_a_release_that_torch_rules_out_is_not_downloaded_nor_is_a_replaced_cudn
     with PlainIndex(tmp_path, "head") as index:
         resolver = Resolver(Sources(index=index.url, torch_index=None), "x86_64")
         stack = resolver.stack(Cell(cuda="13.0", torch="2.11", cudnn="9.24"))
-        resolver.locks(stack, PLATFORM, False, ["nvidia-cublas"], Task())
+        resolver.locks(stack, PLATFORM, True, ["nvidia-cublas"], Task())
     assert sorted(index.downloads) == sorted(wheel.name for wheel in kept)
 
 

@@ -85,7 +85,7 @@ def stack(where, cuda="13.0", torch="2.11", arch=X86, **more):
 
 def locks(where, cuda="13.0", torch="2.11", platform=PLATFORM, **more):
     resolver = Resolver(where, platform.arch)
-    return resolver.locks(resolver.stack(Cell(cuda=cuda, torch=torch, **more)), platform, has_no_image=cuda == "13.0")
+    return resolver.locks(resolver.stack(Cell(cuda=cuda, torch=torch, **more)), platform, has_images=cuda != "13.0")
 
 
 def ending(work, *args, **more):

@@ -38,12 +38,14 @@ def built_in(axis: str) -> Sequence[str]:
 
 
 def expand(matrix: Matrix, published: Published = built_in) -> list[Cell]:
-    order = (*AXES[:3], *filter(is_package, matrix.axes), *AXES[3:])
-    axes = {axis: _spread(matrix, axis, published) for axis in order if axis in matrix.axes}
+    after_torch = AXES.index("torch") + 1
+    order = (*AXES[:after_torch], *filter(is_package, matrix.axes), *AXES[after_torch:])
+    axes = {axis: _values_of(matrix, axis, published) for axis in order if axis in matrix.axes}
     existing = [Cell(image=image) for image in axes.pop("image", [])]
     _limit(matrix, math.prod(map(len, axes.values())))
     combinations = {key: dict(zip(axes, key, strict=True)) for key in itertools.product(*axes.values()) if axes}
     for selector in matrix.exclude:
+        # A row may name an axis that the matrix lacks. It then applies only if it names that axis's default.
         if Cell().matches({axis: value for axis, value in selector.items() if axis not in axes}):
             for key in _fitting(axes, selector):
                 combinations.pop(key, None)
@@ -128,25 +130,27 @@ def _require_stack(matrix: Matrix, cell: Cell, where: str, what: str) -> None:
     """Raises UsageError for a cell that has nothing to test, or that lacks a value which it needs."""
     if cell.image or cell.dockerfile:
         return
-    missing, why = None, ""
-    if not (cell.torch or cell.versions):
-        extras = matrix.extras_for(cell)
-        if not (extras.packages or extras.checks):
-            missing, why = "torch", ", or give it `versions`, `packages` or `checks`"
-        elif not (cell.cuda or extras.packages):
-            missing = "cuda"
-    if not cell.cuda and any(CUDA_MAJOR in package.text for package in matrix.extras_for(cell).packages):
-        missing, why = "cuda", f", which {CUDA_MAJOR} needs"
+    if missing := _missing_axis(matrix, cell):
+        axis, why = missing
+        how = "" if cell.included else f", in a matrix file or with --{axis}"
+        raise UsageError(f"{where}: {what} makes a cell with no {axis}; add a {axis} value{how}{why}")
+
+
+def _missing_axis(matrix: Matrix, cell: Cell) -> tuple[str, str] | None:
+    """Returns the axis that a built cell needs and lacks, with the end of a sentence that says more."""
     # A row that was meant to extend some combinations must not quietly become a cell that tests less.
     if cell.included and not cell.versions:
-        forgotten = [
-            axis for axis in matrix.axes if axis not in cell.axes and (axis in ("cuda", "torch") or is_package(axis))
-        ]
-        if forgotten:
-            missing, why = forgotten[0], ""
-    if missing:
-        how = "" if cell.included else f", in a matrix file or with --{missing}"
-        raise UsageError(f"{where}: {what} makes a cell with no {missing}; add a {missing} value{how}{why}")
+        for axis in matrix.axes:
+            if axis not in cell.axes and (axis in ("cuda", "torch") or is_package(axis)):
+                return axis, ""
+    extras = matrix.extras_for(cell)
+    if not cell.cuda and any(CUDA_MAJOR in package.text for package in extras.packages):
+        return "cuda", f", which {CUDA_MAJOR} needs"
+    if cell.torch or cell.versions or extras.packages:
+        return None
+    if not extras.checks:
+        return "torch", ", or give it `versions`, `packages` or `checks`"
+    return None if cell.cuda else ("cuda", "")
 
 
 def _apply_includes(
@@ -171,7 +175,8 @@ def _apply_includes(
     return added, named
 
 
-def _spread(matrix: Matrix, axis: str, published: Published) -> list[str]:
+def _values_of(matrix: Matrix, axis: str, published: Published) -> list[str]:
+    """Returns an axis's values, with each range replaced by the versions in it."""
     values = []
     for value in matrix.axes[axis]:
         found = _newest_of_each_minor(axis, value, published(axis)) if spellings.is_range(value) else [value]

@@ -109,7 +109,7 @@ class BuiltCell:
 
 
 class Unknowable(CellProblem):
-    """The problem that only an index, or the wheel itself, can tell what a cell is."""
+    """Raised where the evidence at hand cannot say what a cell is, so that it is unknown and not absent."""
 
 
 class BaseResolver(ABC):
@@ -203,9 +203,9 @@ class Resolver(BaseResolver):
     def choose(self, request: Request) -> BuiltCell:
         require_cuda(request.cell)
         packages = tuple(request.packages)
-        return self._chosen(request, self._once(packages, lambda: user_packages.sort(packages, self.sources)))
+        return self._with_stack(request, self._once(packages, lambda: user_packages.sort(packages, self.sources)))
 
-    def _chosen(self, request: Request, user: UserPackages) -> BuiltCell:
+    def _with_stack(self, request: Request, user: UserPackages) -> BuiltCell:
         cell = request.cell
         notes: list[str] = []
         user, pythons = self._with_releases(cell, user)
@@ -310,12 +310,12 @@ class Resolver(BaseResolver):
             lines += [text for text in stated if cuda_needs.decides_stack(Requirement(text).name)]
             deciding = [p for p in user.requirements if p.axis or cuda_needs.decides_stack(pin_overrides.name_of(p))]
             user = replace(user, requirements=deciding)
-        bare = self._bare(None, platform, request.task, user)
+        own = self._own_stack(None, platform, request.task, user)
         if request.cell.cuda and (others := cuda_needs.torches_for_other_cudas(request.cell.cuda, self.arch)):
             limit = Package("constraint", "torch" + ",".join(f"!={release}" for release in others), "the cell's CUDA")
             with suppress(Unavailable):
-                return user_locks.resolve(bare, lines, replace(user, requirements=[*user.requirements, limit]))
-        return user_locks.with_user_packages(bare, lines, user, self.indexes.main_is_pypi)[0]
+                return user_locks.resolve(own, lines, replace(user, requirements=[*user.requirements, limit]))
+        return user_locks.with_user_packages(own, lines, user, self.indexes.main_is_pypi)[0]
 
     def free_lock(
         self, user: UserPackages, platform: Platform, task: Task, build: str | None, preferred: Sequence[str]
@@ -327,10 +327,10 @@ class Resolver(BaseResolver):
         wheels = (user_packages.matching_wheels(pattern, {}) for pattern in user.wheel_patterns)
         lines, user = user.with_wheels([w for paths in wheels for w in user_packages.choose_wheels(paths, platform)])
         lines += [text for project in user.unbuilt(platform) for text in project.requirements(platform)]
-        bare = self._bare(None, platform, task, user)
+        own = self._own_stack(None, platform, task, user)
         index = self.indexes.torch_index(build) if build else None
-        lock = partial(bare.lock, extra_index=index, preferred=tuple(preferred))
-        return user_locks.resolve(replace(bare, lock=lock), lines, user)
+        lock = partial(own.lock, extra_index=index, preferred=tuple(preferred))
+        return user_locks.resolve(replace(own, lock=lock), lines, user)
 
     def lock(self, cell: BuiltCell, platform: Platform | None = None) -> BuiltCell:
         """Returns the cell with its locks, and with the source archives in them among what must be built.
@@ -342,7 +342,7 @@ class Resolver(BaseResolver):
         lines, user = cell.user.with_wheels(stack.local_wheels(cell.user.wheel_patterns, platform))
         if any(build.package for build in user.unbuilt(platform)):
             lines, user = [], UserPackages()
-        locks = self.locks(stack, platform, not request.has_images, [*request.test_tools, *lines], request.task, user)
+        locks = self.locks(stack, platform, request.has_images, [*request.test_tools, *lines], request.task, user)
         builds = [build for build in cell.user.builds if build.package or build.wheel]
         builds += self.builds_for(locks.main, request.task)
         return with_system_needs(replace(cell, user=replace(cell.user, builds=builds), locks=locks, platform=platform))
@@ -384,7 +384,7 @@ class Resolver(BaseResolver):
             asked = replace(
                 cell.request, cell=replace(cell.request.cell, cuda=cell.stack.cuda), platform_of=lambda _: platform
             )
-            found = self._chosen(asked, cell.user).stack
+            found = self._with_stack(asked, cell.user).stack
             cell = replace(cell, stack=replace(cell.stack, torch=found.torch, cudnn=found.cudnn))
         return self.lock(cell, platform)
 
@@ -392,51 +392,52 @@ class Resolver(BaseResolver):
         self,
         stack: Stack,
         platform: Platform,
-        has_no_image: bool,
-        more: Sequence[str] = (),
+        has_images: bool,
+        further: Sequence[str] = (),
         task: Task | None = None,
         user: UserPackages | None = None,
     ) -> Locks:
         """Returns the locks of a stack on a platform.
 
-        `more` are further requirements, and `user` the user's packages. Neither can move torch or cuDNN.
+        `further` are requirements that the cell adds, such as pytest. Neither they nor the user's packages can move
+        torch or cuDNN.
         """
         user = user or UserPackages()
-        bare = self._bare(stack.torch, platform, task, user)
-        bare, pinned = self._with_torch(bare, stack, platform, user) if stack.torch else (bare, None)
-        pins, notes = list(bare.pins), user.notes
-        if more or user.requirements:
-            pins, notes = user_locks.with_user_packages(bare, more, user, self.indexes.main_is_pypi)
+        own = self._own_stack(stack.torch, platform, task, user)
+        own, pinned = self._with_torch(own, stack, platform, user) if stack.torch else (own, None)
+        pins, notes = list(own.pins), user.notes
+        if further or user.requirements:
+            pins, notes = user_locks.with_user_packages(own, further, user, self.indexes.main_is_pypi)
             # The user's own wheels, and those that were built here, are not the files that a lock has hashes for.
             built = {build.wheel.as_uri() for build in user.builds if build.wheel}
             published = [
-                p for p in pins if p.url not in built and not any(line.endswith(f" @ {p.url}") for line in more)
+                p for p in pins if p.url not in built and not any(line.endswith(f" @ {p.url}") for line in further)
             ]
             hashes.check_lock(published, user.requirements, platform, self.locker.files, task)
-        added = tuple(pin for pin in pins if pin.name not in {brought.name for brought in bare.pins})
+        added = tuple(pin for pin in pins if pin.name not in {brought.name for brought in own.pins})
         if not stack.torch:
             pinned = cudnn_pin(pins)
-            if cudnn := self._cudnn_without_torch(stack, pins, bare):
+            if cudnn := self._cudnn_without_torch(stack, pins, own):
                 pins = [*(pin for pin in pins if pin is not pinned), cudnn]
                 notes = notes if pinned else [*notes, f"cuDNN {cudnn.version} is added, on the loader's path"]
         if stack.cudnn == "image":
             pins = [pin for pin in pins if not pinned or pin.name != pinned.name]
-        kernel = self._kernel_lock(stack, platform, has_no_image, pins, task)
+        kernel = self._kernel_lock(stack, platform, has_images, pins, task)
         return Locks(pins, kernel, pinned.version if pinned else None, tuple(notes), added)
 
-    def _bare(
+    def _own_stack(
         self, torch: TorchBuild | None, platform: Platform, task: Task | None, user: UserPackages
-    ) -> user_locks.BareCell:
+    ) -> user_locks.OwnStack:
         index = torch.index if torch else None
         if not torch and user.torch_build == "cpu":
             index = self.indexes.torch_index("cpu")
         lock = partial(self.locker.lock, platform=platform, extra_index=index, task=task)
         needed_by = partial(user_locks.needed_by_roots, platform=platform, files=self.locker.files)
-        return user_locks.BareCell(lock, needed_by, torch)
+        return user_locks.OwnStack(lock, needed_by, torch)
 
     def _with_torch(
-        self, bare: user_locks.BareCell, stack: Stack, platform: Platform, user: UserPackages
-    ) -> tuple[user_locks.BareCell, Pin | None]:
+        self, own: user_locks.OwnStack, stack: Stack, platform: Platform, user: UserPackages
+    ) -> tuple[user_locks.OwnStack, Pin | None]:
         """Locks torch, with the libraries that the cell puts in place of its own. Also returns its own cuDNN."""
         torch = stack.torch
         assert torch
@@ -444,7 +445,7 @@ class Resolver(BaseResolver):
         if isinstance(torch, torch_builds.LocalTorch):
             wanted = [user_packages.requirement_for(user_packages.choose_wheels(torch.wheels, platform)[0])]
         wanted += undeclared_by_torch(torch.version.release)
-        pins = bare.lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
+        pins = own.lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
         pinned = cudnn_pin(pins)
         linked_to_image = stack.cudnn == "image" and isinstance(torch, torch_builds.LocalTorch)
         if stack.cudnn != "bundled" and not pinned and not linked_to_image:
@@ -458,12 +459,12 @@ class Resolver(BaseResolver):
         if pinned and stack.cudnn not in ("bundled", "image", pinned.version):
             overrides[pinned.name] = f"{pinned.name}=={stack.cudnn}"
         if overrides:  # Holding the rest still makes these the only difference between two cells.
-            pins = bare.lock(wanted, overrides=tuple(overrides.values()), constraints=user_locks.held(pins, overrides))
+            pins = own.lock(wanted, overrides=tuple(overrides.values()), constraints=user_locks.held(pins, overrides))
         elif stack.cudnn not in ("bundled", "image"):
-            pins = bare.lock(wanted)
-        return replace(bare, requirements=wanted, overrides=tuple(overrides.values()), pins=pins), pinned
+            pins = own.lock(wanted)
+        return replace(own, requirements=wanted, overrides=tuple(overrides.values()), pins=pins), pinned
 
-    def _cudnn_without_torch(self, stack: Stack, pins: Sequence[Pin], bare: user_locks.BareCell) -> Pin | None:
+    def _cudnn_without_torch(self, stack: Stack, pins: Sequence[Pin], own: user_locks.OwnStack) -> Pin | None:
         """Returns the cuDNN that the cell names, or the newest that suits packages which load one and require none."""
         required, version = cudnn_pin(pins), stack.cudnn
         if version == "bundled" and not required and (major := cuda_needs.cudnn_loaded(pins, stack.cuda)):
@@ -473,7 +474,7 @@ class Resolver(BaseResolver):
         name = required.name if required else wheels.cudnn_package(stack.cuda)
         libraries = [library.wheel(major) for library in nvidia.NVIDIA_LIBRARIES for major in (11, 12, 13)]
         excludes = tuple(other for other in libraries if not other.startswith(user_locks.CUDNN))
-        return cudnn_pin(bare.lock([f"{name}=={version}"], excludes=excludes))
+        return cudnn_pin(own.lock([f"{name}=={version}"], excludes=excludes))
 
     def with_hashes(self, cell: BuiltCell, task: Task) -> BuiltCell:
         """Returns the cell with a hash for every wheel, and downloads a wheel where that is the only way.
@@ -485,16 +486,16 @@ class Resolver(BaseResolver):
         return replace(cell, locks=replace(cell.locks, main=main, kernel=kernel))
 
     def _kernel_lock(
-        self, stack: Stack, platform: Platform, has_no_image: bool, pins: Sequence[Pin], task: Task | None
+        self, stack: Stack, platform: Platform, has_images: bool, pins: Sequence[Pin], task: Task | None
     ) -> list[Pin]:
         # cuda-bindings has no release for every toolkit, and any of the same major will do.
         name = "cuda-bindings" if versions.parts(platform.python) >= (3, 9) else "cuda-python"
         wanted = [f"{name}=={versions.parts(stack.cuda)[0]}.*"]
         known = [cuda for cuda in toolkits.known() if versions.parts(cuda) >= (11, 7)]
-        if has_no_image and stack.torch:
+        if not has_images and stack.torch:
             package = wheels.nvrtc_package(stack.cuda)
             wanted.append(f"{package}=={self._release(package, versions.trim(stack.cuda, 2), known)}")
-        elif has_no_image:
+        elif not has_images:
             release = self._release("cuda-toolkit", stack.cuda, known)
             wanted.append(f"cuda-toolkit{in_brackets(cuda_needs.toolkit_parts(stack.flavor, pins))}=={release}")
         return self.locker.lock(wanted, platform, task=task)

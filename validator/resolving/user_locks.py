@@ -123,8 +123,8 @@ CUDNN = "nvidia-cudnn-cu"
 
 
 @dataclass(frozen=True)
-class BareCell:
-    """A cell's torch, if it has one, without the user's packages."""
+class OwnStack:
+    """What a cell has before the user's packages are added: its torch, if any, with what that requires."""
 
     lock: Callable[..., list[Pin]]
     """`Locker.lock`, for the cell's platform."""
@@ -142,14 +142,14 @@ def held(pins: Sequence[Pin], loose: Container[str] = ()) -> tuple[str, ...]:
 
 
 def with_user_packages(
-    cell: BareCell, more: Sequence[str], user: UserPackages, is_pypi: bool
+    cell: OwnStack, further: Sequence[str], user: UserPackages, is_pypi: bool
 ) -> tuple[list[Pin], list[str]]:
     """Returns the cell's pins with the user's packages added, and notes on what gave way.
 
-    `more` are requirements that no file of the user's states.
+    `further` are requirements that no file of the user's states.
     """
     try:
-        return _with_user_packages(cell, more, user, is_pypi)
+        return _with_user_packages(cell, further, user, is_pypi)
     except CombinationFault as conflict:
         # A companion that the matrix pins and that cannot be installed beside this torch gives way.
         pinned = [
@@ -158,11 +158,11 @@ def with_user_packages(
         as_in_files = [replace(p, in_matrix=False) if p in pinned else p for p in user.requirements]
         if conflict.package or not pinned:
             raise
-        return _with_user_packages(cell, more, replace(user, requirements=as_in_files), is_pypi)
+        return _with_user_packages(cell, further, replace(user, requirements=as_in_files), is_pypi)
 
 
 def _with_user_packages(
-    cell: BareCell, more: Sequence[str], user: UserPackages, is_pypi: bool
+    cell: OwnStack, further: Sequence[str], user: UserPackages, is_pypi: bool
 ) -> tuple[list[Pin], list[str]]:
     adapted = pin_overrides.adapt(
         user.requirements, cell.pins, versions.parts(cell.torch.cuda)[0] if cell.torch else None
@@ -171,7 +171,7 @@ def _with_user_packages(
     kept, yielded = adapted.kept, adapted.yielded
 
     def attempt(packages: Sequence[Package]) -> list[Pin]:
-        return resolve(cell, more, replace(user, requirements=list(packages)))
+        return resolve(cell, further, replace(user, requirements=list(packages)))
 
     # A lock's versions of what torch itself needs were chosen for the lock's torch. They stay only if they can.
     brought = {pin.name for pin in cell.pins} - {"numpy"}
@@ -196,12 +196,12 @@ def _with_user_packages(
     return pins, [*user.notes, *pin_overrides.note(yielded, pins, label)]
 
 
-def resolve(cell: BareCell, more: Sequence[str], user: UserPackages) -> list[Pin]:
+def resolve(cell: OwnStack, further: Sequence[str], user: UserPackages) -> list[Pin]:
     def texts(*kinds: str) -> tuple[str, ...]:
         return tuple(package.text for package in user.requirements if package.kind in kinds)
 
     pinned = {pin_overrides.name_of(p) for p in user.requirements if p.in_matrix and Requirement(p.text).specifier}
-    wanted, constraints = [*more, *texts("requirement", "indirect")], texts("constraint", "locked")
+    wanted, constraints = [*further, *texts("requirement", "indirect")], texts("constraint", "locked")
     overrides = (*texts("override"), *(package.text for package in user.requirements if package.no_deps))
     if cell.torch:
         release = cell.torch.version.release
@@ -229,7 +229,7 @@ def resolve(cell: BareCell, more: Sequence[str], user: UserPackages) -> list[Pin
     return pins
 
 
-def _confined(cell: BareCell, user: UserPackages, pins: list[Pin]) -> dict[str, str]:
+def _confined(cell: OwnStack, user: UserPackages, pins: list[Pin]) -> dict[str, str]:
     """Returns the default index of each package that a confined requirement needs, apart from what torch needs."""
     added = [pin for pin in pins if pin.name not in {brought.name for brought in cell.pins}]
     found: dict[str, str] = {}
@@ -239,7 +239,7 @@ def _confined(cell: BareCell, user: UserPackages, pins: list[Pin]) -> dict[str, 
     return found
 
 
-def _check_stack_is_kept(cell: BareCell, pins: list[Pin]) -> None:
+def _check_stack_is_kept(cell: OwnStack, pins: list[Pin]) -> None:
     """Raises CombinationFault if the pins replace the cell's torch or cuDNN, or have a companion of another build."""
     torch, before = cell.torch, {pin.name: pin for pin in cell.pins}
     if not torch:
