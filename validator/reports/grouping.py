@@ -44,9 +44,10 @@ def deciding_values(having: Sequence[Placed], everywhere: Sequence[Placed]) -> s
             without.append(place)
     ways = [(position, _boxes(map(position, having), [*map(position, without)])) for position in (_as_asked, _as_got)]
     position, boxes = min(ways, key=lambda way: len(way[1]) or _MOST_BOXES + 1)
-    if not 0 < len(boxes) <= _MOST_BOXES_IN_WORDS:
-        return _counted(having, several_hosts=len({place.label for place in everywhere}) > 1)
     unproven = {place.cell.verdict for place in stopped if any(not _outside(box, position(place)) for box in boxes)}
+    is_a_guess = len(having) == 1 and bool(unproven - {"skip"})  # One record makes no rule for others.
+    if is_a_guess or not 0 < len(boxes) <= _MOST_BOXES_IN_WORDS:
+        return _counted(having, several_hosts=len({place.label for place in everywhere}) > 1)
     condition = "runs" if progress > _PROGRESS["fail"] else "could be tested"
     if not any(boxes):
         return f"Every cell that {condition}" if unproven else _everything(everywhere)
@@ -199,7 +200,8 @@ def _causes_of(cell: CellResult) -> Iterator[tuple[Hashable, Worded]]:
         elif cause.id in shown_by_checks and cause.id not in first_other_check:
             yield from shown_by_checks[cause.id].items()
         else:
-            key = (cause.id, cause.package, cause.file, cause.untested, _culprit_check(first_other_check.get(cause.id)))
+            culprit = cause.package or cause.file  # A package's file has another path in each cell.
+            key = (cause.id, culprit, cause.untested, _culprit_check(first_other_check.get(cause.id)))
             occurrences[key] += 1
             yield (key, occurrences[key]), _as_it_is(cause)
 

@@ -6,9 +6,11 @@ It has a table of verdicts, each cause once below it, the notes, and what to do 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from packaging.utils import canonicalize_name
+
 from validator.catalog import gpus, toolkits
 from validator.matrix.model import DEFAULTS, is_package
-from validator.model import Audit, CellResult, Reach, Report
+from validator.model import Audit, CellResult, GpuPackage, Reach, Report
 from validator.reports import axes, fleet, grouping, ranking, speed, wording
 from validator.reports.axes import Placed
 from validator.reports.blocks import Block, Code, Fold, Heading, Items, Square, Table, Text, View
@@ -135,7 +137,7 @@ class _Results:
         # A grid of nothing but predictions says so above and below, and has no room to repeat it.
         verdict = wording.verdict_text(cell, marks_prediction=not (in_grid and self._is_predicted))
         text = " ".join([verdict, *map(str, marks), *(f"[{version}]" for version in got.values())])
-        remarks = [f"{axes.title(axis)} {version}" for axis, version in got.items()]
+        remarks = [f"[{axes.title(axis)} {version}]" for axis, version in got.items()]
         return Square(text, cell.verdict, cell, [*remarks, *(f"{number} {name}" for number, name in marks.items())])
 
     def _list(self, places: Sequence[Placed]) -> Iterator[Block]:
@@ -219,8 +221,9 @@ class _Results:
             cell = place.cell
             expected = [("note", text) for text in wording.expectation_notes(cell)]
             notes = [("note", text) for text in cell.notes]
-            if any(package.broken or not package.for_torch_only for package in cell.packages):
-                notes.append(("packages", wording.packages(cell)))
+            packages = [p for p in cell.packages if len(self._places) == 1 or not _is_told_by_the_grid(p, cell)]
+            if any(package.broken or not package.for_torch_only for package in packages):
+                notes.append(("packages", wording.packages(cell.fork(packages=packages))))
             for note in (*expected, *notes):
                 having.setdefault(note, {})[place] = None
             urgent |= dict.fromkeys(expected)
@@ -240,6 +243,12 @@ class _Results:
         if any(place.cell.verdict == "unverified" and not place.cell.gpu for place in self._places):
             rows.append(("note", "unverified means that no GPU took part; run on a GPU host for a verdict"))
         return rows
+
+
+def _is_told_by_the_grid(package: GpuPackage, cell: CellResult) -> bool:
+    """Tells whether the package is an axis, and did just what the cell's verdict suggests."""
+    seems_tested = cell.verdict in ("pass", "limited") and package.verified != "ran" and not package.broken
+    return canonicalize_name(package.name) in cell.axes and not seems_tested
 
 
 def _prefixed(where: str, text: str) -> str:

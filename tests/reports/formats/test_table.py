@@ -10,7 +10,7 @@ import pytest
 from tests import support
 from tests.support.builders import A100, cause, cell, check, host, of_packages, report
 from validator import api
-from validator.model import Loaded, Resolved, TargetOutlook
+from validator.model import GpuPackage, Loaded, Resolved, TargetOutlook
 from validator.reports import axes, formats, grouping, merge, view, wording
 from validator.reports.blocks import Items, Table
 from validator.reports.formats import layout
@@ -134,10 +134,22 @@ def test_each_thing_that_does_not_exist_is_a_cause_and_says_nothing_of_the_cells
 
 
 def test_nothing_is_claimed_of_a_cell_that_ended_in_an_error():
-    outcomes = {("12.8", "2.8"): "fail a", ("12.8", "2.9"): "error"}
-    result = grid(lambda cuda, torch: outcomes.get((cuda, torch), "pass"), cuda=["12.8", "13.0"], torch=["2.8", "2.9"])
-    assert deciders(result) == ["CUDA 12.8, where the cell could be tested"]
+    outcomes = {("12.8", "2.7"): "fail a", ("12.8", "2.8"): "fail a b", ("12.8", "2.9"): "error"}
+    values = {"cuda": ["12.8", "13.0"], "torch": ["2.7", "2.8", "2.9"]}
+    result = grid(lambda cuda, torch: outcomes.get((cuda, torch), "pass"), **values)
+    assert deciders(result) == ["CUDA 12.8, where the cell could be tested", "torch 2.8 with CUDA 12.8"]
     assert "unless a cell that ended in an error" in api.render(result).splitlines()[-1]
+
+
+def test_the_only_cell_that_runs_makes_no_rule_for_the_others():
+    result = grid(lambda torch: "limited a" if torch == "2.8" else "fail", torch=["2.8", "2.9"])
+    assert deciders(result) == [result.cells[0].id]
+
+
+def test_one_packages_fault_is_one_cause_wherever_its_file_lies():
+    causes = [cause().model_copy(update={"package": "ops", "file": f"/envs/{n}/ops.so"}) for n in (8, 9)]
+    cells = [cell("fail", axes={"torch": f"2.{n}"}, causes=[each]) for n, each in enumerate(causes)]
+    assert deciders(report(*cells)) == ["Every cell"]
 
 
 def test_nothing_is_claimed_of_a_host_on_which_no_cell_got_as_far():
@@ -216,6 +228,16 @@ def test_a_package_axis_is_in_every_format_and_torch_is_not(form, hosts):
     text = formats.render(whole, form, details=True)
     assert "onnxruntime-gpu" in text and ("1.26.3" in text or form == "junit")
     assert "torch" not in (text.partition("\n")[2] if form == "csv" else text)  # CSV keeps its columns.
+
+
+def test_a_package_that_is_an_axis_gets_a_note_only_if_it_passed_without_running():
+    def record(value, verdict, **state):
+        package = GpuPackage(name="onnxruntime-gpu", version=value, **state)
+        return of_packages("12.8", value, verdict=verdict, packages=[package])
+
+    cells = record("1.20", "unverified", verified="loaded"), record("1.26", "pass", verified="ran")
+    assert below(report(*cells, record("1.30", "fail", broken=True))) == []
+    assert [label for label, _ in below(report(*cells, record("1.32", "pass", verified="loaded")))] == ["packages"]
 
 
 def test_an_image_beside_a_grid_is_listed_and_no_record_is_lost():
