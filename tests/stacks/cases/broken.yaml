@@ -17,7 +17,7 @@ torchaudio-cuda13-on-12:
   build: pip torch==2.10.0 torchaudio==2.11.0
   except: [{is: fail, by: [torchaudio], why: Its import fails on libcudart.so.13., source: loaded}]
 cupy-cuda12-on-13:
-  build: pip torch==2.14.1 cupy-cuda12x==14.3.0
+  build: pip torch==2.14.1 cupy-cuda12x==14.2.0
   except: [cuda-13, {is: fail, by: [cupy-cuda12x], why: "cuBLAS, cuSOLVER and cuFFT do not load.", source: loaded}]
 jax-cuda12-on-13:
   build: pip torch==2.14.1 jax==0.10.2 jax-cuda12-plugin==0.10.2
