@@ -49,7 +49,10 @@ CAUSES = (
             "{the_driver} supports CUDA up to {driver_cuda}, and this build needs CUDA {newer_runtime}",
             "{the_driver} is too old for the CUDA runtime that was loaded",
         ),
-        fix="use builds and an image no newer than {drivers_cuda}, or {update_for_runtime}",
+        fix=(
+            "use builds for CUDA {driver_major} and a toolkit no newer than {drivers_cuda}, or {update_for_runtime}",
+            "use builds and an image no newer than {drivers_cuda}, or {update_for_runtime}",
+        ),
         signs=(
             certain(
                 "nvidia driver on your system is too old",

@@ -103,3 +103,10 @@ def test_the_manual_says_which_operations_have_run_on_a_gpu():
     assert set(STEPS) <= set(steps)
     said = {name: "Yes" if step.tried_on_gpu else "No" for name, step in steps.items() if step.run}
     assert {name: rows.get(name) for name in said} == said
+
+
+@pytest.mark.parametrize(("driver", "toolkits"), [("580.65.06", [("set-axis", "13.0")]), ("570.86.10", [])])
+def test_without_torch_the_toolkit_or_the_release_gives_way(driver, toolkits):
+    broken = culprit("onnxruntime-gpu", "1.32.0", "13", "libcublas.so.13")
+    remedies = finding(MISSING, broken, Facts(driver=driver, cuda="12.8")).remedies
+    assert [(one.action, *one.values) for one in remedies] == [*toolkits, ("pin", "onnxruntime-gpu>=1.19,<=1.26.0")]

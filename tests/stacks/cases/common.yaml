@@ -1,5 +1,5 @@
 # What several stacks share. All answers in this folder are model-labelled: a model wrote them from the sources that they
-# cite, and no GPU has confirmed them. docs/scorecard.md describes the keys.
+# cite, and no GPU has confirmed them. ../cases.py describes the keys.
 
 sources:
   torch: The GPUs that each torch wheel says it was compiled for (torch.cuda.get_arch_list), and the CUDA that it requires
