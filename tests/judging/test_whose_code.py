@@ -7,7 +7,7 @@ import pytest
 from validator.audit import answers
 from validator.audit.subject import Subject
 from validator.binaries import roles
-from validator.binaries.model import Binary, DeviceCode, Distribution, Inventory
+from validator.binaries.model import Binary, Clash, DeviceCode, Distribution, Inventory
 from validator.judging.hosts import described
 from validator.judging.installation import Policy
 
@@ -110,6 +110,16 @@ def test_the_twin_for_another_cuda_is_spare():
     twins = [*package("net-cu12", code("a.so")), *package("net-cu13", code("a.so", **broken))]
     assert outcome([*torch(), *twins]) == outcome(twins, driver="550") == "pass"
     assert audited([*torch("13.0"), *twins]).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("loser", "existing", "verdict"),
+    [("net-cu12", True, "fail"), ("net-cu13", True, "pass"), ("net-cu13", False, "fail")],
+)
+def test_twins_that_install_the_same_files_are_not_spare(loser, existing, verdict):
+    twins = [*package("net-cu12", code("a.so")), *package("net-cu13", code("a.so"))]
+    clash = Clash(("net-cu12", "net-cu13"), (loser,), (f"{SITE}/net/b.so",), 1, harmful=True)
+    assert audited([*torch(), *twins], inventory={"clashes": (clash,)}, existing=existing).verdict == verdict
 
 
 def test_outside_its_gpus_a_known_library_is_unsupported():

@@ -142,12 +142,13 @@ def _has_tool(inventory: Inventory, tool: str) -> bool:
 
 def _from_the_host(subject: Subject) -> Problems:
     """Yields a problem for each package of a whole environment that links to a CUDA library which is not in it."""
-    installed = {found.name for found in subject.inventory.distributions}
-    for binary in subject.inventory.binaries:
-        if binary.role == "optional" or binary.is_nvidias or binary.owner not in installed:
-            continue
+    in_use = [b for b in subject.inventory.binaries if b.role != "optional" and not b.is_nvidias]
+    # The torch that a package expects of its surroundings will bring CUDA's libraries too.
+    awaiting_torch = {b.owner for b in in_use if any(map(names.is_torch_library, b.from_outside))}
+    installed = {found.name for found in subject.inventory.distributions} - awaiting_torch
+    for binary in (binary for binary in in_use if binary.owner in installed):
         outside = [name for name in binary.from_outside if names.is_cuda_library(name)]
-        if outside and not any(names.is_torch_library(n) or names.is_add_on_library(n) for n in binary.from_outside):
+        if outside and not any(map(names.is_add_on_library, binary.from_outside)):
             says = f"needs {some(outside)}, which the host must supply"
             problem = subject.installation.problem(binary, "cuda-library-not-found", says, library=outside[0])
             yield replace(problem, weight=Weight.LIMITS)

@@ -245,7 +245,7 @@ class Installation:
         return [
             self._weighed(problem, facts, something_works)
             for problem in found
-            if not self._is_a_spare_twin(problem.package, faulty)
+            if problem.cause == "package-overwritten" or not self._is_a_spare_twin(problem.package, faulty)
             if problem.package not in moot or problem.cause == "gpu-unsupported-by-library"
         ]
 
@@ -260,7 +260,8 @@ class Installation:
         if not tag or names.is_nvidias("", package):
             return False
         stem = _CUDA_TAG.sub("", tag.string)
-        others = (_CUDA_TAG.search(name) for name in self.with_gpu_code - {package})
+        overwritten = {loser for clash in self.inventory.clashes for loser in clash.losers}
+        others = (_CUDA_TAG.search(name) for name in self.with_gpu_code - overwritten - {package})
         twins = {twin[1]: twin.string for twin in others if twin and _CUDA_TAG.sub("", twin.string) == stem}
         torchs = versions.trim(self.torch_cuda or "", 1)
         if torchs in (tag[1], *twins):
