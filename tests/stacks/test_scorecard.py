@@ -47,3 +47,18 @@ def test_the_tables_agree_with_the_files_of_a_real_torch(name, cuda, torch):
     planned = api.plan(matrix, gpu=GPUS, driver="580.95.05", backend="local", offline=True).cells
     audited = scorecard.results(stacks()[name])
     assert list(map(answer, planned)) == [answer(audited[gpu, "new"]) for gpu in GPUS]
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "remedy"),
+    [
+        ("nvjitlink-older-than-cusparse", ("A100", "new"), ("pin", "nvidia-nvjitlink-cu12>=12.8")),
+        ("xformers-for-older-torch", ("A100", "new"), ("other-build", "xformers")),
+        ("faster-whisper-alone", ("A100", "new"), ("add", "nvidia-cublas-cu12")),
+        ("faster-whisper", ("H100", "old"), ("move-driver", "570")),
+        ("diffusers", ("A100", "old"), ("pin", "torch==2.10.0", "torchvision==0.25.0")),
+    ],
+)
+def test_the_first_remedy_is_one_for_a_user_of_wheels(name, host, remedy):
+    first = scorecard.results(stacks()[name])[host].causes[0].remedies[0]
+    assert (first.action, *(first.values or first.names)) == remedy

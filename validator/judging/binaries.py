@@ -15,6 +15,7 @@ from validator.binaries.roles import package_of
 from validator.causes import CauseId
 from validator.judging.installation import Installation, cuda_linked, cuda_needed
 from validator.judging.problems import Problem, Problems, Weight
+from validator.libraries import nvidia
 from validator.model import Remedy
 from validator.util import versions
 from validator.util.wording import counted, some
@@ -143,12 +144,21 @@ def _missing_symbols(binary: Binary, installation: Installation) -> Problems:
         yield installation.problem(binary, "nccl-symbol-mismatch", f"needs {symbol}, which the NCCL here lacks")
     elif "nvJitLink" in symbol:
         says = f"needs {symbol}, which the nvJitLink here lacks"
-        yield installation.problem(binary, "nvjitlink-symbol-mismatch", says)
+        yield installation.problem(binary, "nvjitlink-symbol-mismatch", says, remedies=_newer_nvjitlink(binary, symbol))
     else:
         installed = installation.inventory.distribution("torch")
         torch = f"torch {installed.version}" if installed else "this torch"
         says = f"was built for another torch: it needs the symbol {symbol}, which {torch} lacks"
         yield installation.problem(binary, "extension-built-for-other-torch", says)
+
+
+def _newer_nvjitlink(binary: Binary, symbol: str) -> tuple[Remedy, ...]:
+    """Returns the wheel that has a symbol such as __nvJitLinkCreate_12_8, if the binary came in a wheel too."""
+    release = re.search(r"_(\d+)_(\d+)$", symbol)
+    if not (release and "-packages/" in binary.path):
+        return ()
+    wheel, cuda = nvidia.BY_PART["nvjitlink"].wheel(int(release[1])), f"{release[1]}.{release[2]}"
+    return (Remedy(action="pin", names=(wheel,), values=(f"{wheel}>={cuda}",), made_for=f"CUDA {cuda}"),)
 
 
 def for_the_report(installation: Installation, loaded: Collection[str]) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def _missing_cuda_library(problem: Problem, facts: Facts) -> Remedies:
         if _would_overwrite_torchs(missing, facts):
             yield _other_build(problem, f"the {missing.files[0]} that torch uses")
         else:
+            if problem.binary and problem.binary.links_torch and 0 < major(facts.torch_cuda) != needed:
+                yield _same_build_as_torch(problem, facts)
             yield _wheels_to_add(problem, missing, needed, facts)
 
 
@@ -116,9 +118,11 @@ def _old_driver(problem: Problem, facts: Facts) -> Remedies:
     if culprits and not is_same_major and (releases := _releases_for_driver(culprits, facts)):
         values = tuple(" ".join(releases.values()).split())
         yield Remedy(action="pin", names=tuple(releases), values=values, made_for=made_for)
-    elif cuda and (culprits or problem.file):
-        yield Remedy(action="other-build", names=tuple(culprits) or (str(problem.file),), made_for=made_for)
-    elif not problem.file:
+    elif cuda and culprits:
+        yield Remedy(action="other-build", names=tuple(culprits), made_for=made_for)
+    elif cuda and problem.file and not is_nvidias(problem.file, problem.package):
+        yield _other_build(problem, made_for)
+    else:
         yield from _older_toolkit(facts)
     if needed:
         floor = compatibility.oldest_driver(needed)
@@ -193,6 +197,11 @@ def _old_cudnn(problem: Problem, facts: Facts) -> Remedies:
         yield Remedy(action="set-axis", names=("cudnn",), values=(versions.trim(facts.cudnn_compiled, 2),))
 
 
+def _cudnn_for_old_gpu(problem: Problem, facts: Facts) -> Remedies:
+    if not facts.torch and facts.sm >= 50:  # torch accepts only some releases, so it would have to change too.
+        yield Remedy(action="set-axis", names=("cudnn",), values=("9.10",), made_for=f"sm_{facts.sm}")
+
+
 def _no_nvrtc(problem: Problem, facts: Facts) -> Remedies:
     if cuda := cuda_needed(problem) or major(facts.torch_cuda):
         yield Remedy(action="add", values=(nvidia.BY_PART["cuda-nvrtc"].wheel(cuda),))
@@ -217,6 +226,7 @@ _BY_CAUSE: dict[str, Callable[[Problem, Facts], Remedies]] = {
     "nvcc-missing": _no_compiler,
     "ptxas-missing": _no_compiler,
     "cudnn-version-incompatible": _old_cudnn,
+    "cudnn-arch-dropped": _cudnn_for_old_gpu,
     "cudnn-needs-nvrtc": _no_nvrtc,
     "triton-no-c-compiler": _system_package("gcc"),
     "triton-no-python-headers": _system_package("python3-dev"),

@@ -110,3 +110,10 @@ def test_without_torch_the_toolkit_or_the_release_gives_way(driver, toolkits):
     broken = culprit("onnxruntime-gpu", "1.32.0", "13", "libcublas.so.13")
     remedies = finding(MISSING, broken, Facts(driver=driver, cuda="12.8")).remedies
     assert [(one.action, *one.values) for one in remedies] == [*toolkits, ("pin", "onnxruntime-gpu>=1.19,<=1.26.0")]
+
+
+def test_nvidias_own_libraries_are_mended_by_their_axes():
+    cudnn = {"file": "/site/nvidia/cudnn/lib/libcudnn_ops.so.9", "cuda": "13"}
+    volta = Facts("535.104.05", gpu="V100", capability="7.0")
+    first = [finding(cause, cudnn, volta).remedies[0] for cause in ("driver-too-old", "cudnn-arch-dropped")]
+    assert [(*remedy.names, *remedy.values) for remedy in first] == [("cuda", "12.2"), ("cudnn", "9.10")]

@@ -6,7 +6,7 @@
 pytorch-pip:
   build: |
     system gcc
-    pip torch==2.10.0 torchvision torchaudio
+    pip torch==2.10.0 torchvision torchaudio==2.10.0
   image:
     env: {LD_LIBRARY_PATH: "/usr/local/nvidia/lib:/usr/local/nvidia/lib64", NVIDIA_VISIBLE_DEVICES: all}
     command: [/bin/bash]
@@ -18,7 +18,7 @@ pytorch-conda:
     system gcc
     PREFIX=$ROOT/opt/conda SITE=$ROOT/opt/conda/lib/python3.12/site-packages
     conda python=3.12
-    pip torch==2.6.0 torchvision torchaudio
+    pip torch==2.6.0 torchvision torchaudio==2.6.0
     as_conda_packages
   image:
     env: {LD_LIBRARY_PATH: "/usr/local/nvidia/lib:/usr/local/nvidia/lib64", NVIDIA_VISIBLE_DEVICES: all}
