@@ -14,7 +14,7 @@ from benchmarks.stage import Stage, seconds
 from tests.support.sites import child_env
 from validator.commands.preflight import export
 
-ROUNDS = 5
+ROUNDS = 3
 _ATTENTION = """
 import torch
 q, k, v = (torch.randn(2, 32, 4096, 128, dtype=torch.bfloat16, device="cuda", requires_grad=True) for _ in "qkv")

@@ -94,6 +94,7 @@ def test_a_fault_stops_the_command_with_its_cause(host, image, name):
     change, expected, cause = FAULTS[name]
     code, said = after(host, image, change)
     assert (code, causes(said), "the job started" in said) == (expected, [cause], False)
+    assert ("libcudnn_engines_" in said) == name.startswith("cudnn-")
 
 
 def test_a_container_without_a_gpu_is_stopped(host, image):

@@ -170,6 +170,16 @@ def test_the_command_line_does_what_the_file_does(machine, cli, tmp_path):
 
 NO_PLAN = "RuntimeError: cuDNN Frontend error: [cudnn_frontend] Error: No valid execution plans built."
 NO_NVRTC = "libnvrtc.so.13: cannot open shared object file: No such file or directory"
+# An H100 with torch 2.11.0 and cuDNN 9.19.0 gave these two, without NVRTC and without a part of cuDNN.
+NO_ENGINE = (
+    'RuntimeError: cuDNN Frontend error: No valid engine configs for ______________ {"engineId":2,"smVersion":900,'
+    '"knobChoices":{"CUDNN_KNOB_TYPE_KERNEL_CFG":32}} Warning: CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING;'
+    " Reason: Could not open libnvrtc at: this->libnvrtc == nullptr"
+)
+NO_PART = (
+    "RuntimeError: CUDNN_BACKEND_TENSOR_DESCRIPTOR cudnnFinalize failedptrDesc->finalize() cudnn_status: "
+    "CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED"
+)
 NO_HANDLE = "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"
 
 
@@ -183,7 +193,8 @@ def fault_of(check, detail, **facts):
     [
         ("attention", NO_PLAN, {"nvrtc_trouble": NO_NVRTC}, "cudnn-needs-nvrtc", 1),
         ("attention", NO_PLAN, {"nvrtc_trouble": None}, "cudnn-no-execution-plan", 1),
-        ("conv", "cuDNN error: CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED", {}, "cudnn-sublibrary-not-found", 1),
+        ("attention", NO_ENGINE, {"torch_cuda": "13.0"}, "cudnn-needs-nvrtc", 1),
+        ("conv", NO_PART, {}, "cudnn-sublibrary-not-found", 1),
         ("conv", NO_HANDLE, {"free_memory_bytes": 1 << 26}, "gpu-out-of-memory", 3),
         ("conv", NO_HANDLE, {"free_memory_bytes": 1 << 36}, "unknown", 1),
         ("torch-gpu", "AcceleratorError: CUDA error: out of memory", {}, "gpu-out-of-memory", 3),

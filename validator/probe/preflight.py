@@ -17,6 +17,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any, Iterator, NoReturn, Sequence
 
+from ..libraries import nvidia
 from . import events, resources
 from .child import Child, Output, shortened
 from .events import Device, Result, Survey
@@ -32,6 +33,7 @@ FAILED, UNKNOWN = 1, 3
 _LITTLE_MEMORY = 2 << 30
 _LONGEST_QUOTE = 400
 _WORKER = "--worker"
+_UNANSWERED = "the process that asks the driver for its GPUs crashed or hung."
 
 _FIXES = {
     "no-gpu": "check `nvidia-smi -L` and CUDA_VISIBLE_DEVICES, and that the job asks for a GPU",
@@ -100,11 +102,10 @@ def check_every_gpu(archive: Sequence[str], timeout: float = TIMEOUT, use_torch:
         if full := [gpu for gpu in survey.gpus if _is_full(gpu)]:
             return Outcome([_fault_of_memory(gpu) for gpu in full])
         results = workers.on_each(survey.gpus, job, first)
-    faults = []
-    for gpu, of_gpu in zip(survey.gpus, results):
-        if of_gpu[-1].facts.get("exit") == -signal.SIGBUS:
-            of_gpu[-1] = workers.with_damaged_files(of_gpu[-1])
-        faults.append(_fault_of_checks(_label(gpu), of_gpu, survey.driver))
+    faults = [
+        _fault_of_checks(_label(gpu), [*earlier, workers.with_the_file_named(last)], survey.driver)
+        for gpu, (*earlier, last) in zip(survey.gpus, results)
+    ]
     models = " and ".join(dict.fromkeys(gpu.name for gpu in survey.gpus))
     count = "1 GPU" if len(survey.gpus) == 1 else f"{len(survey.gpus)} GPUs"
     line = _passed(f"{count} ({models}, driver {survey.driver or 'unknown'})", results, began)
@@ -118,9 +119,11 @@ class _Workers:
 
     def __init__(self, archive: Sequence[str], timeout: float) -> None:
         self._archive, self._timeout, self._token = archive, timeout, Plan().token
+        self._about_files: dict[str, Result] = {}
 
     def start(self, job: str, gpu: Device | None = None) -> Child:
-        env = {**os.environ, "OMP_NUM_THREADS": "2"}  # The references on the CPU are small.
+        # The references on the CPU are small. A kernel from an earlier run would hide a compiler that no longer works.
+        env = {**os.environ, "OMP_NUM_THREADS": "2", "CUDA_CACHE_DISABLE": "1"}
         if gpu:
             env["CUDA_VISIBLE_DEVICES"] = gpu.uuid
         return Child([*self._archive, _WORKER, job, self._token], env)
@@ -155,21 +158,26 @@ class _Workers:
             if result.status == "fail" or result.check in (TORCH_CHECKS[-1], KERNEL_CHECKS[-1]):
                 return
 
-    def with_damaged_files(self, crash: Result) -> Result:
-        """Returns the crash with the damaged libraries as its cause, if the environment has some.
+    def with_the_file_named(self, result: Result) -> Result:
+        """Returns the result, or in place of a failure that names no file, one that names a damaged or missing library.
 
-        The loader maps a file that is cut short without a word, and the process gets SIGBUS when it reads past the end.
+        A library that is cut short shows only as SIGBUS, and cuDNN does not say which of its parts it lacks.
         """
-        with self.start("damage") as worker:
-            found = next(self._results(worker))
-        return replace(found, check=crash.check) if found.cause == "binary-damaged" else crash
-
-
-_UNANSWERED = "the process that asks the driver for its GPUs crashed or hung."
+        if result.facts.get("exit") == -signal.SIGBUS:
+            job = "damage"
+        elif "SUBLIBRARY_LOADING_FAILED" in result.detail:
+            job = "cudnn-parts"
+        else:
+            return result
+        if job not in self._about_files:
+            with self.start(job) as worker:
+                self._about_files[job] = next(self._results(worker))
+        found = self._about_files[job]
+        return replace(found, check=result.check) if found.cause else result
 
 
 def _work(job: str, token: str) -> NoReturn:
-    """Does a worker's job, and reports it in events."""
+    """Does a worker's job, and reports it in events. It is `survey`, `damage`, `torch`, `kernel` or a check's name."""
     import resource  # Unix only, and the controller imports this module anywhere.
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would dump gigabytes.
@@ -186,9 +194,10 @@ def _work(job: str, token: str) -> NoReturn:
     else:
         from .worker import work
 
-        has_torch = job == "torch" and importlib.util.find_spec("torch")
-        plan = Plan(gpu=True, nvrtc_sources=("wheel", "system"), token=token)
-        work(plan, list(TORCH_CHECKS if has_torch else KERNEL_CHECKS))
+        if job == "torch" and not importlib.util.find_spec("torch"):
+            job = "kernel"
+        names = {"torch": TORCH_CHECKS, "kernel": KERNEL_CHECKS}.get(job, [job])
+        work(Plan(gpu=True, nvrtc_sources=("wheel", "system"), token=token), list(names))
     os._exit(0)  # Unloading the CUDA libraries takes time and tests nothing.
 
 
@@ -283,6 +292,8 @@ def _fault_of_checks(gpu: str, results: Sequence[Result], driver: str | None = N
     values: dict[str, str] = {name: facts[name] for name in ("cudnn", "cudnn_compiled") if name in facts}
     versions = {"torch": facts.get("torch"), "cuDNN": facts.get("cudnn"), "driver": driver}
     values.update({f"the_{name.lower()}": f"{name} {version}" for name, version in versions.items() if version})
+    if cuda := facts.get("torch_cuda"):
+        values["nvrtc_package"] = nvidia.BY_PART["cuda-nvrtc"].wheel(int(cuda.partition(".")[0]))
     error = f"in {last.check}, {last.detail}"
     if last.cause:
         fault = _fault(gpu, error, values, last.cause)

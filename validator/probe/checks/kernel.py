@@ -11,6 +11,7 @@ from ctypes import byref, c_float, c_int, c_uint64, c_void_p
 from typing import Any
 
 from .. import toolkit
+from ..child import describe_exit
 from ..compatibility import cubin_runs_on
 from ..context import Context, Failure, numbers, tolerance
 from ..driver import Api, Bindings, Ctypes, cuda_version, describe_device, host_driver, open_device
@@ -168,6 +169,6 @@ def nvcc(ctx: Context) -> None:
     command = [str(toolkit.find_nvcc()), "-cubin", f"-arch=sm_{open_device(api)}", "-o", cubin, source]
     built = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if built.returncode:
-        raise Failure(f"nvcc failed: {built.stdout.strip()}")
+        raise Failure(f"nvcc failed: {built.stdout.strip() or describe_exit(built.returncode)}")
     with open(cubin, "rb") as binary:
         _launch(ctx, api, binary.read())
