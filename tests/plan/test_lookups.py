@@ -13,4 +13,4 @@ def test_a_plan_expects_the_base_on_which_a_run_builds_a_project(tmp_path, index
     matrix = api.parse_matrix(text, tmp_path)
     finder = Finder(matrix, fakes.ARCH, False, site_settings.prepare(matrix.site), None)
     found = finder.look_up(*api.cells(matrix))
-    assert (found.stack.flavor, found.resolved.compiler) == ("devel", compiler)
+    assert (found.stack.flavor, found.resolved.compiler) == ("devel" if compiler else "runtime", compiler)

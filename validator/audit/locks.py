@@ -11,17 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from validator.audit import rules
 from validator.audit.subject import Subject
 from validator.binaries import names, reading, records, trees
 from validator.binaries.model import Binary, DeviceCode, Listing
 from validator.binaries.scan import take_inventory
-from validator.catalog import wheels
+from validator.catalog import images, wheels
 from validator.judging.installation import Policy
 from validator.libraries import nvidia
 from validator.libraries.table import library_for, names_file
 from validator.model import Pin
 from validator.resolving.locks import in_parallel, is_source
 from validator.resolving.resolver import Resolver
+from validator.resolving.stacks import Stack
 from validator.sources import wheel_contents
 from validator.sources.images import cache
 from validator.sources.images.model import BadImage
@@ -38,6 +40,8 @@ T = TypeVar("T")
 _WHEELS_AT_ONCE = 3
 _SMALLEST_PROGRAM = 100_000
 """Below this size, a file is opened only if it is named as a library or as device code."""
+DEVEL_TOOLS = tuple(f"/usr/local/cuda/{tool}" for tool in ("bin/nvcc", "bin/ptxas", "nvvm/libdevice/libdevice.10.bc"))
+_CUDNN_9 = ["libcudnn.so.9", *(f"libcudnn_{part}.so.9" for part in rules.CUDNN_9_PARTS)]
 _TORCH_CUDA = "libtorch_cuda.so"
 _TORCH_SYMBOL = re.compile(reading.TORCH_SYMBOL)
 _MAY_BE_IN_TORCH_CUDA = re.compile(r"(?i)(?!_ZNK?3c104cuda).*(cuda|cublas|cudnn|nccl|c10d|native)")
@@ -69,10 +73,32 @@ def torch_build(pin: Pin, arch: str) -> str | None:
     return on_pypi.build if on_pypi else "cpu"
 
 
+def base_files(stack: Stack) -> list[str]:
+    """Returns the paths of the libraries and the tools in a stack's base image."""
+    cuda = versions.parts(stack.cuda)[0]
+    parts = [part for part in nvidia.NVIDIA_LIBRARIES if not part.apart]
+    files = [part.soname(cuda) for part in parts if stack.flavor != "base" or part.part == "cuda-runtime"]
+    if stack.flavor != "base":
+        files += [f"libcublasLt.so.{cuda}", f"libnvrtc-builtins.so.{versions.trim(stack.cuda, 2)}", "libnccl.so.2"]
+        files += [f"libnpp{name}.so.{cuda}" for name in ("ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "s")]
+    if stack.cudnn == "image":
+        files += (
+            ["libcudnn.so.8", "libcudnn_ops_infer.so.8", "libcudnn_cnn_infer.so.8"]
+            if images.cudnn_token(stack.cuda) == "cudnn8"
+            else _CUDNN_9
+        )
+    return [
+        *(f"/usr/local/cuda/lib64/{file}" for file in files if file),
+        *(DEVEL_TOOLS if stack.flavor == "devel" else ()),
+    ]
+
+
 class LockReader:
     """A reader of locks for one CPU architecture. What it reads of a wheel is kept under the wheel's hash."""
 
-    def __init__(self, resolver: Resolver, progress: Progress) -> None:
+    def __init__(self, resolver: Resolver, progress: Progress, downloads: bool = True) -> None:
+        """Without `downloads`, a large wheel whose server sends no parts raises CellProblem."""
+        self._downloads = downloads
         self._resolver, self._files, self._progress = resolver, resolver.locker.files, progress
         self._once = Once()
         self._sizes: list[int] = []
@@ -152,9 +178,8 @@ class LockReader:
         A package that requires exactly this torch was built for it. torch's CUDA library is two thirds of the wheel, so
         it is read only if it alone can tell whether an extension loads.
         """
-        pinned = re.compile(
-            rf"(?m)^Requires-Dist: *torch *\(?=={re.escape(torch.version.partition('+')[0])}\b" if torch else ""
-        )
+        release = torch.version.partition("+")[0] if torch else "none"
+        pinned = re.compile(rf"(?m)^Requires-Dist: *torch *\(?=={re.escape(release)}\b")
         doubtful = [
             binary
             for name, listing in listings.items()
@@ -231,7 +256,7 @@ class LockReader:
         if stamp and (found := cache.load(key, parse)) is not None:
             return found
         try:
-            data = self._files.read(pin, read, self._task(pin))
+            data = self._files.read(pin, read, self._task(pin) if self._downloads else None)
         except BadImage as error:
             raise CellProblem("download-corrupt", f"cannot read {filename(pin.url)}: {error}") from None
         if stamp:

@@ -14,7 +14,7 @@ from validator.catalog import wheels
 from validator.judging import binaries, device_code, hosts, identity
 from validator.judging.causes import major
 from validator.judging.facts import Facts
-from validator.judging.installation import Installation, cuda_linked, cuda_needed, of_package
+from validator.judging.installation import Installation, cuda_needed, of_package
 from validator.judging.judge import in_suite
 from validator.judging.problems import Problem, Problems, Weight, note
 from validator.libraries import nvidia
@@ -23,7 +23,7 @@ from validator.model import Remedy
 from validator.util import versions
 from validator.util.wording import some
 
-_CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
+CUDNN_9_PARTS = ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled", "engines_runtime_compiled")
 
 
 def problems(subject: Subject, facts: Facts) -> list[Problem]:
@@ -34,7 +34,7 @@ def problems(subject: Subject, facts: Facts) -> list[Problem]:
         found += [*_cudnn_release(subject), *_of_the_variables(subject, facts)]
     if subject.kind in ("folder", "lock") or subject.complete:
         found += _lacking_tools(subject)
-    return on_host(subject, facts, [*found, *_without_its_cuda(subject)])
+    return on_host(subject, facts, found)
 
 
 def on_host(subject: Subject, facts: Facts, on_any_host: list[Problem]) -> list[Problem]:
@@ -67,7 +67,7 @@ def _cudnn(front: Binary, installation: Installation) -> Problems:
     """
     inventory = installation.inventory
     folder, beside = posixpath.dirname(front.path), _beside(front, inventory)
-    if lacking := [f"libcudnn_{part}" for part in _CUDNN_9_PARTS if f"libcudnn_{part}" not in beside]:
+    if lacking := [f"libcudnn_{part}" for part in CUDNN_9_PARTS if f"libcudnn_{part}" not in beside]:
         yield installation.problem(front, "cudnn-sublibrary-not-found", f"has no {some(lacking)} beside it")
     searched_first = inventory.library_path
     if folder in searched_first:
@@ -170,18 +170,6 @@ def _of_the_variables(subject: Subject, facts: Facts) -> Problems:
         says = f"has only PTX for {facts.the_gpu}, and the image sets CUDA_DISABLE_PTX_JIT=1"
         for binary in device_code.served_by_ptx(subject.installation, facts):
             yield subject.installation.problem(binary, "ptx-jit-unavailable", says, remedies=unset)
-
-
-def _without_its_cuda(subject: Subject) -> Problems:
-    """Yields a problem if every main binary of a wheel in a planned cell needs a CUDA that the cell does not have."""
-    main = [b for b in subject.inventory.binaries if b.role == "main" and not b.is_nvidias]
-    linking = [b for b in main if any(map(names.is_cuda_library, b.from_outside))]
-    if subject.cudas and main and main == [b for b in linking if cuda_linked(b) not in (*subject.cudas, None)]:
-        binary = main[-1]
-        library = next(filter(names.is_cuda_library, binary.from_outside))
-        says = f"needs {library} of CUDA {cuda_linked(binary)}, and this cell has only CUDA {some(subject.cudas)}"
-        problem = subject.installation.problem(binary, "cuda-library-not-found", says, library=library)
-        yield replace(problem, fix=f"use a build of {binary.owner} for CUDA {max(subject.cudas)}")
 
 
 def _nothing_to_run(subject: Subject) -> Problems:

@@ -57,8 +57,6 @@ class Subject:
     """The report or the archive that it is a part of."""
     all_binaries: tuple[str, ...] = ()
     """The paths of those in the inventory, and of those that have nothing to do with a GPU."""
-    cudas: tuple[str, ...] = ()
-    """For a wheel in a planned cell, the major versions of CUDA that the cell has."""
     is_bystander: bool = False
     """It is a wheel with no Linux binary and no known GPU library, which is passed over beside those that have one."""
 

@@ -96,23 +96,29 @@ def plan(
 def audit(
     targets: Annotated[
         list[str],
-        Argument(metavar="TARGET...", help="An image, a saved image, a wheel, a folder, a binary or a run's report."),
+        Argument(
+            metavar="TARGET...",
+            help="An image, a wheel, a folder, a binary, a report, a lock or a pin such as vllm==0.19.1.",
+        ),
     ],
     hosts: flags.Hosts,
     matrix_file: Annotated[
         Path | None, Option("--matrix", metavar="FILE", help="Take the targets, `ignore` and site settings from it.")
+    ] = None,
+    python: Annotated[
+        str | None, Option(metavar="X.Y", help="The Python that a lock or a pin is resolved for.")
     ] = None,
     site: flags.Settings = None,
     strict: Annotated[bool, Option("--strict", help="Exit 1 also on limited and unverified.")] = False,
     form: flags.ReportFormat = "table",
     details: flags.Details = False,
 ) -> None:
-    """Say which GPUs and drivers an image or a wheel can run on, by reading its files."""
+    """Say which GPUs and drivers an image, a wheel or a lock can run on, by reading its files."""
     from validator.commands import audit as command
 
     choice, matrix = hosts.choice(), inputs.with_settings(inputs.matrix_at(matrix_file), site)
     with output.progress() as progress:
-        report = command.audit(targets, choice, matrix, progress, hosts.attach)
+        report = command.audit(targets, choice, matrix, progress, hosts.attach, python)
     output.show_report(report, form, strict=strict, details=details)
     output.report_summary(report, details)
     raise typer.Exit(command.exit_code(report, strict))

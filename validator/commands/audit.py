@@ -1,4 +1,4 @@
-"""`validator audit`: reads images, wheels, folders, files and reports, and says where each can run."""
+"""`validator audit`: reads images, wheels, folders, files, locks and reports, and says where each can run."""
 
 import glob
 import os
@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from validator.audit import answers
 from validator.audit import subject as subjects
 from validator.audit.subject import Subject
@@ -16,9 +18,10 @@ from validator.binaries.model import Listing
 from validator.binaries.trees import Folder, ListedTree
 from validator.catalog import gpus
 from validator.commands.hosts import HostChoice
+from validator.commands.solve_hints import host_flags, with_hints
 from validator.judging.hosts import described, models
 from validator.matrix.image_names import is_image_name
-from validator.matrix.model import Matrix
+from validator.matrix.model import Matrix, Package
 from validator.model import Audit, CellResult, Gpu, Host, Report, TargetHost
 from validator.reports import files
 from validator.sources import site_settings, wheel_contents
@@ -57,6 +60,30 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
             return found
         return [_folder(target, path, task)]
     return [_file(target, path)]
+
+
+def _to_resolve(target: str) -> Package | None:
+    """Returns the requirement or the dependency file that the target names. A version tells a package from an image."""
+    from validator.projects import dependencies
+    from validator.projects.files import DEPENDENCY_FILES, kind_of
+
+    path, extras = dependencies.split(target)
+    if path.is_file():
+        return dependencies.joined(path, extras, target) if kind_of(path) in DEPENDENCY_FILES else None
+    if os.path.exists(target) or not re.match(r"[\w.-]+ *(\[[\w,. -]*\])? *[<>=!~]", target):
+        return None
+    try:
+        return Package("requirement", str(Requirement(target)), "the command line")
+    except InvalidRequirement:
+        raise UsageError(f"{target} is not a requirement; write it as in vllm==0.19.1") from None
+
+
+def _resolved(
+    target: str, entry: Package, python: str | None, archs: Sequence[str | None], matrix: Matrix, progress: Progress
+) -> list[Subject]:
+    from validator.commands.solve import as_installed
+
+    return [as_installed(target, entry, python, arch or "x86_64", matrix.site, progress) for arch in archs]
 
 
 def _require_image(target: str) -> None:
@@ -179,11 +206,16 @@ def _file(target: str, path: Path) -> Subject:
     return subjects.of_listing(target, "file", listing, ListedTree(listing))
 
 
-_BYSTANDER = "it has no Linux binaries, so it was skipped beside the others"
+_BYSTANDER = "it has no GPU code for Linux, so it was skipped beside the others"
 
 
 def audit(
-    targets: Sequence[str], choice: HostChoice, matrix: Matrix, progress: Progress, attach: str | None = None
+    targets: Sequence[str],
+    choice: HostChoice,
+    matrix: Matrix,
+    progress: Progress,
+    attach: str | None = None,
+    python: str | None = None,
 ) -> Report:
     """Audits the targets on each host, and returns the report.
 
@@ -191,11 +223,15 @@ def audit(
     """
     hosts = [host.model_copy(update={"gpu_route": attach}) for host in _hosts(choice, matrix, progress)]
     archs: list[str | None] = [*dict.fromkeys(host.arch for host in hosts)] if hosts else [choice.arch]
-    subjects = [
-        subject.ignoring(matrix.ignore)
-        for target in dict.fromkeys(targets)
-        for subject in read(target, archs, matrix, progress)
-    ]
+    subjects = []
+    for target in dict.fromkeys(targets):
+        entry = _to_resolve(target)
+        found = (
+            _resolved(target, entry, python, archs, matrix, progress)
+            if entry
+            else read(target, archs, matrix, progress)
+        )
+        subjects += [subject.ignoring(matrix.ignore) for subject in found]
     has_linux_code = not all(subject.is_bystander for subject in subjects)
     audits, cells = [], []
     for subject in subjects:
@@ -204,7 +240,8 @@ def audit(
             cells += [_skipped(subject, host, gpu, _BYSTANDER) for host in hosts for gpu in models(host)]
         else:
             audits.append(answers.audit(subject))
-            cells += [record for host in hosts for record in _records(subject, host, subjects)]
+            records = (record for host in hosts for record in _records(subject, host, subjects))
+            cells += [_with_hints(record, subject, hosts) for record in records]
     places = [host.id for host in hosts]
     return Report(
         hosts=hosts,
@@ -237,6 +274,19 @@ def _records(subject: Subject, host: Host, subjects: Sequence[Subject]) -> list[
         return []
     note = f"it is for another CPU, and this host would install {twin.name}"
     return [_skipped(subject, host, gpu, note) for gpu in models(host)]
+
+
+def _with_hints(record: CellResult, subject: Subject, hosts: Sequence[Host]) -> CellResult:
+    if subject.kind in ("wheel", "file") or not all(host.gpus for host in hosts):
+        return record
+    path = subject.name.partition("[")[0]
+    source = subject.name if os.path.exists(path) and (subject.kind == "lock" or is_environment(Path(path))) else None
+    return record.model_copy(update={"causes": with_hints(record.causes, source, host_flags(hosts))})
+
+
+def is_environment(path: Path) -> bool:
+    """Tells whether the path is a virtual environment, a conda environment or a folder of installed packages."""
+    return any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")) or any(path.glob("*.dist-info"))
 
 
 def _hosts(choice: HostChoice, matrix: Matrix, progress: Progress) -> list[Host]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import cache
 
-from validator.matrix import expand, variables
-from validator.matrix.model import Cell, Matrix
+from validator.matrix import expand, spellings, variables
+from validator.matrix.model import Cell, Matrix, is_package
 from validator.model import Report
 from validator.running import records
 from validator.util.errors import CellProblem, HostError
@@ -60,7 +60,10 @@ def check_inputs(matrix: Matrix, cells: Sequence[Cell], with_variables: bool = F
 
 
 def listing(matrix: Matrix, only: Sequence[str] = ()) -> Report:
-    """Returns a report that lists the cells, without verdicts. It needs no network."""
-    cells = expand.select(expanded(matrix, offline=True), only)
+    """Returns a report that lists the cells, without verdicts. Only a package's range needs the network."""
+    has_range = any(
+        spellings.is_range(value) for axis in filter(is_package, matrix.axes) for value in matrix.axes[axis]
+    )
+    cells = expand.select(expanded(matrix, offline=not has_range), only)
     check_inputs(matrix, cells)
     return Report(cells=[records.blank(cell, matrix) for cell in cells])

@@ -92,4 +92,4 @@ def _readers(matrix: Matrix, progress: Progress) -> Readers:
         name = name.removeprefix(image_names.IN_ENGINE)
         return audit.image(name, arch, matrix, Task(name, progress), "auto" if in_registry else "engine")
 
-    return Readers(image, lambda path: audit.wheel(path.name, path, Task(path.name, progress)))
+    return Readers(image, lambda path: audit.wheel(path.name, path, Task(path.name, progress)), progress)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from validator.audit import answers
+from validator.commands import audit, solve_hints
 from validator.matrix import expand
 from validator.matrix.model import Cell, Matrix
 from validator.model import Report
@@ -61,7 +62,8 @@ def run(
 
             What decides the exit code goes into the report, so that every format and every gate agrees with it.
             """
-            report = report.model_copy(update={"outlook": answers.outlook(report)})
+            cells = [solve_hints.of_run(cell, report.hosts, _to_mend(options)) for cell in report.cells]
+            report = report.model_copy(update={"outlook": answers.outlook(report), "cells": cells})
             if not baseline:
                 return report
             limits = Thresholds(request.max_drift or Thresholds.max_drift)
@@ -78,6 +80,13 @@ def run(
             options, resume=before, rerun_failed=request.rerun_failed, held=held, shards=shards, scope=scope
         )
         return Outcome(runner.run(matrix, cells, options, progress, conclude), *found)
+
+
+def _to_mend(options: RunOptions) -> str | None:
+    """Returns what `solve --from` can start from: the environment that was checked, or else the run's report."""
+    environment = Path(options.access.python).parent.parent if options.access.python else None
+    source = environment if environment and audit.is_environment(environment) else options.out
+    return str(source) if source else None
 
 
 def _covered(everything: Sequence[Cell], chosen: Sequence[Cell], held: Set[str], before: Report | None) -> list[Cell]:

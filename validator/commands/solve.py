@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from validator.audit.locks import LockReader
+from validator.audit.subject import Subject
 from validator.commands import audit
 from validator.commands.hosts import HostChoice
 from validator.judging.causes import describe
@@ -18,20 +19,22 @@ from validator.model import CellResult, Host, Report, Resolved, standing
 from validator.projects import dependencies
 from validator.reports import files
 from validator.resolving import cuda_needs, extra_indexes, pin_overrides, user_packages
-from validator.resolving.resolver import Resolver
+from validator.resolving.locks import Unavailable
+from validator.resolving.resolver import RECENT_GLIBC, Resolver
+from validator.resolving.stacks import PYTHONS
 from validator.running.options import RunOptions
 from validator.solving import repairs
 from validator.solving.answers import Answer, Solution
+from validator.solving.locking import Choices, Locking, Question
 from validator.solving.repairs import Today
-from validator.solving.search import Choices, Question
 from validator.solving.solver import Solver
 from validator.solving.stacks import Judged, Places
 from validator.sources import site_settings
 from validator.sources.site_settings import Sources
 from validator.util import versions
-from validator.util.errors import CellProblem, HostError, UsageError
+from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
 from validator.util.tasks import Progress, Task
-from validator.util.wording import some
+from validator.util.wording import counted, some
 
 if TYPE_CHECKING:
     from validator.projects.discovery import Project
@@ -117,6 +120,41 @@ def newest_for(project: "Project", hosts: Sequence[Host], site: Site, progress: 
     return Solver(Question(user, named, today=others), sources, progress).answer(places_of(hosts), Choices())
 
 
+def as_installed(target: str, entry: Package, python: str | None, arch: str, site: Site, progress: Progress) -> Subject:
+    """Returns the subject that an installer would make of a requirement or a dependency file, whatever the host."""
+    needs, task = dependencies.flatten([entry]), Task(target, progress)
+    if not needs.packages:
+        raise UsageError(f"{target} names no package")
+    sources = extra_indexes.with_logins(site_settings.prepare(site), needs.packages)
+    user, resolver = user_packages.sort(needs.packages, sources), Resolver(sources, arch)
+    named = list(dict.fromkeys(pin_overrides.name_of(p) for p in user.requirements if p.kind == "requirement"))
+    said = {statement.about: statement.value for statement in needs.statements}
+    python = _python(python) or versions.trim(said.get("python", ""), 2)
+    question = Question(user, named, python, pythons=said.get("pythons", ""))
+    locking = Locking(question, resolver, task, RECENT_GLIBC)
+    task.stage("resolving")
+    locking.require_packages()
+    try:
+        lock = locking.lock(Choices(build=user.torch_build))
+    except Unavailable as conflict:
+        raise CombinationFault("dependency-conflict", f"{target} cannot be installed: {conflict.summary}") from None
+    # A compiled requirements file lists all that is installed, and the user has not asked for each of those.
+    subject = LockReader(resolver, progress).subject(target, lock.pins, ())
+    notes = (*subject.notes, f"it was resolved for Python {lock.python}, to {counted(len(lock.pins), 'package')}")
+    subject = replace(subject, unknowns=(*subject.unknowns, *question.unknowns), notes=notes)
+    if subject.has_gpu_code or subject.unknowns or lock.pin("torch"):
+        return subject
+    return replace(subject, unknowns=("none of its packages has GPU code",), is_bystander=True)
+
+
+def _python(text: str | None) -> str | None:
+    with spellings.given_as("--python"):
+        python = versions.trim(spellings.value("python", text), 2) if text else None
+    if text and python not in PYTHONS:
+        raise UsageError(f"--python {text}: name one Python from 3.8 on, such as 3.12")
+    return python
+
+
 def places_of(hosts: Sequence[Host]) -> Places:
     return {
         f"{host.id}, {gpu.name}" if gpu and host.gpus[1:] else host.id: Facts.of(host, gpu)
@@ -129,8 +167,7 @@ def _question(
     packages: Sequence[Package], today: Today, request: Request, resolver: Resolver
 ) -> tuple[Question, list[str]]:
     """Returns the question, and a note on the installed packages that had to be left out of it."""
-    with spellings.given_as("--python"):
-        python = versions.trim(spellings.value("python", request.python), 2) if request.python else today.python
+    python = _python(request.python) or today.python
     user = user_packages.sort([*packages, *today.packages], resolver.sources)
     asked = [package for package in user.requirements if package.kind == "requirement"]
     own = [p for p in asked if today.is_installed and p in today.packages and not resolver.files_of(p.text, user)]
@@ -139,7 +176,7 @@ def _question(
     builds = [version.partition("+")[2] for name, version in today.versions.items() if name == "torch"]
     user.torch_build = user.torch_build or next(filter(None, builds), None)
     kept = {name: version for name, version in today.versions.items() if name not in [p.text for p in own]}
-    question = Question(user, list(dict.fromkeys(named)), python, kept, today.cuda, is_repair=bool(request.source))
+    question = Question(user, list(dict.fromkeys(named)), python, kept, today.cuda, bool(request.source), today.pythons)
     return question, [f"left out, since no index has them: {some([p.text for p in own], 8)}"] if own else []
 
 
@@ -152,7 +189,7 @@ def _today(
     path = Path(str(request.source))
     if audit.is_report(path):
         report = files.load(path)
-        cell = _failed_cell(report, request.cell, path)
+        cell = _failed_cell(report, request.cell, path, progress)
         hosts = [host for host in report.hosts if any((one.host, one.id) == (host.id, cell.id) for one in report.cells)]
         locks = LockReader(Resolver(sources, hosts[0].arch if hosts else "x86_64"), progress)
         top_level = locks.subject(cell.id, cell.resolved.lock, (), only=()).installation.top_level
@@ -162,9 +199,7 @@ def _today(
         return today, (hosts, cell)
     if request.cell:
         raise UsageError("--cell names a cell of the report after --from")
-    if path.is_dir() and (
-        any((path / mark).exists() for mark in ("pyvenv.cfg", "conda-meta")) or any(path.glob("*.dist-info"))
-    ):
+    if audit.is_environment(path):
         if installed := repairs.of_environment(audit.sandbox(str(path), Task(str(path), progress))):
             return installed, None
         raise UsageError(f"--from {path}: no Python package is installed there")
@@ -174,13 +209,13 @@ def _today(
     return today, None
 
 
-def _failed_cell(report: Report, wanted: str | None, path: Path) -> CellResult:
+def _failed_cell(report: Report, wanted: str | None, path: Path, progress: Progress) -> CellResult:
     cells = [cell for cell in report.cells if cell.id == wanted or (not wanted and cell.verdict in ("fail", "limited"))]
     if not cells:
         raise UsageError(f"{path} has no cell {wanted}" if wanted else f"{path} has no cell that failed")
     worst = min(cells, key=lambda cell: standing(cell.verdict))
     if others := sorted({cell.id for cell in cells if cell.verdict == worst.verdict} - {worst.id}):
-        raise UsageError(f"{path} has several cells to mend; choose one with --cell: {some([worst.id, *others], 8)}")
+        progress.say(f"Mending {worst.id}. To mend another, name it with --cell: {some(others, 8)}")
     return worst
 
 

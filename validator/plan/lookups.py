@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from validator.audit import answers
+from validator.audit.locks import LockReader, base_files
 from validator.audit.subject import Subject
-from validator.binaries import names
 from validator.catalog import images, requirements, wheels
 from validator.causes import CauseId
 from validator.judging import axes, hosts
@@ -20,20 +20,19 @@ from validator.judging.problems import Problem, Weight, gap, note
 from validator.matrix import image_names
 from validator.matrix.image_names import Reference
 from validator.matrix.model import Cell, Matrix, Package, UserDockerfile
-from validator.model import OwnBuild, Pin, Resolved
+from validator.model import GpuPackage, OwnBuild, Resolved
 from validator.projects import dependencies, dockerfile_cells
-from validator.resolving import absent_versions, base_images, cuda_needs, pin_overrides, tables
+from validator.resolving import absent_versions, base_images, pin_overrides, tables
 from validator.resolving.base_images import WantedBase
-from validator.resolving.locks import in_parallel, is_source, local_path
+from validator.resolving.locks import is_source, local_path
 from validator.resolving.resolver import BuiltCell, Request, Resolver, Unknowable
 from validator.resolving.stacks import Stack
-from validator.resolving.wheel_files import LARGE_BYTES
 from validator.sources.registries import Registries
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.caching import Once
 from validator.util.errors import CellProblem, CombinationFault, DoesNotExist, ValidatorError
-from validator.util.tasks import Task
+from validator.util.tasks import Progress, Silence
 from validator.util.wording import some
 
 
@@ -47,6 +46,7 @@ class Readers:
     image: Callable[[str, str, bool], Subject]
     """Takes the image's name, the CPU architecture, and whether the registry may be asked."""
     wheel: Callable[[Path], Subject]
+    progress: Progress
 
 
 class Files:
@@ -60,18 +60,11 @@ class Files:
         """Returns the image's reading, or the reason why it could not be read."""
         return self._read(name, lambda readers: readers.image(name, self._arch, in_registry))
 
-    def packages(
-        self, wheels: Sequence[Path], lock: Sequence[Pin], cudas: Sequence[str]
-    ) -> tuple[list[Subject], list[str]]:
+    def wheels(self, paths: Sequence[Path]) -> tuple[list[Subject], list[str]]:
         """Returns the readings of the wheels that have GPU code, and the reason for each that could not be read."""
-        results = [self._wheel(path) for path in dict.fromkeys(wheels)]
+        results = [self._wheel(path) for path in dict.fromkeys(paths)]
         readings = [r for r in results if isinstance(r, Subject) and r.has_gpu_code]
-        failures = [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
-        if lock:
-            of_nvidia = [cuda_needs.built_for(pin) for pin in lock if pin.name.startswith("nvidia-")]
-            majors = {versions.trim(cuda, 1) for cuda in cudas} | {str(major) for major in of_nvidia if major}
-            readings = [replace(wheel, cudas=tuple(sorted(majors))) for wheel in readings]
-        return readings, failures
+        return readings, [f"a wheel could not be audited: {reason}" for reason in results if isinstance(reason, str)]
 
     def _wheel(self, path: Path) -> Subject | str:
         return self._read(path, lambda readers: readers.wheel(path))
@@ -99,7 +92,6 @@ _DEFINITE_ERRORS: tuple[CauseId, ...] = (
     "cuda-not-given",
 )
 """Errors about the user's packages that the built-in facts cannot make up for."""
-_MOST_FETCHED_BYTES = 64 << 20
 _PYTORCH_IMAGE = re.compile(r"(?:^|/)pytorch/pytorch:(\d+\.\d+\.\d+)-cuda(\d+\.\d)-cudnn\d+-(runtime|devel)(?:@|$)")
 
 
@@ -118,7 +110,9 @@ class Lookup:
     besides: list[Problem] = field(default_factory=list)
     """What would keep it from working if it did exist."""
     readings: list[Subject] = field(default_factory=list)
-    """The existing image, or those of the matrix's wheels that are on this machine and have GPU binaries."""
+    """The existing image, or the cell's lock, and those of its local wheels that are in no lock."""
+    packages: list[GpuPackage] = field(default_factory=list)
+    """The GPU packages that the matrix adds."""
 
 
 class Finder:
@@ -141,6 +135,8 @@ class Finder:
         self._silent: dict[str, CellProblem] = {}
         self._once = Once()
         self._files = Files(readers, arch, matrix.ignore)
+        self._progress = readers.progress if readers else Silence()
+        self._locks = LockReader(self._resolver, self._progress, downloads=False) if self._resolver else None
 
     def look_up(self, cell: Cell) -> Lookup:
         found = Lookup()
@@ -180,6 +176,8 @@ class Finder:
         extras = self._matrix.extras_for(cell)
         packages = self._once(extras.packages, lambda: dependencies.flatten(extras.packages).packages)
         request = Request(cell, self._matrix, packages, self._has_images)
+        if packages and self._resolver:
+            self._progress.stage(cell.id, "resolving its packages", passing=False)
         built = self._from_indexes(request, found) or self._from_tables(request, found)
         found.stack, found.env = built.stack, dict(extras.env)
         found.resolved = found.resolved.model_copy(update=built.recorded())
@@ -218,33 +216,30 @@ class Finder:
 
     def _read_packages(self, built: BuiltCell, found: Lookup) -> None:
         """Reads the wheels that the packages add to the cell, and names those that it cannot read."""
-        stack, packages = built.stack, built.request.packages
+        stack, packages, locks = built.stack, built.request.packages, built.locks
         assert built.platform
         local = stack.local_wheels([package.text for package in packages if package.kind == "wheel"], built.platform)
-        cudas = [stack.torch.cuda] if stack.torch else []
-        if self._has_images or not stack.torch:
-            cudas.append(stack.cuda)
-        fetched, gaps = self._fetched(built)
-        found.readings, failures = self._files.packages([*local, *fetched], found.resolved.lock, cudas)
-        found.problems += map(gap, (*gaps, *failures))
-
-    def _fetched(self, built: BuiltCell) -> tuple[list[Path], list[str]]:
-        """Returns the wheels that the packages add to torch, and what keeps the others from being read."""
-        if not (built.locks and self._resolver):
-            asked = [package.text for package in built.request.packages if _needs_resolving(package, built.stack)]
-            gap = f"these packages were not resolved, since no index was asked or answered: {some(asked, 8)}"
-            return [], [gap] if asked else []
-        to_build = [build.source.name for build in built.unbuilt]
-        gaps = [f"only a run can build {some(to_build, 8)}"] if to_build else []
-        pins = [pin for pin in built.locks.added if not (is_source(pin) or names.is_nvidias("", pin.name))]
-        remote = [pin for pin in pins if not local_path(pin)]
-        large = [pin for pin in remote if not 0 < (pin.size or 0) <= LARGE_BYTES]
-        if large or sum(pin.size or 0 for pin in remote) > _MOST_FETCHED_BYTES:
-            unread = some([f"{pin.name} {pin.version}" for pin in large or remote], 8)
-            gaps.append(f"a plan downloads only a few small wheels, so it has not read {unread}")
-            pins = [pin for pin in pins if local_path(pin)]
-        files = self._resolver.locker.files
-        return in_parallel(lambda pin: files.on_disk(pin, Task()), pins), gaps
+        locked = {local_path(pin) for pin in found.resolved.lock}
+        found.readings, gaps = self._files.wheels([path for path in local if path not in locked])
+        if not locks and (asked := [package.text for package in packages if _needs_resolving(package, stack)]):
+            gaps.append(f"these packages were not resolved, since no index was asked or answered: {some(asked, 8)}")
+        if to_build := [build.source.name for build in built.unbuilt]:
+            gaps.append(f"only a run can build {some(to_build, 8)}")
+        if locks and locks.added and self._locks:
+            pins = [pin for pin in locks.main if not is_source(pin)]
+            named = [pin_overrides.name_of(package) for package in packages if package.in_matrix]
+            beside = base_files(stack) if self._has_images or not stack.torch else ()
+            try:
+                reading = self._locks.subject(built.request.cell.id, pins, named, beside=beside)
+            except (CellProblem, ValidatorError) as problem:
+                gaps.append(f"the packages' wheels were not read: {problem}")
+            else:
+                found.readings += [reading.ignoring(self._matrix.ignore)] if reading.has_gpu_code else []
+                with_code = reading.installation.with_gpu_code
+                found.packages = [
+                    GpuPackage(name=p.name, version=p.version) for p in locks.added if p.name in with_code
+                ]
+        found.problems += map(gap, gaps)
 
     def _base(self, stack: Stack, found: Lookup) -> None:
         """Fills in the base image, from the registry if it answers and else from the tables."""

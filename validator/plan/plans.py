@@ -70,6 +70,7 @@ def _predict(blank: CellResult, found: Lookup, host: Host, gpu: Gpu | None, has_
         backend = "local"
     placed = {"host": host.id, "gpu": gpu.name if gpu else None, "backend": backend}
     record = blank.model_copy(update={**placed, "predicted": True, "resolved": found.resolved.model_copy()})
+    record.packages = found.packages
     record.resolved.image_requirement_met = requirement_met(record, host)
     outlook = _outlook(record, found, host, gpu, has_images)
     record.verdict, record.causes, record.notes = outlook.verdict, outlook.findings, outlook.notes + _download(found)

@@ -18,7 +18,7 @@ from packaging.markers import Marker
 
 from validator.causes import CauseId
 from validator.model import Pin
-from validator.resolving import relay
+from validator.resolving import conflicts, relay
 from validator.resolving.relay import Relay, UserChoices
 from validator.resolving.wheel_files import NeedsDownload, WheelFiles
 from validator.sources.indexes import WHEELHOUSE, Indexes, Wheel, file_at, path_of
@@ -54,6 +54,11 @@ class Unavailable(CellProblem):
 
     Whose fault that is depends on who asked for them.
     """
+
+    def __init__(self, summary: str, proof: str, fix: str | None = None) -> None:
+        super().__init__("mirror-incomplete", summary, fix)
+        self.proof = proof
+        """All that uv has said."""
 
 
 @dataclass(frozen=True)
@@ -274,7 +279,7 @@ class Locker:
             except subprocess.TimeoutExpired:
                 raise CellProblem("index-unreachable", f"resolving the wheels took over {_SECONDS} s") from None
             if done.returncode:
-                raise served.failure or _resolver_problem(served.restore(done.stderr), platform.arch, served.withheld)
+                raise served.failure or _resolver_problem(served.restore(done.stderr), platform, served.withheld)
             lock = tomllib.loads(Path(folder, "pylock.toml").read_text("utf-8"))
         packages: list[dict[str, Any]] = lock.get("packages", [])
         return [(package.get("wheels") or [package["archive"]])[0]["url"] for package in packages]
@@ -293,13 +298,13 @@ def _saved_lock(key: str) -> Path:
     return caches.folder("locks") / f"{key}.json"
 
 
-def _resolver_problem(text: str, arch: str, withheld: Mapping[str, list[str]]) -> CellProblem:
+def _resolver_problem(text: str, platform: Platform, withheld: Mapping[str, list[str]]) -> CellProblem:
     problem = download_problem(text, "install-failed")
     if "No solution found" not in text or problem.cause == "index-auth-failed":
         return problem
-    words = one_line(text)
-    if "matching platform tag" in words and re.search(rf"manylinux\w+{arch}", text.partition("hint")[2]):
-        return CombinationFault("glibc-too-old", words)
+    words, plain = " ".join(text.split()), conflicts.in_words(text, versions.trim(platform.python, 2))
+    if "matching platform tag" in words and re.search(rf"manylinux\w+{platform.arch}", text.partition("hint")[2]):
+        return CombinationFault("glibc-too-old", f"{plain}. This system has glibc {platform.glibc}")
     for name, places in withheld.items():
         is_absent = re.search(rf" {name} was not found in|no versions? of {name}[^\w-]", words)
         if is_absent or re.search(rf"only {name}[^\w-]\S* (is|are) available", words):
@@ -307,5 +312,5 @@ def _resolver_problem(text: str, arch: str, withheld: Mapping[str, list[str]]) -
                 f"{name} is taken only from {listed(places) if places else 'local files'}, and not from the main index"
             )
             fix = f"publish a fitting {name} there; if the public one is meant, list it apart from that index"
-            return Unavailable("mirror-incomplete", f"{summary}. {words}", fix if is_absent else None)
-    return Unavailable("mirror-incomplete", words)
+            return Unavailable(f"{summary}: {plain}", words, fix if is_absent else None)
+    return Unavailable(plain, words)

@@ -29,7 +29,7 @@ from validator.util.caching import Once
 from validator.util.errors import CellProblem, DoesNotExist, NoSuchVersion
 from validator.util.tasks import Task
 
-_RECENT_GLIBC = "2.39"
+RECENT_GLIBC = "2.39"
 """Assumed where the system is not known."""
 
 
@@ -146,7 +146,7 @@ class BaseResolver(ABC):
         if request.platform_of:
             return request.platform_of(stack)
         glibc = images.glibc(stack.os) if request.has_images else None
-        return Platform(stack.expected_python, self.arch, glibc or _RECENT_GLIBC)
+        return Platform(stack.expected_python, self.arch, glibc or RECENT_GLIBC)
 
 
 def require_cuda(cell: Cell) -> None:

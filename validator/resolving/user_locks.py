@@ -60,11 +60,11 @@ def explained(
     A pin is blamed only if the packages can be installed without it, and not with it.
     """
     try:
-        culprits, pins = _culprits(problem.summary, packages, resolve)
+        culprits, pins = _culprits(problem.proof, packages, resolve)
     except CellProblem:
         culprits, pins = [], []
     if not culprits:
-        involved = [pin_overrides.described(package) for package in _mentioned(problem.summary, packages)]
+        involved = [pin_overrides.described(package) for package in _mentioned(problem.proof, packages)]
         otherwise = ", or choose a torch that it supports" if torch else ""
         fix = f"drop or replace {' or '.join(involved[:4])}{otherwise}" if involved else None
         return CombinationFault("dependency-conflict", problem.summary, fix)
@@ -75,9 +75,9 @@ def explained(
     fix = f"loosen {which}"
     if fitting:
         fix += f": {fitting} can be installed with it"
-    summary = f"{named} {verb} the project back from torch {torch}. {problem.summary}"
+    summary = f"{named} {verb} the project back from torch {torch}: {problem.summary}"
     if not torch:
-        summary = f"{named} cannot be installed with the other packages. {problem.summary}"
+        summary = f"{named} cannot be installed with the other packages: {problem.summary}"
     return CombinationFault("dependency-conflict", summary, fix)
 
 
@@ -106,7 +106,7 @@ def _culprits(words: str, packages: Sequence[Package], resolve: Resolve) -> tupl
         loose += more
         found = without(loose)
         if isinstance(found, Unavailable):
-            words = found.summary
+            words = found.proof
             continue
         if len(loose) == 1:
             return loose, found
@@ -189,7 +189,7 @@ def _with_user_packages(
             kept, yielded = [package for package in kept if package not in for_torch], yielded + for_torch
             pins = attempt(kept)
     except Unavailable as problem:
-        if problem.fix or (not is_pypi and "was not found in" in problem.summary):  # An index lacks it.
+        if problem.fix or (not is_pypi and "was not found in" in problem.proof):  # An index lacks it.
             raise
         raise explained(problem, kept, attempt, label) from None
     _check_stack_is_kept(cell, pins)

@@ -99,7 +99,7 @@ class NeedsDownload(CellProblem):
     def __init__(self, wheel: Wheel) -> None:
         super().__init__(
             "mirror-incomplete",
-            f"{filename(wheel.url)} would have to be downloaded to read its requirements, because its server "
+            f"{filename(wheel.url)} would have to be downloaded to be read, because its server "
             "offers neither metadata files nor range requests",
         )
         self.wheel = wheel
@@ -202,14 +202,19 @@ class WheelFiles:
             raise NoRanges
         return _read_zip(RangeReader(self._sources, wheel.url, found.size), wheel, read)
 
-    def read(self, pin: Pin, read: Callable[[zipfile.ZipFile], T], task: Task) -> T:
-        """Returns what `read` makes of a pin's wheel. Only the parts that it touches are fetched, if that can be."""
+    def read(self, pin: Pin, read: Callable[[zipfile.ZipFile], T], task: Task | None) -> T:
+        """Returns what `read` makes of a pin's wheel. Only the parts that it touches are fetched, if that can be.
+
+        Otherwise a large wheel is downloaded only for a `task`.
+        """
         wheel = file_at(pin.url)
         assert wheel
         if pin.size and not (path_of(pin.url) or is_waiting(pin)):
             with suppress(NoRanges):
                 return _read_zip(RangeReader(self._sources, pin.url, pin.size), wheel, read)
-        return _read_zip(self.on_disk(pin, task), wheel, read)
+        if not (task or path_of(pin.url) or is_waiting(pin) or 0 < (pin.size or 0) <= LARGE_BYTES):
+            raise NeedsDownload(wheel)
+        return _read_zip(self.on_disk(pin, task or Task()), wheel, read)
 
     def download(self, wheel: Wheel, task: Task) -> str:
         """Downloads the wheel, leaves it in the cache for the store to take, and returns its hash."""

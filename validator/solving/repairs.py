@@ -34,6 +34,7 @@ class Today:
     """The packages as a project's files have them."""
     is_installed: bool = False
     """It was read from what is installed, which may hold packages that no index has."""
+    pythons: str = ""
 
 
 def of_project(project: Project) -> Today:
@@ -47,7 +48,8 @@ def of_project(project: Project) -> Today:
     if (torch := project.stated("torch")) and project.uses_torch and "torch" not in pinned:
         packages.append(Package("requirement", "torch", "the project"))
         pinned["torch"] = wheels.newest_release(torch) or torch
-    return Today(packages, pinned, project.stated("python"), project.stated("cuda"), project.packages)
+    pythons = said.value if (said := project.says("pythons")) else ""
+    return Today(packages, pinned, project.stated("python"), project.stated("cuda"), project.packages, pythons=pythons)
 
 
 def _pin_of(package: Package) -> str | None:

@@ -5,7 +5,7 @@ and the most promising lock is judged next, which is not.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -20,15 +20,13 @@ from validator.judging.installation import cuda_needed
 from validator.judging.problems import Problem, Weight
 from validator.libraries import nvidia
 from validator.libraries.table import LIBRARIES, library_for
-from validator.matrix.model import Package, in_brackets
+from validator.matrix.model import in_brackets
 from validator.model import Pin
 from validator.plan import rules
-from validator.resolving.locks import Platform, Unavailable, is_source
-from validator.resolving.pin_overrides import name_of
-from validator.resolving.resolver import Resolver, supported_pythons, undeclared_by_torch
-from validator.resolving.stacks import PYTHONS
-from validator.resolving.user_packages import UserPackages
-from validator.solving.stacks import Judge, Judged, Lock, Places, newest_cuda
+from validator.resolving.locks import Unavailable, is_source
+from validator.resolving.resolver import Resolver, undeclared_by_torch
+from validator.solving.locking import Choices, Lock, Locking, Question
+from validator.solving.stacks import Judge, Judged, Places, newest_cuda
 from validator.sources.indexes import Wheel
 from validator.util import versions
 from validator.util.errors import CellProblem, CombinationFault
@@ -39,44 +37,9 @@ MOST_LOCKS, MOST_BYTES = 60, 10e9
 """A search gives up after it has judged so many locks, or read so many bytes of wheels."""
 _MORE_LOCKS, _MORE_BYTES = 4, 1e9
 """How much further it looks for a better lock, once it has one that works with limits or only from PTX."""
-_USUAL_PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.9", "3.14", "3.8")
 _LARGE_WHEEL = 100e6
 _BETWEEN_PACKAGES = ("cuda-library-not-found", "extension-built-for-other-torch", "package-lacks-cuda-build")
 """The causes that another torch may mend, although they show in another package."""
-
-
-@dataclass(frozen=True)
-class Question:
-    """What is to be installed."""
-
-    user: UserPackages
-    named: Sequence[str]
-    """The packages whose newness counts, the most important first."""
-    python: str | None = None
-    today: Mapping[str, str] = field(default_factory=dict)
-    """The versions that the user has now. As few as possible are changed."""
-    cuda: str | None = None
-    """The CUDA of the base image that the user has now."""
-    is_repair: bool = False
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the search has decided so far, on the way to one lock."""
-
-    ruled_out: frozenset[tuple[str, str]] = frozenset()
-    """The name and the version of each release that may not be taken."""
-    added: tuple[str, ...] = ()
-    dropped: tuple[str, ...] = ()
-    build: str | None = None
-    """The build of torch to take from PyTorch's index."""
-    devel: bool = False
-
-    def without(self, name: str, releases: Sequence[str]) -> "Choices":
-        return replace(self, ruled_out=self.ruled_out | {(name, release.partition("+")[0]) for release in releases})
-
-    def adding(self, texts: Sequence[str]) -> "Choices":
-        return replace(self, added=tuple(dict.fromkeys((*self.added, *texts))))
 
 
 @dataclass
@@ -84,7 +47,7 @@ class Outcome:
     """The best lock that a search has found, if any works, and those that it has passed over."""
 
     best: Judged | None = None
-    choices: Choices = Choices()
+    choices: Choices = field(default_factory=Choices)
     passed_over: list[Judged] = field(default_factory=list)
     gave_up: bool = False
     """It reached its limit before it found a lock that works."""
@@ -96,9 +59,9 @@ class Search:
 
     def __init__(self, question: Question, places: Places, resolver: Resolver, reader: LockReader, task: Task) -> None:
         self._question, self._places, self._resolver, self._task = question, places, resolver, task
-        self.judge = Judge(reader, resolver.arch, question.named, question.cuda)
+        self.judge = Judge(reader, resolver.arch, question.named, question.cuda, question.unknowns)
         self._outcome = Outcome()
-        self._glibc = images.SYSTEMS[images.systems(newest_cuda(places))[0]].glibc
+        self.locks = Locking(question, resolver, task, images.SYSTEMS[images.systems(newest_cuda(places))[0]].glibc)
 
     def run(self, start: Choices) -> Outcome:
         """Returns the outcome. Raises CellProblem if the requirements cannot be installed on any host at all."""
@@ -183,20 +146,15 @@ class Search:
                 return replace(judged, problems={host: [problem] for host in self._places})
         return judged
 
-    # From choices to a lock
-
-    def releases(self, name: str) -> dict[Version, list[Wheel]]:
-        """Returns the files of each release of a package that the user's requirements allow, the newest first."""
-        user, found = self._question.user, dict[Version, list[Wheel]]()
-        limits = [Requirement(package.text).specifier for package in user.requirements if name_of(package) == name]
-        for file in sorted(self._resolver.files_of(name, user), key=lambda file: file.version, reverse=True):
-            if file.is_source or file.runs_on(self._resolver.arch):
-                found.setdefault(file.version, []).append(file)
-        return {v: files for v, files in found.items() if all(limit.contains(v, prereleases=True) for limit in limits)}
-
-    def newest(self, name: str) -> Version | None:
-        released = (v for v, files in self.releases(name).items() if not (v.is_prerelease or files[0].yanked))
-        return next((Version(version.public) for version in released), None)
+    def _resolved(self, choices: Choices) -> tuple[Choices, Lock]:
+        """Returns the lock that follows from the choices, with what its torch needs and does not require."""
+        lock = self.locks.lock(choices)
+        got = lock.versions
+        needed = map(Requirement, undeclared_by_torch(versions.parts(got["torch"])) if "torch" in got else ())
+        if unmet := [str(one) for one in needed if one.name not in got or not one.specifier.contains(got[one.name])]:
+            with suppress(Unavailable):  # The user may have pinned another NumPy.
+                return choices.adding(unmet), self.locks.lock(choices.adding(unmet))
+        return choices, lock
 
     def why_not(self, name: str, version: Version, choices: Choices) -> tuple[str, str]:
         """Returns the cause and the reason for which a newer release was in none of the locks that were judged."""
@@ -208,53 +166,6 @@ class Search:
         except (Unavailable, CombinationFault) as conflict:
             return "dependency-conflict", f"it cannot be installed with the rest: {conflict.summary}"
         return "dependency-conflict", "it would hold back a package that was named before it, or need another Python"
-
-    def _resolved(self, choices: Choices) -> tuple[Choices, Lock]:
-        """Returns the lock that follows from the choices, for the first Python that has one."""
-        question, excluded = self._question, dict[str, list[str]]()
-        for name, release in sorted(choices.ruled_out):
-            excluded.setdefault(name, []).append(f"!={release}")
-        limits = [Package("constraint", name + ",".join(bounds), "the hosts") for name, bounds in excluded.items()]
-        limits += [Package("constraint", "torch>=2", "the hosts")] if "torch" in excluded else []
-        kept = [package for package in question.user.requirements if name_of(package) not in choices.dropped]
-        added = [Package("requirement", text, "the hosts") for text in choices.added]
-        user = replace(question.user, requirements=[*kept, *added, *limits])
-        preferred = [f"{name}=={version}" for name, version in sorted(question.today.items())]
-        failures = []
-        for python in self._pythons(choices):
-            platform = Platform(python, self._resolver.arch, self._glibc)
-            try:
-                lock = Lock(
-                    self._resolver.free_lock(user, platform, self._task, choices.build, preferred),
-                    python,
-                    choices.devel,
-                )
-            except Unavailable as problem:
-                failures.append(problem)
-                if "Python" in problem.summary:
-                    continue
-                break
-            if (torch := lock.pin("torch")) and (
-                lacking := _unmet(undeclared_by_torch(versions.parts(torch.version)), lock)
-            ):
-                with suppress(Unavailable):  # The user may have pinned another NumPy.
-                    if not set(lacking) <= set(choices.added):
-                        return self._resolved(choices.adding(lacking))
-            return choices, lock
-        raise failures[0]
-
-    def _pythons(self, choices: Choices) -> list[str]:
-        """Returns the Pythons to try, first those for which the newest releases that are left have wheels."""
-        if self._question.python:
-            return [self._question.python]
-        order = list(dict.fromkeys((*_USUAL_PYTHONS, *PYTHONS)))
-        for name in reversed(dict.fromkeys([*self._question.named, *sorted(name for name, _ in choices.ruled_out)])):
-            left = {v: files for v, files in self.releases(name).items() if (name, v.public) not in choices.ruled_out}
-            kept = [files for version, files in left.items() if str(version) == self._question.today.get(name)]
-            release = next(iter(kept or [files for version, files in left.items() if not version.is_prerelease]), [])
-            supported = supported_pythons(release, self._resolver.arch)
-            order.sort(key=lambda python, supported=supported: python not in supported)  # type: ignore[misc]
-        return order[: len(_USUAL_PYTHONS)]
 
     # From a fault to the choices that may mend it
 
@@ -284,7 +195,7 @@ class Search:
         if torch and (culprit == "torch" or problem.cause in _BETWEEN_PACKAGES or is_torchs_library):
             yield from self._other_torches(problem, culprit, judged, choices)
         elif problem.cause == "package-overwritten" and (pin := lock.pin(culprit)):
-            yield choices.without(culprit, [pin.version, *map(str, self.releases(culprit))])
+            yield choices.without(culprit, [pin.version, *map(str, self.locks.releases(culprit))])
 
     def _without(self, name: str, problem: Problem | None, judged: Judged, choices: Choices) -> Choices:
         """Rules out a package's release, with the others that the tables rule out and those that have no wheel.
@@ -307,7 +218,7 @@ class Search:
             by_tables = any(any(rules.of_release(other, p)) for p in self._places.values())
             return by_tables or (not is_source(pin) and all(file.is_source for file in files))
 
-        others = [str(version) for version, files in self.releases(name).items() if is_no_better(version, files)]
+        others = [str(version) for version, files in self.locks.releases(name).items() if is_no_better(version, files)]
         return choices.without(name, [pin.version, *others])
 
     def _other_torches(self, problem: Problem, culprit: str, judged: Judged, choices: Choices) -> Iterator[Choices]:
@@ -332,7 +243,10 @@ class Search:
 
         releases = wheels.torch_releases()
         builds = {choices.build: [release for release in releases if may_do_better(release, choices.build)]}
-        for release in reversed(releases) if not self._question.user.torch_build else ():
+        may_switch = self._question.is_repair or not self._question.user.torch_build
+        if may_switch and choices.build == self._question.user.torch_build:
+            builds[None] = [release for release in releases if may_do_better(release, None)]
+        for release in reversed(releases) if may_switch else ():
             if not any(release in good for good in builds.values()):
                 fitting = [build for build in wheels.torch_builds(release, arch) if may_do_better(release, build)]
                 if fitting and self._is_served(fitting[-1]):
@@ -370,11 +284,6 @@ def culprit_of(problem: Problem, judged: Judged) -> str | None:
     installation = judged.subject.installation if judged.subject else None
     wanted = sorted(installation.wanted & installation.with_gpu_code) if installation else []
     return next((name for name in ("torch", *wanted) if name in got), None)
-
-
-def _unmet(texts: Sequence[str], lock: Lock) -> list[str]:
-    wanted, got = map(Requirement, texts), lock.versions
-    return [str(one) for one in wanted if one.name not in got or not one.specifier.contains(got[one.name])]
 
 
 def _lacking(problem: Problem, judged: Judged) -> Iterator[str]:

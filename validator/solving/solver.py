@@ -18,10 +18,10 @@ from validator.plan import fleets
 from validator.reports import fleet
 from validator.resolving import base_images, stacks
 from validator.resolving.locks import Unavailable
-from validator.resolving.pin_overrides import name_of
 from validator.resolving.resolver import Resolver
 from validator.solving.answers import Answer, Change, HeldBack, RuledOut, Solution
-from validator.solving.search import Choices, Outcome, Question, Search, culprit_of
+from validator.solving.locking import Choices, Question
+from validator.solving.search import Outcome, Search, culprit_of
 from validator.solving.stacks import Judged, Places
 from validator.sources.site_settings import Sources
 from validator.util.errors import CombinationFault, UsageError
@@ -81,7 +81,7 @@ class Solver:
         search = Search(self.question, places, *self._tools[arch], task)
         task.stage(f"resolving {some(self.question.named or ['the packages'], 6)}")
         try:
-            self._require_packages(self._tools[arch][0], search)
+            search.locks.require_packages()
             found = Found(search, search.run(start))
         except (Unavailable, CombinationFault) as conflict:
             raise UsageError(f"these requirements cannot be installed on any host: {conflict.summary}") from None
@@ -94,21 +94,6 @@ class Solver:
         of_driver = (old for old in found.outcome.passed_over if old.faults[0][1].cause in _OF_THE_DRIVER)
         helped = (judged for old in of_driver if not (judged := lenient(old.lock, places)).fails)
         return Found(search, replace(found.outcome, best=next(helped, None)))
-
-    def _require_packages(self, resolver: Resolver, search: Search) -> None:
-        """Raises UsageError for a named package that no index has, or that has no release for Linux."""
-        for package in self.question.user.requirements:
-            wanted = Requirement(package.text)
-            if package.kind != "requirement" or wanted.url or wanted.marker or "+" in package.text:
-                continue
-            if not (files := resolver.files_of(name_of(package), self.question.user)):
-                raise UsageError(f"{resolver.indexes.main_name} has no package called {wanted.name}")
-            if not search.releases(name_of(package)):
-                offered = sorted({file.version for file in files})
-                lacks = f"for Linux on {resolver.arch}" if any(wanted.specifier.filter(offered)) else "that matches"
-                raise UsageError(
-                    f"{package.text}: there is no release {lacks}; they run from {offered[0]} to {offered[-1]}"
-                )
 
     def _apart(self, places: Places, start: Choices) -> list[tuple[Found, Judged]]:
         """Returns the fewest of the hosts' own best locks that together serve all the hosts that can be served."""
@@ -201,7 +186,7 @@ class Solver:
         got, passed_over = judged.lock.versions, [old for old in found.outcome.passed_over if old.faults]
         moved = sorted({name for name, _ in found.outcome.choices.ruled_out})
         for group in (self.question.named, moved):
-            newest = {name: found.search.newest(name) for name in group if name in got}
+            newest = {name: found.search.locks.newest(name) for name in group if name in got}
             behind = {name: v for name, v in newest.items() if v and Version(Version(got[name]).public) < v}
             for name, version in behind.items():
                 tried = (

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from validator.audit import answers
-from validator.audit.locks import LockReader, torch_build
+from validator.audit.locks import DEVEL_TOOLS, LockReader, torch_build
 from validator.audit.subject import Subject
 from validator.catalog import compatibility, images, toolkits
 from validator.judging import remedies
 from validator.judging.facts import Facts
 from validator.judging.installation import cuda_needed
-from validator.judging.problems import Problem, Weight
+from validator.judging.problems import Problem, Weight, gap
 from validator.model import CellResult, Pin, Resolved
 from validator.plan import forecast, rules
 from validator.plan.cell_on_host import CellOnHost
@@ -20,6 +20,7 @@ from validator.resolving import cuda_needs
 from validator.resolving.locks import Platform
 from validator.resolving.stacks import Stack, SystemNeeds
 from validator.resolving.torch_builds import TorchBuild
+from validator.solving.locking import Lock
 from validator.sources.indexes import wheel_at
 from validator.util import versions
 
@@ -28,28 +29,6 @@ Places = Mapping[str, Facts]
 
 IN_THE_FILE = ("driver-too-old", "arch-not-in-wheel", "ptx-unsupported-toolchain", "gpu-unsupported-by-library")
 """The causes that lie in a wheel and the host alone, whatever else is installed."""
-_DEVEL_TOOLS = (
-    "/usr/local/cuda/bin/nvcc",
-    "/usr/local/cuda/bin/ptxas",
-    "/usr/local/cuda/nvvm/libdevice/libdevice.10.bc",
-)
-
-
-@dataclass(frozen=True)
-class Lock:
-    """A lock, with the Python that it is for."""
-
-    pins: Sequence[Pin]
-    python: str
-    devel: bool = False
-    """Its base image has the toolkit's compilers."""
-
-    @property
-    def versions(self) -> dict[str, str]:
-        return {pin.name: pin.version for pin in self.pins}
-
-    def pin(self, name: str | None) -> Pin | None:
-        return next((pin for pin in self.pins if pin.name == name), None)
 
 
 @dataclass(frozen=True)
@@ -87,6 +66,7 @@ class Judge:
     named: Sequence[str]
     cuda: str | None = None
     """The CUDA of the base image that the user has today."""
+    unknowns: Sequence[str] = ()
     forward_compat: bool = False
 
     def __call__(self, lock: Lock, places: Places, reads: bool = True) -> Judged:
@@ -98,7 +78,7 @@ class Judge:
         judged = self._with(lock, places, named, None)
         if judged.fails or not reads:
             return judged
-        tools = _DEVEL_TOOLS if lock.devel else ()
+        tools = DEVEL_TOOLS if lock.devel else ()
         if not self.forward_compat:
             first = self.reader.subject("it", lock.pins, self.named, self.named, tools)
             found = {
@@ -116,9 +96,10 @@ class Judge:
             return [problem for pin in named for problem in rules.of_release(pin, place)]
 
         stack = self._stack(lock, places, subject)
+        gaps = [*map(gap, self.unknowns)]
         record = CellResult(id="", resolved=Resolved(lock=list(lock.pins), python=lock.python))
         cases = {host: CellOnHost.of(record, stack, place, has_images=True) for host, place in places.items()}
-        found = {h: forecast.problems(c, "standard", 0, (), of_files, self.forward_compat) for h, c in cases.items()}
+        found = {h: forecast.problems(c, "standard", 0, gaps, of_files, self.forward_compat) for h, c in cases.items()}
         if stack.torch and stack.torch.build == "cpu":
             summary = f"torch {stack.torch.version} for {self.arch} was built without CUDA"
             found = {host: [Problem("torch-cpu-only", Weight.BREAKS, summary, package="torch")] for host in places}

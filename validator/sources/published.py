@@ -56,6 +56,8 @@ def online(
             return sorted(set(ask(axis)), key=versions.parts) or built_in(axis)
         except CellProblem as problem:
             unanswered(axis, problem)
+            if is_package(axis):  # The tables know no package's releases.
+                raise
             return built_in(axis)
 
     return published
