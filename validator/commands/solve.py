@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from validator.audit.locks import LockReader
 from validator.audit.subject import Subject
 from validator.commands import audit
-from validator.commands.hosts import HostChoice
+from validator.commands.hosts import HostChoice, this_host
 from validator.judging.causes import describe
 from validator.judging.facts import Facts
 from validator.judging.hosts import models
@@ -33,7 +33,7 @@ from validator.sources import site_settings
 from validator.sources.site_settings import Sources
 from validator.util import versions
 from validator.util.errors import CellProblem, CombinationFault, HostError, UsageError
-from validator.util.tasks import Progress, Task
+from validator.util.tasks import Progress, Silence, Task
 from validator.util.wording import counted, some
 
 if TYPE_CHECKING:
@@ -242,9 +242,7 @@ def _verified(
         cell = min(report.cells, key=lambda cell: standing(cell.verdict))
         solution.verified = cell.verdict
         solution.causes += [cause for cause in cell.causes if cause.id not in [one.id for one in solution.causes]]
-        if (cell.was_measured_on_gpu and set(places) == set(places_of(report.hosts))) or (
-            not request.hosts.describes_a_host and not request.source
-        ):
+        if cell.was_measured_on_gpu and places == places_of([this_host(Silence())]):
             solution.verdict, solution.predicted = cell.verdict or "error", False
         blamed = (
             cause.package or "torch" for cause in cell.causes if cause.blame in ("combination", "image", "unknown")

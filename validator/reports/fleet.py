@@ -13,8 +13,7 @@ from validator.util.groups import grouped
 from validator.util.wording import counted, listed
 
 _BROKEN, _UNKNOWN, _LIMITED, _PASSES = range(4)
-WORKS = _LIMITED
-_LEVELS: dict[Verdict | None, int] = {"unverified": _UNKNOWN, "limited": _LIMITED, "pass": _PASSES}
+LEVELS: dict[Verdict | None, int] = {"unverified": _UNKNOWN, "limited": _LIMITED, "pass": _PASSES}
 _VERBS = {
     "pass": "passes on",
     "limited": "is limited on",
@@ -33,7 +32,7 @@ VerdictOn = Callable[[CellResult, str], Verdict | None]
 
 
 def _level(verdict: Verdict | None) -> int:
-    return _LEVELS.get(verdict, _BROKEN)
+    return LEVELS.get(verdict, _BROKEN)
 
 
 @dataclass(frozen=True)

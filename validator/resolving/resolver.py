@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag
 
 from validator.catalog import compatibility, images, toolkits, wheels
 from validator.libraries import nvidia
@@ -517,9 +518,14 @@ def supported_pythons(release: Sequence[Wheel], arch: str) -> list[str]:
         with suppress(InvalidSpecifier):
             if not SpecifierSet(file.requires_python or "").contains(f"{python}.99"):
                 return False
-        return file.is_source or not file.tags.isdisjoint(Platform(python, arch, "2.99").tags())
+        return file.is_source or not file.tags.isdisjoint(_installable(python, arch))
 
     return [python for python in PYTHONS if any(fits(file, python) for file in files)]
+
+
+@cache
+def _installable(python: str, arch: str) -> frozenset[Tag]:
+    return frozenset(Platform(python, arch, "2.99").tags())
 
 
 def _require_release(

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import groupby
 
 from pydantic import Field
 
@@ -17,6 +18,7 @@ class RuledOut(Record):
 
     package: str | None
     version: str | None
+    verdict: Verdict
     cause: str
     host: str | None = None
     summary: str
@@ -27,6 +29,7 @@ class HeldBack(Record):
 
     package: str
     newest: str
+    verdict: Verdict = "fail"
     cause: str
     host: str | None = None
     summary: str
@@ -93,7 +96,7 @@ def blocks(answer: Answer) -> Iterator[Block]:
         found = "The search reached its limit before it found a stack that runs" if answer.gave_up else "No stack runs"
         yield Items([row for cause in answer.causes for row in wording.cause_items(cause)[:1]], f"{found} on {where}.")
         if answer.upgrade:
-            yield Heading(f"The smallest upgrade is {_moves(answer.upgrade.moves)}, for {answer.upgrade.cell}.")
+            yield Heading(f"The smallest upgrade: {_moves(answer.upgrade.moves)}, and take {answer.upgrade.cell}.")
         if answer.solutions:
             lost = f", and none runs on {listed(answer.unserved)}" if answer.unserved else ""
             yield Heading(f"As the drivers are, it takes {counted(len(answer.solutions), 'stack')}{lost}.")
@@ -123,7 +126,7 @@ def _solution(solution: Solution) -> Iterator[Block]:
         folders = ":".join(f"$site/{folder}" for folder in solution.library_path)
         yield Code(f'site={site}\n    export LD_LIBRARY_PATH="{folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
     rows = [("image", solution.image), ("python", solution.python), ("system", " ".join(solution.system_packages))]
-    rows += [("held back", _held_back(held)) for held in solution.held_back]
+    rows += [("held back", _held_back([*same])) for _, same in groupby(solution.held_back, lambda held: held.summary)]
     rows += [row for cause in solution.causes for row in wording.cause_items(cause)]
     rows += [("defect", f"{defect.summary}. Fix: {defect.fix}") for defect in solution.known_defects]
     rows += [("note", note) for note in solution.notes]
@@ -134,11 +137,14 @@ def _lines_of(change: Change) -> list[str]:
     return [f"{sign}{change.package}=={version}" for sign, version in (("-", change.old), ("+", change.new)) if version]
 
 
-def _held_back(held: HeldBack) -> str:
-    where = f" for {held.host}" if held.host else ""
-    words = f"{held.package} {held.newest}, the newest, is ruled out{where}: {held.summary}."
-    return f"{words} With {_moves(held.drivers)}, it would be allowed." if held.drivers else words
+def _held_back(same: list[HeldBack]) -> str:
+    """Returns the sentence on some packages that are held back for one reason."""
+    held, newest = same[0], listed(f"{one.package} {one.newest}" for one in same)
+    outcome = "would be limited" if held.verdict == "limited" else "would fail"
+    why = f"{outcome} on {held.host}: {held.summary}" if held.host else held.summary
+    words = f"the newest, {newest}, {why}."
+    return f"{words} To allow it, {_moves(held.drivers)}." if held.drivers else words
 
 
 def _moves(moves: list[DriverMove]) -> str:
-    return listed([f"driver {move.driver} for {move.host}" for move in moves])
+    return "move " + listed([f"{move.host} to driver {move.driver}" for move in moves])

@@ -5,7 +5,7 @@ and the most promising lock is judged next, which is not.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -23,6 +23,7 @@ from validator.libraries.table import LIBRARIES, library_for
 from validator.matrix.model import in_brackets
 from validator.model import Pin
 from validator.plan import rules
+from validator.resolving.cuda_needs import built_for
 from validator.resolving.locks import Unavailable, is_source
 from validator.resolving.resolver import Resolver, undeclared_by_torch
 from validator.solving.locking import Choices, Lock, Locking, Question
@@ -59,7 +60,10 @@ class Search:
 
     def __init__(self, question: Question, places: Places, resolver: Resolver, reader: LockReader, task: Task) -> None:
         self._question, self._places, self._resolver, self._task = question, places, resolver, task
-        self.judge = Judge(reader, resolver.arch, question.named, question.cuda, question.unknowns)
+        # A file or an environment lists all that is installed, and the user has not asked for each of those.
+        self.judge = Judge(
+            reader, resolver.arch, () if question.is_repair else question.named, question.cuda, question.unknowns
+        )
         self._outcome = Outcome()
         self.locks = Locking(question, resolver, task, images.SYSTEMS[images.systems(newest_cuda(places))[0]].glibc)
 
@@ -68,9 +72,10 @@ class Search:
         start = replace(start.adding([*self._gpu_extras()]), build=self._question.user.torch_build)
         outcome, reader = self._outcome, self.judge.reader
         waiting, tried, seen = [self._resolved(start)], {start}, set()
+        today = {**waiting[0][1].versions, **self._question.today} if self._question.is_repair else {}
         locks_left, last_byte = MOST_LOCKS, reader.bytes_read + MOST_BYTES
         while waiting and locks_left and reader.bytes_read < last_byte:
-            waiting.sort(key=lambda entry: self._promise(*entry))
+            waiting.sort(key=lambda entry: self._promise(*entry, today))
             choices, lock = waiting.pop()
             if (key := (lock.devel, *(pin.url for pin in lock.pins))) in seen:
                 continue
@@ -107,18 +112,12 @@ class Search:
         shown = dict.fromkeys([*self._question.named[:3], *more, "torch"])
         return some([f"{pin.name} {pin.version}" for pin in map(lock.pin, shown) if pin] or ["the packages"], 6)
 
-    def _promise(self, choices: Choices, lock: Lock) -> tuple[object, ...]:
-        """Returns a key that is greatest for the lock that changes least, and then for the newest."""
-        got, today = lock.versions, self._question.today
-        changes = sum(got.get(name) != version for name, version in today.items()) + len(choices.added)
+    def _promise(self, choices: Choices, lock: Lock, today: Mapping[str, str]) -> tuple[object, ...]:
+        """Returns a key that is greatest for the lock that changes least of today's, and then for the newest."""
+        got = lock.versions
+        changes = sum(got.get(name) != today.get(name) for name in {*got, *today}) if today else 0
         newness = [Version(Version(got.get(name, "0")).public) for name in (*self._question.named, "torch")]
-        return (
-            -changes if self._question.is_repair else 0,
-            newness,
-            -len(choices.added),
-            not choices.build,
-            not lock.devel,
-        )
+        return -changes, newness, -len(choices.added), not choices.build, not lock.devel
 
     def _rank(self, judged: Judged) -> tuple[bool, bool]:
         """Returns whether a lock that works is limited, and whether it has only PTX for one of the GPUs."""
@@ -160,12 +159,12 @@ class Search:
         """Returns the cause and the reason for which a newer release was in none of the locks that were judged."""
         for place in self._places.values():
             for problem in rules.of_release(Pin(name=name, version=str(version), url=""), place):
-                return problem.cause, str(problem.summary)
+                return problem.cause, f"is ruled out: {problem.summary}"
         try:
             self._resolved(choices.adding([f"{name}=={version}"]))
         except (Unavailable, CombinationFault) as conflict:
-            return "dependency-conflict", f"it cannot be installed with the rest: {conflict.summary}"
-        return "dependency-conflict", "it would hold back a package that was named before it, or need another Python"
+            return "dependency-conflict", f"cannot be installed with the rest: {conflict.summary}"
+        return "dependency-conflict", "would hold back a package that was named before it, or need another Python"
 
     # From a fault to the choices that may mend it
 
@@ -180,7 +179,7 @@ class Search:
         if problem.check == "driver" or not culprit:
             return
         lacking = {text for _, fault in judged.faults for text in _lacking(fault, judged)}.difference(choices.added)
-        if lacking.intersection(_lacking(problem, judged)):
+        if can_add := bool(lacking.intersection(_lacking(problem, judged))):
             yield choices.adding(sorted(lacking))
             if not judged.fails:
                 return
@@ -189,7 +188,11 @@ class Search:
             return
         if problem.cause == "package-overwritten" and self._question.is_repair:
             yield replace(choices, dropped=(*choices.dropped, culprit))
-        if culprit != "torch" and problem.cause != "package-overwritten":
+        if can_add:  # Only a release for another CUDA could do without those libraries.
+            cudas = {str(v): built_for(Pin(name=culprit, version=str(v), url="")) for v in self.locks.releases(culprit)}
+            own = cudas.get(lock.versions[culprit])
+            yield choices.without(culprit, [version for version, cuda in cudas.items() if cuda in (own, None)])
+        elif culprit != "torch" and problem.cause != "package-overwritten":
             yield self._without(culprit, problem, judged, choices)
         is_torchs_library = problem.cause == "package-overwritten" and nvidia.wheel_part(culprit)
         if torch and (culprit == "torch" or problem.cause in _BETWEEN_PACKAGES or is_torchs_library):

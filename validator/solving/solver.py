@@ -1,5 +1,6 @@
 """Answers a question for a fleet: with one stack if there is one, and else with the fewest stacks and an upgrade."""
 
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,13 @@ from validator.audit.locks import LockReader
 from validator.binaries import names
 from validator.catalog import images, toolkits
 from validator.judging.judge import judge, worded
-from validator.judging.problems import Weight
+from validator.judging.problems import Weight, in_package
 from validator.libraries.table import library_for
 from validator.matrix.model import in_brackets
 from validator.model import CellResult, Finding, Upgrade, Verdict
 from validator.plan import fleets
 from validator.reports import fleet
-from validator.resolving import base_images, stacks
+from validator.resolving import base_images
 from validator.resolving.locks import Unavailable
 from validator.resolving.resolver import Resolver
 from validator.solving.answers import Answer, Change, HeldBack, RuledOut, Solution
@@ -127,7 +128,8 @@ class Solver:
             was_read = any(problem.binary for _, problem in old.faults)
             return _judged_verdict(found.search.judge(old.lock, moved, reads or was_read), host)
 
-        return fleet.smallest_upgrade(rows, list(places), fleet.WORKS, newer, verdict_on)
+        goal: Verdict = "limited" if all(old.fails for old in by_name.values()) else "pass"
+        return fleet.smallest_upgrade(rows, list(places), fleet.LEVELS[goal], newer, verdict_on)
 
     def _solution(self, found: Found, judged: Judged, places: Places) -> Solution:
         lock, stack, subject, question = judged.lock, judged.stack, judged.subject, self.question
@@ -145,7 +147,9 @@ class Solver:
         choices, template = found.outcome.choices, self._sources.base_image
         added = [names.normalise(Requirement(text).name) for text in choices.added]
         system = ["gcc", *["python3-dev"] * (stack.expected_python == _own_python(stack.os))] * stack.system.compiler
+        libraries = (binary for binary in subject.inventory.binaries if names.is_cuda_library(binary.name))
         first = (found.outcome.passed_over or [judged])[0].lock
+        notes += _after_removal(choices.dropped, found.outcome.passed_over)
         return Solution(
             verdict=min(verdicts, key=("unverified", "limited", "pass").index),
             hosts=list(judged.problems),
@@ -156,7 +160,7 @@ class Solver:
             torch=stack.torch.label if stack.torch else None,
             torch_index=choices.build and self._tools[found.search.judge.arch][0].indexes.torch_index(choices.build),
             install=self._install(judged, choices),
-            library_path=stacks.library_folders([pin for pin in lock.pins if pin.name in added]),
+            library_path=sorted({in_package(posixpath.dirname(b.path)) for b in libraries if b.owner in added}),
             pins=lock.versions,
             held_back=[] if question.is_repair else list(self._held_back(found, judged, places)),
             causes=list({cause.summary: cause for cause in causes}.values()),
@@ -194,7 +198,7 @@ class Solver:
                 )
                 if old := next(tried, None):
                     upgrade = self._upgrade(found, [old], {host: places[host] for host in old.problems}, reads=False)
-                    why = _ruled_out(old).model_dump(include={"cause", "host", "summary"})
+                    why = _ruled_out(old).model_dump(exclude={"package", "version"})
                     yield HeldBack(package=name, newest=str(version), drivers=upgrade.moves if upgrade else [], **why)
                 else:
                     cause, summary = found.search.why_not(name, version, found.outcome.choices)
@@ -226,20 +230,39 @@ def _judged_verdict(judged: Judged, host: str) -> Verdict:
 
 def _telling(passed_over: Sequence[Judged]) -> list[Judged]:
     """Returns the first lock that each cause has ruled out, which is the newest."""
-    by_cause = {(old.faults[0][1].cause, old.faults[0][1].package): old for old in reversed(passed_over)}
-    return sorted(by_cause.values(), key=passed_over.index)
+    by_cause: dict[object, Judged] = {}
+    for old in passed_over:
+        by_cause.setdefault((old.faults[0][1].cause, old.faults[0][1].package), old)
+    return list(by_cause.values())
+
+
+def _after_removal(dropped: Sequence[str], passed_over: Sequence[Judged]) -> list[str]:
+    """Returns the steps for each package that is dropped because it overwrites another, whose files go with it."""
+    clashes = {clash.owners for old in passed_over if old.subject for clash in old.subject.inventory.clashes}
+    return [
+        f"uninstall {name}, and then install {other} again with --force-reinstall --no-deps, since they share files"
+        for name in dropped
+        for owners in sorted(clashes)
+        if name in owners
+        for other in owners
+        if other != name
+    ]
 
 
 def _cause(judged: Judged) -> Finding:
     host, problem = judged.faults[0]
-    return worded(problem, judged.cases[host].facts())
+    cause, package = worded(problem, judged.cases[host].facts()), culprit_of(problem, judged)
+    if package and not problem.package and problem.check != "driver":
+        return cause.model_copy(update={"summary": f"with {package} {judged.lock.versions[package]}, {cause.summary}"})
+    return cause
 
 
 def _ruled_out(judged: Judged) -> RuledOut:
     host, problem = judged.faults[0]
     package = culprit_of(problem, judged)
-    version = judged.lock.versions.get(package or "")
-    return RuledOut(package=package, version=version, cause=problem.cause, host=host, summary=_cause(judged).summary)
+    version, summary = judged.lock.versions.get(package or ""), _cause(judged).summary
+    verdict = _judged_verdict(judged, host)
+    return RuledOut(package=package, version=version, verdict=verdict, cause=problem.cause, host=host, summary=summary)
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[Change]:

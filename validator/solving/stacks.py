@@ -79,7 +79,7 @@ class Judge:
         if judged.fails or not reads:
             return judged
         tools = DEVEL_TOOLS if lock.devel else ()
-        if not self.forward_compat:
+        if named and not self.forward_compat:
             first = self.reader.subject("it", lock.pins, self.named, self.named, tools)
             found = {
                 host: [p for p in answers.problems(first, place) if p.cause in IN_THE_FILE and p.package in self.named]
