@@ -54,7 +54,7 @@ def test_a_release_that_failed_in_a_run_is_replaced_although_its_files_look_righ
     lock = [Pin(name="moving", version="2.0", url=wheel.as_uri(), size=wheel.stat().st_size)]
     cause = builders.cause("unknown").model_copy(update={"package": "moving"})
     cell = builders.cell("fail", axes={"cuda": "12.8"}, causes=[cause])
-    cell.resolved, cell.loaded.torch = Resolved(lock=lock), None
+    cell.requested, cell.resolved, cell.loaded.torch = {"cuda": "12.8"}, Resolved(lock=lock), None
     (tmp_path / "report.json").write_text(builders.report(cell).to_json())
     assert changes(api.solve(source=tmp_path / "report.json", matrix=site)) == {"moving": "1.0"}
 

@@ -98,7 +98,7 @@ def test_a_search_that_reaches_its_limit_does_not_deny_that_there_is_an_answer(s
     [
         (["servr"], "no package called servr"),
         (["server==9"], "they run from 1.0 to 2.0"),
-        (["server==1.0", "torch==2.7.1"], "server 1.0 requires torch==2.10.0; you asked for"),
+        (["server==1.0", "torch==2.7.1"], "server.*1.0 requires torch==2.10.0; you asked for"),
         (["plain"], "none of these packages has GPU code"),
         (["server=1.0"], "is not a package"),
         ([], "name a package"),

@@ -123,7 +123,10 @@ class Judge:
         known = [cuda for cuda in toolkits.known() if versions.matches(major, cuda) and images.patches(cuda)]
         cuda = min(known, key=distance, default=built_for)
         system = next(iter(self._systems(cuda, lock)), images.systems(cuda)[0])
-        needs = SystemNeeds("triton" in lock.versions, tuple(sorted(set(_system_packages(subject)))) if subject else ())
+        compiler = "triton" in lock.versions or bool(
+            torch and compatibility.eager_torch_needs_c_compiler(torch.label, {})
+        )
+        needs = SystemNeeds(compiler, tuple(sorted(set(_system_packages(subject)))) if subject else ())
         flavor = "devel" if lock.devel else "runtime"
         return Stack(cuda, torch, "bundled", lock.python, system, flavor, (lock.python,), needs)
 
