@@ -104,3 +104,20 @@ def test_the_package_at_fault_is_named_as_data_and_in_the_fix(log, package):
     finding = first(log)
     assert finding.package == package
     assert (package or "") in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("log", "facts", "command"),
+    [
+        (
+            NO_CUBLAS_12,
+            Facts(gpu="RTX 4090", capability="8.9", driver="550"),
+            "ctranslate2 --gpu 'RTX 4090' --driver 550",
+        ),
+        (f"{TORCH_13}\n{SITE}/xformers/_C.so: undefined symbol: _ZN2at4", Facts(), "xformers torch==2.14.1"),
+        ("CUDA error: no kernel image is available", Facts(capability="6.1"), "--from . --gpu 6.1"),
+        ("CUDA out of memory.", Facts(driver="550"), None),
+    ],
+)
+def test_a_fix_that_other_versions_can_bring_ends_with_the_solve_command(log, facts, command):
+    assert first(log, facts).fix.partition("`validator solve ")[2] == (f"{command}`" if command else "")

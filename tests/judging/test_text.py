@@ -163,6 +163,10 @@ def test_a_healthy_log_has_no_cause(log):
             "Because a==1 depends on b==1 and you require b==2, your requirements are unsatisfiable",
             "dependency-conflict",
         ),
+        ("libctranslate2.so.4: cannot enable executable stack as shared object requires", "glibc-too-new"),
+        ("RuntimeError: Ninja is required to load C++ extensions", "nvcc-missing"),
+        ("ModuleNotFoundError: No module named 'torch.distributed.device_mesh'", "package-needs-other-torch"),
+        ("c++: fatal error: Killed signal terminated program cc1plus", "host-out-of-memory"),
         ("Hash mismatch for `torch==2.8.0`", "download-corrupt"),
         ("Memory cgroup out of memory: Killed process 4242 (python)", "host-out-of-memory"),
     ],
@@ -201,6 +205,12 @@ def test_text_that_needs_no_guess(log, cause):
 def test_a_consequence_gives_way_to_its_root_in_either_order(root, consequence, cause):
     assert match(f"{root}\n{consequence}", Facts()) == [cause]
     assert match(f"{consequence}\n{root}", Facts()) == [cause]
+
+
+def test_a_name_that_torch_lacks_is_a_matter_of_versions_only_in_an_installed_package():
+    torchs = "File \"/v/site-packages/torch/__init__.py\", line 9\nAttributeError: module 'torch' has no attribute 'a'"
+    assert match(f'File "/v/site-packages/peft/a.py", line 1\n{torchs}', Facts()) == ["package-needs-other-torch"]
+    assert match(f'File "/app/a.py", line 1\n{torchs}', Facts()) == []
 
 
 def test_a_fatal_error_comes_before_an_earlier_warning():

@@ -97,6 +97,7 @@ CAUSES = (
                 r"arch_list\[-1\] \+= '\+ptx' .{0,100} indexerror",
                 'is set to "native", but no (?:nvidia)? gpu was detected',
                 "please specify the target gpu architectures",
+                r"no gpus found\. please specify torch_cuda_arch_list",
                 r"unknown compute capability\. specify the target compute capabilities",
             ),
             likely(*messages.NO_DRIVER, *messages.NO_DEVICE, beside=messages.BUILDING),

@@ -122,20 +122,6 @@ CAUSES = (
                 "no solution found when resolving",
                 "requirements are unsatisfiable",
                 "version solving failed",
-                "is used but incompatible. please install",
-                r"numba needs numpy [\d.]+ or less",
-            ),
-            likely(r"but it is not compatible with the installed jaxlib version").worded(
-                "JAX ignores its CUDA plugin, which is of another version than jaxlib",
-                "install jax, jaxlib and the plugin in one and the same version",
-            ),
-            likely(r"flashinfer-[a-z-]{1,20} version \([\w.+]{1,30}\) does not match flashinfer").worded(
-                "FlashInfer and its package of prebuilt kernels are of different versions",
-                "install flashinfer-python, flashinfer-cubin and flashinfer-jit-cache in one and the same version",
-            ),
-            likely("transformer engine package version mismatch").worded(
-                "the parts of Transformer Engine are of different versions",
-                "uninstall every transformer-engine package, then install 'transformer-engine[pytorch]' in one version",
             ),
         ),
     ),

@@ -147,6 +147,10 @@ CAUSES = (
         signs=(
             likely(
                 *cuda_error(101, "invalid device ordinal"),
+                "duplicate gpu detected : rank",
+                "assertionerror: invalid device id",
+                "device >= 0 && device < num_gpus",
+                r"on cuda device [1-9] but torch\.cuda\.device_count\(\) is [1-9]",
                 "nvidia-container-cli[.a-z]{0,5}: device error: .{0,60} unknown device",
             ),
         ),
@@ -165,7 +169,10 @@ CAUSES = (
         "host",
         summary="a library tries to reach one GPU's memory from another, which these GPUs or this machine do not allow",
         fix="set NCCL_P2P_DISABLE=1 in every worker; if the error stays, set NCCL_CUMEM_HOST_ENABLE=0 too",
-        signs=(likely(*cuda_error(217, "peer access is not supported between", "cudaerrorpeeraccessunsupported")),),
+        signs=(
+            likely(*cuda_error(217, "peer access is not supported between", "cudaerrorpeeraccessunsupported")),
+            likely("series doesn't support faster communication broadband via p2p"),
+        ),
         spares_other_checks=True,
     ),
     Cause(
@@ -242,6 +249,10 @@ CAUSES = (
                 "oom[-_]kill event",
                 "defaultcpuallocator: (?:can't allocate|not enough) memory",
                 "cudnn_status_internal_error_host_allocation_failed",
+                "the paging file is too small for this operation",
+            ),
+            likely("killed signal terminated program cc1plus", r"(?:cicc|ptxas)' died due to signal 9").worded(
+                "the compiler was killed for lack of main memory", "run fewer compilers at once, as with MAX_JOBS=2"
             ),
             likely(r"\[errno 12\] cannot allocate memory", "std::bad_alloc (?!: (?:cuda|out_of_memory|rmm))"),
             possible("is killed by signal: killed", r"exit(?:ed with)? code:? 137 (?!\d)", "non-zero code: 137"),

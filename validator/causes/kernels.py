@@ -32,7 +32,7 @@ _LATER_OPTIONS = (
 )
 _LATER_NAMES = (
     "__nv_(?:fp8|fp4|bfloat16)|__cvta_generic|cutensormap|cuda_r_(?:8f|4f|16bf)|cudalaunch(?:attribute|config)"
-    "|cublas_compute_|cublaslt_matmul_|cudamallocasync|cudagriddependency"
+    "|cublas_compute_|cublaslt_matmul_|cudamallocasync|cudagriddependency|cudadevattrmemorypools"
 )
 
 CAUSES = (
@@ -134,10 +134,24 @@ CAUSES = (
                 r"(?:error|exception): .{0,80} requires .{0,40} compute capability (?:of)? (?:at least|>=)? \d",
                 r"(?:error|exception): .{0,80} only support(?:s|ed on) .{0,40} (?:ampere|hopper|sm_?[789]\d)",
                 "unsupported cuda architecture: sm",
+                r"(?:error|exception): .{0,40} compute capability (?:below|less than|<) [\d.]+ .{0,8} not supported",
+                r"expected is_sm\d\d .{0,40} to be true, but got false",
                 "cuda gpu is too old",
                 "cannot select: intrinsic %llvm.nvvm",
                 r"a gpu with nvidia \w{1,12} .{0,40} or newer architecture is required",
             ),
+            possible("error: passmanager::run failed", r"mma -> mma layout conversion is only supported on ampere")
+            .worded(
+                "this Triton cannot compile a kernel for {the_gpu}, as happens on GPUs before Ampere",
+                "use an older torch with the Triton that it pins, a backend without Triton, or a newer GPU",
+            )
+            .claiming("gpu-before-ampere"),
+            possible(r"no available kernel\. aborting execution")
+            .worded(
+                "the program allows only attention kernels that this torch lacks for {the_gpu}",
+                "let torch choose the kernel: remove the `sdp_kernel` block, or allow its math backend",
+            )
+            .claiming("gpu-before-ampere"),
         ),
     ),
     Cause(
@@ -170,6 +184,7 @@ CAUSES = (
             certain("invalid value for --gpu-architecture", "unsupported gpu architecture '?(?:compute|sm)_"),
             certain("nvcc fatal : value '(?:sm|compute)_\\w+' is not defined for option"),
             likely(*_PTXAS_REJECTS_GPU, beside=_NOT_TRITON, without=messages.TRITON),
+            likely(r"program with \.target 'sm_\d+a' cannot be compiled to future architecture"),
             warned("ptxas too old", "ptxas does not support cc"),
             likely(
                 r"unknown cuda arch \([\d.+a-z]{1,12}\) or gpu not supported",
@@ -325,6 +340,14 @@ CAUSES = (
             ),
             likely("nvcc:? (?:command)? not found", "was requested, but nvcc was not found", beside=_BUILDING),
             likely(
+                "name 'bare_metal_version' is not defined",
+                r"/bin/nvcc\" .{0,200} unsupported operand type\(s\) for \+: 'nonetype'",
+            ),
+            certain("ninja is required to load c\\+\\+ extensions", "no such file or directory: 'ninja'").worded(
+                "a package compiles its kernels when they are first used, and finds no ninja to run that build",
+                "install ninja with pip, and put the environment's bin folder on PATH",
+            ),
+            likely(
                 r"cannot open source file \"(?:cuda_fp16|cuda_runtime|cuda_bf16|vector_types)\.h",
                 r"fatal error: (?:cuda_runtime(?:_api)?|cuda|cusparse|cublas_v2|cublaslt"
                 r"|curand(?:_kernel)?|nvrtc|cudnn|cusolverdn|nccl|cuda_fp16|(?:thrust|crt)/\w{1,30})\.h: no such",
@@ -355,7 +378,7 @@ CAUSES = (
                 "failed to launch ptxas",
                 without=("relying on driver to perform ptx compilation",),
             ),
-            possible("no candidates could be compiled"),
+            possible("no candidates could be compiled", r"jit compilation failed\. \[+(?:op:|\{\{node)"),
         ),
     ),
     Cause(
@@ -376,6 +399,8 @@ CAUSES = (
                 r"(?:error|exception): .{0,80} requires (?:cuda|nvcc) (?:toolkit|version)? (?:>=|at least) 1\d",
                 r"nvcc version (?:should|must) be >=",
                 r"could not find cuda(?:toolkit)?: found unsuitable version",
+                r"namespace \"cooperative_groups\" has no member",
+                r"nvlink fatal : input file .{1,300} newer than toolkit",
                 r"requires the language dialect \"cuda\d\d\"",
             ),
             possible("nvcc fatal : unknown option"),
@@ -411,7 +436,7 @@ CAUSES = (
                 "is greater than the maximum required version by cuda",
             ),
             likely(
-                r"std_function\.h:[\d:]{1,12} error: parameter packs not expanded",
+                r"error: parameter packs not expanded with '\.\.\.':",
                 r"error: identifier \"_float(?:32|64|128)x?\" is undefined",
                 r"exception specification is incompatible with that of previous function \"(?:cospi|sinpi|rsqrt)",
                 "stl1002: unexpected compiler version",
@@ -420,6 +445,7 @@ CAUSES = (
             ),
             certain(
                 r"cannot find compiler 'cl\.exe' in path",
+                r"command '\['where', 'cl'\]' returned non-zero",
                 r"gcc: (?:fatal)? error.{0,30} 'cc1plus'",
                 r"microsoft visual c\+\+ [\d.]+ or greater is required",
             ).worded(
@@ -436,7 +462,7 @@ CAUSES = (
         fix="point CUDA_HOME at a toolkit of {torchs_cuda}, or use a devel image of that version",
         signs=(
             certain(
-                r"the detected cuda version \([\d.]+\) mismatches the version that was used to compile",
+                r"the detected cuda version \([\d.%s]+\) mismatches the version that was used to compile",
                 r"does not match the version torch was compiled with [\d.]+,? unable to compile",
                 "cuda extensions are being compiled with a version of cuda that does not match",
             ),

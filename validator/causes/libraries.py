@@ -128,7 +128,7 @@ CAUSES = (
         fix="try another cuDNN or torch release; for attention, torch.backends.cuda.enable_cudnn_sdp(False) avoids it",
         signs=(
             likely(*messages.NO_PLAN),
-            possible(*messages.NO_ENGINE, r"(?:error|failure \d+): cudnn_status_not_supported (?!_)"),
+            possible(*messages.NO_ENGINE, r"(?:error|failure \d+|error\(\d+\)) [:,] cudnn_status_not_supported (?!_)"),
         ),
     ),
     Cause(
@@ -245,6 +245,7 @@ CAUSES = (
                 "the main cuda runtime library was not detected",
                 "cannot load cudnn shared library",
                 "unable to load cudnn dso",
+                "cudageterrorstring symbol not found",
                 "failed to create cudaexecutionprovider. require cudnn",
                 "unable to load cu(?:dnn|blas|solver|fft|pti). is it installed",
             ),
@@ -261,7 +262,11 @@ CAUSES = (
                 "(?:cudnn|nvrtc|curand|cublas|cudart) shared object not found",
                 r"could not find module 'nvvm(?:64_\w{1,8})?\.dll",
             ),
-            likely(r"(?:importerror|with error): libnvinfer\w{0,20}\.so[.\d]{0,12} : cannot open shared object").worded(
+            likely(
+                r"(?:importerror|oserror|with error): libnv(?:infer|onnxparser)\w{0,20}\.so[.\d]{0,12} : cannot open",
+                "unable to load library: (?:lib)?nvinfer_builder_resource",
+                r"filenotfounderror: could not find:? (?:module ')? nvinfer",
+            ).worded(
                 "TensorRT's libraries are missing, or are there only in another major version",
                 "install the TensorRT whose major version the message names, and put its lib folder on LD_LIBRARY_PATH",
             ),
@@ -280,6 +285,7 @@ CAUSES = (
         fix="remove the other copy, or take it out of LD_LIBRARY_PATH, LD_PRELOAD and ld.so.conf",
         signs=(
             likely(r"undefined symbol: \w{1,200}, version lib(?:cudart|cupti|cusparse|cusolver|cufft)\.so"),
+            likely(r"libtorch_\w{1,12}\.so: undefined symbol: (?:cusparse|cusolver|cupti|cufile|nvshmem)"),
             likely("undefined symbol: ijit_notifyevent").worded(
                 "conda's {the_torch} needs a function that MKL has removed in 2024.1",
                 "install 'mkl<2024.1' with conda, or install torch with pip",
@@ -398,6 +404,14 @@ CAUSES = (
         ),
     ),
     Cause(
+        "glibc-too-new",
+        "image",
+        summary="a library asks for an executable stack, which glibc refuses from 2.41",
+        fix="upgrade {the_package}, or clear the request with `patchelf --clear-execstack` on the file that is named",
+        signs=(certain("cannot enable executable stack as shared object requires"),),
+        quotes_error=True,
+    ),
+    Cause(
         "library-not-found",
         "image",
         summary="a GPU program or library needs a system library that the loader cannot find",
@@ -417,6 +431,11 @@ CAUSES = (
                 r"(?:importerror|oserror|error while loading shared libraries): "
                 r"lib(?!cu|nv|python)[\w+.-]{1,40}: cannot open shared",
                 without=(_TRIES_EACH_FFMPEG,),
+            ),
+            likely(r"winerror (?:126|1114)\] .{0,300} torch.lib.(?:fbgemm|c10|shm)\.dll").worded(
+                "torch cannot load Microsoft's C++ runtime, which is missing or too old",
+                "install the newest Visual C++ Redistributable, and import torch before Qt; torch 2.4.0 also needs "
+                "libomp140, which 2.4.1 does not",
             ),
             possible("could not load libtorchcodec").worded(
                 "torchcodec cannot load a library that it needs, such as FFmpeg's or libpython",

@@ -125,6 +125,7 @@ CUDA_UNAVAILABLE = (
     "no compatible cuda device is available",
     "error: .{0,60} cuda (?:is)? (?:not |un)available",
     "no compatible gpus were discovered",
+    "unsloth (?:currently only works on nvidia|cannot find any torch accelerator)",
 )
 NO_PLAN = (
     "no execution plans support the graph",
@@ -146,7 +147,7 @@ HANDLE_FAILED = (
     "cublas_status_not_initialized",
     "cudnn_status_not_initialized",
     "could not create cudnn handle: cudnn_status_internal_error",
-    "cudnn error: cudnn_status_internal_error (?!_)",
+    r"cudnn (?:error|failure \d+): cudnn_status_internal_error (?!_)",
     "cusolver_status_internal_error .{0,20} cusolverdncreate",
     "dnn library initialization failed",
 )
@@ -188,6 +189,8 @@ GENERIC = (
         "unspecified launch failure",
         "cuda_?error_?(?:illegal_?(?:address|instruction)|launch_?fail)",
         "cuda error:? (?:misaligned address|invalid argument|operation not supported|invalid resource handle)",
+        r"(?:cuda driver error|triton error \[cuda\]): invalid argument",
+        "cuda error: (?:initialization error|too many resources requested|the launch timed out)",
     ),
     "cu(?:blas|sparse|solver)_status_(?:execution_failed|internal_error)",
     "cudnn_status_(?:execution_failed|mapping_error)",

@@ -26,11 +26,16 @@ _NO_EXTENSION = (
     r"no module named '(?:\w{1,30}\.(?:_c|_ext)|\w{1,40}_cuda)'",
     "cannot import name '_c' from '(?!torch')",
     "name '_c' is not defined",
+    "no module named '(?:amp_c|multiscaledeformableattention)'",
 )
+_GPU_PACKAGES = "(?:jax|jaxlib|sgl_kernel|flash_attn|flashinfer|xformers|sageattention|numba|cupy|torchao|deepspeed)"
 _CAME_OR_WENT = (
     r"float[48]_e|u?int(?:1|16|32|64)'|xpu'|compiler?'|accelerator'|custom_op|register_fake|register_(?:pytree|const)"
     "|get_default_device|rmsnorm|gradscaler|scaled_dot_product|(?:list|set|get)_audio_backend|audiometadata"
+    "|custom_(?:fwd|bwd)|_all_gather_base|is_compiling|info'"
 )
+_FROM_A_PACKAGE = r"-packages[/\\](?!torch[/\\]) .{1,500}"
+"""The end of a traceback in an installed package, which unlike the user's own code has no misspelt names."""
 
 CAUSES = (
     Cause(
@@ -43,6 +48,7 @@ CAUSES = (
             certain(messages.TORCH_SYMBOL, without=(_TORCH_ITSELF_IS_MIXED, _ONLY_IMAGE_DECODING)),
             certain(
                 "detected that pytorch and torch[a-z_]{2,16} were compiled with different cuda",
+                r"cannot find dgl c\+\+ (?:graphbolt|sparse) library",
                 r"operator torchvision::\w{1,30} does not exist",
                 r"couldn't load custom c\+\+ ops\. this can happen if your pytorch and torchvision",
             ),
@@ -70,17 +76,65 @@ CAUSES = (
     Cause(
         "package-needs-other-torch",
         "combination",
-        summary="{the_package} uses a name that the installed torch, or its Triton, torchvision or torchaudio, lacks",
+        summary="{the_package} was written for another release of torch, or of its Triton, torchvision or torchaudio",
         fix="install releases of {the_package} and torch from about the same time, and the Triton that torch pins",
         signs=(
             likely(
                 r"importerror: cannot import name '\w{1,60}' from '(?:torch|torchvision|torchaudio|triton)[.']",
                 rf"attributeerror: module 'torch[\w.]{{0,30}}' has no attribute '(?:{_CAME_OR_WENT})",
-                r"error: no module named '(?:torch\._six|torchvision\.transforms\.functional_tensor|triton\.ops)'",
+                r"error: no module named '(?:torch\.(?!_c')|torchvision\.|torchaudio\.|triton\.)[\w.]{1,60}'(?!;)",
                 r"fatal error: thc/thc\w{0,20}\.h: no such file",
+                r"error: (?:identifier)? ['\"](?:at_check|thc[a-z_]{1,30})['\"] (?:is undefined|was not declared)",
                 r"attributeerror: module 'triton[\w.]{0,30}' has no attribute",
                 r"deprecatedtypeproperties['\"] to ['\"]c10::scalartype",
                 "cannot find a working triton installation",
+                r"(?:import|runtime|value|assertion)error: .{0,120} requires? (?:py)?torch (?:version)? [>\d]",
+                r"require users to upgrade torch to at least",
+                r"infer_schema\(func\): (?:parameter \w{1,40}|return) has unsupported type",
+                "got an unexpected keyword argument 'enable_gqa'",
+                r"\"triu_tril_cuda_template\" not implemented for 'bfloat16'",
+            ),
+            likely(r"weights only load failed\. .{0,200} in pytorch 2\.6, we changed the default").worded(
+                "{the_package} loads a checkpoint in a way that torch refuses from 2.6",
+                "upgrade {the_package}; or, if you trust the checkpoint, set TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1",
+            ),
+            likely(
+                r"(?:dynamo|torch\.compile) is not supported on python 3", "not yet supported for torch.compile"
+            ).worded("{the_torch} has no torch.compile for this Python", "use a newer torch, or an older Python"),
+            possible(rf"{_FROM_A_PACKAGE} attributeerror: module 'torch[\w.]{{0,30}}' has no attribute"),
+        ),
+    ),
+    Cause(
+        "packages-out-of-step",
+        "combination",
+        summary="two installed packages are of releases that do not work together",
+        fix="install the release that the message names, or else releases of both from about the same time",
+        signs=(
+            likely(
+                r"is used but incompatible\. please install",
+                r"numba needs numpy [\d.]+ or less",
+                r"jaxlib (?:is)? version [\w.]{1,20},? (?:but this version of jax|is newer than and incompatible)",
+                r"(?:import|runtime)error: .{0,60} requires? [\w-]{2,40} [>=<]{2} \d .{0,40} but (?:got|found)",
+                r"importerror: .{0,80} requires the latest version of",
+                r"was removed in jax v\d",
+                rf"importerror: cannot import name '\w{{1,60}}' from '{_GPU_PACKAGES}[.']",
+            ),
+            possible(
+                rf"attributeerror: module '{_GPU_PACKAGES}[\w.]{{0,30}}' has no attribute",
+                r"attributeerror: 'tensorrt[\w.]{1,60}' object has no attribute",
+                r"(?:fwd|bwd|forward|backward)\(\): incompatible function arguments",
+            ),
+            likely(r"but it is not compatible with the installed jaxlib version").worded(
+                "JAX ignores its CUDA plugin, which is of another version than jaxlib",
+                "install jax, jaxlib and the plugin in one and the same version",
+            ),
+            likely(r"flashinfer-[a-z-]{1,20} version \([\w.+]{1,30}\) does not match flashinfer").worded(
+                "FlashInfer and its package of prebuilt kernels are of different versions",
+                "install flashinfer-python, flashinfer-cubin and flashinfer-jit-cache in one and the same version",
+            ),
+            likely("transformer engine package version mismatch").worded(
+                "the parts of Transformer Engine are of different versions",
+                "uninstall every transformer-engine package, then install 'transformer-engine[pytorch]' in one version",
             ),
         ),
     ),
@@ -134,6 +188,9 @@ CAUSES = (
                 "error: (?:detectron2 is|pytorch3d is)? not compiled with (?:gpu|cuda) support",
                 "error: (?!this ctranslate2|torch) .{0,80} not (?:compiled|built) with (?:cuda|gpu) support",
                 "the library is compiled without cuda support",
+                "device api (?:cuda|gpu) is not enabled",
+                "not implemented for cpu only build",
+                "compile with use_cuda=1 to enable gpu",
                 "xgboost version not compiled with gpu support",
                 "(?:gpu|cuda) tree learner was not enabled in this build",
                 "cannot use gpu because you have installed cpu version paddlepaddle",
@@ -156,7 +213,11 @@ CAUSES = (
                 "install the wheel of {the_package} for your torch and CUDA, or build it again with CUDA_HOME set and "
                 "--no-build-isolation; do not run from inside its source folder",
             ),
-            possible("cuda setup failed despite (?:gpu|cuda) being available"),
+            possible(
+                "cuda setup failed despite (?:gpu|cuda) being available",
+                "'nonetype' object has no attribute 'c(?:de)?quantize_",
+                'there is no registered platform called "cuda"',
+            ),
         ),
         explains=("package-fell-back-to-cpu",),
     ),
@@ -236,6 +297,14 @@ CAUSES = (
                 "fp8e4nv data type is not supported on cuda arch",
                 r"_scaled_mm is only supported on cuda devices with compute capability",
                 r"device compute capability [\d.]+ or higher required for fp8",
+            ),
+            possible(
+                r"identifier \"__h(?:fma|add|mul|sub)2?\" is undefined",
+                r"no instance of overloaded function \"atomicadd\" matches",
+            ).worded(
+                "the build includes a GPU architecture that is too old for the package's kernels",
+                "name only your GPU in TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES; if it is the old one, use "
+                "another backend",
             ),
             likely(r"feature '[^']{1,60}' requires \.target sm_", r"' not supported on \.target 'sm_"),
             likely("out of resource: shared memory, required").worded(

@@ -246,6 +246,8 @@ def _by_gpu(facts: Facts) -> dict[str, Certainty]:
         said["cudnn-arch-dropped"] = Certainty.POSSIBLE
     if 0 < facts.sm < 80:
         said["tf32-tolerance"] = Certainty.NONE
+    if facts.sm:
+        said["gpu-before-ampere"] = Certainty.LIKELY if facts.sm < 80 else Certainty.NONE
     if facts.sm and compatibility.toolkit_lacks_gpu(facts.cuda, facts.capability):
         said["toolkit-lacks-gpu"] = Certainty.CERTAIN
     if facts.sm >= 100:  # FlashInfer leaves out a GPU that its toolkit does not know, and then calls it too old.

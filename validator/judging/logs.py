@@ -1,9 +1,11 @@
 """Turns a log into problems: the causes that it shows, each with the package at fault."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 
+from validator.catalog import gpus
 from validator.causes import CauseId, fill, messages, search
 from validator.causes.search import Hit, Place, Scan
 from validator.judging import log_facts, remedies
@@ -14,13 +16,14 @@ from validator.judging.problems import Problem, Weight, note
 from validator.libraries import nvidia
 from validator.libraries.table import LIBRARIES
 from validator.model import Finding
+from validator.util import versions
 
 _AFTER_AN_ASSERTION = (
     "a kernel's assertion failed, usually on an index or a label that is out of range, and later CUDA errors only "
     "follow from that. CUDA_LAUNCH_BLOCKING=1 shows the call that did it"
 )
 _TOO_GENERIC = (
-    "this error can come from the program as well as from the stack, and no known version points to either. "
+    "this error can come from the program as well as from the stack, and the known versions do not decide. "
     "`validator check` tests this environment on its GPU; --gpu, --driver and --cuda may tell `explain` enough"
 )
 
@@ -34,7 +37,11 @@ _OF_A_PACKAGE: tuple[CauseId, ...] = (
     "gpu-unsupported-by-library",
     "driver-too-new-for-package",
     "cuda-python-too-new-for-package",
+    "packages-out-of-step",
+    "glibc-too-new",
 )
+_MENDED_BY_VERSIONS = (*_OF_GPU_CODE, *_MISSING, *_OF_A_PACKAGE, "cudnn-arch-dropped", "triton-ptxas-too-old")
+_AGAINST_TORCH: tuple[CauseId, ...] = ("extension-built-for-other-torch", "package-needs-other-torch")
 _BEING_BUILT = r"failed (?:building wheel for|to build) `?(?!installable)([\w.-]{1,60})"
 
 # These patterns are over a log in lower case and without white space.
@@ -88,7 +95,21 @@ def examine(text: str | Iterable[str], told: Facts, host: Facts | None = None) -
         problems.append(note(_TOO_GENERIC))
     if hits and facts.driver != stated.driver:
         problems.append(note(f"this assumes that the log is from this host, with driver {facts.driver}"))
-    return judge(problems, facts)
+    judged = judge(problems, facts)
+    return replace(judged, findings=[_with_solve_command(finding, facts) for finding in judged.findings])
+
+
+def _with_solve_command(finding: Finding, facts: Facts) -> Finding:
+    """Ends the fix with the command that finds other versions, if versions can mend the cause."""
+    if finding.id not in _MENDED_BY_VERSIONS:
+        return finding
+    wanted = [finding.package] if finding.package else ["--from", "."]
+    if finding.package and finding.id in _AGAINST_TORCH and (release := versions.trim(facts.torch or "", 3)):
+        wanted.append(f"torch=={release}")
+    host = {"--gpu": facts.gpu if gpus.identify(facts.gpu or "") else facts.capability, "--driver": facts.driver}
+    flags = [word for flag, value in host.items() if value for word in (flag, value)]
+    command = shlex.join(["validator", "solve", *wanted, *flags])
+    return finding.model_copy(update={"fix": f"{finding.fix}. To find versions that work, run `{command}`"})
 
 
 def _scan(text: str | Iterable[str]) -> Scan:
