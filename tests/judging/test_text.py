@@ -208,8 +208,8 @@ def test_a_consequence_gives_way_to_its_root_in_either_order(root, consequence, 
 
 
 def test_a_name_that_torch_lacks_is_a_matter_of_versions_only_in_an_installed_package():
-    torchs = "File \"/v/site-packages/torch/__init__.py\", line 9\nAttributeError: module 'torch' has no attribute 'a'"
-    assert match(f'File "/v/site-packages/peft/a.py", line 1\n{torchs}', Facts()) == ["package-needs-other-torch"]
+    torchs = "File \"/site-packages/torch/__init__.py\", line 9\nAttributeError: module 'torch' has no attribute 'a'"
+    assert match(f'File "/site-packages/peft/a.py", line 1\n{torchs}', Facts()) == ["package-needs-other-torch"]
     assert match(f'File "/app/a.py", line 1\n{torchs}', Facts()) == []
 
 

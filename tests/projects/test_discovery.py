@@ -110,7 +110,7 @@ PROJECTS = {
             "compose.nvidia.yaml": "services: {app: {build: {args: ['BACKEND=${BACKEND:-cu128}', HF_TOKEN=hunter22]}}}",
         },
         "12.8 2.7.1 None",
-        "cuda12.8-torch2.7.1",
+        "cuda12.8-torch2.7.1-py3.11",
         "with --build-arg BACKEND=cu128, as app in compose.nvidia.yaml does",
     ),
     "a bake file": (
@@ -122,7 +122,7 @@ PROJECTS = {
     "a CPU build, and nothing that names another": (
         {"Dockerfile": SWITCHED},
         "None 2.7.1 None",
-        "cuda12.6-torch2.7.1",
+        "cuda12.6-torch2.7.1-py3.11",
         "pass it with --build-arg",
     ),
     "an argument that turns the GPU on": (
@@ -155,7 +155,7 @@ PROJECTS = {
     "torch only in an extra for something else": (
         {"pyproject.toml": manifest(["ctranslate2"], convert=["torch"], dev=["torch"])},
         "None None None ctranslate2",
-        None,
+        "py3.12",
         "pass --from 'pyproject.toml[NAME]' with one of convert, dev",
     ),
     "cog": (
@@ -232,7 +232,7 @@ PROJECTS = {
     "a pin that replaces the base's torch": (
         {"Dockerfile": "FROM pytorch/pytorch:2.1.2-cuda11.8-cudnn8-runtime\nRUN pip install torch==2.4.1"},
         "11.8 2.4.1 None",
-        "cuda11.8-torch2.4.1+cu121",
+        "cuda11.8-torch2.4.1+cu121-py3.10",
         "",
     ),
     "a wheel that is downloaded first": (
@@ -244,6 +244,31 @@ PROJECTS = {
         "12.8 2.8.0 3.12 fast",
         "cuda12.8-torch2.8.0-py3.12",
         "built for one torch, so no other stack is offered",
+    ),
+    "an image whose own Python takes the packages, whatever .python-version says": (
+        {
+            "Dockerfile": "FROM pytorch/pytorch:2.6.0-cuda12.4-cudnn9-devel\nRUN uv pip install --system rich",
+            ".python-version": "3.13",
+        },
+        "12.4 2.6.0 None rich",
+        "cuda12.4-torch2.6.0-py3.11-devel",
+        "",
+    ),
+    "a setup.py that reads its requirements from a file": (
+        {
+            "Dockerfile": "FROM python:3.10\nCOPY . .\nRUN pip install -e .",
+            "setup.py": "setup(install_requires=open('requirements.txt').read().splitlines())",
+            "requirements.txt": "torch==2.4.1\nrich",
+        },
+        "None 2.4.1 3.10 rich",
+        "cuda12.1-torch2.4.1-py3.10",
+        "",
+    ),
+    "a script that swaps the CPU's build for the GPU's": (
+        {"requirements.txt": "onnxruntime==1.22.0", "install.py": "install(CHOICES['cuda'])"},
+        "None None None onnxruntime",
+        "py3.12",
+        "in the matrix the files install onnxruntime, which has no GPU code",
     ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
@@ -267,7 +292,7 @@ def test_a_project_gives_todays_stack_and_says_what_it_could_not_decide(project,
     found = written.data["found"]
     assert " ".join(map(str, [found["cuda"], found["torch"], found["python"], *found["packages"]])) == expected
     read = matrix(written.text, folder)
-    assert (cells(written.text)[0].id if read.include else None) == first
+    assert cells(written.text)[0].id == first
     assert words in " ".join(written.notes) and "hunter22" not in written.text
     dependencies.flatten(read.extras[0].packages)
 
@@ -294,8 +319,9 @@ def test_candidates_stay_in_the_projects_range_and_with_its_wheels(project):
     assert len(cells(draft().text)) == 1
 
 
-def test_no_deps_is_kept_and_a_library_that_it_replaces_is_todays_alone(project):
-    steps = "RUN pip install torch==2.8.0\nRUN pip install --no-deps httpx==0.23.0 nvidia-nccl-cu12==2.28.3 -r b.txt"
+@pytest.mark.parametrize("flag", ["--no-deps", "--no-dependencies"])
+def test_no_deps_is_kept_and_a_library_that_it_replaces_is_todays_alone(project, flag):
+    steps = f"RUN pip install torch==2.8.0\nRUN pip install {flag} httpx==0.23.0 nvidia-nccl-cu12==2.28.3 -r b.txt"
     folder = project({"Dockerfile": f"FROM python:3.12\n{steps}", "b.txt": "rich"})
     text = draft().text
     today, candidate = (matrix(text, folder).extras_for(cell).packages for cell in cells(text)[:2])
@@ -323,13 +349,14 @@ def test_no_deps_is_kept_and_a_library_that_it_replaces_is_todays_alone(project)
 def test_an_install_step_that_is_not_followed_is_named(project, step, words):
     project({"Dockerfile": f"FROM python:3.12\nRUN pip install torch\nRUN {step}"})
     written = draft()
-    assert [note.startswith("Dockerfile:3 ") and words in note for note in written.notes] == ([True] if words else [])
+    notes = written.notes[:-1]  # The last says where the candidates come from.
+    assert [note.startswith("Dockerfile:3 ") and words in note for note in notes] == ([True] if words else [])
     assert set(matrix(written.text).extras[0].system_packages) <= {"sox"}
 
 
 def test_build_arguments_choose_the_variant(project, cli):
     project({"Dockerfile": SWITCHED})
-    start = ["init", "--from", ".", "--format", "json", "--driver", "580", "--gpu", "H100", "--build-arg"]
+    start = ["init", "--from", ".", "--format", "json", "--driver", "580", "--gpu", "H100", "--offline", "--build-arg"]
     printed = json.loads(cli(*start, "BACKEND=cu118").stdout)
     assert printed["found"]["cuda"] == "11.8" and 'args: {"BACKEND": "cu118"}' in printed["matrix"]
     assert "Dockerfile has no `ARG BACKEN`" in cli(*start, "BACKEN=cu118").stderr
@@ -352,4 +379,4 @@ def test_an_unpinned_torch_is_left_to_the_packages_that_may_hold_it_back(project
 
 def test_a_compose_file_that_cannot_be_read_is_named(project):
     project({"Dockerfile": SWITCHED, "compose.yaml": "services:\n\tapp: {}"})
-    assert "passed over a file: compose.yaml:2: not valid YAML" in draft().notes[-1]
+    assert "passed over a file: compose.yaml:2: not valid YAML" in " ".join(draft().notes)

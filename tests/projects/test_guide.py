@@ -21,7 +21,7 @@ def follow(site, guide):
     blocks = dict(re.findall(r"```(dockerfile|requirements)\n(.*?)```", guide, re.S))
     projects.write(site.folder, {"Dockerfile": blocks["dockerfile"], "requirements.txt": blocks["requirements"]})
     more = {
-        "init": ["--gpu", "H100", *(f"--set={key}={value}" for key, value in site.settings.items())],
+        "init": ["--gpu", "H100", "--offline", *(f"--set={key}={value}" for key, value in site.settings.items())],
         "plan": ["--gpu", "H100"],
         "run": site.flags,
     }

@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support import fakes
 from tests.support.matrices import cells, matrix
 from validator.commands import init
 from validator.commands.hosts import HostChoice
@@ -156,7 +158,8 @@ PROJECTS = {
 
 
 def draft(source=".", driver="580", gpu="H100", folder="."):
-    return init.draft_from(Path(source), Choices(), Path(folder), Site(), HostChoice([driver], [gpu]), Silence())
+    hosts = HostChoice([driver], [gpu])
+    return init.draft_from(Path(source), Choices(), Path(folder), Site(), hosts, Silence(), offline=True)
 
 
 @pytest.mark.parametrize("name", PROJECTS)
@@ -239,7 +242,7 @@ def test_a_login_in_a_dockerfile_is_not_copied(project):
 
 
 def test_json_writes_nothing_and_plan_accepts_what_is_written(project, cli):
-    folder, host = project(SERVICE), ["--driver", "580", "--gpu", "H100"]
+    folder, host = project(SERVICE), ["--driver", "580", "--gpu", "H100", "--offline"]
     printed = json.loads(cli("init", "--from", ".", "--format", "json", *host).stdout)
     assert (list(printed), (folder / "matrix.yaml").exists()) == (["found", "matrix"], False)
     assert "Today: cuda12.4-torch2.6.0-py3.11-ubuntu22.04" in cli("init", "--from", ".", *host).stdout
@@ -314,3 +317,25 @@ def test_a_token_in_a_dockerfile_becomes_a_reference(project, url):
     text = draft().text
     (name,) = re.findall(r"\$\{(\w+)\}", text)
     assert "x7Gh2kPq9ZmB4tRw" not in text and f"Set {name} to it" in text
+
+
+def drafted_online(site):
+    site.write("requirements.txt", "torch==2.11.0\nheld==1.0")
+    settings = [f"--set={key}={value}" for key, value in site.settings.items()]
+    done = site.cli("init", "--from", ".", "--format", "json", "--gpu", "H100", "--driver", "580", *settings)
+    return cells(json.loads(done.stdout)["matrix"]), " ".join(done.stderr.split())
+
+
+def test_the_candidate_is_the_newest_stack_that_the_packages_allow(local_site, tmp_path_factory):
+    wheels = shutil.copytree(local_site.index.folders["simple"], tmp_path_factory.mktemp("solved") / "wheels")
+    local_site.index.folders["simple"] = wheels
+    fakes.torch_wheels(wheels, "2.12.0", "9.20.0.48")
+    fakes.wheel(wheels, "held", "1.0", requires=["torch<2.14"])
+    found, said = drafted_online(local_site)
+    assert [cell.torch.partition("+")[0] for cell in found] == ["2.11.0", "2.12.0"], said
+    assert "built-in tables" not in said
+
+
+def test_the_tables_stand_in_for_an_index_that_does_not_know_the_packages(local_site):
+    (_, *candidates), said = drafted_online(local_site)
+    assert candidates and "built-in tables" in said and "held" in said

@@ -70,7 +70,7 @@ CAUSES = (
                 r"cudasuccess \((?:999|30) vs\. 0\) unknown error",
                 "/dev/nvidia-uvm'?: no such file",
             ),
-            possible(*_UNKNOWN, "cuda driver initialization failed"),
+            possible(*_UNKNOWN, "cuda driver initialization failed", r"initialization error \(error 3\)"),
         ),
         explains=_NO_USABLE_GPU,
     ),

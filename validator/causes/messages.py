@@ -125,6 +125,7 @@ CUDA_UNAVAILABLE = (
     "no compatible cuda device is available",
     "error: .{0,60} cuda (?:is)? (?:not |un)available",
     "no compatible gpus were discovered",
+    r"_cpu_?\" not implemented for 'half'",
     "unsloth (?:currently only works on nvidia|cannot find any torch accelerator)",
 )
 NO_PLAN = (
@@ -151,7 +152,7 @@ HANDLE_FAILED = (
     "cusolver_status_internal_error .{0,20} cusolverdncreate",
     "dnn library initialization failed",
 )
-NO_DNN = ("dnn library is not found", "dnn library initialization failed")
+NO_DNN = ("dnn library is not found", "fail to find the dnn implementation", "dnn library initialization failed")
 NOT_CLOSE = ("tensor-likes are not close", "greatest absolute difference:", "not equal to tolerance rtol")
 TRITON = ("triton", "inductor")
 TRITON_PTXAS = ("make_cubin", "internal triton ptx codegen error", "ptxaserror", "compile_ptx_to_cubin")

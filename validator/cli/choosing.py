@@ -26,6 +26,7 @@ def init(
     build_arg: Annotated[flags.Texts, Option(metavar="NAME=VALUE", help="An argument of the Dockerfile.")] = None,
     job: flags.Job = None,
     site: flags.Settings = None,
+    offline: flags.Offline = False,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     form: flags.Format = "table",
 ) -> None:
@@ -41,9 +42,9 @@ def init(
     settings = inputs.with_settings(Matrix("the command line"), site).site
     if project:
         choices = Choices(target=target, job=job, arguments=command.build_arguments(build_arg or ()))
-        draft = command.draft_from(project, choices, path.parent, settings, hosts.choice(), output.Lines())
+        draft = command.draft_from(project, choices, path.parent, settings, hosts.choice(), output.Lines(), offline)
     else:
-        draft = command.draft(settings, hosts.choice(), output.Lines())
+        draft = command.draft(settings, hosts.choice(), output.Lines(), offline)
     for note in draft.notes:
         output.say("\n".join(wrap(note, "note: ")))
     if not writes:
@@ -64,9 +65,7 @@ def plan(
         Option(help="The backend to predict for. With kubernetes, its nodes are the hosts."),
     ] = "auto",
     site: flags.Settings = None,
-    offline: Annotated[
-        bool, Option("--offline", help="Ask no index or registry, and use only the built-in facts.")
-    ] = False,
+    offline: flags.Offline = False,
     gate: Annotated[bool, Option("--gate", help="Exit as `run` would if the predictions came true.")] = False,
     form: flags.ReportFormat = "table",
     details: flags.Details = False,

@@ -48,6 +48,7 @@ Prefer = Annotated[
     Option(metavar="WHAT", help="What decides between cells that work: newest, smallest, oldest-driver or fastest."),
 ]
 Target = Annotated[str | None, Option(metavar="STAGE", help="The Dockerfile's stage.  [default: the last]")]
+Offline = Annotated[bool, Option("--offline", help="Ask no index or registry, and use only the built-in facts.")]
 Job = Annotated[str | None, Option(metavar="NAME", help="The job to read, if the file is a GitHub workflow.")]
 
 

@@ -7,21 +7,33 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
+
+from validator.catalog import images
+from validator.commands import solve
 from validator.commands.hosts import HostChoice
 from validator.matrix import dockerfile, expand, reader, spellings
-from validator.matrix.model import Site
+from validator.matrix.model import Cell, Site
 from validator.model import Host
 from validator.plan import starter
-from validator.projects import discovery, files, matrices
+from validator.projects import discovery, files, matrices, needs
+from validator.projects.discovery import Project
 from validator.projects.matrices import Step
 from validator.projects.readings import Choices
 from validator.reports.formats.layout import wrap
 from validator.reports.wording import describe_host
+from validator.resolving import pin_overrides
 from validator.resolving.resolver import Resolver
+from validator.solving.answers import Solution
 from validator.sources import private_urls, published, site_settings
-from validator.util.errors import UsageError
+from validator.util import versions
+from validator.util.errors import CellProblem, UsageError, ValidatorError
 from validator.util.tasks import Progress
-from validator.util.wording import counted
+from validator.util.wording import counted, listed
+
+_BY_TABLES = "the candidates come from the built-in tables, so the project's packages may not install with them"
+_MOST_MOVED = 5
+"""Each package that a candidate moves is a part of the cell's name."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +49,10 @@ class Draft:
     notes: Sequence[str] = ()
 
 
-def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
+def draft(site: Site, hosts_wanted: HostChoice, progress: Progress, offline: bool = False) -> Draft:
     settings, hosts = _written_settings(site), hosts_wanted.hosts(progress)
-    choice, suits = starter.choose(hosts, *_offered(site, hosts[0].arch)), _in_words(hosts)
+    choice = starter.choose(hosts) if offline else starter.choose(hosts, *_offered(site, hosts[0].arch))
+    suits = _in_words(hosts)
     lines = matrices.of_axes(choice.cudas, choice.torches, choice.excluded, suits)
     data = {"cells": choice.size, "cuda": choice.cudas, "torch": choice.torches}
     return Draft(
@@ -48,7 +61,13 @@ def draft(site: Site, hosts_wanted: HostChoice, progress: Progress) -> Draft:
 
 
 def draft_from(
-    source: Path, choices: Choices, folder: Path, site: Site, hosts_wanted: HostChoice, progress: Progress
+    source: Path,
+    choices: Choices,
+    folder: Path,
+    site: Site,
+    hosts_wanted: HostChoice,
+    progress: Progress,
+    offline: bool = False,
 ) -> Draft:
     """Drafts a matrix from a project's files. `folder` is where the matrix will lie.
 
@@ -68,8 +87,11 @@ def draft_from(
             f"{bound.where} takes wheels that were built for one torch, so no other stack is offered; "
             "to try one, add its row, and give it those wheels' build for it under `overrides`"
         )
+    elif offline or not project.packages or not all(host.gpus for host in hosts):
+        offers = starter.candidates(today.cell, project, hosts)
+        project.notes += [_BY_TABLES] if offers and project.packages else []
     else:
-        offers = starter.candidates(today.cell, project, hosts, *_offered(site, arch))
+        offers = _solved(today.cell, project, hosts, site, progress)
     steps = [today, *rows, *offers]
     text = matrices.whole(
         matrices.of_project(project, steps, _in_words(hosts), folder), hosts_wanted.targets(), settings
@@ -79,6 +101,39 @@ def draft_from(
     details = ["", f"Today: {today.cell.id}", *(line for reason in today.reasons for line in wrap(reason, "  "))]
     details += [line for step in offers for line in wrap(f"{step.reasons[0]}, {step.cell.id}")]
     return Draft(text, data, counted(len(steps), "cell"), [*details, ""], project.notes)
+
+
+def _solved(today: Cell, project: Project, hosts: Sequence[Host], site: Site, progress: Progress) -> list[Step]:
+    """Returns the newest stacks that the project's packages allow, or the tables' offers if the solver finds none."""
+    python = versions.trim(today.python or "", 2) or None
+    try:
+        answer = solve.newest_for(project, python, hosts, site, progress)
+    except (CellProblem, ValidatorError) as error:
+        why = str(error).partition("\n")[0]
+    else:
+        cells = [_as_cell(solution, today, project) for solution in answer.solutions]
+        if cells and all(len(cell.versions) <= _MOST_MOVED for cell in cells):
+            return [
+                Step(cell, [f"Candidate: the newest stack that the packages allow on {listed(solution.hosts)}"])
+                for cell, solution in zip(cells, answer.solutions, strict=True)
+                if cell.versions or starter.age(cell) != starter.age(today)
+            ]
+        why = "the newest stack moves too many of the project's pins" if cells else "no stack runs on the hosts"
+    project.notes.append(f"{_BY_TABLES}. The reason: {why.removesuffix('.')}")
+    return starter.candidates(today, project, hosts)
+
+
+def _as_cell(solution: Solution, today: Cell, project: Project) -> Cell:
+    """Returns a solution's cell. A package is an axis of it if the project's own entry would give another release."""
+    moved = {held.package for held in solution.held_back}
+    for package in project.packages:
+        name = needs.name_of(package) or ""
+        if name in solution.pins and package.kind != "wheel":
+            allowed = Requirement(package.text).specifier
+            moved |= set() if allowed.contains(solution.pins[name], prereleases=True) else {name}
+    axes = [(name, solution.pins[name]) for name in sorted(moved) if not pin_overrides.follows_torch(name)]
+    system = today.os if images.patches(solution.cuda, today.os) else None
+    return Cell(solution.cuda, None, solution.torch, solution.python, system, today.flavor, versions=tuple(axes))
 
 
 def build_arguments(texts: Sequence[str]) -> dict[str, str]:

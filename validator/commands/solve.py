@@ -109,7 +109,7 @@ def _solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
     return answer
 
 
-def newest_for(project: "Project", hosts: Sequence[Host], site: Site, progress: Progress) -> Answer:
+def newest_for(project: "Project", python: str | None, hosts: Sequence[Host], site: Site, progress: Progress) -> Answer:
     """Returns the newest stack for a project, whose pins of torch and other GPU packages give way."""
     today = repairs.of_project(project)
     sources = extra_indexes.with_logins(site_settings.prepare(site), today.packages)
@@ -117,7 +117,7 @@ def newest_for(project: "Project", hosts: Sequence[Host], site: Site, progress: 
     user = user_packages.sort(today.packages, sources)
     user.torch_build = None
     named = sorted(project.names, key=lambda name: (not cuda_needs.decides_stack(name), name == "torch", name))
-    return Solver(Question(user, named, today=others), sources, progress).answer(places_of(hosts), Choices())
+    return Solver(Question(user, named, python, others), sources, progress).answer(places_of(hosts), Choices())
 
 
 def as_installed(target: str, entry: Package, python: str | None, arch: str, site: Site, progress: Progress) -> Subject:

@@ -115,31 +115,29 @@ def _grade_of_outlook(outlook: Judgement, described: bool) -> Grade:
     return Grade(_LIMITED, limits[0]) if limits else Grade(_SOUND)
 
 
-def candidates(
-    start: Cell, project: Project, hosts: Sequence[Host], published: Published, resolver: Resolver | None
-) -> list[Step]:
-    """Returns the stacks that a project could move to, among those that the site has.
+def candidates(start: Cell, project: Project, hosts: Sequence[Host]) -> list[Step]:
+    """Returns the stacks that a project could move to, by the built-in tables alone.
 
     They are the next torch, the newest that PyPI has for today's CUDA major, and the newest of all. A project that
     names no torch gets only other CUDA versions.
     """
     arch, grades = hosts[0].arch, {}
-    with_base = {versions.build_of(cuda) for cuda in published("cuda")}
+    with_base = {versions.build_of(cuda) for cuda in built_in("cuda")}
     for minor, release in {versions.trim(release, 2): release for release in wheels.torch_releases()}.items():
         for cuda in map(versions.cuda_of, sorted(with_base.intersection(wheels.torch_builds(release, arch)))):
             system = start.os if images.patches(cuda, start.os) else None
             cell = matrices.with_python(Cell(cuda, None, minor, start.python, system, start.flavor), project, arch)
-            grades[cell] = _grade(cell, hosts, resolver).level
-    pool = [cell for cell in grades if grades[cell] != _USELESS and _age(cell) != _age(start)]
+            grades[cell] = _grade(cell, hosts, None).level
+    pool = [cell for cell in grades if grades[cell] != _USELESS and age(cell) != age(start)]
     inside = [cell for cell in pool if project.allows("torches", wheels.newest_release(str(cell.torch)) or "")]
     pool = inside if len({cell.torch for cell in inside}) > 1 else pool  # A narrower range is a pin, and gives way.
-    pool = [cell for cell in pool if _age(cell) > _age(start)] or pool
+    pool = [cell for cell in pool if age(cell) > age(start)] or pool
     pool = [cell for cell in pool if grades[cell] == min(map(grades.__getitem__, pool))]
     if not (project.uses_torch or start.image):
         return _other_cudas(start, pool)
-    pool.sort(key=lambda cell: (_age(cell)[0], _is_on_pypi(cell), _age(cell)))
-    newer = [cell for cell in pool if () < _age(start)[0] < _age(cell)[0]]
-    majors = [versions.trim(cell.cuda, 1) for cell in (start, *sorted(pool, key=lambda c: _age(c)[1])) if cell.cuda]
+    pool.sort(key=lambda cell: (age(cell)[0], _is_on_pypi(cell), age(cell)))
+    newer = [cell for cell in pool if () < age(start)[0] < age(cell)[0]]
+    majors = [versions.trim(cell.cuda, 1) for cell in (start, *sorted(pool, key=lambda c: age(c)[1])) if cell.cuda]
     major = majors[0] if start.cuda else next((major for major in majors if major >= "12"), "")
     of_major = [cell for cell in pool if versions.matches(major, str(cell.cuda)) and _is_on_pypi(cell)]
     offers = (
@@ -151,7 +149,7 @@ def candidates(
     return [Step(cell, [f"Candidate: {chosen[cell]}"]) for cell in pool if cell in chosen]
 
 
-def _age(cell: Cell) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def age(cell: Cell) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Returns the minor versions of a cell's torch and CUDA, as a sort key."""
     return versions.parts(cell.torch or "")[:2], versions.parts(cell.cuda or "")[:2]
 
@@ -162,6 +160,6 @@ def _is_on_pypi(cell: Cell) -> bool:
 
 def _other_cudas(start: Cell, suiting: Sequence[Cell]) -> list[Step]:
     """Returns a cell without torch for the newest CUDA of each major that is newer than today's."""
-    newer = sorted((cell for cell in suiting if () < _age(start)[1] < _age(cell)[1]), key=lambda cell: _age(cell)[1])
+    newer = sorted((cell for cell in suiting if () < age(start)[1] < age(cell)[1]), key=lambda cell: age(cell)[1])
     newest = {versions.trim(str(cell.cuda), 1): replace(start, cuda=cell.cuda, os=cell.os) for cell in newer}
     return [Step(cell, [f"Candidate: the newest CUDA {major} that suits the hosts"]) for major, cell in newest.items()]

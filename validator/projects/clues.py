@@ -47,6 +47,9 @@ _CUDA_TAG = re.compile(
     r"(?P<cuda>\d+\.\d+(\.\d+)?)-(?P<cudnn>cudnn\d*-)?(?P<flavor>base|runtime|devel)(-(?P<os>[a-z][\w.]*))?"
 )
 _PYTORCH_TAG = re.compile(r"(?P<torch>\d\.\d+(\.\d+)?)-cuda(?P<cuda>\d+\.\d+)-cudnn\d+-(?P<flavor>runtime|devel)")
+_PYTORCHS_PYTHONS = {(2, 10): "3.12", (2, 4): "3.11", (1, 13): "3.10"}
+"""The Python of pytorch/pytorch, by the first release that has it."""
+_DEBIANS_PYTHONS = {"11": "3.9", "bullseye": "3.9", "12": "3.11", "bookworm": "3.11", "13": "3.13", "trixie": "3.13"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,14 @@ class BaseTag:
     os: str | None = None
     flavor: str | None = None
     has_cudnn: bool = False
+
+    @property
+    def usual_python(self) -> str | None:
+        """Returns the Python of an image whose tag does not name one, if that is known."""
+        if self.family == "pytorch":
+            release = versions.parts(str(self.torch))
+            return next((python for first, python in _PYTORCHS_PYTHONS.items() if release >= first), None)
+        return _DEBIANS_PYTHONS.get(self.tag.partition("-")[0]) if self.repository.endswith("debian") else None
 
     @property
     def brings_torch(self) -> bool:

@@ -97,7 +97,7 @@ class Project:
             if others:
                 yield _disagreement(label, chosen, others)
         toolkit, build = self.installed[0].says("cuda"), self.says("build")
-        if toolkit and build and versions.build_of(toolkit.value) != build.value:
+        if toolkit and build and self.uses_torch and versions.build_of(toolkit.value) != build.value:
             yield (
                 f"the files disagree: the CUDA toolkit is {toolkit.value} in {toolkit.where}, "
                 f"but torch is built for CUDA {versions.cuda_of(build.value)} in {build.where}"
@@ -167,6 +167,12 @@ _USUAL_WORD = re.compile(
     r"|deps|envs?|environments?|conda|pyproject|pixi|uv|poetry|(py)?lock|cog|txt|in|toml|ya?ml|py|gpu|cu(da|dnn)?|nvidia"
     r"|(py)?torch|linux|ubuntu|x|base|app|main|full|runtime|prod(uction)?|release|latest"
 )
+_INSTALL_SCRIPTS = ("install*.py", "install*.sh", "setup*.sh", "launch.py")
+_GPU_BUILDS = {
+    "onnxruntime": "onnxruntime-gpu",
+    "jax": "jax[cuda12] or jax[cuda13]",
+    "paddlepaddle": "paddlepaddle-gpu",
+}
 _OWN, _OTHER_PART, _ASIDE = range(3)
 
 
@@ -214,7 +220,23 @@ class _Folder:
             self._notes.append(f"to start from another of the project's files, name it after --from: {brief(names, 8)}")
         beside = [each for each in unused if each in lists and self._is_main(each.path)]
         compared = [*beside, *(job for job in jobs if job.cuda and job not in installed)]
-        return Project(installed, self._consulted(installed, compared), compared, self._notes)
+        project = Project(installed, self._consulted(installed, compared), compared, self._notes)
+        if not (project.says("cuda") or project.says("torch") or project.says("image")):
+            self._notes += self._what_is_left_open(project)
+        return project
+
+    def _what_is_left_open(self, project: Project) -> Iterator[str]:
+        """Yields notes on where a project whose files state no stack may get it from."""
+        for script in (path for name in _INSTALL_SCRIPTS for path in sorted(self._top.glob(name))):
+            if script.is_file() and re.search(r"(?i)cuda|gpu|torch", files.text_of(script)):
+                yield (
+                    f"{files.shown(script)} may install a stack of its own, and was not followed; "
+                    "put what it installs for NVIDIA's GPUs in the matrix"
+                )
+        texts = [package.text for package in project.packages]
+        for name, for_gpus in _GPU_BUILDS.items():
+            if name in project.names and not any(FOR_GPUS.search(text) for text in texts if text.startswith(name)):
+                yield f"the files install {name}, which has no GPU code; to test a GPU, put {for_gpus} in its place"
 
     def _as_application(self, images: list[Reading], lists: list[Reading]) -> list[Reading]:
         """Returns the likeliest image, and the likeliest dependency file unless the image installs one."""
@@ -254,7 +276,7 @@ class _Folder:
         """
         file, python = installed[0].dockerfile, list(_python_version(self._top))
         if file or self._kinds.get(installed[0].path) == "cog file":
-            return python if file and re.search(r"\buv ", file.text) else []
+            return python if file and re.search(r"\buv (sync|run|venv|python)", file.text) else []
         names = ("README*", "readme*", "INSTALL*", "install*.sh", "setup*.sh", "docs/[iI][nN][sS]*.md")
         texts = [path for name in names for path in sorted(self._top.glob(name), key=lambda p: len(p.name))[:1]]
         guides = [readings.of_instructions(path, self._choices.arch) for path in texts if path.is_file()]

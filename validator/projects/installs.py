@@ -174,6 +174,8 @@ class Installs:
         for axis in ("cuda", "torch", "python", "os", "flavor") if self.is_shipped else ("cuda", "torch", "python"):
             if value := getattr(base, axis):
                 self.needs.statements.append(Statement(axis, value, where, indirect=not self.is_shipped))
+        if base.usual_python and self.is_shipped:
+            self.needs.statements.append(Statement("base python", base.usual_python, where))
         if base.family == "pytorch":
             self.needs.statements.append(Statement("build", versions.build_of(str(base.cuda)), where))
         elif base.brings_torch and self.is_shipped:
@@ -268,7 +270,7 @@ class Installs:
             places = [
                 place for place in places if UNKNOWN not in place.text or pin_overrides.is_torch_index(place.text)
             ]
-        if "--no-deps" in options or variables.get("PIP_NO_DEPS"):
+        if options.keys() & {"--no-deps", "--no-dependencies"} or variables.get("PIP_NO_DEPS"):
             added = [p if p.kind == "constraints" else replace(p, no_deps=True) for p in added]
         kept = [package for package in self.needs.packages if id(package) in earlier]
         self.needs.packages = kept + as_one_install([*places, *added])

@@ -20,6 +20,8 @@ from validator.sources import private_urls
 from validator.util import redact, versions
 from validator.util.caching import fingerprint
 
+_USUAL_PYTHON = "3.12"
+
 
 @dataclass(frozen=True)
 class Step:
@@ -40,9 +42,10 @@ def today(project: Project, arch: str) -> Step:
     for axis in filter(project.is_undecided, reasons):
         reasons[axis] += ", as the newest of several"
     is_open = not (cell.torch or _build(project) or any(each.is_for_cpu for each in project.installed))
+    is_built = any(package.kind == "project" for package in project.packages)  # It needs a torch to be built with.
     if not project.uses_torch:
         reasons["torch"] = "the files name none, so a cell has the one that its packages require, if any"
-    elif is_open and project.names - {"torch", *companions.NAMES}:
+    elif is_open and not is_built and project.names - {"torch", *companions.NAMES}:
         reasons["torch"] = "not pinned, so the cell has the newest that its packages allow"
     else:
         cell = _with_torch(cell, project, arch, reasons)
@@ -50,7 +53,10 @@ def today(project: Project, arch: str) -> Step:
         reasons["cuda"] = "not stated, so it is the one that the packages were built for"
     if cell.os and cell.cuda and reasons["os"] != reasons["cuda"] and not images.patches(cell.cuda, cell.os):
         cell = replace(cell, os=None)
+    if not cell.python and (of_base := project.says("base python")):
+        cell, reasons["python"] = replace(cell, python=of_base.value), f"that of the base image in {of_base.where}"
     cell = cell if cell.python else with_python(cell, project, arch)
+    cell = cell if cell.is_built else replace(cell, python=_USUAL_PYTHON)  # A row must have an axis.
     reasons.setdefault("python", "not stated, so this is one that the project accepts")
     shown = [axis for axis in said if getattr(cell, axis) or axis in ("cuda", "torch")]
     return Step(cell, [f"{axis}: {reasons[axis]}" for axis in shown])
@@ -121,7 +127,7 @@ def with_python(cell: Cell, project: Project, arch: str) -> Cell:
     fitting = [p for p in pythons if any(project.allows("pythons", f"{p}.{patch}") for patch in (0, 99))]
     cuda = cell.cuda or wheels.usual_cuda("latest")
     system = images.SYSTEMS.get(cell.os or images.default_system(cuda, pythons, False))
-    current = versions.trim(cell.python or (system.python if system else "3.12"), 2)
+    current = versions.trim(cell.python or (system.python if system else _USUAL_PYTHON), 2)
     if current in (pythons if cell.python else fitting) or not fitting or (cell.torch and not known):
         return cell
     return replace(cell, python=min(fitting, key=lambda p: abs(versions.parts(p)[1] - versions.parts(current)[1])))
@@ -167,14 +173,10 @@ def of_project(project: Project, steps: Sequence[Step], suits: str, folder: Path
     first, *others = steps
     lines = [*_comment(f"The project's stack today, and what it could move to on {suits}."), _NEXT_STEPS]
     lines += [line for note in project.notes for line in _comment(f"Note: {note}.")]
-    lines += ["include:"] if _row(first.cell) else []
-    lines += [
-        "  # Today",
-        *(line for reason in first.reasons for line in _comment(reason, "  #   ")),
-        *_row(first.cell),
-    ]
+    lines += ["include:", "  # Today", *(line for reason in first.reasons for line in _comment(reason, "  #   "))]
+    lines.append(_row(first.cell))
     for previous, step in zip(steps, others, strict=False):
-        lines += [*(_comment(step.reasons[0], "  # ") if step.reasons != previous.reasons else ()), *_row(step.cell)]
+        lines += [*(_comment(step.reasons[0], "  # ") if step.reasons != previous.reasons else ()), _row(step.cell)]
     listed = list({(p.kind, p.text): p for each in project.installed for p in each.listed}.values())
     shared = list(_beside_torch(listed)) if first.cell.torch or first.cell.image else listed
     if packages := list(dict.fromkeys(_entries(shared, folder))):
@@ -230,9 +232,9 @@ def _flow(values: Mapping[str, object]) -> str:
     return "{" + ", ".join(f"{key}: {json.dumps(value)}" for key, value in values.items() if value) + "}"
 
 
-def _row(cell: Cell) -> list[str]:
-    values = {axis: value for axis, value in cell.axes.items() if value != "bundled"}
-    return [f"  - {_flow(values)}"] if values else []
+def _row(cell: Cell) -> str:
+    values = {axis: value for axis, value in cell.requested.items() if value != "bundled"}
+    return f"  - {_flow(values)}"
 
 
 def _entry(text: str, where: str) -> str:

@@ -90,8 +90,8 @@ class Statement:
     """What one file says about one part of the stack."""
 
     about: str
-    """An axis; `build` for torch's CUDA build; `pythons` or `torches` for a range; or `bound`, for a wheel that was
-    built against one torch."""
+    """An axis; `build` for torch's CUDA build; `pythons` or `torches` for a range; `base python` for the one that
+    a base image is known to have; or `bound`, for a wheel that was built against one torch."""
     value: str
     where: str
     indirect: bool = False

@@ -22,6 +22,7 @@ from validator.util import versions
 from validator.util.errors import UsageError
 
 Table = dict[str, Any]
+_MAIN_REQUIREMENTS = re.compile(r"(\./)?requirements(/(base|common|main|runtime|requirements))?\.txt")
 
 
 class Pyproject:
@@ -269,6 +270,10 @@ def of_setup(path: Path) -> Needs:
         for item in (item for listed in lists for item in listed.elts if isinstance(item, ast.Constant)):
             with suppress(UsageError):
                 found.packages += filter(None, [needs.package(str(item.value), f"{name}:{item.lineno}", path.parent)])
+    if "install_requires" in text and not found.packages:  # It is likely to read them from a file that it names.
+        texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+        for listed in {path.parent / text for text in texts if _MAIN_REQUIREMENTS.fullmatch(text)}:
+            found.add(needs.read_requirements(listed) if listed.is_file() else Needs())
     if re.search(r"(?m)^\s*(from|import) torch\b", text):
         found.packages.append(Package("requirement", "torch", name))
     return found

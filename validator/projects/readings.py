@@ -256,7 +256,10 @@ def _completed(path: Path, stated: Needs, arch: str, may_choose: bool = False) -
     for project in [package for package in read.packages if package.kind == "project"]:
         folder = Path(project.text)
         if not dependencies.is_project(folder):
-            read.notes.append(f"{project.where} installs {files.shown(folder)}, which is not there yet")
+            read.notes.append(
+                f"{project.where} installs {files.shown(folder)}, which is not there yet; "
+                "if it is a submodule, run `git submodule update --init`"
+            )
         elif folder in path.absolute().parents:  # As with `-e .`.
             read.add(dependencies.of_project(folder))
     read.statements += clues.statements(read.packages, arch)

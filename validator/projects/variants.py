@@ -12,7 +12,8 @@ from validator.projects.shell import UNKNOWN
 
 _SWITCHED_ON = {"false": "true", "False": "True", "0": "1", "no": "yes", "off": "on", "OFF": "ON"}
 _HCL_BLOCK = re.compile(r'(?ms)^(variable|target)\s+"?([\w-]+)"?\s*\{(.*?)(?=^(?:variable|target|group|function)\s|\Z)')
-_HCL_VALUE = re.compile(r'(?m)^[^#/\n]*?\b(\w+)"?\s*=\s*("[^"\n]*"|\w+$)|,\s*(\w+)\s*=\s*("[^"\n]*")')
+_HCL_VALUE = re.compile(r'(?m)(?:^[^#/\n]*?\b|,\s*)(\w+)"?\s*=\s*("[^"\n]*"|\w+$)')
+"""A key and its value, at the start of a line or after a comma, as twice in `args = { A = "1", B = "2" }`."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _of_hcl(text: str) -> dict[str, dict[str, Any]]:
     variables: dict[str, str] = {}
     targets: dict[str, dict[str, str]] = {}
     for kind, name, body in sorted(_HCL_BLOCK.findall(text), key=lambda block: block[0] == "target"):
-        written = {key or other: value or its for key, value, other, its in _HCL_VALUE.findall(body)}
+        written = dict(_HCL_VALUE.findall(body))
         values = {key: variables.get(value) or _expanded(value, variables) for key, value in written.items()}
         if kind == "variable":
             variables[name] = values.get("default", UNKNOWN)
