@@ -116,6 +116,8 @@ def test_the_package_at_fault_is_named_as_data_and_in_the_fix(log, package):
         ),
         (f"{TORCH_13}\n{SITE}/xformers/_C.so: undefined symbol: _ZN2at4", Facts(), "xformers torch==2.14.1"),
         ("CUDA error: no kernel image is available", Facts(capability="6.1"), "--from . --gpu 6.1"),
+        (f"{SITE}/awq_ext.so: undefined symbol: _ZN2at4", Facts(), "--from ."),
+        ("GPU0 is not compatible with the current PyTorch installation", Facts(), "torch"),
         ("CUDA out of memory.", Facts(driver="550"), None),
     ],
 )

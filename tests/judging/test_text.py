@@ -282,6 +282,7 @@ def test_facts_decide_between_causes(log, facts, cause):
     [
         (INSUFFICIENT, Facts(driver="580.65.06"), "driver-too-old"),
         (NO_ENGINE, Facts(capability="8.6"), "cudnn-arch-dropped"),
+        (NO_ENGINE, Facts(capability="6.1", torch_cuda="11.8"), "cudnn-arch-dropped"),
         ("Torch is not able to use GPU", Facts(torch_cuda="12.8"), "torch-cpu-only"),
     ],
 )

@@ -22,7 +22,10 @@ _PTXAS_REJECTS_GPU = (
     r"unsupported \.target 'sm_",
 )
 _JUST_ABOVE_RANGE = (r"which is of cuda capability (\d+)\.\d\. minimum and maximum .{0,100} - \(\1\.\d\)",)
-_JIT_FROM_PTX = "not built with cuda kernel binaries compatible with compute capability"
+_JIT_FROM_PTX = (
+    "not built with cuda kernel binaries compatible with compute capability",
+    "for optimal performance and fast startup time, but your pytorch was compiled",
+)
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 _BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 
@@ -88,7 +91,7 @@ CAUSES = (
                 "the minimum required cuda capability is",
                 r"detected .{1,60} gpu, which is not (?:yet)? supported (?:in this version of the|by this) container",
             ),
-            likely(_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, "cuda_error_invalid_handle")),
+            likely(*_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, *messages.GENERIC, "cuda_error_invalid_handle")),
             possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
             likely(
@@ -168,7 +171,7 @@ CAUSES = (
         signs=(
             likely(*_JUST_ABOVE_RANGE),
             if_versions_agree(*_ARCH_WARNING),
-            likely(_JIT_FROM_PTX, "for optimal performance and fast startup time, but your pytorch was compiled"),
+            likely(*_JIT_FROM_PTX),
         ),
     ),
     Cause(
@@ -306,7 +309,11 @@ CAUSES = (
                 r"please create a symlink of libcuda\.so",
             ),
             certain(r"libcuda\.so: cannot open shared object", without=messages.missing(r"libcuda\.so\.1")),
-            likely(messages.unloadable(r"libcuda\.so (?![.\d]|dso)"), without=messages.NO_DRIVER),
+            likely(
+                messages.unloadable(r"libcuda\.so (?![.\d]|dso)"),
+                r"libcuda\.so (?:lib)? not found",
+                without=messages.NO_DRIVER,
+            ),
             possible(r"'-lcuda', .{0,1500} returned non-zero exit status"),
         ),
         explains=("cudnn-sublibrary-not-found",),
@@ -441,6 +448,7 @@ CAUSES = (
                 r"error: parameter packs not expanded with '\.\.\.':",
                 r"error: identifier \"_float(?:32|64|128)x?\" is undefined",
                 r"exception specification is incompatible with that of previous function \"(?:cospi|sinpi|rsqrt)",
+                r"cast\.h:[\d:]{1,12} error: expected template-name before",
                 "stl1002: unexpected compiler version",
                 r"c\+\+\d\d or later compatible compiler is required",
                 "you're trying to build pytorch with a too old version of gcc",

@@ -235,6 +235,7 @@ CAUSES = (
             warned(
                 *_MISSING,
                 messages.unloadable(rf"(?:lib)?{_CUDA_NAMES}(?:\.so|64_)"),
+                without=("ignore above cudart dlerror",),  # TensorFlow says this on import, even where it is not used.
             ),
             likely(
                 *messages.missing(r"libtorch_cuda_(?:cu|cpp|linalg)\.so"),
@@ -249,7 +250,8 @@ CAUSES = (
                 "failed to create cudaexecutionprovider. require cudnn",
                 "unable to load cu(?:dnn|blas|solver|fft|pti). is it installed",
             ),
-            possible(*messages.NO_DNN),
+            possible(*messages.NO_DNN, "can not import paddle core while this file exists"),
+            possible(*_MISSING),
             likely(
                 r"unable to load (?:cuda|nvjitlink)\. is it installed",
                 "failed: error loading cuda libraries",

@@ -189,7 +189,7 @@ GENERIC = (
         "an illegal (?:memory access|instruction) was encountered",
         "unspecified launch failure",
         "cuda_?error_?(?:illegal_?(?:address|instruction)|launch_?fail)",
-        "cuda error:? (?:misaligned address|invalid argument|operation not supported|invalid resource handle)",
+        "cuda (?:runtime)? error:? (?:misaligned address|invalid (?:argument|resource)|operation not supported)",
         r"(?:cuda driver error|triton error \[cuda\]): invalid argument",
         "cuda error: (?:initialization error|too many resources requested|the launch timed out)",
     ),

@@ -26,6 +26,8 @@ _NO_EXTENSION = (
     r"no module named '(?:\w{1,30}\.(?:_c|_ext)|\w{1,40}_cuda)'",
     "cannot import name '_c' from '(?!torch')",
     "name '_c' is not defined",
+    "kernels (?:could not be loaded|is needed to be installed)",
+    "(?:error|exception): .{0,60} cuda (?:kernels?|extensions?|ops) (?:is|are)? not (?:installed|built)",
     "no module named '(?:amp_c|multiscaledeformableattention)'",
 )
 _GPU_PACKAGES = "(?:jax|jaxlib|sgl_kernel|flash_attn|flashinfer|xformers|sageattention|numba|cupy|torchao|deepspeed)"

@@ -237,11 +237,14 @@ def _by_driver(facts: Facts) -> dict[str, Certainty]:
 
 def _by_gpu(facts: Facts) -> dict[str, Certainty]:
     said = {}
+    build = facts.torch_cuda or facts.cuda
     if facts.sm >= 75:
         said["gpu-before-turing"] = said["cudnn-arch-dropped"] = Certainty.NONE
     elif facts.sm and major(facts.cudnn):
         support = compatibility.cudnn_support(str(facts.cudnn), str(facts.capability))
         said["cudnn-arch-dropped"] = _shown(support == "gpu-too-old")
+    elif 0 < major(build) < 12:  # No cuDNN for these has dropped a GPU that they know.
+        said["cudnn-arch-dropped"] = Certainty.NONE
     elif facts.sm:
         said["cudnn-arch-dropped"] = Certainty.POSSIBLE
     if 0 < facts.sm < 80:
@@ -252,7 +255,6 @@ def _by_gpu(facts: Facts) -> dict[str, Certainty]:
         said["toolkit-lacks-gpu"] = Certainty.CERTAIN
     if facts.sm >= 100:  # FlashInfer leaves out a GPU that its toolkit does not know, and then calls it too old.
         said["gpu-before-blackwell"], said["gpu-from-blackwell"] = Certainty.NONE, Certainty.LIKELY
-    build = facts.torch_cuda or facts.cuda
     if torch_code(facts) in ("ptx", "none"):
         said["build-lacks-gpu"] = Certainty.LIKELY
     elif facts.sm and _is_unknown_to(build, facts):

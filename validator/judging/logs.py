@@ -14,7 +14,7 @@ from validator.judging.facts import Facts
 from validator.judging.judge import Judgement, judge
 from validator.judging.problems import Problem, Weight, note
 from validator.libraries import nvidia
-from validator.libraries.table import LIBRARIES
+from validator.libraries.table import LIBRARIES, library_for
 from validator.model import Finding
 from validator.util import versions
 
@@ -103,8 +103,10 @@ def _with_solve_command(finding: Finding, facts: Facts) -> Finding:
     """Ends the fix with the command that finds other versions, if versions can mend the cause."""
     if finding.id not in _MENDED_BY_VERSIONS:
         return finding
-    wanted = [finding.package] if finding.package else ["--from", "."]
-    if finding.package and finding.id in _AGAINST_TORCH and (release := versions.trim(facts.torch or "", 3)):
+    # Any other name is only a module's, which on the index may be someone else's package.
+    is_known = finding.package == "torch" or library_for(finding.package or "")
+    wanted = [str(finding.package)] if is_known else ["--from", "."]
+    if is_known and finding.id in _AGAINST_TORCH and (release := versions.trim(facts.torch or "", 3)):
         wanted.append(f"torch=={release}")
     host = {"--gpu": facts.gpu if gpus.identify(facts.gpu or "") else facts.capability, "--driver": facts.driver}
     flags = [word for flag, value in host.items() if value for word in (flag, value)]
@@ -142,7 +144,8 @@ def _culprit(hit: Hit, found: Scan, facts: Facts) -> str | None:
         # The traceback of a build ends in torch's or setuptools' helpers.
         return _distribution(module) if module in _LIBRARY_OF else found.values.get(_BEING_BUILT)
     if cause in _OF_GPU_CODE:
-        if cause == "arch-not-in-wheel" and torch_code(facts) in ("ptx", "none"):
+        is_torchs_warning = hit.sign.claim == "torch-lacks-kernels"
+        if cause == "arch-not-in-wheel" and (is_torchs_warning or torch_code(facts) in ("ptx", "none")):
             return "torch"
         if _TORCH_PASSING_IT_ON in hit.place.after:  # The kernel may be torch's, the caller's or an earlier one.
             return None
