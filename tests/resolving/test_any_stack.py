@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import fakes
 from validator.matrix import document, expand, reader
+from validator.model import Pin
 from validator.projects import dependencies
 from validator.resolving import stacks
 from validator.resolving.resolver import Request, Resolver
@@ -154,6 +155,20 @@ def test_without_an_image_wheels_stand_in_for_the_toolkit(resolve):
     kernel = {pin.name: pin.version for pin in cell.locks.kernel}
     assert (locked(cell), kernel["nvidia-cuda-runtime"]) == ({}, "13.1.80")
     assert stacks.library_folders(cell.locks.kernel) == ["nvidia/cu13/lib"]
+
+
+def test_libraries_with_numbers_of_their_own_lie_in_the_folder_of_their_cuda():
+    names = {"nvidia-cufft": "12.0.0", "nvidia-cuda-nvrtc": "13.0.88", "nvidia-cudnn-cu13": "9.19.0"}
+    pins = [Pin(name=name, version=version, url="") for name, version in names.items()]
+    assert stacks.library_folders(pins) == ["nvidia/cu13/lib", "nvidia/cudnn/lib"]
+
+
+@pytest.mark.parametrize(("python", "has_it"), [("3.11", True), ("3.12", False)])
+def test_packages_find_setuptools_where_an_environment_of_pip_has_it(resolve, folder, python, has_it):
+    fakes.wheel(folder, "setuptools", "80.0")
+    fakes.wheel(folder, "plain", "1.0")
+    fakes.wheel(folder, "torch", "2.11.0", tag=fakes.linux_tag(python), requires=["nvidia-cudnn-cu13"])
+    assert ("setuptools" in locked(resolve(f"torch: 2.11.0\npython: {python}\npackages: [plain]"))) == has_it
 
 
 def test_the_newest_release_wins_even_as_source_and_at_any_depth(resolve, folder):

@@ -168,7 +168,9 @@ def _cause(check: CheckResult, outcome: Outcome, transcript: Transcript, facts: 
     # A library that falls back to the CPU has usually logged why.
     if check.cause in CAUSES and not (check.cause == "package-fell-back-to-cpu" and not named(found).vague):
         return named(check.cause).id
-    return "package-import-failed" if found == "unknown" and outcome.stage != "run" else found
+    # Without a GPU many libraries log that they use the CPU, which explains no error that follows.
+    explains_nothing = found == "unknown" or (found == "package-fell-back-to-cpu" and not check.cause)
+    return "package-import-failed" if explains_nothing and outcome.stage != "run" else found
 
 
 def _cause_in_the_text(check: CheckResult, transcript: Transcript, facts: Facts) -> CauseId:

@@ -446,6 +446,10 @@ class Resolver(BaseResolver):
         if isinstance(torch, torch_builds.LocalTorch):
             wanted = [user_packages.requirement_for(user_packages.choose_wheels(torch.wheels, platform)[0])]
         wanted += undeclared_by_torch(torch.version.release)
+        # torch's extension builder imports setuptools. Until Python 3.12, pip's environments have it unasked.
+        has_it_with_pip = (user.requirements or user.builds) and versions.parts(platform.python) < (3, 12)
+        if has_it_with_pip and "setuptools" not in wanted and self.indexes.main("setuptools"):
+            wanted.append("setuptools")
         pins = own.lock(wanted, unneeded=None if stack.cudnn == "bundled" else user_locks.CUDNN)
         pinned = cudnn_pin(pins)
         linked_to_image = stack.cudnn == "image" and isinstance(torch, torch_builds.LocalTorch)

@@ -110,9 +110,11 @@ def library_folders(pins: Sequence[Pin]) -> list[str]:
     """Returns the folders, from site-packages on, that hold the libraries of NVIDIA's wheels among the pins."""
     folders = []
     for pin in pins:
-        if part := nvidia.wheel_part(pin.name):
-            has_suffix = pin.name != f"nvidia-{part}"
-            folders.append(part.replace("-", "_") if has_suffix else f"cu{versions.trim(pin.version, 1)}")
+        part = nvidia.wheel_part(pin.name)
+        if part and pin.name != f"nvidia-{part}":
+            folders.append(part.replace("-", "_"))
+        elif part and part.startswith("cuda-"):  # The wheels without a suffix share a folder, named after their CUDA.
+            folders.append(f"cu{versions.trim(pin.version, 1)}")
     return [f"nvidia/{folder}/lib" for folder in dict.fromkeys(folders)]
 
 
