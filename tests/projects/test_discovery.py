@@ -270,6 +270,49 @@ PROJECTS = {
         "py3.12",
         "in the matrix the files install onnxruntime, which has no GPU code",
     ),
+    "another torch for a Python that few have": (
+        {"pyproject.toml": manifest(["torch==2.6.0; python_version < '3.14'", "torch>=2.9; python_version >= '3.14'"])},
+        "None 2.6.0 None",
+        "cuda12.4-torch2.6.0",
+        "",
+    ),
+    "a setup.py with a table of pins, and a README with a build that its torch lacks": (
+        {
+            "setup.py": "PINS = ['torch==2.6.0']\nsetup(extras_require={'train': pick(PINS)})",
+            "README.md": "pip install engine --extra-index-url https://download.pytorch.org/whl/cu121",
+        },
+        "None 2.6.0 None",
+        "cuda12.4-torch2.6.0",
+        "",
+    ),
+    "a README's command on two lines": (
+        {
+            "requirements.txt": "rich",
+            "README.md": "pip install torch==2.5.1 \\\n  --index-url https://download.pytorch.org/whl/cu118",
+        },
+        "11.8 2.5.1 None rich",
+        "cuda11.8-torch2.5.1",
+        "",
+    ),
+    "an image for other hardware nearer the top than the one for NVIDIA": (
+        {
+            "infra/Dockerfile.neuron": "FROM python:3.10\nRUN pip install torch-neuronx torchvision",
+            "libs/server/Dockerfile": "FROM nvidia/cuda:12.8.1-base-ubuntu24.04\nRUN pip install torch==2.8.0",
+        },
+        "12.8 2.8.0 None",
+        "cuda12.8-torch2.8.0-ubuntu24.04-base",
+        "",
+    ),
+    "two images that install the same pins": (
+        {
+            "Dockerfile": "FROM python:3.10\nCOPY . .\nRUN pip install -r requirements.txt",
+            "Dockerfile.gpu": "FROM nvidia/cuda:12.6.3-base-ubuntu22.04\nCOPY . .\nRUN pip install -r requirements.txt",
+            "requirements.txt": "torch==2.7.1+cu126",
+        },
+        "12.6 2.7.1 None",
+        "cuda12.6-torch2.7.1-ubuntu22.04-base",
+        "",
+    ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
         "None 2.9.1 3.12 nvidia-cudnn-cu12",

@@ -236,7 +236,7 @@ class _Folder:
         texts = [package.text for package in project.packages]
         for name, for_gpus in _GPU_BUILDS.items():
             if name in project.names and not any(FOR_GPUS.search(text) for text in texts if text.startswith(name)):
-                yield f"the files install {name}, which has no GPU code; to test a GPU, put {for_gpus} in its place"
+                yield f"the files install {name}, which has no GPU code; its build for GPUs is {for_gpus}"
 
     def _as_application(self, images: list[Reading], lists: list[Reading]) -> list[Reading]:
         """Returns the likeliest image, and the likeliest dependency file unless the image installs one."""
@@ -283,9 +283,16 @@ class _Folder:
         consulted: list[Reading] = []
         for each in (*python, *compared, *guides):
             torch, its = Project(installed, consulted).says("torch"), each.says("torch")
+            if torch and not its:
+                each.needs.statements = [s for s in each.needs.statements if self._goes_with(s, torch.value)]
             if not (torch and its) or agree(torch.value, its.value):
                 consulted.append(each)
         return consulted
+
+    def _goes_with(self, said: Statement, torch: str) -> bool:
+        """Tells whether a statement may be about this torch, as a build that the release does not have is not."""
+        builds = wheels.torch_builds(wheels.newest_release(torch) or "", self._choices.arch)
+        return said.about != "build" or not builds or said.value in builds
 
     def _paths(self, kinds: Sequence[str], *standings: int) -> list[Path]:
         return [path for path, kind in self._kinds.items() if kind in kinds and self._standing(path) in standings]
@@ -310,6 +317,7 @@ class _Folder:
             reading.is_for_cpu or not self._is_for_gpus(reading),
             self._has_odd_name(reading.path) and "workflow" not in kinds,
             not (reading.cuda or FOR_GPUS.search(name)),
+            not (reading.says("cuda") or FOR_GPUS.search(name)),  # A CPU image may install a lock with a CUDA build.
             name.count("/"),
             not reading.says("torch"),
             kinds.index(self._kinds[reading.path]),

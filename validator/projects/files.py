@@ -21,7 +21,7 @@ _NAMES = {
     "setup.py": r"setup\.py",
     "cog file": r"cog\.ya?ml",
     "bake file": r".*bake.*\.(hcl|json)",
-    "Dockerfile": r"(?!.*\.(dockerignore|md|rst|py|sh|ya?ml|j2|jinja|bak|orig)$)"
+    "Dockerfile": r"(?!.*\.(dockerignore|md|rst|py|sh|ya?ml|j2|jinja2?|bak|orig)$)"
     r"(.*[._-])?(docker|container)file([._-].*)?",
     "requirements file": r".*\.(txt|in|pip)|requirements.*\.lock",
 }

@@ -20,8 +20,6 @@ from validator.sources import private_urls
 from validator.util import redact, versions
 from validator.util.caching import fingerprint
 
-_USUAL_PYTHON = "3.12"
-
 
 @dataclass(frozen=True)
 class Step:
@@ -56,7 +54,7 @@ def today(project: Project, arch: str) -> Step:
     if not cell.python and (of_base := project.says("base python")):
         cell, reasons["python"] = replace(cell, python=of_base.value), f"that of the base image in {of_base.where}"
     cell = cell if cell.python else with_python(cell, project, arch)
-    cell = cell if cell.is_built else replace(cell, python=_USUAL_PYTHON)  # A row must have an axis.
+    cell = cell if cell.is_built else replace(cell, python=needs.USUAL_PYTHON)  # A row must have an axis.
     reasons.setdefault("python", "not stated, so this is one that the project accepts")
     shown = [axis for axis in said if getattr(cell, axis) or axis in ("cuda", "torch")]
     return Step(cell, [f"{axis}: {reasons[axis]}" for axis in shown])
@@ -127,7 +125,7 @@ def with_python(cell: Cell, project: Project, arch: str) -> Cell:
     fitting = [p for p in pythons if any(project.allows("pythons", f"{p}.{patch}") for patch in (0, 99))]
     cuda = cell.cuda or wheels.usual_cuda("latest")
     system = images.SYSTEMS.get(cell.os or images.default_system(cuda, pythons, False))
-    current = versions.trim(cell.python or (system.python if system else _USUAL_PYTHON), 2)
+    current = versions.trim(cell.python or (system.python if system else needs.USUAL_PYTHON), 2)
     if current in (pythons if cell.python else fitting) or not fitting or (cell.torch and not known):
         return cell
     return replace(cell, python=min(fitting, key=lambda p: abs(versions.parts(p)[1] - versions.parts(current)[1])))

@@ -31,6 +31,8 @@ _ABOUT_EXTRAS = re.compile(
     r"""|['"](?P<member>[^'"]*)['"]\s*(?P<negated>not\s+)?in\s+(?:extras|dependency_groups)"""
 )
 
+USUAL_PYTHON = "3.12"
+"""The one that is assumed where nothing states one."""
 Platforms = frozenset[tuple[str, str]]
 """Pairs of a Python and a CPU architecture."""
 ALL: Platforms = frozenset((python, arch) for python in PYTHONS for arch in _ARCHS)

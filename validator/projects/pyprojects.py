@@ -274,6 +274,9 @@ def of_setup(path: Path) -> Needs:
         texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
         for listed in {path.parent / text for text in texts if _MAIN_REQUIREMENTS.fullmatch(text)}:
             found.add(needs.read_requirements(listed) if listed.is_file() else Needs())
+    for node in (node for node in nodes if isinstance(node, ast.Constant)):  # As in a table that extras draw on.
+        if pin := re.fullmatch(r"torch==(\d\.\d+\.\d+)", str(node.value)):
+            found.statements.append(Statement("torch", pin[1], f"{name}:{node.lineno}", indirect=True))
     if re.search(r"(?m)^\s*(from|import) torch\b", text):
         found.packages.append(Package("requirement", "torch", name))
     return found

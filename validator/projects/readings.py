@@ -23,6 +23,7 @@ from validator.util.wording import brief
 
 ASIDE = re.compile(
     r"(?<![a-z])(cpu|rocm|amd|xpu|intel|hpu|npu|tpu|mac(os)?|apple|win(dows)?|arm(64)?|jetson|nightly|debug|legacy|"
+    r"neuron|gaudi|ascend|openvino|ipex|vulkan|directml|musa|"
     r"dev(container)?|develop(ment)?|test(s|ing)?|docs?|lint|ci|build|examples?|benchmarks?|optional|extras?|"
     r"extensions?|plugins?|contrib|demos?|samples?|tutorials?|notebooks?)(?![a-z])"
 )
@@ -197,7 +198,10 @@ def of_instructions(path: Path, arch: str) -> Reading:
     Of several such commands, the one with the newest torch and CUDA is taken.
     """
     reading, offers = Reading(path), []
-    for number, line in enumerate(files.text_of(path).split("\n"), 1):
+    lines = files.text_of(path).split("\n")
+    for number, first in enumerate(lines, 1):
+        line = re.sub(r"\\\r?\n", " ", "\n".join(lines[number - 1 : number + 5])) if "\\" in first[-2:] else first
+        line = line.partition("\n")[0]
         command = re.search(r"\b(uv|pip3?|conda|mamba) (pip install|install|create|venv) [^`|]{1,500}", line)
         if command and re.search(r"torch\b|python[= ]", command[0]) and not re.search("nightly|rocm|xpu|cpu", line):
             found = Installs(path.parent)
