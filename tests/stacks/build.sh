@@ -22,9 +22,9 @@ system() {
     local base
     base=$(dirname "$ROOT")/debian-$(IFS=-; echo "$*")
     if [ ! -d "$base" ]; then
-        rm -rf "$base.draft"
-        mmdebstrap --quiet --variant=essential --include="libgomp1 libstdc++6 libssl3 $*" bookworm "$base.draft"
-        mv "$base.draft" "$base"
+        # An earlier draft is never deleted, since this machine's /dev/shm may still be mounted in it.
+        mmdebstrap --quiet --variant=essential --include="libgomp1 libstdc++6 libssl3 $*" bookworm "$base.$$"
+        mv -T "$base.$$" "$base"
     fi
     cp -al "$base/." "$ROOT"
     PREFIX=$WORK/python conda "python=$PYTHON"
