@@ -113,7 +113,8 @@ answers:
     gpus: [T4, A10G, L4, A100, H100, B200]
     driver: old
     is: pass or limited
-    by: [compat]
+    by: [compat, ptx-unsupported-toolchain]
+    added: the second cause, whose summary names that libcuda, after the first verdicts
     why: Its PTX runs only through the image's forward-compatibility libcuda, which the container runtime must switch on.
     source: forward-compatibility
   geforce-has-no-compat:
