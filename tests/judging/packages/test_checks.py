@@ -158,6 +158,7 @@ def test_parts_that_a_package_loads_later_or_never_are_no_fault(environment):
         ("import ctypes; ctypes.string_at(0)", "check-crashed"),
         ("import time; time.sleep(600)", "check-timeout"),
         ("raise SystemExit(0)", "package-import-failed"),
+        ("print('Setting accelerator to CPU. If you have GPU'); import absent", "package-import-failed"),
         ("import os; os._exit(0)", "check-crashed"),
     ],
 )
