@@ -59,7 +59,7 @@ def _missing_cuda_library(problem: Problem, facts: Facts) -> Remedies:
             yield _other_build(problem, f"the {missing.files[0]} that torch uses")
         else:
             if problem.binary and problem.binary.links_torch and 0 < major(facts.torch_cuda) != needed:
-                yield _same_build_as_torch(problem, facts)
+                yield _other_build(problem, f"CUDA {major(facts.torch_cuda)}")
             yield _wheels_to_add(problem, missing, needed, facts)
 
 

@@ -78,7 +78,7 @@ vllm-openai:
     SGLang's wheel of DeepEP for the one that the Dockerfile builds, and the compat library of driver 590 under the name of
     580's. FlashInfer's cache of compiled kernels is left out.
   source: vllm-image
-  except: [leans-on-compat, geforce-has-no-compat, linalg-on-t4, vllm-moe-on-t4]
+  except: [leans-on-compat, geforce-has-no-compat, linalg-on-t4, vllm-moe-on-t4, vllm-ptx-13.2]
 
 vllm-openai-lmcache:
   build: [*vllm-openai, pip --no-deps lmcache==0.4.3 cupy-cuda12x==14.3.0]
@@ -90,6 +90,7 @@ vllm-openai-lmcache:
     - geforce-has-no-compat
     - linalg-on-t4
     - vllm-moe-on-t4
+    - vllm-ptx-13.2
     - {is: limited, by: [lmcache, cupy], why: LMCache's connector fails on libcudart.so.12. Serving without it works.,
        source: "https://github.com/vllm-project/vllm/issues/37801"}
 
