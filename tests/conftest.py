@@ -35,6 +35,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("cluster" if item.get_closest_marker("cluster") else "wheels"))
         if item.get_closest_marker("long_on_docker") and item.get_closest_marker("engine"):
             item.add_marker(pytest.mark.long)
+        if item.get_closest_marker("long_after_first") and any(item.callspec.indices.values()):
+            item.add_marker(pytest.mark.long)
         for marker, (variable, reason) in _SWITCHES.items():
             if item.get_closest_marker(marker) and not os.environ.get(variable):
                 item.add_marker(pytest.mark.skip(reason=reason))

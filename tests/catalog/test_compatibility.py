@@ -78,6 +78,9 @@ def test_error_803_is_blamed_on_whoever_brought_the_libcuda(libcuda, cause):
     assert logs.match(log, Facts(driver="580.65.06", libcuda=libcuda))[0] == cause
 
 
+QUICK = ("V100", "B200")  # One that builds have dropped, and one that older builds lack.
+
+
 def cases(gpu):
     for driver in DRIVERS:
         host = hosts.described("host", driver, gpu, None)
@@ -87,7 +90,7 @@ def cases(gpu):
                 yield CellOnHost.of(CellResult(id="cell"), stack, Facts.of(host, host.gpus[0]), has_images=False)
 
 
-@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("gpu", [pytest.param(gpu, marks=() if gpu in QUICK else pytest.mark.long) for gpu in GPUS])
 def test_a_failure_is_diagnosed_as_it_was_predicted(gpu):
     """A check that fails without a word must get the predicted cause, and none where nothing was predicted."""
     seen = set()

@@ -44,6 +44,7 @@ def test_ends_that_are_not_what_they_claim_are_refused(good, bad):
         search(lambda index: bad if index else good)
 
 
+@pytest.mark.long
 def test_the_command_searches_downwards_too(local_site):
     local_site.matrix(cudnn=["9.24", "9.29"])
     ends = ["--axis", "cudnn", "--good", "9.26", "--bad", "9.22"]

@@ -27,6 +27,7 @@ from validator.store.client import Inventory
 from validator.util.errors import CellProblem, ValidatorError
 
 SEEDS = int(os.environ.get("VALIDATOR_TEST_SEQUENCES", "25"))
+CASES = [*range(10), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(10, SEEDS))]
 COMMAND = typer.main.get_command(app)  # Building it takes longer than a step.
 IMAGES = ["a", "b", "c", "d", "e"]
 FINE_PACKAGES = ["fine", "bundle", 'broken ; sys_platform == "win32"']
@@ -144,7 +145,7 @@ def written():
     return [folder for folder in FOLDERS if Path(folder, "report.json").exists()]
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", CASES)
 def test_no_sequence_opens_the_gate_on_a_failing_cell(backend, seed):
     dice, story = random.Random(seed), []
     edit(dice)
@@ -172,7 +173,7 @@ def test_no_sequence_opens_the_gate_on_a_failing_cell(backend, seed):
             assert gate(folders) != 0, "\n".join([*story, f"gate: {folders}"])
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", CASES)
 def test_while_packages_come_and_go_the_gate_is_open_only_without_the_broken_one(backend, seed):
     dice, packages, story = random.Random(seed), set(), []
     for step in range(8):

@@ -50,6 +50,7 @@ def test_shards_add_up_only_if_they_ran_the_same_matrix_and_the_same_checks(loca
     assert gate(local_site, "first", "other-check").returncode == 3
 
 
+@pytest.mark.long
 def test_resuming_another_shard_in_one_folder_keeps_the_first_shards_failure(local_site):
     assert local_site.run("--shard", "1/2", cudnn=["9.20", "9.24"]).verdicts == [FAILING]
     both = local_site.again("--shard", "2/2", "--resume")
@@ -78,6 +79,7 @@ def test_a_lock_keeps_the_cells_that_were_only_predicted_to_fail(local_site):
     assert (repeated.code, repeated.verdicts) == (3, ["error not-locked", "unverified"])
 
 
+@pytest.mark.long
 def test_a_lock_of_one_shard_is_still_one_shard(local_site):
     local_site.run("--shard", "2/2", cudnn=["9.20", "9.24"])
     assert local_site.again("--locked", keep(local_site, "old")).code == 0

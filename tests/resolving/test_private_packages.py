@@ -40,6 +40,14 @@ def installed(outcome):
     return {pin["name"]: pin["version"] for pin in lock if pin["name"].startswith(("acme", "six"))}
 
 
+def planned(site, env=None, **keys):
+    """What a run would install, from the same resolver, in a third of a run's time."""
+    site.matrix(**keys)
+    done = site.cli("plan", "--backend", "local", "--gpu", "H100", "--driver", "580", "--format", "json", env=env)
+    (cell,) = json.loads(done.stdout)["cells"]
+    return {pin["name"]: pin["version"] for pin in cell["resolved"]["lock"] if pin["name"].startswith(("acme", "six"))}
+
+
 PRIVATE = {"acme-core": "1.0", "acme-utils": "1.0"}
 PROJECT = '[project]\nname = "app"\ndependencies = ["acme-core"]\n'
 INSTEAD_OF_MAIN = {
@@ -65,12 +73,13 @@ def listing(site, private, name):
 
 @pytest.mark.parametrize("name", INSTEAD_OF_MAIN | BESIDE_MAIN)
 def test_what_a_private_index_has_comes_from_there(local_site, private, name):
-    assert installed(local_site.run(packages=listing(local_site, private, name))) == PRIVATE | {"six": "99.0"}
+    packages = listing(local_site, private, name)
+    assert planned(local_site, packages=packages) == PRIVATE | {"six": "99.0"}
     next(private.folder.glob("acme_utils-*")).unlink()
-    outcome = local_site.again()
     if name in BESIDE_MAIN:
-        assert installed(outcome)["acme-utils"] == "99.0"
+        assert planned(local_site, packages=packages)["acme-utils"] == "99.0"
     else:
+        outcome = local_site.again()
         assert (outcome.code, outcome.verdicts) == (3, ["error mirror-incomplete"]), outcome
         assert f"acme-utils is taken only from {private.url}" in outcome.cell["causes"][0]["summary"]
 
@@ -141,12 +150,12 @@ def test_other_bytes_than_the_pinned_ones_are_never_run(local_site, public, name
     local_site.write("pyproject.toml", '[project]\nname = "app"\ndependencies = ["six"]')
     for file, text in LOCKS.items():
         local_site.write(file, text.format(hash=f"sha256:{values['hex']}", other=WRONG, **values))
-    assert installed(local_site.run(packages=[name])) == {"six": "99.0"}
+    assert planned(local_site, packages=[name]) == {"six": "99.0"}
     fakes.wheel(public, "six", "99.0", {"six.py": "print('swapped')"})
     outcome = local_site.again()
     assert (outcome.code, outcome.verdicts, outcome.cell["checks"]) == (3, ["error hash-mismatch"], []), outcome
-    planned = local_site.cli("plan", "--backend", "local", "--gpu", "H100", "--driver", "580", "--format", "json")
-    assert json.loads(planned.stdout)["cells"][0]["causes"][0]["id"] == "hash-mismatch"
+    replanned = local_site.cli("plan", "--backend", "local", "--gpu", "H100", "--driver", "580", "--format", "json")
+    assert json.loads(replanned.stdout)["cells"][0]["causes"][0]["id"] == "hash-mismatch"
 
 
 def test_a_file_that_was_added_to_a_release_does_not_displace_the_pinned_one(local_site, public):
@@ -202,7 +211,7 @@ def test_however_a_dockerfile_names_its_index_the_matrix_from_it_keeps_to_it(loc
     packages, unknown = yaml.safe_load(matrix)["packages"], re.findall(r"\$\{(\w+)\}", matrix)
     assert (bool(unknown), "--hash" in matrix) == (name in ("secret", "argument"), name == "heredoc")
     assert not unknown or local_site.run(packages=packages).code == 2
-    assert installed(local_site.run(packages=packages, env=dict.fromkeys(unknown, private.url))) == PRIVATE
+    assert planned(local_site, dict.fromkeys(unknown, private.url), packages=packages) == PRIVATE
 
 
 @pytest.mark.parametrize(
@@ -214,6 +223,7 @@ def test_however_a_dockerfile_names_its_index_the_matrix_from_it_keeps_to_it(loc
         '[tool.uv]\nfind-links = ["../private"]',
     ],
 )
+@pytest.mark.long_after_first
 def test_a_local_project_keeps_its_indexes_and_its_extras(local_site, private, settings):
     backend = "import shutil\ndef build_wheel(to, *_, **__): return shutil.copy('app-1.0-py3-none-any.whl', to)[-24:]"
     local_site.write("app/backend.py", backend)

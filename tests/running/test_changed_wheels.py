@@ -29,6 +29,7 @@ def publish(folder, name, version, works=True):
 )
 @pytest.mark.empty_store
 @pytest.mark.long_on_docker
+@pytest.mark.long_after_first
 def test_each_wheel_is_fetched_once_from_an_index_without_hashes_or_sizes(site, folder, ability):
     with PlainIndex(folder, "head", ability) as index:
         site.settings["index_url"] = index.url
@@ -56,6 +57,7 @@ def test_what_was_published_since_the_last_run_is_tested(cli, tmp_path, stocked_
 
 
 @pytest.mark.parametrize("wanted", ["other", "other @ {}"])
+@pytest.mark.long_after_first
 def test_locked_notices_a_replaced_wheel_that_the_store_still_has(cli, tmp_path, stocked_store, folder, wanted):
     with fakes.Index(folder) as index:
         site = Site(cli, tmp_path, index, "local")

@@ -61,6 +61,7 @@ def test_whatever_the_matrix_has_gained_is_not_locked(rerun, local_site):
     assert rerun(checks=[{"name": "tests", "pytest": "test_a.py"}]).verdicts == ["error not-locked"]
 
 
+@pytest.mark.long
 def test_what_the_pins_give_or_the_cell_does_not_need_is_no_obstacle(rerun, local_site):
     local_site.write("limits.txt", "beta>=2\ntorch==2.11.0")
     local_site.write("mine/results.json", "{}")

@@ -103,6 +103,7 @@ def test_a_project_is_built_in_each_cell_and_only_once(site):
     assert site.again("--only", "cudnn=9.29").verdicts == ["fail source-build-failed"]
 
 
+@pytest.mark.long
 def test_a_project_is_built_again_when_its_variables_or_its_files_change(local_site):
     keys = write_project(local_site)
     assert "one 92400 mint" in local_site.run(variables={"FLAVOUR": "mint"}, **keys).log()
@@ -111,6 +112,7 @@ def test_a_project_is_built_again_when_its_variables_or_its_files_change(local_s
     assert "two 92400 lime" in local_site.again().log()
 
 
+@pytest.mark.long
 def test_a_requirement_with_no_wheel_is_built_from_its_archive(local_site):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:

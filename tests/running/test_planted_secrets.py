@@ -91,7 +91,7 @@ def image(client, name):
 
 
 @pytest.mark.empty_store
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, SEEDS))])
 def test_no_planted_secret_is_in_any_file_log_or_image(site, seed, tmp_path_factory):
     plant, inputs, said = Planter(f"{site.backend}-{seed}"), tmp_path_factory.mktemp("inputs"), []
     folders = {name: inputs / name for name in ("by-path", "by-query")}

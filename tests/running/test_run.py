@@ -28,6 +28,7 @@ def test_each_cell_loads_its_own_cudnn_and_a_second_run_downloads_nothing(site):
     assert [request.path for request in site.index.requests if request.path.endswith(".whl")] == []
 
 
+@pytest.mark.long
 def test_an_expected_failure_needs_its_cause(local_site):
     expect = {"cudnn": "9.20", "cause": "cudnn-version-incompatible", "reason": "too old"}
     right = local_site.run(cudnn="9.20", expect=[expect])
@@ -37,6 +38,7 @@ def test_an_expected_failure_needs_its_cause(local_site):
     assert (wrong.code, wrong.cell["expected"]) == (1, False)
 
 
+@pytest.mark.long
 def test_exit_codes_for_skips_and_strictness(local_site):
     assert local_site.run(cuda=["cpu", "13.0"]).code == 0
     assert local_site.again("--strict").code == 1
@@ -54,6 +56,7 @@ def test_exit_codes_for_skips_and_strictness(local_site):
         ("python", ["3.11", "3.21"]),
     ],
 )
+@pytest.mark.long_after_first
 def test_a_version_that_exists_nowhere_fails_the_run_and_the_gate(local_site, axis, values):
     outcome = local_site.run(**{axis: values})
     assert (outcome.code, [cell["absent_version"] for cell in outcome.cells]) == (1, [None, f"{axis} {values[1]}"]), (
@@ -141,6 +144,7 @@ def test_auto_says_when_it_picks_the_local_backend(local_site, tmp_path):
 
 
 @pytest.mark.empty_store
+@pytest.mark.long
 def test_resume_and_rerun_failed_run_only_what_they_should(local_site):
     local_site.index.fail(r"cu13-9\.29.*whl$", cut=True)
     first = local_site.run(cudnn=["9.20", "9.24", "9.29"])
@@ -168,6 +172,7 @@ def test_resume_does_not_keep_what_the_host_or_latest_has_outdated(local_site, t
     assert "Keeping 0 cells" in local_site.again("--resume").stderr
 
 
+@pytest.mark.long
 def test_resume_does_not_keep_a_result_whose_wheel_has_changed(local_site, tmp_path):
     folder = fakes.stack(tmp_path / "wheels")
     fakes.wheel(folder, "helper", "1", {"helper.py": ""})

@@ -120,7 +120,7 @@ class LocalBackend(Launcher):
         command = launch.command or [os.environ.get("SHELL", "/bin/sh")]
         with HERE.folder() as folder:
             (folder / "probe.pyz").write_bytes(ProbePlan(protect=self.store_path).archive())
-            confined = [base.handle, "-I", "-B", f"{folder}/probe.pyz", "confine", "online"]
+            confined = [base.handle, "-I", "-S", "-B", f"{folder}/probe.pyz", "confine", "online"]
             if subprocess.run([*confined, "true"], capture_output=True).returncode:
                 print(f"Change nothing in {self.store_path}: every cell shares its files.", file=sys.stderr)
                 confined = []
