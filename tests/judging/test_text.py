@@ -266,6 +266,7 @@ NO_ENGINE = "RuntimeError: GET was unable to find an engine to execute this comp
         (NO_ENGINE, Facts(capability="12.0", torch_cuda="12.4", torch_archs=("sm_90",)), "arch-not-in-wheel"),
         (TOO_OLD_FOR_FLASHINFER, Facts(capability="7.0"), "gpu-unsupported-by-library"),
         (TOO_OLD_FOR_FLASHINFER, Facts(capability="12.0"), "nvrtc-arch-unsupported"),
+        ("PyTorch: 2.7.0+cpu\nTorch is not able to use GPU", Facts(), "torch-cpu-only"),
         ("CUDA error 36", Facts(driver="525.60", cuda="12.8"), "driver-too-old"),
         ("CUDA error 36", Facts(driver="580.65", cuda="12.8"), "driver-too-new-for-package"),
         (MISMATCH, Facts(libcuda="/usr/local/cuda/compat/libcuda.so.1"), "compat-libcuda-shadows-driver"),

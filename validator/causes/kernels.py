@@ -91,7 +91,7 @@ CAUSES = (
                 "the minimum required cuda capability is",
                 r"detected .{1,60} gpu, which is not (?:yet)? supported (?:in this version of the|by this) container",
             ),
-            likely(*_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, *messages.GENERIC, "cuda_error_invalid_handle")),
+            likely(*_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, *messages.GENERIC)),
             possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
             likely(

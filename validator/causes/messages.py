@@ -188,7 +188,7 @@ GENERIC = (
         "700|715|716|719",
         "an illegal (?:memory access|instruction) was encountered",
         "unspecified launch failure",
-        "cuda_?error_?(?:illegal_?(?:address|instruction)|launch_?fail)",
+        "cuda_?error_?(?:illegal_?(?:address|instruction)|launch_?fail|invalid_handle)",
         "cuda (?:runtime)? error:? (?:misaligned address|invalid (?:argument|resource)|operation not supported)",
         r"(?:cuda driver error|triton error \[cuda\]): invalid argument",
         "cuda error: (?:initialization error|too many resources requested|the launch timed out)",

@@ -103,7 +103,10 @@ CAUSES = (
             likely(
                 r"(?:dynamo|torch\.compile) is not supported on python 3", "not yet supported for torch.compile"
             ).worded("{the_torch} has no torch.compile for this Python", "use a newer torch, or an older Python"),
-            possible(rf"{_FROM_A_PACKAGE} attributeerror: module 'torch[\w.]{{0,30}}' has no attribute"),
+            possible(
+                rf"{_FROM_A_PACKAGE} attributeerror: module 'torch[\w.]{{0,30}}' has no attribute",
+                r"requires torch==[\w.+]{1,30}, but you have torch",
+            ),
         ),
     ),
     Cause(

@@ -124,14 +124,15 @@ def _solved(today: Cell, project: Project, hosts: Sequence[Host], site: Site, pr
 
 
 def _as_cell(solution: Solution, today: Cell, project: Project) -> Cell:
-    """Returns a solution's cell. A package is an axis of it if the project's own entry would give another release."""
+    """Returns a solution's cell. Its axes include the packages that the solver adds, or moves from the project's."""
     moved = {held.package for held in solution.held_back}
     for package in project.packages:
         name = needs.name_of(package) or ""
         if name in solution.pins and package.kind != "wheel":
             allowed = Requirement(package.text).specifier
             moved |= set() if allowed.contains(solution.pins[name], prereleases=True) else {name}
-    axes = [(name, solution.pins[name]) for name in sorted(moved) if not pin_overrides.follows_torch(name)]
+    names = {name for name in moved if not pin_overrides.follows_torch(name)}.union(solution.added)
+    axes = [(name, solution.pins[name]) for name in sorted(names)]
     system = today.os if images.patches(solution.cuda, today.os) else None
     return Cell(solution.cuda, None, solution.torch, solution.python, system, today.flavor, versions=tuple(axes))
 

@@ -49,7 +49,7 @@ _PATTERNS = {
         r"torch version ?: (\d\.\d+\.\d[\w.+]{0,40})",
         r"pytorch [\w.+]{1,30} with cuda \w{1,6} \(you have (\d\.\d+\.\d[\w.+]{0,40})\)",
         r"the pytorch version \((\d\.\d+\.\d[\w.+]{0,40})\) is not compatible",
-        r"torch[ =-]{1,2}(\d\.\d+\.\d[\w.]{0,20}\+(?:cu\d+|cpu))",
+        r"torch(?: version)?[ =:-]{1,3}(\d\.\d+\.\d[\w.]{0,20}\+(?:cu\d+|cpu))",
     ),
     "torch_cuda": (
         rf"cuda used to build pytorch ?: {_VERSION}",

@@ -57,6 +57,7 @@ class Solution(Record):
         default=None, description="The index that has this torch, if the main one does not."
     )
     install: list[str] = Field(description="The requirements that decide the GPU code. An installer finds the rest.")
+    added: list[str] = Field(default=[], description="The packages among those that are needed but not declared.")
     library_path: list[str] = Field(default=[], description="Folders below site-packages, for LD_LIBRARY_PATH.")
     pins: dict[str, str] = Field(description="The version of every package of the lock.")
     held_back: list[HeldBack] = []

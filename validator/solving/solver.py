@@ -160,6 +160,7 @@ class Solver:
             torch=stack.torch.label if stack.torch else None,
             torch_index=choices.build and self._tools[found.search.judge.arch][0].indexes.torch_index(choices.build),
             install=self._install(judged, choices),
+            added=added,
             library_path=sorted({in_package(posixpath.dirname(b.path)) for b in libraries if b.owner in added}),
             pins=lock.versions,
             held_back=[] if question.is_repair else list(self._held_back(found, judged, places)),
