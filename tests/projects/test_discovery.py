@@ -313,6 +313,22 @@ PROJECTS = {
         "cuda12.6-torch2.7.1-ubuntu22.04-base",
         "",
     ),
+    "a nightly over a pinned release": (
+        {
+            "Dockerfile": "FROM python:3.12\nCOPY . .\nRUN pip install -r requirements.txt\n"
+            "RUN pip install -U --pre torch --index-url https://download.pytorch.org/whl/nightly/cu126",
+            "requirements.txt": "torch==2.10",
+        },
+        "12.6 None 3.12",
+        "cuda12.6-torch-nightly+cu126-py3.12",
+        "",
+    ),
+    "extras that a script works out": (
+        {"Dockerfile": 'FROM python:3.12\nCOPY . .\nRUN uv sync "$@"', "pyproject.toml": manifest(["torch==2.8.0"])},
+        "None 2.8.0 3.12",
+        "cuda12.8-torch2.8.0-py3.12",
+        "gives uv options that only the build can tell",
+    ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
         "None 2.9.1 3.12 nvidia-cudnn-cu12",
@@ -423,3 +439,9 @@ def test_an_unpinned_torch_is_left_to_the_packages_that_may_hold_it_back(project
 def test_a_compose_file_that_cannot_be_read_is_named(project):
     project({"Dockerfile": SWITCHED, "compose.yaml": "services:\n\tapp: {}"})
     assert "passed over a file: compose.yaml:2: not valid YAML" in " ".join(draft().notes)
+
+
+def test_the_cpus_index_on_a_requirements_own_line_does_not_count(project):
+    ignored_by_pip = "torchaudio --index-url https://download.pytorch.org/whl/cpu"
+    project({"requirements.txt": f"torch==2.8.0\n{ignored_by_pip}"})
+    assert not any("CPU" in note for note in draft().notes)

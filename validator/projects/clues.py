@@ -169,6 +169,8 @@ def _of_requirement(wanted: Requirement, name: str, package: Package) -> Iterato
             yield Statement("torch", whole, where)
         elif wanted.specifier:
             yield Statement("torches", str(wanted.specifier), where)
+        elif "/nightly" in (package.default_index or ""):  # It replaces a release that an earlier step installed.
+            yield Statement("torch", "nightly", where)
         if package.index:
             yield from _of_address(package.index, where)
     elif name in companions.NAMES:

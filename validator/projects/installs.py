@@ -210,6 +210,11 @@ class Installs:
         elif program in ("uv", "poetry", "pdm", "pixi") and verb in ("sync", "install", "export"):
             with self._with_indexes(options, {k: v for k, v in variables.items() if k.startswith("UV_")}, where):
                 self._project(".", options, where, program)
+            if any(UNKNOWN in word for word in (*plain, *options["--extra"], *options["--extras"])):
+                self.needs.notes.append(
+                    f"{where(program)} gives {program} options that only the build can tell; "
+                    "if they choose extras, name those in the matrix, as in `-r pyproject.toml[NAME]`"
+                )
         elif program in shell.CONDAS and {"install", "create", "update"} & set(plain[:2]):
             self._conda(plain[2:] if verb == "env" else plain[1:], options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and verb == "install":

@@ -235,7 +235,9 @@ def _entries(
                 if not nested.is_file():
                     raise UsageError(redact(f"{where}: there is no file {name}; only local files can be read"))
                 yield from _of_file(nested, are_constraints, above, seen)
-        if options.index_url or options.no_index:
+        # pip ignores an index on a requirement's line. It is kept here, lest a private name be asked of PyPI.
+        is_for_cpus = text and "/whl/cpu" in (options.index_url or "")
+        if (options.index_url and not is_for_cpus) or options.no_index:
             yield Package.index_url("" if options.no_index else options.index_url.lstrip("="), where)
         for url in options.extra_index_urls or ():
             yield Package("index", url.lstrip("="), where)
