@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin, urlsplit
@@ -167,7 +168,7 @@ It also marks the addresses of single files, with spaces between them.
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Wheel:
     """A wheel, or the source archive that one can be built from."""
 
@@ -223,7 +224,13 @@ def file_at(url: str, **details: Any) -> Wheel | None:
         name, version, build, tags = parse_wheel_filename(file)
     except ValueError:
         return None
-    return Wheel(name, version, tags, address, build=build, **details)
+    return Wheel(name, version, _shared(tags), address, build=build, **details)
+
+
+@lru_cache(maxsize=4096)
+def _shared(tags: frozenset[Tag]) -> frozenset[Tag]:
+    """Returns one object for all equal sets of tags, which would otherwise take most of a large lock's memory."""
+    return tags
 
 
 def wheel_at(url: str) -> Wheel | None:

@@ -303,3 +303,10 @@ def test_without_torch_the_users_checks_run_and_their_ptx_error_is_named(bare):
     cell = verdict.judged(CellResult(id="cell", gpu=GPU.name), HOST, transcript, plan.names, Wanted(), ())
     assert transcript.results["import json"].status == "pass"
     assert "ptx-unsupported-toolchain" in [cause.id for cause in cell.causes]
+
+
+def test_jax_needs_the_libraries_of_its_own_cuda_even_where_xla_takes_others(environment):
+    answers = "def __getattr__(name):\n    return lambda: 91000\n"
+    files = {"jax/__init__.py": "", "jaxlib/version.py": "__version__ = '1.0'", "jax_plugins/xla_cuda11.py": ""}
+    environment.install("jax-cuda11-plugin", {**files, "jax_cuda11_plugin/_versions.py": answers})
+    assert outcome(environment.judged(existing=False)) == "fail cuda-library-not-found:jax-cuda11-plugin"

@@ -87,7 +87,7 @@ def whole_numbers(*shape: int) -> Any:
     return numpy.random.RandomState(sum(shape)).randint(-4, 5, shape).astype("float32")
 
 
-_JAX_LIBRARIES = ("cuda-runtime", "cublas", "cufft", "cusolver", "cusparse", "cuda-cupti", "cudnn")
+_JAX_LIBRARIES = ("cuda-runtime", "cublas", "cufft", "cusolver", "cusparse")
 
 
 def load_jax(trial: Trial) -> None:
@@ -103,15 +103,19 @@ def load_jax(trial: Trial) -> None:
     plugin = trial.module(f"jax_plugins.xla_cuda{major}")
     getattr(plugin, "_load_nvidia_libraries", lambda: None)()
     versions = trial.module(f"jax_cuda{major}_plugin._versions")
+    # XLA takes a library of any CUDA where its own is missing, so asking it for their versions proves nothing.
     for part in _JAX_LIBRARIES:
-        name = {"cuda-runtime": "cuda_runtime", "cuda-cupti": "cupti"}.get(part, part)
-        try:
-            getattr(versions, f"{name}_get_version", lambda: None)()
-        except (RuntimeError, SystemError):
-            # Some releases need a GPU to answer, so an error alone proves nothing.
-            if soname := nvidia.BY_PART[part].soname(major):
-                open_by_name(soname, trial.binaries)
-    loaded, built = versions.cudnn_get_version(), versions.cudnn_build_version()
+        if soname := nvidia.BY_PART[part].soname(major):
+            open_by_name(soname, trial.binaries)
+    try:
+        versions.cupti_get_version()
+    except (RuntimeError, SystemError):  # Some releases need a GPU to answer, so an error alone proves nothing.
+        open_by_name(f"libcupti.so.{major}", trial.binaries)
+    try:
+        loaded = versions.cudnn_get_version()
+    except (RuntimeError, SystemError):
+        loaded = 0
+    built = versions.cudnn_build_version()
     if not loaded:
         open_by_name("libcudnn.so.9", trial.binaries)
     elif loaded // 100 < built // 100:
