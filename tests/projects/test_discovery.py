@@ -329,6 +329,12 @@ PROJECTS = {
         "cuda12.8-torch2.8.0-py3.12",
         "gives uv options that only the build can tell",
     ),
+    "an extension in a subfolder, which alone names torch": (
+        {"requirements.txt": "./baker", "baker/setup.py": SETUP, ".python-version": "3.9"},
+        "None None 3.9",
+        "cuda12.8-torch2.8.0-py3.9",
+        "",
+    ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
         "None 2.9.1 3.12 nvidia-cudnn-cu12",

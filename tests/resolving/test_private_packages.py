@@ -125,7 +125,7 @@ def test_the_hosts_own_extra_index_counts(local_site, private):
 def test_init_keeps_each_commands_index(local_site, private):
     steps = f"RUN pip install torch==2.14.1 six\nRUN pip install --index-url {private.url} acme-core"
     local_site.write("Dockerfile", f"FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04\n{steps}")
-    drafted = local_site.cli("init", "--from", ".", "--gpu", "H100", "--driver", "580", "--format", "json")
+    drafted = local_site.cli("init", "--from", ".", "--offline", "--gpu", "H100", "--driver", "580", "--format", "json")
     assert f'"acme-core --index-url {private.url}"' in json.loads(drafted.stdout)["matrix"]
     assert '- "six"' in json.loads(drafted.stdout)["matrix"]
 
@@ -206,7 +206,9 @@ def test_however_a_dockerfile_names_its_index_the_matrix_from_it_keeps_to_it(loc
     local_site.write("Dockerfile", f"FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04\nRUN pip install torch\n{steps}")
     local_site.write("pip.conf", f"[global]\nindex-url = {private.url}")
     local_site.write("pyproject.toml", PROJECT)
-    drafted = local_site.cli("init", "--from", "Dockerfile", "--gpu", "H100", "--driver", "580", "--format", "json")
+    drafted = local_site.cli(
+        "init", "--from", "Dockerfile", "--offline", "--gpu", "H100", "--driver", "580", "--format", "json"
+    )
     matrix = json.loads(drafted.stdout)["matrix"]
     packages, unknown = yaml.safe_load(matrix)["packages"], re.findall(r"\$\{(\w+)\}", matrix)
     assert (bool(unknown), "--hash" in matrix) == (name in ("secret", "argument"), name == "heredoc")

@@ -146,7 +146,7 @@ def test_no_planted_secret_is_in_any_file_log_or_image(site, seed, tmp_path_fact
             "FROM nvidia/cuda:13.0.1-runtime-ubuntu24.04\n"
             f"RUN pip install -i {site.index.login_url} torch==2.14.1 '{wheel_url}{by_query.token}'\n"
         )
-        command("init", "--from", inputs / "Dockerfile", *HOST)
+        command("init", "--from", inputs / "Dockerfile", *HOST, "--set", f"index_url={site.index.url}")
         command("plan", inputs / "matrix.yaml", *HOST, "--backend", "local", "--format", "json")
         command("run", inputs / "matrix.yaml", *site.flags, "--set", f"https_proxy={proxy}", *SAVE_ALL)
         shutil.rmtree(Path(os.environ["VALIDATOR_HOME"], "cache/wheels"))

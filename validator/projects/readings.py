@@ -266,6 +266,8 @@ def _completed(path: Path, stated: Needs, arch: str, may_choose: bool = False) -
             )
         elif folder in path.absolute().parents:  # As with `-e .`.
             read.add(dependencies.of_project(folder))
+        elif folder.is_dir() and "torch" in map(needs.name_of, dependencies.of_project(folder).packages):
+            read.packages.append(Package("requirement", "torch", project.where))  # It is built against the cell's.
     read.statements += clues.statements(read.packages, arch)
     reading.needs.add(read)
     places = [(p.text if p.kind in ("index", "links") else p.index or "", p.where) for p in read.packages]
