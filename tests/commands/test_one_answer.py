@@ -98,7 +98,7 @@ def answer(report):
     return cell.verdict, {cause.id for cause in cell.causes} if cell.verdict != "fail" else None
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", [*range(15), *(pytest.param(n, marks=pytest.mark.long) for n in range(15, SEEDS))])
 def test_a_folder_its_run_and_the_report_of_a_run_elsewhere_agree(seed, tmp_path):
     dice = random.Random(seed)
     environment = Environment.drawn(dice)

@@ -36,6 +36,7 @@ def waiting_check(site):
     return [{"name": "mine", "run": f"cd {site.folder}; touch waiting; while [ -e wait ]; do sleep 0.1; done"}]
 
 
+@pytest.mark.long
 def test_shards_add_up_only_if_they_ran_the_same_matrix_and_the_same_checks(local_site):
     checks = [{"name": "mine", "script": "check.py"}]
     local_site.write("check.py", "")

@@ -98,7 +98,9 @@ def test_a_released_audit_is_a_baseline_for_a_new_one(tmp_path, monkeypatch):
     assert (exit_code("sm_80", "sm_90"), exit_code("sm_90")) == (0, 1)
 
 
-@pytest.fixture(scope="session", params=RELEASES)
+@pytest.fixture(
+    scope="session", params=[*(pytest.param(old, marks=pytest.mark.long) for old in RELEASES[:-1]), RELEASES[-1]]
+)
 def released_code(request, tmp_path_factory):
     archive = subprocess.run(["git", "archive", request.param, "validator", "images"], cwd=ROOT, capture_output=True)
     if archive.returncode:

@@ -143,16 +143,8 @@ class UserChecks:
                 events.emit(self._plan.token, event)
 
     def _confine(self, network: bool, command: list[str]) -> list[str]:
-        return [
-            sys.executable,
-            "-I",
-            "-S",
-            "-B",
-            self._archive,
-            "confine",
-            "online" if network else "offline",
-            *command,
-        ]
+        probe = [sys.executable, "-I", "-S", "-B", self._archive]
+        return [*probe, "confine", "online" if network else "offline", *command]
 
     def _copy_environment(self) -> None:
         """Copies the environment, and makes the checks run on that copy.
