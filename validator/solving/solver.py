@@ -19,6 +19,7 @@ from validator.plan import fleets
 from validator.reports import fleet
 from validator.resolving import base_images
 from validator.resolving.locks import Unavailable
+from validator.resolving.pin_overrides import is_of_the_stack
 from validator.resolving.resolver import Resolver
 from validator.solving.answers import Answer, Change, HeldBack, RuledOut, Solution
 from validator.solving.locking import Choices, Question
@@ -29,6 +30,8 @@ from validator.util.errors import CombinationFault, UsageError
 from validator.util.tasks import Progress, Task
 from validator.util.wording import some
 
+_CHEAP = 100e6
+"""So many bytes of wheels are read merely to say which driver the newest release would take."""
 _OF_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 
 
@@ -112,7 +115,10 @@ class Solver:
         return served
 
     def _upgrade(self, found: Found, locks: Sequence[Judged], places: Places, reads: bool) -> Upgrade | None:
-        """Returns the smallest driver upgrade after which one of these locks works on every host."""
+        """Returns the smallest driver upgrade after which one of these locks works on every host.
+
+        Without `reads`, a large lock that only the tables have ruled out is held against the tables alone.
+        """
         by_name = {found.search.label(old.lock): old for old in locks if old.faults[0][1].cause in _OF_THE_DRIVER}
         rows = [
             fleet.Row([CellResult(id=name, host=host, verdict=_judged_verdict(old, host)) for host in places])
@@ -126,7 +132,8 @@ class Solver:
             old, host = by_name[record.id], str(record.host)
             moved = {host: replace(places[host], driver=driver, driver_cuda=toolkits.driver_cuda(driver))}
             was_read = any(problem.binary for _, problem in old.faults)
-            return _judged_verdict(found.search.judge(old.lock, moved, reads or was_read), host)
+            size = sum(pin.size or 0 for pin in old.lock.pins if not is_of_the_stack(pin.name))
+            return _judged_verdict(found.search.judge(old.lock, moved, reads or was_read or size < _CHEAP), host)
 
         goal: Verdict = "limited" if all(old.fails for old in by_name.values()) else "pass"
         return fleet.smallest_upgrade(rows, list(places), fleet.LEVELS[goal], newer, verdict_on)
