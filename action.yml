@@ -33,8 +33,8 @@ runs:
         PYTHON: ${{ inputs.python }}
         STRICT: ${{ inputs.strict }}
       run: |
-        mapfile -t files < <(grep . <<<"$FILES")
+        mapfile -t targets < <(grep . <<<"$FILES")
         flags=(--gpu "$GPU" --driver "$DRIVER")
         [ -z "$PYTHON" ] || flags+=(--python "$PYTHON")
         [ "$STRICT" != true ] || flags+=(--strict)
-        "$RUNNER_TEMP/validator/bin/validator" audit "${flags[@]}" -- "${files[@]}"
+        "$RUNNER_TEMP/validator/bin/validator" audit "${flags[@]}" -- "${targets[@]}"

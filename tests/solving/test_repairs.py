@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import builders
+from tests.support import builders, fakes
+from tests.support.binaries import elf, fatbin
 from validator import api
 from validator.model import Pin, Resolved
 
@@ -83,3 +85,17 @@ def test_the_action_audits_each_file_and_writes_a_summary(index, tmp_path):
     done = subprocess.run(["bash", "-e", "-c", step["run"]], cwd=tmp_path, env=os.environ | inputs | runner)
     rows = re.findall(r"(?m)^\| (my req|jitted).*\| (pass|fail)", (tmp_path / "summary.md").read_text())
     assert (done.returncode, rows) == (1, [("my req", "fail"), ("jitted", "pass")])
+
+
+def test_verify_runs_the_answer_and_goes_on_when_it_fails(cli, wheel_folder, tmp_path):
+    """The newer release has the right files, and raises when it is imported."""
+    folder = shutil.copytree(wheel_folder, tmp_path / "wheels")
+    for version, text in (("1.0", ""), ("2.0", "raise ImportError('libcudart.so.12: cannot open shared object file')")):
+        files = {"moody/__init__.py": text, "moody/_C.so": elf(fatbin("sm_90"))}
+        fakes.wheel(folder, "moody", version, files, ["torch==2.11.0"], fakes.linux_tag())
+    flags = ["--gpu", "H100", "--driver", "580", "--set", f"wheelhouse={folder}", "--format", "json"]
+    python = "{}.{}".format(*sys.version_info)
+    done = cli("solve", "moody", "--verify", "--backend", "local", "--gpus", "none", "--python", python, *flags)
+    [found] = json.loads(done.stdout)["solutions"]
+    assert (found["pins"]["moody"], found["verified"], found["predicted"]) == ("1.0", "unverified", True)
+    assert done.returncode == 3

@@ -62,7 +62,7 @@ def test_pytorchs_own_index_gives_a_newer_torch_where_it_has_a_build_that_suits(
     with fakes.Index(published, {"whl/cu126": tmp_path}) as index:
         site = api.parse_matrix(f"cuda: 13.0\nindex_url: {index.url}\ntorch_index_url: {index.torch_url}")
         found = only(api.solve("torch", gpu="V100", driver="560", matrix=site))
-    assert (found.pins["torch"], found.torch_index) == ("2.14.1+cu126", f"{index.torch_url}/cu126")
+    assert (found.pins["torch"], found.options) == ("2.14.1+cu126", [f"--extra-index-url={index.torch_url}/cu126"])
 
 
 def test_hosts_that_share_no_stack_get_the_fewest_that_serve_them(solve):

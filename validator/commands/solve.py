@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from packaging.requirements import Requirement
+
 from validator.audit.locks import LockReader
 from validator.audit.subject import Subject
 from validator.commands import audit
@@ -98,13 +100,14 @@ def _solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
         start = start.without(suspect[0], [suspect[1]])
         answer = solver.answer(places, start)
     if request.verify:
-        answer = _verified(answer, solver, places, start, matrix, request, progress)
+        given = replace(matrix, extras=(Extras(packages=(*packages, *today.packages)),))
+        answer = _verified(answer, solver, places, start, given, request, progress)
     answer.notes += notes
     if request.source:
         answer.solutions = [repairs.with_diff(solution, today) for solution in answer.solutions]
     for number, solution in enumerate(answer.solutions if request.out else ()):
         folder = Path(str(request.out), f"stack-{number + 1}" if answer.solutions[1:] else "")
-        _write(folder, solution, solver.chosen[number], matrix, request.hosts, sources)
+        _write(folder, solution, solver.chosen[number], solver, matrix, request.hosts)
         answer.notes.append(f"wrote requirements.txt, matrix.yaml and a Dockerfile to {folder}")
     return answer
 
@@ -237,7 +240,7 @@ def _verified(
     failures: list[str] = []
     while len(answer.solutions) == 1:
         solution = answer.solutions[0]
-        own = _as_matrix(solution, solver.chosen[0], solver.question, matrix)
+        own = _as_matrix(solution, solver.chosen[0], matrix)
         report = run.run(own, expand.expand(own), run.Request(), request.verify, progress).report
         cell = min(report.cells, key=lambda cell: standing(cell.verdict))
         solution.verified = cell.verdict
@@ -265,21 +268,17 @@ def _cell_values(solution: Solution, judged: Judged) -> dict[str, str]:
     return {axis: value for axis, value in (values | {"flavor": judged.stack.flavor}).items() if value}
 
 
-def _as_matrix(solution: Solution, judged: Judged, question: Question, site: Matrix) -> Matrix:
-    """Returns a matrix whose one cell is the solution."""
-    places = [package for extras in site.extras for package in extras.packages if not package.is_requirement]
+def _as_matrix(solution: Solution, judged: Judged, site: Matrix) -> Matrix:
+    """Returns a matrix whose one cell is the solution. `site` has the settings, and the packages as they were given."""
+    given = [p for p in site.extras[0].packages if not p.is_requirement or pin_overrides.name_of(p) in solution.pins]
     asked = [Package("requirement", text, "the answer", in_matrix=True) for text in solution.install]
     rest = [Package("locked", f"{name}=={version}", "the answer") for name, version in solution.pins.items()]
-    own = [pin_overrides.loosened(package) for package in question.user.requirements if package.is_requirement]
-    kept = [package for package in own if pin_overrides.name_of(package) in solution.pins]
-    extras = Extras(packages=(*places, *asked, *kept, *rest), system_packages=judged.stack.system.packages)
+    extras = Extras(packages=(*asked, *given, *rest), system_packages=judged.stack.system.packages)
     axes = {axis: (value,) for axis, value in _cell_values(solution, judged).items()}
     return Matrix("the answer", site.folder, axes, suite="quick", site=site.site, extras=(extras,))
 
 
-def _write(
-    folder: Path, solution: Solution, judged: Judged, matrix: Matrix, hosts: HostChoice, sources: Sources
-) -> None:
+def _write(folder: Path, solution: Solution, judged: Judged, solver: Solver, matrix: Matrix, hosts: HostChoice) -> None:
     """Writes the lock, a matrix that tests it, and all that its image is built from."""
     from validator.commands import build
     from validator.running.cell_inputs import public_settings
@@ -296,12 +295,13 @@ def _write(
     folders = [f"/opt/venv/lib/python{lock.python}/site-packages/{one}" for one in solution.library_path]
     env = {"LD_LIBRARY_PATH": ":".join([*folders, _IMAGES_LIBRARY_PATH])} if folders else {}
     cell = CellResult(id=" ".join(solution.install[:3]), requested=values, resolved=resolved)
-    context = build.context(cell, sources, str(next(iter(judged.cases.values())).place.arch), env, Task())
-    index = [f"--extra-index-url {solution.torch_index}"] if solution.torch_index else []
-    pins = [*index, *(f"{name}=={version}" for name, version in sorted(solution.pins.items()))]
+    context = build.context(cell, solver.sources, str(next(iter(judged.cases.values())).place.arch), env, Task())
+    pins = [*solution.options, *(pin.name + solver.exactly(pin) for pin in lock.pins)]
+    listed = {Requirement(text).name for text in solution.install}
+    others = [name for name in solver.question.named if name in solution.pins and name not in listed]
     keys = {
         **values,
-        "packages": [*solution.install, "-c requirements.txt"],
+        "packages": [*solution.options, *solution.install, *others, "-c requirements.txt"],
         "system_packages": list(judged.stack.system.packages),
         "targets": [
             {key: value for key, value in asdict(target).items() if value}

@@ -53,9 +53,7 @@ class Solution(Record):
     image: str
     system_packages: list[str]
     torch: str | None = Field(default=None, description="The release with its build: 2.10.0+cu128.")
-    torch_index: str | None = Field(
-        default=None, description="The index that has this torch, if the main one does not."
-    )
+    options: list[str] = Field(default=[], description="An installer's options for the indexes beside the main one.")
     install: list[str] = Field(description="The requirements that decide the GPU code. An installer finds the rest.")
     added: list[str] = Field(default=[], description="The packages among those that are needed but not declared.")
     library_path: list[str] = Field(default=[], description="Folders below site-packages, for LD_LIBRARY_PATH.")
@@ -117,15 +115,15 @@ def _solution(solution: Solution) -> Iterator[Block]:
     elif solution.changes:
         changed = [line for one in solution.changes for line in _lines_of(one)]
         yield Heading(f"Change {counted(len(solution.changes), 'package')}:")
-        yield Code("\n".join(solution.diff) if solution.diff else "\n    ".join(changed))
+        yield from [Code("\n".join(solution.diff))] if solution.diff else map(Code, changed)
     if solution.changes != []:
-        index = ["--extra-index-url", solution.torch_index] if solution.torch_index else []
         yield Heading("Install:")
-        yield Code(shlex.join(["pip", "install", *index, *solution.install]))
+        yield Code(shlex.join(["pip", "install", *solution.options, *solution.install]))
     if solution.library_path:
         site = "$(python -c \"import sysconfig; print(sysconfig.get_path('purelib'))\")"
         folders = ":".join(f"$site/{folder}" for folder in solution.library_path)
-        yield Code(f'site={site}\n    export LD_LIBRARY_PATH="{folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
+        yield Code(f"site={site}")
+        yield Code(f'export LD_LIBRARY_PATH="{folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
     rows = [("image", solution.image), ("python", solution.python), ("system", " ".join(solution.system_packages))]
     rows += [("held back", _held_back([*same])) for _, same in groupby(solution.held_back, lambda held: held.summary)]
     rows += [row for cause in solution.causes for row in wording.cause_items(cause)]

@@ -5,7 +5,7 @@ and the most promising lock is judged next, which is not.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -52,7 +52,10 @@ class Outcome:
     passed_over: list[Judged] = field(default_factory=list)
     gave_up: bool = False
     """It reached its limit before it found a lock that works."""
-    notes: list[str] = field(default_factory=list)
+    today: dict[str, str] = field(default_factory=dict)
+    """In a repair, the versions that the user gets without it."""
+    silence: str | None = None
+    """Why PyTorch's own index could not be asked."""
 
 
 class Search:
@@ -69,13 +72,15 @@ class Search:
 
     def run(self, start: Choices) -> Outcome:
         """Returns the outcome. Raises CellProblem if the requirements cannot be installed on any host at all."""
-        start = replace(start.adding([*self._gpu_extras()]), build=self._question.user.torch_build)
-        outcome, reader = self._outcome, self.judge.reader
+        question, outcome, reader = self._question, self._outcome, self.judge.reader
+        if question.is_repair:
+            unmended = self.locks.lock(Choices(build=question.user.torch_build)).versions
+            outcome.today = {name: question.today.get(name, version) for name, version in unmended.items()}
+        start = replace(start.adding([*self._gpu_extras()]), build=question.user.torch_build)
         waiting, tried, seen = [self._resolved(start)], {start}, set()
-        today = {**waiting[0][1].versions, **self._question.today} if self._question.is_repair else {}
         locks_left, last_byte = MOST_LOCKS, reader.bytes_read + MOST_BYTES
         while waiting and locks_left and reader.bytes_read < last_byte:
-            waiting.sort(key=lambda entry: self._promise(*entry, today))
+            waiting.sort(key=lambda entry: self._promise(*entry))
             choices, lock = waiting.pop()
             if (key := (lock.devel, *(pin.url for pin in lock.pins))) in seen:
                 continue
@@ -112,9 +117,9 @@ class Search:
         shown = dict.fromkeys([*self._question.named[:3], *more, "torch"])
         return some([f"{pin.name} {pin.version}" for pin in map(lock.pin, shown) if pin] or ["the packages"], 6)
 
-    def _promise(self, choices: Choices, lock: Lock, today: Mapping[str, str]) -> tuple[object, ...]:
+    def _promise(self, choices: Choices, lock: Lock) -> tuple[object, ...]:
         """Returns a key that is greatest for the lock that changes least of today's, and then for the newest."""
-        got = lock.versions
+        got, today = lock.versions, self._outcome.today
         changes = sum(got.get(name) != today.get(name) for name in {*got, *today}) if today else 0
         newness = [Version(Version(got.get(name, "0")).public) for name in (*self._question.named, "torch")]
         return -changes, newness, -len(choices.added), not choices.build, not lock.devel
@@ -149,8 +154,9 @@ class Search:
         """Returns the lock that follows from the choices, with what its torch needs and does not require."""
         lock = self.locks.lock(choices)
         got = lock.versions
-        needed = map(Requirement, undeclared_by_torch(versions.parts(got["torch"])) if "torch" in got else ())
-        if unmet := [str(one) for one in needed if one.name not in got or not one.specifier.contains(got[one.name])]:
+        needed = [*map(Requirement, undeclared_by_torch(versions.parts(got["torch"])))] if "torch" in got else []
+        absent = [] if self._question.is_repair else [str(one) for one in needed if one.name not in got]
+        if unmet := absent + [str(one) for one in needed if one.name in got and got[one.name] not in one.specifier]:
             with suppress(Unavailable):  # The user may have pinned another NumPy.
                 return choices.adding(unmet), self.locks.lock(choices.adding(unmet))
         return choices, lock
@@ -271,8 +277,7 @@ class Search:
         try:
             return bool(index and self._resolver.indexes.page(index, "torch"))
         except CellProblem as problem:
-            note = f"PyTorch's own index was left out, and may have a newer torch that suits: {problem.summary}"
-            self._outcome.notes[:] = [note]
+            self._outcome.silence = problem.summary
             return False
 
 
@@ -281,9 +286,10 @@ def culprit_of(problem: Problem, judged: Judged) -> str | None:
     got = judged.lock.versions
     if problem.package or problem.cause == "package-lacks-cuda-build":
         return problem.package if problem.package in got else None
-    compilers = [name for name in got if nvidia.wheel_part(name) == "cuda-nvrtc"]
-    if compilers and problem.cause == "ptx-unsupported-toolchain" and not problem.check:
-        return compilers[0]
+    for name in (name for name in got if nvidia.wheel_part(name) == "cuda-nvrtc"):
+        is_too_new = any(case.place.cuda_driver.is_older_than(got[name]) for case in judged.cases.values())
+        if is_too_new and (problem.cause == "ptx-unsupported-toolchain" or "torch" not in got):
+            return name
     installation = judged.subject.installation if judged.subject else None
     wanted = sorted(installation.wanted & installation.with_gpu_code) if installation else []
     return next((name for name in ("torch", *wanted) if name in got), None)

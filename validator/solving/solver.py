@@ -14,17 +14,18 @@ from validator.judging.judge import judge, worded
 from validator.judging.problems import Weight, in_package
 from validator.libraries.table import library_for
 from validator.matrix.model import in_brackets
-from validator.model import CellResult, Finding, Upgrade, Verdict
+from validator.model import CellResult, Finding, Pin, Upgrade, Verdict
 from validator.plan import fleets
 from validator.reports import fleet
 from validator.resolving import base_images
 from validator.resolving.locks import Unavailable
-from validator.resolving.pin_overrides import is_of_the_stack
+from validator.resolving.pin_overrides import is_of_the_stack, name_of
 from validator.resolving.resolver import Resolver
 from validator.solving.answers import Answer, Change, HeldBack, RuledOut, Solution
 from validator.solving.locking import Choices, Question
 from validator.solving.search import Outcome, Search, culprit_of
 from validator.solving.stacks import Judged, Places
+from validator.sources.indexes import LINKS, Indexes
 from validator.sources.site_settings import Sources
 from validator.util.errors import CombinationFault, UsageError
 from validator.util.tasks import Progress, Task
@@ -47,7 +48,7 @@ class Solver:
     """Solves one question, for any hosts."""
 
     def __init__(self, question: Question, sources: Sources, progress: Progress) -> None:
-        self.question, self._sources, self._progress = question, sources, progress
+        self.question, self.sources, self._progress = question, sources, progress
         self._tools: dict[str, tuple[Resolver, LockReader]] = {}
         self.chosen: list[Judged] = []
         """The lock behind each solution of the last answer."""
@@ -62,7 +63,11 @@ class Solver:
             answer.ruled_out += [
                 _ruled_out(old) for old in outcome.passed_over if old.faults and old is not outcome.best
             ]
-            answer.notes += [note for note in outcome.notes if note not in answer.notes]
+            kept_torch = outcome.best and outcome.best.lock.pin("torch") == (outcome.passed_over or [outcome.best])[
+                0
+            ].lock.pin("torch")
+            if outcome.silence and not kept_torch:
+                answer.notes = [f"PyTorch's own index may have a newer torch that suits, but {outcome.silence}"]
             if outcome.best:
                 served.append((found, outcome.best))
                 continue
@@ -79,7 +84,7 @@ class Solver:
         """Searches on the hosts' own drivers. Only if nothing runs there, an image's own libcuda may help."""
         arch = str(next(iter(places.values())).arch)
         if arch not in self._tools:
-            resolver = Resolver(self._sources, arch)
+            resolver = Resolver(self.sources, arch)
             self._tools[arch] = resolver, LockReader(resolver, self._progress)
         task = Task("solve", self._progress)
         search = Search(self.question, places, *self._tools[arch], task)
@@ -151,11 +156,15 @@ class Solver:
             notes += [str(p.summary) for p in problems if p.weight == Weight.GAP and p.is_note]
         if by_ptx := found.search.by_ptx(judged):
             notes.append(f"{some(by_ptx)}: one of the GPUs gets only PTX, which the driver compiles at first use")
-        choices, template = found.outcome.choices, self._sources.base_image
+        choices, template = found.outcome.choices, self.sources.base_image
         added = [names.normalise(Requirement(text).name) for text in choices.added]
         system = ["gcc", *["python3-dev"] * (stack.expected_python == _own_python(stack.os))] * stack.system.compiler
         libraries = (binary for binary in subject.inventory.binaries if names.is_cuda_library(binary.name))
-        first = (found.outcome.passed_over or [judged])[0].lock
+        changes = _changes(found.outcome.today, lock.versions) if question.is_repair else None
+        named = question.named if changes is None else [c.package for c in changes if c.package in question.named]
+        indexes, torch_index = question.user.indexes, choices.build and Indexes(self.sources).torch_index(choices.build)
+        extra = filter(None, (torch_index, *indexes.ordered, *indexes.defaults))
+        links = (link.removeprefix(LINKS) for link in indexes.links)
         notes += _after_removal(choices.dropped, found.outcome.passed_over)
         return Solution(
             verdict=min(verdicts, key=("unverified", "limited", "pass").index),
@@ -165,8 +174,8 @@ class Solver:
             image=(base_images.known(template, stack) or base_images.possible(template, stack)[::-1])[0],
             system_packages=[*system, *stack.system.packages],
             torch=stack.torch.label if stack.torch else None,
-            torch_index=choices.build and self._tools[found.search.judge.arch][0].indexes.torch_index(choices.build),
-            install=self._install(judged, choices),
+            options=[*(f"--extra-index-url={url}" for url in extra), *(f"--find-links={url}" for url in links)],
+            install=self._install(named, judged, choices),
             added=added,
             library_path=sorted({in_package(posixpath.dirname(b.path)) for b in libraries if b.owner in added}),
             pins=lock.versions,
@@ -174,24 +183,34 @@ class Solver:
             causes=list({cause.summary: cause for cause in causes}.values()),
             known_defects=list({defect.summary: defect for defect in defects}.values()),
             notes=list(dict.fromkeys([*notes, *subject.notes])),
-            changes=_changes({**first.versions, **question.today}, lock.versions) if question.is_repair else None,
+            changes=changes,
         )
 
-    def _install(self, judged: Judged, choices: Choices) -> list[str]:
+    def _install(self, named: Sequence[str], judged: Judged, choices: Choices) -> list[str]:
         """Returns pins for what the user named, for what the search chose, and for the other GPU packages."""
         assert judged.subject
         asked = [package.text for package in self.question.user.requirements if package.is_requirement]
         extras: dict[str, set[str]] = {}
         for wanted in map(Requirement, (*asked, *choices.added)):
             extras.setdefault(names.normalise(wanted.name), set()).update(wanted.extras)
-        got, installation = judged.lock.versions, judged.subject.installation
+        installation = judged.subject.installation
         of_gpus = sorted(
             name for name in installation.with_gpu_code if name in installation.wanted or library_for(name)
         )
         moved = sorted(name for name, _ in choices.ruled_out)
         added = [names.normalise(Requirement(text).name) for text in choices.added]
-        shown = dict.fromkeys([*self.question.named, "torch", *moved, *(n for n in of_gpus if n != "triton"), *added])
-        return [f"{name}{in_brackets(extras.get(name, ()))}=={got[name]}" for name in shown if name in got]
+        shown = dict.fromkeys([*named, "torch", *moved, *(n for n in of_gpus if n != "triton"), *added])
+        return [
+            pin.name + in_brackets(extras.get(pin.name, ())) + self.exactly(pin)
+            for pin in map(judged.lock.pin, shown)
+            if pin
+        ]
+
+    def exactly(self, pin: Pin) -> str:
+        """Returns what follows a package's name in its pin: its version, or the address that the user gave for it."""
+        user = self.question.user
+        by_url = any(name_of(package) == pin.name and Requirement(package.text).url for package in user.requirements)
+        return f" @ {pin.url}" if by_url or pin.name in user.wheel_extras else f"=={pin.version}"
 
     def _held_back(self, found: Found, judged: Judged, places: Places) -> Iterator[HeldBack]:
         """Yields why each named package is not at its newest. If all are, it yields the others that were moved."""

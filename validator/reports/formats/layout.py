@@ -53,7 +53,7 @@ def _lines_of(block: Block) -> Iterator[str]:
         case Fold(title):
             yield from wrap(title, "    ")
         case Code(text):
-            yield f"    {text}"
+            yield text if "\n" in text else f"    {text}"  # A patch must start at the margin.
 
 
 def _mark(label: str) -> str:
