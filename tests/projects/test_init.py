@@ -10,12 +10,13 @@ import pytest
 
 from tests.support import fakes
 from tests.support.matrices import cells, matrix
-from validator.commands import init
+from validator.commands import init, solve
 from validator.commands.hosts import HostChoice
 from validator.matrix.model import Site
 from validator.model import CellResult, Pin, Resolved
 from validator.projects import dependencies, discovery, needs, upgrades
 from validator.projects.readings import Choices
+from validator.solving.answers import Answer, Solution
 from validator.util.errors import UsageError
 from validator.util.tasks import Silence
 
@@ -339,3 +340,19 @@ def test_the_candidate_is_the_newest_stack_that_the_packages_allow(local_site, t
 def test_the_tables_stand_in_for_an_index_that_does_not_know_the_packages(local_site):
     (_, *candidates), said = drafted_online(local_site)
     assert candidates and "built-in tables" in said and "held" in said
+
+
+def test_candidates_have_what_the_solver_adds_or_moves_and_one_stays_on_todays_major(project, monkeypatch):
+    def newest_for(project, python, limits, *rest):
+        stack = {"cuda": "12.8", "torch": "2.10.0"} if limits else {"cuda": "13.0", "torch": "2.14.1"}
+        pins = {"engine": "1.0" if limits else "2.0", "nvidia-cublas-cu12": "12.9.1.4"}
+        more = {"python": "3.12", "hosts": ["H100"], "added": [] if limits else ["nvidia-cublas-cu12"]}
+        return Answer(solutions=[Solution.model_construct(**stack, **more, pins=pins)])
+
+    monkeypatch.setattr(solve, "newest_for", newest_for)
+    project({"requirements.txt": "torch==2.9.1\nengine==1.0"})
+    text = init.draft_from(Path(), Choices(), Path(), Site(), HostChoice(["580"], ["H100"]), Silence()).text
+    assert [(cell.torch, dict(cell.versions)) for cell in cells(text)[1:]] == [
+        ("2.10.0", {}),
+        ("2.14.1", {"engine": "2.0", "nvidia-cublas-cu12": "12.9.1.4"}),
+    ]

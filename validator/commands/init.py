@@ -3,17 +3,18 @@
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
-from validator.catalog import images
+from validator.catalog import images, wheels
 from validator.commands import solve
 from validator.commands.hosts import HostChoice
 from validator.matrix import dockerfile, expand, reader, spellings
-from validator.matrix.model import Cell, Site
+from validator.matrix.model import Cell, Package, Site
 from validator.model import Host
 from validator.plan import starter
 from validator.projects import discovery, files, matrices, needs
@@ -104,21 +105,35 @@ def draft_from(
 
 
 def _solved(today: Cell, project: Project, hosts: Sequence[Host], site: Site, progress: Progress) -> list[Step]:
-    """Returns the newest stacks that the project's packages allow, or the tables' offers if the solver finds none."""
-    python = versions.trim(today.python or "", 2) or None
+    """Returns the newest stacks that the project's packages allow, or the tables' offers if the solver finds none.
+
+    Where the newest is of a later CUDA major, the newest that stays on today's comes before it.
+    """
+
+    def newest(title: str, *limits: Package) -> list[Step]:
+        python = versions.trim(today.python or "", 2) or None
+        found = solve.newest_for(project, python, limits, hosts, site, progress).solutions
+        return [Step(_as_cell(one, today, project), [f"Candidate: {title} on {listed(one.hosts)}"]) for one in found]
+
     try:
-        answer = solve.newest_for(project, python, hosts, site, progress)
+        steps = newest("the newest stack that the packages allow")
     except (CellProblem, ValidatorError) as error:
-        why = str(error).partition("\n")[0]
-    else:
-        cells = [_as_cell(solution, today, project) for solution in answer.solutions]
-        if cells and all(len(cell.versions) <= _MOST_MOVED for cell in cells):
-            return [
-                Step(cell, [f"Candidate: the newest stack that the packages allow on {listed(solution.hosts)}"])
-                for cell, solution in zip(cells, answer.solutions, strict=True)
-                if cell.versions or starter.age(cell) != starter.age(today)
-            ]
-        why = "the newest stack moves too many of the project's pins" if cells else "no stack runs on the hosts"
+        return _by_tables(today, project, hosts, str(error).partition("\n")[0])
+    if not steps:
+        return _by_tables(today, project, hosts, "no stack runs on the hosts")
+    major = versions.trim(today.cuda or "", 1)
+    of_major = [release for release in wheels.torch_releases() if versions.matches(major, wheels.usual_cuda(release))]
+    if major and of_major and project.uses_torch and not versions.matches(major, str(steps[0].cell.cuda)):
+        limit = Package("constraint", f"torch<={versions.newest(of_major)}", f"CUDA {major}")
+        with suppress(CellProblem, ValidatorError):  # The packages may allow no such stack.
+            steps[:0] = newest(f"the newest stack for CUDA {major} that the packages allow", limit)
+    steps = [step for step in steps if len(step.cell.versions) <= _MOST_MOVED]
+    if not steps:
+        return _by_tables(today, project, hosts, "the newest stack moves too many of the project's pins")
+    return [step for step in steps if step.cell.versions or starter.age(step.cell) != starter.age(today)]
+
+
+def _by_tables(today: Cell, project: Project, hosts: Sequence[Host], why: str) -> list[Step]:
     project.notes.append(f"{_BY_TABLES}. The reason: {why.removesuffix('.')}")
     return starter.candidates(today, project, hosts)
 

@@ -112,12 +112,19 @@ def _solve(matrix: Matrix, request: Request, progress: Progress) -> Answer:
     return answer
 
 
-def newest_for(project: "Project", python: str | None, hosts: Sequence[Host], site: Site, progress: Progress) -> Answer:
-    """Returns the newest stack for a project, whose pins of torch and other GPU packages give way."""
+def newest_for(
+    project: "Project",
+    python: str | None,
+    limits: Sequence[Package],
+    hosts: Sequence[Host],
+    site: Site,
+    progress: Progress,
+) -> Answer:
+    """Returns the newest stack for a project within some constraints. Its pins of GPU packages give way."""
     today = repairs.of_project(project)
     sources = extra_indexes.with_logins(site_settings.prepare(site), today.packages)
     others = {name: version for name, version in today.versions.items() if not cuda_needs.decides_stack(name)}
-    user = user_packages.sort(today.packages, sources)
+    user = user_packages.sort([*today.packages, *limits], sources)
     user.torch_build = None
     named = sorted(project.names, key=lambda name: (not cuda_needs.decides_stack(name), name == "torch", name))
     return Solver(Question(user, named, python, others), sources, progress).answer(places_of(hosts), Choices())
