@@ -38,10 +38,13 @@ def publish(folder):
     # These releases have the same metadata, so only their bytes tell them apart.
     for version, toolkit, ptx in (("1.0", "12.2", "8.2"), ("1.1", "12.2", "8.2"), ("1.2", "12.8", "8.7")):
         wheel("jitted", version, {"jitted/_C.so": kernels("sm_70", "compute_70", toolkit=toolkit, ptx=ptx)})
+    for minor in range(30):
+        wheel("prolific", f"1.{minor}", {"prolific/_C.so": kernels(*WIDE[minor > 7 :])})
     for version, targets in (("1.0", WIDE), ("2.0", ("sm_90", "sm_100"))):
         wheel("moving", version, {"moving/_C.so": kernels(*targets)})
     for version, symbol in (("1.0", TORCH_SYMBOL), ("2.0", NEW_SYMBOL)):
         wheel("ext", version, {"ext/_C.so": kernels(*WIDE, needs=("libc10.so",), imports=(symbol,))}, ["torch"])
+    wheel("shy", "1.0", {"shy/_C.so": kernels(*WIDE, needs=("libc10.so",), imports=(TORCH_SYMBOL,))})
     fakes.source_archive(folder, "unbuilt", "1.0", more={"kernel.cu": ""})
     return folder
 

@@ -129,3 +129,12 @@ def test_what_is_written_out_is_planned_and_audited_alike(command, tmp_path):
     assert audited["cells"][0]["verdict"] == "pass"
     assert [cell.cuda for cell in api.cells(api.load_matrix(tmp_path / "stack/matrix.yaml"))] == ["12.4"]
     assert command("solve", "speech", *hosts, "--out", "stack").returncode == 2
+
+
+def test_a_long_history_is_searched_without_reading_every_release(solve, index):
+    assert only(solve("prolific", on="V100@550")).pins == {"prolific": "1.7"}
+    assert len({request.path for request in index.requests if request.path.endswith(".whl")}) < 16
+
+
+def test_an_extension_that_does_not_require_torch_gets_one(solve):
+    assert only(solve("shy", on="A100@550")).install[:2] == ["shy==1.0", "torch==2.10.0"]

@@ -3,6 +3,7 @@
 Most of a lock's bytes are torch's and NVIDIA's, which the tables describe. Those files are known by their names alone.
 """
 
+import errno
 import io
 import re
 import zipfile
@@ -17,10 +18,12 @@ from validator.binaries import names, reading, records, trees
 from validator.binaries.model import Binary, DeviceCode, Listing
 from validator.binaries.scan import take_inventory
 from validator.catalog import images, wheels
+from validator.causes import CauseId
 from validator.judging.installation import Policy
+from validator.judging.problems import Problems, Weight
 from validator.libraries import nvidia
 from validator.libraries.table import library_for, names_file
-from validator.model import Pin
+from validator.model import Pin, Remedy
 from validator.resolving.locks import in_parallel, is_source
 from validator.resolving.resolver import Resolver
 from validator.resolving.stacks import Stack
@@ -142,7 +145,8 @@ class LockReader:
         inventory = take_inventory(whole, trees.ListedTree(whole), machine=self._resolver.arch, complete=False)
         unknowns, notes = self._unread(pins)
         policy = Policy(existing=False, named=named)
-        return Subject(name, "lock", inventory, self._resolver.arch, policy, unknowns=unknowns, notes=notes)
+        subject = Subject(name, "lock", inventory, self._resolver.arch, policy, unknowns=unknowns, notes=notes)
+        return subject if torch else replace(subject, known_faults=tuple(_without_torch(subject)))
 
     def _unread(self, pins: Sequence[Pin]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Returns a sentence on the source archives that may build GPU code, and one on the others."""
@@ -257,14 +261,28 @@ class LockReader:
             return found
         try:
             data = self._files.read(pin, read, self._task(pin) if self._downloads else None)
+            if stamp:
+                cache.save(key, data)
         except BadImage as error:
             raise CellProblem("download-corrupt", f"cannot read {filename(pin.url)}: {error}") from None
-        if stamp:
-            cache.save(key, data)
+        except OSError as error:
+            cause: CauseId = "disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "install-failed"
+            raise CellProblem(
+                cause, f"cannot unpack {filename(pin.url)} in {cache.scratch()}: {error.strerror}"
+            ) from None
         return parse(data)
 
     def _task(self, pin: Pin) -> Task:
         return Task(f"{pin.name} {pin.version}", self._progress)
+
+
+def _without_torch(subject: Subject) -> Problems:
+    """Yields a problem for each wanted extension of torch, in a lock that has no torch."""
+    for binary in subject.inventory.binaries:
+        is_wanted = binary.role == "main" and binary.owner in subject.installation.wanted
+        if is_wanted and any(map(names.is_torch_library, binary.from_outside)):
+            says, add = "needs torch, and does not require it", (Remedy(action="add", values=("torch",)),)
+            yield subject.installation.problem(binary, "torch-not-installed", says, weight=Weight.LIMITS, remedies=add)
 
 
 def _may_be_binary(member: Member, in_pure_wheel: bool) -> bool:

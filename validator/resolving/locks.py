@@ -242,7 +242,7 @@ class Locker:
             if not task:
                 raise NeedsDownload(wheel)
             self.files.download(wheel, task)
-        pins = in_parallel(self._pin, chosen)
+        pins = in_parallel(self.pin, chosen)
         unhashed = [w for w in {*served.wheels_read, *chosen} if not w.sha256 or path_of(w.url)]
         saved = {
             "pins": [pin.model_dump() for pin in pins],
@@ -284,7 +284,7 @@ class Locker:
         packages: list[dict[str, Any]] = lock.get("packages", [])
         return [(package.get("wheels") or [package["archive"]])[0]["url"] for package in packages]
 
-    def _pin(self, wheel: Wheel) -> Pin:
+    def pin(self, wheel: Wheel) -> Pin:
         size, sha256 = self.files.size(wheel), self.files.known_sha256(wheel)
         return Pin(name=wheel.name, version=str(wheel.version), url=wheel.url, sha256=sha256, size=size)
 

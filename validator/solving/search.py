@@ -4,8 +4,9 @@ A fault may have several ways out, such as an older extension or an older torch.
 and the most promising lock is judged next, which is not.
 """
 
+import bisect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from validator.audit.locks import LockReader, torch_build
 from validator.binaries import names
 from validator.catalog import images, wheels
 from validator.judging import device_code
+from validator.judging.facts import Facts
 from validator.judging.installation import cuda_needed
 from validator.judging.problems import Problem, Weight
 from validator.libraries import nvidia
@@ -27,7 +29,7 @@ from validator.resolving.cuda_needs import built_for
 from validator.resolving.locks import Unavailable, is_source
 from validator.resolving.resolver import Resolver, undeclared_by_torch
 from validator.solving.locking import Choices, Lock, Locking, Question
-from validator.solving.stacks import Judge, Judged, Places, newest_cuda
+from validator.solving.stacks import OF_THE_DRIVER, Judge, Judged, Places, newest_cuda
 from validator.sources.indexes import Wheel
 from validator.util import versions
 from validator.util.errors import CellProblem, CombinationFault
@@ -37,8 +39,9 @@ from validator.util.wording import some
 MOST_LOCKS, MOST_BYTES = 60, 10e9
 """A search gives up after it has judged so many locks, or read so many bytes of wheels."""
 _MORE_LOCKS, _MORE_BYTES = 4, 1e9
-"""How much further it looks for a better lock, once it has one that works with limits or only from PTX."""
-_LARGE_WHEEL = 100e6
+"""How much further it looks for a better lock, once it has one with limits. For native code, it tries one more."""
+_READ_ONE_BY_ONE = 3
+"""After so many releases of a package have failed, the search takes longer steps."""
 _BETWEEN_PACKAGES = ("cuda-library-not-found", "extension-built-for-other-torch", "package-lacks-cuda-build")
 """The causes that another torch may mend, although they show in another package."""
 
@@ -85,13 +88,16 @@ class Search:
             if (key := (lock.devel, *(pin.url for pin in lock.pins))) in seen:
                 continue
             seen.add(key)
-            self._task.stage(f"judging {self.label(lock, sorted(name for name, _ in choices.ruled_out))}")
+            added = f", with {some(choices.added)}" if choices.added else ""
+            self._task.stage(f"judging {self.label(lock, sorted(name for name, _ in choices.ruled_out))}{added}")
             judged, locks_left = self._judged(lock, choices), locks_left - 1
-            if not judged.fails and (not outcome.best or self._rank(judged) < self._rank(outcome.best)):
+            works = not (judged.fails or _all_lacking(judged, choices))
+            if works and (not outcome.best or self._rank(judged) < self._rank(outcome.best)):
                 outcome.best, outcome.choices = judged, choices
                 if self._rank(judged) == (False, False):
                     break
-                locks_left, last_byte = min(locks_left, _MORE_LOCKS), min(last_byte, reader.bytes_read + _MORE_BYTES)
+                locks_left = min(locks_left, _MORE_LOCKS if judged.faults else 1)
+                last_byte = min(last_byte, reader.bytes_read + _MORE_BYTES)
             outcome.passed_over.append(judged)
             for way in (way for way in self._ways_out(judged, choices) if way not in tried):
                 tried.add(way)
@@ -184,9 +190,10 @@ class Search:
         culprit = culprit_of(problem, judged)
         if problem.check == "driver" or not culprit:
             return
-        lacking = {text for _, fault in judged.faults for text in _lacking(fault, judged)}.difference(choices.added)
-        if can_add := bool(lacking.intersection(_lacking(problem, judged))):
-            yield choices.adding(sorted(lacking))
+        lacking = _all_lacking(judged, choices)
+        can_add = bool(lacking.intersection(_lacking(problem, judged)))
+        if can_add or (lacking and not judged.fails):
+            yield choices.adding(["torch"] if "torch" in lacking else sorted(lacking))  # torch brings its own CUDA.
             if not judged.fails:
                 return
         if problem.cause in ("nvcc-missing", "ptxas-missing"):
@@ -207,68 +214,83 @@ class Search:
             yield choices.without(culprit, [pin.version, *map(str, self.locks.releases(culprit))])
 
     def _without(self, name: str, problem: Problem | None, judged: Judged, choices: Choices) -> Choices:
-        """Rules out a package's release, with the others that the tables rule out and those that have no wheel.
-
-        Releases of one minor version are built for the same GPUs. So once a large package has lacked code for a GPU
-        three times, only the newest of each further minor version is read.
-        """
-        pin = judged.lock.pin(name)
+        """Rules out a package's release, with the others that the tables rule out and those that have no wheel."""
+        pin, places = judged.lock.pin(name), self._places.values()
         assert pin
-        faults = (fault for old in self._outcome.passed_over for _, fault in old.faults[:1])
-        misses = sum((fault.package, fault.cause) == (name, "arch-not-in-wheel") for fault in faults)
-        skips = misses > 3 and (pin.size or 0) > _LARGE_WHEEL and versions.trim(pin.version, 2) != "0.0"
 
         def is_no_better(version: Version, files: Sequence[Wheel]) -> bool:
-            other = Pin(name=name, version=str(version), url="")
-            if skips and version.release[:2] == versions.parts(pin.version)[:2]:
-                return True
             if problem and problem.cause == "ptx-unsupported-toolchain" and nvidia.wheel_part(name) == "cuda-nvrtc":
-                return any(place.cuda_driver.rejects_ptx_of(str(version)) for place in self._places.values())
-            by_tables = any(any(rules.of_release(other, p)) for p in self._places.values())
+                return any(place.cuda_driver.rejects_ptx_of(str(version)) for place in places)
+            other = Pin(name=name, version=str(version), url="")
+            by_tables = any(any(rules.of_release(other, place)) for place in places)
             return by_tables or (not is_source(pin) and all(file.is_source for file in files))
 
-        others = [str(version) for version, files in self.locks.releases(name).items() if is_no_better(version, files)]
-        return choices.without(name, [pin.version, *others])
+        releases = self.locks.releases(name)
+        others = [version for version, files in releases.items() if is_no_better(version, files)]
+        faults = [fault for old in self._outcome.passed_over for _, fault in old.faults[:1] if fault.package == name]
+        if problem and len(faults) >= _READ_ONE_BY_ONE and _came_with_time(problem, places):
+            older = {v: files for v, files in releases.items() if v < Version(pin.version) and v not in others}
+            others += self._as_new(problem, older)
+        return choices.without(name, [pin.version, *map(str, others)])
+
+    def _as_new(self, problem: Problem, older: Mapping[Version, Sequence[Wheel]]) -> list[Version]:
+        """Returns the newest of the older releases, as far back as they have the problem. It reads only a few of them.
+
+        It takes ever longer steps back until a release is free of the problem, and then halves the last step.
+        """
+        stable = [version for version, files in older.items() if not (version.is_prerelease or files[0].yanked)]
+
+        def is_free(version: Version) -> bool:
+            wheel = max(older[version], key=lambda file: (not file.is_source, "3.12" in file.pythons))
+            self._task.stage(f"looking at {wheel.name} {version}")
+            found = self.judge.in_the_files([self._resolver.locker.pin(wheel)], [wheel.name], self._places)
+            return not any(p.cause == problem.cause and p.weight <= problem.weight for ps in found.values() for p in ps)
+
+        start, end = 0, 1
+        while end < len(stable) and not is_free(stable[end]):
+            start, end = end + 1, min(2 * end + 1, max(end + 1, len(stable) - 1))
+        return stable[: bisect.bisect_left(stable, True, start, min(end, len(stable)), key=is_free)]
 
     def _other_torches(self, problem: Problem, culprit: str, judged: Judged, choices: Choices) -> Iterator[Choices]:
         """Yields choices that leave only the releases of torch that may do better, for each build that has some."""
-        arch, torch = self._resolver.arch, judged.lock.pin("torch")
-        assert torch
-        own = torch_build(torch, arch) or ""
+        arch, torch, asked = self._resolver.arch, judged.stack.torch, self._question.user.torch_build
+        version, releases = judged.lock.versions["torch"], wheels.torch_releases()
+        own, minor = torch.build if torch else "", versions.parts(version)[:2]
+        # torch never takes away a function of its stable interface, so an extension that lacks one is the newer.
+        needs_newer = problem.binary and any(name[0] != "_" for name in problem.binary.missing_symbols)
 
         def may_do_better(release: str, build: str | None) -> bool:
             pin = Pin(name="torch", version=f"{release}+{build}" if build else release, url="")
             found = torch_build(pin, arch) or ""
-            if (release, found) == (torch.version.partition("+")[0], own) or not wheels.known_build(
-                release, found, arch
-            ):
-                return False
             if problem.cause == "extension-built-for-other-torch":
-                is_alike = versions.trim(release, 2) == versions.trim(torch.version, 2)
-            else:
-                is_alike = culprit != "torch" and found[:4] == own[:4]
-            other = self.judge(Lock([pin], judged.lock.python), self._places, reads=False)
-            return not (is_alike or other.fails or (other.faults and not judged.fails and culprit == "torch"))
-
-        releases = wheels.torch_releases()
-        builds = {choices.build: [release for release in releases if may_do_better(release, choices.build)]}
-        may_switch = self._question.is_repair or not self._question.user.torch_build
-        if may_switch and choices.build == self._question.user.torch_build:
-            builds[None] = [release for release in releases if may_do_better(release, None)]
-        for release in reversed(releases) if may_switch else ():
-            if not any(release in good for good in builds.values()):
-                fitting = [build for build in wheels.torch_builds(release, arch) if may_do_better(release, build)]
-                if fitting and self._is_served(fitting[-1]):
-                    builds[fitting[-1]] = [other for other in releases if may_do_better(other, fitting[-1])]
-        for build, good in builds.items():
-            start = choices
-            if build != choices.build:
-                start = replace(
-                    choices, build=build, ruled_out=frozenset(r for r in choices.ruled_out if r[0] != "torch")
+                is_futile = (
+                    versions.parts(release)[:2] <= minor if needs_newer else versions.parts(release)[:2] == minor
                 )
-            if good:
-                yield start.without(
-                    "torch", [torch.version] * (build == choices.build) + [r for r in releases if r not in good]
+            else:
+                is_futile = culprit != "torch" and found[:4] == own[:4]
+            if is_futile or pin.version == version or not wheels.known_build(release, found, arch):
+                return False
+            other = self.judge(Lock([pin], judged.lock.python), self._places, reads=False)
+            return not (other.fails or (other.faults and culprit == "torch" and not judged.fails))
+
+        def better(build: str | None) -> list[str]:
+            return [release for release in releases if may_do_better(release, build)]
+
+        builds = {choices.build: better(choices.build)}
+        if choices.build == asked and (self._question.is_repair or not asked):
+            builds |= {None: better(None)} if asked else {}
+            for release in reversed(releases):
+                if not any(release in good for good in builds.values()):
+                    fitting = [build for build in wheels.torch_builds(release, arch) if may_do_better(release, build)]
+                    if fitting and self._is_served(fitting[-1]):
+                        builds[fitting[-1]] = better(fitting[-1])
+        for build, good in builds.items():
+            if good and build == choices.build:
+                yield choices.without("torch", [version, *set(releases).difference(good)])
+            elif good:
+                others = frozenset(release for release in choices.ruled_out if release[0] != "torch")
+                yield replace(choices, build=build, ruled_out=others).without(
+                    "torch", [*set(releases).difference(good)]
                 )
 
     def _is_served(self, build: str) -> bool:
@@ -295,12 +317,26 @@ def culprit_of(problem: Problem, judged: Judged) -> str | None:
     return next((name for name in ("torch", *wanted) if name in got), None)
 
 
+def _came_with_time(problem: Problem, places: Iterable[Facts]) -> bool:
+    """Tells whether a problem comes from a newer toolkit or a dropped GPU, which later releases do not undo."""
+    if problem.cause != "arch-not-in-wheel" or not problem.binary:
+        return bool(problem.binary) and problem.cause in OF_THE_DRIVER
+    oldest = min(map(device_code.oldest_target, problem.binary.device_code), default=0)
+    return any(place.sm < oldest for place in places)
+
+
+def _all_lacking(judged: Judged, choices: Choices) -> set[str]:
+    return {text for _, fault in judged.faults for text in _lacking(fault, judged)}.difference(choices.added)
+
+
 def _lacking(problem: Problem, judged: Judged) -> Iterator[str]:
-    """Yields the wheels that have the CUDA libraries which a package needs and does not require.
+    """Yields the wheels that have the libraries which a package needs and does not require.
 
     An extension of torch must take its libraries from torch, and a second cuDNN or NCCL would overwrite torch's.
     """
     torch, binary, library = judged.stack.torch, problem.binary, library_for(problem.package or "")
+    if problem.cause == "torch-not-installed":
+        yield "torch"
     if problem.cause != "cuda-library-not-found" or (torch and binary and binary.links_torch):
         return
     files = [problem.library or "", *(binary.missing + binary.from_outside if binary else ())]

@@ -24,7 +24,7 @@ from validator.resolving.resolver import Resolver
 from validator.solving.answers import Answer, Change, HeldBack, RuledOut, Solution
 from validator.solving.locking import Choices, Question
 from validator.solving.search import Outcome, Search, culprit_of
-from validator.solving.stacks import Judged, Places
+from validator.solving.stacks import OF_THE_DRIVER, Judged, Places
 from validator.sources.indexes import LINKS, Indexes
 from validator.sources.site_settings import Sources
 from validator.util.errors import CombinationFault, UsageError
@@ -33,7 +33,6 @@ from validator.util.wording import some
 
 _CHEAP = 100e6
 """So many bytes of wheels are read merely to say which driver the newest release would take."""
-_OF_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class Solver:
         if found.outcome.best or found.outcome.gave_up:
             return found
         lenient = replace(search.judge, forward_compat=True)
-        of_driver = (old for old in found.outcome.passed_over if old.faults[0][1].cause in _OF_THE_DRIVER)
+        of_driver = (old for old in found.outcome.passed_over if old.faults[0][1].cause in OF_THE_DRIVER)
         helped = (judged for old in of_driver if not (judged := lenient(old.lock, places)).fails)
         return Found(search, replace(found.outcome, best=next(helped, None)))
 
@@ -124,7 +123,7 @@ class Solver:
 
         Without `reads`, a large lock that only the tables have ruled out is held against the tables alone.
         """
-        by_name = {found.search.label(old.lock): old for old in locks if old.faults[0][1].cause in _OF_THE_DRIVER}
+        by_name = {found.search.label(old.lock): old for old in locks if old.faults[0][1].cause in OF_THE_DRIVER}
         rows = [
             fleet.Row([CellResult(id=name, host=host, verdict=_judged_verdict(old, host)) for host in places])
             for name, old in by_name.items()

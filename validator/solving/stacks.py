@@ -27,7 +27,8 @@ from validator.util import versions
 Places = Mapping[str, Facts]
 """Each GPU model of each host, by the name that an answer gives it."""
 
-IN_THE_FILE = ("driver-too-old", "arch-not-in-wheel", "ptx-unsupported-toolchain", "gpu-unsupported-by-library")
+OF_THE_DRIVER = ("driver-too-old", "ptx-unsupported-toolchain")
+IN_THE_FILE = (*OF_THE_DRIVER, "arch-not-in-wheel", "gpu-unsupported-by-library")
 """The causes that lie in a wheel and the host alone, whatever else is installed."""
 
 
@@ -78,16 +79,20 @@ class Judge:
         judged = self._with(lock, places, named, None)
         if judged.fails or not reads:
             return judged
-        tools = DEVEL_TOOLS if lock.devel else ()
         if named and not self.forward_compat:
-            first = self.reader.subject("it", lock.pins, self.named, self.named, tools)
-            found = {
-                host: [p for p in answers.problems(first, place) if p.cause in IN_THE_FILE and p.package in self.named]
-                for host, place in places.items()
-            }
-            if (judged := replace(judged, problems=found)).fails:
+            judged = replace(judged, problems=self.in_the_files(lock.pins, self.named, places))
+            if judged.fails:
                 return judged
+        tools = DEVEL_TOOLS if lock.devel else ()
         return self._with(lock, places, (), self.reader.subject("it", lock.pins, self.named, beside=tools))
+
+    def in_the_files(self, pins: Sequence[Pin], names: Sequence[str], places: Places) -> dict[str, list[Problem]]:
+        """Reads only the wheels with these names, and returns what they have against each host by themselves."""
+        subject = self.reader.subject("it", pins, names, only=names)
+        return {
+            host: [p for p in answers.problems(subject, place) if p.cause in IN_THE_FILE and p.package in names]
+            for host, place in places.items()
+        }
 
     def _with(self, lock: Lock, places: Places, named: Sequence[Pin], subject: Subject | None) -> Judged:
         def of_files(place: Facts) -> list[Problem]:
