@@ -200,3 +200,8 @@ def test_no_deps_installs_nothing_for_a_package_and_overrules_others(resolve, fo
     fakes.wheel(folder, "strict", "1.0", requires=["torch==1.0", "absent"])
     cell = resolve("torch: 2.14\npackages: [app, strict==1.0 --no-deps, nvidia-cudnn-cu13==9.19.0.56 --no-deps]")
     assert (locked(cell)["strict"], cell.recorded()["cudnn"]) == ("1.0", "9.19.0.56")
+
+
+def test_an_id_keeps_a_name_that_ends_in_a_digit_apart_from_its_version():
+    (cell,) = expand.expand(matrix_of("cuda: 12.8\nversions: {nvidia-cublas-cu12: 12.9, vllm: 0.19}"))
+    assert cell.id == "cuda12.8-nvidia-cublas-cu12-12.9-vllm0.19"

@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from validator import __version__
 from validator.cli import choosing, diagnose, flags, output, reporting, running
-from validator.util.errors import CellProblem, Exit, ValidatorError
+from validator.util.errors import CellProblem, Exit, ValidatorError, is_disk_full
 
 JOBS = {
     "Test an image, an environment or a matrix": ("run", "check", "audit"),
@@ -136,9 +136,13 @@ def main() -> None:
         found = describe(problem.cause, Facts(), problem.summary, problem.fix)
         output.say(f"error: {found.summary} [{found.id}]\n  fix: {found.fix}")
         sys.exit(Exit.FAILED if problem.verdict == "fail" else Exit.UNKNOWN)
-    except Exception:
+    except Exception as error:
         import traceback
 
-        # Python's own exit status, 1, would read as a failed cell.
-        output.say(f"{traceback.format_exc()}error: this is a bug in validator")
-        sys.exit(Exit.UNKNOWN)
+        if is_disk_full(error):
+            output.say(
+                f"error: the disk is full: {error}\n  fix: free some space; `validator clean` empties the caches"
+            )
+        else:
+            output.say(f"{traceback.format_exc()}error: this is a bug in validator")
+        sys.exit(Exit.UNKNOWN)  # Python's own exit status, 1, would read as a failed cell.

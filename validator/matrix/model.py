@@ -112,7 +112,8 @@ class Cell:
             elif value != DEFAULTS.get(axis) or (axis == "flavor" and self.dockerfile):
                 value = _brief(value)
                 label = {"python": "py", "os": "", "flavor": ""}.get(axis, self.filled(axis))
-                words.append(label + value if value[0].isdigit() or not label else f"{label}-{value}")
+                needs_no_dash = not label or (value[0].isdigit() and not label[-1].isdigit())
+                words.append(label + value if needs_no_dash else f"{label}-{value}")
         return "-".join(words) or ("packages" if self.is_built else "current-environment")
 
     def require_arch(self, arch: str) -> None:

@@ -5,7 +5,6 @@ A wheel that had to be downloaded waits in the cache until it is handed over to 
 What was found is remembered under the wheel's *stamp*, a text that changes when another wheel takes its place.
 """
 
-import errno
 import hashlib
 import json
 import os
@@ -29,7 +28,7 @@ from validator.sources.site_settings import Sources
 from validator.util import caches
 from validator.util.caching import Once, fingerprint
 from validator.util.disk import write_atomically
-from validator.util.errors import CellProblem
+from validator.util.errors import CellProblem, is_disk_full
 from validator.util.tasks import Task
 from validator.util.wording import size_text
 
@@ -251,9 +250,8 @@ class WheelFiles:
             if stamp:
                 remember(wheel.url, "sha256", stamp, sha256)
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             summary = f"{filename(wheel.url)} cannot be saved in {folder.parent}: {error.strerror}"
-            raise CellProblem("disk-full" if full else "install-failed", summary) from None
+            raise CellProblem("disk-full" if is_disk_full(error) else "install-failed", summary) from None
         return _Download(sha256, metadata)
 
     def _save(self, wheel: Wheel, path: Path, task: Task) -> str:

@@ -1,6 +1,5 @@
 """A whole run: it opens the backends, resolves every cell, announces the downloads, and then finishes each cell."""
 
-import errno
 import queue
 import threading
 import traceback
@@ -24,7 +23,7 @@ from validator.running.host_run import HostRun, unconfirmed
 from validator.running.options import RunOptions
 from validator.running.stages import Finished, Resolved
 from validator.store.client import store_lease
-from validator.util.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError
+from validator.util.errors import Cancelled, CellProblem, HostError, UsageError, ValidatorError, is_disk_full
 from validator.util.tasks import POLL_SECONDS, Progress, Silence, Task
 from validator.util.wording import counted
 
@@ -271,6 +270,6 @@ class Run:
 def _as_problem(error: Exception) -> CellProblem:
     if isinstance(error, CellProblem):
         return error.with_traceback(None)  # It is kept to the end of the run, and its frames need not be.
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return CellProblem("disk-full", str(error))
     return CellProblem("internal-error", f"{type(error).__name__}: {error}")

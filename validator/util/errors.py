@@ -1,5 +1,6 @@
 """Exit codes, the errors that end a command, and the ones that end a single cell."""
 
+import errno
 from enum import IntEnum
 from typing import Literal
 
@@ -76,3 +77,7 @@ class CombinationFault(CellProblem):
 
 class Cancelled(Exception):
     """The run was interrupted while this work was under way."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
