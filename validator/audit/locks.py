@@ -3,7 +3,6 @@
 Most of a lock's bytes are torch's and NVIDIA's, which the tables describe. Those files are known by their names alone.
 """
 
-import errno
 import io
 import re
 import zipfile
@@ -34,7 +33,7 @@ from validator.sources.indexes import file_at, filename
 from validator.sources.wheel_contents import SITE
 from validator.util import versions
 from validator.util.caching import Once, fingerprint
-from validator.util.errors import CellProblem
+from validator.util.errors import CellProblem, is_disk_full
 from validator.util.tasks import Progress, Task
 from validator.util.wording import some
 
@@ -266,7 +265,7 @@ class LockReader:
         except BadImage as error:
             raise CellProblem("download-corrupt", f"cannot read {filename(pin.url)}: {error}") from None
         except OSError as error:
-            cause: CauseId = "disk-full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "install-failed"
+            cause: CauseId = "disk-full" if is_disk_full(error) else "install-failed"
             raise CellProblem(
                 cause, f"cannot unpack {filename(pin.url)} in {cache.scratch()}: {error.strerror}"
             ) from None

@@ -140,9 +140,7 @@ def main() -> None:
         import traceback
 
         if is_disk_full(error):
-            output.say(
-                f"error: the disk is full: {error}\n  fix: free some space; `validator clean` empties the caches"
-            )
+            output.say(f"error: the disk is full: {error}\n  fix: free some space, as `validator clean` does")
         else:
             output.say(f"{traceback.format_exc()}error: this is a bug in validator")
         sys.exit(Exit.UNKNOWN)  # Python's own exit status, 1, would read as a failed cell.

@@ -1,6 +1,5 @@
 """Reads the binaries in a wheel without installing it."""
 
-import errno
 import re
 import zipfile
 import zlib
@@ -13,7 +12,7 @@ from validator.sources.images import cache, streams
 from validator.sources.images.model import BadImage
 from validator.util import caches
 from validator.util.disk import sha256_of
-from validator.util.errors import HostError, UsageError
+from validator.util.errors import HostError, UsageError, is_disk_full
 from validator.util.tasks import Task
 from validator.util.wording import size_text
 
@@ -39,7 +38,7 @@ def read(path: Path, task: Task) -> tuple[str, Listing]:
     except BadImage as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise HostError(
                 f"there is no room in {caches.folder('audits')} to read {path} ({error.strerror}); "
                 "free some space there, or set VALIDATOR_HOME to a folder on another disk"
