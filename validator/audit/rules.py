@@ -101,13 +101,13 @@ def _lacking_libraries(subject: Subject) -> Problems:
     """Yields a problem for each known library that lacks a CUDA library that it opens, or a build for torch's CUDA."""
     inventory, torch_cuda = subject.inventory, subject.installation.torch_cuda
     present = {name for binary in inventory.binaries for name in (binary.name, binary.soname or "")}
-    stems = set(map(names.stem, present))
     for package, library in subject.installation.known_libraries:
         own = inventory.binaries_of(package.name)
         opened = library.opened_by(package.name, versions.parts(package.version))
         if missing := [name for name in opened if name not in present and names.is_cuda_library(name)]:
             # A folder may take from the system what it has in no version at all.
-            weight, lack = _lack(subject.complete or any(names.stem(name) in stems for name in missing))
+            supplied = [nvidia.library_of(b.name) for b in inventory.binaries if b.owner != package.name]
+            weight, lack = _lack(subject.complete or any(nvidia.library_of(name) in supplied for name in missing))
             problem = of_package(package, "cuda-library-not-found", weight, f"opens {some(missing)} by name, {lack}")
             yield replace(problem, library=missing[0], cuda=next(filter(None, map(cuda_needed, own)), None))
         build = library.build_for(versions.parts(torch_cuda)) if library.build_for and torch_cuda else None

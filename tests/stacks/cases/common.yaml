@@ -102,6 +102,13 @@ answers:
     by: [arch-not-in-wheel]
     why: The CUDA provider has neither sm_100 code nor PTX that Blackwell can use.
     source: loaded
+  conda-llama-on-t4:
+    gpus: [T4]
+    is: fail
+    by: [arch-not-in-wheel]
+    why: Unlike llama.cpp's own image, conda-forge's build 7880 has neither code nor PTX below sm_80.
+    source: The targets in its libggml-cuda.so
+    added: after the first verdicts
   leans-on-compat:
     gpus: [T4, A10G, L4, A100, H100, B200]
     driver: old

@@ -230,6 +230,7 @@ conda-xgboost:
 conda-llama.cpp:
   build: conda 'llama.cpp=7880=cuda129*'
   source: https://github.com/conda-forge/llama.cpp-feedstock/tree/main/recipe
+  except: [conda-llama-on-t4]
 conda-gromacs:
   build: conda 'gromacs=2026.3=nompi_cuda*'
   source: https://github.com/conda-forge/gromacs-feedstock/tree/main/recipe

@@ -101,7 +101,7 @@ ollama:
     PREFIX=$WORK/13 conda 'ollama=0.17.0=cuda_130*'
     mkdir -p "$ROOT"/usr/lib/ollama/cuda_v12 "$ROOT"/usr/lib/ollama/cuda_v13
     cp -al "$WORK"/13/bin/ollama "$ROOT"/usr/bin/
-    find "$WORK"/13/lib/ollama -maxdepth 1 \( -name 'libggml-base*' -o -name 'libggml-cpu*' \) -exec cp -al {} "$ROOT"/usr/lib/ollama/ \;
+    find "$WORK"/13/lib/ollama \( -name 'libggml-base*' -o -name 'libggml-cpu*' \) -exec cp -alf {} "$ROOT"/usr/lib/ollama/ \;
     for major in 12 13; do
       find "$WORK"/$major/lib/ollama \( -name 'libggml-cuda*' -o -name 'libcu*' \) -exec cp -al {} "$ROOT"/usr/lib/ollama/cuda_v$major/ \;
     done
@@ -135,4 +135,4 @@ llama.cpp:
     conda-forge's build with its libstdc++ for the one that the Dockerfile compiles, /app on LD_LIBRARY_PATH for that
     one's RUNPATH, and CUDA 12.9 for 12.8.
   source: https://github.com/ggml-org/llama.cpp/blob/master/.devops/cuda.Dockerfile
-  except: [may-lean-on-compat, geforce-has-no-compat]
+  except: [may-lean-on-compat, geforce-has-no-compat, conda-llama-on-t4]
