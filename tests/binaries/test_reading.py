@@ -62,6 +62,15 @@ def test_a_member_of_a_tar_stream_reads_as_the_file_does():
         assert read_stream(archive.extractfile(archive.next()), "/lib/ops.so") == read(extension())
 
 
+def test_a_fatbin_with_lto_ir_and_no_cubin_is_a_linkers_input():
+    def with_lto_ir(target):
+        whole, last = bytearray(fatbin(target, "compute_80")), len(fatbin(target))
+        whole[last] = 8
+        return read(bytes(whole), "/shim.fatbin")
+
+    assert [len(with_lto_ir(target).device_code) for target in ("compute_80", "sm_80")] == [0, 1]
+
+
 def test_a_fatbin_without_kernels_is_no_device_code():
     found = read(elf(fatbin("sm_90", kernels=False) + fatbin() + fatbin("sm_80", toolkit="12.4"), program=True), "/app")
     assert ([code.cubins for code in found.device_code], found.program) == ([("sm_80",)], True)

@@ -251,4 +251,5 @@ def test_a_jetson_moves_by_jetpack():
 
 def test_a_library_that_compiles_at_run_time_needs_no_device_code():
     assert outcome(package("numba"), kind="wheel", existing=False) == "pass"
+    assert outcome(package("taichi"), kind="folder") == "pass"
     assert outcome(package("ops"), kind="wheel", existing=False) == "fail package-lacks-cuda-build"

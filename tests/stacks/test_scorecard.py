@@ -3,8 +3,13 @@
 import pytest
 
 from tests.stacks import listings, scorecard
-from tests.stacks.cases import GPUS, Answer, stacks
+from tests.stacks.cases import DRIVERS, GPUS, Answer, driver_version, stacks
 from validator import api
+from validator.binaries.model import Inventory
+from validator.judging import binaries, device_code
+from validator.judging.facts import Facts
+from validator.judging.hosts import described
+from validator.judging.installation import Installation, Policy
 from validator.model import CellResult, Finding
 
 
@@ -62,3 +67,17 @@ def test_the_tables_agree_with_the_files_of_a_real_torch(name, cuda, torch):
 def test_the_first_remedy_is_one_for_a_user_of_wheels(name, host, remedy):
     first = scorecard.results(stacks()[name])[host].causes[0].remedies[0]
     assert (first.action, *(first.values or first.names)) == remedy
+
+
+@pytest.mark.parametrize("name", ["vllm", "vllm-0.19", "sglang", "whisperx", "ngc-pytorch", "vllm-openai-lmcache"])
+def test_what_a_report_keeps_of_a_stack_gives_the_same_answers(name):
+    def faults(installation, facts):
+        found = [*binaries.problems(installation, "x86_64"), *device_code.problems(installation, facts)]
+        return {(p.cause, p.file, p.weight) for p in installation.weigh(found, facts) if not p.is_note}
+
+    whole = listings.subject(stacks()[name], listings.load(name)).installation
+    recorded = binaries.for_the_report(whole, ())
+    kept = Installation(Inventory.from_json(recorded), Policy(named=recorded["named"]))
+    hosts = [described(gpu, driver_version(gpu, age), gpu, None) for gpu in GPUS for age in DRIVERS]
+    places = [Facts.of(host, host.gpus[0]) for host in hosts]
+    assert [faults(kept, place) for place in places] == [faults(whole, place) for place in places]

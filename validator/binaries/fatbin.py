@@ -17,7 +17,7 @@ _SIGNATURE = MAGIC + b"\x01\x00\x10\x00"
 """The magic number, with the only version and size of header that nvcc has written."""
 _SEARCHED_AT_ONCE = 4 << 20
 _ENTRY = struct.Struct("<H2xIQ8xHHI8xQ8xQ")
-_PTX, _CUBIN = 1, 2
+_PTX, _CUBIN, _LTO_IR = 1, 2, 8
 _LZ4, _ZSTD, _THIS_GPU_ONLY, _THIS_FAMILY_ONLY = 0x2000, 0x8000, 0x100000, 0x200000
 _NEW_FORMAT = (1, 8)
 """The cubin format that CUDA 13 writes for every GPU, and that CUDA 12.8 and 12.9 write from sm_100 on."""
@@ -30,15 +30,19 @@ _WHAT = "device code"
 
 
 class Entry(NamedTuple):
-    """One cubin, or one piece of PTX."""
+    """One cubin, or one piece of PTX or of a linker's input."""
 
-    is_ptx: bool
+    kind: int
     arch: int
     flags: int
     version: tuple[int, int]
     offset: int
     size: int
     unpacked_size: int
+
+    @property
+    def is_ptx(self) -> bool:
+        return self.kind == _PTX
 
     @property
     def target(self) -> str:
@@ -54,6 +58,9 @@ class Fatbin(NamedTuple):
     offset: int
     size: int
     entries: list[Entry]
+    """Its cubins and its PTX."""
+    is_for_a_linker: bool
+    """It has LTO IR and no cubin, so nvJitLink is meant to compile it, and not the driver."""
 
 
 def fatbins(source: Source, start: int, length: int) -> Iterator[Fatbin]:
@@ -70,7 +77,10 @@ def fatbins(source: Source, start: int, length: int) -> Iterator[Fatbin]:
         size = header_size + body_size
         if magic != MAGIC or header_size < _HEADER.size or position + size > end:
             raise Damaged(f"has a broken fatbin at byte {position}")
-        yield Fatbin(position, size, list(_entries(source, position + header_size, position + size)))
+        entries = list(_entries(source, position + header_size, position + size))
+        kinds = {entry.kind for entry in entries}
+        loadable = [entry for entry in entries if entry.kind in (_PTX, _CUBIN)]
+        yield Fatbin(position, size, loadable, _LTO_IR in kinds and _CUBIN not in kinds)
         position += size
 
 
@@ -92,8 +102,7 @@ def _entries(source: Source, position: int, end: int) -> Iterator[Entry]:
         kind, header_size, size, minor, major, arch, flags, unpacked = source.unpack(_ENTRY, position, _WHAT)
         if header_size < _ENTRY.size or position + header_size + size > end:
             raise Damaged(f"has a broken fatbin entry at byte {position}")
-        if kind in (_PTX, _CUBIN):  # The others, such as LTO IR, are input for a linker and not for the driver.
-            yield Entry(kind == _PTX, arch, flags, (major, minor), position + header_size, size, unpacked or size)
+        yield Entry(kind, arch, flags, (major, minor), position + header_size, size, unpacked or size)
         position += header_size + size
 
 

@@ -45,7 +45,8 @@ def read_file(file: IO[bytes], size: int, path: str, symbols: bool = True) -> Bi
     start = source.read_some(0, 1024)
     try:
         if start.startswith(fatbin.MAGIC):
-            code, toolkit = fatbin.summarise(source, fatbin.fatbins(source, 0, size))
+            for_the_driver = (one for one in fatbin.fatbins(source, 0, size) if not one.is_for_a_linker)
+            code, toolkit = fatbin.summarise(source, for_the_driver)
             return replace(found, device_code=code, toolkit=toolkit)
         if start.startswith(elf.SUPPORTED):
             return _read_elf(source, found, symbols)

@@ -44,7 +44,7 @@ def _missing_cuda_library(problem: Problem, facts: Facts) -> Remedies:
     needed = cuda_needed(problem)
     usable = _usable_cuda(facts, major(facts.cuda) or needed)
     if not facts.torch_cuda and not problem.library_folder and 0 < major(facts.cuda) != needed > 0:
-        yield from _toolkit_of(needed, facts)
+        yield from _toolkit_for(problem, facts)
     has_right_build = usable == needed and not problem.version  # A log does not tell the release.
     if release := _release_for_torch(problem, facts) or _release_for_cuda(problem, 0 if has_right_build else usable):
         yield release
@@ -63,11 +63,14 @@ def _missing_cuda_library(problem: Problem, facts: Facts) -> Remedies:
             yield _wheels_to_add(problem, missing, needed, facts)
 
 
-def _toolkit_of(cuda: int, facts: Facts) -> Remedies:
-    """Yields the newest toolkit of a major version that the driver runs in full, if there is one."""
-    of_major = [known for known in toolkits.known() if major(known) == cuda]
-    if served := [known for known in of_major if not facts.cuda_driver.is_older_than(known)]:
-        yield Remedy(action="set-axis", names=("cuda",), values=(served[-1] if facts.driver else served[0],))
+def _toolkit_for(problem: Problem, facts: Facts) -> Remedies:
+    """Yields the toolkit that the culprit was built with, or else the newest of that major that the driver runs."""
+    of_major = [known for known in toolkits.known() if major(known) == cuda_needed(problem)]
+    served = [known for known in of_major if not facts.cuda_driver.is_older_than(known)]
+    if problem.cuda in served:
+        yield Remedy(action="set-axis", names=("cuda",), values=(problem.cuda,))
+    elif served:
+        yield Remedy(action="set-axis", names=("cuda",), values=(served[-1],))
 
 
 def _would_overwrite_torchs(library: nvidia.NvidiaLibrary, facts: Facts) -> bool:

@@ -308,6 +308,13 @@ LIBRARIES = (
     Library("pplx-kernels", ("pplx-kernels",), "pplx_kernels", gpus=range(90, 110)),
     Library("NIXL", ("nixl-cu1?",), "nixl", optional=("nixl_ep*",)),
     Library("torchao", ("torchao",), "torchao", cpu_builds=True, optional=("*",)),  # It has Python for each kernel.
+    Library(
+        "PaddlePaddle",
+        ("paddlepaddle-gpu",),
+        "paddle",
+        opens=since({(2,): ("libcudnn.so.8",), (3,): ()}),
+        sides=(Side("FlashAttention", ("libflashattn*",), used_on=from_sm(80)),),
+    ),
     Library("Warp", ("warp-lang",), "warp", cpu_builds=True),
     Library("OpenMM", ("openmm",), "openmm", optional=("*HIP*", "*OpenCL*"), writes_ptx=True),
     Library(

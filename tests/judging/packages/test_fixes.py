@@ -117,3 +117,9 @@ def test_nvidias_own_libraries_are_mended_by_their_axes():
     volta = Facts("535.104.05", gpu="V100", capability="7.0")
     first = [finding(cause, cudnn, volta).remedies[0] for cause in ("driver-too-old", "cudnn-arch-dropped")]
     assert [(*remedy.names, *remedy.values) for remedy in first] == [("cuda", "12.2"), ("cudnn", "9.10")]
+
+
+@pytest.mark.parametrize(("built_for", "toolkit"), [("12.8", "12.8"), ("12", "12.9")])
+def test_the_toolkit_that_is_offered_is_never_merely_the_first_of_its_major(built_for, toolkit):
+    broken = culprit("ops", "1", built_for, "libcublas.so.12")
+    assert finding(MISSING, broken, Facts(cuda="13.0")).remedies[0].values == (toolkit,)

@@ -135,3 +135,24 @@ image-with-stub-first:
   except:
     - {is: fail, by: [stub-libcuda-loaded], why: The stub is loaded in place of the driver.,
        source: "https://github.com/tensorflow/tensorflow/issues/41976"}
+
+# A second choice, by a reader who had not seen the rules
+paddle-beside-torch:
+  build: pip paddlepaddle-gpu==2.6.2 torch==2.10.0
+  except:
+    - {is: limited or fail, by: [paddle], why: "It opens cuDNN 8 and CUDA 11's cuBLAS by name, and nothing installs them.",
+       source: "https://github.com/PaddlePaddle/Paddle/issues/59011"}
+autoawq-kernels-for-older-torch:
+  build: pip autoawq-kernels==0.0.9 torch==2.10.0
+  except:
+    - {is: fail, by: [extension-built-for-other-torch], why: "Its wheel fits only the torch 2.5 that it was built with.",
+       source: "https://github.com/casper-hansen/AutoAWQ/issues/466"}
+fbgemm-for-newer-torch:
+  build: pip torchrec==1.5.0 fbgemm-gpu==1.5.0 torch==2.8.0
+  except:
+    - {is: fail, by: [fbgemm], why: "It is built for torch 2.10, and requires no torch.",
+       source: "https://github.com/pytorch/FBGEMM/issues/2715"}
+onnxruntime-genai-on-cuda12:
+  build: pip onnxruntime-genai-cuda==0.18.0 torch==2.10.0
+  except:
+    - {is: fail, by: [onnxruntime], why: "It brings onnxruntime-gpu 1.32, which needs CUDA 13's libraries.", source: metadata}

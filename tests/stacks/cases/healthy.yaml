@@ -230,7 +230,59 @@ conda-xgboost:
 conda-llama.cpp:
   build: conda 'llama.cpp=7880=cuda129*'
   source: https://github.com/conda-forge/llama.cpp-feedstock/tree/main/recipe
-  except: [conda-llama-on-t4]
+  except:
+    - conda-llama-on-t4
+    - {gpus: [A100, H100, B200], driver: old, is: fail, by: [ptx-unsupported-toolchain], added: after the first verdicts,
+       why: It has only CUDA 12.9's PTX for these GPUs., source: The targets in its libggml-cuda.so}
 conda-gromacs:
   build: conda 'gromacs=2026.3=nompi_cuda*'
   source: https://github.com/conda-forge/gromacs-feedstock/tree/main/recipe
+
+# A second choice, by a reader who had not seen the rules
+torchrec:
+  build: pip torchrec==1.5.0 fbgemm-gpu==1.5.0 torch==2.10.0
+  source: https://github.com/pytorch/FBGEMM/blob/main/fbgemm_gpu/docs/src/general/Releases.rst
+  except:
+    - {gpus: [T4], is: fail, by: [arch-not-in-wheel], why: "Its FBGEMM has only sm_80, sm_90a and sm_100a code.",
+       source: The targets in its libraries, added: after the first verdicts}
+spacy-transformers:
+  build: pip spacy==3.8.21 spacy-transformers cupy-cuda12x==13.6.0 torch==2.10.0
+  source: metadata
+cuequivariance:
+  build: pip cuequivariance-torch==0.14.0 cuequivariance-ops-torch-cu12==0.11.0 torch==2.10.0
+  source: NVIDIA's cuobjdump lists machine code from sm_75 to sm_120 in libcue_ops.so
+spconv:
+  build: pip spconv-cu126==2.3.8 torch==2.10.0
+  source: NVIDIA's cuobjdump lists machine code from sm_50 to sm_90, and PTX 8.5 for sm_90
+  except:
+    - {gpus: [B200], is: pass or limited, by: [ptx], why: "It reaches Blackwell only as PTX, and users rebuild it there.",
+       source: "https://github.com/traveller59/spconv/issues/746"}
+torch-geometric:
+  build: pip torch-geometric==2.8.1 torch==2.10.0
+  source: torch
+monai:
+  build: pip monai==1.6.2 torch==2.10.0
+  source: torch
+numba-cuda:
+  build: pip 'numba-cuda[cu12]==0.30.4' 'numpy<2.4'
+  source: metadata  # It links with nvJitLink, so the driver compiles no PTX.
+pennylane:
+  build: pip pennylane==0.45.1 pennylane-lightning-gpu==0.45.0
+  source: NVIDIA's cuobjdump lists PTX 8.0 for sm_52, which every driver from 525 compiles; cuStateVec does the rest
+  except: [older-ptx-on-b200]
+pycolmap:
+  build: pip pycolmap-cuda12==4.2.1
+  source: NVIDIA's cuobjdump lists machine code for sm_70, sm_80 and sm_90 in all four pieces of _core
+  except:
+    - {gpus: [B200], driver: old, is: limited or fail, by: [ptx-unsupported-toolchain],
+       why: "Three of its four pieces have no sm_100 code, and their PTX 8.8 needs driver 575.", source: cuda-compatibility}
+openmm-pip:
+  build: pip 'openmm[cuda12]==8.6.1'
+  source: metadata
+  except:
+    - {driver: old, is: limited or fail, by: [ptx-unsupported-toolchain],
+       why: "OpenMM compiles to PTX, and pip gives it NVRTC 12.9.", source: openmm}
+taichi:
+  build: pip taichi==1.7.4
+  source: metadata  # It writes PTX with its own LLVM, and needs only the driver.
+  except: [older-ptx-on-b200]

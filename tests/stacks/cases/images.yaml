@@ -112,6 +112,9 @@ ollama:
     conda-forge's builds of two releases, which use ollama's own presets, for the runners in cuda_v12 and cuda_v13. The
     Vulkan and MLX runners are left out.
   source: ollama
+  except:
+    - {gpus: [B200], driver: old, is: fail, by: [ptx-unsupported-toolchain], added: after the first verdicts,
+       why: "The stand-in for cuda_v12 has only CUDA 12.9's PTX for it.", source: The targets in its libggml-cuda.so}
 
 llama.cpp:
   build: |
