@@ -91,9 +91,8 @@ class Subject:
     def has_gpu_code(self) -> bool:
         """Tells whether the subject uses the GPU, even if it only calls CUDA's libraries or compiles at run time."""
         uses_cuda = any(b.device_code or b.links_cuda or b.is_nvidias or b.damage for b in self.inventory.binaries)
-        compiles = any(
-            matches(name, RUN_TIME_COMPILERS) for name in self.installation.named | self.installation.top_level
-        )
+        asked_for = self.installation.named | self.installation.top_level
+        compiles = any(matches(name, RUN_TIME_COMPILERS) for name in asked_for)
         return uses_cuda or compiles or has_known_library(self.inventory)
 
     @property

@@ -31,6 +31,10 @@ def is_torch_library(name: str) -> bool:
     return bool(_TORCH.match(name))
 
 
+def is_ffmpeg_library(name: str) -> bool:
+    return name.startswith("libav")
+
+
 def is_on_every_system(name: str) -> bool:
     return bool(re.match(r"ld(64|-linux[\w-]*)\.so|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+)\.so", name))
 

@@ -64,7 +64,7 @@ def package_key(binary: Binary) -> Hashable:
 
 def variant_key(binary: Binary) -> str:
     """Returns a key that is the same for a package's builds of which one is enough, as ops_cu12.so and ops_cu13.so."""
-    is_for_ffmpeg = any(name.startswith("libav") for name in binary.needed)
+    is_for_ffmpeg = any(map(names.is_ffmpeg_library, binary.needed))
     # A number may name another kernel, as in conv2d and conv3d. Without kernels it names the release of a library.
     return (
         re.sub(r"\d+", "", _without_tags(binary)) if is_for_ffmpeg or not binary.device_code else _without_tags(binary)

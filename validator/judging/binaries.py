@@ -169,9 +169,9 @@ def for_the_report(installation: Installation, loaded: Collection[str]) -> dict[
     inventory = installation.inventory
     kept: set[str | None] = {binary.path for variants in installation.deciding for binary in variants}
     kept |= {problem.file for problem in problems(installation, None)}
-    binaries = [
-        _slim(b, b.owner in loaded) for b in inventory.binaries if b.path in kept or b.name.startswith("libcudnn.so")
-    ]
+    chosen = [b for b in inventory.binaries if b.path in kept or b.name.startswith("libcudnn.so")]
+    sonames = {binary.soname or binary.name for binary in chosen}
+    binaries = [_slim(binary, binary.owner in loaded, sonames) for binary in chosen]
     packages = {binary.owner for binary in binaries} | installation.with_gpu_code
 
     def brought_by(name: str) -> tuple[str, ...]:
@@ -187,10 +187,11 @@ def for_the_report(installation: Installation, loaded: Collection[str]) -> dict[
     return {**recorded.to_json(), "named": sorted(installation.named & packages)}
 
 
-def _slim(binary: Binary, was_loaded: bool) -> Binary:
+def _slim(binary: Binary, was_loaded: bool, kept: Collection[str]) -> Binary:
     """Returns the binary without the details that a report does not need.
 
-    If its package `was_loaded`, it has shown that it does without a system library that the binary names.
+    If its package `was_loaded`, it has shown that it does without a system library that the binary names. Of the
+    libraries that it needs, those stay that tell its variants or make one of the `kept` libraries wanted.
     """
 
     def is_for_gpus(name: str) -> bool:
@@ -199,7 +200,7 @@ def _slim(binary: Binary, was_loaded: bool) -> Binary:
     return replace(
         binary,
         missing=tuple(filter(is_for_gpus, binary.missing)) if was_loaded else binary.missing,
-        needed=tuple(filter(is_for_gpus, binary.needed)),
+        needed=tuple(n for n in binary.needed if is_for_gpus(n) or names.is_ffmpeg_library(n) or n in kept),
         off_path=binary.off_path if binary.program else (),
         device_code=tuple(replace(code, offset=0, size=0, ptx_bytes=0) for code in binary.device_code),
     )
