@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import fakes, services, standins, stores
 from tests.support.sites import Site, preloaded_command, run_command
+from validator.util import redact
 
 IN_CI = bool(os.environ.get("CI"))
 # A shell starts background jobs with SIGINT ignored, and nohup does the same to SIGHUP. The commands that tests
@@ -56,6 +57,13 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VALIDATOR_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("VALIDATOR_STORE", f"validator-test-{secrets.token_hex(4)}")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_remembered_secrets(monkeypatch):
+    """What one test has taught the redaction would otherwise change what later ones see."""
+    monkeypatch.setattr(redact, "_secrets", set())
+    monkeypatch.setattr(redact, "_secrets_in_addresses", set())
 
 
 @pytest.fixture(scope="session")

@@ -93,7 +93,7 @@ def test_the_compiler_that_torch_needs_and_system_packages_are_added_without_roo
     keys = {"base_image": bare_bases, "system_packages": ["jq"], "checks": [{"name": "compiles", "run": compiles}]}
     outcome = site.run(**keys)
     assert (outcome.verdicts, outcome.cell["resolved"]["compiler"]) == (["unverified"], True), outcome
-    assert "adding Python, a compiler, jq" in outcome.log()
+    assert "adding Python, a C compiler, jq" in outcome.log()
     assert len([*images.glob("*/usr/bin/gcc")]) == 1 < len([*images.glob("*/usr/bin/apt")])
     assert "adding" not in site.again().log()
 

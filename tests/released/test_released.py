@@ -18,6 +18,7 @@ from validator import api
 
 HERE = Path(__file__).parent
 RELEASES = ("8d406df", "f400546")
+EARLIER_RELEASES = [pytest.param(release, marks=pytest.mark.long) for release in RELEASES[:-1]]
 INTERFACES = {release: json.loads((HERE / release / "interface.json").read_text()) for release in RELEASES}
 FORMATS = ("table", "markdown", "csv", "junit", "html")
 
@@ -98,9 +99,7 @@ def test_a_released_audit_is_a_baseline_for_a_new_one(tmp_path, monkeypatch):
     assert (exit_code("sm_80", "sm_90"), exit_code("sm_90")) == (0, 1)
 
 
-@pytest.fixture(
-    scope="session", params=[*(pytest.param(old, marks=pytest.mark.long) for old in RELEASES[:-1]), RELEASES[-1]]
-)
+@pytest.fixture(scope="session", params=[RELEASES[-1], *EARLIER_RELEASES])
 def released_code(request, tmp_path_factory):
     archive = subprocess.run(["git", "archive", request.param, "validator", "images"], cwd=ROOT, capture_output=True)
     if archive.returncode:

@@ -16,7 +16,6 @@ from validator.resolving.locks import Locker, Platform, filename
 from validator.resolving.resolver import Resolver
 from validator.sources import indexes, site_settings
 from validator.sources.site_settings import Sources
-from validator.util import redact
 from validator.util.errors import CellProblem
 
 X86, ARM = "x86_64", "aarch64"
@@ -42,7 +41,6 @@ def quick(monkeypatch, tmp_path):
     monkeypatch.setenv("VALIDATOR_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setattr(Retry, "sleep", lambda *_: None)
-    monkeypatch.setattr(redact, "_secrets", set())
 
 
 @pytest.fixture

@@ -5,11 +5,6 @@ import pytest
 from validator.util import redact
 
 
-@pytest.fixture(autouse=True)
-def no_secrets(monkeypatch):
-    monkeypatch.setattr(redact, "_secrets", set())
-
-
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
