@@ -46,9 +46,16 @@ class Machine:
 
     def by_number(self, devices: Sequence[Device]) -> dict[str, str]:
         """Returns the variables that select these GPUs on this machine. Many programs cannot read a UUID there."""
-        if len(devices) == len(self.all_devices) and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        is_limited = "CUDA_VISIBLE_DEVICES" in os.environ
+        if len(devices) == len(self.all_devices) and not is_limited:
             return {}
-        names = [device.uuid if device.uuid.startswith("MIG-") else str(device.index) for device in devices]
+
+        def name(device: Device) -> str:
+            # Without NVML's facts, the index counts only the GPUs that this process may see.
+            is_shifted = is_limited and device.free_bytes is None
+            return device.uuid if is_shifted or device.uuid.startswith("MIG-") else str(device.index)
+
+        names = list(map(name, devices))
         return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(names)} if names else {}
 
     def targets(self) -> list[tuple[str | None, list[Device]]]:

@@ -176,6 +176,9 @@ class Run:
             dropped = host_run.drop_for_other_gpu(before.hosts) if before else []
             if dropped:
                 self._hold_back(host_run)
+                for cell in dropped:
+                    if not cell.outcome:
+                        _begin_log(cell)
                 lost = counted(len(dropped), "earlier result")
                 self._progress.say(f"{name}: the driver or the GPU is not the same as before, which outdates {lost}.")
 
@@ -194,7 +197,7 @@ class Run:
                 self._end(cell, problem)
 
     def _resolve(self, host_run: HostRun, cell: CellRun) -> None:
-        cell.task.log(f"cell {cell.record.id}, {cell.record.backend} backend, {cell.record.suite} suite")
+        _begin_log(cell)
         resolved = cell.reach(Resolved)
         if self._options.skip_predicted_failures:
             cell.outcome = forecasts.sure_failures(resolved, host_run.backend)
@@ -265,6 +268,11 @@ class Run:
             for cause in result.causes:
                 cell.task.log(f"cause: {cause.id}: {cause.summary}\nfix: {cause.fix}")
         self._news.put(cell)
+
+
+def _begin_log(cell: CellRun) -> None:
+    """Writes the log's first line, by which a later run knows that it may replace the file."""
+    cell.task.log(f"cell {cell.record.id}, {cell.record.backend} backend, {cell.record.suite} suite")
 
 
 def _as_problem(error: Exception) -> CellProblem:

@@ -61,7 +61,7 @@ def test_a_container_gets_the_nodes_driver_and_only_its_jobs_gpu(apptainer_site)
     assert len(outcome.cells) == 2, outcome
     hosts = [(host["id"], host["driver"], host["gpu_route"]) for host in outcome.report["hosts"]]
     assert hosts == [("gpu-a100", "580.65.06", "nv"), ("gpu-t4", "580.65.06", "nv")], outcome
-    assert f"[granted] {drivers.uuid(1)}" in outcome.log(0) and f"[granted] {drivers.uuid(0)}" in outcome.log(1)
+    assert "[granted] 1\n" in outcome.log(0) and "[granted] 0\n" in outcome.log(1)
 
 
 def test_a_driver_that_the_container_does_not_get_is_no_failure_of_the_cell(apptainer_site, slurm):
