@@ -83,7 +83,7 @@ def test_existing_images_are_tested_as_they_are(apptainer_site, push, with_torch
     ], outcome
     notes = [" ".join(cell["notes"]) for cell in outcome.cells]
     assert ["bypassed" in text for text in notes[:2]] == [False, True]
-    assert "tested with a Python added" in notes[4]
+    assert "tested with Python added" in notes[4]
 
 
 def test_sif_files_and_sandboxes_are_cells_and_bases_and_their_changes_are_noticed(apptainer_site, with_torch):
