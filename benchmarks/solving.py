@@ -65,7 +65,8 @@ def by_rigsolve(requirements: Sequence[str], hosts: Hosts) -> str:
     if (torch := steps.get("torch")) and torch["cuda_line"]:
         matrix = api.parse_matrix(f"torch: {torch['version']}+cu{torch['cuda_line'].replace('.', '')}\nsuite: quick")
         report = api.plan(matrix, gpu=hosts["gpu"], driver=hosts["driver"], backend="local", offline=True)
-        return "fail" if any(cell.verdict in ("fail", "skip") for cell in report.cells) else "pass"
+        worst = min((cell.verdict for cell in report.cells), key=standing)
+        return str(worst) if worst in ("pass", "limited", "fail") else "unjudged"
     return audited([f"{name}=={step['version']}" for name, step in steps.items()], hosts)
 
 

@@ -45,6 +45,14 @@ def publish(folder):
     for version, symbol in (("1.0", TORCH_SYMBOL), ("2.0", NEW_SYMBOL)):
         wheel("ext", version, {"ext/_C.so": kernels(*WIDE, needs=("libc10.so",), imports=(symbol,))}, ["torch"])
     wheel("shy", "1.0", {"shy/_C.so": kernels(*WIDE, needs=("libc10.so",), imports=(TORCH_SYMBOL,))})
+    wheel(
+        "onnxruntime-gpu",
+        "1.26.0",
+        {"onnxruntime/cuda.so": kernels(*WIDE, needs=("libcudnn.so.8",))},
+        ["nvidia-cudnn-cu12"],
+    )
+    for version in ("9.10.2", "9.29.0"):
+        wheel("nvidia-cudnn-cu12", version, {"nvidia/cudnn/lib/libcudnn.so.8": version})
     fakes.source_archive(folder, "unbuilt", "1.0", more={"kernel.cu": ""})
     return folder
 

@@ -138,3 +138,9 @@ def test_a_long_history_is_searched_without_reading_every_release(solve, index):
 
 def test_an_extension_that_does_not_require_torch_gets_one(solve):
     assert only(solve("shy", on="A100@550")).install[:2] == ["shy==1.0", "torch==2.10.0"]
+
+
+def test_an_audit_and_the_solver_agree_on_a_cudnn_that_has_dropped_the_gpu(solve, site):
+    [cell] = api.audit("onnxruntime-gpu==1.26.0", gpu="V100", driver="550", matrix=site).cells
+    assert (cell.verdict, cell.causes[0].id) == ("fail", "cudnn-arch-dropped")
+    assert only(solve("onnxruntime-gpu", on="V100@550")).pins["nvidia-cudnn-cu12"] == "9.10.2"

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from validator.audit.subject import Subject
 from validator.binaries import names
 from validator.binaries.model import Binary, Inventory
-from validator.catalog import wheels
+from validator.catalog import compatibility, wheels
 from validator.judging import binaries, device_code, hosts, identity
 from validator.judging.causes import major
 from validator.judging.facts import Facts
@@ -40,7 +40,22 @@ def problems(subject: Subject, facts: Facts) -> list[Problem]:
 def on_host(subject: Subject, facts: Facts, on_any_host: list[Problem]) -> list[Problem]:
     """Returns the weighed problems that depend on the GPU and the driver, after those that hold on any host."""
     found = [*on_any_host, *device_code.problems(subject.installation, facts), *_toolkit(subject, facts)]
-    return subject.installation.weigh(found, facts)
+    return subject.installation.weigh([*found, *_cudnn_without_torch(subject.installation, facts)], facts)
+
+
+def _cudnn_without_torch(installation: Installation, facts: Facts) -> Problems:
+    """Yields a problem if a wanted library loads a cuDNN wheel that has dropped the GPU."""
+    loaders = (found for found, library in installation.known_libraries if "cudnn" in library.cuda_libraries)
+    if installation.torch_cuda or not facts.capability or not any(one.name in installation.wanted for one in loaders):
+        return
+    for binary in installation.inventory.binaries:
+        wheel = installation.distribution_of(binary) if binary.name.startswith("libcudnn.so") else None
+        if (
+            wheel
+            and nvidia.wheel_part(wheel.name)
+            and compatibility.cudnn_support(wheel.version, facts.capability) == "gpu-too-old"
+        ):
+            yield installation.problem(binary, "cudnn-arch-dropped", f"no longer supports {facts.the_gpu}")
 
 
 def _incomplete_libraries(installation: Installation) -> Problems:

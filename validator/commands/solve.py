@@ -23,7 +23,7 @@ from validator.reports import files
 from validator.resolving import cuda_needs, extra_indexes, pin_overrides, user_packages
 from validator.resolving.locks import Unavailable
 from validator.resolving.resolver import RECENT_GLIBC, Resolver
-from validator.resolving.stacks import PYTHONS
+from validator.resolving.stacks import PYTHONS, cudnn_pin
 from validator.running.options import RunOptions
 from validator.solving import repairs
 from validator.solving.answers import Answer, Solution
@@ -270,18 +270,26 @@ def _verified(
     return answer
 
 
-def _cell_values(solution: Solution, judged: Judged) -> dict[str, str]:
-    values = {"cuda": solution.cuda, "torch": solution.torch, "python": solution.python, "os": judged.stack.os}
-    return {axis: value for axis, value in (values | {"flavor": judged.stack.flavor}).items() if value}
+def _as_cell(solution: Solution, judged: Judged) -> tuple[dict[str, str], list[str]]:
+    """Returns the axes and the requirements of the cell that tests a solution.
+
+    A cuDNN that was added becomes an axis, because a run then puts it on the loader's path.
+    """
+    cudnn = cudnn_pin([pin for pin in judged.lock.pins if pin.name in solution.added])
+    values = {"cuda": solution.cuda, "cudnn": cudnn and cudnn.version, "torch": solution.torch}
+    values |= {"python": solution.python, "os": judged.stack.os, "flavor": judged.stack.flavor}
+    requirements = [text for text in solution.install if not (cudnn and text.startswith(cudnn.name))]
+    return {axis: value for axis, value in values.items() if value}, requirements
 
 
 def _as_matrix(solution: Solution, judged: Judged, site: Matrix) -> Matrix:
     """Returns a matrix whose one cell is the solution. `site` has the settings, and the packages as they were given."""
     given = [p for p in site.extras[0].packages if not p.is_requirement or pin_overrides.name_of(p) in solution.pins]
-    asked = [Package("requirement", text, "the answer", in_matrix=True) for text in solution.install]
+    values, requirements = _as_cell(solution, judged)
+    asked = [Package("requirement", text, "the answer", in_matrix=True) for text in requirements]
     rest = [Package("locked", f"{name}=={version}", "the answer") for name, version in solution.pins.items()]
     extras = Extras(packages=(*asked, *given, *rest), system_packages=judged.stack.system.packages)
-    axes = {axis: (value,) for axis, value in _cell_values(solution, judged).items()}
+    axes = {axis: (value,) for axis, value in values.items()}
     return Matrix("the answer", site.folder, axes, suite="quick", site=site.site, extras=(extras,))
 
 
@@ -290,7 +298,7 @@ def _write(folder: Path, solution: Solution, judged: Judged, solver: Solver, mat
     from validator.commands import build
     from validator.running.cell_inputs import public_settings
 
-    lock, values = judged.lock, _cell_values(solution, judged)
+    lock, (values, requirements) = judged.lock, _as_cell(solution, judged)
     resolved = Resolved(
         image=solution.image,
         torch=solution.torch,
@@ -308,7 +316,7 @@ def _write(folder: Path, solution: Solution, judged: Judged, solver: Solver, mat
     others = [name for name in solver.question.named if name in solution.pins and name not in listed]
     keys = {
         **values,
-        "packages": [*solution.options, *solution.install, *others, "-c requirements.txt"],
+        "packages": [*solution.options, *requirements, *others, "-c requirements.txt"],
         "system_packages": list(judged.stack.system.packages),
         "targets": [
             {key: value for key, value in asdict(target).items() if value}

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from validator.catalog import gpus
+from validator.libraries.table import entry_for
 from validator.model import CellResult, Finding, Host
 
 
@@ -20,17 +21,17 @@ def host_flags(hosts: Sequence[Host]) -> list[str]:
 def with_hints(causes: Sequence[Finding], source: str | None, flags: Sequence[str]) -> list[Finding]:
     """Returns the causes, with the command at the end of each fix that changes a package.
 
-    `source` is what `--from` can read. Without one, the command names the packages at fault.
+    `source` is what `--from` can read. Without one, the command names the known libraries at fault. Any other name
+    may be a private one, which on the index is someone else's package.
     """
 
     def hinted(cause: Finding) -> Finding:
         changes = (r.action in ("pin", "add", "remove", "other-build") or r.names == ("torch",) for r in cause.remedies)
-        is_own_build = any(remedy.action == "rebuild" for remedy in cause.remedies) and not source
-        packages = [name for name in (cause.package, *cause.more_packages) if name and not name.startswith("nvidia-")]
-        if not any(changes) or is_own_build or not (source or packages):
+        packages = [name for name in (cause.package, *cause.more_packages) if name and entry_for(name)]
+        if not any(changes) or not (source or packages):
             return cause
         command = shlex.join(["validator", "solve", *(["--from", source] if source else packages), *flags])
-        hint = f". To find the versions that work, run `{command}`"
+        hint = f". To find versions that work, run `{command}`"
         return cause.model_copy(update={"fix": cause.fix.removesuffix(hint) + hint})
 
     return [hinted(cause) for cause in causes]

@@ -43,8 +43,6 @@ def of_stack(case: CellOnHost) -> Problems:
         yield from hosts.toolkit_against_gpu(case.stack.cuda, case.place, case.has_nvcc)
         yield from hosts.toolkit_against_driver(case.stack.cuda, case.place)
     yield from _compilers(case)
-    if not torch and (cudnn := cudnn_pin(case.lock)) and cuda_needs.cudnn_loaded(case.lock, case.stack.cuda):
-        yield from (problem for problem in of_release(cudnn, case.place) if problem.cause == "cudnn-arch-dropped")
 
 
 def of_release(pin: Pin, place: Facts) -> Problems:
