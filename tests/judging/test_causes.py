@@ -77,7 +77,7 @@ def test_the_page_of_causes_is_current():
 def test_ptx_fix_has_the_hosts_numbers():
     fix = describe("ptx-unsupported-toolchain", Facts(driver="535.104.05", capability="8.6", cuda="12.6.3")).fix
     assert fix == (
-        "driver 535 compiles PTX up to CUDA 12.2: use a 12.2 image, compile with -arch=sm_86, "
+        "driver 535 compiles PTX up to CUDA 12.2: use CUDA 12.2, compile with -arch=sm_86, "
         "or move to driver 560 or later"
     )
 
@@ -90,7 +90,7 @@ def test_wsl_is_sent_to_windows_without_a_linux_driver_number():
 
 
 def test_a_driver_between_toolkits_is_offered_an_image_that_exists():
-    assert "a 12.6 image" in describe("ptx-unsupported-toolchain", Facts(driver_cuda="12.7", cuda="12.8")).fix
+    assert "use CUDA 12.6" in describe("ptx-unsupported-toolchain", Facts(driver_cuda="12.7", cuda="12.8")).fix
 
 
 def test_a_newer_major_needs_only_that_majors_first_driver():

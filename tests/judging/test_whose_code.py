@@ -200,6 +200,14 @@ def test_an_old_driver_is_one_cause_whose_remedies_each_mend_every_package(other
     assert [(one.action, *(one.values or one.names)) for one in cause.remedies] == [remedy, ("move-driver", "580")]
 
 
+def test_a_side_library_gets_no_note_where_its_whole_package_fails_alike():
+    def notes(main):
+        files = [code("libtorch_cuda.so", toolkit=main), code("libtorch_nvshmem.so", toolkit="13.0")]
+        return audited(package("torch", *files), driver="550").notes
+
+    assert (len(notes("12.8")), len(notes("13.0"))) == (1, 0)
+
+
 def test_every_feature_that_is_lost_is_named():
     sides = [code(name, "80 p80", ptx="8.8") for name in ("_moe_C.so", "_vllm_fa2_C.so")]
     (cause,) = audited([*torch(), *package("vllm", code("_C.so"), *sides)], "H100", "550").causes

@@ -22,9 +22,9 @@ CAUSES = (
             "the PTX comes from a toolkit newer than {the_driver} can compile",
         ),
         fix=(
-            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use a {driver_toolkit} image, "
+            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use CUDA {driver_toolkit}, "
             "compile with -arch={sm}, or {update_for_toolkit}",
-            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use a {driver_toolkit} image, "
+            "{the_driver} compiles PTX up to CUDA {driver_cuda}: use CUDA {driver_toolkit}, "
             "compile a cubin for this GPU (-arch=native), or {update_for_toolkit}",
             "use a toolkit no newer than {drivers_cuda}, compile a cubin for this GPU (-arch=native), "
             "or {update_for_toolkit}",

@@ -65,7 +65,10 @@ def judge(problems: Sequence[Problem], facts: Facts, brief: bool = False) -> Jud
     verdict: Verdict = next((verdict for weight, verdict in _VERDICTS.items() if weight in weights), "pass")
     roots = _by_root(problems)
     joined = [_joined(same) for same in roots]
-    notes = [problem.summary for problem in joined if problem.is_note and problem.summary]
+    # That a part of a package is spared by default says nothing once the whole has failed for the same reason.
+    fatal = {(problem.cause, problem.package) for problem in problems if problem.weight == Weight.BREAKS}
+    remarks = [p for p in joined if p.is_note and not (p.package and (p.cause, p.package) in fatal)]
+    notes = [problem.summary for problem in remarks if problem.summary]
     causes = [problem for problem in joined if not problem.is_note]
     if brief and (untested := [problem.cause for problem in causes if problem.weight == Weight.UNTESTED]):
         notes.append(f"risks that this suite does not test, and that are not in the verdict: {', '.join(untested)}")
