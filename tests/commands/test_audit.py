@@ -348,7 +348,7 @@ def test_plan_passes_packages_only_if_it_has_resolved_and_read_them(local_site, 
 
     assert planned("small") == (0, "pass")
     assert planned("wrapper") == (1, "fail arch-not-in-wheel")
-    assert planned("large") == planned("small", "--offline") == (3, "unverified")
+    assert (planned("large"), planned("small", "--offline")) == ((0, "pass"), (3, "unverified"))
     local_site.index.fail("/small/", status=401)
     assert planned("small") == (3, "unverified")
 

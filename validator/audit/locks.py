@@ -39,7 +39,7 @@ from validator.util.wording import some
 
 T = TypeVar("T")
 
-_WHEELS_AT_ONCE = 3
+_WHEELS_AT_ONCE = 2
 _SMALLEST_PROGRAM = 100_000
 """Below this size, a file is opened only if it is named as a library or as device code."""
 DEVEL_TOOLS = tuple(f"/usr/local/cuda/{tool}" for tool in ("bin/nvcc", "bin/ptxas", "nvvm/libdevice/libdevice.10.bc"))

@@ -65,11 +65,16 @@ def read(target: str, archs: Sequence[str | None], matrix: Matrix, progress: Pro
 def _to_resolve(target: str) -> Package | None:
     """Returns the requirement or the dependency file that the target names. A version tells a package from an image."""
     from validator.projects import dependencies
-    from validator.projects.files import DEPENDENCY_FILES, kind_of
+    from validator.projects.files import DEPENDENCY_FILES, kind_of, text_of
 
     path, extras = dependencies.split(target)
     if path.is_file():
-        return dependencies.joined(path, extras, target) if kind_of(path) in DEPENDENCY_FILES else None
+        kind = kind_of(path)
+        # The words of any other text file must not be sent to an index as names of packages.
+        is_plain_text = kind == "requirements file" and not re.search(
+            r"^[^\n]*req|[<>=~]=", f"{target}\n{text_of(path)}"
+        )
+        return dependencies.joined(path, extras, target) if kind in DEPENDENCY_FILES and not is_plain_text else None
     if os.path.exists(target) or not re.match(r"[\w.-]+ *(\[[\w,. -]*\])? *[<>=!~]", target):
         return None
     try:

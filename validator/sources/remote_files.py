@@ -50,7 +50,7 @@ def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:
 
 
 _AS_STORED = {"Accept-Encoding": "identity", **UNCACHED}
-_SMALLEST_PART, _LARGEST_PART = 64 << 10, 4 << 20
+_SMALLEST_PART, _LARGEST_PART = 64 << 10, 2 << 20
 
 
 class NoRanges(Exception):
