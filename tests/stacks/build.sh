@@ -121,7 +121,7 @@ from pathlib import Path
 
 prefix, site = map(Path, sys.argv[1:])
 for found in list(distributions(path=[str(site)])):
-    if found.read_text("INSTALLER").strip() != "uv":
+    if (found.read_text("INSTALLER") or "").strip() != "uv":
         continue
     def conda_name(name):
         name = name.lower().replace("_", "-")

@@ -237,6 +237,9 @@ conda-llama.cpp:
 conda-gromacs:
   build: conda 'gromacs=2026.3=nompi_cuda*'
   source: https://github.com/conda-forge/gromacs-feedstock/tree/main/recipe
+  except:
+    - {gpus: [B200], driver: old, is: fail, by: [ptx-unsupported-toolchain], added: after the first verdicts,
+       why: It has only CUDA 12.9's PTX for Blackwell., source: The targets in its libgromacs.so}
 
 # A second choice, by a reader who had not seen the rules
 torchrec:
