@@ -99,3 +99,16 @@ def test_verify_runs_the_answer_and_goes_on_when_it_fails(cli, wheel_folder, tmp
     [found] = json.loads(done.stdout)["solutions"]
     assert (found["pins"]["moody"], found["verified"], found["predicted"]) == ("1.0", "unverified", True)
     assert done.returncode == 3
+
+
+def test_the_fix_of_a_run_ends_with_a_command_that_mends_its_cell(local_site, wheel_folder, tmp_path):
+    folder = local_site.index.folders["simple"] = shutil.copytree(wheel_folder, tmp_path / "served")
+    for version, needs in (("1.0", ()), ("2.0", ("libcudart.so.11.0", "libtorch_cuda.so"))):
+        files = {"stale/__init__.py": "", "stale/_C.so": elf(fatbin("sm_90"), needs=needs)}
+        fakes.wheel(folder, "stale", version, files, ["torch"], fakes.linux_tag())
+    [cause] = local_site.run(packages=["stale==2.0"], torch="2.11.0", suite="quick").cell["causes"]
+    command = shlex.split(re.search("`validator (solve .*)`$", cause["fix"])[1])
+    settings = [word for key, value in local_site.settings.items() for word in ("--set", f"{key}={value}")]
+    done = local_site.cli(*command, "--gpu", "H100", "--driver", "580", *settings)
+    assert command[:2] == ["solve", "--from"]
+    assert "+stale==1.0" in done.stdout, done
