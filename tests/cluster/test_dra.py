@@ -74,7 +74,7 @@ def test_plan_predicts_for_the_slices(validator, cluster, cli):
     with simulated(cluster, [unlabelled("old")]), offering(cluster, {"old": [gpu(driver="535.104.5")]}):
         planned = cli("plan", *flags, "--format", "json", env=validator.env, check=True)
     (cell,) = json.loads(planned.stdout)["cells"]
-    assert (cell["host"], cell["verdict"]) == ("NVIDIA-A100-SXM4-80GB-535.104.05", "fail")
+    assert (cell["host"], cell["verdict"]) == ("NVIDIA-A100-SXM4-80GB-535.104.05", "limited")
 
 
 def test_a_missing_device_class_or_permission_is_named(run, validator, cluster):

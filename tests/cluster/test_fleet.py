@@ -122,10 +122,10 @@ def test_classes_are_targets_for_plan(validator, cluster, cli, monkeypatch):
         flags = ["--backend", "kubernetes", "--selector", SELECTOR, "--cuda", "13.0", "--torch", "2.11.0"]
         planned = cli("plan", *flags, "--offline", "--suite", "quick", "--format", "json", check=True)
     assert {cell["host"]: cell["verdict"] for cell in json.loads(planned.stdout)["cells"]} == {
-        "NVIDIA-A100-SXM4-80GB-535.104.05": "fail",
+        "NVIDIA-A100-SXM4-80GB-535.104.05": "limited",
         "NVIDIA-A100-SXM4-80GB-580.65.06": "pass",
         "NVIDIA-H100-80GB-HBM3-580.65.06": "pass",
-        "Tesla-T4-580.65.06": "pass",
+        "Tesla-T4-580.65.06": "limited",
     }
     assert len(targets) == 4
     assert targets[-1] == Target("Tesla-T4-580.65.06", "580.65.06", "7.5", "x86_64")

@@ -114,10 +114,10 @@ def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
     ours |= {caches.folder(name): caches.entries(name) for name in caches.NAMES}
     seen: set[int] = set()
     items = []
-    for folder, entries in ours.items():
+    for folder, entries in reversed(ours.items()):  # A file with hard links counts for its package.
         if entries:
             size = sum(installer.disk_use(entry, seen) for entry in entries)
-            items.append(Item(folder.relative_to(home()).parts[0], str(folder), size, partial(_remove, entries)))
+            items.insert(0, Item(folder.relative_to(home()).parts[0], str(folder), size, partial(_remove, entries)))
     return _removed(items, dry_run)
 
 
