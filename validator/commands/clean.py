@@ -113,7 +113,7 @@ def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
     ours[store / "pythons"] = [path for path in store.glob("pythons/*") if _PYTHON.fullmatch(path.name)]
     ours |= {caches.folder(name): caches.entries(name) for name in caches.NAMES}
     seen: set[int] = set()
-    items = []
+    items: list[Item] = []
     for folder, entries in reversed(ours.items()):  # A file with hard links counts for its package.
         if entries:
             size = sum(installer.disk_use(entry, seen) for entry in entries)
