@@ -13,7 +13,7 @@ from validator.judging.installation import Installation, Policy
 from validator.model import CellResult, Finding
 
 
-@pytest.mark.parametrize("name", [name for name in stacks() if listings.file_of(name).exists()])
+@pytest.mark.parametrize("name", stacks())
 def test_a_stack_gets_its_answer_on_every_host(name):
     stack = stacks()[name]
     found = scorecard.results(stack)

@@ -105,6 +105,8 @@ def _cover(binary: Binary, usable: list[DeviceCode], served: list[DeviceCode], g
 
     def is_for_another_gpu(code: DeviceCode) -> bool:
         alone = len(generations(code)) == 1 and not code.ptx
+        if not code.cubins and oldest_target(code) > gpu and entry_for(package_of(binary)):
+            return True  # A known library has such PTX for a later GPU's instructions, beside its general kernels.
         return is_specialised(code) or (alone and (has_own or oldest_target(code) > gpu))
 
     share = _count(usable) / _count([c for c in binary.device_code if c in served or not is_for_another_gpu(c)])

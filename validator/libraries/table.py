@@ -295,7 +295,7 @@ LIBRARIES = (
         "SGLang's kernels",
         ("sgl-kernel", "sglang-kernel"),
         "sgl_kernel",
-        optional=("flashmla_ops*", "deep_gemm/*"),
+        optional=("flashmla_ops*", "deep_gemm/*", "mscclpp*"),
         sides=(
             Side("FlashAttention 3", ("flash_ops*",), used_on=range(90, 100)),
             Side("green contexts", ("spatial_ops*",), used_on=NO_GPU),

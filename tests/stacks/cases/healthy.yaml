@@ -186,7 +186,10 @@ tensorflow:
 tensorflow-2.20:
   build: pip 'tensorflow[and-cuda]==2.20.0' tf-keras
   source: tensorflow
-  except: [older-ptx-on-b200]
+  except:
+    - older-ptx-on-b200
+    - {gpus: [H100], driver: old, is: limited, by: [ptx-unsupported-toolchain], added: after the first verdicts,
+       why: Its kernels for Hopper alone are PTX from CUDA 12.3., source: The targets in its libtensorflow_framework.so}
 
 # RAPIDS, arrays and boosting
 rapids-cuda12:
