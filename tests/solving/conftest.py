@@ -31,6 +31,8 @@ def publish(folder):
     wheel("ctranslate2", "4.9.4", {"ctranslate2/_ext.so": kernels(*WIDE)})
     fakes.wheel(folder, "speech", "1.0", requires=["ctranslate2"])
     fakes.wheel(folder, "numpy", "2.2.6")
+    fakes.wheel(folder, "packaging", "25.0")
+    wheel("bitsandbytes", "0.47.0", {"bitsandbytes/libbitsandbytes_cuda128.so": kernels(*WIDE)}, ["torch==2.10.0"])
     for version in ("1.0", "2.0"):
         fakes.wheel(folder, "plain", version)
     for version, torch, toolkit in (("1.0", "2.10.0", "12.8"), ("2.0", "2.14.1", "13.0")):

@@ -144,3 +144,7 @@ def test_an_audit_and_the_solver_agree_on_a_cudnn_that_has_dropped_the_gpu(solve
     [cell] = api.audit("onnxruntime-gpu==1.26.0", gpu="V100", driver="550", matrix=site).cells
     assert (cell.verdict, cell.causes[0].id) == ("fail", "cudnn-arch-dropped")
     assert only(solve("onnxruntime-gpu", on="V100@550")).pins["nvidia-cudnn-cu12"] == "9.10.2"
+
+
+def test_what_a_known_library_imports_and_does_not_require_is_added(solve):
+    assert only(solve("bitsandbytes", on="H100@580")).pins["packaging"] == "25.0"

@@ -84,6 +84,8 @@ class Library:
     """The requirement that installs the build for a release of torch."""
     cuda_libraries: Sequence[str] = ()
     """NVIDIA's libraries that it uses, by their `part` in `nvidia.py`, for when they have to be added."""
+    undeclared: Sequence[str] = ()
+    """The distributions that some of its releases import and do not require."""
     advice: Mapping[str, str] = field(default_factory=dict)
     """Fixes for faults of this library alone, by a regular expression that the error's text must contain."""
 
@@ -263,6 +265,7 @@ LIBRARIES = (
         "bitsandbytes",
         build_for=lambda cuda: f"libbitsandbytes_cuda{cuda[0]}*",
         for_cuda={12: "bitsandbytes==0.50.2", 13: "bitsandbytes==0.50.2"},
+        undeclared=("packaging",),
     ),
     Library(
         "xformers",

@@ -42,7 +42,7 @@ def verdict_text(cell: CellResult, marks_prediction: bool = True) -> str:
 
 def cause_items(cause: Finding) -> list[tuple[str, str]]:
     """Returns the cause and its fix, each with its label."""
-    return [("risk" if cause.untested else "cause", f"{cause.id} [{cause.blame}]: {cause.summary}"), ("fix", cause.fix)]
+    return [("risk" if cause.untested else "cause", f"{cause.id}: {cause.summary}"), ("fix", cause.fix)]
 
 
 def _package_state(package: GpuPackage) -> str:

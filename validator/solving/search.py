@@ -157,10 +157,11 @@ class Search:
         return judged
 
     def _resolved(self, choices: Choices) -> tuple[Choices, Lock]:
-        """Returns the lock that follows from the choices, with what its torch needs and does not require."""
+        """Returns the lock that follows from the choices, with what its packages need and do not require."""
         lock = self.locks.lock(choices)
         got = lock.versions
         needed = [*map(Requirement, undeclared_by_torch(versions.parts(got["torch"])))] if "torch" in got else []
+        needed += [Requirement(text) for known in filter(None, map(library_for, got)) for text in known.undeclared]
         absent = [] if self._question.is_repair else [str(one) for one in needed if one.name not in got]
         if unmet := absent + [str(one) for one in needed if one.name in got and got[one.name] not in one.specifier]:
             with suppress(Unavailable):  # The user may have pinned another NumPy.
