@@ -158,3 +158,10 @@ def test_an_audit_agrees_with_a_run_on_an_environments_nvrtc(tmp_path, folder, c
     mapped = {"libraries": [f"{folder}/{names[0]}"], "facts": {"nvrtc": cuda, "nvrtc_archs": [90]}}
     ran = recorded.outcome(probe | {"driver": mapped, "nvrtc": mapped}, capability=gpu, wanted=Wanted())
     assert " ".join([audited.verdict, *(cause.id for cause in audited.causes)]) == ran == expected
+
+
+def test_a_number_in_the_folders_own_path_changes_no_answer(tmp_path):
+    (tmp_path / "run80").mkdir()
+    environment = Environment(6, tmp_path / "run80")
+    audited = api.audit(environment.root, **NAMED_HOSTS).cells
+    assert list(map(answer, audited)) == list(map(answer, environment.runs(is_built=False)))

@@ -41,6 +41,8 @@ def test_the_guide_with_stand_in_wheels(docker_site, tmp_path_factory):
     wheels = shutil.copytree(docker_site.index.folders["simple"], tmp_path_factory.mktemp("guide") / "wheels")
     docker_site.index.folders["simple"] = wheels
     fakes.torch_wheels(wheels, "2.12.0", "9.20.0.48")
+    fakes.torch_wheels(wheels, "2.16.0+cu132", "9.20.0.48")
+    fakes.wheel(wheels, "nvidia-cuda-runtime", "13.2.51", tag=fakes.linux_tag())
     for version, needs in (("1.2.1", "torch<2.14"), ("1.3.0", "torch")):
         fakes.wheel(wheels, "faster-whisper", version, {"faster_whisper.py": ""}, requires=[needs])
     guide = GUIDE.replace("12.8.1", "13.0.1").replace("2.9.1", "2.11.0").replace(" libsndfile1", "")

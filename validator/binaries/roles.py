@@ -73,9 +73,10 @@ def variant_key(binary: Binary) -> str:
 
 def _without_tags(binary: Binary) -> str:
     """Returns the binary's path without what names a CUDA, a GPU, a CPU, or a release of FFmpeg, torch or Python."""
-    path = re.sub(_GENERATION, "", _BUILD_TAG.sub("", binary.path))
+    environment, mark, path = binary.path.rpartition("-packages/")  # An environment's own path tells nothing.
+    path = re.sub(_GENERATION, "", _BUILD_TAG.sub("", path))
     own = _gpu_numbers(binary)
-    return _NUMBER.sub(lambda number: "" if number[1] in own else number[0], path)
+    return environment + mark + _NUMBER.sub(lambda number: "" if number[1] in own else number[0], path)
 
 
 def _gpu_numbers(binary: Binary) -> set[str]:
