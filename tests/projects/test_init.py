@@ -211,7 +211,8 @@ def test_files_that_disagree_are_named(project):
     dockerfile = "FROM nvidia/cuda:12.4.1-base-ubuntu22.04\nRUN pip install torch==2.5.1+cu121"
     project({"Dockerfile": dockerfile, "requirements.txt": "rich\ntorch==2.4.0"})
     assert discovery.read(Path()).notes == [
-        "the files disagree: torch is 2.5.1 in Dockerfile:2, which is taken, but 2.4.0 in requirements.txt:2",
+        "the files disagree: torch is 2.5.1 in Dockerfile:2, which is taken, but 2.4.0 in requirements.txt:2; "
+        "to test another, write it in the first cell",
         "the files disagree: the CUDA toolkit is 12.4.1 in Dockerfile:1, "
         "but torch is built for CUDA 12.1 in Dockerfile:2",
     ]

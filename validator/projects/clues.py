@@ -114,18 +114,20 @@ def pytorch_tag(torch: str, cuda: str, flavor: str) -> str:
     return f"{torch}-cuda{versions.trim(cuda, 2)}-cudnn{cudnn}-{flavor}"
 
 
-def statements(packages: Sequence[Package], arch: str = "x86_64") -> Iterator[Statement]:
-    """Yields what some packages say about the stack. Of a package's entries for several Pythons, one counts."""
+def statements(
+    packages: Sequence[Package], arch: str = "x86_64", python: str = needs.USUAL_PYTHON
+) -> Iterator[Statement]:
+    """Yields what some packages say about the stack. Of a package's entries for several Pythons, `python`'s counts."""
     wanted = {p: Requirement(p.text) for p in packages if p.kind != "wheel" and needs.name_of(p)}
     pythons = {p: needs.pythons(needs.platforms_where(str(r.marker or ""), p.where), arch) for p, r in wanted.items()}
-    with_usual = {needs.name_of(package) for package in wanted if needs.USUAL_PYTHON in pythons[package]}
+    fitting = {needs.name_of(package) for package in wanted if python in pythons[package]}
     for package in packages:
         name = needs.name_of(package)
         if package.kind in ("index", "links"):
             yield from _of_address(package.text, package.where)
         elif package.kind == "wheel":
             yield from _of_wheel(Path(package.text).name, name, package.where)
-        elif name and pythons[package] and (needs.USUAL_PYTHON in pythons[package] or name not in with_usual):
+        elif name and pythons[package] and (python in pythons[package] or name not in fitting):
             yield from _of_requirement(wanted[package], name, package)
 
 

@@ -12,7 +12,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from validator.catalog import wheels
 from validator.libraries import companions
 from validator.matrix.model import Package
-from validator.projects import dependencies, files, readings, variants
+from validator.projects import clues, dependencies, files, mentions, needs, readings, variants
 from validator.projects.dockerfiles import Dockerfile
 from validator.projects.needs import Needs, Statement
 from validator.projects.readings import ASIDE, FOR_GPUS, Choices, Reading
@@ -20,6 +20,8 @@ from validator.resolving import pin_overrides
 from validator.util import versions
 from validator.util.errors import UsageError
 from validator.util.wording import brief, some
+
+_WRITE_IT = "to test another, write it in the first cell"
 
 
 @dataclass
@@ -63,6 +65,13 @@ class Project:
             return not limit or SpecifierSet(limit.value).contains(version)
         return True
 
+    def differs(self, said: Statement) -> bool:
+        """Tells whether a torch or a CUDA is not the project's. Its toolkit and its torch's build both count."""
+        own = [statement.value for statement in [self.says(said.about)] if statement]
+        if said.about == "cuda" and (build := self.says("build")):
+            own.append(versions.cuda_of(build.value))
+        return not any(agree(said.value, value) for value in own)
+
     @property
     def packages(self) -> list[Package]:
         """Returns all that is installed, with every dependency file read."""
@@ -86,16 +95,27 @@ class Project:
     def disagreements(self) -> Iterator[str]:
         everything = (*self.installed, *self.consulted, *self.compared)
         for about, label in (("torch", "torch"), ("cuda", "CUDA"), ("build", "torch's build"), ("python", "Python")):
-            if not (chosen := self.says(about)):
+            chosen = self.says(about)
+            hints = [s for each in self.installed for s in each.needs.statements if s.about == about]
+            if not chosen:
+                if hints:
+                    yield f"the files disagree: {label} may be {_places(hints)}; write yours in the first cell"
                 continue
-            others: dict[str, str] = {}
+            others: list[Statement] = []
             for reading in everything:
                 own = [s for s in reading.needs.statements if s.about == about]
                 differing = [s for s in own if not agree(s.value, chosen.value)]
                 if not (reading.rows and len(differing) < len(own)):  # One of a workflow's rows is enough.
-                    others |= {s.value: s.where for s in differing if reading.rows or not s.indirect}
+                    others += [
+                        s for s in differing if reading.rows or not s.indirect or (chosen.indirect and s in hints)
+                    ]
             if others:
                 yield _disagreement(label, chosen, others)
+        if (image := self.says("image")) and (torch := self.says("torch")) and not self.says("cuda"):
+            yield (
+                f"{torch.where} names torch {torch.value}, and the first cell has the torch of {image.value} in its "
+                "place; to test that release, write `cuda` and `torch` in place of the cell's `image`"
+            )
         toolkit, build = self.installed[0].says("cuda"), self.says("build")
         if toolkit and build and self.uses_torch and versions.build_of(toolkit.value) != build.value:
             yield (
@@ -104,9 +124,13 @@ class Project:
             )
 
 
-def _disagreement(label: str, chosen: Statement, others: dict[str, str]) -> str:
-    rest = some([f"{value} in {where}" for value, where in sorted(others.items())])
-    return f"the files disagree: {label} is {chosen.value} in {chosen.where}, which is taken, but {rest}"
+def _disagreement(label: str, chosen: Statement, others: Sequence[Statement]) -> str:
+    taken = f"{label} is {chosen.value} in {chosen.where}, which is taken"
+    return f"the files disagree: {taken}, but {_places(others)}; {_WRITE_IT}"
+
+
+def _places(statements: Sequence[Statement]) -> str:
+    return some([f"{value} in {where}" for value, where in sorted({s.value: s.where for s in statements}.items())])
 
 
 def agree(first: str, second: str) -> bool:
@@ -131,9 +155,20 @@ def read(path: Path, choices: Choices | None = None) -> Project:
     if project.installed[0].builds_images:  # It ships each of its rows, and the newest is today's.
         project.installed[0].undecided.clear()
     of_files = [note for each in project.installed for note in each.needs.notes]
+    _take_torch_for_python(project, choices.arch)
     outdated = _drop_outdated_torch(project)
     project.notes = list(dict.fromkeys((*outdated, *project.disagreements(), *of_files, *project.notes)))
     return project
+
+
+def _take_torch_for_python(project: Project, arch: str) -> None:
+    """Puts the torch for the project's own Python in the place of the one for the usual Python."""
+    python = project.stated("python")
+    for each in project.installed if python else ():
+        torches = [package for package in each.needs.packages if needs.name_of(package) == "torch"]
+        usual, own = (list(clues.statements(torches, arch, name)) for name in (needs.USUAL_PYTHON, str(python)))
+        if own != usual:
+            each.needs.statements = [said for said in each.needs.statements if said not in usual] + own
 
 
 def _drop_outdated_torch(project: Project) -> list[str]:
@@ -147,13 +182,12 @@ def _drop_outdated_torch(project: Project) -> list[str]:
             return []
     for each in everything:
         each.needs.statements = [statement for statement in each.needs.statements if statement.about != "torch"]
-    return [
-        f"the files disagree: torch is {limit.value} in {limit.where}, which is taken, but {pin.value} in {pin.where}"
-    ]
+    return [_disagreement("torch", limit, [pin])]
 
 
 _MOST_DEPTH = 3
 _MOST_FOLDERS = 5000
+_MOST_OTHER_FILES = 30
 _NOT_THE_PROJECT = re.compile(
     r"\.(git|hg|tox|nox|pixi|eggs|.*cache|local|conda)|node_modules|__pycache__|site-packages|third.?party|3rdparty"
     r"|vendor|submodules|external|validator-out"
@@ -185,7 +219,8 @@ class _Folder:
 
     def __init__(self, top: Path, choices: Choices) -> None:
         self._top, self._choices = top, choices
-        self._kinds = dict(_candidates(top))
+        self._files = list(_files_in(top))
+        self._kinds = dict(_candidates(self._files, top))
         self._notes: list[str] = []
         self._declared: list[variants.Variant] = []
         for path in self._paths(("compose file", "bake file"), _OWN, _OTHER_PART):
@@ -214,16 +249,56 @@ class _Folder:
         read |= {re.sub(r"(uv|poetry)\.lock$", "pyproject.toml", name) for name in read}
         read |= {files.shown(each.path) for each in installed}
         unused = [each for each in (*images, *lists) if files.shown(each.path) not in read]
-        others = [each.path for each in unused if each.gpu_evidence] + self._paths(("Dockerfile",), _OTHER_PART)
-        others += [job.path for job in jobs if job.rows[1:] and job.cuda]
-        if names := [name for name in dict.fromkeys(map(files.shown, others)) if name not in read]:
-            self._notes.append(f"to start from another of the project's files, name it after --from: {brief(names, 8)}")
         beside = [each for each in unused if each in lists and self._is_main(each.path)]
         compared = [*beside, *(job for job in jobs if job.cuda and job not in installed)]
         project = Project(installed, self._consulted(installed, compared), compared, self._notes)
+        if self._standing(installed[0].path) != _OWN and installed[0] not in jobs:
+            self._notes.append(
+                f"the project's main files name no packages, so {files.shown(installed[0].path)} stands in for them; "
+                "if it is not what you install, name another file after --from"
+            )
+        self._notes += self._other_starts(project, [*unused, *(job for job in jobs if job.rows[1:] and job.cuda)], read)
+        self._notes += self._other_mentions(project, read)
         if not (project.says("cuda") or project.says("torch") or project.says("image")):
             self._notes += self._what_is_left_open(project)
         return project
+
+    def _other_starts(self, project: Project, unused: list[Reading], read: set[str]) -> Iterator[str]:
+        """Yields a note on the other files that a stack could be taken from, led by those that state another."""
+        found = [each for each in unused if each.gpu_evidence]
+        aside = self._paths(("Dockerfile", *files.DEPENDENCY_FILES), _OTHER_PART, _ASIDE)
+        aside = [path for path in aside if self._standing(path) == _OTHER_PART or FOR_GPUS.search(self._name(path))]
+        for path in sorted(aside, key=lambda path: len(path.parts))[:_MOST_OTHER_FILES]:
+            with suppress(UsageError):
+                found.append(readings.of_file(path, self._top, Choices(self._choices.arch)))
+        stacks = {}
+        for each in (each for each in found if each.gpu_evidence and files.shown(each.path) not in read):
+            stated = [] if each.rows else filter(None, (each.says("torch"), each.cuda))
+            stacks[files.shown(each.path)] = ", ".join(_in_words(said) for said in stated if project.differs(said))
+        names = [f"{name} ({stack})" for name, stack in stacks.items() if stack]
+        if names := names + [name for name, stack in stacks.items() if not stack]:
+            yield f"to start from another of the project's files, name it after --from: {brief(names, 8)}"
+
+    def _other_mentions(self, project: Project, read: set[str]) -> Iterator[str]:
+        """Yields a note on the versions that guides and scripts name and that were not taken.
+
+        A file that also names the version that was taken is left out, unless that was picked from among its own.
+        """
+        others: dict[str, str] = {}
+        for path in self._files:
+            if not mentions.may_name_a_stack(self._name(path)) or files.shown(path) in read:
+                continue
+            with suppress(UsageError):
+                said = list(mentions.in_file(path))
+                for axis in ("torch", "cuda"):
+                    own = [statement for statement in said if statement.about == axis]
+                    differing = list(filter(project.differs, own))
+                    taken = project.says(axis)
+                    if differing == own or (taken and files.without_line(taken.where) == files.shown(path)):
+                        others = {_in_words(s): s.where for s in differing} | others
+        if others:
+            places = brief([f"{version} in {where}" for version, where in sorted(others.items(), reverse=True)], 8)
+            yield f"the project also names {places}; if you install that, write it in the first cell"
 
     def _what_is_left_open(self, project: Project) -> Iterator[str]:
         """Yields notes on where a project whose files state no stack may get it from."""
@@ -349,6 +424,10 @@ class _Folder:
         return _OWN if "/" not in name or _USUAL_FOLDER.fullmatch(name) else _OTHER_PART
 
 
+def _in_words(said: Statement) -> str:
+    return f"{'CUDA' if said.about == 'cuda' else said.about} {said.value}"
+
+
 def _installs_own_files(image: Reading) -> bool:
     return any(package.kind in ("requirements", "project") for package in image.listed)
 
@@ -359,22 +438,25 @@ def _python_version(top: Path) -> Iterator[Reading]:
         yield Reading(path, needs=Needs(statements=[Statement("python", found[1], files.shown(path))]))
 
 
-def _candidates(top: Path) -> Iterator[tuple[Path, str]]:
+def _files_in(top: Path) -> Iterator[Path]:
     for count, (place, folders, names) in enumerate(os.walk(top)):
         folder = Path(place)
         is_deep = len(folder.relative_to(top).parts) >= _MOST_DEPTH or count > _MOST_FOLDERS
         kept = (n for n in folders if not _NOT_THE_PROJECT.fullmatch(n) and not _is_environment(folder / n))
         folders[:] = [] if is_deep else sorted(kept)
-        for path in (folder / name for name in sorted(names)):
-            hint = f"{folder.name}/{path.name}".lower()
-            is_yaml = path.suffix in (".yml", ".yaml")
-            if (is_yaml and not re.search(r"^workflows/|env|conda|compose|/cog\.", hint)) or not path.is_file():
-                continue
-            kind = files.kind_of(path)
-            if kind == "requirements file" and not re.search(r"requirements|^(reqs?|deps)/", hint):
-                continue
-            if kind and (kind != "pyproject.toml" or folder != top or dependencies.has_any(path)):
-                yield path, kind
+        yield from filter(os.path.isfile, (folder / name for name in sorted(names)))
+
+
+def _candidates(paths: Sequence[Path], top: Path) -> Iterator[tuple[Path, str]]:
+    for path in paths:
+        hint = f"{path.parent.name}/{path.name}".lower()
+        if path.suffix in (".yml", ".yaml") and not re.search(r"^workflows/|env|conda|compose|/cog\.", hint):
+            continue
+        kind = files.kind_of(path)
+        if kind == "requirements file" and not re.search(r"requirements|^(reqs?|deps)/", hint):
+            continue
+        if kind and (kind != "pyproject.toml" or path.parent != top or dependencies.has_any(path)):
+            yield path, kind
 
 
 def _is_environment(folder: Path) -> bool:

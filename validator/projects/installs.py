@@ -143,6 +143,7 @@ _TOOL_SCRIPT = re.compile(
     r"(?i)conda|forge|mamba|activate|profile|bashrc|/env$|rustup|node|nvm|astral|poetry|pixi|pyenv"
 )
 """In the name of a script that only sets a tool up."""
+_BARE_SYSTEMS = re.compile(r"scratch|ubuntu|debian|python|alpine|fedora|centos|(rocky|alma|amazon|arch)linux|node")
 _MOST_NESTING = 3
 _ELSEWHERE = "which is not among the project's files"
 _UNTIL_THE_BUILD = "which is known in full only during the build"
@@ -180,7 +181,7 @@ class Installs:
             self.needs.statements.append(Statement("build", versions.build_of(str(base.cuda)), where))
         elif base.brings_torch and self.is_shipped:
             self.needs.statements.append(Statement("image", image, where))
-        elif base.family == "other" and "/" in image and self.is_shipped:
+        elif base.family == "other" and image and not _BARE_SYSTEMS.fullmatch(base.repository) and self.is_shipped:
             self.needs.notes.append(f"{where} stands on {image}, which was not read; `validator audit` lists its stack")
 
     def script(self, text: str, variables: dict[str, str], folder: str, where: Where | str) -> None:
@@ -210,11 +211,8 @@ class Installs:
         elif program in ("uv", "poetry", "pdm", "pixi") and verb in ("sync", "install", "export"):
             with self._with_indexes(options, {k: v for k, v in variables.items() if k.startswith("UV_")}, where):
                 self._project(".", options, where, program)
-            if any(UNKNOWN in word for word in (*plain, *options["--extra"], *options["--extras"])):
-                self.needs.notes.append(
-                    f"{where(program)} gives {program} options that only the build can tell; "
-                    "if they choose extras, name those in the matrix, as in `-r pyproject.toml[NAME]`"
-                )
+            if any(UNKNOWN in word for word in plain):
+                self._unknown_extras(program, where)
         elif program in shell.CONDAS and {"install", "create", "update"} & set(plain[:2]):
             self._conda(plain[2:] if verb == "env" else plain[1:], options, where)
         elif program in ("apt", "apt-get", "dnf", "yum", "microdnf") and verb == "install":
@@ -263,6 +261,12 @@ class Installs:
         command = shortened(" ".join(words).replace(UNKNOWN, "..."), 100)
         self.needs.notes.append(f"{where(words[0])} runs `{command}`, which was not followed; {_ADD_IT}")
 
+    def _unknown_extras(self, tool: str, where: Where) -> None:
+        self.needs.notes.append(
+            f"{where(tool)} gives {tool} options that only the build can tell; "
+            "if they choose extras, name those in the matrix, as in `-r pyproject.toml[NAME]`"
+        )
+
     @contextmanager
     def _with_indexes(self, options: dict[str, list[str]], variables: dict[str, str], where: Where) -> Iterator[None]:
         """Gives a command's indexes to the packages that it adds inside the block."""
@@ -270,6 +274,14 @@ class Installs:
         yield
         added = [package for package in self.needs.packages if id(package) not in earlier]
         places = [*self._indexes.entries(options, variables, where)] if added else []
+        unknown = [place.text for place in places if UNKNOWN in place.text]
+        backends = [variables.get("UV_TORCH_BACKEND", ""), *options.get("--torch-backend", ())]
+        is_for_torch = "torch" in map(needs.name_of, added) or any(map(pin_overrides.is_torch_index, unknown))
+        if (unknown and is_for_torch) or (added and re.search(f"auto|{UNKNOWN}", "".join(backends))):
+            self.needs.notes.append(
+                f"{added[0].where} takes a build of torch that only the install can tell; "
+                "write yours in the first cell, as in `torch: 2.8.0+cu126`"
+            )
         if all(pin_overrides.follows_torch(needs.name_of(package) or "") for package in added):
             # The cell's axes choose where these come from, so an address that is not known is not missed.
             places = [
@@ -317,7 +329,7 @@ class Installs:
     def _requirement(self, text: str, options: dict[str, list[str]], where: Where) -> None:
         name, _, extras = text.partition("[")
         if "://" not in text and ("/" in text or text.startswith(".") or text.endswith(".whl")):
-            asked = re.findall(r"[\w.-]+", extras)
+            asked = re.findall(rf"[\w.{UNKNOWN}-]+", extras)
             if name.endswith(".whl") and (wheel := self.files.locate(name)):
                 self.needs.packages.append(Package("wheel", str(wheel), where(text), extras=tuple(asked)))
             else:
@@ -335,7 +347,10 @@ class Installs:
         name = needs.name_of(entry) or ""
         if name not in _INSTALLERS:
             if entry.text.lower() != name:  # A later pin replaces an earlier one, as it does in the image.
-                self.needs.packages = [p for p in self.needs.packages if needs.name_of(p) != name]
+                replaced = [p for p in self.needs.packages if needs.name_of(p) == name]
+                self.needs.packages = [p for p in self.needs.packages if p not in replaced]
+                if name == "torch":  # The two may stand in branches of which only one is taken.
+                    self.needs.statements += [s for s in clues.statements(replaced) if s.about in ("torch", "build")]
             self.needs.packages.append(entry)
 
     def _unread(self, text: str, where: Where, why: str) -> None:
@@ -363,6 +378,8 @@ class Installs:
         manifest = manifest or self.files.locate(f"{folder}/pyproject.toml")
         flags = ("--extra", "--extras", "-E", "--group", "--with", "-e", "--environment")
         given = " ".join(text for flag in flags for text in options.get(flag, ()))
+        if UNKNOWN in given:
+            self._unknown_extras(tool, where)
         wanted = re.split(r"[\s,]+", given.lower().replace("_", "-"))
         if manifest and dependencies.has_any(manifest):
             project = Pyproject(manifest)
@@ -374,9 +391,11 @@ class Installs:
             if "--no-deps" not in options:
                 self.needs.packages.append(dependencies.joined(path, extras, where(name)))
         elif setup := self.files.locate(f"{folder}/setup.py"):
-            asked = tuple(options.get("--extra", ()))
+            asked = tuple(extra for extra in options.get("--extra", ()) if UNKNOWN not in extra)
             self.needs.packages.append(Package("project", str(setup.parent), where(name), extras=asked))
-        elif not manifest:
+        elif manifest:
+            self.needs.notes += Pyproject(manifest).read().notes
+        else:
             self._unread(name if name != "." else self.files.folder, where, _ELSEWHERE)
 
     def _conda(self, specs: list[str], options: dict[str, list[str]], where: Where) -> None:

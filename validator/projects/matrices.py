@@ -55,8 +55,9 @@ def today(project: Project, arch: str) -> Step:
         cell, reasons["python"] = replace(cell, python=of_base.value), f"that of the base image in {of_base.where}"
     cell = cell if cell.python else with_python(cell, project, arch)
     cell = cell if cell.is_built else replace(cell, python=needs.USUAL_PYTHON)  # A row must have an axis.
-    reasons.setdefault("python", "not stated, so this is one that the project accepts")
-    shown = [axis for axis in said if getattr(cell, axis) or axis in ("cuda", "torch")]
+    python = "this is one that the project accepts" if cell.python else "the cell has that of its system"
+    reasons.setdefault("python", f"not stated, so {python}")
+    shown = [axis for axis in said if getattr(cell, axis) or axis in ("cuda", "torch", "python")]
     return Step(cell, [f"{axis}: {reasons[axis]}" for axis in shown])
 
 
@@ -66,6 +67,10 @@ def _with_torch(cell: Cell, project: Project, arch: str, reasons: dict[str, str]
     if not cell.torch:
         cell = replace(cell, torch=_unpinned_torch(cell, project, build.value if build else None, arch))
         reasons["torch"] = "not pinned, so this is the newest that fits"
+        newest = _unpinned_torch(replace(cell, cuda=None), project, None, arch)
+        indexes = [p for p in project.packages if p.kind in ("index", "links") and pin_overrides.is_torch_index(p.text)]
+        if indexes and not any(index.is_index_url for index in indexes) and newest != cell.torch:
+            reasons["torch"] += f" its index; pip also asks PyPI and may take {newest}, so write yours in this cell"
     release = wheels.newest_release(str(cell.torch)) if cell.torch != "nightly" else None
     on_pypi = wheels.pypi_torch(release or "", arch)
     if build and (not release or wheels.known_build(release, build.value, arch)):

@@ -68,6 +68,9 @@ class Pyproject:
         dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         for name in _several(dynamic):
             found.add(needs.read_requirements(self.path.parent / name))
+        if "dependencies" in self._project.get("dynamic", ()) and not (dynamic or self._poetry):
+            setup = self.path.with_name("setup.py")
+            found.add(of_setup(setup) if setup.is_file() else Needs(notes=[_computed(self.path)]))
         for kind in ("constraint", "override"):
             for text in self._uv.get(f"{kind}-dependencies", ()):
                 if limit := needs.package(text, self._where(text), self.path.parent):
@@ -255,6 +258,13 @@ def _pep_440(constraint: str) -> str:
     return ",".join(bounds)
 
 
+def _computed(path: Path) -> str:
+    return (
+        f"{files.shown(path)} works its dependencies out when it is built, so they were not read; "
+        "if they pin torch, write that release in the first cell"
+    )
+
+
 def of_setup(path: Path) -> Needs:
     """Returns the dependencies that a setup.py writes out. It is not run, so those that it computes are missed."""
     text, name, found = files.text_of(path), files.shown(path), Needs()
@@ -274,6 +284,7 @@ def of_setup(path: Path) -> Needs:
         texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
         for listed in {path.parent / text for text in texts if _MAIN_REQUIREMENTS.fullmatch(text)}:
             found.add(needs.read_requirements(listed) if listed.is_file() else Needs())
+        found.notes += [] if found.packages else [_computed(path)]
     for node in (node for node in nodes if isinstance(node, ast.Constant)):  # As in a table that extras draw on.
         if pin := re.fullmatch(r"torch==(\d\.\d+\.\d+)", str(node.value)):
             found.statements.append(Statement("torch", pin[1], f"{name}:{node.lineno}", indirect=True))

@@ -86,6 +86,11 @@ class Reading:
         return replace(said, about="cuda", value=versions.trim(value, 2))
 
     @property
+    def stack(self) -> dict[str, str]:
+        """Returns what it states of torch, CUDA and an image that brings both."""
+        return {said.about: said.value for said in (self.says("torch"), self.cuda, self.says("image")) if said}
+
+    @property
     def names(self) -> set[str]:
         """Returns the names of the packages that it asks for itself."""
         direct = (package for package in self.needs.packages if package.kind in ("requirement", "wheel"))
@@ -151,10 +156,13 @@ def of_dockerfile(file: Dockerfile, context: Path, arch: str, may_choose: bool =
 
 
 def _for_gpus(file: Dockerfile, top: Path, arch: str, declared: Sequence[Variant]) -> Reading:
-    """Reads a Dockerfile. If it names no CUDA and the user chose nothing, its variant for GPUs is read in its place."""
+    """Reads a Dockerfile. If it names no CUDA and the user chose nothing, its variant for GPUs is read in its place.
+
+    A note names the variants that have another stack.
+    """
     context = dockerfiles.context_of(file, top)
-    default = of_dockerfile(file, context, arch)
-    if default.cuda or file.given or file.target:
+    best = default = of_dockerfile(file, context, arch)
+    if file.given or file.target:
         return default
     found, names = [], {argument.name for argument in file.arguments}
     own = [variant for variant in declared if variant.path == file.path.resolve()]
@@ -162,17 +170,18 @@ def _for_gpus(file: Dockerfile, top: Path, arch: str, declared: Sequence[Variant
         given = {n: v for n, v in variant.arguments.items() if n in names and not variables.is_written_secret(n, v)}
         with suppress(UsageError):
             reading = of_dockerfile(Dockerfile(file.path, given, variant.target, arch), context, arch)
-            if reading.gpu_evidence > max(default.gpu_evidence, 1) and not reading.is_for_cpu:
+            if reading.gpu_evidence > 1 and not reading.is_for_cpu:
                 words = [f"--build-arg {shlex.quote(f'{name}={value}')}" for name, value in given.items()]
                 words += [f"--target {variant.target}"] if variant.target else []
                 found.append((reading, " ".join(words), variant))
-    if not found:
-        return of_dockerfile(file, context, arch, may_choose=True)
-    best, flags, variant = max(found, key=lambda each: (each[0].gpu_evidence, each[2] in own))
-    others = {words for other, words, _ in found if other.cuda and best.cuda and other.cuda.value != best.cuda.value}
-    best.undecided |= {"cuda"} if others else set()
-    rest = f"; for another CUDA, pass {' or '.join(sorted(others))}" if others else ""
-    best.needs.notes.insert(0, f"read {file.name} with {flags}, {variant.origin}{rest}")
+    if better := [each for each in found if each[0].gpu_evidence > default.gpu_evidence and not default.cuda]:
+        best, flags, variant = max(better, key=lambda each: (each[0].gpu_evidence, each[2] in own))
+        best.needs.notes.insert(0, f"read {file.name} with {flags}, {variant.origin}")
+        best.undecided |= {"cuda"} if len({each.cuda.value for each, _, _ in better if each.cuda}) > 1 else set()
+    elif not default.cuda:
+        best = of_dockerfile(file, context, arch, may_choose=True)
+    if others := sorted({words for other, words, _ in found if not other.stack.items() <= best.stack.items()}):
+        best.needs.notes.append(f"{file.name} also builds another stack; for that, pass {' or '.join(others[:4])}")
     return best
 
 

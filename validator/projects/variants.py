@@ -70,11 +70,12 @@ def _of_hcl(text: str) -> dict[str, dict[str, Any]]:
 
 
 def guessed(file: Dockerfile) -> Iterator[Variant]:
-    """Yields the builds that the file's own names suggest: a stage for GPUs, or an argument that turns them on."""
+    """Yields the builds that the file's own names suggest: another final stage, or an argument that turns GPUs on."""
     origin = "since the default is not for NVIDIA's GPUs"
-    for stage in reversed(file.stages):
-        if re.search(r"gpu|cuda|nvidia", stage.name or "") and not any(stage is other.parent for other in file.stages):
-            yield Variant(file.path, {}, stage.name, origin)
+    ends = [s.name for s in reversed(file.stages) if s.name and not any(s is other.parent for other in file.stages)]
+    for_gpus = [name for name in ends if re.search(r"gpu|cuda|nvidia", name)]
+    unused = [name for name in ends if name not in (*for_gpus, *(stage.name for stage in file.used))]
+    yield from (Variant(file.path, {}, name, origin) for name in (*for_gpus, *unused))
     builds = sorted(set(re.findall(r"\bcu\d{3}\b", file.text)), reverse=True)
     for name, value in {argument.name: argument.value for argument in file.arguments}.items():
         if "cpu" in value:
