@@ -1,7 +1,7 @@
 """`error_messages.jsonl` holds what tools printed, each with its public source and with private paths shortened.
 
 Its causes are model-labelled. `ambiguous` marks a text that does not tell its cause by itself, and `told` one
-that needs the versions in it or beside it.
+that needs the versions in it or beside it. `noted` marks one that healthy runs print too, and which gets only a note.
 """
 
 import html
@@ -16,7 +16,8 @@ from validator.judging.facts import Facts
 from validator.judging.logs import examine, explain, match
 
 REPORTS = [json.loads(line) for line in Path(__file__).with_name("error_messages.jsonl").read_text().splitlines()]
-CLEAR = [report for report in REPORTS if not report.get("ambiguous") and "told" not in report]
+CLEAR = [report for report in REPORTS if not report.get("ambiguous") and not {"told", "noted"} & report.keys()]
+NOTED = [report for report in REPORTS if "noted" in report]
 TOLD = [report for report in REPORTS if "told" in report]
 AMBIGUOUS = [report for report in REPORTS if report.get("ambiguous")]
 NOISE = "".join(f"epoch 1 step {step} loss 0.{step} device cuda:0\n" for step in range(20))
@@ -81,6 +82,10 @@ HEALTHY = [
     "CUDA_SETUP: WARNING! libcudart.so not found in any environmental path. Searching in backup paths...",
     "NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object file",
     "Trying to initialize CUDA: 2 devices",
+    "INFO: no CUDA device found, so the tests run on the CPU",
+    "[warning] Failed to load safetensors using method MIO: CUDA error: operation not supported",
+    "OSError: [Errno 95] Operation not supported: '/data/cuda/cache'",
+    "CUDA error: operation not supported on global/shared address space",
     "cp: cannot stat '/usr/local/nvidia/README': No such file or directory",
     "No CUDA runtime is found, using CUDA_HOME='/usr/local/cuda'",
     "The detected CUDA version (12.4) has a minor version mismatch with the version that was used to compile PyTorch",
@@ -130,6 +135,13 @@ def test_versions_find_the_cause_of_a_report(report):
     assert match(report["log"], Facts(**report["told"]))[0] == report["cause"]
 
 
+@pytest.mark.parametrize("report", NOTED, ids=name)
+def test_a_report_that_healthy_runs_print_too_gets_a_note_however_it_is_pasted(report):
+    for disguise in DISGUISES.values():
+        judged = examine(disguise(report["log"]), Facts())
+        assert (judged.findings, [report["noted"] in note for note in judged.notes]) == ([], [True])
+
+
 @pytest.mark.parametrize("log", HEALTHY)
 def test_a_healthy_log_has_no_cause(log):
     assert match(log, Facts()) == []
@@ -167,6 +179,11 @@ def test_a_healthy_log_has_no_cause(log):
         ("RuntimeError: Ninja is required to load C++ extensions", "nvcc-missing"),
         ("ModuleNotFoundError: No module named 'torch.distributed.device_mesh'", "package-needs-other-torch"),
         ("c++: fatal error: Killed signal terminated program cc1plus", "host-out-of-memory"),
+        ("Not compiled with GPU support (nms at /src/ops/nms.h:22)", "package-lacks-cuda-build"),
+        ("Please compile with gpu to EnableGpu()", "package-lacks-cuda-build"),
+        ("FATAL: this function is for sm80, but was built for sm600", "arch-not-in-wheel"),
+        ("XlaRuntimeError: INTERNAL: Could not find the corresponding function", "nvrtc-arch-unsupported"),
+        ("allocator: cudaMallocAsync\nRuntimeError: CUDA error: operation not supported", "gpu-lacks-feature"),
         ("Hash mismatch for `torch==2.8.0`", "download-corrupt"),
         ("Memory cgroup out of memory: Killed process 4242 (python)", "host-out-of-memory"),
     ],
@@ -205,6 +222,57 @@ def test_text_that_needs_no_guess(log, cause):
 def test_a_consequence_gives_way_to_its_root_in_either_order(root, consequence, cause):
     assert match(f"{root}\n{consequence}", Facts()) == [cause]
     assert match(f"{consequence}\n{root}", Facts()) == [cause]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        ("OSError: libwhisper.so: undefined symbol: ggml_backend_cuda_init", "package-lacks-cuda-build"),
+        ("RuntimeError: no NVIDIA GPU was detected", "torch-cpu-only"),
+        ("E cuda_blas.cc:226] failed to create cublas handle", "gpu-out-of-memory"),
+        ("RuntimeError: CUDA driver error: operation not supported", "gpu-lacks-feature"),
+        ("cuCtxSynchronize: CUDA_ERROR_LAUNCH_TIMEOUT", "gpu-watchdog"),
+        ("RuntimeError: CUDA error: invalid device function", "nvcc-differs-from-torch"),
+    ],
+)
+def test_text_that_only_allows_a_cause(log, cause):
+    assert cause in match(log, Facts())
+    assert cause not in match(log, Facts(), guesses=False)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("my card is an rtx3090", "torch-cpu-only"),
+        ("GPU: GTX 1660", "torch-cpu-only"),
+        ("on a 3060 Ti", "torch-cpu-only"),
+        ("tuned for the RTX 4000 series", "no-gpu"),
+        ("reading /configs/rtx3090.yaml", "no-gpu"),
+    ],
+)
+def test_a_gpu_is_read_as_people_write_it(words, cause):
+    assert match(f"{words}\nRuntimeError: Torch is not able to use GPU", Facts())[0] == cause
+
+
+TAKEN_BACK = (
+    "W dso_loader.cc:64] Could not load dynamic library 'libcudart.so.11.0'; dlerror: libcudart.so.11.0: cannot open "
+    "shared object file\nI cudart_stub.cc:29] Ignore above cudart dlerror if you do not have a GPU set up."
+)
+
+
+def test_a_warning_that_tensorflow_takes_back_is_only_a_note():
+    judged = examine(f"{TAKEN_BACK}\nKeyError: 'label'", Facts())
+    assert (judged.findings, ["TensorFlow" in note for note in judged.notes]) == ([], [True])
+
+
+def test_a_warning_that_tensorflow_takes_back_does_not_hide_a_missing_library():
+    [finding] = explain(f"{TAKEN_BACK}\nImportError: libcublas.so.12: cannot open shared object file", Facts())
+    assert finding.summary == "the program was built for CUDA 12, and the loader cannot find libcublas.so.12"
+
+
+def test_a_fix_that_is_the_same_for_either_cuda_is_given_once():
+    [finding] = explain("ImportError: libcudart.so.12: cannot open shared object file", Facts())
+    assert finding.fix.count("nvidia-cuda-runtime-cu12") == 1
 
 
 def test_a_name_that_torch_lacks_is_a_matter_of_versions_only_in_an_installed_package():

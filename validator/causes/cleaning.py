@@ -56,8 +56,10 @@ _RAISE = re.compile(r"""raise \w+\((?:\s*(?:\d+\s+)?f?(?:"[^"\n]{0,300}"|'[^'\n]
 _LONGEST_MENTION = 600
 # NGC images say why they did without forward compatibility, and then run. This is over the squeezed text.
 _UNUSED_COMPAT = re.compile(r"containerbutwasunavailable:\[\[.{0,300}?\]\]")
+# TensorFlow looks for the CUDA runtime on import, even where it is not used, and then takes its warning back.
+_TAKEN_BACK = re.compile(r"couldnotloaddynamiclibrary'(?:lib)?cudart.{0,2000}?(?=ignoreabovecudartdlerror)")
 # Errors that their tool goes on to recover from.
-_RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failure")
+_RECOVERED = ("Plan failed with a", "with freed_by_count=", "This is not a failure", "load safetensors using method")
 
 
 def blocks(parts: Iterable[str]) -> Iterator[str]:
@@ -112,7 +114,7 @@ def _without_prefix(line: str) -> str:
 
 def squeeze(text: str) -> str:
     """Returns the text in lower case with no white space, so that neither spacing nor wrapping matters."""
-    return _UNUSED_COMPAT.sub("", "".join(text.lower().split()))
+    return _TAKEN_BACK.sub("", _UNUSED_COMPAT.sub("", "".join(text.lower().split())))
 
 
 def _unescape(text: str) -> str:

@@ -187,6 +187,14 @@ CAUSES = (
         from_contention=True,
     ),
     Cause(
+        "gpu-watchdog",
+        "host",
+        summary="a kernel ran for longer than the system allows on a GPU that can drive a display",
+        fix="run less at once, or use a GPU without a display; on Windows, raise TdrDelay in the registry. If small "
+        "inputs time out too, the kernel hangs",
+        signs=(possible(*cuda_error(702, "the launch timed out and was terminated", "cuda_?error_?launch_?timeout")),),
+    ),
+    Cause(
         "gpu-out-of-memory",
         "host",
         summary="{the_gpu} has too little free memory",

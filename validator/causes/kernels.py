@@ -26,6 +26,7 @@ _JIT_FROM_PTX = (
     "not built with cuda kernel binaries compatible with compute capability",
     "for optimal performance and fast startup time, but your pytorch was compiled",
 )
+_INVALID_FUNCTION = cuda_error(98, "(?:cuda|error) .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 _BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 
@@ -56,7 +57,7 @@ CAUSES = (
         signs=(
             certain(*messages.NO_KERNEL_IMAGE, "pytorch no longer supports this gpu because it is too old"),
             warned(*_ARCH_WARNING, without=_JUST_ABOVE_RANGE).claiming("torch-lacks-kernels"),
-            likely(*cuda_error(98, "(?:cuda|error) .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")),
+            likely(*_INVALID_FUNCTION),
             likely(*messages.SIZE_IS_GARBAGE).worded(
                 "the size that was asked for cannot be right: an extension's kernels did not run on {the_gpu}",
                 "delete the extensions' build folders, and build them again with this GPU in TORCH_CUDA_ARCH_LIST; "
@@ -76,7 +77,7 @@ CAUSES = (
                 "install a faiss that was built for a CUDA that knows this GPU, such as conda's faiss-gpu",
             ),
             likely(
-                r"fatal: kernel .{0,120} for sm\d+-sm\d+, but",
+                r"(?:fatal: kernel|this function) .{0,120} for sm\d+ (?:-sm\d+)?, but",
                 r"your gpu has capability \(\d+, \d\) \(too new\)",
                 "cutlassf: no kernel found to launch",
                 r"error: sm\d{2,3} kernel is not available",
@@ -192,6 +193,7 @@ CAUSES = (
             likely(
                 r"unknown cuda arch \([\d.+a-z]{1,12}\) or gpu not supported",
                 "gpu compute capability .{1,8} is not supported",
+                "internal: could not find the corresponding function",  # XLA says this when no compiler took its PTX.
             ),
             possible("nvrtc_error_invalid_option").claiming("toolkit-lacks-gpu"),
             likely(r"sm 1\d[.\dx+]{1,4} requires cuda >= [\d.]+"),
@@ -480,6 +482,7 @@ CAUSES = (
                 "cuda compiler and cuda toolkit headers are incompatible",
                 "undefined symbol: __cuda(?:registerfatbinaryend|popcallconfiguration|pushcallconfiguration)",
             ),
+            possible(*_INVALID_FUNCTION, beside=("torch", "runtimeerror")),
         ),
     ),
 )

@@ -232,11 +232,7 @@ CAUSES = (
         "have, install the package's build for your CUDA. Reinstalling torch brings back its own libraries",
         signs=(
             certain(*_MISSING, without=_OPTIONAL_LOAD),
-            warned(
-                *_MISSING,
-                messages.unloadable(rf"(?:lib)?{_CUDA_NAMES}(?:\.so|64_)"),
-                without=("ignore above cudart dlerror",),  # TensorFlow says this on import, even where it is not used.
-            ),
+            warned(*_MISSING, messages.unloadable(rf"(?:lib)?{_CUDA_NAMES}(?:\.so|64_)")),
             likely(
                 *messages.missing(r"libtorch_cuda_(?:cu|cpp|linalg)\.so"),
                 r"loadlibrary failed with error 126 .{0,400} onnxruntime_providers_cuda\.dll",
@@ -251,7 +247,6 @@ CAUSES = (
                 "unable to load cu(?:dnn|blas|solver|fft|pti). is it installed",
             ),
             possible(*messages.NO_DNN, "can not import paddle core while this file exists"),
-            possible(*_MISSING),
             likely(
                 r"unable to load (?:cuda|nvjitlink)\. is it installed",
                 "failed: error loading cuda libraries",

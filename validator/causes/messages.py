@@ -124,6 +124,7 @@ CUDA_UNAVAILABLE = (
     "cannot access accelerator device when none is available",
     "no compatible cuda device is available",
     "error: .{0,60} cuda (?:is)? (?:not |un)available",
+    "error: .{0,60} no (?:nvidia|cuda) (?:gpu|device)s? (?:was|were)? (?:found|detected)",
     "no compatible gpus were discovered",
     r"_cpu_?\" not implemented for 'half'",
     "unsloth (?:currently only works on nvidia|cannot find any torch accelerator)",
@@ -147,7 +148,7 @@ NO_ENGINE = (
 HANDLE_FAILED = (
     "cublas_status_not_initialized",
     "cudnn_status_not_initialized",
-    "could not create cudnn handle: cudnn_status_internal_error",
+    "(?:could not|failed to) create cu(?:dnn|blas) handle",
     r"cudnn (?:error|failure \d+): cudnn_status_internal_error (?!_)",
     "cusolver_status_internal_error .{0,20} cusolverdncreate",
     "dnn library initialization failed",

@@ -19,6 +19,17 @@ _INSTALL_THE_CUDA_BUILD = (
     "install the package's CUDA build (torchvision's comes from torch's own index), or compile it with FORCE_CUDA=1",
 )
 _JAX_PLUGIN = "install 'jax[cuda12]' or 'jax[cuda13]'; beside torch, take the one of torch's CUDA"
+_NOT_SUPPORTED = messages.cuda_error(
+    801,
+    r"cuda (?:runtime|driver)? error:? operation not supported (?!on)",
+    "mallocasync .{0,80} operation not supported",
+    "cuda_?error_?not_?supported",
+)
+_NO_MEMORY_POOLS = (
+    "{the_gpu} refuses a feature of CUDA, as virtual GPUs and old ones do with memory pools",
+    "use the plain allocator: take cudaMallocAsync and expandable_segments out of PYTORCH_CUDA_ALLOC_CONF (in ComfyUI, "
+    "pass --disable-cuda-malloc); in a virtual machine, pass the whole GPU through",
+)
 _DRIVER_IS_THERE = (r"gke[-./]", r"nvidia-smi \d{3}\.\d")
 _NO_LIBCUDA = (*messages.missing(r"libcuda\.so\.1"), *messages.VLLM_FINDS_NO_GPU)
 
@@ -192,6 +203,8 @@ CAUSES = (
                 r"_impl: implementation for device cuda:\d not found",
                 "error: (?:detectron2 is|pytorch3d is)? not compiled with (?:gpu|cuda) support",
                 "error: (?!this ctranslate2|torch) .{0,80} not (?:compiled|built) with (?:cuda|gpu) support",
+                r"not compiled with (?:gpu|cuda) support \(\w{1,60} at",
+                "please (?:re)?compile with (?:gpu|cuda) to",
                 "the library is compiled without cuda support",
                 "device api (?:cuda|gpu) is not enabled",
                 "not implemented for cpu only build",
@@ -213,6 +226,10 @@ CAUSES = (
                 "backend 'cuda' is not in the list of known backends",
                 without=(*messages.NO_DRIVER, *messages.NO_DEVICE, "unable to load cu", "installation found"),
             ).worded("JAX was asked for a GPU, and has no CUDA plugin that finds one", _JAX_PLUGIN),
+            possible("undefined symbol: (?:[a-z]{2,16}_){1,2}cuda_[a-z]").worded(
+                "one part of {the_package} calls CUDA code that another part was built without",
+                "delete its build folder and build all of it again, with nvcc on PATH and its CUDA option on",
+            ),
             possible(*_NO_EXTENSION).worded(
                 "{the_package} was installed without its compiled extension, as happens where its build finds no nvcc",
                 "install the wheel of {the_package} for your torch and CUDA, or build it again with CUDA_HOME set and "
@@ -312,6 +329,8 @@ CAUSES = (
                 "another backend",
             ),
             likely(r"feature '[^']{1,60}' requires \.target sm_", r"' not supported on \.target 'sm_"),
+            likely(*_NOT_SUPPORTED, beside=("mallocasync", "expandable_segments:true")).worded(*_NO_MEMORY_POOLS),
+            possible(*_NOT_SUPPORTED).worded(*_NO_MEMORY_POOLS),
             likely("out of resource: shared memory, required").worded(
                 "a Triton kernel needs more shared memory than {the_gpu} has",
                 "lower the kernel's block sizes or num_stages, or use another backend or release of the package",

@@ -80,6 +80,7 @@ _PATTERNS = {
         r"gpu 0: ([\w -]{1,60}?) (?:\(uuid|gpu 1:|nvidia driver)",
         r"((?:geforce|nvidia|tesla|quadro) "
         r"(?:[rg]tx (?:pro )?a?\d{3,4}|[a-z]{1,2}\d{1,3}[gs]?)(?: ada)?)\b",
+        r"(?<![\w/.-])([rg]tx ?a?\d{3,4}(?: ada)?|[1-5]0[5-9]0 ?ti)(?!\d| series)",  # As people write it.
     ),
     "torch_archs": (
         r"supports cuda capabilities((?: (?:sm|compute)_\d+a?){1,40})",

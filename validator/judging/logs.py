@@ -26,6 +26,10 @@ _TOO_GENERIC = (
     "this error can come from the program as well as from the stack, and the known versions do not decide. "
     "`validator check` tests this environment on its GPU; --gpu, --driver and --cuda may tell `explain` enough"
 )
+_TENSORFLOW_WITHOUT_CUDA = (
+    "TensorFlow found no CUDA runtime when it was imported. If it is meant to use the GPU, install the CUDA whose "
+    "library its warning names; otherwise the warning is harmless"
+)
 
 _MISSING: tuple[CauseId, ...] = ("cuda-library-not-found", "cudnn-sublibrary-not-found")
 _OF_A_BUILD: tuple[CauseId, ...] = ("nvcc-too-old", "nvcc-too-new", "nvcc-missing", "nvcc-differs-from-torch")
@@ -49,6 +53,7 @@ _INSTALLED_FILE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)([\w/\\.-]{0,80}
 _TORCH_LOADING_FOR_OTHERS = re.compile(r"[/\\]+_(?:ops|classes)\.py")
 _SONAME = re.compile(r"lib(?:cu|nv|npp|nccl)[a-z_]{0,30}\.so\.\d{1,2}")
 _BUILT_FOR = re.compile(r"(?:requirecudnn\d+\.\*andcuda|xla_cuda|jax_cuda|cupy[-_]cuda)(1\d)")
+_IGNORABLE_CUDART = "(ignoreabovecudartdlerror)"
 _TORCH_PASSING_IT_ON = "mightbeasynchronouslyreported"
 _NEAR = 250
 _SPEAKS_FOR = {
@@ -93,6 +98,8 @@ def examine(text: str | Iterable[str], told: Facts, host: Facts | None = None) -
         problems.append(note(_AFTER_AN_ASSERTION))
     elif found.first(messages.GENERIC) and all(hit.is_guess for hit in hits):
         problems.append(note(_TOO_GENERIC))
+    if not hits and _IGNORABLE_CUDART in found.values:
+        problems.append(note(_TENSORFLOW_WITHOUT_CUDA))
     if hits and facts.driver != stated.driver:
         problems.append(note(f"this assumes that the log is from this host, with driver {facts.driver}"))
     judged = judge(problems, facts)
@@ -115,7 +122,8 @@ def _with_solve_command(finding: Finding, facts: Facts) -> Finding:
 
 
 def _scan(text: str | Iterable[str]) -> Scan:
-    return search.scan([text] if isinstance(text, str) else text, log_facts.QUESTIONS | {_BEING_BUILT})
+    questions = log_facts.QUESTIONS | {_BEING_BUILT, _IGNORABLE_CUDART}
+    return search.scan([text] if isinstance(text, str) else text, questions)
 
 
 def _problem(hit: Hit, found: Scan, facts: Facts) -> Problem:
@@ -205,6 +213,6 @@ def _for_either_cuda(problem: Problem, needed: int, facts: Facts) -> str | None:
         assumed = replace(facts, torch_cuda=cuda)
         fixes[cuda] = remedies.in_words(remedies.of(problem, assumed), problem, assumed)
     worded = {cuda: fix for cuda, fix in fixes.items() if fix}
-    if len(fixes) == 1:
+    if len(set(fixes.values())) == 1:
         return next(iter(worded.values()), None)
     return "; ".join(f"if your CUDA is {cuda}, {fix}" for cuda, fix in worded.items()) or None
