@@ -50,7 +50,7 @@ def network_problem(kind: Service, url: str, error: Exception) -> CellProblem:
 
 
 _AS_STORED = {"Accept-Encoding": "identity", **UNCACHED}
-_SMALLEST_PART, _LARGEST_PART = 64 << 10, 2 << 20
+_SMALLEST_RANGE, _LARGEST_RANGE, _CHUNK = 64 << 10, 256 << 20, 1 << 20
 
 
 class NoRanges(Exception):
@@ -112,15 +112,14 @@ def _description(response: requests.Response) -> Description:
 
 
 class RangeReader(io.BytesIO):
-    """A file on a server, for zipfile to seek in. Only the parts that are read are fetched, and one is kept.
-
-    The parts grow for as long as the reader goes straight on, so a large member takes few requests.
-    """
+    """A file on a server, for zipfile to seek in. Only the parts that are read are fetched, and one is kept."""
 
     def __init__(self, sources: Sources, url: str, size: int) -> None:
         self._sources, self._url, self._size = sources, url, size
         self._position = self._start = 0
         self._part = b""
+        self._chunks = _chunks(sources, url, 0, size, 0)
+        """The rest of the file, from the end of the part that is kept."""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._size)[whence])
@@ -132,18 +131,31 @@ class RangeReader(io.BytesIO):
     def read(self, size: int | None = -1) -> bytes:
         start = min(self._position, self._size)
         self._position = end = self._size if size is None or size < 0 else min(start + size, self._size)
+        if not self._start <= start <= self._start + len(self._part):
+            self._start, self._part = max(0, min(start, self._size - _SMALLEST_RANGE)), b""
+            self._chunks = _chunks(self._sources, self._url, self._start, self._size, end - self._start)
         held_end = self._start + len(self._part)
-        if start < self._start or start > held_end:
-            self._start = max(0, min(start, self._size - _SMALLEST_PART))
-            self._part = self._fetch(self._start, max(end, self._start + _SMALLEST_PART))
-        elif end > held_end:
-            ahead = max(_SMALLEST_PART, min(2 * len(self._part), _LARGEST_PART))
-            self._part = self._part[start - self._start :] + self._fetch(held_end, max(end, held_end + ahead))
-            self._start = start
+        if end > held_end:
+            keep_from = max(self._start, start - _SMALLEST_RANGE)
+            pieces = [self._part[keep_from - self._start :]]
+            while held_end < end and (chunk := next(self._chunks, b"")):
+                pieces.append(chunk)
+                held_end += len(chunk)
+            self._start, self._part = keep_from, b"".join(pieces)
         return self._part[start - self._start : end - self._start]
 
-    def _fetch(self, start: int, end: int) -> bytes:
-        with fetching(self._sources, self._url, {"Range": f"bytes={start}-{min(end, self._size) - 1}"}) as response:
-            if succeeded(response, self._url).status_code != 206:
+
+def _chunks(sources: Sources, url: str, start: int, size: int, at_least: int) -> Iterator[bytes]:
+    """Yields a file's bytes from `start` on. Each request asks for more than the last, so a large member takes few."""
+    length = max(at_least, _SMALLEST_RANGE)
+    while start < size:
+        end = min(start + length, size)
+        with fetching(sources, url, {"Range": f"bytes={start}-{end - 1}"}) as response:
+            if succeeded(response, url).status_code != 206:
                 raise NoRanges
-            return b"".join(response.iter_content(_LARGEST_PART))
+            for chunk in response.iter_content(_CHUNK):
+                start += len(chunk)
+                yield chunk
+        if start != end:
+            raise NoRanges
+        length = min(16 * length, _LARGEST_RANGE)
