@@ -1,7 +1,9 @@
-"""The command line. Each command parses, calls and prints, and imports what it needs late so that `--help` is quick."""
+"""The command line. Each command parses, calls and prints, and imports what only it needs when it is called."""
 
 import atexit
+import ctypes
 import gc
+import platform
 import re
 import signal
 import sys
@@ -36,6 +38,8 @@ FLAG_TOPICS = {
 }
 """The headings in the help of a command that has more flags than `MOST_UNDER_ONE_HEADING`."""
 MOST_UNDER_ONE_HEADING = 20
+_M_ARENA_MAX = -8
+"""The number by which glibc's `mallopt` knows its limit on heaps."""
 
 
 class GroupedByJob(TyperGroup):
@@ -115,6 +119,8 @@ def _options(
 def main() -> None:
     gc.set_threshold(50_000)  # Imports and records make many objects and little garbage, so collecting only slows them.
     atexit.register(gc.freeze)  # Otherwise Python collects every module and record on its way out.
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)  # With a heap for each thread, `solve` needs a third more memory.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup asks to go on.
         signal.signal(signal.SIGHUP, signal.default_int_handler)

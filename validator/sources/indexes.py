@@ -14,6 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import url2pathname
 
 import requests
+import zstandard
 from packaging.tags import Tag
 from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
@@ -38,12 +39,21 @@ Link = tuple[str, dict[str, Any]]
 """A file's address, and what the page says about it."""
 
 
-@dataclass(frozen=True)
 class Page:
-    url: str
-    body: bytes
-    response: requests.Response | None = None
-    """None for an index that is a folder."""
+    """A project's page in an index. It is kept compressed, since the pages of one large lock have 70 MB."""
+
+    def __init__(self, url: str, body: bytes, response: requests.Response | None = None) -> None:
+        """There is no `response` for an index that is a folder."""
+        self.url, self.sha256 = url, hashlib.sha256(body).hexdigest()
+        self.is_from_server = response is not None
+        self.is_json = response is not None and "json" in response.headers.get("Content-Type", "")
+        self.base_url = url if response is None else response.url
+        """The address at which a redirect has ended, and from which relative links start."""
+        self._compressed = zstandard.compress(body, level=1)
+
+    @property
+    def body(self) -> bytes:
+        return zstandard.decompress(self._compressed)
 
 
 def page_in_folder(folder: Path) -> Page | None:
@@ -69,8 +79,8 @@ def links_in(page: Page, project: str) -> list[Link]:
     A login page or a proxy's notice raises CellProblem, since it must not pass for an index that has nothing.
     """
     try:
-        if page.response is not None and "json" in page.response.headers.get("Content-Type", ""):
-            return _links_in_json(page.body, page.response.url)
+        if page.is_json:
+            return _links_in_json(page.body, page.base_url)
         return _remembered(page, project, lambda: _links_in_html(page, project))
     except (ValueError, LookupError, TypeError, AttributeError):
         raise CellProblem("index-unreachable", f"{page.url} answered with a page that is not a package index") from None
@@ -95,18 +105,16 @@ def _links_in_json(body: bytes, address: str) -> list[Link]:
 
 
 def _links_in_html(page: Page, project: str) -> list[Link]:
-    from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
+    from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
-    if page.response is None:
-        files = ProjectPage.from_html(project, page.body, page.url).packages
-    else:
-        try:
-            parsed = ProjectPage.from_response(page.response, project)
-        except (UnsupportedContentTypeError, UnsupportedRepoVersionError) as error:
-            raise ValueError(error) from None
-        files = parsed.packages
-        if not (parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in files)):
-            raise ValueError("the page links to no package")
+    try:
+        parsed = ProjectPage.from_html(project, page.body, page.base_url)
+    except UnsupportedRepoVersionError as error:
+        raise ValueError(error) from None
+    files = parsed.packages
+    is_index = parsed.repository_version or any(file.version or file.filename.endswith(".whl") for file in files)
+    if page.is_from_server and not is_index:
+        raise ValueError("the page links to no package")
     return [
         _link(
             private_urls.concealed(redact.without_login(file.url)),
@@ -147,8 +155,7 @@ def _remembered(page: Page, project: str, read: Callable[[], list[Link]]) -> lis
     One version of each page is kept.
     """
     file = caches.folder("locks/pages") / fingerprint(page.url, project, "files")
-    # Relative links depend on where a redirect ended.
-    version = fingerprint(hashlib.sha256(page.body).hexdigest(), page.response and page.response.url)
+    version = fingerprint(page.sha256, page.base_url)
     with suppress(OSError, ValueError, LookupError, TypeError):
         return [(url, details) for url, details in json.loads(file.read_bytes())[version]]
     links = read()
@@ -316,7 +323,7 @@ class Indexes:
         if place == WHEELHOUSE:
             return fingerprint([wheel.url for wheel in self.folder(project)])
         page = None if self._withholds(place, project) else self._unparsed(place, project)
-        return hashlib.sha256(page.body).hexdigest() if page else "absent"
+        return page.sha256 if page else "absent"
 
     def lists_hash(self, index: str, project: str, sha256: str) -> bool:
         page = None if self._withholds(index, project) else self._unparsed(index, project)
