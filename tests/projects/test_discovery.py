@@ -335,6 +335,59 @@ PROJECTS = {
         "cuda12.8-torch2.8.0-py3.9",
         "",
     ),
+    "requirements that join the GPU's pins with the rest": (
+        {
+            "requirements.txt": "-r requirements-cuda.txt\n-r requirements-shared.txt",
+            "requirements-cuda.txt": "torch==2.8.0+cu129",
+            "requirements-shared.txt": "rich",
+        },
+        "12.9 2.8.0 None rich",
+        "cuda12.9-torch2.8.0",
+        "",
+    ),
+    "an extra for CUDA beside a torch that is always installed": (
+        {"pyproject.toml": manifest(["torch==2.8.0"], cuda=["fast-kernels"], dev=["ruff"])},
+        "None 2.8.0 None fast-kernels",
+        "cuda12.8-torch2.8.0",
+        "took `cuda`",
+    ),
+    "an image that has torch, and leaves the extra for CUDA out": (
+        {
+            "Dockerfile": "FROM python:3.12\nCOPY . .\nRUN pip install .",
+            "pyproject.toml": manifest(["torch==2.8.0"], cuda=["fast-kernels"]),
+        },
+        "None 2.8.0 3.12",
+        "cuda12.8-torch2.8.0-py3.12",
+        "no extra of pyproject.toml is taken",
+    ),
+    "a torch that only the README installs": (
+        {
+            "requirements.txt": "onnxruntime-gpu",
+            "README.md": "pip install torch --index-url https://download.pytorch.org/whl/cu124",
+        },
+        "12.4 None None onnxruntime-gpu",
+        "cuda12.4-torch2.6.0",
+        "only README.md:1 names torch",
+    ),
+    "a plain image beside one for a chip whose tag imitates CUDA's": (
+        {
+            "docker/east/Dockerfile": "FROM vllm/vllm-openai:v0.11.0\nRUN pip install rich",
+            "docker/east/zpu.Dockerfile": "FROM chips.test/zpu:pytorch2.6.0-cuda12.6\nRUN pip install rich",
+        },
+        "None None None rich",
+        "image:vllm/vllm-openai:v0.11.0",
+        "docker/east/zpu.Dockerfile (torch 2.6.0, CUDA 12.6)",
+    ),
+    "an image that brings torch, and a job that only builds the wheel": (
+        {
+            "docker/Dockerfile": "FROM nvcr.io/nvidia/pytorch:25.06-py3\nRUN pip install rich",
+            "setup.py": "setup(install_requires=['torch'])",
+            ".github/workflows/a.yml": "jobs: {a: {strategy: {matrix: {cuda: [12.8], python: [3.11, 3.12]}}}}",
+        },
+        "None None None rich",
+        "image:nvcr.io/nvidia/pytorch:25.06-py3",
+        "--from: .github/workflows/a.yml",
+    ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
         "None 2.9.1 3.12 nvidia-cudnn-cu12",

@@ -74,7 +74,7 @@ def of_specs(specs: Iterable[tuple[str, str]]) -> Needs:
             if exact:
                 cudas.append((2 * _CUDA.index(name), Statement("build", versions.build_of(exact[1]), where)))
         elif _is_a_program(name, build, spec["channel"]):
-            if name not in ("pip", "setuptools", "wheel"):
+            if name not in ("pip", "setuptools", "wheel", "conda"):
                 left_out.append(name)
         else:
             found.packages.append(Package("requirement", _ON_PYPI.get(name, name) + _specifier(version), where))

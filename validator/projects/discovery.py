@@ -66,7 +66,7 @@ class Project:
         return True
 
     def differs(self, said: Statement) -> bool:
-        """Tells whether a torch or a CUDA is not the project's. Its toolkit and its torch's build both count."""
+        """Tells whether a statement is not the project's. For CUDA, its toolkit and its torch's build both count."""
         own = [statement.value for statement in [self.says(said.about)] if statement]
         if said.about == "cuda" and (build := self.says("build")):
             own.append(versions.cuda_of(build.value))
@@ -199,7 +199,7 @@ _USUAL_FOLDER = re.compile(
 _USUAL_WORD = re.compile(
     r"(docker|container)(file)?s?|deploy\w*|ops|packaging|images?|infra|install\w*|setup|scripts|tools|requirements|reqs?"
     r"|deps|envs?|environments?|conda|pyproject|pixi|uv|poetry|(py)?lock|cog|txt|in|toml|ya?ml|py|gpu|cu(da|dnn)?|nvidia"
-    r"|(py)?torch|linux|ubuntu|x|base|app|main|full|runtime|prod(uction)?|release|latest"
+    r"|(py)?torch|linux|ubuntu|x|base|app|main|full|global|runtime|prod(uction)?|release|latest"
 )
 _INSTALL_SCRIPTS = ("install*.py", "install*.sh", "setup*.sh", "launch.py")
 _GPU_BUILDS = {
@@ -245,13 +245,13 @@ class _Folder:
         if not installed:
             notes = "".join(f"; {note}" for note in self._notes)
             raise UsageError(f"{self._top} has no file that can be read; validator looks for {files.KINDS}{notes}")
-        read = {files.without_line(package.where) for each in installed for package in each.needs.packages}
+        read = {name for each in installed for name in each.sources}
         read |= {re.sub(r"(uv|poetry)\.lock$", "pyproject.toml", name) for name in read}
-        read |= {files.shown(each.path) for each in installed}
         unused = [each for each in (*images, *lists) if files.shown(each.path) not in read]
         beside = [each for each in unused if each in lists and self._is_main(each.path)]
         compared = [*beside, *(job for job in jobs if job.cuda and job not in installed)]
         project = Project(installed, self._consulted(installed, compared), compared, self._notes)
+        _add_torch_of_guides(project)
         if self._standing(installed[0].path) != _OWN and installed[0] not in jobs:
             self._notes.append(
                 f"the project's main files name no packages, so {files.shown(installed[0].path)} stands in for them; "
@@ -273,7 +273,7 @@ class _Folder:
                 found.append(readings.of_file(path, self._top, Choices(self._choices.arch)))
         stacks = {}
         for each in (each for each in found if each.gpu_evidence and files.shown(each.path) not in read):
-            stated = [] if each.rows else filter(None, (each.says("torch"), each.cuda))
+            stated = [] if each.rows else filter(None, (each.says("torch") or each.says("image"), each.cuda))
             stacks[files.shown(each.path)] = ", ".join(_in_words(said) for said in stated if project.differs(said))
         names = [f"{name} ({stack})" for name, stack in stacks.items() if stack]
         if names := names + [name for name, stack in stacks.items() if not stack]:
@@ -316,7 +316,7 @@ class _Folder:
     def _as_application(self, images: list[Reading], lists: list[Reading]) -> list[Reading]:
         """Returns the likeliest image, and the likeliest dependency file unless the image installs one."""
         if any(each.gpu_evidence for each in lists):  # An odd name and none of the project's files make a side variant.
-            images = [each for each in images if _installs_own_files(each) or not self._has_odd_name(each.path)]
+            images = [each for each in images if _installs_own_files(each) or not self._odd_words(each.path)]
         if lists and lists[0].says("torch"):  # A cog file that lists its own packages is seldom kept up to date.
             images = [each for each in images if _installs_own_files(each) or each.dockerfile]
         chosen = [each for each in images[:1] if self._is_for_gpus(each) or each.listed or not lists]
@@ -325,7 +325,15 @@ class _Folder:
         setup = self._top / "setup.py"
         compiles = setup.is_file() and "CUDAExtension" in files.text_of(setup)
         itself = [each for each in lists[1:] if each.path == setup and compiles]
-        return chosen + lists[:1] + itself
+        return chosen + self._whole(lists) + itself
+
+    def _whole(self, lists: list[Reading]) -> list[Reading]:
+        """Returns the likeliest dependency file, or a requirements file that includes it and has the same stack."""
+        for each in lists[1:]:
+            is_usual = self._kinds[each.path] == "requirements file" and not self._odd_words(each.path)
+            if is_usual and each.stack == lists[0].stack and lists[0].sources < each.sources:
+                return [each]
+        return lists[:1]
 
     def _as_library(self, images: list[Reading], lists: list[Reading], jobs: list[Reading]) -> list[Reading]:
         """Returns the job whose matrix a library is tested over, and the library itself, or nothing for an application.
@@ -337,7 +345,7 @@ class _Folder:
         if not tested or not is_package or self._choices.target or self._choices.arguments:
             return []
         job = max(tested, key=lambda each: len(each.rows[0].keys() & {"cuda", "torch"}))
-        is_stated = any(each.cuda or each.says("torch") for each in (*images, *lists[:1]))
+        is_stated = any(each.stack for each in (*images, *lists[:1]))
         if is_stated and not (job.rows[0].keys() >= {"cuda", "torch"} or self._choices.job):
             return []
         job.needs = Needs(statements=[said for said in job.needs.statements if said.about not in ("torches", "bound")])
@@ -388,11 +396,14 @@ class _Folder:
     def _preference(self, reading: Reading, kinds: Sequence[str]) -> tuple[object, ...]:
         """Returns a sort key: the smallest is the likeliest to describe what the project ships for NVIDIA's GPUs."""
         name = self._name(reading.path)
+        odd_words = 0 if "workflow" in kinds else self._odd_words(reading.path)
+        is_named = reading.says("image") or FOR_GPUS.search(name)
         return (
             reading.is_for_cpu or not self._is_for_gpus(reading),
-            self._has_odd_name(reading.path) and "workflow" not in kinds,
-            not (reading.cuda or FOR_GPUS.search(name)),
-            not (reading.says("cuda") or FOR_GPUS.search(name)),  # A CPU image may install a lock with a CUDA build.
+            odd_words > 0,
+            not (reading.cuda or is_named),
+            not (reading.says("cuda") or is_named),  # A CPU image may install a lock with a CUDA build.
+            odd_words,
             name.count("/"),
             not reading.says("torch"),
             kinds.index(self._kinds[reading.path]),
@@ -405,17 +416,15 @@ class _Folder:
         return path.relative_to(self._top).as_posix().lower()
 
     def _is_main(self, path: Path) -> bool:
-        return path.parent == self._top and not self._has_odd_name(path)
+        return path.parent == self._top and not self._odd_words(path)
 
     def _is_for_gpus(self, reading: Reading) -> bool:
         return bool(reading.gpu_evidence or FOR_GPUS.search(self._name(reading.path)))
 
-    def _has_odd_name(self, path: Path) -> bool:
-        """Tells whether the path has a word that is neither usual nor in the project's name, as a variant's has."""
-        own = self._top.resolve().name.lower()
-        return any(
-            not _USUAL_WORD.fullmatch(word) and word not in own for word in re.findall("[a-z]+", self._name(path))
-        )
+    def _odd_words(self, path: Path) -> int:
+        """Counts the path's words that are neither usual nor in the project's name. They mark a variant."""
+        own, words = self._top.resolve().name.lower(), re.findall("[a-z]+", self._name(path))
+        return sum(not _USUAL_WORD.fullmatch(word) and word not in own for word in words)
 
     def _standing(self, path: Path) -> int:
         name = self._name(path)
@@ -424,8 +433,18 @@ class _Folder:
         return _OWN if "/" not in name or _USUAL_FOLDER.fullmatch(name) else _OTHER_PART
 
 
+def _add_torch_of_guides(project: Project) -> None:
+    """Adds the torch that a guide has its reader install, if the files name none."""
+    guide = next((each for each in project.consulted if each not in project.compared and each.listed), None)
+    if guide and not project.uses_torch:
+        project.installed.append(Reading(guide.path, guide.listed, Needs(guide.listed)))
+        project.notes.append(
+            f"only {guide.listed[0].where} names torch; if you do not install it, take it out of the matrix"
+        )
+
+
 def _in_words(said: Statement) -> str:
-    return f"{'CUDA' if said.about == 'cuda' else said.about} {said.value}"
+    return {"torch": f"torch {said.value}", "cuda": f"CUDA {said.value}", "image": "its base's torch"}[said.about]
 
 
 def _installs_own_files(image: Reading) -> bool:

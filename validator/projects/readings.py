@@ -91,6 +91,11 @@ class Reading:
         return {said.about: said.value for said in (self.says("torch"), self.cuda, self.says("image")) if said}
 
     @property
+    def sources(self) -> set[str]:
+        """Returns its own name, and those of the files that its packages stand in."""
+        return {files.shown(self.path), *(files.without_line(package.where) for package in self.needs.packages)}
+
+    @property
     def names(self) -> set[str]:
         """Returns the names of the packages that it asks for itself."""
         direct = (package for package in self.needs.packages if package.kind in ("requirement", "wheel"))
@@ -178,7 +183,7 @@ def _for_gpus(file: Dockerfile, top: Path, arch: str, declared: Sequence[Variant
         best, flags, variant = max(better, key=lambda each: (each[0].gpu_evidence, each[2] in own))
         best.needs.notes.insert(0, f"read {file.name} with {flags}, {variant.origin}")
         best.undecided |= {"cuda"} if len({each.cuda.value for each, _, _ in better if each.cuda}) > 1 else set()
-    elif not default.cuda:
+    elif not (default.cuda or default.says("image")):
         best = of_dockerfile(file, context, arch, may_choose=True)
     if others := sorted({words for other, words, _ in found if not other.stack.items() <= best.stack.items()}):
         best.needs.notes.append(f"{file.name} also builds another stack; for that, pass {' or '.join(others[:4])}")
@@ -216,6 +221,8 @@ def of_instructions(path: Path, arch: str) -> Reading:
             found = Installs(path.parent)
             found.script(command[0].rstrip("\\\r"), {}, "/", f"{files.shown(path)}:{number}")
             said = [*found.needs.statements, *clues.statements(found.needs.packages, arch)]
+            torch = [package for package in found.needs.packages if needs.name_of(package) == "torch"]
+            reading.listed = reading.listed or torch
             offers.append({s.about: s for s in said if s.about in (*_TORCH, "python") and not s.indirect})
     offers.sort(key=lambda offer: [versions.parts(offer[a].value.lstrip("cu")) for a in _TORCH if a in offer])
     reading.needs.statements += [offer["python"] for offer in offers if "python" in offer][:1]
@@ -313,17 +320,20 @@ def _with_gpu_extra(package: Package, reading: Reading, arch: str) -> Package:
 
     chosen = [extra for extra in chosen if not re.search("cpu|rocm|xpu", extra)]
     build, has_torch, _ = brings(chosen)
-    if build or any(map(FOR_GPUS.search, chosen)):
+    if any(map(FOR_GPUS.search, chosen)):
         return package
     offers = {name: brings([*chosen, name]) for name in pyprojects.Pyproject(manifest).choices if name not in chosen}
-    for_gpus = [name for name in offers if offers[name][0]]
+    named = [name for name in offers if FOR_GPUS.search(name) and not ASIDE.search(name)]
+    for_gpus = [] if build else [name for name in offers if offers[name][0]]
     if not (for_gpus or has_torch):
-        named = [name for name in offers if not ASIDE.search(name)]
-        for_gpus = [n for n in named if FOR_GPUS.search(n)] or [n for n in named if re.fullmatch("(py)?torch", n)]
-    others = [name for name in offers if name in for_gpus or (offers[name][1] and not has_torch)]
+        for_gpus = named or [name for name in offers if re.fullmatch("(py)?torch", name)]
+    elif not (for_gpus or build) and reading.path.absolute() == path:  # An image with torch is whole as it is.
+        for_gpus = [name for name in named if name in ("gpu", "cuda")]
+    others = [name for name in offers if name in (*for_gpus, *named) or (offers[name][1] and not has_torch)]
     hint = f"to choose, pass --from {shlex.quote(files.shown(path) + '[NAME]')} with one of {brief(others, 8)}"
     if not for_gpus:
-        reading.needs.notes += [f"only extras of {files.shown(manifest)} bring torch; {hint}"] if others else []
+        what = "no extra of {} is taken" if has_torch else "only extras of {} bring torch"
+        reading.needs.notes += [f"{what.format(files.shown(manifest))}; {hint}"] if others else []
         return package
     toolkit = reading.says("cuda")
     fitting = [name for name in for_gpus if toolkit and offers[name][0] == versions.build_of(toolkit.value)] or for_gpus
