@@ -388,6 +388,15 @@ PROJECTS = {
         "image:nvcr.io/nvidia/pytorch:25.06-py3",
         "--from: .github/workflows/a.yml",
     ),
+    "an argument that a stage hands down, in a file whose name has no separator": (
+        {
+            "docker/GPUDockerfile": "FROM python:3.12 AS a\nARG V=2.7.1\nFROM a\nARG V\nRUN pip install torch==$V",
+            "docker/CPUDockerfile": "FROM python:3.12\nRUN pip install torch==2.8.0",
+        },
+        "None 2.7.1 3.12",
+        "cuda12.6-torch2.7.1-py3.12",
+        "",
+    ),
     "a pinned cuDNN": (
         {"Dockerfile": "FROM python:3.12\nRUN pip install torch==2.9.1\nRUN pip install nvidia-cudnn-cu12==9.15.0.57"},
         "None 2.9.1 3.12 nvidia-cudnn-cu12",
@@ -421,6 +430,13 @@ def test_a_library_is_tested_over_its_matrix_with_itself_installed(project):
     rows = [(cell.torch, cell.python) for cell in cells(text)[:4]]
     assert rows == [("2.10.0", "3.12"), ("2.10.0", "3.11"), ("2.9.1", "3.12"), ("2.9.1", "3.11")]
     assert [(p.kind, Path(p.text)) for p in matrix(text, folder).extras[0].packages] == [("project", folder)]
+
+
+def test_an_extra_that_only_setup_py_has_is_kept(project):
+    dynamic = '[project]\nname = "a"\ndynamic = ["dependencies", "optional-dependencies"]'
+    image = "FROM python:3.12\nCOPY . .\nRUN pip install .[fast]"
+    folder = project({"Dockerfile": image, "pyproject.toml": dynamic, "setup.py": SETUP})
+    assert [(p.kind, p.extras) for p in matrix(draft().text, folder).extras[0].packages] == [("project", ("fast",))]
 
 
 def test_no_cell_gets_a_torch_that_the_project_lacks(project):

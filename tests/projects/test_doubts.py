@@ -89,6 +89,30 @@ DOUBTS = {
         },
         "torch: setup.py:1",
     ),
+    "a conda that brings its own Python": (
+        {"Dockerfile": "FROM debian:13\nRUN bash Miniforge3-Linux-$(uname -m).sh -b && pip install jax"},
+        "python: a guess, as Dockerfile:2 installs a conda with a Python of its own",
+    ),
+    "a guide whose sentences have moved on from its command": (
+        {"setup.py": "import torch", "INSTALL.md": "It needs PyTorch 2.4.1.\n\n    pip install torch==2.0.1"},
+        "also names torch 2.4.1 in INSTALL.md:1",
+    ),
+    "a Python that only a sentence names": (
+        {"requirements.txt": "torch", "README.md": "Python 3.9+ may do, but we use Python 3.10."},
+        "also names Python 3.10 in README.md:1;",
+    ),
+    "GPU packages that only a guide installs": (
+        {"requirements.txt": "torch", "README.md": "pip install jupyter\npip install flash-attn\nmim install ops==2.0"},
+        "a guide also installs flash-attn (README.md:2) and ops (README.md:3);",
+    ),
+    "a torch in the extras of a setup.py": (
+        {"setup.py": "GPU = ['torch>=2.8']\nsetup(install_requires=['rich'], extras_require=extras(GPU))"},
+        "setup.py:1 names a torch that may belong to an extra",
+    ),
+    "an editable folder that is not there": (
+        {"Dockerfile": f"{PLAIN}pip install torch -e 'lib[x]'", "pyproject.toml": manifest(["rich"])},
+        "installs ./lib, which is not among the project's files",
+    ),
     "a torch for each Python": (
         {
             "pyproject.toml": manifest(

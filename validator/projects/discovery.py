@@ -11,6 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from validator.catalog import wheels
 from validator.libraries import companions
+from validator.libraries.table import library_for
 from validator.matrix.model import Package
 from validator.projects import clues, dependencies, files, mentions, needs, readings, variants
 from validator.projects.dockerfiles import Dockerfile
@@ -251,7 +252,7 @@ class _Folder:
         beside = [each for each in unused if each in lists and self._is_main(each.path)]
         compared = [*beside, *(job for job in jobs if job.cuda and job not in installed)]
         project = Project(installed, self._consulted(installed, compared), compared, self._notes)
-        _add_torch_of_guides(project)
+        _add_packages_of_guides(project)
         if self._standing(installed[0].path) != _OWN and installed[0] not in jobs:
             self._notes.append(
                 f"the project's main files name no packages, so {files.shown(installed[0].path)} stands in for them; "
@@ -288,14 +289,15 @@ class _Folder:
         for path in self._files:
             if not mentions.may_name_a_stack(self._name(path)) or files.shown(path) in read:
                 continue
-            with suppress(UsageError):
-                said = list(mentions.in_file(path))
-                for axis in ("torch", "cuda"):
-                    own = [statement for statement in said if statement.about == axis]
-                    differing = list(filter(project.differs, own))
-                    taken = project.says(axis)
-                    if differing == own or (taken and files.without_line(taken.where) == files.shown(path)):
-                        others = {_in_words(s): s.where for s in differing} | others
+            for axis in ("torch", "cuda", "python"):
+                taken = project.says(axis)
+                is_source = bool(taken and files.without_line(taken.where) == files.shown(path))
+                if axis == "python" and (taken or project.dockerfile or path.parent != self._top):
+                    continue
+                named = list(mentions.in_file(path, axis, in_prose=is_source or axis == "python"))
+                differing = list(filter(project.differs, named))
+                if differing == named or is_source:
+                    others = {_in_words(said): said.where for said in differing} | others
         if others:
             places = brief([f"{version} in {where}" for version, where in sorted(others.items(), reverse=True)], 8)
             yield f"the project also names {places}; if you install that, write it in the first cell"
@@ -413,7 +415,7 @@ class _Folder:
         )
 
     def _name(self, path: Path) -> str:
-        return path.relative_to(self._top).as_posix().lower()
+        return re.sub(r"\B(?=dockerfile)", ".", path.relative_to(self._top).as_posix().lower())
 
     def _is_main(self, path: Path) -> bool:
         return path.parent == self._top and not self._odd_words(path)
@@ -433,18 +435,25 @@ class _Folder:
         return _OWN if "/" not in name or _USUAL_FOLDER.fullmatch(name) else _OTHER_PART
 
 
-def _add_torch_of_guides(project: Project) -> None:
-    """Adds the torch that a guide has its reader install, if the files name none."""
-    guide = next((each for each in project.consulted if each not in project.compared and each.listed), None)
-    if guide and not project.uses_torch:
-        project.installed.append(Reading(guide.path, guide.listed, Needs(guide.listed)))
-        project.notes.append(
-            f"only {guide.listed[0].where} names torch; if you do not install it, take it out of the matrix"
-        )
+def _add_packages_of_guides(project: Project) -> None:
+    """Adds the torch that a guide has its reader install if the files name none.
+
+    A note names the guide's other packages that the files lack, if they are pinned or known to use the GPU.
+    """
+    guides = (each for each in project.consulted if each not in project.compared)
+    named = {str(needs.name_of(p)): p for guide in guides for p in reversed(guide.needs.packages)}
+    if (torch := named.get("torch")) and not project.uses_torch:
+        project.installed.append(Reading(Path(files.without_line(torch.where)), [torch], Needs([torch])))
+        project.notes.append(f"only {torch.where} names torch; if you do not install it, take it out of the matrix")
+    lacking = named.keys() - {"torch", *companions.NAMES, *map(needs.name_of, project.packages)}
+    needed = {name for name in lacking if library_for(name) or "==" in named[name].text}
+    if places := [f"{name} ({named[name].where})" for name in sorted(needed) if not ASIDE.search(name)]:
+        project.notes.append(f"a guide also installs {some(places)}; list what you use of that under packages")
 
 
 def _in_words(said: Statement) -> str:
-    return {"torch": f"torch {said.value}", "cuda": f"CUDA {said.value}", "image": "its base's torch"}[said.about]
+    name = {"cuda": "CUDA", "python": "Python"}.get(said.about, said.about)
+    return "its base's torch" if name == "image" else f"{name} {said.value}"
 
 
 def _installs_own_files(image: Reading) -> bool:

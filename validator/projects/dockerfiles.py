@@ -110,7 +110,8 @@ class Dockerfile:
                 raise UsageError(f"{self.name}:{step.lines[0]}: {step.keyword[:40]!r} is not a Dockerfile instruction")
             if step.keyword == "FROM" and step.arguments:
                 self.stages.append(self._stage(replace(step, variables=self._globals)))
-                variables = dict(self.stages[-1].env)
+                above = [earlier for stage in self.stages[-1].lineage for earlier in stage.steps]
+                variables = dict(above[-1].variables if above else self.stages[-1].env)  # BuildKit hands ARGs down too.
             elif step.keyword == "ARG":
                 for text in step.arguments:
                     self._declare(text, step, variables)

@@ -22,7 +22,7 @@ _NAMES = {
     "cog file": r"cog\.ya?ml",
     "bake file": r".*bake.*\.(hcl|json)",
     "Dockerfile": r"(?!.*\.(dockerignore|md|rst|py|sh|ya?ml|j2|jinja2?|bak|orig)$)"
-    r"(.*[._-])?(docker|container)file([._-].*)?",
+    r"(.*[._-]|[cg]pu|cuda)?(docker|container)file([._-].*)?",
     "requirements file": r".*\.(txt|in|pip)|requirements.*\.lock",
 }
 _YAML_KEYS = {"jobs": "workflow", "dependencies": "conda environment", "services": "compose file"}

@@ -65,7 +65,8 @@ class CopiedFiles:
     def locate(self, name: str, guess: bool = True) -> Path | None:
         """Returns the project's file behind a path in the build, or None.
 
-        Where no COPY explains the name, a `guess` goes by the end of its path.
+        Where no COPY explains the name, a `guess` goes by the end of its path. A subfolder's project is never taken
+        for the one at the top.
         """
         inside = posixpath.normpath(posixpath.join(self.folder, name))
         parts = inside.strip("/").split("/")
@@ -75,7 +76,9 @@ class CopiedFiles:
             if f"{inside}/".startswith(target.rstrip("/") + "/")
         ]
         if guess and not self.cloned & set(parts):
-            candidates += [self.context.joinpath(*parts[start:]) for start in range(len(parts))]
+            is_a_subproject = re.fullmatch(r"\w.*/(pyproject\.toml|setup\.py)", posixpath.normpath(name))
+            starts = range(len(parts) - 1 if is_a_subproject else len(parts))
+            candidates += [self.context.joinpath(*parts[start:]) for start in starts]
         return next((path for path in candidates if os.path.exists(path)), None)
 
 
@@ -143,6 +146,7 @@ _TOOL_SCRIPT = re.compile(
     r"(?i)conda|forge|mamba|activate|profile|bashrc|/env$|rustup|node|nvm|astral|poetry|pixi|pyenv"
 )
 """In the name of a script that only sets a tool up."""
+_CONDA_INSTALLER = re.compile(r"(?i)(miniconda|anaconda|miniforge|mambaforge)[^/]*\.sh$")
 _BARE_SYSTEMS = re.compile(r"scratch|ubuntu|debian|python|alpine|fedora|centos|(rocky|alma|amazon|arch)linux|node")
 _MOST_NESTING = 3
 _ELSEWHERE = "which is not among the project's files"
@@ -204,7 +208,7 @@ class Installs:
             program, *rest = rest[rest.index("-m") + 1 :]
         options, plain = shell.arguments(rest)
         verb = plain[0] if plain else ""
-        if re.fullmatch(r"pip[\d.]*", program) or (program, verb) == ("uv", "pip"):
+        if re.fullmatch(r"pip[\d.]*|mim", program) or (program, verb) == ("uv", "pip"):
             self._python(program, where)
             with self._with_indexes(options, variables, where):
                 self._pip(plain[1:] if program == "uv" else plain, options, variables, where)
@@ -250,6 +254,8 @@ class Installs:
         named = [word for word in words if word.endswith(".sh")] or shell.arguments(words[1:])[1]
         name = next(iter(named or [*self.files.downloads.values()][-1:]), "")  # As in `curl URL | sh`.
         path = self.files.locate(name) if name else None
+        if self.is_shipped and _CONDA_INSTALLER.search(self.files.downloads.get(posixpath.basename(name), name)):
+            self.needs.statements.append(Statement("base python", "", where(name)))
         if path and path.is_file() and self._depth < _MOST_NESTING:
             given = words[words.index(name) + 1 :] if name in words else []
             numbered = {str(number): word for number, word in enumerate(given, 1)}
@@ -313,7 +319,7 @@ class Installs:
         # The other words name files for `sync`, and packages otherwise.
         file_names, packages = (plain[1:], []) if plain[0] == "sync" else ([], plain[1:])
         file_names += given("-r", "--requirement", "--requirements")
-        packages += given("-e", "--editable")
+        packages += [text if re.search(r"^\.|/", text) else f"./{text}" for text in given("-e", "--editable")]
         if not (file_names or packages):  # As with xargs.
             self._not_followed(["pip", *plain], where)
         for name in file_names:
@@ -381,8 +387,9 @@ class Installs:
         if UNKNOWN in given:
             self._unknown_extras(tool, where)
         wanted = re.split(r"[\s,]+", given.lower().replace("_", "-"))
-        if manifest and dependencies.has_any(manifest):
-            project = Pyproject(manifest)
+        setup = self.files.locate(f"{folder}/setup.py")
+        project = Pyproject(manifest) if manifest and dependencies.has_any(manifest) else None
+        if manifest and project and not (setup and any(wanted) and "optional-dependencies" in project.dynamic):
             wanted += project.extras if "--all-extras" in options else []
             unwanted = options.get("--no-extra", ())
             extras = [choice for choice in project.choices if choice in wanted and choice not in unwanted]
@@ -390,7 +397,7 @@ class Installs:
             path = next((lock for lock in locks if tool not in ("pip", "pixi") and lock.is_file()), manifest)
             if "--no-deps" not in options:
                 self.needs.packages.append(dependencies.joined(path, extras, where(name)))
-        elif setup := self.files.locate(f"{folder}/setup.py"):
+        elif setup:
             asked = tuple(extra for extra in options.get("--extra", ()) if UNKNOWN not in extra)
             self.needs.packages.append(Package("project", str(setup.parent), where(name), extras=asked))
         elif manifest:

@@ -52,7 +52,9 @@ def today(project: Project, arch: str) -> Step:
     if cell.os and cell.cuda and reasons["os"] != reasons["cuda"] and not images.patches(cell.cuda, cell.os):
         cell = replace(cell, os=None)
     if not cell.python and (of_base := project.says("base python")):
-        cell, reasons["python"] = replace(cell, python=of_base.value), f"that of the base image in {of_base.where}"
+        cell = replace(cell, python=of_base.value or None)
+        of_conda = f"a guess, as {of_base.where} installs a conda with a Python of its own; write that one in this cell"
+        reasons["python"] = f"that of the base image in {of_base.where}" if of_base.value else of_conda
     cell = cell if cell.python else with_python(cell, project, arch)
     cell = cell if cell.is_built else replace(cell, python=needs.USUAL_PYTHON)  # A row must have an axis.
     python = "this is one that the project accepts" if cell.python else "the cell has that of its system"

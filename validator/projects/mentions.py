@@ -5,10 +5,12 @@ They decide nothing. They show where the project may have another stack than the
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from validator.projects import files
 from validator.projects.needs import Statement
+from validator.util.errors import UsageError
 
 _GUIDES = re.compile(r"readme(\.\w+)?|(docs?/([\w-]+/)*)?(install|setup)[\w-]*\.(mdx?|rst)")
 _INSTALLERS = re.compile(
@@ -16,8 +18,15 @@ _INSTALLERS = re.compile(
     r"([\w.-]*(install|setup|launch|env|bootstrap)[\w.-]*\.(sh|py|cfg)|.*\.def|.*dockerfile.*\.(j2|jinja2?|template))"
     r"|[\w.-]+\.sh|makefile|justfile|pipfile|(pdm|pixi)\.lock|conda-lock\.ya?ml"
 )
-_TORCH = re.compile(r"""(?<![\w-])(?:py)?torch(?:["']?\s*=\s*["']==|\s*==\s*|=)([12]\.\d+(?:\.\d+)?)""")
-_CUDA = re.compile(r"(?:/whl/(?:nightly/)?cu|\d\+cu|pytorch-cuda=+|cudatoolkit=+|nvidia/cuda:)(1\d)\.?(\d)")
+_IN_COMMANDS = {
+    "torch": r"""(?<![\w-])(?:py)?torch(?:["']?\s*=\s*["']==|\s*==\s*|=)([12])\.(\d+(?:\.\d+)?)""",
+    "cuda": r"(?:/whl/(?:nightly/)?cu|\d\+cu|pytorch-cuda=+|cudatoolkit=+|nvidia/cuda:)(1\d)\.?(\d)",
+}
+_NO_LOWER_BOUND = r"(?![\d+]|\.\d| (?:or|and) (?:later|newer|above|higher))"
+_IN_PROSE = {
+    "torch": rf"(?i)\b(?:py)?torch ([12])\.(\d+(?:\.\d+)?){_NO_LOWER_BOUND}",
+    "python": rf"(?i)\bpython (3)\.(\d+)(?:\.\d+)?{_NO_LOWER_BOUND}",
+}
 
 
 def may_name_a_stack(name: str) -> bool:
@@ -25,10 +34,11 @@ def may_name_a_stack(name: str) -> bool:
     return bool(_GUIDES.fullmatch(name) or _INSTALLERS.fullmatch(name))
 
 
-def in_file(path: Path) -> Iterator[Statement]:
-    """Yields each release of torch and each CUDA that the file asks an installer for."""
-    for number, line in enumerate(files.text_of(path).split("\n"), 1):
-        where = f"{files.shown(path)}:{number}"
-        if not re.search(r"rocm|xpu|[+/]cpu", line):
-            yield from (Statement("torch", release, where) for release in _TORCH.findall(line))
-            yield from (Statement("cuda", ".".join(parts), where) for parts in _CUDA.findall(line))
+def in_file(path: Path, axis: str, in_prose: bool) -> Iterator[Statement]:
+    """Yields each version for an axis that the file gives an installer and, if `in_prose`, that its sentences name."""
+    patterns = [table[axis] for table in (_IN_COMMANDS, _IN_PROSE if in_prose else {}) if axis in table]
+    with suppress(UsageError):  # A file that cannot be read is not needed.
+        for number, line in enumerate(files.text_of(path).split("\n"), 1):
+            found = [parts for pattern in patterns for parts in re.findall(pattern, line)]
+            if found and not re.search(r"rocm|xpu|[+/]cpu", line):
+                yield from (Statement(axis, ".".join(parts), f"{files.shown(path)}:{number}") for parts in found)

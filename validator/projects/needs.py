@@ -93,7 +93,8 @@ class Statement:
 
     about: str
     """An axis; `build` for torch's CUDA build; `pythons` or `torches` for a range; `base python` for the one that
-    a base image is known to have; or `bound`, for a wheel that was built against one torch."""
+    a base image is known to have, which is empty once conda brings its own; or `bound`, for a wheel that was built
+    against one torch."""
     value: str
     where: str
     indirect: bool = False

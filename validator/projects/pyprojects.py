@@ -40,6 +40,7 @@ class Pyproject:
         self._pdm_sources: list[Table] = self._tools.get("pdm", {}).get("source", [])
         self._extras = _by_name(self._project.get("optional-dependencies", {}))
         self._groups = _by_name(data.get("dependency-groups", {}))
+        self.dynamic: list[str] = self._project.get("dynamic", [])
         self.name = canonicalize_name(self._project.get("name") or self._poetry.get("name") or "")
 
     @property
@@ -68,7 +69,7 @@ class Pyproject:
         dynamic = self._tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
         for name in _several(dynamic):
             found.add(needs.read_requirements(self.path.parent / name))
-        if "dependencies" in self._project.get("dynamic", ()) and not (dynamic or self._poetry):
+        if "dependencies" in self.dynamic and not (dynamic or self._poetry):
             setup = self.path.with_name("setup.py")
             found.add(of_setup(setup) if setup.is_file() else Needs(notes=[_computed(self.path)]))
         for kind in ("constraint", "override"):
@@ -290,4 +291,7 @@ def of_setup(path: Path) -> Needs:
             found.statements.append(Statement("torch", pin[1], f"{name}:{node.lineno}", indirect=True))
     if re.search(r"(?m)^\s*(from|import) torch\b", text):
         found.packages.append(Package("requirement", "torch", name))
+    elif "torch" not in map(needs.name_of, found.packages) and (aside := re.search(r"""["']torch[<>=~]""", text)):
+        line = text.count("\n", 0, aside.start()) + 1
+        found.notes.append(f"{name}:{line} names a torch that may belong to an extra; add yours as in `.[NAME]`")
     return found

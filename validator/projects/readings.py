@@ -93,7 +93,12 @@ class Reading:
     @property
     def sources(self) -> set[str]:
         """Returns its own name, and those of the files that its packages stand in."""
-        return {files.shown(self.path), *(files.without_line(package.where) for package in self.needs.packages)}
+        folders = [Path(package.text) for package in self.needs.packages if package.kind == "project"]
+        built = [folder / name for folder in folders for name in ("setup.py", "pyproject.toml")]
+        return {
+            *map(files.shown, (self.path, *built)),
+            *(files.without_line(package.where) for package in self.needs.packages),
+        }
 
     @property
     def names(self) -> set[str]:
@@ -209,20 +214,22 @@ def _of_cog(path: Path) -> Needs:
 def of_instructions(path: Path, arch: str) -> Reading:
     """Reads the stack out of the commands in a README or a script that install torch, or make a Python for it.
 
-    Of several such commands, the one with the newest torch and CUDA is taken.
+    Of several such commands, the one with the newest torch and CUDA is taken. Its packages are those of all commands.
     """
     reading, offers = Reading(path), []
     lines = files.text_of(path).split("\n")
     for number, first in enumerate(lines, 1):
         line = re.sub(r"\\\r?\n", " ", "\n".join(lines[number - 1 : number + 5])) if "\\" in first[-2:] else first
         line = line.partition("\n")[0]
-        command = re.search(r"\b(uv|pip3?|conda|mamba) (pip install|install|create|venv) [^`|]{1,500}", line)
-        if command and re.search(r"torch\b|python[= ]", command[0]) and not re.search("nightly|rocm|xpu|cpu", line):
-            found = Installs(path.parent)
+        command = re.search(r"\b(uv|pip3?|mim|conda|mamba) (pip install|install|create|venv) [^`|]{1,500}", line)
+        if not command or re.search("nightly|rocm|xpu|cpu", line):
+            continue
+        found = Installs(path.parent)
+        with suppress(UsageError):
             found.script(command[0].rstrip("\\\r"), {}, "/", f"{files.shown(path)}:{number}")
+        reading.needs.packages += [package for package in found.needs.packages if package.kind == "requirement"]
+        if re.search(r"torch\b|python[= ]", command[0]):
             said = [*found.needs.statements, *clues.statements(found.needs.packages, arch)]
-            torch = [package for package in found.needs.packages if needs.name_of(package) == "torch"]
-            reading.listed = reading.listed or torch
             offers.append({s.about: s for s in said if s.about in (*_TORCH, "python") and not s.indirect})
     offers.sort(key=lambda offer: [versions.parts(offer[a].value.lstrip("cu")) for a in _TORCH if a in offer])
     reading.needs.statements += [offer["python"] for offer in offers if "python" in offer][:1]
