@@ -11,7 +11,7 @@ BLOCK = 1 << 18
 _LONGEST_RAISE = 4000
 
 _ESCAPED = re.compile(r"\\\\{0,3}(u[0-9a-fA-F]{4}|x1b|033|[\"'/]|[nrt])")
-_WINDOWS_PATH = re.compile(r"(\b[A-Za-z]:\\[^\s\"']{1,400})")
+_WINDOWS_PATH = re.compile(r"((?:\b[A-Za-z]:|\\site-packages)\\[^\s\"']{1,400})")
 _CONTROLS = {"n": "\n", "r": "\n", "t": " ", "x1b": "\x1b", "033": "\x1b"}
 _SPELLINGS_OF_ESCAPE = ("^[", "\u241b", "\ufffd", "\u2190", "#033")
 # Each of these starts with a plain character, which lets the search skip ahead.
@@ -44,7 +44,8 @@ _PREFIX = re.compile(
 _MENTION = re.compile(
     r"""(?:\#\s|//\s|\+\ |\$\ )?(?:echo|e?grep|printf)\s
       | \#\s+(?:[a-z]|(?:If|This|Note|NOTE|TODO|Fix|Avoid|Workaround|See)\b)(?!.*(?:Error|error:))
-      | (?:el)?if\s.*:$ | except\b.*:$ | assert\s | (?:print|warnings\.warn|logger\.\w+)\(
+      | (?:el)?if\s.*:$ | except\b.*:$ | (?:print|warnings\.warn|logger\.\w+)\(
+      | assert\s(?!torch\.cuda\.is_available\(\)$)
       | (?:HEAD\ is\ now\ at|Switched\ to)\s
       | (?i:(?:(?:note|tip|hint|info):\s*)?(?:if\ you\ (?:see|get|hit|encounter|run\ into)|to\ (?:avoid|prevent))\s)
       | \S{1,300}::.{1,300}\s(?:PASSED|SKIPPED|XFAIL) | (?:PASSED|SKIPPED|XFAIL)\s
@@ -121,7 +122,7 @@ def _unescape(text: str) -> str:
     """Undoes JSON's and Python's escapes, except in Windows paths, where `\\n` may start a directory's name."""
     if "\\" not in text:
         return text
-    pieces = _WINDOWS_PATH.split(text) if ":\\" in text else [text]
+    pieces = _WINDOWS_PATH.split(text) if ":\\" in text or "-packages\\" in text else [text]
     pieces[::2] = map(_unescape_all, pieces[::2])
     return "".join(pieces)
 
