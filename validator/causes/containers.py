@@ -10,6 +10,13 @@ _NVML_UNKNOWN = ("failed to initialize nvml: unknown error", "nvmlerror_unknown:
 _SOCKET_ERROR = r"connectionerror: \('connection aborted\.', (?:filenotfounderror|permissionerror|error\(2,)"
 _DRIVER_FILE = r"(?:nvidia|libcuda|libnv)[\w./-]{0,80} .{0,400} no such file"
 _VIDEO_DRIVER = r"lib(?:nvidia-encode|nvcuvid)\.so"
+_NO_NVML = "failed to initi?alize nvml: (?:error_library_not_found|could not load nvml library)"
+_PLUGIN_OUTSIDE_RUNTIME = "if this is a gpu node, did you (?:set the docker default runtime|configure the nvidia)"
+_NOT_THE_DEFAULT_RUNTIME = (
+    "the device plugin was not started by NVIDIA's runtime, so it finds no driver",
+    "on the node, run `nvidia-ctk runtime configure --runtime=containerd --set-as-default` and restart containerd; "
+    "or give the plugin the runtime class nvidia",
+)
 
 CAUSES = (
     Cause(
@@ -35,6 +42,8 @@ CAUSES = (
                 "--runtime=containerd` (or crio) and restart it; or set the GPU Operator's toolkit.enabled",
             ),
             likely("invoking the nvidia container runtime hook directly"),
+            certain(_PLUGIN_OUTSIDE_RUNTIME, beside=(_NO_NVML,)).worded(*_NOT_THE_DEFAULT_RUNTIME),
+            possible(_PLUGIN_OUTSIDE_RUNTIME, "failed to start nvml with error").worded(*_NOT_THE_DEFAULT_RUNTIME),
         ),
     ),
     Cause(
@@ -64,6 +73,7 @@ CAUSES = (
             likely(*messages.NO_DRIVER, '"nvidia-smi": executable file not found'),
             likely("0 active drivers \\(\\[\\]\\)"),
             possible(*messages.NO_DEVICE, *messages.CUDA_UNAVAILABLE, "nvidia-smi:? (?:command)? not found"),
+            possible(*messages.FINDS_NO_GPU, "filenotfounderror: .{0,40} 'nvidia-smi'", without=messages.NO_DEVICE),
             possible(*messages.INSUFFICIENT_DRIVER).claiming("driver-covers-runtime"),
             likely(messages.unloadable(_VIDEO_DRIVER), *messages.missing(_VIDEO_DRIVER)).worded(
                 "the driver's video libraries are not in the container",
@@ -113,10 +123,10 @@ CAUSES = (
         signs=(
             certain(
                 r"load library failed: .{0,60} lib(?:nvidia-ml|cuda)\.so",
-                "failed to initi?alize nvml: (?:error_library_not_found|could not load nvml library)",
                 "initialization error: nvml error: driver not loaded",
                 "mount error: stat failed: .{0,200} no such file",
             ),
+            certain(_NO_NVML, without=(_PLUGIN_OUTSIDE_RUNTIME,)),
             likely(
                 "initialization error: (?:driver (?:rpc)? error|wsl environment detected|cuda error: no cuda-capable)"
             ),
@@ -131,7 +141,7 @@ CAUSES = (
         "and leave no-cgroups off",
         signs=(
             likely(*_NVML_UNKNOWN, "failed to initialize nvml: insufficient permissions"),
-            possible(*messages.NO_DEVICE, *messages.NVML_FAILED),
+            possible(*messages.NO_DEVICE, *messages.NVML_FAILED, "gpu access blocked by the operating system"),
         ),
         explains=("no-gpu", "gpu-not-attached"),
     ),
@@ -169,6 +179,7 @@ CAUSES = (
                 "run `nvidia-ctk config --set nvidia-container-cli.no-cgroups --in-place`, or "
                 "attach the GPU through CDI",
             ),
+            possible("nvidia-container-cli[.a-z]{0,5}: (?:container|detection|initialization|mount) error:"),
         ),
     ),
     Cause(
@@ -176,7 +187,10 @@ CAUSES = (
         "host",
         summary="the system refused a call that CUDA makes, as a container's seccomp profile or a sandbox may",
         fix="update the container engine; to confirm the cause, try once with `--security-opt seccomp=unconfined`",
-        signs=(likely(*messages.cuda_error(304, "os call failed or operation not supported on this os")),),
+        signs=(
+            likely(*messages.cuda_error(304, "os call failed or operation not supported on this os")),
+            possible("cuda_?error_?operating_?system"),
+        ),
     ),
     Cause(
         "shm-too-small",
@@ -315,6 +329,12 @@ CAUSES = (
         "infrastructure",
         summary="no node of the class took the pod",
         fix="add a --toleration for a taint, uncordon the node, or raise VALIDATOR_CLUSTER_WAIT for busy GPUs",
+        signs=(
+            possible(r"nodes are available: .{0,300} insufficient nvidia\.com/gpu").worded(
+                "no node offers a free GPU to the pod",
+                "see nvidia.com/gpu in `kubectl describe node`; if the node lists none, read the device plugin's log",
+            ),
+        ),
     ),
     Cause(
         "image-pull-failed",

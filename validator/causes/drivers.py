@@ -94,6 +94,15 @@ CAUSES = (
             )
             .claiming("driver-lacks-function"),
             possible("dnn library initialization failed"),
+            possible(
+                r"(?:nvidia|cuda|gpu) driver (?:version)? [\d.()]{0,14} is (?:(?:lower|older|less) than|outdated)",
+                r"minimum (?:required)? (?:nvidia)? driver (?:version|for nvenc) is \d",
+                *messages.raised("(?:update|upgrade) (?:your|the) (?:nvidia|gpu|cuda){1,2} driver"),
+                "optix_error_unsupported_abi_version",
+                "nvmlerror_functionnotfound",
+                "is missing from cuda shared library",
+                without=messages.NO_DRIVER,
+            ).claiming("driver-lacks-function"),
         ),
         explains=("no-gpu",),
     ),
@@ -105,6 +114,7 @@ CAUSES = (
         signs=(
             likely("failed to get driver entry point 'cudevicegetuuid"),
             likely(r"undefined symbol: nvmldeviceget\w{1,30}runningprocesses_v2"),
+            possible(r"only supports nvidia drivers for cuda .{1,30} \(yours is for cuda 1[3-9]"),
             if_versions_agree(*messages.CALL_NOT_SUPPORTED, "driver entry point was not found").claiming(
                 "driver-of-later-major"
             ),

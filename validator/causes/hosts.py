@@ -11,7 +11,9 @@ _NO_USABLE_GPU = ("no-gpu", "gpu-not-attached")
 _RAN_OUT = "(?:error|failed|failure) .{0,60} (?:out of|not (?:have)? enough|insufficient) (?:free)?"
 _BUSY = cuda_error(46, "busy or unavailable", "cuda_?error_?devices?_?unavailable")
 _FULL_AT_START = ("cuinit .{0,40} out_?of_?memory", r"already set an error\? error 2: out of memory")
-_UNKNOWN = cuda_error(999, "cuda_?error_?unknown", "cuda (?:runtime)? error: unknown error")
+_REPORTED = r"(?:cuda (?:runtime|driver)? error|cuda failed with error|gpu api call\)|gpuassert|failed\. status) :?"
+"""What libraries put before the words of a CUDA status."""
+_UNKNOWN = cuda_error("999|30", "cuda_?error_?unknown", f"{_REPORTED} unknown error")
 
 CAUSES = (
     Cause(
@@ -70,7 +72,13 @@ CAUSES = (
                 r"cudasuccess \((?:999|30) vs\. 0\) unknown error",
                 "/dev/nvidia-uvm'?: no such file",
             ),
-            possible(*_UNKNOWN, "cuda driver initialization failed", r"initialization error \(error 3\)"),
+            possible(
+                *_UNKNOWN,
+                "cuda driver initialization failed",
+                r"initialization error \(error 3\)",
+                "cuinit .{0,20} cuda_error_not_initialized",
+                r"(?:nvcuda|cudart|vram|library) init failure: (?:999|3) (?![\d.])",
+            ),
         ),
         explains=_NO_USABLE_GPU,
     ),
@@ -89,6 +97,11 @@ CAUSES = (
                 "gpu requires reset",
                 "unable to determine the device handle for gpu",
                 r"xid \(pci:[\da-f:.]+\): (?:48|64|74|79|95),",
+            ),
+            possible("rminitadapter failed", r"xid \(pci:[\da-f:.]+\): (?:62|119|120),").worded(
+                "the driver cannot start {the_gpu}, or the GPU's firmware does not answer",
+                "power the host off and on; then try the other kind of kernel module (open or proprietary), and check "
+                "the GPU's power and Above 4G Decoding. If it recurs, replace the GPU",
             ),
         ),
         explains=(*_NO_USABLE_GPU, "driver-wedged", "gpu-access-revoked", "gpu-busy-exclusive"),
@@ -115,7 +128,13 @@ CAUSES = (
                 "{the_gpu} works only with the driver's open kernel modules",
                 "install the driver's open variant (nvidia-open) in place of the proprietary one",
             ),
-            possible(*messages.NO_DRIVER),
+            possible(
+                *messages.NO_DRIVER,
+                r"could not insert 'nvidia[_-]\w{1,12}'",
+                r"unable to load the (?:kernel module)? '?nvidia(?:\.ko|-drm)",
+                "nvidia probe routine (?:was not called|failed) for",
+                "bad return status for module build .{0,200} dkms/nvidia",
+            ),
         ),
         explains=(*_NO_USABLE_GPU, "driver-too-old"),
     ),
@@ -128,7 +147,7 @@ CAUSES = (
             certain("wsl environment detected but no adapters were found"),
             likely(*messages.NO_DEVICE, "nvidia-smi .{0,20} no devices were found"),
             possible("no devices were found"),
-            possible(*messages.CUDA_UNAVAILABLE).claiming("host-has-no-gpu"),
+            possible(*messages.CUDA_UNAVAILABLE, *messages.FINDS_NO_GPU).claiming("host-has-no-gpu"),
         ),
     ),
     Cause(
@@ -152,6 +171,11 @@ CAUSES = (
                 "device >= 0 && device < num_gpus",
                 r"on cuda device [1-9] but torch\.cuda\.device_count\(\) is [1-9]",
                 "nvidia-container-cli[.a-z]{0,5}: device error: .{0,60} unknown device",
+                without=(messages.NOT_BUILT_FOR_GPU,),
+            ),
+            possible(
+                r"but your machine only has: \[\d",
+                *messages.raised("(?:exceeds|larger than) the (?:total)? number of available gpus"),
             ),
         ),
         worded_by_evidence=True,
@@ -241,6 +265,21 @@ CAUSES = (
                 without=messages.SIZE_IS_GARBAGE,
             ),
             possible(*messages.HANDLE_FAILED, *messages.NO_ENGINE),
+            possible(
+                f"{_REPORTED} (?:out of memory|the resource allocation failed)",
+                *messages.raised(
+                    "(?:not enough|insufficient|out of) (?:vram|gpu ram)",
+                    "not enough memory .{0,60} (?:kv cache|mem-fraction-static|prefill tokens)",
+                    "failed to allocate .{0,40} on (?:gpu|cuda|device ordinal)",
+                ),
+                "(?:larger than|exceeds) the (?:available|maximum number of tokens that can be stored in) kv cache",
+                "make sure you have enough gpu ram to fit",
+                "std::bad_alloc: (?:out_of_memory|rmm failure)",
+                r"failed to cuda (?:malloc|calloc) (?:async)? \d",
+                r"error out of memory at line \d+ in file",
+                "dst tensor is not initialized",
+                without=messages.SIZE_IS_GARBAGE,
+            ).claiming("allocation-failed"),
         ),
         explains=("cudnn-no-execution-plan",),
         from_contention=True,
@@ -263,7 +302,16 @@ CAUSES = (
                 "the compiler was killed for lack of main memory", "run fewer compilers at once, as with MAX_JOBS=2"
             ),
             likely(r"\[errno 12\] cannot allocate memory", "std::bad_alloc (?!: (?:cuda|out_of_memory|rmm))"),
-            possible("is killed by signal: killed", r"exit(?:ed with)? code:? 137 (?!\d)", "non-zero code: 137"),
+            possible(
+                "is killed by signal: killed",
+                r"exit(?:ed with)? code:? 137 (?!\d)",
+                "non-zero code: 137",
+                r"failed: \[code=137\]",
+                r"signal 9 \(sigkill\) received by pid",
+                r"model requires more system memory \(",
+                "killed due to the node running low on memory",
+                "unable to mmap .{0,300} cannot allocate memory",
+            ),
         ),
         from_contention=True,
     ),

@@ -30,6 +30,16 @@ _INVALID_FUNCTION = cuda_error(98, "(?:cuda|error) .{0,40} invalid device functi
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 _BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 
+_NO_LIBCUDACXX = r"fatal error: cuda/std/[\w/]{1,30}: no such file"
+_CUDA_13 = (r"/cuda-13\.", r"cuda compilation tools, release 13\.")
+_NO_HOST_COMPILER = (
+    "the build finds no C++ compiler",
+    "install g++ in the version of gcc; on Windows, install Visual Studio's C++ tools, with cl.exe on PATH",
+)
+_TOOLKIT_HEADER = (
+    r"(?:cuda(?:_runtime(?:_api)?|_fp16|_profiler_api)?|cu(?:blas|sparse|solver|rand|fft|dnn)\w{0,10}|nvrtc|nccl"
+    r"|(?:thrust|crt)/\w{1,30})\.h"
+)
 _LATER_OPTIONS = (
     "compress-mode|generate-dependencies-with-compile|threads|forward-unknown-to-host|static-global-template-stub"
     "|split-compile|extended-lambda|diag-suppress|device-entity-has-hidden|std'"
@@ -79,12 +89,21 @@ CAUSES = (
             likely(
                 r"(?:fatal: kernel|this function) .{0,120} for sm\d+ (?:-sm\d+)?, but",
                 r"your gpu has capability \(\d+, \d\) \(too new\)",
-                "cutlassf: no kernel found to launch",
+                "cutlass[fb]: no kernel found to launch",
                 r"error: sm\d{2,3} kernel is not available",
                 "could not find compatible tinycudann extension",
                 r"error named symbol not found at line \d+ in file",
                 r"hopper/flash_fwd_launch_template\.h .{0,12} invalid argument",
                 "ggml was (?:not compiled with any cuda arch|compiled for:)",
+                messages.NOT_BUILT_FOR_GPU,
+                r"error: no compiled \w{1,40} (?:kernel|for .{0,40} capability)",
+                r"runtime compute cap \d+ is not compatible with compile time",
+                "binary does not include support for the cuda architecture",
+                "arch conditional mma instruction used without targeting",
+                r"attempting to use sm\d\w{1,60} without cute_arch",
+                r"this arch isn't supported!",
+                "kokkos::cuda::initialize error: (?:likely mismatch of architecture|running kernels compiled for)",
+                r"implicit initialization on gpu:\d failed\. status: device kernel image is invalid",
             ),
             warned(
                 "is not compatible with paddle installation with arch",
@@ -93,7 +112,7 @@ CAUSES = (
                 r"detected .{1,60} gpu, which is not (?:yet)? supported (?:in this version of the|by this) container",
             ),
             likely(*_JIT_FROM_PTX, beside=(*messages.INVALID_PTX, *messages.GENERIC)),
-            possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch"),
+            possible(*messages.INVALID_PTX, "cublas_status_arch_mismatch", "architectural feature absent from the"),
             possible(*messages.INVALID_IMAGE, without=messages.TRITON),
             likely(
                 r"unsupported sm: 0x\w",
@@ -143,6 +162,28 @@ CAUSES = (
                 "cuda gpu is too old",
                 "cannot select: intrinsic %llvm.nvvm",
                 r"a gpu with nvidia \w{1,12} .{0,40} or newer architecture is required",
+            ),
+            possible(
+                *messages.raised(
+                    messages.NEEDS_OTHER_GPU,
+                    r"(?:(?:compute|cuda) cap(?:ability)?|gpu architecture) [\dsm_.:(),]{1,8} (?:is)? not supported",
+                    "unsupported (?:(?:compute|cuda|device) capability|(?:gpu|cuda|sm) (?:arch|version)|arch assert)",
+                    r"\.[ch]pp:\d+\): unsupported architecture",
+                    r"expected \w{0,12}props?->major .{1,40} to be true",
+                ),
+                without=(
+                    *messages.FLASHINFER_FINDS_NO_TARGET,
+                    *messages.FORMAT_NEEDS_OTHER_GPU,
+                    "cannot use fa version",
+                ),
+            ),
+            possible(
+                r"_nvenc @ \w{1,20}\] (?:no (?:nvenc)? capable devices found|provided device doesn't support)",
+                r"openencodesessionex (?:failed: unsupported device|\(.{0,60}\) returned error 2 (?!\d))",
+            ).worded(
+                "{the_gpu} has no video encoder for this codec and format, or the process cannot reach it",
+                "choose a codec and pixel format that this GPU encodes, or a software encoder; in a container, add "
+                "video to NVIDIA_DRIVER_CAPABILITIES",
             ),
             possible("error: passmanager::run failed", r"mma -> mma layout conversion is only supported on ampere")
             .worded(
@@ -196,6 +237,7 @@ CAUSES = (
                 "internal: could not find the corresponding function",  # XLA says this when no compiler took its PTX.
             ),
             possible("nvrtc_error_invalid_option").claiming("toolkit-lacks-gpu"),
+            possible("no supported gpu compute capabilities found", "not supported by available toolchain"),
             likely(r"sm 1\d[.\dx+]{1,4} requires cuda >= [\d.]+"),
             if_versions_agree(*messages.FLASHINFER_FINDS_NO_TARGET).claiming("gpu-from-blackwell"),
         ),
@@ -316,7 +358,10 @@ CAUSES = (
                 r"libcuda\.so (?:lib)? not found",
                 without=messages.NO_DRIVER,
             ),
-            possible(r"'-lcuda', .{0,1500} returned non-zero exit status"),
+            possible(
+                r"'-lcuda', .{0,1500} returned non-zero exit status",
+                'unable to (?:dynamically load the "cuda" shared|find cuda lib under the names)',
+            ),
         ),
         explains=("cudnn-sublibrary-not-found",),
     ),
@@ -334,7 +379,10 @@ CAUSES = (
                 "cuda was not found on the system, please set the cuda_home",
                 r"no such file or directory: ['\"] (?:[\w:./+-]{0,200}/)? nvcc['\"]",
                 r"unable to execute .{0,200} nvcc['\"]{0,2}: no such file",
-                r"/bin/nvcc: (?:not found|no such file)",
+                r"(?:/bin/|make(?:\[\d\])?: )nvcc'? (?:failed)? : (?:(?:command)? not found|no such file)",
+                "cmake_cuda_compiler: .{0,200} is not a full path",
+                "uses cuda but i cannot find the cuda libraries",
+                r"\(message\): (?:specify cuda_?toolkit_root|could not find cuda(?:toolkit)? \(missing)",
                 "no cmake_cuda_compiler could be found",
                 "failed to find nvcc",
                 "cuda toolkit not found",
@@ -353,16 +401,28 @@ CAUSES = (
                 "name 'bare_metal_version' is not defined",
                 r"/bin/nvcc\" .{0,200} unsupported operand type\(s\) for \+: 'nonetype'",
             ),
+            possible(
+                *messages.raised(
+                    "(?:could not|cannot|can't|unable to|failed to) (?:find|locate|detect) (?:the|a)? "
+                    "(?:nvcc|cuda_home|cuda (?:toolkit|install|compiler|path|root))",
+                    "(?:nvcc|cuda_home|cuda_path|cuda toolkit) (?:environment variable)? (?:is|was)? not (?:set|found)",
+                ),
+                "'nvcc' is not recognized as an internal",
+                "failed to (?:execute|run) `nvcc",
+                "permission denied: 'nvcc'",
+                "(?:cicc|cudafe\\+\\+): (?:command)? not found",
+                "no cuda toolkit found\\. gsplat will be disabled",
+                "your cuda environment is invalid",
+            ),
             certain("ninja is required to load c\\+\\+ extensions", "no such file or directory: 'ninja'").worded(
                 "a package compiles its kernels when they are first used, and finds no ninja to run that build",
                 "install ninja with pip, and put the environment's bin folder on PATH",
             ),
             likely(
-                r"cannot open source file \"(?:cuda_fp16|cuda_runtime|cuda_bf16|vector_types)\.h",
-                r"fatal error: (?:cuda_runtime(?:_api)?|cuda|cusparse|cublas_v2|cublaslt"
-                r"|curand(?:_kernel)?|nvrtc|cudnn|cusolverdn|nccl|cuda_fp16|(?:thrust|crt)/\w{1,30})\.h: no such",
+                r"cannot open source file \"(?:cuda_bf16|vector_types)\.h",
+                *messages.missing_header(_TOOLKIT_HEADER),
                 "fatal error: (?:nv/target|cub/cub.cuh): no such",
-                "cannot find -l(?:cudart|cudadevrt|curand|cublas|cudnn|nvrtc)",
+                "cannot find -l(?:cudart|cudadevrt|curand|cublas|cudnn|nvrtc|cusparse|cusolver|cufft|nccl)",
                 "could not find cudnn \\(missing",
                 "failed to find cuda headers",
                 "failed to auto-detect cuda root directory",
@@ -403,7 +463,7 @@ CAUSES = (
                 r"nvcc fatal : value '(?:c\+\+\d\d|native|all|all-major)' is not defined for option",
                 rf"error: identifier \"(?:{_LATER_NAMES})\w{{0,60}}\" is undefined",
                 rf"error: '(?:{_LATER_NAMES})\w{{0,60}}' (?:was not declared|does not name|has not been declared)",
-                r"fatal error: (?:cuda_(?:bf16|fp8|fp4)\.h|cuda/std/[\w/]{1,30}): no such file",
+                r"fatal error: cuda_(?:bf16|fp8|fp4)\.h: no such file",
                 r"is only supported on cuda [\d.]+ and above",
                 r"(?:error|exception): .{0,80} cuda [\d.]{2,6} or (?:higher|later|newer|above) is required",
                 r"(?:error|exception): .{0,80} requires (?:cuda|nvcc) (?:toolkit|version)? (?:>=|at least) 1\d",
@@ -414,7 +474,15 @@ CAUSES = (
                 "unsupported gpu architecture '?compute_(?:native|all)",
                 r"requires the language dialect \"cuda\d\d\"",
             ),
-            possible("nvcc fatal : unknown option"),
+            likely(_NO_LIBCUDACXX, without=_CUDA_13),
+            possible(
+                "nvcc fatal : unknown option",
+                *messages.raised(
+                    r"requires (?:at least)? (?:cuda|nvcc) (?:toolkit|version)? 1\d[\d.]{0,4} (?:\+|or|and)",
+                    r"cuda (?:toolkit)? (?:version)? (?:must|should) be (?:>=|at least)",
+                    r"cuda versions? (?:below|before|older than) [\d.]{2,6} (?:is|are) not supported",
+                ),
+            ),
         ),
     ),
     Cause(
@@ -432,6 +500,17 @@ CAUSES = (
                 "error: texture is not a template",
                 r"identifier \"cuda(?:un)?bindtexture\w{0,8}\" is undefined",
                 r"triton only support cuda 10\.0 or higher, but got cuda version: 1\d",
+                r"error: (?:identifier)? ['\"]cudnn_convolution_\w{1,12}_(?:prefer_fastest|specify_workspace_limit)",
+            ),
+            likely(_NO_LIBCUDACXX, beside=_CUDA_13).worded(
+                "CUDA 13 has moved its C++ headers to include/cccl, where the build of {the_package} does not look",
+                "upgrade {the_package}, or add $CUDA_HOME/include/cccl to CPATH",
+            ),
+            possible(
+                "failed to find nvtoolsext",
+                *messages.missing_header(r"nvtoolsext\.h"),
+                r"identifier \"(?:cusparse[sdcz]csr\w{1,12}|cudathreadsynchronize)\" is undefined",
+                "unsupported cuda toolkit version: `1[2-9]",
             ),
         ),
     ),
@@ -445,6 +524,8 @@ CAUSES = (
             certain(
                 "unsupported (?:gnu|clang|microsoft visual studio) version!",
                 "is greater than the maximum required version by cuda",
+                "is less than the minimum required version by cuda",
+                r"of the host compiler \('[\w+]{1,20}'\) is not supported",
             ),
             likely(
                 r"error: parameter packs not expanded with '\.\.\.':",
@@ -455,15 +536,25 @@ CAUSES = (
                 r"c\+\+\d\d or later compatible compiler is required",
                 "you're trying to build pytorch with a too old version of gcc",
             ),
+            possible(
+                r"/include/(?:c\+\+/[\d.]{1,8}/|[\w-]{0,30}/?bits/|\w{1,20}intrin)[\w/.]{1,40}\(\d+\): error:",
+                r"'cudafe\+\+' died with status 0xc0000005",
+                "nvcc fatal : (?:failed to preprocess host compiler|host compiler targets unsupported)",
+                r"error: unrecognized command-?line option '-std=c\+\+(?:14|17|20)",
+                r"nvcc(?:\.exe)?\" is not able to compile a simple test program",
+            ),
+            possible(
+                r"error: command '(?:[\w-]{1,20}-)?(?:gcc|g\+\+|cl\.exe)' failed: (?:no such file|none)",
+                "no cmake_cxx_compiler could be found",
+                "could not find msvc/gcc/clang installation",
+                beside=("nvcc", "cuda", "cpp_extension"),
+            ).worded(*_NO_HOST_COMPILER),
             certain(
                 r"cannot find compiler 'cl\.exe' in path",
                 r"command '\['where', 'cl'\]' returned non-zero",
                 r"gcc: (?:fatal)? error.{0,30} 'cc1plus'",
                 r"microsoft visual c\+\+ [\d.]+ or greater is required",
-            ).worded(
-                "the build finds no C++ compiler",
-                "install g++ in the version of gcc; on Windows, install Visual Studio's C++ tools, with cl.exe on PATH",
-            ),
+            ).worded(*_NO_HOST_COMPILER),
         ),
         explains=("nvcc-too-old",),
     ),

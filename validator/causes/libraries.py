@@ -51,7 +51,13 @@ CAUSES = (
                 "undefined symbol: cudnn",
                 without=(r"libcudnn\w{0,30}\.so[.\d]{0,16} : undefined symbol", f"version lib{_PART}"),
             ),
-            possible(*messages.NO_DNN),
+            possible(
+                *messages.NO_DNN,
+                *messages.raised(
+                    r"requires cudnn (?:version)? (?:>=|at least) \d",
+                    r"cudnn (?:version)? [\d.]{1,8} (?:\+|or (?:higher|later|newer|above)) is required",
+                ),
+            ),
         ),
         explains=("cudnn-no-execution-plan",),
     ),
@@ -245,8 +251,16 @@ CAUSES = (
                 "cudageterrorstring symbol not found",
                 "failed to create cudaexecutionprovider. require cudnn",
                 "unable to load cu(?:dnn|blas|solver|fft|pti). is it installed",
+                rf"unable to (?:dynamically load the \"|find|load dll '){_CUDA_NAMES} (?:\" shared|lib under|64_)",
+                r"could not locate zlibwapi\.dll",
             ),
-            possible(*messages.NO_DNN, "can not import paddle core while this file exists"),
+            possible(
+                *messages.NO_DNN,
+                "can not import paddle core while this file exists",
+                r"winerror 126\] .{0,300} torch.lib.(?:caffe2_nvrtc|c10_cuda|torch_cuda\w{0,4})\.dll",
+                "cuda is not linked properly",
+                "failed to import cupy .{0,800} dll load failed",
+            ),
             likely(
                 r"unable to load (?:cuda|nvjitlink)\. is it installed",
                 "failed: error loading cuda libraries",
@@ -260,7 +274,8 @@ CAUSES = (
                 r"could not find module 'nvvm(?:64_\w{1,8})?\.dll",
             ),
             likely(
-                r"(?:importerror|oserror|with error): libnv(?:infer|onnxparser)\w{0,20}\.so[.\d]{0,12} : cannot open",
+                r"(?:importerror|oserror|with error|shared librar(?:y|ies)): "
+                r"libnv(?:infer|onnxparser)\w{0,20}\.so[.\d]{0,12} : cannot open",
                 "unable to load library: (?:lib)?nvinfer_builder_resource",
                 r"filenotfounderror: could not find:? (?:module ')? nvinfer",
             ).worded(
@@ -281,7 +296,13 @@ CAUSES = (
         summary="a library in the process is not the one that was asked for",
         fix="remove the other copy, or take it out of LD_LIBRARY_PATH, LD_PRELOAD and ld.so.conf",
         signs=(
-            likely(r"undefined symbol: \w{1,200}, version lib(?:cudart|cupti|cusparse|cusolver|cufft)\.so"),
+            likely(r"symbol:? \w{1,200},? version lib(?:cudart|cupti|cusparse|cusolver|cufft|cublas)\.so"),
+            possible(
+                "undefined symbol: cu(?:sparse|solver|blas|fft|rand|pti|da(?:graph|get|launch|library|malloc|setup))",
+                r"winerror 127\] .{0,300} torch.lib.\w{1,40}\.dll",
+                r"version `libcu[a-z]{2,8}\.so[.\d]{1,8}' not found",
+                r"lib(?:torch_(?:python|cpu|cuda)|c10_cuda|shm)\.so: undefined symbol: _zn\w{0,3}(?:c10|2at)",
+            ),
             likely(r"libtorch_\w{1,12}\.so: undefined symbol: (?:cusparse|cusolver|cupti|cufile|nvshmem)"),
             likely("undefined symbol: ijit_notifyevent").worded(
                 "conda's {the_torch} needs a function that MKL has removed in 2024.1",
@@ -334,6 +355,7 @@ CAUSES = (
             possible("distributed package doesn't have nccl built in"),
             likely(*messages.missing(r"lib(?:torch|c10)_cuda\.so")),
             possible(*messages.CUDA_UNAVAILABLE),
+            possible(*messages.FINDS_NO_GPU, beside=("torch",)),
             likely(messages.XFORMERS_BESIDE_CPU_TORCH),
         ),
         explains=("no-gpu",),
@@ -379,9 +401,13 @@ CAUSES = (
             likely(
                 r"numpy\.dtype size changed, may indicate binary incompatibility\. expected 96",
                 "module compiled against a[bp]i version",
-                r"numpy\.core\.multiarray failed to import",
+                r"numpy\._?core\.(?:_?multiarray(?:_umath)?|umath) failed to import",
                 r"was removed in the numpy 2\.0 release",
                 r"expected np\.ndarray \(got numpy\.ndarray\)",
+            ),
+            possible(
+                r"numpy\.\w{1,8} size changed, may indicate binary incompatibility\. expected",
+                without=("runtimewarning",),
             ),
             likely(
                 "runtimeerror: numpy is not available",
@@ -428,6 +454,13 @@ CAUSES = (
                 r"(?:importerror|oserror|error while loading shared libraries): "
                 r"lib(?!cu|nv|python)[\w+.-]{1,40}: cannot open shared",
                 without=(_TRIES_EACH_FFMPEG,),
+            ),
+            possible(
+                r"importerror: libpython3[.\d]{1,4}\.so[.\d]{0,8} : cannot open",
+                "dll load failed while importing (?:onnxruntime_pybind11|cuda_utils|libtriton|_pywrap_tensorflow)",
+            ).worded(
+                "a package cannot load the shared library of Python or, on Windows, Microsoft's C++ runtime",
+                "install libpython (libpython3.x on Ubuntu); on Windows, install the newest Visual C++ Redistributable",
             ),
             likely(r"winerror (?:126|1114)\] .{0,300} torch.lib.(?:fbgemm|c10|shm)\.dll").worded(
                 "torch cannot load Microsoft's C++ runtime, which is missing or too old",

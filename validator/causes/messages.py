@@ -3,6 +3,16 @@
 from __future__ import annotations
 
 INIT_FAILED = "(?:failed|unable) to init(?:iali[sz]e)? (?:the)? cuda"
+WITHIN_AN_ERROR = (
+    r"(?:(?:error|exception|exception message|check failed) [:\]] (?!\d{1,9}\.\d)|exception during processing !!!) "
+    "(?:(?!warn|info).){0,90} "
+)
+
+
+def raised(*wordings: str) -> tuple[str, ...]:
+    """Returns patterns for words that count only in an error's message, since healthy runs print them in warnings."""
+    goes_on = ".{0,40} (?:fall(?:ing|s)? back|(?:using|on) (?:the)? cpu)"
+    return tuple(f"{WITHIN_AN_ERROR}{words} (?!{goes_on})" for words in wordings)
 
 
 def cuda_error(number: int | str, *wordings: str) -> tuple[str, ...]:
@@ -75,6 +85,14 @@ def missing_dll(library: str) -> tuple[str, ...]:
     )
 
 
+def missing_header(header: str) -> tuple[str, ...]:
+    """Returns the ways in which compilers say that a header is absent."""
+    return (
+        rf"fatal error: '?{header} (?:: no such|' file not found)",
+        rf"cannot open (?:source|include) file:? ['\"]{header}",
+    )
+
+
 INSUFFICIENT_DRIVER = cuda_error(
     35, "driver version is insufficient for cuda runtime", "cuda_?error_?insufficient_?driver"
 )
@@ -129,6 +147,44 @@ CUDA_UNAVAILABLE = (
     r"_cpu_?\" not implemented for 'half'",
     "unsloth (?:currently only works on nvidia|cannot find any torch accelerator)",
 )
+FINDS_NO_GPU = (
+    *raised(
+        "no (?:visible|available|usable|supported|compatible)? (?:nvidia|cuda(?:-capable)?|gpu){1,2} s? "
+        "(?:devices?|resources)? (?:is|are|was|were)? (?:found|detected|available)",
+        "(?:no (?:visible|available|usable)|found no|(?:could not|cannot|unable to|failed to) (?:find|detect) any) "
+        "(?:gpu|cuda device|nvidia gpu)",
+        "(?:gpu|(?:gpu|cuda) device)s? (?:is|are|was)? not (?:found|available|detected|accessible)",
+        "(?:gpu|cuda) is required",
+        "requires (?:an?)? (?:gpu|cuda|nvidia gpu) [.!(]",
+    ),
+    r"half precision evaluation .{0,30} can only be used on cuda",
+    "error internal: no supported devices found for platform cuda",
+    r"assert torch\.cuda\.is_available\(\) [~^]{0,40} assertionerror",
+    r"you requested gpus?: .{1,40} but your machine only has: \[\]",
+    "cudaaccelerator`? can ?not run on your system",
+    "flash attention 2 is not available on cpu",
+    "or cuda-compatible platform found",
+    r"torch\.cuda\.device_count\(\) is 0\.",
+    r"gpu:\d'? but available devices are \[ [\w/:]{1,60}cpu:0 (?:,[\w/:]{1,60}xla_cpu:0)? \]",
+    r"op '?cudnn\w{1,20}'? .{0,400} registered devices: \[cpu (?:, xla_cpu)? \]",
+)
+"""A program's own check for a GPU failed. Unlike `CUDA_UNAVAILABLE`, these do not tell that it asked torch."""
+_GPU_GENERATION = (
+    r"(?:(?:compute|cuda|device) cap|(?<!i)sm_?(?:[5-9]\d|1[0-2]\d)|ampere|hopper (?!-v)|blackwell"
+    "|(?:(?<!cap)turing|volta) (?:gpu|arch|or|and))"
+)
+NEEDS_OTHER_GPU = (
+    "(?:requires|require (?!d)|needs|only (?:support|available|work)|not supported (?:with|on|for)) "
+    rf"(?!cuda [\d>]) .{{0,40}} {_GPU_GENERATION}"
+)
+_FORMAT = "(?:bf16|bfloat16|tf32|fp[48]|f8e[45]|float8)"
+FORMAT_NEEDS_OTHER_GPU = raised(
+    f"{_FORMAT} .{{0,60}} {NEEDS_OTHER_GPU}",
+    f"(?:gpu|device|hardware) does(?: not|n't) support {_FORMAT}",
+    f"{_FORMAT} is not supported (?:on|by) (?:this|your|the|current){{1,2}} (?:gpu|device)",
+)
+NOT_BUILT_FOR_GPU = r"this program was not compiled for sm \d"
+"""Thrust follows this with `invalid device ordinal`, although the ordinal is right."""
 NO_PLAN = (
     "no execution plans support the graph",
     "no valid execution plans built",
@@ -144,16 +200,22 @@ NO_ENGINE = (
     "failed to get convolution algorithm",
     "no algorithm worked!",
     "failed to determine best cudnn convolution algorithm",
+    "could not find any supported configs for hlo: %cudnn",
 )
 HANDLE_FAILED = (
     "cublas_status_not_initialized",
     "cudnn_status_not_initialized",
     "(?:could not|failed to) create cu(?:dnn|blas) handle",
-    r"cudnn (?:error|failure \d+): cudnn_status_internal_error (?!_)",
+    r"cudnn (?:error|failure \d+|error\(\d+\)) [:,] cudnn_status_internal_error (?!_)",
     "cusolver_status_internal_error .{0,20} cusolverdncreate",
     "dnn library initialization failed",
 )
-NO_DNN = ("dnn library is not found", "fail to find the dnn implementation", "dnn library initialization failed")
+NO_DNN = (
+    "no dnn (?:in stream executor|support for stream)",
+    "dnn library is not found",
+    "fail to find the dnn implementation",
+    "dnn library initialization failed",
+)
 NOT_CLOSE = ("tensor-likes are not close", "greatest absolute difference:", "not equal to tolerance rtol")
 TRITON = ("triton", "inductor")
 TRITON_PTXAS = ("make_cubin", "internal triton ptx codegen error", "ptxaserror", "compile_ptx_to_cubin")

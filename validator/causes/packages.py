@@ -33,20 +33,29 @@ _NO_MEMORY_POOLS = (
 _DRIVER_IS_THERE = (r"gke[-./]", r"nvidia-smi \d{3}\.\d")
 _NO_LIBCUDA = (*messages.missing(r"libcuda\.so\.1"), *messages.VLLM_FINDS_NO_GPU)
 
+_EXTENSION = r"(?:flash_attn\w{0,10}|_c|\w{0,30}_ext|_fused|_qattn\w{0,6}|\w{1,30}_cuda)"
 _NO_EXTENSION = (
-    r"no module named '(?:\w{1,30}\.(?:_c|_ext)|\w{1,40}_cuda)'",
-    "cannot import name '_c' from '(?!torch')",
-    "name '_c' is not defined",
+    r"no module named '(?:\w{1,30}\.(?:_c|_ext)|[\w.]{1,60}_cuda)'",
+    "cannot import name '(?:_c|_ext)' from '(?!torch')",
+    *messages.raised("requires cuda extensions", r"cuda extension \w{1,60} (?:module)? is not (?:found|installed)"),
+    r"name '(?:_c|selective_scan_\w{1,12})' is not defined",
+    "'nonetype' object has no attribute 'causal_conv1d_",
+    r"importerror: extension horovod\.\w{1,12} has not been built",
     "kernels (?:could not be loaded|is needed to be installed)",
     "(?:error|exception): .{0,60} cuda (?:kernels?|extensions?|ops) (?:is|are)? not (?:installed|built)",
     "no module named '(?:amp_c|multiscaledeformableattention)'",
 )
 _GPU_PACKAGES = "(?:jax|jaxlib|sgl_kernel|flash_attn|flashinfer|xformers|sageattention|numba|cupy|torchao|deepspeed)"
+_MORE_GPU_PACKAGES = (
+    "(?:bitsandbytes|cumm|spconv|mmcv|vllm|cudf|rmm|cuml|apex|transformer_engine|tensorrt|nunchaku|mamba_ssm|cutlass)"
+)
 _CAME_OR_WENT = (
     r"float[48]_e|u?int(?:1|16|32|64)'|xpu'|compiler?'|accelerator'|custom_op|register_fake|register_(?:pytree|const)"
     "|get_default_device|rmsnorm|gradscaler|scaled_dot_product|(?:list|set|get)_audio_backend|audiometadata"
-    "|custom_(?:fwd|bwd)|_all_gather_base|is_compiling|info'"
+    "|custom_(?:fwd|bwd)|_all_gather_base|is_compiling|info'|devicemesh|device_mesh|(?:add_)?safe_globals|fx'|amp'"
+    "|mps'|autocast'|inference_mode|_six|_dynamo|library'|attention'|[ir]{1,2}fft'|symeig|frombuffer|set_default_device"
 )
+_TORCHS_KEYWORDS = "weights_only|use_reentrant|antialias|persistent_workers|label_smoothing|align_corners"
 _FROM_A_PACKAGE = r"-packages[/\\](?!torch[/\\]) .{1,500}"
 """The end of a traceback in an installed package, which unlike the user's own code has no misspelt names."""
 
@@ -64,6 +73,7 @@ CAUSES = (
                 r"cannot find dgl c\+\+ (?:graphbolt|sparse) library",
                 r"operator torchvision::\w{1,30} does not exist",
                 r"couldn't load custom c\+\+ ops\. this can happen if your pytorch and torchvision",
+                "version mismatch! deepspeed ops were compiled and installed with a different",
             ),
             warned(messages.TORCH_SYMBOL, without=(_TORCH_ITSELF_IS_MIXED,)),
             warned(
@@ -71,14 +81,17 @@ CAUSES = (
                 without=(messages.XFORMERS_BESIDE_CPU_TORCH,),
             ),
             likely(
-                "dll load failed while importing (?:flash_attn\\w{0,10}|_c|_ext|_fused|_qattn\\w{0,6}|\\w{1,30}_cuda): "
-                "the specified procedure could not be found",
+                f"dll load failed while importing {_EXTENSION}: the specified procedure could not be found",
                 r"winerror 127\] .{0,400} could not load this library: .{0,200} torch(?:audio|vision|codec)",
                 r"torchaudio.{0,600} winerror 127\] the specified procedure could not be found",
             ),
             possible(
                 "could not load libtorchcodec",
-                r"dll load failed while importing (?:_c|_ext|\w{1,30}_cuda):",
+                f"dll load failed while importing {_EXTENSION}:",
+                r"could not find module '.{0,200} torch(?:_[a-z]{1,12}|audio|text) .{1,40}\.pyd",
+                r"load_library .{0,600} winerror 127\]",
+                "symbol not found: __zn?k?(?:3c10|2at|5torch)",
+                r"undefined symbol: _z\w{1,200}(?:n2at6tensor|n3c10)",
                 r"could not load this library: .{0,200} \.so",
                 "partially initialized module 'torchvision' .{0,200} has no attribute 'extension'",
                 r"'_opnamespace' '(?:_c\w{0,12}|_moe_c|torchvision|torchaudio|xformers)' object has no attribute",
@@ -96,7 +109,7 @@ CAUSES = (
                 r"importerror: cannot import name '\w{1,60}' from '(?:torch|torchvision|torchaudio|triton)[.']",
                 rf"attributeerror: module 'torch[\w.]{{0,30}}' has no attribute '(?:{_CAME_OR_WENT})",
                 r"error: no module named '(?:torch\.(?!_c')|torchvision\.|torchaudio\.|triton\.)[\w.]{1,60}'(?!;)",
-                r"fatal error: thc/thc\w{0,20}\.h: no such file",
+                *messages.missing_header(r"thc?/th\w{0,20}\.(?:h|cuh)"),
                 r"error: (?:identifier)? ['\"](?:at_check|thc[a-z_]{1,30})['\"] (?:is undefined|was not declared)",
                 r"attributeerror: module 'triton[\w.]{0,30}' has no attribute",
                 r"deprecatedtypeproperties['\"] to ['\"]c10::scalartype",
@@ -106,6 +119,12 @@ CAUSES = (
                 r"infer_schema\(func\): (?:parameter \w{1,40}|return) has unsupported type",
                 "got an unexpected keyword argument 'enable_gqa'",
                 r"\"triu_tril_cuda_template\" not implemented for 'bfloat16'",
+                "'(?:compiledkernel|kernelmetadata|jitfunction)' (?:object)? has no attribute",
+                "cannot set attribute 'src' directly",
+                r"fields\(attrsdescriptor\) .{0,400} must be called with a dataclass",
+                r"importerror: torch\.utils\.ffi is deprecated",
+                "error: legacy autograd function with non-static forward",
+                "your pytorch installation may be too old",
             ),
             likely(r"weights only load failed\. .{0,200} in pytorch 2\.6, we changed the default").worded(
                 "{the_package} loads a checkpoint in a way that torch refuses from 2.6",
@@ -116,7 +135,20 @@ CAUSES = (
             ).worded("{the_torch} has no torch.compile for this Python", "use a newer torch, or an older Python"),
             possible(
                 rf"{_FROM_A_PACKAGE} attributeerror: module 'torch[\w.]{{0,30}}' has no attribute",
-                r"requires torch==[\w.+]{1,30}, but you have torch",
+                r"(?:requires|has requirement) torch[=<>][\w.+=<>,]{1,40}, but you(?:'ll)? have torch",
+                *messages.raised(
+                    r"(?:install|needs?|upgrade to) (?:py)?torch (?:version)? >= \d",
+                    r"torch (?:version)? (?:>=)? [\d.]{3,8} (?:\+|or (?:higher|later|newer|above))? is required",
+                ),
+                r"disabling pytorch because pytorch >= [\d.]+ is required",
+                rf"typeerror: [\w.]{{1,60}}\(\) got an unexpected keyword argument '(?:{_TORCHS_KEYWORDS})'",
+                r"(?:reducelronplateau|lrscheduler|lr)\.__init__\(\) got an unexpected keyword argument 'verbose'",
+                r"(?:scaled_dot_product_attention|module\.load_state_dict)\(\) got an unexpected keyword",
+                r"attributeerror: torch\._(?:inductor|dynamo)\.config\.[\w.]{1,60} does not exist",
+                *messages.missing_header(r"(?:aten|c10|torch/csrc)/[\w/]{1,60}\.(?:h|cuh)"),
+                r"is not a member of '(?:at|c10|torch)[':]",
+                r"(?:namespace|struct|class) ['\"]?(?:at|c10|torch) (?:::[\w:]{1,40})? ['\"] has no member",
+                r"error: 'th(?:float|double|cuda)\w{1,40}' was not declared",
             ),
         ),
     ),
@@ -139,6 +171,15 @@ CAUSES = (
                 rf"attributeerror: module '{_GPU_PACKAGES}[\w.]{{0,30}}' has no attribute",
                 r"attributeerror: 'tensorrt[\w.]{1,60}' object has no attribute",
                 r"(?:fwd|bwd|forward|backward)\(\): incompatible function arguments",
+                rf"(?:error:|!!!) cannot import name '(?!_c'|_ext')\w{{1,60}}' from "
+                rf"'(?:{_GPU_PACKAGES}|{_MORE_GPU_PACKAGES})[.']",
+                r"no module named 'mmcv\.(?:runner|parallel)'",
+                *messages.raised(
+                    f"found an incompatible version of (?:{_GPU_PACKAGES}|auto-?gptq|gptqmodel)",
+                    r"is installed with version [\w.+]{1,20}, which is less than the minimum",
+                ),
+                r"unsupported model ir version: \d+, max supported",
+                r"unexpected pjrt_\w{1,60} size: expected",
             ),
             likely(r"but it is not compatible with the installed jaxlib version").worded(
                 "JAX ignores its CUDA plugin, which is of another version than jaxlib",
@@ -214,6 +255,10 @@ CAUSES = (
                 "cannot use gpu because you have installed cpu version paddlepaddle",
                 "found empty `transformer-engine` meta package installed",
                 "not available in cpu-only version of bitsandbytes",
+                r"\(-216: no cuda support\)",
+                "gpu execution requested, but not compiled with",
+                "cannot use gpu in cpu-only caffe",
+                "was compiled with cpu_only flag",
             ).worded(_CPU_BUILD, _INSTALL_THE_CUDA_BUILD),
             likely(
                 "xformers wasn't buil[dt] with cuda support",
@@ -224,12 +269,22 @@ CAUSES = (
             likely(
                 "requested, but no platforms that are instances of gpu are present",
                 "backend 'cuda' is not in the list of known backends",
+                "runtimeerror: unknown backend:? '?(?:gpu|cuda)",
                 without=(*messages.NO_DRIVER, *messages.NO_DEVICE, "unable to load cu", "installation found"),
             ).worded("JAX was asked for a GPU, and has no CUDA plugin that finds one", _JAX_PLUGIN),
             possible("undefined symbol: (?:[a-z]{2,16}_){1,2}cuda_[a-z]").worded(
                 "one part of {the_package} calls CUDA code that another part was built without",
                 "delete its build folder and build all of it again, with nvcc on PATH and its CUDA option on",
             ),
+            possible(
+                *messages.raised(
+                    "(?:not (?:been)? (?:compiled|built) with|(?:compiled|built) without) (?:cuda|gpu|nccl)",
+                    "(?:gpu|cuda) (?:support)? is not enabled",
+                ),
+                r"module 'cv2(?:\.cuda' has no attribute '|' has no attribute 'cuda)",
+                r"unknown (?:en|de)coder '\w{1,8}_(?:nvenc|cuvid)'",
+                without=("torch not compiled", "bitsandbytes was compiled without"),
+            ).worded(_CPU_BUILD, "install a build of the package that has CUDA, or compile it with its CUDA option on"),
             possible(*_NO_EXTENSION).worded(
                 "{the_package} was installed without its compiled extension, as happens where its build finds no nvcc",
                 "install the wheel of {the_package} for your torch and CUDA, or build it again with CUDA_HOME set and "
@@ -239,6 +294,7 @@ CAUSES = (
                 "cuda setup failed despite (?:gpu|cuda) being available",
                 "'nonetype' object has no attribute 'c(?:de)?quantize_",
                 'there is no registered platform called "cuda"',
+                "requires the cudnn library which is not integrated in this build",
             ),
         ),
         explains=("package-fell-back-to-cpu",),
@@ -279,6 +335,11 @@ CAUSES = (
             ).worded(
                 "a package could not use the GPU, and went on with the CPU",
                 "check that the process sees a GPU, and read the package's earlier warnings for what it lacks",
+            ),
+            possible(
+                "device is changed from gpu to cpu",
+                "was not built with cuda backend; switching to cpu",
+                r"arch\.cuda: \d>\] is not supported, falling back to cpu",
             ),
         ),
         catch_all=True,
@@ -338,7 +399,16 @@ CAUSES = (
             likely(
                 r"bf16 is only supported on a100\+ gpus",
                 r"your gpu has capability \(\d+, \d\) \(too old\)",
-                without=("wasn't buil",),
+                without=("wasn't buil", r"attn_bias\.stride"),
+            ),
+            likely(
+                r"is not supported for (?:', ')? the current gpu\. min capability:",
+                r"named symbol not found\"\) when loading \w{0,30}bf16",
+                "f8e4m3nv is only supported on compute capability",
+            ),
+            possible(
+                *messages.FORMAT_NEEDS_OTHER_GPU,
+                "llvm error: unsupported rounding mode for conversion",
             ),
             likely(
                 r"requested \w{1,16} compute type, but the target device or backend do not support efficient"
@@ -359,6 +429,12 @@ CAUSES = (
                 "the engine plan file is generated on an incompatible device",
                 "serialization .{0,160} version tag does not match",
                 "tensorrt model exported with a different version than",
+                "serialization assertion (?:std|safe)versionread == ",
+            ),
+            possible(
+                "magic tag (?:does not match|assertion failed)",
+                "failed to deserialize (?:the)? (?:cuda|tensorrt) engine",
+                without=("plugincreator",),
             ),
         ),
     ),

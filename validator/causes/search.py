@@ -73,7 +73,7 @@ def scan(parts: Iterable[str], questions: frozenset[str] = frozenset()) -> Scan:
         wanted = (_PATTERNS - found.places.keys()) | (questions - found.values.keys())
         possible = set(_sieve(questions).possible(wanted, squeezed))
         for pattern in possible & _PATTERNS:
-            match = _compiled(pattern, re.VERBOSE).search(squeezed)
+            match = _first_match(pattern, squeezed)
             if match and match.end() <= len(squeezed) - margin:
                 start, end = match.span()
                 before, after = squeezed[max(0, start - _BEFORE) : start], squeezed[end : end + _AFTER]
@@ -87,6 +87,14 @@ def scan(parts: Iterable[str], questions: frozenset[str] = frozenset()) -> Scan:
         overlap = cleaned[-_OVERLAP:]
         offset += len(squeezed) - len(squeeze(overlap))
     return found
+
+
+def _first_match(pattern: str, text: str) -> re.Match[str] | None:
+    """Searches for a sign's pattern. An error's own words are tried alone first, which is far quicker."""
+    _, within_an_error, words = pattern.partition(messages.WITHIN_AN_ERROR)
+    if within_an_error and not _compiled(words, re.VERBOSE).search(text):
+        return None
+    return _compiled(pattern, re.VERBOSE).search(text)
 
 
 @lru_cache(None)
