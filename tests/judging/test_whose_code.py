@@ -99,6 +99,16 @@ def test_only_a_tag_makes_a_file_spare(files, verdict):
     assert audited([*torch(), *package("ops", *files)]).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("targets", "linked", "verdict"),
+    [("90a 100a", "libops.so", "limited"), ("90a 100a", "libtorch_cuda.so", "fail"), ("90", "libops.so", "fail")],
+)
+def test_a_binding_with_a_few_specialised_kernels_leaves_its_librarys_kernels_usable(targets, linked, verdict):
+    binding = package("binding", code("_ext.so", targets, needed=(linked,), size=3), requires=("ops",))
+    others = [*package("ops", code("libops.so", size=100)), *package("torch", code("libtorch_cuda.so", size=900))]
+    assert outcome([*others, *binding], named=["binding"]) == f"{verdict} {NO_CODE}"
+
+
 def test_code_for_the_newest_gpus_alone_fails_where_it_was_asked_for():
     kernels, app = package("kernels", code("_C.so", "90 100")), package("app", requires=("kernels",))
     assert outcome([*torch(), *kernels, *app]) == f"limited {NO_CODE}"

@@ -222,6 +222,13 @@ def _is_for_some_gpus_only(binary: Binary, installation: Installation) -> bool:
     return bool(is_a_requirement and not binary.is_torchs and min(map(oldest_target, binary.device_code)) >= _HOPPER)
 
 
+def _general_libraries_of(binary: Binary, installation: Installation) -> list[Binary]:
+    """Returns the libraries with general kernels that a binary links, other than torch's and the toolkit's."""
+    linked = (other for other in installation.inventory.binaries if (other.soname or other.name) in binary.needed)
+    own = (other for other in linked if not (other.is_nvidias or other.is_torchs))
+    return [other for other in own if not all(map(is_specialised, other.device_code))]
+
+
 def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
     binary, weight = fit.binary, _weight(fit.cover)
     if binary.owner and _is_for_some_gpus_only(binary, installation):
@@ -230,13 +237,15 @@ def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
         has_general_code = not all(is_specialised(code) for other in beside for code in other.device_code)
         if has_general_code and entry_for(package_of(binary)):
             return
-        if not installation.is_indispensable(binary.owner) or any(other.size > binary.size for other in beside):
+        is_minor = any(other.size > binary.size for other in (*beside, *_general_libraries_of(binary, installation)))
+        if is_minor or not installation.is_indispensable(binary.owner):
             weight = Weight.LIMITS
     if fit.cover == Cover.PART:
         says = f"lacks code for {facts.the_gpu} in half or more of its kernels"
     else:
-        general = next((code for code in binary.device_code if not is_specialised(code)), binary.device_code[0])
-        targets = " ".join((*general.cubins, *general.ptx))
+        general = [code for code in binary.device_code if not is_specialised(code)]
+        named = general[:1] or binary.device_code
+        targets = " ".join(dict.fromkeys(target for code in named for target in (*code.cubins, *code.ptx)))
         says = f"has no code for {facts.the_gpu}" + (f", only for {targets}" if targets else "")
     is_cudnn = binary.name.startswith("libcudnn") and facts.sm < 75
     yield installation.problem(binary, "cudnn-arch-dropped" if is_cudnn else "arch-not-in-wheel", says, weight=weight)
