@@ -12,6 +12,7 @@ TOLD = {
         "what(): This program was not compiled for SM 61\n: cudaErrorInvalidDevice: invalid device ordinal",
         "NotImplementedError: No compiled scaled_gemm for CUDA device capability: 121",
         "Runtime compute cap 120 is not compatible with compile time compute cap 86",
+        f"CUDA runtime error in cub::Sort({'buffer, ' * 30}stream): invalid device function (sort.cu:9)",
         "this arch isn't supported!\nblock: [1,0,0], thread: [7,0,0] Assertion `0` failed.",
     ],
     "container-toolkit-missing": [
@@ -27,6 +28,7 @@ TOLD = {
         "DLL load failed while importing sampler_ext: The specified procedure could not be found."
     ],
     "gpu-lacks-feature": ["('This scheme is not supported for ', 'the current GPU. Min capability: 89. ')"],
+    "gpu-out-of-memory": ["FatalError: Allocate too much memory for the GPU memory pool, assigned 6000 MB"],
     "host-compiler-unsupported": [
         "nvcc fatal   : The version ('21.0') of the host compiler ('clang') is not supported"
     ],
@@ -127,6 +129,12 @@ def test_a_family_of_wordings_gives_a_guess_on_which_no_verdict_rests(log, cause
 @pytest.mark.parametrize("log", OF_NO_CAUSE)
 def test_the_same_words_in_a_warning_or_another_sense_have_no_cause(log):
     assert match(log, Facts()) == []
+
+
+def test_old_torchs_words_for_a_failed_product_are_read_by_the_versions():
+    log = "RuntimeError: cublas runtime error : the GPU program failed to execute"
+    assert match(log, Facts()) == []
+    assert match(f"RTX 3090, torch 1.5.0+cu101\n{log}", Facts())[0] == "arch-not-in-wheel"
 
 
 def test_a_missing_gpu_is_put_down_to_torch_only_where_torch_is_in_the_log():

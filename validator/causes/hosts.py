@@ -241,6 +241,7 @@ CAUSES = (
                 "no available memory for the cache blocks",
                 "out of memory (?:while trying to allocate|allocating) \\d",
                 "out of memory error on gpu",
+                "allocate too much memory for the gpu memory pool",
                 "cumemalloc failed: out of memory",
                 r"cuda runtime \(out of memory\)",
                 "error code 2: outofmemory",

@@ -26,7 +26,12 @@ _JIT_FROM_PTX = (
     "not built with cuda kernel binaries compatible with compute capability",
     "for optimal performance and fast startup time, but your pytorch was compiled",
 )
-_INVALID_FUNCTION = cuda_error(98, "(?:cuda|error) .{0,40} invalid device function", "cudaerrorinvaliddevicefunction")
+_INVALID_FUNCTION = cuda_error(
+    98,
+    "(?:cuda|error) .{0,40} invalid device function",
+    r"\): invalid device function",
+    "cudaerrorinvaliddevicefunction",
+)
 _NOT_TRITON = ("nvcc", "cmake", "xla")
 _BUILDING = ("ninja: build stopped", r"setup\.py", "calledprocesserror", "error building extension", r"make[\[:]")
 

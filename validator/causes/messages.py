@@ -259,6 +259,8 @@ GENERIC = (
     "cu(?:blas|sparse|solver)_status_(?:execution_failed|internal_error)",
     "cudnn_status_(?:execution_failed|mapping_error)",
     r"cublas failed \(13\)",
+    "the gpu program failed to execute",
+    "nvvmerror: failed to (?:verify|compile)",
     "cublas_status_not_supported when calling",
     "cublaslt ran into an error",
     "cudnn_backend_api_failed",

@@ -59,6 +59,7 @@ _NEAR = 250
 _SPEAKS_FOR = {
     "isnotfoundorcannotbeloaded": "ctranslate2",
     "faster_whisper": "ctranslate2",
+    "setupfaileddespite": "bitsandbytes",
     "nvvm": "numba",
     "cupy_backends": "cupy",
     "jax_plugins": "jax",
