@@ -59,7 +59,7 @@ def real_site(docker_site, registry):
     site.settings["base_image"] = repository
     del site.settings["index_url"]
     certificates = Path("/etc/ssl/certs/ca-certificates.crt")  # For an index behind a proxy that signs for it.
-    for cuda in ("12.8.1", "13.0.1"):
+    for cuda in ("12.8.1", "13.0.1", "13.2.1"):
         bare = standins.cuda_base(site.client, f"validator-test/cuda:{cuda}", cuda, python=True)
         tag, steps = f"{repository}:{cuda}-runtime-ubuntu24.04", "COPY ca.pem /\nENV PIP_CERT=/ca.pem"
         site.client.images.push(projects.with_pip(site.client, bare, tag, steps, {"ca.pem": certificates}))

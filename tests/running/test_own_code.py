@@ -96,7 +96,7 @@ def test_a_project_is_built_in_each_cell_and_only_once(site):
     assert first.verdicts == ["unverified"] * 2, first
     assert "one 92401 None" in first.log(0)
     assert "one 92900 mint" in first.log(1)
-    assert site.backend == "local" or "-devel-" in first.cells[0]["resolved"]["image"]
+    assert site.backend == "local" or "-runtime-" in first.cells[0]["resolved"]["image"]  # It compiles nothing.
     second = site.again("--only", "cudnn=9.29")
     assert (second.verdicts, "building project" in second.stderr) == (["unverified"], False)
     site.write("project/backend.py", "raise SyntaxError('no good')")
