@@ -17,7 +17,6 @@ from validator.binaries import names, reading, records, trees
 from validator.binaries.model import Binary, DeviceCode, Listing
 from validator.binaries.scan import take_inventory
 from validator.catalog import images, wheels
-from validator.causes import CauseId
 from validator.judging.installation import Policy
 from validator.judging.problems import Problems, Weight
 from validator.libraries import nvidia
@@ -33,7 +32,7 @@ from validator.sources.indexes import file_at, filename
 from validator.sources.wheel_contents import SITE
 from validator.util import versions
 from validator.util.caching import Once, fingerprint
-from validator.util.errors import CellProblem, is_disk_full
+from validator.util.errors import CellProblem, write_problem
 from validator.util.tasks import Progress, Task
 from validator.util.wording import some
 
@@ -265,10 +264,7 @@ class LockReader:
         except BadImage as error:
             raise CellProblem("download-corrupt", f"cannot read {filename(pin.url)}: {error}") from None
         except OSError as error:
-            cause: CauseId = "disk-full" if is_disk_full(error) else "install-failed"
-            raise CellProblem(
-                cause, f"cannot unpack {filename(pin.url)} in {cache.scratch()}: {error.strerror}"
-            ) from None
+            raise write_problem(error, f"cannot unpack {filename(pin.url)} in {cache.scratch()}") from None
         return parse(data)
 
     def _task(self, pin: Pin) -> Task:

@@ -136,6 +136,10 @@ def is_specialised(code: DeviceCode) -> bool:
     return all(target[-1] in "af" for target in (*code.cubins, *code.ptx))
 
 
+def _general_code(binary: Binary) -> list[DeviceCode]:
+    return [code for code in binary.device_code if not is_specialised(code)]
+
+
 def best_fits(installation: Installation, facts: Facts, answers: Answers = ()) -> list[Fit]:
     """Returns the fit of the best variant of each binary that decides where this can run."""
     said: dict[object, dict[int, int]] = {}
@@ -215,7 +219,7 @@ def _is_for_some_gpus_only(binary: Binary, installation: Installation) -> bool:
 
     Kernels for Hopper and later are often published as a package of their own, which an application then requires.
     """
-    if binary.is_nvidias or all(map(is_specialised, binary.device_code)):
+    if binary.is_nvidias or not _general_code(binary):
         return not binary.is_nvidias
     found = installation.distribution_of(binary)
     is_a_requirement = found and found.published and found.name not in installation.top_level
@@ -225,8 +229,7 @@ def _is_for_some_gpus_only(binary: Binary, installation: Installation) -> bool:
 def _general_libraries_of(binary: Binary, installation: Installation) -> list[Binary]:
     """Returns the libraries with general kernels that a binary links, other than torch's and the toolkit's."""
     linked = (other for other in installation.inventory.binaries if (other.soname or other.name) in binary.needed)
-    own = (other for other in linked if not (other.is_nvidias or other.is_torchs))
-    return [other for other in own if not all(map(is_specialised, other.device_code))]
+    return [other for other in linked if _general_code(other) and not (other.is_nvidias or other.is_torchs)]
 
 
 def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
@@ -234,8 +237,7 @@ def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
     if binary.owner and _is_for_some_gpus_only(binary, installation):
         # A package that has other code too picks among it.
         beside = [b for b in installation.inventory.binaries_of(binary.owner) if b.role == "main" and b.device_code]
-        has_general_code = not all(is_specialised(code) for other in beside for code in other.device_code)
-        if has_general_code and entry_for(package_of(binary)):
+        if any(map(_general_code, beside)) and entry_for(package_of(binary)):
             return
         is_minor = any(other.size > binary.size for other in (*beside, *_general_libraries_of(binary, installation)))
         if is_minor or not installation.is_indispensable(binary.owner):
@@ -243,8 +245,7 @@ def _no_code(fit: Fit, installation: Installation, facts: Facts) -> Problems:
     if fit.cover == Cover.PART:
         says = f"lacks code for {facts.the_gpu} in half or more of its kernels"
     else:
-        general = [code for code in binary.device_code if not is_specialised(code)]
-        named = general[:1] or binary.device_code
+        named = _general_code(binary)[:1] or binary.device_code
         targets = " ".join(dict.fromkeys(target for code in named for target in (*code.cubins, *code.ptx)))
         says = f"has no code for {facts.the_gpu}" + (f", only for {targets}" if targets else "")
     is_cudnn = binary.name.startswith("libcudnn") and facts.sm < 75

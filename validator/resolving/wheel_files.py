@@ -28,7 +28,7 @@ from validator.sources.site_settings import Sources
 from validator.util import caches
 from validator.util.caching import Once, fingerprint
 from validator.util.disk import write_atomically
-from validator.util.errors import CellProblem, is_disk_full
+from validator.util.errors import CellProblem, write_problem
 from validator.util.tasks import Task
 from validator.util.wording import size_text
 
@@ -250,8 +250,7 @@ class WheelFiles:
             if stamp:
                 remember(wheel.url, "sha256", stamp, sha256)
         except OSError as error:
-            summary = f"{filename(wheel.url)} cannot be saved in {folder.parent}: {error.strerror}"
-            raise CellProblem("disk-full" if is_disk_full(error) else "install-failed", summary) from None
+            raise write_problem(error, f"{filename(wheel.url)} cannot be saved in {folder.parent}") from None
         return _Download(sha256, metadata)
 
     def _save(self, wheel: Wheel, path: Path, task: Task) -> str:

@@ -81,3 +81,8 @@ class Cancelled(Exception):
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def write_problem(error: OSError, what: str) -> CellProblem:
+    """Returns the problem for a wheel that could not be written to disk. `what` says which, and where."""
+    return CellProblem("disk-full" if is_disk_full(error) else "install-failed", f"{what}: {error.strerror}")
