@@ -289,12 +289,13 @@ class _Folder:
         for path in self._files:
             if not mentions.may_name_a_stack(self._name(path)) or files.shown(path) in read:
                 continue
+            file, lines = files.shown(path), mentions.lines_of(path)
             for axis in ("torch", "cuda", "python"):
                 taken = project.says(axis)
-                is_source = bool(taken and files.without_line(taken.where) == files.shown(path))
+                is_source = bool(taken and files.without_line(taken.where) == file)
                 if axis == "python" and (taken or project.dockerfile or path.parent != self._top):
                     continue
-                named = list(mentions.in_file(path, axis, in_prose=is_source or axis == "python"))
+                named = list(mentions.in_lines(lines, file, axis, in_prose=is_source or axis == "python"))
                 differing = list(filter(project.differs, named))
                 if differing == named or is_source:
                     others = {_in_words(said): said.where for said in differing} | others

@@ -4,8 +4,7 @@ They decide nothing. They show where the project may have another stack than the
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from validator.projects import files
@@ -34,11 +33,17 @@ def may_name_a_stack(name: str) -> bool:
     return bool(_GUIDES.fullmatch(name) or _INSTALLERS.fullmatch(name))
 
 
-def in_file(path: Path, axis: str, in_prose: bool) -> Iterator[Statement]:
-    """Yields each version for an axis that the file gives an installer and, if `in_prose`, that its sentences name."""
+def lines_of(path: Path) -> list[str]:
+    try:
+        return files.text_of(path).split("\n")
+    except UsageError:  # A file that cannot be read is not needed.
+        return []
+
+
+def in_lines(lines: Sequence[str], file: str, axis: str, in_prose: bool) -> Iterator[Statement]:
+    """Yields each version for an axis that a file gives an installer and, if `in_prose`, that its sentences name."""
     patterns = [table[axis] for table in (_IN_COMMANDS, _IN_PROSE if in_prose else {}) if axis in table]
-    with suppress(UsageError):  # A file that cannot be read is not needed.
-        for number, line in enumerate(files.text_of(path).split("\n"), 1):
-            found = [parts for pattern in patterns for parts in re.findall(pattern, line)]
-            if found and not re.search(r"rocm|xpu|[+/]cpu", line):
-                yield from (Statement(axis, ".".join(parts), f"{files.shown(path)}:{number}") for parts in found)
+    for number, line in enumerate(lines, 1):
+        found = [parts for pattern in patterns for parts in re.findall(pattern, line)]
+        if found and not re.search(r"rocm|xpu|[+/]cpu", line):
+            yield from (Statement(axis, ".".join(parts), f"{file}:{number}") for parts in found)
