@@ -113,11 +113,13 @@ def _clean_home(dry_run: bool, limits: Limits | None) -> list[Item]:
     ours[store / "pythons"] = [path for path in store.glob("pythons/*") if _PYTHON.fullmatch(path.name)]
     ours |= {caches.folder(name): caches.entries(name) for name in caches.NAMES}
     seen: set[int] = set()
-    items: list[Item] = []
-    for folder, entries in reversed(ours.items()):  # A file with hard links counts for its package.
-        if entries:
-            size = sum(installer.disk_use(entry, seen) for entry in entries)
-            items.insert(0, Item(folder.relative_to(home()).parts[0], str(folder), size, partial(_remove, entries)))
+    # Sizes are taken in the opposite order, so that a file with hard links counts for its package.
+    sizes = {folder: sum(installer.disk_use(entry, seen) for entry in ours[folder]) for folder in reversed(ours)}
+    items = [
+        Item(folder.relative_to(home()).parts[0], str(folder), sizes[folder], partial(_remove, entries))
+        for folder, entries in ours.items()
+        if entries
+    ]
     return _removed(items, dry_run)
 
 

@@ -67,10 +67,9 @@ def _toolkit_for(problem: Problem, facts: Facts) -> Remedies:
     """Yields the toolkit that the culprit was built with, or else the newest of that major that the driver runs."""
     of_major = [known for known in toolkits.known() if major(known) == cuda_needed(problem)]
     served = [known for known in of_major if not facts.cuda_driver.is_older_than(known)]
-    if problem.cuda in served:
-        yield Remedy(action="set-axis", names=("cuda",), values=(problem.cuda,))
-    elif served:
-        yield Remedy(action="set-axis", names=("cuda",), values=(served[-1],))
+    if served:
+        toolkit = problem.cuda if problem.cuda in served else served[-1]
+        yield Remedy(action="set-axis", names=("cuda",), values=(toolkit,))
 
 
 def _would_overwrite_torchs(library: nvidia.NvidiaLibrary, facts: Facts) -> bool:

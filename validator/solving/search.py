@@ -264,9 +264,8 @@ class Search:
             pin = Pin(name="torch", version=f"{release}+{build}" if build else release, url="")
             found = torch_build(pin, arch) or ""
             if problem.cause == "extension-built-for-other-torch":
-                is_futile = (
-                    versions.parts(release)[:2] <= minor if needs_newer else versions.parts(release)[:2] == minor
-                )
+                its_minor = versions.parts(release)[:2]
+                is_futile = its_minor <= minor if needs_newer else its_minor == minor
             else:
                 is_futile = culprit != "torch" and found[:4] == own[:4]
             if is_futile or pin.version == version or not wheels.known_build(release, found, arch):
@@ -286,13 +285,12 @@ class Search:
                     if fitting and self._is_served(fitting[-1]):
                         builds[fitting[-1]] = better(fitting[-1])
         for build, good in builds.items():
+            no_better = [release for release in releases if release not in good]
             if good and build == choices.build:
-                yield choices.without("torch", [version, *set(releases).difference(good)])
+                yield choices.without("torch", [version, *no_better])
             elif good:
                 others = frozenset(release for release in choices.ruled_out if release[0] != "torch")
-                yield replace(choices, build=build, ruled_out=others).without(
-                    "torch", [*set(releases).difference(good)]
-                )
+                yield replace(choices, build=build, ruled_out=others).without("torch", no_better)
 
     def _is_served(self, build: str) -> bool:
         """Tells whether PyTorch's index has this build. If it does not answer, the search goes on without it."""
